@@ -1,0 +1,49 @@
+cmake_minimum_required(VERSION 3.18...3.30)
+project(onnxtransform LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(nanobind CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+
+add_library(core STATIC
+  native/io/file.cpp
+  native/io/read_ahead.cpp
+  native/kernels/dispatch.cpp
+  native/ops/attention.cpp
+  native/ops/gather.cpp
+  native/ops/matmul.cpp
+  native/ops/pack.cpp
+  native/system/pages.cpp
+  native/system/thread_pool.cpp)
+target_include_directories(core PUBLIC native)
+target_compile_options(core PRIVATE -Wall -Wextra)
+target_link_libraries(core PUBLIC Threads::Threads)
+
+# The one kernel source is compiled once per instruction set; dispatch.cpp picks at run time.
+function(add_kernels name)
+  add_library(kernels_${name} OBJECT native/kernels/simd.cpp)
+  target_include_directories(kernels_${name} PRIVATE native)
+  target_compile_definitions(kernels_${name} PRIVATE KERNEL_SET=${name})
+  target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast ${ARGN})
+  target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
+endfunction()
+
+add_kernels(baseline)  # SSE2 on x86-64, NEON on 64-bit Arm
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_kernels(avx2 -mavx2 -mfma -mf16c)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  target_compile_definitions(core PRIVATE HAVE_X86_KERNELS)
+endif()
+
+nanobind_add_module(_native
+  native/bindings/io.cpp
+  native/bindings/module.cpp
+  native/bindings/ops.cpp
+  native/bindings/pack.cpp)
+target_link_libraries(_native PRIVATE core)
+install(TARGETS _native LIBRARY DESTINATION onnxtransform)

@@ -1,0 +1,64 @@
+#include "bindings/bindings.h"
+#include "io/file.h"
+#include "io/read_ahead.h"
+
+namespace ot {
+
+void BindIo(nb::module_& module) {
+  nb::class_<File>(module, "File")
+      .def_static(
+          "open",
+          [](const nb::bytes& path, bool keep_open) {
+            return new File(std::string(path.c_str(), path.size()), keep_open);
+          },
+          "path"_a, "keep_open"_a = true)
+      .def_static(
+          "of_bytes",
+          [](const nb::bytes& data) {
+            return new File("<bytes>", static_cast<const std::byte*>(data.data()), data.size());
+          },
+          "data"_a, nb::keep_alive<0, 1>())
+      .def_prop_ro("size", &File::size)
+      .def_prop_ro("bytes_read", &File::bytes_read)
+      .def_prop_ro("seconds_reading", &File::seconds_reading)
+      .def("changed", &File::Changed)
+      .def("check_range", &File::CheckRange, "offset"_a, "length"_a)
+      .def(
+          "read",
+          [](const File& file, size_t offset, size_t length) {
+            file.CheckRange(offset, length);
+            nb::object out = nb::steal(PyBytes_FromStringAndSize(nullptr, length));
+            if (!out.is_valid()) throw nb::python_error();
+            char* data = PyBytes_AsString(out.ptr());
+            {
+              nb::gil_scoped_release released;
+              file.Read(offset, length, data);
+              file.CheckUnchanged();
+            }
+            return out;
+          },
+          "offset"_a, "length"_a)
+      .def(
+          "read_into",
+          [](const File& file, size_t offset, const Dense<uint8_t, 1>& out) {
+            file.Read(offset, out.size(), out.data());
+            file.CheckUnchanged();
+          },
+          "offset"_a, "out"_a.noconvert(), WithoutGil());
+
+  nb::class_<ReadAhead>(module, "ReadAhead")
+      .def(
+          "__init__",
+          [](ReadAhead* self, const nb::tuple& ranges, size_t window_bytes) {
+            std::vector<Range> converted;
+            for (const nb::handle range : ranges) {
+              converted.push_back({&nb::cast<const File&>(range[0]), nb::cast<size_t>(range[1]),
+                                   nb::cast<size_t>(range[2])});
+            }
+            new (self) ReadAhead(std::move(converted), window_bytes);
+          },
+          "ranges"_a, "window_bytes"_a, nb::keep_alive<1, 2>())
+      .def("stop", &ReadAhead::Stop, WithoutGil());
+}
+
+}  // namespace ot

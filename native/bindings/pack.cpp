@@ -1,0 +1,79 @@
+#include "ops/pack.h"
+
+#include "bindings/bindings.h"
+
+namespace ot {
+namespace {
+
+using Numbers = nb::ndarray<nb::ro, nb::device::cpu>;
+using Bitmap = Dense<const uint8_t, 1>;
+using PythonChunk = std::tuple<Numbers, std::optional<Bitmap>, size_t>;
+
+NumberType TypeOf(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(dtype.code);
+  const char kind = code == Code::Float  ? 'f'
+                    : code == Code::Int  ? 'i'
+                    : code == Code::UInt ? 'u'
+                    : code == Code::Bool ? 'b'
+                                         : '?';
+  return {kind, dtype.bits / 8u};
+}
+
+// Keeps alive the arrays that the packer points into.
+struct OwningPacker {
+  Packer packer;
+  std::vector<std::vector<PythonChunk>> arrays;
+
+  void Add(size_t first, size_t columns, std::vector<PythonChunk> given) {
+    std::vector<Chunk> chunks;
+    for (const auto& [values, validity, first_bit] : given) {
+      Require(values.ndim() == 1 ? columns == 1 : values.ndim() == 2 && values.shape(1) == columns,
+              "a chunk has the wrong width");
+      const size_t rows = values.shape(0), bits = validity ? validity->size() * 8 : 0;
+      Require(!validity || (first_bit <= bits && rows <= bits - first_bit),
+              "the validity bitmap is too short");
+      const auto item = static_cast<ptrdiff_t>(values.itemsize());
+      chunks.push_back({static_cast<const std::byte*>(values.data()), TypeOf(values.dtype()), rows,
+                        values.stride(0) * item, values.ndim() == 2 ? values.stride(1) * item : 0,
+                        validity ? validity->data() : nullptr, first_bit});
+    }
+    packer.Add(first, columns, std::move(chunks));
+    arrays.push_back(std::move(given));
+  }
+
+  std::vector<std::tuple<std::string, size_t, size_t>> Pack(
+      size_t start, const nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>& out) const {
+    static constexpr const char* kNames[] = {"", "null", "fraction", "range", "rounded"};
+    Require(out.shape(1) == packer.width() && out.itemsize() == packer.element_bytes() &&
+                start <= SIZE_MAX - out.shape(0),
+            "the batch has the wrong shape or type");
+    std::vector<std::tuple<std::string, size_t, size_t>> findings;
+    for (const Finding& found :
+         packer.Pack(start, start + out.shape(0), static_cast<std::byte*>(out.data()))) {
+      findings.emplace_back(kNames[static_cast<int>(found.fault)], found.row, found.column);
+    }
+    return findings;
+  }
+};
+
+}  // namespace
+
+void BindPack(nb::module_& module) {
+  nb::class_<OwningPacker>(module, "Packer")
+      .def(
+          "__init__",
+          [](OwningPacker* self, size_t width, char kind, size_t bytes, int digits, double overflow,
+             bool has_infinity, const nb::bytes& fill) {
+            Target target{{kind, bytes}, digits, overflow, has_infinity, fill.size() > 0, {}};
+            Require(bytes <= sizeof target.fill && (!target.has_fill || fill.size() == bytes),
+                    "the fill value has the wrong size");
+            std::memcpy(target.fill, fill.data(), fill.size());
+            new (self) OwningPacker{Packer(target, width), {}};
+          },
+          "width"_a, "kind"_a, "itemsize"_a, "digits"_a, "overflow"_a, "has_infinity"_a, "fill"_a)
+      .def("add", &OwningPacker::Add, "first"_a, "columns"_a, "chunks"_a)
+      .def("pack", &OwningPacker::Pack, "start"_a, "out"_a.noconvert(), WithoutGil());
+}
+
+}  // namespace ot

@@ -1,0 +1,44 @@
+// The inner loops, as one table of functions per instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ot {
+
+// How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
+enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
+
+// The right-hand side of a product is laid out in panels: each holds `panel_columns` columns, row
+// after row, so that the innermost loop reads memory in order. The last one is padded with zeros.
+struct Panels {
+  float* data;
+  size_t stride;  // floats from one panel to the next
+};
+
+struct Kernels {
+  const char* name;
+  size_t panel_columns;
+
+  // c[rows, columns] = a[rows, depth] * b, plus c's old value if `accumulate`.
+  void (*multiply)(const float* a, size_t a_stride, Panels b, float* c, size_t c_stride,
+                   size_t rows, size_t depth, size_t columns, bool accumulate);
+  // Lay out b[depth, columns], or its transpose b[columns, depth], as panels.
+  void (*pack)(const float* b, size_t stride, size_t depth, size_t columns, Panels out);
+  void (*pack_transposed)(const float* b, size_t stride, size_t depth, size_t columns, Panels out);
+  // out[column, row] = in[row, column], for any 4-byte elements.
+  void (*transpose)(const float* in, size_t in_stride, size_t rows, size_t columns, float* out,
+                    size_t out_stride);
+  void (*widen)(const void* in, Storage storage, size_t count, float* out);
+  // Rounds to float32, and tells whether no magnitude reaches `bound`. NaN passes.
+  bool (*narrow)(const void* doubles, size_t count, float bound, float* out);
+  // One step of a running softmax: turns scale * scores into exp(scale * scores - largest), updates
+  // the row's `largest` and `sum`, and returns the factor that corrects what was summed before.
+  float (*softmax_step)(float* scores, size_t count, float scale, float* largest, float* sum);
+};
+
+// The kernel sets that this processor can run, fastest first; null past the last.
+const Kernels* AvailableKernels(size_t rank);
+inline const Kernels& BestKernels() { return *AvailableKernels(0); }
+
+}  // namespace ot

@@ -1,0 +1,59 @@
+// The running softmax of tiled attention.
+#pragma once
+
+#include "kernels/vector.h"
+
+namespace ot {
+namespace {
+
+constexpr float kMinusInfinity = -__builtin_inff();
+
+// exp(x) for x <= 0, to about 2e-7. NaN stays NaN, and what would be subnormal becomes 0.
+inline Floats Exp(Floats x) {
+  constexpr float kRound = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
+  const Floats shifted = x * 1.44269504f + kRound, power = shifted - kRound;
+  // ln 2 in two parts; the first has few enough bits for its product to be exact.
+  const Floats r = x - power * 0.693359375f + power * 2.12194440e-4f;
+  Floats series = Splat(1.0f / 720);
+  series = series * r + 1.0f / 120;
+  series = series * r + 1.0f / 24;
+  series = series * r + 1.0f / 6;
+  series = series * r + 0.5f;
+  series = series * r + 1.0f;
+  series = series * r + 1.0f;
+  const Ints exponent = ((__builtin_bit_cast(Ints, shifted) + 127) & 0xff) << 23;
+  return x < -87.0f ? Floats{} : series * __builtin_bit_cast(Floats, exponent);
+}
+
+float SoftmaxStep(float* scores, size_t count, float scale, float* largest, float* sum) {
+  const size_t whole = count / kLanes * kLanes;
+  Floats tail = Splat(kMinusInfinity);
+  for (size_t i = whole; i < count; ++i) tail[i - whole] = scores[i] * scale;
+  Floats tops = tail;
+  for (size_t i = 0; i < whole; i += kLanes) {
+    const Floats scaled = Load<Floats>(scores + i) * scale;
+    Store(scores + i, scaled);
+    tops = scaled > tops ? scaled : tops;
+  }
+  float top = *largest;
+  for (size_t lane = 0; lane < kLanes; ++lane) top = tops[lane] > top ? tops[lane] : top;
+  // While every score so far is masked out, they all weigh 0 rather than exp(-inf + inf).
+  const float shift = top == kMinusInfinity ? 0 : top;
+
+  Floats sums = Exp(tail - shift);
+  for (size_t i = whole; i < count; ++i) scores[i] = sums[i - whole];
+  for (size_t i = 0; i < whole; i += kLanes) {
+    const Floats weights = Exp(Load<Floats>(scores + i) - shift);
+    Store(scores + i, weights);
+    sums += weights;
+  }
+  const float correction = Exp(Splat(*largest - shift))[0];
+  float total = 0;
+  for (size_t lane = 0; lane < kLanes; ++lane) total += sums[lane];
+  *sum = *sum * correction + total;
+  *largest = top;
+  return correction;
+}
+
+}  // namespace
+}  // namespace ot

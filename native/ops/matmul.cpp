@@ -1,0 +1,178 @@
+#include "ops/matmul.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+namespace ot {
+namespace {
+
+// A block is read, widened and laid out while it is still in L2.
+constexpr size_t kBlockFloats = 32 << 10;
+// A slab spans at most this much of a stored row: long reads, yet 256 or more rows per slab.
+constexpr size_t kSlabRowFloats = 4096;
+// A multiple of every kernel set's panel width.
+constexpr size_t kColumnUnit = 64;
+constexpr size_t kTaskRows = 516, kTaskColumns = 256;
+
+size_t DivideUp(size_t a, size_t b) { return (a + b - 1) / b; }
+size_t RoundUp(size_t a, size_t unit) { return DivideUp(a, unit) * unit; }
+
+// The size, in whole units, that cuts `total` evenly into pieces of at most `most`.
+size_t EvenPiece(size_t total, size_t most, size_t unit) {
+  return RoundUp(DivideUp(total, DivideUp(total, most / unit * unit)), unit);
+}
+
+size_t ElementBytes(Storage storage) {
+  switch (storage) {
+    case Storage::kFloat32:
+      return 4;
+    case Storage::kFloat16:
+    case Storage::kBfloat16:
+      return 2;
+    case Storage::kInt8:
+    case Storage::kUint8:
+      return 1;
+  }
+  throw std::invalid_argument("unsupported weight type");
+}
+
+}  // namespace
+
+MatMul::MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels)
+    : stored_(std::move(stored)),
+      transposed_(transposed),
+      kernels_(kernels),
+      element_bytes_(ElementBytes(stored_.storage)) {
+  if (depth() == 0 || columns() == 0) throw std::invalid_argument("the weight is empty");
+  stored_.file->CheckRange(stored_.offset,
+                           CheckedProduct(CheckedProduct(depth(), columns()), element_bytes_));
+  const size_t scaled = stored_.scale_axis == 0 ? stored_.rows : stored_.columns;
+  if (stored_.zeros.size() != stored_.scales.size() ||
+      (!stored_.scales.empty() && stored_.scales.size() != scaled)) {
+    throw std::invalid_argument("scales do not match the weight");
+  }
+
+  // Slabs follow the order of the file, which is the order of the read-ahead.
+  const size_t across = EvenPiece(stored_.columns, kSlabRowFloats, transposed_ ? 1 : kColumnUnit);
+  const size_t down =
+      EvenPiece(stored_.rows, kSlabBytes / sizeof(float) / across, transposed_ ? kColumnUnit : 1);
+  for (size_t row = 0; row < stored_.rows; row += down) {
+    for (size_t column = 0; column < stored_.columns; column += across) {
+      const size_t rows = std::min(down, stored_.rows - row);
+      const size_t width = std::min(across, stored_.columns - column);
+      const Slab slab = transposed_ ? Slab{column, width, row, rows, held_floats_}
+                                    : Slab{row, rows, column, width, held_floats_};
+      slabs_.push_back(slab);
+      held_floats_ += slab.depth * RoundUp(slab.columns, kernels_.panel_columns);
+    }
+  }
+}
+
+Panels MatMul::PanelsAt(float* data, const Slab& slab) const {
+  return {data, slab.depth * kernels_.panel_columns};
+}
+
+const float* MatMul::ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
+                               Pages& scratch) const {
+  const size_t count = rows * columns, row_bytes = columns * element_bytes_;
+  scratch.Reserve(count * (sizeof(float) + element_bytes_));
+  float* values = scratch.as<float>();
+  const bool narrow = stored_.storage != Storage::kFloat32;
+  char* raw = reinterpret_cast<char*>(narrow ? values + count : values);
+  const size_t rows_per_read = columns == stored_.columns ? rows : 1;
+  for (size_t i = 0; i < rows; i += rows_per_read) {
+    stored_.file->Read(stored_.offset + ((row + i) * stored_.columns + column) * element_bytes_,
+                       rows_per_read * row_bytes, raw + i * row_bytes);
+  }
+  if (narrow) kernels_.widen(raw, stored_.storage, count, values);
+  if (stored_.scales.empty()) return values;
+  for (size_t i = 0; i < rows; ++i) {
+    float* line = values + i * columns;
+    if (stored_.scale_axis == 0) {
+      const float zero = stored_.zeros[row + i], scale = stored_.scales[row + i];
+      for (size_t j = 0; j < columns; ++j) line[j] = (line[j] - zero) * scale;
+    } else {
+      const float *zeros = &stored_.zeros[column], *scales = &stored_.scales[column];
+      for (size_t j = 0; j < columns; ++j) line[j] = (line[j] - zeros[j]) * scales[j];
+    }
+  }
+  return values;
+}
+
+void MatMul::Load(const Slab& slab, Panels panels, ThreadPool& pool) const {
+  const size_t width = kernels_.panel_columns;
+  if (transposed_) {
+    const size_t step = RoundUp(DivideUp(kBlockFloats, slab.depth), width);
+    pool.ForEach(DivideUp(slab.columns, step), [&](size_t task, size_t thread) {
+      const size_t first = task * step, columns = std::min(step, slab.columns - first);
+      const float* block = ReadBlock(slab.first_column + first, columns, slab.first_k, slab.depth,
+                                     pool.scratch(thread));
+      kernels_.pack_transposed(block, slab.depth, slab.depth, columns,
+                               {panels.data + first / width * panels.stride, panels.stride});
+    });
+  } else {
+    const size_t step = DivideUp(kBlockFloats, slab.columns);
+    pool.ForEach(DivideUp(slab.depth, step), [&](size_t task, size_t thread) {
+      const size_t first = task * step, depth = std::min(step, slab.depth - first);
+      const float* block = ReadBlock(slab.first_k + first, depth, slab.first_column, slab.columns,
+                                     pool.scratch(thread));
+      kernels_.pack(block, slab.columns, depth, slab.columns,
+                    {panels.data + first * width, panels.stride});
+    });
+  }
+}
+
+void MatMul::Hold(ThreadPool& pool) {
+  if (held_.bytes()) return;
+  Pages held(held_floats_ * sizeof(float));
+  for (const Slab& slab : slabs_) Load(slab, PanelsAt(held.as<float>() + slab.held_at, slab), pool);
+  stored_.file->CheckUnchanged();
+  held_ = std::move(held);
+}
+
+void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> batches,
+                   const float* bias, ThreadPool& pool) const {
+  std::vector<Product> pieces;
+  for (const Product& batch : batches) {
+    for (size_t row = 0; row < batch.rows; row += kTaskRows) {
+      pieces.push_back({batch.in + row * depth(), batch.out + row * columns(),
+                        std::min(kTaskRows, batch.rows - row)});
+    }
+  }
+  // Narrower tasks when there would be too few to share out evenly.
+  const bool few = pieces.size() * DivideUp(slab.columns, kTaskColumns) < 4 * pool.threads();
+  const size_t step = few && pool.threads() > 1 ? kColumnUnit : kTaskColumns;
+  const size_t steps = DivideUp(slab.columns, step);
+  pool.ForEach(pieces.size() * steps, [&](size_t task, size_t) {
+    const Product& piece = pieces[task / steps];
+    const size_t first = task % steps * step, width = std::min(step, slab.columns - first);
+    float* out = piece.out + slab.first_column + first;
+    if (bias && slab.first_k == 0) {
+      for (size_t row = 0; row < piece.rows; ++row) {
+        std::copy_n(bias + slab.first_column + first, width, out + row * columns());
+      }
+    }
+    kernels_.multiply(piece.in + slab.first_k, depth(),
+                      {panels.data + first / kernels_.panel_columns * panels.stride, panels.stride},
+                      out, columns(), piece.rows, slab.depth, width, bias || slab.first_k > 0);
+  });
+}
+
+void MatMul::Multiply(std::span<const Product> batches, const float* bias, ThreadPool& pool) const {
+  if (held_.bytes()) {
+    for (const Slab& slab : slabs_) {
+      Apply(slab, PanelsAt(held_.as<float>() + slab.held_at, slab), batches, bias, pool);
+    }
+    return;
+  }
+  pool.shared_scratch().Reserve(kSlabBytes);
+  for (const Slab& slab : slabs_) {
+    const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
+    Load(slab, panels, pool);
+    Apply(slab, panels, batches, bias, pool);
+  }
+  stored_.file->CheckUnchanged();
+}
+
+}  // namespace ot

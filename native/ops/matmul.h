@@ -1,0 +1,69 @@
+// Products with a weight matrix that lives in a file.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "io/file.h"
+#include "kernels/kernels.h"
+#include "system/pages.h"
+#include "system/thread_pool.h"
+
+namespace ot {
+
+// A row-major matrix in a file. Its values are (stored - zero) * scale, where `scales` is empty, or
+// has an entry for each stored row (`scale_axis` 0) or column (1), and `zeros` is as long.
+struct StoredMatrix {
+  const File* file;
+  size_t offset, rows, columns;
+  Storage storage;
+  std::vector<float> scales, zeros;
+  int scale_axis;
+};
+
+// One batch: out[rows, columns] = in[rows, depth] * weight, both contiguous.
+struct Product {
+  const float* in;
+  float* out;
+  size_t rows;
+};
+
+// The weight is handled in slabs of at most kSlabBytes. Multiply reads one slab at a time and
+// applies it to every batch, unless Hold has brought all of them into memory.
+class MatMul {
+ public:
+  static constexpr size_t kSlabBytes = 4 << 20;
+
+  MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels);
+
+  size_t depth() const { return transposed_ ? stored_.columns : stored_.rows; }
+  size_t columns() const { return transposed_ ? stored_.rows : stored_.columns; }
+
+  void Hold(ThreadPool& pool);
+  void Release() { held_ = Pages(); }
+  // `bias` is null, or holds a value per column to start from.
+  void Multiply(std::span<const Product> batches, const float* bias, ThreadPool& pool) const;
+
+ private:
+  struct Slab {
+    size_t first_k, depth, first_column, columns;
+    size_t held_at;  // in floats
+  };
+
+  Panels PanelsAt(float* data, const Slab& slab) const;
+  void Load(const Slab& slab, Panels panels, ThreadPool& pool) const;
+  const float* ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
+                         Pages& scratch) const;
+  void Apply(const Slab& slab, Panels panels, std::span<const Product> batches, const float* bias,
+             ThreadPool& pool) const;
+
+  StoredMatrix stored_;
+  bool transposed_;
+  const Kernels& kernels_;
+  size_t element_bytes_;
+  std::vector<Slab> slabs_;
+  size_t held_floats_ = 0;
+  Pages held_;
+};
+
+}  // namespace ot

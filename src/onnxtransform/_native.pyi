@@ -1,0 +1,123 @@
+"""The C++ core. Calls that do real work release the GIL; a failed read raises ModelError."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+SLAB_BYTES: int
+"""The most memory that a MatMul which is not held takes for its weight."""
+
+def pages(nbytes: int) -> NDArray[np.uint8]:
+    """Zeroed memory that goes back to the operating system when it is freed."""
+
+def trim_heap() -> None:
+    """Ask malloc to give its free pages back."""
+
+def kernel_sets() -> list[str]:
+    """The instruction sets that this processor can run, fastest first."""
+
+class ThreadPool:
+    """Threads and scratch memory for one caller at a time."""
+
+    def __init__(self, threads: int) -> None: ...
+    def cancel(self) -> None:
+        """From any thread: make running and later work raise."""
+
+class File:
+    @staticmethod
+    def open(path: bytes, keep_open: bool = True) -> File: ...
+    @staticmethod
+    def of_bytes(data: bytes) -> File: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def bytes_read(self) -> int: ...
+    @property
+    def seconds_reading(self) -> float: ...
+    def changed(self) -> bool: ...
+    def check_range(self, offset: int, length: int) -> None: ...
+    def read(self, offset: int, length: int) -> bytes: ...
+    def read_into(self, offset: int, out: NDArray[np.uint8]) -> None: ...
+
+class ReadAhead:
+    """A thread that brings (file, offset, length) ranges into the page cache, in order."""
+
+    def __init__(self, ranges: tuple[tuple[File, int, int], ...], window_bytes: int) -> None: ...
+    def stop(self) -> None: ...
+
+class MatMul:
+    """A weight matrix in a file, whose values are (stored - zeros) * scales."""
+
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        rows: int,
+        columns: int,
+        element_type: int,
+        transposed: bool = False,
+        scales: NDArray[np.float32] | None = None,
+        zeros: NDArray[np.float32] | None = None,
+        scale_axis: int = 0,
+        kernels: str | None = None,
+    ) -> None: ...
+    def hold(self, pool: ThreadPool) -> None:
+        """Keep the whole weight in memory, rather than reading it at each use."""
+
+    def release(self) -> None: ...
+    def multiply(
+        self,
+        inputs: Sequence[NDArray[np.float32]],
+        outputs: Sequence[NDArray[np.float32]],
+        bias: NDArray[np.float32] | None,
+        pool: ThreadPool,
+    ) -> None:
+        """Set each output to its input @ weight + bias, in one pass over the weight."""
+
+def gather(
+    file: File, offset: int, table_rows: int, indices: NDArray[np.int64], out: NDArray[np.uint8]
+) -> None:
+    """Read a table's rows, each as wide as a row of `out`. A bad index is an IndexError."""
+
+def attend(
+    query: NDArray[np.float32],
+    key: NDArray[np.float32],
+    value: NDArray[np.float32],
+    out: NDArray[np.float32],
+    scale: float,
+    add: NDArray[np.float32] | None,
+    keep: NDArray[np.bool_] | None,
+    nan_to_zero: bool,
+    pool: ThreadPool,
+    kernels: str | None = None,
+) -> None:
+    """out = softmax(where(keep, scale * query @ key, 0) + add) @ value, with equal leading axes."""
+
+class Packer:
+    """Casts, checks and transposes columns into row-major batches."""
+
+    def __init__(
+        self,
+        width: int,
+        kind: str,
+        itemsize: int,
+        digits: int,
+        overflow: float,
+        has_infinity: bool,
+        fill: bytes,
+    ) -> None: ...
+    def add(
+        self,
+        first: int,
+        columns: int,
+        chunks: Sequence[tuple[NDArray[Any], NDArray[np.uint8] | None, int]],
+    ) -> None:
+        """Add a source: chunks of (values, Arrow validity bitmap, its first bit), top to bottom."""
+
+    def pack(self, start: int, out: NDArray[Any]) -> list[tuple[str, int, int]]:
+        """Fill `out` with the rows from `start` on, and return (fault, row, column) findings.
+
+        A 'null', 'fraction' or 'range' comes first; 'rounded' is reported once per column.
+        """
