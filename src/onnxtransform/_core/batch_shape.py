@@ -1,0 +1,32 @@
+"""The shapes of a batch's inputs, as a function of its number of rows."""
+
+from typing import Any, NamedTuple
+
+
+class InputShape(NamedTuple):
+    name: str
+    row: tuple[int, ...]
+    row_axis: int | None
+    """Where rows go, or None if the input is the same size for any batch."""
+
+    def at(self, rows: int) -> tuple[int, ...]:
+        if self.row_axis is None:
+            return self.row
+        return (*self.row[: self.row_axis], rows, *self.row[self.row_axis :])
+
+
+class BatchShape(NamedTuple):
+    inputs: tuple[InputShape, ...]
+    """The tensor inputs. The size of a sequence or a map is not known beforehand."""
+    fixed_rows: int | None = None
+    """The number of rows in every run, if that is not free."""
+
+    def at(self, rows: int) -> dict[str, tuple[int, ...]]:
+        return {shape.name: shape.at(rows) for shape in self.inputs}
+
+    def to_plain(self) -> tuple[Any, ...]:
+        return [tuple(shape) for shape in self.inputs], self.fixed_rows
+
+    @classmethod
+    def from_plain(cls, plain: tuple[Any, ...]) -> "BatchShape":
+        return cls(tuple(InputShape(*shape) for shape in plain[0]), plain[1])

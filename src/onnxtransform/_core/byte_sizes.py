@@ -1,0 +1,43 @@
+"""Amounts of memory, as users write and read them."""
+
+import math
+import numbers
+import re
+from decimal import Decimal
+
+from onnxtransform._core.errors import OnnxTransformError, short
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+_SIZE = re.compile(
+    r"\s*(\d{1,20}(?:\.\d{1,20})?)\s*(?:([kmgt])(i?)b|b?)\s*", re.IGNORECASE | re.ASCII
+)
+
+
+def parse_bytes(size: object) -> int:
+    """``memory_limit`` as a number of bytes."""
+    count = 0
+    if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
+        number, prefix, binary = match.groups()
+        power = " kmgt".index((prefix or " ").lower())
+        count = int(Decimal(number) * (1024 if binary else 1000) ** power)
+    elif isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
+        count = math.floor(size)
+    if count <= 0:
+        raise OnnxTransformError(
+            f"memory_limit={short(size)} is not an amount of memory.",
+            "pass a positive number of bytes, or text such as '256MiB' or '2GB'.",
+        )
+    return count
+
+
+def format_bytes(count: float) -> str:
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if count >= unit:
+            return f"{count / unit:.1f} {name}"
+    return f"{count:.0f} B"
+
+
+def as_limit(count: float) -> str:
+    """A ``memory_limit`` argument that is at least ``count``."""
+    return f"memory_limit='{math.ceil(count / MIB)}MiB'"

@@ -1,0 +1,61 @@
+"""Columns as they pass between tables and casters: views of the owner's memory, not copies."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Rows: TypeAlias = slice | NDArray[np.intp]
+"""Row positions. A slice has a start and a stop, and no step."""
+
+
+class Column(NamedTuple):
+    """One column: an Arrow chunked array, or a NumPy array whose first axis runs over rows."""
+
+    name: Hashable
+    values: Any
+
+
+class Block(NamedTuple):
+    """Adjacent columns of one numeric type: a 2-D NumPy array, or a SciPy CSR matrix."""
+
+    names: Sequence[Hashable]
+    values: Any
+
+
+Piece: TypeAlias = Column | Block
+
+
+def row_count(rows: Rows) -> int:
+    return rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+
+
+def positions(rows: Rows) -> NDArray[np.intp]:
+    return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
+
+
+def single_columns(pieces: Sequence[Piece]) -> list[Column]:
+    """The same data with each block split up."""
+    columns = []
+    for piece in pieces:
+        if isinstance(piece, Column):
+            columns.append(piece)
+        else:
+            dense = piece.values if isinstance(piece.values, np.ndarray) else piece.values.toarray()
+            columns.extend(map(Column, piece.names, dense.T))
+    return columns
+
+
+def is_list(kind: pa.DataType) -> bool:
+    """Whether this is any of Arrow's five list types."""
+    lists = pa.ListType | pa.LargeListType | pa.FixedSizeListType
+    return isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType) and not isinstance(
+        kind, pa.MapType
+    )
+
+
+def object_array(items: Any, count: int = -1) -> NDArray[np.object_]:
+    """A 1-D array of the items themselves, even if they are lists of equal length."""
+    return np.fromiter(items, dtype=object, count=count)

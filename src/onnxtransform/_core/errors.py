@@ -1,0 +1,65 @@
+"""The errors that users see, and the pieces that their messages are made of."""
+
+import difflib
+import reprlib
+from collections.abc import Hashable, Iterable
+
+
+class OnnxTransformError(ValueError):
+    """Base class of all errors. The message says what went wrong, then how to fix it."""
+
+    def __init__(self, message: str, hint: str | None = None, *, row: int | None = None) -> None:
+        super().__init__(f"{message}\nHint: {hint}" if hint else message)
+        self._row = row
+
+
+class ModelError(OnnxTransformError):
+    """The model cannot be found, read or loaded."""
+
+
+class SchemaError(OnnxTransformError):
+    """The table's columns do not fit the model's inputs or outputs."""
+
+
+class CastError(OnnxTransformError, TypeError):
+    """A value cannot become the type that a model input needs."""
+
+
+class ExecutionError(OnnxTransformError):
+    """The model failed, or gave a result that does not line up with the rows."""
+
+
+class MemoryLimitError(OnnxTransformError):
+    """The work cannot be done inside ``memory_limit``."""
+
+
+class OnnxTransformWarning(UserWarning):
+    """The result may not be what was meant."""
+
+
+def unreadable(message: str) -> ModelError:
+    """The error for a failed read. The native reader raises it too."""
+    return ModelError(
+        message, "restore the model's files, or point to an intact copy with set_params(model=...)."
+    )
+
+
+def listing(names: Iterable[Hashable], most: int = 8) -> str:
+    shown = [repr(name) for name in names]
+    more = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + more if shown else "none"
+
+
+def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
+    """A hint for a name that is not among the known ones."""
+    by_text = {str(each): each for each in known}
+    close = difflib.get_close_matches(str(name), by_text)
+    if close:
+        return f"did you mean {' or '.join(repr(by_text[text]) for text in close)}?"
+    return f"choose from {listing(by_text.values())}."
+
+
+def short(value: object) -> str:
+    """A user's value as a message shows it."""
+    plain = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
+    return reprlib.repr(plain)

@@ -1,0 +1,14 @@
+"""Optional dependencies, imported on use."""
+
+import importlib
+from typing import Any
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ImportError(
+            f"This needs {module}, which is not installed.\n"
+            f"Hint: pip install 'onnxtransform[{extra}]'"
+        ) from error

@@ -1,0 +1,45 @@
+"""State that a forked child must neither use nor free.
+
+Only the forking thread lives on in a child. An inherited lock may be held for good, and freeing an
+inherited session waits for threads that are gone. So the child leaks both and starts afresh.
+"""
+
+import ctypes
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+
+_slots: "weakref.WeakSet[PerProcess[object]]" = weakref.WeakSet()
+
+
+class PerProcess(Generic[T]):
+    """A lazily built value, shared by threads, that each process builds for itself."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self.value: T | None = None
+        _slots.add(self)  # type: ignore[arg-type]
+
+    def get(self, build: Callable[[], T], usable: Callable[[T], bool] = lambda _: True) -> T:
+        with self._lock:
+            if self.value is None or not usable(self.value):
+                self.value = None  # the old one's memory goes first
+                self.value = build()
+            return self.value
+
+    def _abandon(self) -> None:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.value))
+        self._lock = threading.RLock()
+        self.value = None
+
+
+def _abandon_all() -> None:
+    for slot in list(_slots):
+        slot._abandon()
+
+
+os.register_at_fork(after_in_child=_abandon_all)

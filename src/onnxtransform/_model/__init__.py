@@ -1,0 +1,1 @@
+"""Where a model lives, its graph without weights, and its rewrites."""

@@ -1,0 +1,233 @@
+"""Write a copy of a model with narrow weights, as standard ONNX, in bounded memory."""
+
+import math
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.errors import ModelError, OnnxTransformError, short
+from onnxtransform._core.types import Array
+from onnxtransform._model import graph as g
+from onnxtransform._model.model import ModelSource, locate, open_model
+from onnxtransform._model.weights import Weight, point_to
+
+_CHUNK_BYTES = 4 * MIB
+_ALIGNMENT = 64
+# Biases and norms are too small to matter, and too sensitive to round.
+_SMALLEST_BYTES = 16 * 1024
+_PER_AXIS_OPSET = 13
+# For each operator, the inputs that are learnt weights rather than, say, masks or thresholds.
+_WEIGHT_INPUTS = {
+    **dict.fromkeys(["MatMul", "Gemm", "Einsum"], (0, 1)),
+    **dict.fromkeys(["Conv", "ConvTranspose", "Attention"], (1,)),
+    **dict.fromkeys(["LSTM", "GRU", "RNN"], (1, 2)),
+    **dict.fromkeys(["Gather", "Transpose"], (0,)),
+}
+
+
+def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights: str) -> Path:
+    """Write a copy of ``model`` whose large float32 weights are stored narrow. This is lossy.
+
+    The copy is standard ONNX and still computes in float32. Its weights go into a second file,
+    named like ``destination`` with ``.data`` added.
+
+    Parameters
+    ----------
+    model : path, bytes or onnx.ModelProto
+    destination : path
+    weights : {"float16", "int8"}
+        int8 is symmetric, with a scale for each output channel or table row.
+
+    Returns
+    -------
+    pathlib.Path
+        ``destination``.
+    """
+    if weights not in ("float16", "int8"):
+        raise OnnxTransformError(
+            f"weights={short(weights)} is not valid.", "pass 'float16' or 'int8'."
+        )
+    opened = open_model(locate(model))
+    target = Path(destination).expanduser()
+    data = target.with_name(target.name + ".data")
+    if any(
+        path.exists() and path.samefile(own)
+        for path in (target, data)
+        for own in opened.files.paths
+    ):
+        raise ModelError(
+            f"Writing {str(target)!r} would overwrite the model itself.",
+            "choose another destination.",
+        )
+    graph = opened.proto.graph
+    axes, fresh = _channel_axes(graph), g.Namer(graph)
+    overridable = {value.name for value in graph.input}
+    if opened.proto.ir_version <= 4:  # then every initializer had to be an input
+        g.keep_only(graph.input, [value.name not in axes for value in graph.input])
+        overridable.clear()
+    nodes = []
+    try:
+        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+            with open(Path(folder, data.name), "wb") as file:
+                writer = _Writer(file, data.name)
+                for tensor in list(graph.initializer):
+                    if (weight := opened.weight_of(tensor)) is None:
+                        continue
+                    large = (
+                        weight.element_type == TensorProto.FLOAT
+                        and weight.nbytes >= _SMALLEST_BYTES
+                    )
+                    if (
+                        not large
+                        or len(weight.shape) < 2
+                        or tensor.name not in axes
+                        or tensor.name in overridable
+                    ):
+                        writer.write(tensor, _bytes(weight))
+                    elif weights == "float16":
+                        nodes += _to_float16(tensor, weight, writer, fresh)
+                    else:
+                        nodes += _to_int8(
+                            opened.proto,
+                            tensor,
+                            weight,
+                            axes[tensor.name] % len(weight.shape),
+                            writer,
+                            fresh,
+                        )
+            for node in reversed(nodes):
+                graph.node.insert(0, node)
+            Path(folder, target.name).write_bytes(opened.proto.SerializeToString())
+            for path in (data, target):
+                os.replace(Path(folder, path.name), path)
+    except OSError as error:
+        raise ModelError(
+            f"Cannot write {str(target)!r}: {error.strerror}.",
+            "check the folder and its free space.",
+        ) from None
+    return target
+
+
+class _Writer:
+    def __init__(self, file: BinaryIO, location: str) -> None:
+        self._file, self._location = file, location
+
+    def write(self, tensor: onnx.TensorProto, chunks: Iterator[Array]) -> None:
+        self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
+        start = self._file.tell()
+        for chunk in chunks:
+            self._file.write(chunk.data)
+        tensor.ClearField("raw_data")
+        point_to(tensor, self._location, start, self._file.tell() - start)
+
+
+def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
+    """The weights to narrow, each with the axis along which scales run."""
+    nodes = list(g.all_nodes(graph.node))
+    aliases = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Identity"}
+    axes: dict[str, int] = {}
+    for node in nodes:
+        for position in _WEIGHT_INPUTS.get(node.op_type, ()):
+            name = node.input[position] if position < len(node.input) else ""
+            columns = (
+                position == 1
+                and node.op_type in ("MatMul", "Gemm", "Attention")
+                and not g.attribute(node, "transB")
+            )
+            axis = (
+                -1
+                if columns
+                else 1
+                if node.op_type in ("LSTM", "GRU", "RNN", "ConvTranspose")
+                else 0
+            )
+            axes.setdefault(aliases.get(name, name), axis)
+    return {tensor.name: axes[tensor.name] for tensor in graph.initializer if tensor.name in axes}
+
+
+def _bytes(weight: Weight, step: int = _CHUNK_BYTES) -> Iterator[Array]:
+    if not weight.is_plain:
+        yield weight.read()
+        return
+    for start in range(0, weight.length, step):
+        yield np.frombuffer(
+            weight.file.read(weight.offset + start, min(step, weight.length - start)), np.uint8
+        )
+
+
+def _rows(weight: Weight) -> Iterator[tuple[slice, Array]]:
+    """Blocks along the first axis."""
+    row_bytes, first = 4 * math.prod(weight.shape[1:]), 0
+    for chunk in _bytes(weight, max(_CHUNK_BYTES // row_bytes, 1) * row_bytes):
+        block = chunk.view(np.float32).reshape(-1, *weight.shape[1:])
+        yield slice(first, first + len(block)), block
+        first += len(block)
+
+
+def _largest(weight: Weight, axis: int) -> Array:
+    """The largest magnitude at each index along ``axis``, or NaN."""
+    others = tuple(each for each in range(len(weight.shape)) if each != axis)
+    largest = np.zeros(weight.shape[axis], np.float32)
+    for rows, block in _rows(weight):
+        part = largest[rows if axis == 0 else slice(None)]
+        np.maximum(part, np.abs(block).max(axis=others), out=part)
+    return largest
+
+
+def _to_float16(
+    tensor: onnx.TensorProto, weight: Weight, writer: _Writer, fresh: g.Namer
+) -> list[onnx.NodeProto]:
+    if not _largest(weight, 0).max() <= np.finfo(np.float16).max:
+        writer.write(tensor, _bytes(weight))
+        return []
+    name, tensor.name, tensor.data_type = (
+        tensor.name,
+        fresh(f"{tensor.name}_float16"),
+        TensorProto.FLOAT16,
+    )
+    writer.write(tensor, (block.astype(np.float16) for _, block in _rows(weight)))
+    return [helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT)]
+
+
+def _to_int8(
+    model: onnx.ModelProto,
+    tensor: onnx.TensorProto,
+    weight: Weight,
+    axis: int,
+    writer: _Writer,
+    fresh: g.Namer,
+) -> list[onnx.NodeProto]:
+    scales = np.maximum(_largest(weight, axis) / 127, np.finfo(np.float32).tiny)
+    if not np.isfinite(scales).all():
+        writer.write(tensor, _bytes(weight))
+        return []
+    broadcast = scales.reshape(-1, *[1] * (len(weight.shape) - axis - 1))
+    name, tensor.name, tensor.data_type = (
+        tensor.name,
+        fresh(f"{tensor.name}_int8"),
+        TensorProto.INT8,
+    )
+    blocks = (
+        block / broadcast[rows if axis == 0 else slice(None)] for rows, block in _rows(weight)
+    )
+    writer.write(tensor, (np.rint(block).astype(np.int8) for block in blocks))
+
+    per_axis = g.opset(model) >= _PER_AXIS_OPSET
+    scale = fresh(f"{name}_scale")
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(scales if per_axis else broadcast, scale)
+    )
+    if per_axis:
+        return [helper.make_node("DequantizeLinear", [tensor.name, scale], [name], axis=axis)]
+    wide = fresh(f"{name}_float")
+    return [
+        helper.make_node("Cast", [tensor.name], [wide], to=TensorProto.FLOAT),
+        helper.make_node("Mul", [wide, scale], [name]),
+    ]

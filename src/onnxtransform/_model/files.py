@@ -1,0 +1,116 @@
+"""The files that make up a model: a folder on disk, or bytes in memory."""
+
+import hashlib
+import os
+import posixpath
+from pathlib import Path, PureWindowsPath
+
+from onnxtransform import _native
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.errors import ModelError
+
+# An open file outlives its deletion or replacement, but a process has only so many descriptors.
+_MOST_OPEN_FILES = 64
+
+
+class ModelFiles:
+    """A main file, and the others that it names by their paths relative to its folder."""
+
+    def __init__(self, main: str, folder: Path | None, contents: dict[str, bytes]) -> None:
+        self.main = main
+        self._folder = folder
+        self._contents = contents
+        self._opened: dict[str, _native.File] = {}
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str]) -> "ModelFiles":
+        # Not resolved: in a Hugging Face cache each file is a link, and only the links' folder
+        # holds the other files under their names.
+        absolute = Path(path).expanduser().absolute()
+        if not os.path.isfile(absolute):
+            problem = "is a folder" if os.path.isdir(absolute) else "does not exist"
+            raise ModelError(
+                f"The model file {str(absolute)!r} {problem}.",
+                "pass the path of an .onnx file. If a fitted estimator's model has moved, call "
+                "set_params(model=new_path).",
+            )
+        return cls(absolute.name, absolute.parent, {})
+
+    @classmethod
+    def of_bytes(cls, data: bytes) -> "ModelFiles":
+        return cls("", None, {"": data})
+
+    def __str__(self) -> str:
+        return repr(self.path or self.main) if self.main else "given as bytes"
+
+    @property
+    def path(self) -> str | None:
+        return None if self._folder is None else str(self._folder / self.main)
+
+    @property
+    def opened(self) -> list[_native.File]:
+        return list(self._opened.values())
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those of the opened files."""
+        return [self._folder / name for name in self._opened] if self._folder else []
+
+    def exists(self, location: str) -> bool:
+        if self._folder is None:
+            return location in self._contents
+        return os.path.isfile(self._folder / location)
+
+    def open(self, location: str) -> _native.File:
+        name = location if location == self.main else posixpath.normpath(location)
+        if name not in self._opened:
+            self._opened[name] = self._open(name)
+        return self._opened[name]
+
+    def _open(self, name: str) -> _native.File:
+        if name in self._contents:
+            return _native.File.of_bytes(self._contents[name])
+        if self._folder is None:
+            raise ModelError(
+                f"The model keeps weights in the file {name!r}, but was given without a folder.",
+                "pass the path of the model file, so that its external data can be found.",
+            )
+        path = self._folder / name
+        if name != self.main and not self._is_inside(name, path):
+            raise ModelError(
+                f"The model {self} names the file {name!r}, which is outside its folder.",
+                "save the model again with its external data beside it.",
+            )
+        return _native.File.open(os.fsencode(path), len(self._opened) < _MOST_OPEN_FILES)
+
+    def _is_inside(self, name: str, path: Path) -> bool:
+        """Links may lead into the model's folder, or into the one where its main file really is."""
+        assert self._folder is not None
+        written = PureWindowsPath(name)  # which reads both kinds of separator
+        if written.anchor or ".." in written.parts or "\0" in name:
+            return False
+        real = Path(os.path.realpath(path))
+        homes = (
+            os.path.realpath(self._folder),
+            Path(os.path.realpath(self._folder / self.main)).parent,
+        )
+        return any(real.is_relative_to(home) for home in homes)
+
+    def contents(self) -> dict[str, bytes]:
+        """Every file that was opened, whole."""
+        return self._contents or {
+            name: file.read(0, file.size) for name, file in self._opened.items()
+        }
+
+    def fingerprint(self) -> str:
+        """SHA-256 of the opened files' sizes and bytes, the main file first and then by name."""
+        digest = hashlib.sha256()
+        buffer = _native.pages(MIB)
+        for name in sorted(self._opened, key=lambda name: (name != self.main, name)):
+            file = self._opened[name]
+            digest.update(file.size.to_bytes(8, "little"))
+            for offset in range(0, file.size, MIB):
+                part = buffer[: file.size - offset]
+                file.read_into(offset, part)
+                digest.update(part.data)
+        return digest.hexdigest()

@@ -1,0 +1,133 @@
+"""Small questions about graphs, and small edits."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import onnx
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    for each in node.attribute:
+        if each.name == name:
+            return onnx.helper.get_attribute_value(each)
+    return default
+
+
+def standard_op(node: onnx.NodeProto) -> str:
+    """The operator's name if it is one of ONNX's own, else an empty string."""
+    return node.op_type if node.domain in ("", "ai.onnx.ml") else ""
+
+
+def describe_node(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(iter(node.output), '')!r}"
+
+
+def opset(model: onnx.ModelProto, domain: str = "") -> int:
+    return next((each.version for each in model.opset_import if each.domain == domain), 0)
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for each in node.attribute:
+        if each.HasField("g"):
+            yield each.g
+        yield from each.graphs
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and all that are nested in it."""
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """The nodes and all that are nested in them."""
+    for node in nodes:
+        yield node
+        for inner in subgraphs(node):
+            yield from all_nodes(inner.node)
+
+
+def constant_names(graph: onnx.GraphProto) -> set[str]:
+    sparse = (tensor.values.name for tensor in graph.sparse_initializer)
+    return {*(tensor.name for tensor in graph.initializer), *sparse}
+
+
+def defined_names(graph: onnx.GraphProto) -> set[str]:
+    outputs = (name for node in graph.node for name in node.output)
+    return {*constant_names(graph), *(value.name for value in graph.input), *outputs} - {""}
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """The values that a node needs: its inputs, and what its subgraphs capture."""
+    names = [name for name in node.input if name]
+    for inner in subgraphs(node):
+        own = defined_names(inner)
+        used = [name for each in inner.node for name in reads(each)]
+        names += [name for name in [*used, *(o.name for o in inner.output)] if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def writes(node: onnx.NodeProto) -> list[str]:
+    return [name for name in node.output if name]
+
+
+def producers(nodes: Iterable[onnx.NodeProto]) -> dict[str, onnx.NodeProto]:
+    return {name: node for node in nodes for name in writes(node)}
+
+
+def consumers(nodes: Iterable[onnx.NodeProto]) -> dict[str, list[onnx.NodeProto]]:
+    found: dict[str, list[onnx.NodeProto]] = {}
+    for node in nodes:
+        for name in reads(node):
+            found.setdefault(name, []).append(node)
+    return found
+
+
+def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> list[onnx.NodeProto]:
+    """Those of the sorted ``nodes`` that the outputs depend on."""
+    wanted = set(outputs)
+    kept = []
+    for node in reversed(nodes):
+        if wanted.intersection(writes(node)):
+            kept.append(node)
+            wanted.update(reads(node))
+    return kept[::-1]
+
+
+def rename_uses(graph: onnx.GraphProto, new_names: dict[str, str]) -> None:
+    """Make nodes read other values, in subgraphs too unless they define the name themselves."""
+    for node in graph.node:
+        node.input[:] = [new_names.get(name, name) for name in node.input]
+        for inner in subgraphs(node):
+            own = defined_names(inner)
+            rename_uses(inner, {old: new for old, new in new_names.items() if old not in own})
+
+
+def replace_all(field: Any, items: Iterable[Any]) -> None:
+    """Set a repeated message field, possibly to some of its own items."""
+    items = list(items)
+    del field[:]
+    field.extend(items)
+
+
+def keep_only(field: Any, keep: Sequence[bool]) -> None:
+    """Drop items of a repeated field in place: protobuf never frees what a copy leaves behind."""
+    for index in reversed(range(len(keep))):
+        if not keep[index]:
+            del field[index]
+
+
+class Namer:
+    """Hands out value names that a graph does not use yet."""
+
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._taken = {name for each in all_graphs(graph) for name in defined_names(each)}
+
+    def __call__(self, wanted: str) -> str:
+        name = wanted
+        while name in self._taken:
+            name = f"{wanted}_{len(self._taken)}" if name == wanted else name + "_"
+        self._taken.add(name)
+        return name

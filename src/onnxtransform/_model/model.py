@@ -1,0 +1,111 @@
+"""An opened model: its graph in memory, and its weights still in their files."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxtransform._core.errors import ModelError, short
+from onnxtransform._model import onnxstream, wire
+from onnxtransform._model.files import ModelFiles
+from onnxtransform._model.graph import all_nodes, subgraphs
+from onnxtransform._model.normalize import normalize
+from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
+
+ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class Model:
+    proto: onnx.ModelProto
+    """Normalized, with stubs for large tensors."""
+    weights: dict[str, Weight]
+    files: ModelFiles
+
+    def weight_of(self, tensor: onnx.TensorProto) -> Weight | None:
+        key = stub_key(tensor)
+        return None if key is None else self.weights[key]
+
+
+def locate(source: ModelSource) -> ModelFiles:
+    if isinstance(source, str | os.PathLike):
+        return ModelFiles.at(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return ModelFiles.of_bytes(bytes(source))
+    if isinstance(source, onnx.ModelProto):
+        return ModelFiles.of_bytes(source.SerializeToString())
+    raise ModelError(
+        f"model={short(source)} is not a model.", "pass a path, bytes or an onnx.ModelProto."
+    )
+
+
+def open_model(files: ModelFiles) -> Model:
+    weights: dict[str, Weight] = {}
+    if files.main.endswith(".txt"):
+        proto = onnxstream.read_model(files, weights)
+    else:
+        proto = _parse(files)
+        for tensor in _tensors(proto):
+            if tensor.data_location == onnx.TensorProto.EXTERNAL:
+                add_weight(tensor, _find_weight(tensor, files), weights)
+    return Model(normalize(proto, weights), weights, files)
+
+
+def _parse(files: ModelFiles) -> onnx.ModelProto:
+    file = files.open(files.main)
+    try:
+        proto = wire.parse_model(file)
+        if proto.HasField("graph"):
+            return proto
+        reason = "it holds no graph" if file.size else "it is empty"
+    except DecodeError as error:
+        reason = str(error)
+    hint = "check that the file is a complete .onnx file, and not a pickle or an archive."
+    if file.read(0, min(file.size, LARGE_BYTES)).startswith(b"version https://git-lfs"):
+        reason, hint = "it is a Git LFS pointer", "fetch the real file with 'git lfs pull'."
+    raise ModelError(f"The model {files} is not an ONNX model: {reason}.", hint)
+
+
+def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    nodes = list(all_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)]))
+    attributes = [each for node in nodes for each in node.attribute]
+    attributes += [each for function in proto.functions for each in function.attribute_proto]
+    sparse = [t for each in attributes for t in (each.sparse_tensor, *each.sparse_tensors)]
+    for graph in [proto.graph, *(inner for node in nodes for inner in subgraphs(node))]:
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for each in attributes:
+        yield from (each.t, *each.tensors)
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def _find_weight(tensor: onnx.TensorProto, files: ModelFiles) -> Weight:
+    def damaged(problem: str) -> ModelError:
+        return ModelError(
+            f"Tensor {tensor.name!r} of the model {files} {problem}.", "export the model again."
+        )
+
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location")
+    shape = tuple(tensor.dims)
+    known = set(onnx.helper.get_all_tensor_dtypes()) - {onnx.TensorProto.STRING}
+    if tensor.data_type not in known or min(shape, default=0) < 0:
+        raise damaged("has an invalid type or shape")
+    if not location or not isinstance(location, str):
+        raise damaged("does not say which file holds its data")
+    nbytes = tensor_bytes(tensor.data_type, shape)
+    try:
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or nbytes
+    except ValueError:
+        raise damaged("has an offset or length that is not a number") from None
+    encoded = location == wire.OWN_FILE_ENCODED
+    if (length != nbytes and not encoded) or not 0 <= min(
+        offset, length
+    ) <= offset + length < 2**63:
+        raise damaged(f"needs {nbytes} bytes, but has {length} at offset {offset}")
+    file = files.open(files.main if location.startswith(wire.OWN_FILE) else location)
+    file.check_range(offset, length)
+    return Weight(file, offset, length, tensor.data_type, shape, encoded)

@@ -1,0 +1,132 @@
+"""Bring a graph into the one form that all later passes assume.
+
+Afterwards there are no local functions, nodes are sorted, the default domain is "", and every stub
+is an initializer of the main graph. The main graph has no Constant node that holds a tensor.
+"""
+
+import heapq
+
+import onnx
+import onnx.inliner
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._model import graph as g
+from onnxtransform._model.weights import Weight, inline, stub_key
+
+# From this version on, an initializer need not be a graph input too.
+_IR_WITH_CONSTANTS = 4
+_CONSTANT_FORMS = {
+    "value_int": onnx.TensorProto.INT64,
+    "value_ints": onnx.TensorProto.INT64,
+    "value_float": onnx.TensorProto.FLOAT,
+    "value_floats": onnx.TensorProto.FLOAT,
+}
+
+
+def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelProto:
+    if proto.functions:
+        proto = _inline_functions(proto)
+    proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
+    for owner in [*proto.opset_import, *g.all_nodes(proto.graph.node)]:
+        if owner.domain == "ai.onnx":
+            owner.domain = ""
+    _constants_to_initializers(proto.graph)
+    _hoist_weights(proto.graph)
+    _inline_other_stubs(proto.graph, weights)
+    _sort(proto.graph)
+    return proto
+
+
+def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    # The inliner does not apply attribute defaults, so each call is given them first.
+    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
+    for node in g.all_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)]):
+        given = {each.name for each in node.attribute}
+        for default in defaults.get((node.domain, node.op_type, node.overload), ()):
+            if default.name not in given:
+                node.attribute.append(default)
+    try:
+        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+        raise ModelError(
+            f"The model's local functions cannot be expanded: {error}", "export the model again."
+        ) from error
+
+
+def _constants_to_initializers(graph: onnx.GraphProto) -> None:
+    keep = []
+    for node in graph.node:
+        is_constant = g.standard_op(node) == "Constant" and len(node.attribute) == 1
+        form = node.attribute[0].name if is_constant and len(node.output) == 1 else ""
+        keep.append(form != "value" and form not in _CONSTANT_FORMS)
+        if keep[-1]:
+            continue
+        value = g.attribute(node, form)
+        if form != "value":
+            shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
+            value = onnx.helper.make_tensor("", _CONSTANT_FORMS[form], shape, values)
+        graph.initializer.append(value)
+        graph.initializer[-1].name = node.output[0]
+    g.keep_only(graph.node, keep)
+
+
+def _hoist_weights(main: onnx.GraphProto) -> None:
+    """Move subgraphs' stubs to the main graph, and leave an Identity node in their place."""
+    fresh = g.Namer(main)
+
+    def hoist(tensor: onnx.TensorProto, name: str) -> onnx.NodeProto:
+        main.initializer.append(tensor)
+        main.initializer[-1].name = fresh(name)
+        return onnx.helper.make_node("Identity", [main.initializer[-1].name], [name])
+
+    # Innermost first: rebuilding a graph's node list copies the graphs nested in it.
+    for graph in reversed(list(g.all_graphs(main))[1:]):
+        for node in graph.node:
+            if g.standard_op(node) == "Constant" and any(stub_key(a.t) for a in node.attribute):
+                node.CopyFrom(hoist(node.attribute[0].t, node.output[0]))
+        aliases = [hoist(tensor, tensor.name) for tensor in graph.initializer if stub_key(tensor)]
+        if aliases:
+            g.keep_only(graph.initializer, [not stub_key(tensor) for tensor in graph.initializer])
+            g.replace_all(graph.node, [*aliases, *graph.node])
+
+
+def _inline_other_stubs(main: onnx.GraphProto, weights: dict[str, Weight]) -> None:
+    attributes = [each for node in g.all_nodes(main.node) for each in node.attribute]
+    sparse = [tensor for graph in g.all_graphs(main) for tensor in graph.sparse_initializer]
+    sparse += [each.sparse_tensor for each in attributes]
+    tensors = [tensor for each in attributes for tensor in (each.t, *each.tensors)]
+    for tensor in [*tensors, *(part for each in sparse for part in (each.values, each.indices))]:
+        if key := stub_key(tensor):
+            inline(tensor, weights[key])
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    """Order the nodes so that each comes after those it reads, moving as few as possible."""
+    nodes = list(graph.node)
+    made_by = {name: index for index, node in enumerate(nodes) for name in g.writes(node)}
+    given = g.constant_names(graph) | {value.name for value in graph.input}
+    waiting = [0] * len(nodes)
+    followers: list[list[int]] = [[] for _ in nodes]
+    for index, node in enumerate(nodes):
+        for name in g.reads(node):
+            if name in made_by:
+                waiting[index] += 1
+                followers[made_by[name]].append(index)
+            elif name not in given:
+                raise _invalid(f"{g.describe_node(node)} reads {name!r}, which nothing produces")
+    ready = [index for index, count in enumerate(waiting) if count == 0]
+    order = []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for follower in followers[order[-1]]:
+            waiting[follower] -= 1
+            if waiting[follower] == 0:
+                heapq.heappush(ready, follower)
+    if len(order) < len(nodes):
+        raise _invalid("its nodes form a cycle")
+    if order != sorted(order):
+        g.replace_all(graph.node, [nodes[index] for index in order])
+
+
+def _invalid(problem: str) -> ModelError:
+    return ModelError(f"The model's graph is invalid: {problem}.", "export the model again.")

@@ -1,0 +1,98 @@
+"""Large tensors, left where they are stored.
+
+In a graph such a tensor is a stub: ONNX external data whose location is a key into the model's
+table of weights. The stub survives any copying or renaming of the graph around it.
+"""
+
+import math
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import onnx
+
+from onnxtransform import _native
+from onnxtransform._core.types import Array, DType
+
+LARGE_BYTES = 1024
+"""Smaller tensors stay in the graph, where shape inference can read them."""
+
+
+@dataclass(frozen=True)
+class Weight:
+    file: _native.File
+    offset: int
+    length: int
+    element_type: int
+    shape: tuple[int, ...]
+    encoded: bool = False
+    """True if the range is a whole TensorProto with varint data, rather than raw elements."""
+    stored_axes: tuple[int, ...] | None = None
+    """The order of the axes in the file, if it is not that of ``shape``."""
+
+    @property
+    def nbytes(self) -> int:
+        return tensor_bytes(self.element_type, self.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return onnx.helper.tensor_dtype_to_np_dtype(self.element_type)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether any part of it can be read without the rest."""
+        return not self.encoded and self.stored_axes is None
+
+    def read(self) -> Array:
+        """The bytes that ``raw_data`` would hold."""
+        if self.encoded:
+            tensor = onnx.TensorProto.FromString(self.file.read(self.offset, self.length))
+            raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
+            return np.frombuffer(raw, np.uint8)
+        data = _native.pages(self.length)
+        self.file.read_into(self.offset, data)
+        if self.stored_axes is None:
+            return data
+        stored = data.view(self.dtype).reshape([self.shape[axis] for axis in self.stored_axes])
+        return stored.transpose(np.argsort(self.stored_axes)).ravel().view(np.uint8)
+
+
+def element_bits(element_type: int) -> int:
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
+    if dtype.isbuiltin == 1:
+        return dtype.itemsize * 8
+    info = ml_dtypes.iinfo if "int" in dtype.name else ml_dtypes.finfo
+    return int(info(dtype).bits)
+
+
+def tensor_bytes(element_type: int, shape: tuple[int, ...]) -> int:
+    return (math.prod(shape) * element_bits(element_type) + 7) // 8
+
+
+def add_weight(tensor: onnx.TensorProto, weight: Weight, weights: dict[str, Weight]) -> None:
+    """Give ``tensor`` its data: in place if it is small, else as a stub for a new table entry."""
+    if weight.nbytes < LARGE_BYTES:
+        inline(tensor, weight)
+        return
+    key = f"weight-{len(weights)}"
+    weights[key] = weight
+    point_to(tensor, key, 0, weight.nbytes)
+
+
+def point_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) -> None:
+    tensor.ClearField("external_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        tensor.external_data.add(key=key, value=str(value))
+
+
+def inline(tensor: onnx.TensorProto, weight: Weight) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    tensor.raw_data = weight.read().tobytes()
+
+
+def stub_key(tensor: onnx.TensorProto) -> str | None:
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    return tensor.external_data[0].value
