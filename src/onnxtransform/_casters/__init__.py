@@ -1,0 +1,28 @@
+"""Columns to ONNX values (feeders), and ONNX values back to columns (collectors)."""
+
+from collections.abc import Hashable
+
+from onnxtransform._casters.feeder import Feeder, Slot
+from onnxtransform._casters.map_feeder import MapFeeder
+from onnxtransform._casters.ragged_feeder import RaggedFeeder
+from onnxtransform._casters.tensor_feeder import TensorFeeder
+from onnxtransform._casters.value_feeders import ConstantFeeder, OptionalFeeder, ValueFeeder
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.types import OptionalType
+
+__all__ = ["Feeder", "Slot", "make_feeder"]
+
+_FEEDERS: dict[str, type[Feeder]] = {
+    "tensor": TensorFeeder,
+    "ragged": RaggedFeeder,
+    "value": ValueFeeder,
+    "map": MapFeeder,
+    "constant": ConstantFeeder,
+}
+
+
+def make_feeder(slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> Feeder:
+    feeder = _FEEDERS[slot.binding.kind](slot, pieces, warnings)
+    if isinstance(slot.type, OptionalType) and slot.binding.kind in ("tensor", "ragged"):
+        return OptionalFeeder(feeder, pieces)
+    return feeder

@@ -1,0 +1,53 @@
+"""Replace values by their positions in a list of categories."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._casters import cells as c
+from onnxtransform._casters.strings import is_text
+from onnxtransform._core.errors import short
+from onnxtransform._core.types import Array
+
+
+class Categories:
+    def __init__(self, values: Sequence[Any], unknown: float | None) -> None:
+        self._codes = {None if c.is_null(v) else v: float(code) for code, v in enumerate(values)}
+        self._codes.setdefault(None, np.nan)
+        self._unknown = unknown
+
+    def encode(self, cells: Any) -> Array:
+        """The codes as floats. A null stays one, as NaN, unless it is among the categories."""
+        cells = c.unwrapped(cells)
+        if not isinstance(cells, np.ndarray) and is_text(cells.type):
+            cells = cells.dictionary_encode()
+        if isinstance(cells, np.ndarray):
+            codes = self._look_up(cells)
+        elif pa.types.is_dictionary(cells.type) and len(cells.dictionary) <= len(cells):
+            known = self._look_up([*cells.dictionary.to_pylist(), None])
+            codes = known[cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
+        else:
+            codes = self._look_up(cells.to_pylist())
+        unseen = codes == -np.inf
+        if self._unknown is not None:
+            codes[unseen] = self._unknown
+        elif unseen.any():
+            position = int(unseen.argmax())
+            raise c.Refusal(
+                position,
+                short(c.cell(cells, position)),
+                "and that is not among the column's categories",
+                "add it to Input(categories=...), or give such values a code with unknown=-1.",
+            )
+        return codes
+
+    def _look_up(self, values: Any) -> Array:
+        def code(value: Any) -> float:
+            try:
+                return self._codes.get(None if c.is_null(value) else value, -np.inf)
+            except TypeError:  # a list, say
+                return -np.inf
+
+        return np.fromiter(map(code, values), np.float64, len(values))

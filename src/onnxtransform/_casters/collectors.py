@@ -1,0 +1,97 @@
+"""Gather a model output, batch by batch and in any order, into result columns."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._casters import arrow_values
+from onnxtransform._core.bindings import OutputColumn
+from onnxtransform._core.columns import Block, Column, Piece, Rows, positions
+from onnxtransform._core.types import STRING, Array, TensorType, widened
+
+
+def column_names(output: OutputColumn, layout: str) -> list[str]:
+    width = output.width
+    if layout == "nested" or not width:
+        return [output.name]
+    if output.keys:
+        return [f"{output.name}_{key}" for key in output.keys]
+    return [output.name] if width == 1 else [f"{output.name}_{i}" for i in range(width)]
+
+
+class DenseCollector:
+    """For cells of one fixed shape, which are written straight into the final array."""
+
+    def __init__(
+        self, output: OutputColumn, names: list[str], nested: bool, rows: int, row_major: bool
+    ) -> None:
+        assert isinstance(output.type, TensorType) and output.fixed_shape is not None
+        self._output, self._names, self._type = output, names, output.type
+        self._shape = output.fixed_shape
+        self._nested = nested and bool(output.keys or self._shape not in ((), (1,)))
+        dtype, shape = widened(output.type.dtype), (rows, output.width)
+        order: Any = "C" if row_major or self._nested else "F"
+        self._values = np.empty(shape, dtype, order)
+
+    def add(self, rows: Rows, cells: Any) -> None:
+        self._values[rows] = cells.reshape(len(cells), self._values.shape[1])
+
+    def finish(self, missing: Array | None) -> list[Piece]:
+        values = self._values
+        if missing is not None:
+            values[missing] = None if values.dtype == STRING else 0
+        if self._nested:
+            keys = self._output.keys
+            batch = values.reshape(len(values), *self._shape)
+            cells = (
+                arrow_values.keyed(batch, keys)
+                if keys
+                else arrow_values.from_batch(batch, self._type)
+            )
+            if missing is not None and missing.any():
+                cells = cells.take(pa.array(np.arange(len(missing)), mask=missing))
+            return [Column(self._names[0], cells)]
+        if values.dtype == STRING:
+            texts = (pa.array(column, pa.large_string()) for column in values.T)
+            return list(map(Column, self._names, texts))
+        if missing is not None:
+            values = np.ma.MaskedArray(values, np.broadcast_to(missing[:, None], values.shape))
+        return [Block(self._names, values)]
+
+
+class CellCollector:
+    """For all other cells: tensors with free axes, sequences, maps and optionals."""
+
+    def __init__(self, output: OutputColumn, rows: int) -> None:
+        self._output, self._rows = output, rows
+        self._parts: list[tuple[Array, Any]] = []
+
+    def add(self, rows: Rows, cells: Any) -> None:
+        kind = self._output.type
+        if isinstance(cells, np.ndarray) and isinstance(kind, TensorType):
+            # A copy, since an array from ONNX Runtime keeps its whole arena alive.
+            values = arrow_values.from_batch(cells.copy(), kind)
+        else:
+            values = arrow_values.from_values(cells, kind)
+        self._parts.append((positions(rows), values))
+
+    def finish(self, missing: Array | None) -> list[Piece]:
+        parts = [(np.zeros(0, np.intp), arrow_values.from_values([], self._output.type))]
+        parts += sorted(self._parts, key=lambda part: part[0][0])
+        self._parts = []
+        rows = np.concatenate([part[0] for part in parts])
+        cells = pa.chunked_array([part[1] for part in parts])
+        if not np.array_equal(rows, np.arange(self._rows)):
+            source = np.full(self._rows, -1)
+            source[rows] = np.arange(len(rows))
+            cells = cells.take(pa.array(source, mask=source < 0))
+        return [Column(self._output.name, cells)]
+
+
+def make_collector(
+    output: OutputColumn, names: list[str], layout: str, rows: int, row_major: bool
+) -> DenseCollector | CellCollector:
+    if not output.width:
+        return CellCollector(output, rows)
+    return DenseCollector(output, names, layout == "nested", rows, row_major)

@@ -1,0 +1,118 @@
+"""What every feeder offers: it turns some rows of a table into the value of a model input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtransform._casters.cells import Refusal
+from onnxtransform._casters.numbers import OnRounded
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.columns import Piece, Rows, positions
+from onnxtransform._core.errors import CastError, short
+from onnxtransform._core.types import (
+    STRING,
+    Array,
+    TensorType,
+    ValueType,
+    dtype_name,
+    required,
+    widened,
+)
+
+
+class Slot(NamedTuple):
+    """A model input, and what it is fed from."""
+
+    binding: Binding
+    type: ValueType
+    mask_type: TensorType | None = None
+    vocabulary: list[Any] | None = None
+    """For a map that was made dense."""
+
+
+class Feeder(ABC):
+    """Made for one call. Its methods may run on several threads at once."""
+
+    ragged = False
+    """Whether rows differ in shape, so that ``shapes`` must be asked."""
+
+    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
+        self.slot = slot
+        self.binding = slot.binding
+        self.warnings = warnings
+
+    @abstractmethod
+    def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The inputs for these rows. ``shape`` is what ragged rows have, or are padded to."""
+
+    @abstractmethod
+    def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
+        """Made-up inputs, to try the model on when the table has no usable row."""
+
+    def missing(self, rows: Rows) -> Array | None:
+        """Which rows hold a null that the input cannot. None if none can."""
+        return None
+
+    def shapes(self, rows: Rows) -> Array:
+        """For a ragged feeder: each row's shape."""
+        raise NotImplementedError
+
+    def lengths(self, rows: Rows) -> Array:
+        """For a feeder that pads: each row's own length."""
+        raise NotImplementedError
+
+    def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
+        return []
+
+    def place(self, batch: Array) -> Array:
+        """Move the rows of ``batch`` to where the model wants them."""
+        axis = self.binding.row_axis
+        if axis is None:
+            return batch[0, ...]
+        return np.ascontiguousarray(np.moveaxis(batch, 0, axis)) if axis else batch
+
+    @contextmanager
+    def blaming(self, column: Hashable, rows: Rows) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            raise self.error(refusal, column, int(positions(rows)[refusal.position])) from None
+
+    def error(self, refusal: Refusal, column: Hashable, row: int) -> CastError:
+        name, kind = self.binding.input, required(self.slot.type)
+        hint = refusal.hint
+        if refusal.is_null:
+            hint = "pass handle_missing='propagate' for a null result in such rows."
+            if isinstance(kind, TensorType) and self.binding.kind == "tensor":
+                source = repr(column) if len(self.binding.columns) == 1 else "[...]"
+                fill = "''" if kind.dtype == STRING else 0
+                hint = f"pass inputs={{{name!r}: Input({source}, fill={fill})}}, or {hint[5:]}"
+        shown = dtype_name(kind.dtype) if isinstance(kind, TensorType) else kind
+        return CastError(
+            f"Column {column!r} has {refusal.found} in row {row}, but model input {name!r} is "
+            f"{shown}, {refusal.because}.",
+            hint,
+            row=row,
+        )
+
+    def on_rounded(self, column: Hashable) -> OnRounded:
+        def note(value: Any) -> None:
+            self.warnings.setdefault(
+                column,
+                f"Column {column!r} has whole numbers such as {short(value)}, which model input "
+                f"{self.binding.input!r} ({self.slot.type}) has to round.\nHint: results may differ "
+                "from those of the source model. Subtract an offset before training, or export "
+                "with a wider input type. To accept the rounding, cast the column yourself.",
+            )
+
+        return note
+
+
+def zeros(shape: tuple[int, ...], kind: TensorType) -> Array:
+    return (
+        np.full(shape, "", object) if kind.dtype == STRING else np.zeros(shape, widened(kind.dtype))
+    )

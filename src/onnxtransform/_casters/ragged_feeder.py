@@ -1,0 +1,82 @@
+"""Feed a tensor whose rows differ in shape, from one column of lists or arrays."""
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._casters import cells as c
+from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.columns import Piece, Rows, object_array, single_columns
+from onnxtransform._core.types import Array, TensorType, required, widened
+
+
+class RaggedFeeder(Feeder):
+    """Rows of one batch have the same shape, unless the binding pads their first axis."""
+
+    ragged = True
+
+    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
+        super().__init__(slot, pieces, warnings)
+        kind = required(slot.type)
+        assert isinstance(kind, TensorType)
+        self._type = kind
+        ((self._name, self._values),) = single_columns(pieces)
+        self._caster = element_caster(kind.dtype, self.binding.fill)
+        self._pads = self.binding.pad is not None
+
+    def _measure(self, rows: Rows) -> Tensors:
+        tensors = measure(c.take(self._values, rows))
+        wanted = self.binding.shape
+        shapes = conform(tensors.shapes, (None, *wanted[1:]) if self._pads else wanted)
+        if self._pads and wanted[0] is not None and (shapes[:, 0] > wanted[0]).any():
+            position = int((shapes[:, 0] > wanted[0]).argmax())
+            found, because = f"{shapes[position, 0]} items", f"which takes at most {wanted[0]}"
+            raise c.Refusal(position, found, because, "shorten that cell first.")
+        return Tensors(shapes, tensors.elements)
+
+    def shapes(self, rows: Rows) -> Array:
+        with self.blaming(self._name, rows):
+            shapes = self._measure(rows).shapes
+        if self._pads and self.binding.shape[0] is not None:
+            shapes[:, 0] = self.binding.shape[0]
+        return shapes
+
+    def lengths(self, rows: Rows) -> Array:
+        return self._measure(rows).shapes[:, 0]
+
+    def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        with self.blaming(self._name, rows):
+            tensors = self._measure(rows)
+            flat = tensors.cast(self._caster, self.on_rounded(self._name))
+        count = len(tensors.shapes)
+        if not self._pads:
+            return {self.binding.input: self.place(flat.reshape(count, *shape))}
+        real = np.arange(shape[0]) < tensors.shapes[:, :1]
+        pad = self._caster.cast(object_array([self.binding.pad]))
+        batch = np.full((count, *shape), pad[0], pad.dtype)
+        batch[real] = flat.reshape(int(real.sum()), *shape[1:])
+        return self._feeds(batch, real)
+
+    def _feeds(self, batch: Array, real: Array) -> dict[str, Any]:
+        feeds = {self.binding.input: self.place(batch)}
+        if self.binding.mask and (kind := self.slot.mask_type):
+            feeds[self.binding.mask] = self.place(real.astype(widened(kind.dtype)))
+        return feeds
+
+    def missing(self, rows: Rows) -> Array | None:
+        cells = c.take(self._values, rows)
+        with self.blaming(self._name, rows):
+            return c.nulls(cells) if self._caster.takes_nulls else c.nulls_inside(cells)
+
+    def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
+        return self._feeds(zeros((count, *shape), self._type), np.ones((count, *shape[:1]), bool))
+
+    def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
+        binding = self.binding
+        shapes = [InputShape(binding.input, shape, binding.row_axis)]
+        if binding.mask and self.slot.mask_type:
+            shapes.append(InputShape(binding.mask, shape[:1], binding.row_axis))
+        return shapes

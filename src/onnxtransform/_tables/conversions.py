@@ -1,0 +1,46 @@
+"""A column's values in the form that another library needs."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._core.columns import is_list, object_array
+from onnxtransform._core.types import Array
+
+
+def to_arrow(values: Any) -> Any:
+    if not isinstance(values, np.ndarray):
+        return values
+    if values.ndim > 1:
+        return pa.array(values.tolist())
+    return pa.array(values, from_pandas=values.dtype == object)
+
+
+def to_objects(values: Any) -> Array:
+    """One Python object per row: an array for a tensor, a dict for a map, and None for a null."""
+    if isinstance(values, np.ndarray):
+        return object_array(values if values.ndim > 1 else values.tolist(), len(values))
+    if isinstance(values, pa.ChunkedArray):
+        return np.concatenate([object_array(()), *map(to_objects, values.chunks)])
+    kind = values.type
+    if isinstance(kind, pa.FixedShapeTensorType):
+        cells = (None if c is None else c.reshape(kind.shape) for c in to_objects(values.storage))
+        return object_array(cells, len(values))
+    if not is_list(kind):
+        return object_array(values.to_pylist(maps_as_pydicts="strict"), len(values))
+    elements = values.flatten()
+    nested = pa.types.is_nested(elements.type) or isinstance(elements.type, pa.BaseExtensionType)
+    flat = to_objects(elements) if nested else elements.to_numpy(False, writable=True)
+    ends = np.cumsum(values.value_lengths().fill_null(0).to_numpy()).tolist()
+    cells = (flat[start:end] for start, end in itertools.pairwise([0, *ends]))
+    result = object_array(map(_stacked, cells) if nested else cells, len(values))
+    result[values.is_null().to_numpy(False)] = None
+    return result
+
+
+def _stacked(items: Array) -> Any:
+    """Arrays of one shape as one array, and anything else as a list."""
+    shapes = {item.shape if isinstance(item, np.ndarray) else None for item in items}
+    return np.stack(list(items)) if len(shapes) == 1 and None not in shapes else list(items)

@@ -1,0 +1,127 @@
+"""NumPy arrays, SciPy sparse matrices, and lists of rows or dicts. All give a NumPy array back."""
+
+import os
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.columns import Block, Column, Piece, object_array
+from onnxtransform._core.errors import SchemaError, short
+from onnxtransform._core.types import Array
+from onnxtransform._tables.conversions import to_objects
+from onnxtransform._tables.table import Table, runs
+
+
+class NumpyTable(Table):
+    """A matrix is a column per column. Any other array is one column, of scalars or of tensors."""
+
+    row_major = True
+
+    def __init__(
+        self, data: Any, names: list[Hashable] | None = None, *, one_column: bool = False
+    ) -> None:
+        self.data = data
+        self._one_column = one_column or data.ndim != 2
+        self.rows = data.shape[0]
+        self.named = names is not None
+        self.names = names or list(range(1 if self._one_column else data.shape[1]))
+
+    def select(self, positions: Sequence[int]) -> list[Piece]:
+        data = self.data
+        if data.dtype.names:
+            return [Column(self.names[i], _unmasked(data[self.names[i]])) for i in positions]
+        if self._one_column:
+            return [Column(0, _unmasked(data)) for _ in positions]
+        if data.dtype.kind not in "biuf" or isinstance(data, np.ma.MaskedArray):
+            return [Column(self.names[i], _unmasked(data[:, i])) for i in positions]
+        whole = slice(0, data.shape[1])
+        return [Block(self.names[r], data if r == whole else data[:, r]) for r in runs(positions)]
+
+    def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
+        if not keep and len(results) == 1:
+            return _matrix(results[0])
+        return self.build([*self.select(keep), *results], self)
+
+    @staticmethod
+    def build(pieces: list[Piece], like: Table) -> Any:
+        parts = [_matrix(piece) for piece in pieces]
+        return np.concatenate(parts, axis=1, dtype=_lossless_dtype(parts), casting="unsafe")
+
+
+def read_array(data: Any, one_column: bool) -> NumpyTable:
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse and sparse.issparse(data) and data.ndim == 2:
+        return NumpyTable(sparse.csr_array(data))
+    if isinstance(data, list | tuple):
+        if data and not one_column and all(isinstance(row, Mapping) for row in data):
+            names = list(dict.fromkeys(name for row in data for name in row))
+            return NumpyTable(_objects([[row.get(name) for name in names] for row in data]), names)
+        data = object_array(data) if one_column else _objects(data)
+    elif hasattr(data, "__array__") and not isinstance(data, np.ma.MaskedArray):
+        data = np.asarray(data)
+    if not isinstance(data, np.ndarray) or data.ndim == 0:
+        is_path = isinstance(data, str | os.PathLike)
+        raise SchemaError(
+            f"X is {short(data)}, which is not a table.",
+            "put a single value in a list, or read a file into a table first."
+            if is_path
+            else "pass a pandas, Arrow or Polars table, an array, or a list of rows.",
+        )
+    if data.ndim == 1 and data.dtype.kind in "biufc" and data.size:
+        raise SchemaError(
+            f"X is a 1-D array of {data.size} numbers, which could be one row or one column.",
+            "Reshape your data with X.reshape(-1, 1) for a column, or X.reshape(1, -1) for a row.",
+        )
+    if data.dtype.names:
+        return NumpyTable(data, list(data.dtype.names))
+    # A matrix of objects with one column already is that column.
+    cells = one_column and not (data.dtype == object and data.shape[1:] == (1,))
+    return NumpyTable(data, one_column=cells)
+
+
+def _objects(rows: Sequence[Any]) -> Array:
+    """Rows of one length as a matrix, else one column. NumPy would coerce mixed values."""
+    if rows and all(isinstance(row, list | tuple | np.ndarray) for row in rows):
+        widths = {len(row) for row in rows}
+        if all(isinstance(row, np.ndarray) for row in rows):
+            if len({(row.shape, row.dtype, type(row)) for row in rows}) == 1:
+                return (np.ma.stack if np.ma.isMA(rows[0]) else np.stack)(rows)  # type: ignore[no-any-return]
+        elif len(widths) == 1 and not any(
+            isinstance(v, list | tuple | np.ndarray) for v in rows[0]
+        ):
+            return object_array(v for row in rows for v in row).reshape(len(rows), *widths)
+    return object_array(rows, len(rows))
+
+
+def _unmasked(values: Array) -> Array:
+    """Masked cells become NaN, or None where there is no NaN."""
+    if not np.ma.is_masked(values):
+        return np.asarray(values)
+    null = np.nan if values.dtype.kind == "f" else None
+    plain = np.array(values, dtype=object if null is None else None)
+    plain[np.ma.getmaskarray(values)] = null
+    return plain
+
+
+def _matrix(piece: Piece) -> Array:
+    values = piece.values
+    if isinstance(piece, Block):
+        return _unmasked(values) if isinstance(values, np.ndarray) else np.asarray(values.toarray())
+    plain = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biufO"
+    return np.reshape(values if plain else to_objects(values), (-1, 1))
+
+
+def _lossless_dtype(parts: list[Array]) -> Any:
+    common = np.result_type(*parts)
+    if common.kind == "f":
+        exact = 2 ** (np.finfo(common).nmant + 1)
+        for part in parts:
+            if (
+                part.dtype.kind in "iu"
+                and part.size
+                and max(int(part.max()), -int(part.min())) > exact
+            ):
+                return object
+    return common

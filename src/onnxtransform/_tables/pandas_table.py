@@ -1,0 +1,114 @@
+"""pandas frames and series."""
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from onnxtransform._core.columns import Block, Column, Piece, single_columns
+from onnxtransform._tables.conversions import to_objects
+from onnxtransform._tables.table import Table, runs
+
+try:
+    from pandas.api.internals import create_dataframe_from_blocks
+except ImportError:  # pandas 2
+    create_dataframe_from_blocks = None
+
+
+class PandasTable(Table):
+    def __init__(self, data: Any) -> None:
+        if isinstance(data, pd.Series):
+            self.named = data.name is not None
+            data = data.to_frame()
+        self.data = data
+        self.rows = len(data.index)
+        self.names = np.asarray(data.columns.array, dtype=object).tolist() if self.named else [0]
+
+    def select(self, positions: Sequence[int]) -> list[Piece]:
+        # The public way builds a Series per column, which for one row takes longer than the model.
+        manager = self.data._mgr
+        if len(manager.blocks) == 1 and _is_numeric(manager.blocks[0].values):
+            order = manager.blklocs.tolist()
+            if order == list(range(len(order))):
+                matrix = manager.blocks[0].values.T
+                return [Block(self.names[run], matrix[:, run]) for run in runs(positions)]
+        return [Column(self.names[i], _values(manager.iget_values(i))) for i in positions]
+
+    def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
+        frame = _frame(results, self.data.index)
+        return pd.concat([self.data.iloc[:, list(keep)], frame], axis=1) if keep else frame
+
+    @staticmethod
+    def build(pieces: list[Piece], like: Table) -> Any:
+        return _frame(
+            pieces, like.data.index if isinstance(like, PandasTable) else pd.RangeIndex(like.rows)
+        )
+
+
+def frame_of_records(records: Sequence[Sequence[Any]], columns: Sequence[str]) -> Any:
+    return pd.DataFrame(records, columns=columns)
+
+
+def _is_numeric(values: Any) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+
+
+def _values(array: Any) -> Any:
+    """A column's values. Extension arrays go through Arrow, which keeps nulls and exact integers."""
+    if isinstance(array, np.ndarray):
+        return array
+    if isinstance(array.dtype, pd.SparseDtype):
+        return np.asarray(array)
+    try:
+        values = pa.array(array)
+    except (pa.ArrowException, TypeError):
+        return np.asarray(array, dtype=object)
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
+@functools.lru_cache(maxsize=16)
+def _labels(names: tuple[Hashable, ...]) -> Any:
+    return pd.Index(names)
+
+
+def _frame(pieces: list[Piece], index: Any) -> Any:
+    names: list[Hashable] = []
+    blocks = []
+    for piece in pieces:
+        if isinstance(piece, Block) and type(piece.values) is np.ndarray:
+            blocks.append((piece.values.T, np.arange(len(names), len(names) + len(piece.names))))
+            names += piece.names
+            continue
+        for name, values in single_columns([piece]):
+            array = _array(values)
+            blocks.append((array[None] if isinstance(array, np.ndarray) else array, [len(names)]))
+            names.append(name)
+    labels = _labels(tuple(names)).view()
+    if create_dataframe_from_blocks:
+        placed = [(values, np.asarray(places)) for values, places in blocks]
+        return create_dataframe_from_blocks(placed, index.view(), labels)
+    parts = [pd.DataFrame(values.T, copy=False) for values, _ in blocks]
+    return (
+        pd.concat(parts, axis=1, copy=False)
+        .set_axis(labels, axis=1, copy=False)
+        .set_axis(index, copy=False)
+    )
+
+
+def _array(values: Any) -> Any:
+    """A column as pandas holds it. Integers and booleans that may be null become nullable."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = pa.array(values)
+    if isinstance(values, np.ndarray):
+        return values if values.ndim == 1 and values.dtype.kind in "biufO" else to_objects(values)
+    kind = values.type
+    if pa.types.is_nested(kind) or isinstance(kind, pa.BaseExtensionType):
+        return to_objects(values)
+    if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
+        nullable = pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
+        return nullable.__from_arrow__(values)
+    series = values.to_pandas()
+    return series.to_numpy(copy=True) if isinstance(series.dtype, np.dtype) else series.array

@@ -1,0 +1,57 @@
+"""Polars frames and series. Polars is imported only to build a frame."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._core.columns import Column, Piece, object_array, single_columns
+from onnxtransform._core.extras import import_extra
+from onnxtransform._tables.conversions import to_arrow
+from onnxtransform._tables.table import Table
+
+
+class PolarsTable(Table):
+    def __init__(self, data: Any) -> None:
+        if hasattr(data, "to_frame"):
+            self.named = bool(data.name)
+            data = data.to_frame(data.name or "x0")
+        self.data = data
+        self.rows = data.height
+        self.names = data.columns if self.named else [0]
+
+    def select(self, positions: Sequence[int]) -> list[Piece]:
+        return [Column(self.names[i], _values(self.data.to_series(i))) for i in positions]
+
+    def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
+        new = self.build(results, self)
+        return type(new)([*map(self.data.to_series, keep), *new]) if keep else new
+
+    @staticmethod
+    def build(pieces: list[Piece], like: Table) -> Any:
+        polars = import_extra("polars", "polars")
+        return polars.DataFrame(
+            [_series(polars, str(name), values) for name, values in single_columns(pieces)]
+        )
+
+
+def _values(series: Any) -> Any:
+    if series.dtype.is_object():
+        return object_array(series.to_list())
+    if str(series.dtype) in ("Int128", "UInt128"):  # which Arrow has no type for
+        return object_array(series.to_list())
+    return pa.chunked_array(series)
+
+
+def _series(polars: Any, name: str, values: Any) -> Any:
+    values = to_arrow(values)
+    if not isinstance(values.type, pa.FixedShapeTensorType):
+        return polars.from_arrow(values, rechunk=False).alias(name)
+    shape = values.type.shape
+    storage = (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).storage
+    elements = storage.values.slice(storage.offset * np.prod(shape), len(storage) * np.prod(shape))
+    for size in reversed(shape[1:]):
+        elements = pa.FixedSizeListArray.from_arrays(elements, size)
+    nested = pa.FixedSizeListArray.from_arrays(elements, shape[0], mask=storage.is_null())
+    return polars.from_arrow(nested).alias(name)

@@ -1,0 +1,41 @@
+"""What every table adapter offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar
+
+from onnxtransform._core.columns import Piece
+
+
+class Table(ABC):
+    data: Any
+    rows: int
+    names: list[Hashable]
+    named: bool = True
+    """False if the names are only positions."""
+    row_major: ClassVar[bool] = False
+    """Whether results should be laid out row by row."""
+
+    @abstractmethod
+    def select(self, positions: Sequence[int]) -> list[Piece]:
+        """These columns in this order, touching no others."""
+
+    @abstractmethod
+    def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
+        """A table of this kind: the kept columns as they are, then the results."""
+
+    @staticmethod
+    @abstractmethod
+    def build(pieces: list[Piece], like: "Table") -> Any:
+        """A new table of this library, for the rows of a table of any library."""
+
+
+def runs(positions: Sequence[int]) -> list[slice]:
+    """The positions as runs of neighbours."""
+    found: list[list[int]] = []
+    for position in positions:
+        if found and found[-1][1] == position:
+            found[-1][1] += 1
+        else:
+            found.append([position, position + 1])
+    return [slice(*run) for run in found]
