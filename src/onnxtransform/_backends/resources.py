@@ -1,0 +1,57 @@
+"""The processors and memory that this process may use."""
+
+import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
+
+import joblib
+
+_SAFE_SHARE = 0.6
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
+
+def usable_cpus() -> int:
+    """joblib counts affinity and quotas. joblib's and Spark's workers set OMP_NUM_THREADS."""
+    cpus = int(joblib.cpu_count())
+    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
+
+
+def default_memory_limit(root: Path = Path("/")) -> int:
+    """A share of what is still free on the machine, in the container and under rlimits."""
+    machine = _fields(root / "proc/meminfo").get("MemAvailable")
+    free = [machine * 1024 if machine else os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES // 2]
+    status = _fields(root / "proc/self/status")
+    for kind, used in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+            free.append(limit - status.get(used, 0) * 1024)
+    return max(int(min([*free, *_free_in_cgroups(root)]) * _SAFE_SHARE), 1)
+
+
+def _free_in_cgroups(root: Path) -> Iterator[int]:
+    for line in _text(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controllers not in ("", "memory"):
+            continue
+        files = ("limit_in_bytes", "usage_in_bytes") if controllers else ("max", "current")
+        group = Path(path.lstrip("/"))
+        for level in (group, *group.parents):
+            folder = root / "sys/fs/cgroup" / controllers / level
+            limit, used = (_text(folder / f"memory.{name}").strip() for name in files)
+            if limit.isdecimal() and used.isdecimal():
+                stat, prefix = _fields(folder / "memory.stat"), "total_" if controllers else ""
+                cache = sum(stat.get(prefix + key, 0) for key in ("active_file", "inactive_file"))
+                yield int(limit) - int(used) + cache
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def _fields(path: Path) -> dict[str, int]:
+    lines = (line.replace(":", " ").split() for line in _text(path).splitlines())
+    return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdecimal()}

@@ -1,0 +1,147 @@
+"""One ONNX Runtime session, with our errors and with weights that we read ourselves."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+
+from onnxtransform._backends import providers as ep
+from onnxtransform._backends.profiler import Profiler
+from onnxtransform._backends.session_options import make_session_options
+from onnxtransform._backends.settings import Settings
+from onnxtransform._core.errors import ExecutionError, ModelError
+from onnxtransform._model.weights import Weight, stub_key
+
+_DEFAULTS = {
+    "log_severity_level": 4,  # errors reach the user as exceptions
+    "session.force_spinning_stop": True,
+    # Otherwise int8 weights that are dequantized for a MatMul go through a lossy kernel.
+    "session.qdq_matmulnbits_accuracy_level": 1,
+}
+# For sessions that come and go: no memory kept between runs, and no copy of the weights.
+_LEAN = {
+    "enable_cpu_mem_arena": False,
+    "enable_mem_pattern": False,
+    "session.use_external_initializer_file_buffers_directly": True,
+}
+
+
+class Session:
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        weights: Mapping[str, Weight],
+        settings: Settings,
+        *,
+        threads: int,
+        lean: bool = False,
+        profiler: Profiler | None = None,
+    ) -> None:
+        options: dict[str, Any] = {**_DEFAULTS, "intra_op_num_threads": threads}
+        if any(provider.name == ep.DIRECT_ML for provider in settings.providers):
+            options["enable_mem_pattern"] = False
+        options.update(settings.session_options)
+        if lean:
+            options.update(_LEAN, intra_op_num_threads=threads)
+        if profiler:
+            options.update(enable_profiling=True, profile_file_prefix=profiler.new_prefix())
+        # Left to itself, ONNX Runtime maps the files, and dies of SIGBUS if one is truncated.
+        keys = filter(None, map(stub_key, proto.graph.initializer))
+        buffers = {key: weights[key].read() for key in keys}
+        self._session = _load(proto, options, buffers, settings)
+        self._buffers = buffers if lean else None
+        self._outputs = [value.name for value in proto.graph.output]
+        self._profiler = profiler
+
+    def run(self, feeds: dict[str, Any], options: Any = None) -> list[Any]:
+        try:
+            return self._session.run(self._outputs, feeds, options)  # type: ignore[no-any-return]
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ExecutionError(_plain(error)) from None
+
+    def output_types(self) -> list[onnx.TypeProto]:
+        """As ONNX Runtime infers them, for its own operators too. Only known sizes are kept."""
+        return [_parse_type(output.type, output.shape) for output in self._session.get_outputs()]
+
+    def close(self) -> None:
+        if self._profiler:
+            self._profiler.add_trace(self._session.end_profiling())
+        del self._session  # before the buffers that it points into
+        self._buffers = None
+
+
+def _load(
+    proto: onnx.ModelProto, options: dict[str, Any], buffers: dict[str, Any], settings: Settings
+) -> Any:
+    def load(providers: tuple[ep.Provider, ...]) -> Any:
+        made = make_session_options(options)
+        if buffers:
+            sizes = [buffer.nbytes for buffer in buffers.values()]
+            made.add_external_initializers_from_files_in_memory(
+                [*buffers], [*buffers.values()], sizes
+            )
+        attached = ep.attach(providers, made)
+        return ort.InferenceSession(
+            proto.SerializeToString(), made, attached, enable_fallback=False
+        )
+
+    session, reason = None, "its libraries or its device could not be used"
+    if not settings.cpu_only:
+        try:
+            session = load(settings.providers)
+        except Exception as error:
+            reason = _plain(error)
+    try:
+        session = session or load((ep.Provider(ep.CPU, {}),))
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _load_error(_plain(error)) from None
+    for name, _ in settings.providers:
+        if name not in session.get_providers():
+            hint = "check its options, and that its drivers and libraries are installed."
+            ep.not_loaded(name, reason, hint, settings.fallback_to_cpu)
+    return session
+
+
+def _load_error(message: str) -> ModelError:
+    opset = re.search(r"Opset (\d+) is under dev.*domain (\S+) is till opset (\d+)", message, re.S)
+    version = re.search(r"model IR version: (\d+), max supported IR version: (\d+)", message)
+    if opset:
+        used, newest = f"{opset[2]} opset {opset[1]}", f"opset {opset[3]}"
+    elif version:
+        used, newest = f"IR version {version[1]}", f"IR version {version[2]}"
+    else:
+        return ModelError(
+            f"ONNX Runtime cannot load the model: {message}",
+            "export the model again. Custom operators need "
+            "session_options={'custom_op_libraries': [path]}.",
+        )
+    return ModelError(
+        f"The model uses {used}, but ONNX Runtime {ort.__version__} supports up to {newest}.",
+        f"upgrade onnxruntime, or export the model with {newest} or lower.",
+    )
+
+
+def _plain(error: Exception) -> str:
+    return re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error)).strip()
+
+
+def _parse_type(text: str, shape: list[Any]) -> onnx.TypeProto:
+    """From a name such as 'seq(tensor(float))'."""
+    outer, _, inner = text.removesuffix(")").partition("(")
+    if outer == "seq":
+        return onnx.helper.make_sequence_type_proto(_parse_type(inner, []))
+    if outer == "optional":
+        return onnx.helper.make_optional_type_proto(_parse_type(inner, []))
+    if outer == "map":
+        key, _, value = inner.partition(",")
+        code = onnx.TensorProto.DataType.Value(key.upper())
+        return onnx.helper.make_map_type_proto(code, _parse_type(value, []))
+    # An empty shape stands for a scalar and for unknown rank alike.
+    dims = [size if isinstance(size, int) else None for size in shape] or None
+    return onnx.helper.make_tensor_type_proto(onnx.TensorProto.DataType.Value(inner.upper()), dims)

@@ -1,0 +1,123 @@
+"""Find attention in a graph, as exporters write it. What is not recognised stays with ORT."""
+
+import numpy as np
+import onnx
+
+from onnxtransform._backends.stream.attention import AttentionOperator, AttentionPattern, Edit
+from onnxtransform._backends.stream.masks import MaskProgram
+from onnxtransform._backends.stream.native_op import NativeOp
+from onnxtransform._backends.stream.stored import Constants
+from onnxtransform._model import graph as g
+from onnxtransform._model.model import Model
+from onnxtransform._model.shapes import Size
+
+_PLAIN_ATTRIBUTES = {"is_causal", "scale", "q_num_heads", "kv_num_heads"}
+_MOST_EDITS = 8
+
+
+class AttentionMatcher:
+    def __init__(self, model: Model, constants: Constants, sizes: dict[str, Size]) -> None:
+        """``sizes`` are those of any one batch: only types and ranks are used."""
+        self._constants, self._sizes = constants, sizes
+        self._opset = g.opset(model.proto)
+        self._readers = g.consumers(model.proto.graph.node)
+        self._outputs = {value.name for value in model.proto.graph.output}
+
+    def match(self, node: onnx.NodeProto) -> NativeOp | None:
+        if g.standard_op(node) == "Attention":
+            return self._operator(node)
+        return self._pattern(node) if g.standard_op(node) == "MatMul" else None
+
+    def _are_matrices(self, names: list[str]) -> bool:
+        sizes = [self._sizes[name] for name in names]
+        return all(
+            s.element_type == onnx.TensorProto.FLOAT and len(s.shape or ()) >= 2 for s in sizes
+        )
+
+    def _operator(self, node: onnx.NodeProto) -> NativeOp | None:
+        extras = any(a.name not in _PLAIN_ATTRIBUTES and (a.i or a.f) for a in node.attribute)
+        if extras or any(node.input[4:]) or any(node.output[1:]):
+            return None
+        if any(node.input[3:]):
+            mask, keys = self._sizes[node.input[3]], self._sizes[node.input[1]].shape
+            plain = mask.element_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL)
+            if not plain or not mask.shape or not keys or mask.shape[-1] != keys[-2]:
+                return None
+        return AttentionOperator(node) if self._are_matrices(node.input[:3]) else None
+
+    def _maker(self, name: str, readers: int = 1) -> onnx.NodeProto | None:
+        """The node behind a value that nothing outside the pattern needs."""
+        node = self._constants.made_by.get(name)
+        private = len(self._readers[name]) == readers and name not in self._outputs
+        if not node or not private or not g.standard_op(node):
+            return None
+        unchanged = node.op_type == "Identity" or (
+            node.op_type == "Cast" and self._are_matrices([node.input[0], name])
+        )
+        return self._maker(node.input[0]) if unchanged else node
+
+    def _pattern(self, node: onnx.NodeProto) -> NativeOp | None:
+        softmax = self._maker(node.input[0])
+        nan_to_zero = False
+        if softmax and softmax.op_type == "Where" and self._scalar(softmax.input[1]) == 0:
+            check = self._maker(softmax.input[0])
+            nan_to_zero = bool(
+                check and check.op_type == "IsNaN" and check.input[0] == softmax.input[2]
+            )
+            softmax = self._maker(softmax.input[2], readers=2) if nan_to_zero else None
+        if not softmax or softmax.op_type != "Softmax" or not self._are_matrices(softmax.input[:1]):
+            return None
+        rank = len(self._sizes[softmax.input[0]].shape or ())
+        if g.attribute(softmax, "axis", -1 if self._opset >= 13 else 1) not in (-1, rank - 1):
+            return None
+        found = self._scores(softmax.input[0], _MOST_EDITS)
+        if not found:
+            return None
+        product, edits = found
+        operands = [*product.input, node.input[1]]
+        makers = [self._constants.made_by.get(name) for name in operands]
+        quantized = any(each and each.op_type == "DequantizeLinear" for each in makers)
+        weighted = any(self._constants.stored(name) for name in operands)
+        if quantized or weighted or not self._are_matrices(operands):
+            return None
+        names = [name for e in edits for name in (e.add, e.condition, e.fill) if name]
+        masks = MaskProgram(names, self._constants.made_by, lambda n: self._constants.array(n, 0))
+        return AttentionPattern(node, operands, edits, masks, nan_to_zero)
+
+    def _scores(self, name: str, depth: int) -> tuple[onnx.NodeProto, list[Edit]] | None:
+        """The product of queries and keys, and what is done to it on the way to ``name``."""
+        node = self._maker(name)
+        if not node or depth < 0:
+            return None
+        if node.op_type == "MatMul":
+            return node, []
+        for source, edit in self._readings(node):
+            same_keys = (self._sizes[source].shape or ())[-1:] == (self._sizes[name].shape or ())[
+                -1:
+            ]
+            if same_keys and (found := self._scores(source, depth - 1)):
+                return found[0], [*found[1], edit]
+        return None
+
+    def _readings(self, node: onnx.NodeProto) -> list[tuple[str, Edit]]:
+        """The ways to read a node as an edit of one of its inputs."""
+        if node.op_type == "Where":
+            condition, yes, no = node.input
+            return [
+                (yes, Edit(condition=condition, fill=no)),
+                (no, Edit(condition=condition, fill=yes, keep_where=False)),
+            ]
+        pairs = [tuple(node.input), tuple(node.input)[::-1]]
+        if node.op_type == "Add":
+            return [(scores, Edit(add=other)) for scores, other in pairs]
+        if node.op_type == "Mul":
+            return [(scores, Edit(by)) for scores, other in pairs if (by := self._scalar(other))]
+        if node.op_type == "Div" and (by := self._scalar(node.input[1])):
+            return [(node.input[0], Edit(1 / by))]
+        return []
+
+    def _scalar(self, name: str) -> float | None:
+        value = self._constants.array(name, 0)
+        if value is None or value.size != 1 or value.ndim > 2 or not np.isfinite(value).all():
+            return None
+        return float(value.item())

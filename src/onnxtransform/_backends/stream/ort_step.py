@@ -1,0 +1,83 @@
+"""Make a session of a run of a program's operations."""
+
+import onnx
+from onnx import helper
+
+from onnxtransform._backends.profiler import Profiler
+from onnxtransform._backends.session import Session
+from onnxtransform._backends.settings import Settings
+from onnxtransform._backends.stream.program import Program
+from onnxtransform._model import graph as g
+from onnxtransform._model.rewrites.narrow_floats import NARROW_TYPES, widen_boundary
+from onnxtransform._model.shapes import declared_and_inferred_types
+
+
+class OrtStep:
+    def __init__(self, session: Session, inputs: list[str], outputs: list[str]) -> None:
+        self.session, self.inputs, self.outputs = session, inputs, outputs
+
+
+class StepBuilder:
+    """Steps must first be built in order: where onnx cannot infer a type, its producer tells it."""
+
+    def __init__(self, program: Program, settings: Settings, profiler: Profiler | None) -> None:
+        self._program, self._settings, self._profiler = program, settings, profiler
+        graph = program.model.proto.graph
+        self._tensors = {tensor.name: tensor for tensor in graph.initializer}
+        self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+        self._types = declared_and_inferred_types(program.model.proto)
+        for op in program.ops:
+            if op.native and op.outputs[0] not in self._types:
+                element = helper.np_dtype_to_tensor_dtype(op.native.dtype)
+                self._types[op.outputs[0]] = helper.make_tensor_type_proto(element, None)
+
+    def build(self, start: int, stop: int, threads: int) -> OrtStep:
+        program, whole = self._program, self._program.model.proto
+        ops = program.ops[start:stop]
+        nodes = program.in_order(node for op in ops for node in op.nodes)
+        made = (
+            {name for node in nodes for name in node.output}
+            | self._tensors.keys()
+            | self._sparse.keys()
+        )
+        inputs = list(dict.fromkeys(name for op in ops for name in op.inputs if name not in made))
+        outputs = [
+            name for op in ops for name in op.outputs if program.last_use.get(name, 0) >= stop
+        ]
+        used = dict.fromkeys([*(name for node in nodes for name in g.reads(node)), *outputs])
+
+        model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import)
+        graph = model.graph
+        graph.name = f"operations {start} to {stop}"
+        graph.node.extend(nodes)
+        graph.initializer.extend(self._tensors[name] for name in used if name in self._tensors)
+        graph.sparse_initializer.extend(self._sparse[name] for name in used if name in self._sparse)
+        graph.input.extend(helper.make_value_info(name, self._types[name]) for name in inputs)
+        graph.output.extend(self._declared(name) for name in outputs)
+        # A custom operator may have no type inference of its own.
+        custom = (name for node in nodes if not g.standard_op(node) for name in g.writes(node))
+        graph.value_info.extend(
+            self._declared(n) for n in custom if n in self._types and n not in outputs
+        )
+        elements = {
+            name: self._types[name].tensor_type.elem_type for name in outputs if name in self._types
+        }
+        widen_boundary(graph, elements)
+
+        weights = program.model.weights
+        session = Session(
+            model, weights, self._settings, threads=threads, lean=True, profiler=self._profiler
+        )
+        if unknown := [name for name in outputs if name not in self._types]:
+            found = dict(zip(outputs, session.output_types(), strict=True))
+            self._types.update({name: found[name] for name in unknown})
+            if any(found[name].tensor_type.elem_type in NARROW_TYPES for name in unknown):
+                session.close()
+                return self.build(start, stop, threads)
+        return OrtStep(session, inputs, outputs)
+
+    def _declared(self, name: str) -> onnx.ValueInfoProto:
+        value = onnx.ValueInfoProto(name=name, type=self._types.get(name))
+        if value.type.HasField("tensor_type"):
+            value.type.tensor_type.ClearField("shape")
+        return value

@@ -1,0 +1,119 @@
+"""Recognise a constant as a weight in a file that is only widened, scaled or transposed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from onnxtransform._core.types import FLOAT32, Array, DType
+from onnxtransform._model import graph as g
+from onnxtransform._model.model import Model
+from onnxtransform._model.weights import Weight
+
+_WIDENS = {
+    TensorProto.FLOAT,
+    TensorProto.FLOAT16,
+    TensorProto.BFLOAT16,
+    TensorProto.INT8,
+    TensorProto.UINT8,
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    """The values are (weight - zeros) * scales as ``dtype``, transposed if so marked."""
+
+    weight: Weight
+    dtype: DType
+    transposed: bool = False
+    scales: Array | None = None
+    """One for each index along ``axis`` of the weight as it is stored."""
+    zeros: Array | None = None
+    axis: int = 0
+
+    @property
+    def widens(self) -> bool:
+        """Whether the native kernels can read its elements."""
+        return self.weight.element_type in _WIDENS
+
+
+class Constants:
+    """Looks through the nodes that make a model's constants."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.made_by = g.producers(model.proto.graph.node)
+        self._tensors = {tensor.name: tensor for tensor in model.proto.graph.initializer}
+
+    def array(self, name: str, most_bytes: int = 2**20) -> Array | None:
+        """The value of a small initializer."""
+        while (node := self.made_by.get(name)) and g.standard_op(node) == "Identity":
+            name = node.input[0]
+        tensor = self._tensors.get(name)
+        if tensor is None:
+            return None
+        weight = self._model.weight_of(tensor)
+        if weight is None:
+            return onnx.numpy_helper.to_array(tensor)
+        if weight.nbytes > most_bytes or weight.element_type not in _WIDENS:
+            return None
+        return weight.read().view(weight.dtype).reshape(weight.shape).copy()
+
+    def stored(self, name: str) -> Stored | None:
+        chain = []
+        while (node := self.made_by.get(name)) and node.input:
+            if g.standard_op(node) not in (
+                "Identity",
+                "Transpose",
+                "Cast",
+                "Mul",
+                "DequantizeLinear",
+            ):
+                return None
+            chain.append(node)
+            name = node.input[0]
+        weight = self._model.weight_of(self._tensors[name]) if name in self._tensors else None
+        if weight is None or not weight.is_plain or not weight.shape:
+            return None
+        found: Stored | None = Stored(weight, weight.dtype)
+        for node in reversed(chain):
+            found = found and self._after(found, node)
+        return found
+
+    def _after(self, stored: Stored, node: onnx.NodeProto) -> Stored | None:
+        rank = len(stored.weight.shape)
+        match node.op_type:
+            case "Identity":
+                return stored
+            case "Transpose" if rank == 2 and g.attribute(node, "perm", [1, 0]) == [1, 0]:
+                return replace(stored, transposed=not stored.transposed)
+            case "Cast" if g.attribute(node, "to") == TensorProto.FLOAT and stored.widens:
+                return replace(stored, dtype=FLOAT32)
+            case "Mul" if (
+                stored.dtype == FLOAT32 and (scales := self.array(node.input[1])) is not None
+            ):
+                long = [axis - scales.ndim for axis, size in enumerate(scales.shape) if size > 1]
+                if scales.ndim <= rank and len(long) <= 1:
+                    return _scaled(stored, scales, np.zeros(1), long[0] if long else 0)
+            case "DequantizeLinear" if stored.widens and stored.dtype.kind in "iu":
+                scales = self.array(node.input[1])
+                zeros = self.array(node.input[2]) if any(node.input[2:]) else np.zeros(1)
+                plain = (
+                    not g.attribute(node, "block_size")
+                    and g.attribute(node, "output_dtype", 0) <= 1
+                )
+                if plain and scales is not None and zeros is not None:
+                    return _scaled(stored, scales, zeros, g.attribute(node, "axis", 1))
+        return None
+
+
+def _scaled(stored: Stored, scales: Array, zeros: Array, axis: int) -> Stored | None:
+    shape = stored.weight.shape
+    axis = axis % len(shape) if scales.size > 1 else 0
+    axis = 1 - axis if stored.transposed else axis
+    sizes = {scales.size, zeros.size}
+    if stored.scales is not None or scales.dtype != FLOAT32 or not sizes <= {1, shape[axis]}:
+        return None
+    scales, zeros = (np.resize(each, shape[axis]).astype(np.float32) for each in (scales, zeros))
+    return replace(stored, dtype=FLOAT32, scales=scales, zeros=zeros, axis=axis)

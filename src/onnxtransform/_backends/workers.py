@@ -1,0 +1,97 @@
+"""Threads that last for one call, so none idles between calls and none is lost in a fork."""
+
+import threading
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+import onnxruntime as ort
+
+from onnxtransform import _native
+
+T = TypeVar("T")
+_DONE = object()
+
+
+class Cancelled(Exception):
+    """Unwinds a worker. The caller sees the KeyboardInterrupt that caused it."""
+
+
+class Cancellation:
+    """Stops one call's work, inside ONNX Runtime and our kernels too."""
+
+    def __init__(self) -> None:
+        self.run_options = ort.RunOptions()
+        self._pools: list[_native.ThreadPool] = []
+
+    def new_pool(self, threads: int) -> _native.ThreadPool:
+        self._pools.append(_native.ThreadPool(threads))
+        return self._pools[-1]
+
+    def cancel(self) -> None:
+        self.run_options.terminate = True
+        for pool in self._pools:
+            pool.cancel()
+
+    def check(self) -> None:
+        if self.run_options.terminate:
+            raise Cancelled
+
+
+def interruptibly(work: Callable[[Cancellation], None]) -> None:
+    """Python handles Ctrl-C only on the main thread, and only while that is not in native code."""
+    cancellation = Cancellation()
+    if threading.current_thread() is not threading.main_thread():
+        work(cancellation)
+        return
+    errors: list[BaseException] = []
+    finished = threading.Event()
+
+    def guarded() -> None:
+        try:
+            work(cancellation)
+        except BaseException as error:
+            errors.append(error)
+        finally:
+            finished.set()
+
+    thread = threading.Thread(target=guarded, name="onnxtransform")
+    try:
+        thread.start()
+        while not finished.wait(0.2):  # a signal that lands on another thread wakes nobody
+            pass
+    except BaseException:
+        cancellation.cancel()
+        raise
+    finally:
+        if thread.ident is not None:
+            thread.join()
+    if errors:
+        raise errors.pop()
+
+
+def for_each(items: Iterable[T], work: Callable[[T, int], None], workers: int) -> None:
+    """Call ``work(item, worker)`` for each item. After an error, no more items are started."""
+    iterator = iter(items)
+    lock = threading.Lock()
+    errors: list[BaseException] = []
+
+    def serve(worker: int) -> None:
+        try:
+            while not errors:
+                with lock:
+                    item = next(iterator, _DONE)
+                if item is _DONE:
+                    return
+                work(item, worker)  # type: ignore[arg-type]
+        except BaseException as error:
+            errors.append(error)
+
+    threads = [threading.Thread(target=serve, args=(i,)) for i in range(1, workers)]
+    for thread in threads:
+        thread.start()
+    serve(0)
+    for thread in threads:
+        thread.join()
+    if errors:
+        del errors[1:]
+        raise errors.pop()
