@@ -1,0 +1,260 @@
+"""What all our estimators share: the model, the fitted schema, the engine, and pickling."""
+
+import copy
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import onnx
+from sklearn.base import BaseEstimator
+
+from onnxtransform._backends.profiler import Profiler
+from onnxtransform._backends.settings import Settings, check_choice, resolve_settings
+from onnxtransform._core.byte_sizes import format_bytes
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import ModelError, SchemaError
+from onnxtransform._core.fork import PerProcess
+from onnxtransform._estimators.origin import Origin
+from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
+from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.fitting import Choices, fit_schema
+from onnxtransform._scoring.plan import Plan
+from onnxtransform._scoring.prepared import prepare
+from onnxtransform._scoring.schema import Schema
+from onnxtransform._tables import Table, frame_of_records, read_table
+
+FORMAT_VERSION = 1
+"""Of the pickled state. Every version that was ever written must still load."""
+
+_RUNTIME_PARAMETERS = (
+    "backend",
+    "memory_limit",
+    "stream_options",
+    "threads",
+    "batch_size",
+    "providers",
+    "fallback_to_cpu",
+    "session_options",
+)
+# Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
+_OWN_ATTRIBUTES = {"model", "_origin", "_schema", "_live", "backend_", "plan_"}
+
+
+@dataclass(frozen=True)
+class _Live:
+    """An engine, and what it was built for."""
+
+    engine: Engine
+    origin: Origin
+    parameters: dict[str, Any]
+
+
+class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
+    model: Any
+    handle_missing: str
+    embed_model: bool | str
+    verbose: bool
+    _schema: Schema
+    _live: PerProcess[_Live]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
+        return tags
+
+    def _choices(self) -> Choices:
+        raise NotImplementedError
+
+    @property
+    def _propagates(self) -> bool:
+        check_choice("handle_missing", self.handle_missing, ("error", "propagate"))
+        return self.handle_missing == "propagate"
+
+    def _runtime_parameters(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _RUNTIME_PARAMETERS}
+
+    def _current_origin(self) -> Origin:
+        """A new ``model`` parameter must turn out to be the fitted model, somewhere else."""
+        origin: Origin | None = vars(self).get("_origin")
+        if origin and origin.stands_for(self.model):
+            return origin
+        return Origin(self.model, fingerprint=origin and origin.fingerprint)
+
+    def _fit(self, X: Any, *, for_keeps: bool = True) -> None:
+        """Without ``for_keeps``, this is a stand-in that scores one table and is dropped."""
+        check_choice("embed_model", self.embed_model, ("auto", True, False))
+        origin = self._current_origin().unfitted(self.model)
+        for name in (*_OWN_ATTRIBUTES - {"model"}, "feature_names_in_", "n_features_in_"):
+            vars(self).pop(name, None)
+        if origin.embedded:
+            self._origin = origin.unfitted(self.model)  # a failed fit must not lose the model
+        parameters = self._runtime_parameters()
+        settings = resolve_settings(**parameters)
+        model = origin.open()
+        schema, engine, table = fit_schema(model, X, self._choices(), settings)
+        if for_keeps:
+            if table.rows == 0:
+                raise SchemaError(
+                    "X has no rows.", "fit tries the model on a few, so pass at least one."
+                )
+            origin.fingerprint = model.files.fingerprint()
+            self._set_plan(schema, engine)
+        self._origin, self._schema, self._live = origin, schema, PerProcess()
+        self._live.value = _Live(engine, origin, copy.deepcopy(parameters))
+        self.n_features_in_ = len(schema.columns_in)
+        if schema.named and all(isinstance(name, str) for name in schema.columns_in):
+            self.feature_names_in_ = np.array(schema.columns_in, object)
+
+    def _set_plan(self, schema: Schema, engine: Engine) -> None:
+        self.plan_ = Plan(schema, engine)
+        self.backend_ = engine.backend.name
+
+    def __getattr__(self, name: str) -> Any:
+        # Not properties: scikit-learn's HTML repr would evaluate those, and open the model.
+        if name in ("backend_", "plan_") and self.__sklearn_is_fitted__():
+            self._set_plan(self._schema, self._engine())
+            return vars(self)[name]
+        return object.__getattribute__(self, name)
+
+    def set_params(self, **params: Any) -> Self:
+        if params.keys() & {"model", *_RUNTIME_PARAMETERS}:
+            self._forget_plan()
+        return super().set_params(**params)  # type: ignore[no-any-return]
+
+    def _forget_plan(self) -> None:
+        vars(self).pop("backend_", None)
+        vars(self).pop("plan_", None)
+
+    def _new_engine(self, settings: Settings, profiler: Profiler | None = None) -> Engine:
+        origin = self._current_origin()
+        model, schema = origin.open(), self._schema
+        self._origin = origin
+        prepared = prepare(model, schema.requests, [binding.input for binding in schema.bindings])
+        return Engine(prepared, settings, profiler)
+
+    def _engine(self) -> Engine:
+        parameters = self._runtime_parameters()
+
+        def build() -> _Live:
+            engine = self._new_engine(resolve_settings(**parameters))
+            return _Live(engine, self._origin, copy.deepcopy(parameters))
+
+        def usable(live: _Live) -> bool:
+            return live.parameters == parameters and live.origin.stands_for(self.model)
+
+        return self._live.get(build, usable).engine
+
+    def _score(
+        self, X: Any, get_engine: Callable[[], Engine] | None = None
+    ) -> tuple[Table, ColumnIndex, list[Piece]]:
+        schema = self._schema
+        table = read_table(X, one_column=schema.one_column)
+        needed = (
+            name for names in (schema.keep, *(b.columns for b in schema.bindings)) for name in names
+        )
+        index = index_like_fitted(
+            table, schema.columns_in, schema.named, needed, type(self).__name__
+        )
+
+        def score() -> list[Piece]:
+            engine = (get_engine or self._engine)()
+            pieces = engine.score(
+                schema, table, index, propagate=self._propagates, verbose=self.verbose
+            )
+            if vars(self).get("backend_", engine.backend.name) != engine.backend.name:
+                self._forget_plan()  # these rows did not fit beside the whole model
+            return pieces
+
+        try:
+            return table, index, score()
+        except ModelError:
+            if self._live.value is None or not self._origin.changed():
+                raise
+        # The files were written to. If they hold the same bytes as before, that does no harm.
+        self._live.value = None
+        return table, index, score()
+
+    def _stand_in(self, X: Any) -> Self:
+        """This estimator if it is fitted, else a copy that is, to leave this one as it is."""
+        if self.__sklearn_is_fitted__():
+            return self
+        twin = self._twin()
+        twin._fit(X, for_keeps=False)
+        return twin
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def profile(self, X: Any) -> Any:
+        """Score ``X``, one batch at a time, and report where the time went.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Columns ``operator``, ``kind``, ``calls``, ``seconds`` and ``share``, slowest first.
+            ``kind`` is ``"ort"``, ``"native"``, ``"load"`` (preparing weights) or ``"disk"``.
+        """
+        fitted = self._stand_in(X)
+        settings = fitted._engine().settings
+        fitted._engine().backend.release()  # both at once would break the memory limit
+        with tempfile.TemporaryDirectory() as folder:
+            profiler = Profiler(folder)
+            engine = fitted._new_engine(settings, profiler)
+            try:
+                fitted._score(X, lambda: engine)
+            finally:
+                engine.backend.release()
+        return frame_of_records(profiler.records(), Profiler.COLUMNS)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if (origin := self._current_origin()).embedded or origin.path:
+            twin._origin = origin.unfitted(twin.model)
+        return twin  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            "format": FORMAT_VERSION,
+            "attributes": {
+                key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES
+            },
+            "model": self._current_origin().to_plain(self.embed_model),
+            "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT_VERSION:
+            raise ModelError(
+                f"This estimator was saved in format {state['format']}, and this release reads up to {FORMAT_VERSION}.",
+                "upgrade onnxtransform.",
+            )
+        vars(self).update(state["attributes"])
+        self._origin = Origin.from_plain(state["model"])
+        self.model = self._origin.source
+        if state["schema"]:
+            self._schema, self._live = Schema.from_plain(state["schema"]), PerProcess()
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        twin = self._twin()
+        if isinstance(self.model, bytes | onnx.ModelProto):
+            twin.model = _Abridged(self.model)
+        return BaseEstimator.__repr__(twin, N_CHAR_MAX)  # type: ignore[no-any-return]
+
+
+class _Abridged:
+    """Shown in place of a model's bytes, whose repr takes seconds."""
+
+    def __init__(self, model: bytes | onnx.ModelProto) -> None:
+        self._model = model
+
+    def __repr__(self) -> str:
+        if isinstance(self._model, bytes):
+            return f"<{format_bytes(len(self._model))} of bytes>"
+        return f"<ModelProto {self._model.graph.name!r}>"

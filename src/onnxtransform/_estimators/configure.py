@@ -1,0 +1,50 @@
+"""Give run-time settings to all our steps inside a composite estimator."""
+
+from typing import Any, TypeVar
+
+from sklearn.base import BaseEstimator
+
+from onnxtransform._backends.session_options import THREAD_COUNTS
+from onnxtransform._core.errors import OnnxTransformError, suggestion
+from onnxtransform._estimators.base import OnnxEstimator
+
+T = TypeVar("T")
+_SETTINGS = ("threads", "providers", "session_options", "memory_limit")
+
+
+def configure(estimator: T, **settings: Any) -> T:
+    """Set parameters on each of our steps inside ``estimator`` whose own value is None.
+
+    Fitted copies, such as those inside a ColumnTransformer or a search, are set too.
+
+    Parameters
+    ----------
+    estimator : estimator
+    **settings
+        Any of ``threads``, ``providers``, ``session_options`` and ``memory_limit``.
+
+    Returns
+    -------
+    estimator
+        The same object.
+    """
+    for name in settings:
+        if name not in _SETTINGS:
+            raise OnnxTransformError(f"configure cannot set {name!r}.", suggestion(name, _SETTINGS))
+    pending: list[Any] = [estimator]
+    seen = set()
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, OnnxEstimator):
+            unset = {name: value for name, value in settings.items() if getattr(item, name) is None}
+            if THREAD_COUNTS & set(item.session_options or ()):
+                unset.pop("threads", None)  # the step has chosen its threads in another way
+            item.set_params(**unset)
+        elif isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
+            pending += getattr(item, "__dict__", {}).values()
+    return estimator

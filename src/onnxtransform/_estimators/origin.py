@@ -1,0 +1,98 @@
+"""Where an estimator's model comes from, and the proof that it is still the fitted one."""
+
+import os
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import onnx
+
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.errors import ModelError
+from onnxtransform._model.files import ModelFiles
+from onnxtransform._model.model import Model, locate, open_model
+
+_AUTO_EMBED_BYTES = 256 * MIB
+
+
+@dataclass
+class Origin:
+    source: Any
+    """The ``model`` parameter that this stands for."""
+    path: str | None = None
+    """Where it was found. Absolute, so that the working directory may change."""
+    embedded: tuple[str, dict[str, bytes]] | None = None
+    """From a pickle: the main file's name, and all files."""
+    fingerprint: str | None = None
+    """That of the fitted model."""
+    files: ModelFiles | None = field(default=None, repr=False)
+
+    def stands_for(self, source: Any) -> bool:
+        return source is self.source or (
+            isinstance(source, str | os.PathLike)
+            and isinstance(self.source, str | os.PathLike)
+            and os.fspath(source) == os.fspath(self.source)
+        )
+
+    def unfitted(self, source: Any) -> "Origin":
+        """For a clone or a new fit, which take the files as they are now."""
+        return replace(self, source=source, fingerprint=None, files=None)
+
+    def changed(self) -> bool:
+        return self.files is not None and any(file.changed() for file in self.files.opened)
+
+    def open(self) -> Model:
+        if self.files is not None and not self.changed():
+            return open_model(self.files)
+        if self.embedded:
+            files = ModelFiles(self.embedded[0], None, self.embedded[1])
+        else:
+            files = locate(self.path or self.source)
+        model = open_model(files)
+        if self.fingerprint and not self.embedded and files.fingerprint() != self.fingerprint:
+            raise ModelError(
+                f"The model {files} is not the one that this estimator was fitted with.",
+                "restore the old files, point to them with set_params(model=...), or fit again.",
+            )
+        self.files, self.path = files, self.path or files.path
+        return model
+
+    def to_plain(self, embed: bool | str) -> dict[str, Any]:
+        """A model that has no path is always embedded, and then stands in for the parameter."""
+        source, embedded = self.source, self.embedded
+        in_memory = isinstance(source, bytes | onnx.ModelProto)
+        if embed is False and not in_memory:
+            embedded = None
+        elif in_memory and not self.fingerprint:
+            embedded = "", {"": source if isinstance(source, bytes) else source.SerializeToString()}
+        elif not embedded:
+            embedded = self._contents(always=in_memory or embed is True)
+        return {
+            "source": None if in_memory else source,
+            "form": ("bytes" if isinstance(source, bytes) else "proto") if in_memory else "path",
+            "path": self.path,
+            "embedded": embedded,
+            "fingerprint": self.fingerprint,
+        }
+
+    def _contents(self, always: bool) -> tuple[str, dict[str, bytes]] | None:
+        origin = self if self.fingerprint else replace(self, files=None)
+        try:
+            if origin.files is None or origin.changed():
+                origin.open()
+        except ModelError:
+            if always or (self.files is not None and self.fingerprint):
+                raise
+            return None  # there is no model yet, or not on this machine: the path goes along
+        assert origin.files is not None
+        self.path = self.path or origin.path
+        small = sum(file.size for file in origin.files.opened) <= _AUTO_EMBED_BYTES
+        return (origin.files.main, origin.files.contents()) if always or small else None
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Origin":
+        source = plain["source"]
+        if plain["form"] != "path":
+            (source,) = plain["embedded"][1].values()
+        if plain["form"] == "proto":
+            source = onnx.ModelProto.FromString(source)
+        return cls(source, plain["path"], plain["embedded"], plain["fingerprint"])

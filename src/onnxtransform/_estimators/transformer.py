@@ -1,0 +1,180 @@
+"""OnnxTransformer: a model's outputs as new columns."""
+
+from collections.abc import Hashable
+from typing import Any, Self
+
+import numpy as np
+import sklearn
+from sklearn.base import TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from onnxtransform._backends.settings import check_choice
+from onnxtransform._core.columns import single_columns
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.types import Array
+from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._scoring.fitting import Choices
+from onnxtransform._tables import LIBRARIES
+
+
+# scikit-learn's own wrapping for set_output goes through NumPy, which loses the columns' types.
+class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
+    """Run an ONNX model on the rows of a table.
+
+    Parameters
+    ----------
+    model : path, bytes or onnx.ModelProto
+        The path may also be that of an OnnxStream ``model.txt``.
+    inputs : dict or source, optional
+        ``{model input: source}``, where a source is a column, a list of columns, an
+        :class:`Input` or a :class:`Constant`. A bare source feeds a model's only input. Inputs
+        that are not named take the column of the same name, or else all columns.
+    outputs : str, list or dict, optional
+        Tensor names, or ``{column name: tensor name or Output}``. By default, the graph's outputs.
+    layout : {"flat", "nested"}, default="flat"
+        A column per element, or a column per output.
+    keep : list or "all", optional
+        Columns to copy in front of the outputs.
+    handle_missing : {"error", "propagate"}, default="error"
+        For a null that an input's type cannot hold. "propagate" makes that row's outputs null.
+    batch_size : int or "auto", default="auto"
+        The most rows in one run of the model.
+    mix_rows : bool, default=False
+        Whether to batch a model in which rows change each other's results.
+    backend : {"auto", "ort", "stream"}, default="auto"
+        "auto" uses ONNX Runtime if the model and a batch fit ``memory_limit``, and else streams.
+    memory_limit : int or str, optional
+        Bytes, or text such as "256MiB". By default, a share of the free memory.
+    stream_options : dict, optional
+        ``prefetch`` (True), ``cache`` (True) and ``activations`` (None, "float16" or "uint8").
+    threads : int, optional
+        By default, the CPUs that this process may use.
+    providers : list, optional
+        ONNX Runtime's execution providers, as names or ``(name, options)``. By default, the CPU.
+    fallback_to_cpu : bool, default=False
+        Whether a provider that does not load is only a warning.
+    session_options : dict, optional
+        Attributes and config keys of ONNX Runtime's ``SessionOptions``.
+    embed_model : bool or "auto", default="auto"
+        Whether pickles carry the model. "auto" embeds up to 256 MiB.
+    verbose : bool, default=False
+        Whether to show a progress bar.
+
+    Attributes
+    ----------
+    backend_ : {"ort", "stream"}
+    plan_ : object
+        Print it to see which column feeds which input, the batch size, stages and memory.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of str
+        Set if the table's columns are all named by strings.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        inputs: Any = None,
+        outputs: Any = None,
+        layout: str = "flat",
+        keep: Any = None,
+        handle_missing: str = "error",
+        batch_size: int | str = "auto",
+        mix_rows: bool = False,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        stream_options: dict[str, Any] | None = None,
+        threads: int | None = None,
+        providers: Any = None,
+        fallback_to_cpu: bool = False,
+        session_options: dict[str, Any] | None = None,
+        embed_model: bool | str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self.model = model
+        self.inputs = inputs
+        self.outputs = outputs
+        self.layout = layout
+        self.keep = keep
+        self.handle_missing = handle_missing
+        self.batch_size = batch_size
+        self.mix_rows = mix_rows
+        self.backend = backend
+        self.memory_limit = memory_limit
+        self.stream_options = stream_options
+        self.threads = threads
+        self.providers = providers
+        self.fallback_to_cpu = fallback_to_cpu
+        self.session_options = session_options
+        self.embed_model = embed_model
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.transformer_tags.preserves_dtype = []
+        return tags
+
+    def _choices(self) -> Choices:
+        return Choices(
+            self.inputs, self.outputs, self.layout, self.keep, self._propagates, self.mix_rows
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Bind columns to inputs, try the model on a few rows, and fix the output columns."""
+        self._fit(X)
+        return self
+
+    def transform(self, X: Any) -> Any:
+        """Score each row of ``X``, and return a table of the same kind. Works unfitted too."""
+        fitted = self._stand_in(X)
+        table, index, results = fitted._score(X)
+        schema = fitted._schema
+        if schema.keep_all and schema.named and table.named and len(table.names) > len(schema.keep):
+            new = [name for name in table.names if name not in schema.keep]
+            if new:
+                raise SchemaError(
+                    f"keep='all' would lose {listing(new)}, which the table did not have in fit.",
+                    "drop those columns, or fit again.",
+                )
+        keep = index.positions(schema.keep)
+        configured = vars(self).get("_sklearn_output_config", {}).get("transform")
+        library = LIBRARIES.get(configured or sklearn.get_config()["transform_output"])
+        if library is None or (isinstance(table, library) and table.named):
+            return table.assemble(keep, results)
+        kept = zip(single_columns(table.select(keep)), schema.keep, strict=True)
+        return library.build([*(c._replace(name=_text(name)) for c, name in kept), *results], table)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose what ``transform`` returns: "default" (the kind it was given), "pandas" or "polars"."""
+        if transform is not None:
+            check_choice("transform", transform, ("default", *LIBRARIES))
+            self._sklearn_output_config = {"transform": transform}  # the name that clone copies
+        return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the kept columns, and then of the outputs."""
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet.\nHint: call fit first."
+            )
+        schema = self._schema
+        kept = [_text(name) for name in schema.keep]
+        if input_features is not None:
+            given = list(input_features)
+            if hasattr(self, "feature_names_in_") and given != schema.columns_in:
+                raise SchemaError(
+                    "input_features is not equal to feature_names_in_.", "leave it out."
+                )
+            if len(given) != self.n_features_in_:
+                raise SchemaError(
+                    f"input_features should have length equal to number of features ({self.n_features_in_}), got {len(given)}.",
+                    "leave it out.",
+                )
+            kept = [given[schema.columns_in.index(name)] for name in schema.keep]
+        return np.array([*kept, *(name for names in schema.result_names for name in names)], object)
+
+
+def _text(name: Hashable) -> str:
+    """As scikit-learn names the columns of an array."""
+    return f"x{name}" if isinstance(name, int) else str(name)

@@ -1,0 +1,1 @@
+"""The plan that fit makes, and the loop that runs it."""

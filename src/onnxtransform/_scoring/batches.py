@@ -1,0 +1,163 @@
+"""Turn a table's rows into batches, and a batch into feeds."""
+
+import functools
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtransform._backends.backend import Schedule
+from onnxtransform._casters import Feeder, make_feeder
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.columns import Rows, positions, row_count
+from onnxtransform._core.types import Array
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.schema import Batching
+from onnxtransform._tables import Table
+
+WINDOW_ROWS = 16_384
+"""Ragged rows are sorted, and nulls looked for, this many rows at a time."""
+
+
+class Batch(NamedTuple):
+    rows: Rows
+    shape: tuple[int, ...] = ()
+    """The ragged inputs' row shapes, joined."""
+
+
+class Window(NamedTuple):
+    rows: Rows
+    shapes: Array | None
+    """A joined shape per row, if any input is ragged."""
+
+
+class Feeds:
+    """The feeders of one table."""
+
+    def __init__(
+        self, prepared: Prepared, bindings: Sequence[Binding], table: Table, index: ColumnIndex
+    ) -> None:
+        self.warnings: dict[Hashable, str] = {}
+        self.fixed_rows = max((binding.fixed_rows or 0 for binding in bindings), default=0) or None
+        self._parts: list[tuple[Feeder, slice]] = []
+        self.padded: list[int] = []
+        """The places, in a joined shape, of the lengths that may be padded."""
+        self.free: list[int] = []
+        """The places of all sizes that may differ between rows."""
+        start = 0
+        for binding in bindings:
+            pieces = table.select(index.positions(binding.columns))
+            feeder = make_feeder(prepared.slot(binding), pieces, self.warnings)
+            rank = len(binding.shape) if feeder.ragged else 0
+            self._parts.append((feeder, slice(start, start + rank)))
+            self.free += [start + axis for axis in range(rank) if binding.shape[axis] is None]
+            if rank and binding.pad is not None and binding.shape[0] is None:
+                self.padded.append(start)
+            start += rank
+        self._ragged = [feeder for feeder, _ in self._parts if feeder.ragged]
+        self.blank_shape = tuple(size or 8 for each in self._ragged for size in each.binding.shape)
+
+    def make(self, batch: Batch) -> dict[str, Any]:
+        rows, count = batch.rows, row_count(batch.rows)
+        if self.fixed_rows and count < self.fixed_rows:
+            rows = np.pad(positions(rows), (0, self.fixed_rows - count), "edge")
+        feeds = {}
+        for feeder, part in self._parts:
+            feeds.update(feeder.feed(rows, batch.shape[part]))
+        return feeds
+
+    def blank(self, batch: Batch) -> dict[str, Any]:
+        feeds = {}
+        for feeder, part in self._parts:
+            feeds.update(feeder.blank(self.fixed_rows or row_count(batch.rows), batch.shape[part]))
+        return feeds
+
+    def lengths(self, rows: Rows) -> Array:
+        """The rows' lengths before the first padded input pads them."""
+        return next(f for f, part in self._parts if f.ragged and part.start in self.padded).lengths(
+            rows
+        )
+
+    def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
+        inputs = (each for feeder, part in self._parts for each in feeder.input_shapes(shape[part]))
+        return BatchShape(tuple(inputs), self.fixed_rows or (1 if alone else None))
+
+    def missing(self, rows: Rows) -> Array:
+        found = (feeder.missing(rows) for feeder, _ in self._parts)
+        return functools.reduce(
+            np.logical_or, (m for m in found if m is not None), np.zeros(row_count(rows), bool)
+        )
+
+    def window(self, rows: Rows) -> Window:
+        return Window(
+            rows, np.hstack([each.shapes(rows) for each in self._ragged]) if self._ragged else None
+        )
+
+    def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
+        """All rows, except those that this marks in ``missing``."""
+        size = size if self._ragged or missing is not None else max(total, 1)
+        for start in range(0, total, size):
+            rows = slice(start, min(start + size, total))
+            if missing is not None:
+                missing[rows] = self.missing(rows)
+            if missing is None or not missing[rows].any():
+                yield rows
+            elif not missing[rows].all():
+                yield positions(rows)[~missing[rows]]
+
+    def largest(self, window: Window) -> tuple[int, ...]:
+        if window.shapes is None:
+            return ()
+        sizes = sum(window.shapes[:, part].prod(axis=1) for _, part in self._parts)
+        return tuple(window.shapes[np.argmax(sizes)].tolist())
+
+    def batches(
+        self, window: Window, schedule: Schedule, batching: Batching, most: int | None
+    ) -> Iterator[Batch]:
+        """``most`` is the user's limit on a batch's rows."""
+
+        @functools.cache
+        def size_for(shape: tuple[int, ...]) -> int:
+            if batching.alone_because:
+                return 1
+            if self.fixed_rows:
+                return min(self.fixed_rows, most or self.fixed_rows)
+            return schedule.batch_rows(self.batch_shape(shape, alone=False))
+
+        rows, shapes = window
+        if shapes is None:
+            size = size_for(())
+            for start in range(0, row_count(rows), size):
+                yield Batch(_part(rows, start, start + size))
+            return
+        padded = self.padded if batching.shares_padding else []
+        exact = [place for place in range(shapes.shape[1]) if place not in padded]
+        # Longest first within each group, so that a batch's first row sets its size.
+        order = np.lexsort(-shapes[:, [*exact, *padded][::-1]].T)
+        rows, shapes, ceiling = positions(rows)[order], shapes[order], shapes.max(axis=0).tolist()
+        ends = np.flatnonzero((shapes[1:, exact] != shapes[:-1, exact]).any(axis=1)) + 1
+        start = 0
+        for end in [*ends.tolist(), len(rows)]:
+            bounds = np.maximum.accumulate(shapes[start:end][::-1])
+            while start < end:
+                bound = bounds[end - start - 1].tolist()
+                stop = min(start + size_for(tuple(map(_rounded_up, bound, ceiling))), end)
+                yield Batch(
+                    np.sort(rows[start:stop]), tuple(shapes[start:stop].max(axis=0).tolist())
+                )
+                start = stop
+
+
+def _part(rows: Rows, start: int, stop: int) -> Rows:
+    if isinstance(rows, slice):
+        return slice(rows.start + start, min(rows.start + stop, rows.stop))
+    return rows[start:stop]
+
+
+def _rounded_up(size: int, ceiling: int) -> int:
+    """To one of two sizes per doubling, since sizing a new shape takes a pass over the graph."""
+    step = 2 ** max(size.bit_length() - 2, 0)
+    return min(math.ceil(size / step) * step, ceiling)

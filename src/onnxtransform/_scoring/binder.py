@@ -1,0 +1,176 @@
+"""Decide which columns feed which model input."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from onnxtransform._casters.inspection import Look, look_at
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.columns import Block
+from onnxtransform._core.errors import SchemaError, listing, suggestion
+from onnxtransform._core.specs import Constant, Input
+from onnxtransform._core.types import MapType, OptionalType, TensorType
+from onnxtransform._scoring import layouts
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.requests import Source, column_list
+from onnxtransform._tables import Table
+
+
+def bind(
+    prepared: Prepared, sources: Mapping[str, Source], table: Table, kept: Sequence[Hashable]
+) -> list[Binding]:
+    """``kept`` are the columns listed in ``keep``, which are not taken just for being there."""
+    binder = _Binder(prepared, table)
+    bound = {name: binder.as_given(name, source) for name, source in sources.items()}
+    masks = {binding.mask for binding in bound.values()}
+    rest = [name for name in prepared.input_types if name not in bound and name not in masks]
+    taken = {*kept, *(column for binding in bound.values() for column in binding.columns)}
+    free = [name for name in table.names if name not in taken]
+    if rest and not table.named:
+        bound.update(binder.by_position(rest, free))
+    elif rest:
+        only = len(rest) == 1 and not any(binding.columns for binding in bound.values())
+        bound.update(binder.by_name(rest, free if only else None))
+    if len(sizes := {binding.fixed_rows for binding in bound.values()} - {None}) > 1:
+        raise SchemaError(
+            f"The model's inputs fix the batch size at different values: {listing(sizes)}.",
+            "pass Input(columns, row_axis=None) in inputs for those that have no batch axis.",
+        )
+    return [bound[name] for name in prepared.input_types if name in bound]
+
+
+def _loose(name: Hashable) -> str:
+    return "".join(filter(str.isalnum, str(name))).casefold() or str(name)
+
+
+class _Binder:
+    def __init__(self, prepared: Prepared, table: Table) -> None:
+        self._prepared, self._types, self._table = prepared, prepared.input_types, table
+        self._index = ColumnIndex(table.names)
+
+    def _looks(self, columns: list[Hashable]) -> list[Look]:
+        looks = []
+        for piece in self._table.select(self._index.positions(columns)):
+            looks += (
+                [Look(())] * len(piece.names)
+                if isinstance(piece, Block)
+                else [look_at(piece.values)]
+            )
+        return looks
+
+    def _fit(self, name: str, columns: list[Hashable], spec: Input | None = None) -> Binding | None:
+        dense = name in self._prepared.dense_maps
+        spec = spec or Input(columns)
+        return layouts.fit_columns(
+            name, self._types[name], dense, spec, columns, self._looks(columns)
+        )
+
+    def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
+        looks, width = self._looks(columns), layouts.declared_width(self._types[name])
+        given = f"{len(columns)} column{'s' * (len(columns) != 1)} ({listing(columns)})"
+        if len(looks) == 1 and looks[0].shape:
+            given = f"column {columns[0]!r}, whose first cell has shape {looks[0].shape}"
+        takes = "" if width is None else f", {width} value{'s' * (width != 1)} a row"
+        return SchemaError(
+            f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.", hint
+        )
+
+    def as_given(self, name: str, source: Source) -> Binding:
+        if isinstance(source, Constant):
+            if isinstance(self._types[name], MapType):
+                raise SchemaError(
+                    f"Model input {name!r} is a map.", "feed it from a column, not a Constant."
+                )
+            return layouts.fit_constant(name, self._types[name], source)
+        if source.mask is not None and not isinstance(self._types.get(source.mask), TensorType):
+            raise SchemaError(
+                f"The model has no input {source.mask!r} for the mask.",
+                suggestion(source.mask, self._types),
+            )
+        columns = self._index.resolve(column_list(source.columns), f"for model input {name!r}")
+        if binding := self._fit(name, columns, source):
+            return binding
+        hint = "name columns that make up one row; Input(columns, shape=...) arranges them, and pad= needs list cells."
+        raise self._misfit(name, columns, hint)
+
+    def by_position(self, names: list[str], free: list[Hashable]) -> Iterator[tuple[str, Binding]]:
+        for name in names:
+            count = len(free)
+            if name != names[-1] and free:
+                width = layouts.declared_width(self._types[name])
+                count = 1 if self._looks(free[:1])[0].shape != () else width or 0
+            columns, free = free[:count], free[count:]
+            binding = (
+                None
+                if isinstance(self._types[name], MapType) and count > 1
+                else self._fit(name, columns)
+            )
+            if not binding:
+                raise self._misfit(
+                    name,
+                    columns,
+                    f"pass exactly the columns it takes, or their positions: inputs={{{name!r}: [0, ...]}}.",
+                )
+            yield name, binding
+
+    def by_name(self, names: list[str], every: list[Hashable] | None) -> dict[str, Binding]:
+        """``every`` holds the columns that a model's only input may take all together."""
+        similar = defaultdict(list)
+        for column in self._table.names:
+            similar[_loose(column)].append(column)
+        # A converter that meets 'a b' and then 'a_b' names its inputs 'a_b' and 'a_b1'.
+        twins = any(
+            name[cut:].isdecimal() and name[:cut] in self._types
+            for name in self._types
+            for cut in range(1, len(name))
+        )
+        trust_exact = not twins and all(name in self._index for name in names)
+        bound = {}
+        claimed: dict[Hashable, str] = {}
+        for name in names:
+            matches = [name] if trust_exact else similar[_loose(name)]
+            fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
+            if len(fitting) > 1:
+                raise SchemaError(
+                    f"Model input {name!r} matches more than one column: {listing(b.columns[0] for b in fitting)}.",
+                    f"say which one is meant, as in inputs={{{name!r}: {fitting[0].columns[0]!r}}}.",
+                )
+            if fitting and (other := claimed.setdefault(fitting[0].columns[0], name)) != name:
+                raise SchemaError(
+                    f"Column {fitting[0].columns[0]!r} matches the model inputs {other!r} and {name!r}.",
+                    "give each its column with inputs={model input: column}.",
+                )
+            bound[name] = self._choose(name, fitting[0] if fitting else None, matches, every)
+        return bound
+
+    def _choose(
+        self,
+        name: str,
+        match: Binding | None,
+        matches: list[Hashable],
+        every: list[Hashable] | None,
+    ) -> Binding:
+        # One column also fits an input of shape [4], as a fixed batch of 4. Four columns fit better.
+        if match and (match.fixed_rows or 1) == 1:
+            return match
+        numbered: list[Hashable] = []
+        while (column := f"{name}_{len(numbered)}") in self._index:
+            numbered.append(column)
+        if binding := self._fit(name, numbered) or self._fit(name, every or []) or match:
+            return binding
+        example = f"inputs={{{name!r}: [...]}}"
+        if every is not None:
+            raise self._misfit(
+                name,
+                every,
+                f"name its columns with {example}, or set others aside with keep=[...].",
+            )
+        if numbered or matches:
+            raise self._misfit(name, numbered or matches, f"name its columns with {example}.")
+        optional = ", or leave it out with Constant(None)" * isinstance(
+            self._types[name], OptionalType
+        )
+        raise SchemaError(
+            f"No column matches model input {name!r} ({self._types[name]}).",
+            f"name its columns with {example}{optional}; {suggestion(name, self._table.names)}",
+        )

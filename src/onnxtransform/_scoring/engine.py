@@ -1,0 +1,127 @@
+"""The one loop: table to batches to backend to result columns."""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from onnxtransform._backends.choice import ChosenBackend
+from onnxtransform._backends.profiler import Profiler
+from onnxtransform._backends.settings import Settings
+from onnxtransform._casters.collectors import make_collector
+from onnxtransform._core.columns import Piece, Rows, positions, row_count
+from onnxtransform._core.errors import CastError, ExecutionError, OnnxTransformWarning
+from onnxtransform._scoring.alignment import split_rows, trimmed
+from onnxtransform._scoring.batches import Batch, Feeds
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.failures import first_failure
+from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.schema import Schema
+from onnxtransform._tables import Table
+
+
+class Engine:
+    """A model made ready in this process. Any number of threads may score with it."""
+
+    def __init__(
+        self, prepared: Prepared, settings: Settings, profiler: Profiler | None = None
+    ) -> None:
+        self.prepared, self.settings = prepared, settings
+        self.backend = ChosenBackend(prepared.model, settings, profiler)
+
+    def score(
+        self, schema: Schema, table: Table, index: ColumnIndex, *, propagate: bool, verbose: bool
+    ) -> list[Piece]:
+        feeds = Feeds(self.prepared, schema.bindings, table, index)
+        missing = np.zeros(table.rows, bool) if propagate else None
+        with _progress(table.rows, verbose) as advance:
+            call = _Call(self, schema, feeds, table, advance)
+            for rows in feeds.windows(table.rows, missing):
+                call.score(rows)
+            advance(0 if missing is None else int(missing.sum()))
+        for message in feeds.warnings.values():
+            warnings.warn(message, OnnxTransformWarning, stacklevel=5)
+        return [piece for collector in call.collectors for piece in collector.finish(missing)]
+
+
+class _Call:
+    def __init__(
+        self,
+        engine: Engine,
+        schema: Schema,
+        feeds: Feeds,
+        table: Table,
+        advance: Callable[[int], None],
+    ) -> None:
+        self.engine, self.schema, self.feeds, self.advance = engine, schema, feeds, advance
+        self.collectors = [
+            make_collector(output, names, schema.layout, table.rows, table.row_major)
+            for output, names in zip(schema.outputs, schema.result_names, strict=True)
+        ]
+        self.unfinished: set[_Job] = set()
+
+    def score(self, rows: Rows) -> None:
+        try:
+            self._run(rows)
+        except (CastError, ExecutionError) as error:
+            # Batches of equal rows are started in order. Ragged ones are not.
+            started = [positions(job.batch.rows) for job in self.unfinished]
+            suspects = (
+                np.unique(np.concatenate(started))
+                if started and not self.feeds.blank_shape
+                else positions(rows)
+            )
+            raise first_failure(self._run, suspects, error) from None
+
+    def _run(self, rows: Rows) -> None:
+        feeds, batching = self.feeds, self.schema.batching
+        window = feeds.window(rows)
+        largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
+        schedule = self.engine.backend.schedule(largest, row_count(rows))
+        batches = feeds.batches(window, schedule, batching, self.engine.settings.batch_size)
+        schedule.run(_Job(self, batch) for batch in batches)
+
+
+class _Job:
+    def __init__(self, call: _Call, batch: Batch) -> None:
+        self._call, self.batch = call, batch
+        call.unfinished.add(self)
+
+    def feeds(self) -> dict[str, Any]:
+        return self._call.feeds.make(self.batch)
+
+    def finish(self, values: list[Any]) -> None:
+        call, rows = self._call, self.batch.rows
+        count = row_count(rows)
+        for output, result, collector in zip(
+            call.schema.outputs, call.engine.prepared.results, call.collectors, strict=True
+        ):
+            cells = split_rows(output, values[result.index], call.feeds.fixed_rows or count)[:count]
+            if not output.padded_axes:
+                collector.add(rows, cells)
+                continue
+            lengths = call.feeds.lengths(rows)
+            for length in np.unique(lengths).tolist():
+                alike = lengths == length
+                collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
+        call.unfinished.remove(self)
+        call.advance(count)
+
+
+@contextlib.contextmanager
+def _progress(total: int, verbose: bool) -> Iterator[Callable[[int], None]]:
+    if not verbose:
+        yield lambda _: None
+        return
+    lock = threading.Lock()
+    with tqdm(total=total, unit=" rows") as bar:
+
+        def advance(rows: int) -> None:
+            with lock:
+                bar.update(rows)
+
+        yield advance

@@ -1,0 +1,53 @@
+"""Find the first row that a failed call could not score."""
+
+from collections.abc import Callable
+
+from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.types import Array
+
+RowError = CastError | ExecutionError
+
+
+def failed_on_row(error: ExecutionError, row: int | None) -> ExecutionError:
+    where = "made-up values, since the table has no usable row" if row is None else f"row {row}"
+    hint = (
+        None
+        if "\nHint: " in str(error)
+        else "check that row against what the model was trained on."
+    )
+    return ExecutionError(f"The model failed on {where}: {error}", hint, row=row)
+
+
+def first_failure(score: Callable[[Array], None], suspects: Array, error: RowError) -> RowError:
+    """``suspects`` are the sorted rows that were not scored when ``error`` was raised."""
+
+    def failure(rows: Array) -> RowError | None:
+        try:
+            if len(rows):
+                score(rows)
+        except (CastError, ExecutionError) as caught:
+            return caught
+        return None
+
+    # An error that knows its row leaves only the earlier rows in doubt. Any other is bisected.
+    while True:
+        if error._row is not None:
+            suspects = suspects[suspects < error._row]
+            if (earlier := failure(suspects)) is None:
+                return error
+            error = earlier
+            continue
+        assert isinstance(error, ExecutionError)
+        if len(suspects) == 1:
+            return failed_on_row(error, int(suspects[0]))
+        halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
+        for half in halves:
+            if (found := failure(half)) is not None:
+                suspects, error = half, found
+                break
+        else:
+            return ExecutionError(
+                f"The model failed on a batch among rows {suspects[0]} to {suspects[-1]}, but not on "
+                f"its parts: {error}",
+                "pass a smaller batch_size, or batch_size=1.",
+            )

@@ -1,0 +1,156 @@
+"""What ``fit`` does: bind columns, try the model on a few rows, and fix the output schema."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from onnxtransform._backends.settings import Settings, check_choice
+from onnxtransform._core.bindings import Binding, OutputColumn
+from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
+from onnxtransform._model import graph as g
+from onnxtransform._model.model import Model
+from onnxtransform._model.row_analysis import find_row_mixer
+from onnxtransform._scoring.batches import Feeds
+from onnxtransform._scoring.binder import bind
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.fixed_sizes import FixedSizes
+from onnxtransform._scoring.prepared import Prepared, prepare
+from onnxtransform._scoring.probe import OutputProbe
+from onnxtransform._scoring.requests import column_list, read_inputs, read_outputs
+from onnxtransform._scoring.schema import Batching, Schema
+from onnxtransform._scoring.trials import run_trials, sample_rows
+from onnxtransform._tables import Table, read_table
+
+
+@dataclass(frozen=True)
+class Choices:
+    """The parameters that shape the schema."""
+
+    inputs: Any
+    outputs: Any
+    layout: str
+    keep: Any
+    propagate: bool
+    mix_rows: bool
+
+
+def fit_schema(
+    model: Model, data: Any, choices: Choices, settings: Settings
+) -> tuple[Schema, Engine, Table]:
+    check_choice("layout", choices.layout, ("flat", "nested"))
+    check_choice("mix_rows", choices.mix_rows, (True, False))
+    graph = model.proto.graph
+    constants = g.constant_names(graph)
+    declared = sorted((value.name for value in graph.input), key=constants.__contains__)
+    requests = read_outputs(choices.outputs, [value.name for value in graph.output])
+    prepared = prepare(
+        model, requests, choices.inputs if isinstance(choices.inputs, Mapping) else ()
+    )
+    sources = read_inputs(choices.inputs, list(prepared.input_types), declared)
+
+    table = read_table(
+        data, one_column=isinstance(data, list | tuple) and _takes_one_cell(prepared)
+    )
+    if not table.names:
+        raise SchemaError(
+            f"X has 0 feature(s) (shape=({table.rows}, 0)) while a minimum of 1 is required.",
+            "pass a table with columns.",
+        )
+    index = ColumnIndex(table.names)
+    keep_all = isinstance(choices.keep, str) and choices.keep == "all"
+    listed: list[Hashable] = []
+    if choices.keep is not None and not keep_all:
+        listed = index.resolve(column_list(choices.keep), "to keep")
+    bindings = bind(prepared, sources, table, listed)
+
+    engine = Engine(prepared, settings)
+    feeds = Feeds(prepared, bindings, table, index)
+    sample = sample_rows(feeds, table.rows, choices.propagate)
+    outputs, batching = _probe(engine, feeds, bindings, sample, choices.mix_rows)
+    schema = Schema(
+        columns_in=list(table.names),
+        named=table.named,
+        keep=list(table.names) if keep_all else listed,
+        keep_all=keep_all,
+        bindings=bindings,
+        requests=requests,
+        outputs=outputs,
+        layout=choices.layout,
+        batching=batching,
+        sample=(
+            feeds.batch_shape(sample[1], bool(batching.alone_because)).to_plain(),
+            max(table.rows, 1),
+        ),
+    )
+    schema.check_names()
+    return schema, engine, table
+
+
+def _takes_one_cell(prepared: Prepared) -> bool:
+    kinds = [required(kind) for kind in prepared.input_types.values()]
+    return len(kinds) == 1 and isinstance(kinds[0], MapType | SequenceType)
+
+
+def _alone_because(prepared: Prepared, bindings: list[Binding]) -> str | None:
+    for binding in bindings:
+        slot = prepared.slot(binding)
+        if binding.columns and isinstance(slot.type, OptionalType):
+            return f"input {binding.input!r} is optional"
+        if binding.columns and binding.row_axis is None and not slot.vocabulary:
+            return f"input {binding.input!r} has no batch axis"
+    if not any(binding.columns for binding in bindings):
+        return "no column feeds the model"
+    return (
+        "the model's batch size is fixed at 1" if any(b.fixed_rows == 1 for b in bindings) else None
+    )
+
+
+def _probe(
+    engine: Engine,
+    feeds: Feeds,
+    bindings: list[Binding],
+    sample: tuple[list[int], tuple[int, ...]],
+    mix_rows: bool,
+) -> tuple[list[OutputColumn], Batching]:
+    prepared = engine.prepared
+    reasons = [_alone_because(prepared, bindings)]
+    trials = run_trials(engine.backend, feeds, bindings, sample, may_batch=not reasons[0])
+    if not trials.together:
+        reasons.append(
+            "the model fails on several rows"
+            if trials.fails_together
+            else "only one row fit in memory at fit"
+        )
+    elif not mix_rows and (
+        node := find_row_mixer(prepared.model.proto, feeds.batch_shape(sample[1], False))
+    ):
+        reasons.append(f"the {node} mixes rows")
+
+    sizes = FixedSizes(prepared, bindings, feeds)
+    batched = any(b.kind == "map" or (b.columns and b.row_axis is not None) for b in bindings)
+    # A zero that pads a float input without a mask may pass a trial by luck: it loses a maximum
+    # to the sample's values, say. Integer inputs are token ids, whose padding models know.
+    padded = [b for b in bindings if b.pad is not None and b.shape[:1] == (None,)]
+    kinds = [required(prepared.input_types[b.input]) for b in padded]
+    masked = any(b.mask for b in padded) or all(
+        isinstance(k, TensorType) and k.dtype.kind in "iu" for k in kinds
+    )
+    shares_padding = bool(padded) and (masked or mix_rows)
+    outputs = []
+    for result in prepared.results:
+        probe = OutputProbe(result, trials, sizes, batched)
+        column, reason, mixes = probe.settle()
+        reasons.append(reason)
+        if mixes and not mix_rows:
+            reasons.append(f"rows change each other's {result.name!r}")
+        if shares_padding:
+            column, unchanged = probe.with_padding(column, sample[1][feeds.padded[0]])
+            shares_padding = (unchanged or (mix_rows and column.fixed_shape is not None)) and not (
+                column.padded_axes and len(padded) > 1
+            )
+        outputs.append(column)
+    if not shares_padding:
+        outputs = [replace(column, padded_axes=()) for column in outputs]
+    return outputs, Batching(next(filter(None, reasons), None), shares_padding)

@@ -1,0 +1,202 @@
+"""Work out how given columns, or a constant, fill one model input."""
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtransform._casters.cells import Refusal
+from onnxtransform._casters.inspection import Look
+from onnxtransform._casters.tensors import RowShape, conform, element_caster
+from onnxtransform._casters.values import cast_values
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.columns import object_array
+from onnxtransform._core.errors import CastError, SchemaError, listing, short, suggestion
+from onnxtransform._core.specs import Constant, Input
+from onnxtransform._core.types import MapType, TensorType, ValueType, required
+from onnxtransform._scoring.requests import row_shape
+
+
+class _Reading(NamedTuple):
+    """One way to read an input's declared shape."""
+
+    shape: RowShape
+    row_axis: int | None
+    fixed_rows: int | None
+
+
+def fit_columns(
+    name: str,
+    declared: ValueType,
+    dense_map: bool,
+    spec: Input,
+    columns: list[Hashable],
+    looks: list[Look],
+) -> Binding | None:
+    """None if the columns' width does not fit."""
+    kind = required(declared)
+    base = Binding(name, "value", tuple(columns), fill=spec.fill)
+    if not columns:
+        return None
+    if isinstance(kind, TensorType):
+        base = _with_options(base, kind, spec)
+        fitted = (
+            _fit_tensor(base, reading, looks) for reading in _readings(name, kind, spec, looks)
+        )
+        return next(filter(None, fitted), None)
+    cells = len(looks) == 1 and (looks[0].shape != () or looks[0].maps)
+    if isinstance(kind, MapType) and dense_map:
+        if cells or not any(look.maps for look in looks):
+            return replace(base, kind="map", widths=() if cells else (0,) * len(columns))
+        return None
+    return base if cells else None
+
+
+def declared_width(declared: ValueType) -> int | None:
+    """How many scalar columns the input takes, if its type settles that."""
+    kind = required(declared)
+    if not isinstance(kind, TensorType) or kind.shape is None:
+        return None
+    sizes = [size if isinstance(size, int) else -1 for size in kind.shape[1:]]
+    return None if -1 in sizes else math.prod(sizes)
+
+
+def _sizes(kind: TensorType) -> RowShape | None:
+    return (
+        None if kind.shape is None else tuple(d if isinstance(d, int) else None for d in kind.shape)
+    )
+
+
+def _check_axis(name: str, kind: TensorType, axis: Any, rank: int) -> int:
+    if not isinstance(axis, int | np.integer) or not -rank <= axis < rank:
+        raise SchemaError(
+            f"row_axis={short(axis)} is not an axis of model input {name!r} ({kind}).",
+            "pass one of its axes, or None.",
+        )
+    return int(axis) % rank
+
+
+def _readings(name: str, kind: TensorType, spec: Input, looks: list[Look]) -> Iterator[_Reading]:
+    dims, wanted = _sizes(kind), None if spec.shape is None else row_shape(spec.shape)
+    cell = looks[0].shape if len(looks) == 1 else ()
+    if dims is None:
+        rank = len(wanted) if wanted is not None else len(cell or (1,))
+        dims = (None,) * (rank + (spec.row_axis is not None))
+    readings = [_Reading(dims, None, None)]
+    if spec.row_axis is not None and dims:
+        axis = _check_axis(name, kind, spec.row_axis, len(dims))
+        batched = _Reading(dims[:axis] + dims[axis + 1 :], axis, dims[axis])
+        # The first axis need not be the batch: a cell may have it too, or a fixed one may be width.
+        if (
+            axis == 0
+            and dims[0] != 1
+            and len(wanted if wanted is not None else cell or ()) == len(dims)
+        ):
+            readings = [*readings, batched]
+        else:
+            readings = [batched, *readings] if axis == 0 and dims[0] else [batched]
+    if wanted is None:
+        yield from readings
+        return
+    matches = [
+        reading._replace(shape=tuple(a or b for a, b in zip(reading.shape, wanted, strict=True)))
+        for reading in readings
+        if len(reading.shape) == len(wanted)
+        and all(None in (a, b) or a == b for a, b in zip(reading.shape, wanted, strict=True))
+    ]
+    if not matches:
+        raise SchemaError(
+            f"shape={wanted} cannot be one row of model input {name!r} ({kind}).",
+            "give the input's shape without its batch axis.",
+        )
+    yield from matches
+
+
+def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding | None:
+    base = replace(base, row_axis=reading.row_axis, fixed_rows=reading.fixed_rows)
+    dims, (first, *others) = reading.shape, looks
+    pads = base.pad is not None
+    scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
+    if others or scalars:
+        widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
+        shape = _conformed((sum(width or 1 for width in widths),), dims)
+        if shape is None and widths == (0,) and set(dims) <= {None, 1}:
+            shape = (1,) * len(dims)
+        fits = shape is not None and not pads and (bool(others) or math.prod(shape) == 1)
+        return replace(base, kind="tensor", shape=shape or (), widths=widths) if fits else None
+    if pads and not dims:
+        return None
+    shape = (
+        dims
+        if first.shape is None
+        else _conformed(first.shape, (None, *dims[1:]) if pads else dims)
+    )
+    if shape is None:
+        return None
+    if pads or (None in dims and not first.fixed):
+        return replace(base, kind="ragged", shape=dims)
+    return replace(
+        base, kind="tensor", shape=shape, widths=(math.prod(size or 0 for size in shape),)
+    )
+
+
+def _conformed(shape: tuple[int, ...], wanted: RowShape) -> tuple[int, ...] | None:
+    try:
+        return tuple(conform(np.array([shape], np.int64), wanted)[0].tolist())
+    except Refusal:
+        return None
+
+
+def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
+    for option in ("fill", "pad", "unknown"):
+        try:
+            element_caster(kind.dtype, getattr(spec, option))
+        except Refusal as refusal:
+            raise _bad_value(
+                f"{option}={short(getattr(spec, option))}", base.input, kind, refusal
+            ) from None
+    if spec.mask is not None and spec.pad is None:
+        raise SchemaError(
+            f"Input(mask={spec.mask!r}) marks padding, but there is none.", "pass pad=0 too."
+        )
+    categories = {}
+    for column, values in (spec.categories or {}).items():
+        if column not in base.columns:
+            raise SchemaError(
+                f"categories names column {column!r}, which does not feed model input {base.input!r}.",
+                suggestion(column, base.columns),
+            )
+        categories[column] = [v.item() if isinstance(v, np.generic) else v for v in values]
+        if isinstance(values, set | frozenset | str) or len(set(values)) < len(values):
+            raise SchemaError(
+                f"The categories of column {column!r} ({listing(values)}) have no clear positions.",
+                "pass a list that has each value once, in training order.",
+            )
+    return replace(
+        base, categories=categories or None, unknown=spec.unknown, pad=spec.pad, mask=spec.mask
+    )
+
+
+def fit_constant(name: str, declared: ValueType, spec: Constant) -> Binding:
+    kind, axis, fixed_rows = declared, None, None
+    if spec.row_axis is not None and isinstance(kind, TensorType):
+        dims = _sizes(kind) or (None,) * (np.ndim(spec.value) + 1)
+        axis = _check_axis(name, kind, spec.row_axis, len(dims))
+        kind, fixed_rows = TensorType(kind.dtype, dims[:axis] + dims[axis + 1 :]), dims[axis]
+    given = np.asarray(spec.value) if hasattr(spec.value, "__array__") else spec.value
+    try:
+        (value,) = cast_values(
+            kind, object_array([given[()] if isinstance(given, np.ndarray) else given])
+        )
+    except Refusal as refusal:
+        raise _bad_value(repr(spec), name, declared, refusal) from None
+    return Binding(name, "constant", row_axis=axis, fixed_rows=fixed_rows, value=value)
+
+
+def _bad_value(what: str, name: str, kind: ValueType, refusal: Refusal) -> CastError:
+    return CastError(
+        f"{what} holds {refusal.found}, but model input {name!r} is {kind}, {refusal.because}.",
+        "pass a value of the input's type and shape.",
+    )

@@ -1,0 +1,61 @@
+"""The ``plan_`` attribute: how a fitted estimator will score a table like the one it was given."""
+
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.byte_sizes import format_bytes
+from onnxtransform._core.errors import listing, short
+from onnxtransform._core.report import Report, Section
+from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.schema import Schema
+
+
+class Plan(Report):
+    """For reading only. It holds text, and nothing of the model."""
+
+    def __init__(self, schema: Schema, engine: Engine) -> None:
+        shape, rows = BatchShape.from_plain(schema.sample[0]), schema.sample[1]
+        schedule = engine.backend.schedule(shape, rows)
+        if reason := schema.batching.alone_because:
+            batch = f"1 row, because {reason}"
+        else:
+            batch = f"{shape.fixed_rows or schedule.batch_rows(shape)} rows"
+            batch += " (fixed by the model)" if shape.fixed_rows else f", for a table of {rows}"
+        settings, types = engine.settings, engine.prepared.input_types
+        limit = format_bytes(settings.memory_limit) + (
+            "" if settings.limit_given else " (from free memory)"
+        )
+        facts = [
+            ("backend", engine.backend.name),
+            ("batch size", batch),
+            ("threads", settings.threads),
+            ("memory limit", limit),
+        ]
+        inputs = [(b.input, types[b.input], _source(b)) for b in schema.bindings]
+        inputs += [
+            (b.mask, types[b.mask], f"the padding of {b.input!r}")
+            for b in schema.bindings
+            if b.mask
+        ]
+        outputs = [
+            (o.name, o.type, listing(names, 4))
+            for o, names in zip(schema.outputs, schema.result_names, strict=True)
+        ]
+        self._parts = [
+            Section("Plan", (), facts),
+            Section(
+                "Inputs", ("model input", "type", "fed from"), [[*map(str, row)] for row in inputs]
+            ),
+            Section(
+                "Outputs", ("output", "one row", "columns"), [[*map(str, row)] for row in outputs]
+            ),
+            *schedule.sections(),
+        ]
+
+    def _sections(self) -> list[Section]:
+        return self._parts
+
+
+def _source(binding: Binding) -> str:
+    return (
+        listing(binding.columns, 12) if binding.columns else f"the constant {short(binding.value)}"
+    )

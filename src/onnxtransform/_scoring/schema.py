@@ -1,0 +1,80 @@
+"""Everything that ``fit`` settles. It holds on any machine, so pickles carry it."""
+
+import functools
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+from onnxtransform._casters.collectors import column_names
+from onnxtransform._core.bindings import Binding, OutputColumn
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.specs import Output
+from onnxtransform._core.types import type_from_plain, type_to_plain
+
+MOST_COLUMNS = 16_384
+
+
+@dataclass(frozen=True)
+class Batching:
+    alone_because: str | None = None
+    """Why each row needs a run of its own, if it does."""
+    shares_padding: bool = False
+    """Whether rows of different lengths may be padded into one batch."""
+
+
+@dataclass(frozen=True)
+class Schema:
+    columns_in: list[Hashable]
+    named: bool
+    keep: list[Hashable]
+    keep_all: bool
+    bindings: list[Binding]
+    requests: dict[str, Output]
+    outputs: list[OutputColumn]
+    layout: str
+    batching: Batching
+    sample: tuple[Any, int]
+    """For the plan: the shape of a batch in fit, as plain data, and the table's length."""
+
+    @functools.cached_property
+    def result_names(self) -> list[list[str]]:
+        return [column_names(output, self.layout) for output in self.outputs]
+
+    @property
+    def one_column(self) -> bool:
+        """Whether X was an array or a list of cells."""
+        cells = any(b.columns and b.widths != (0,) for b in self.bindings)
+        return not self.named and len(self.columns_in) == 1 and cells
+
+    def check_names(self) -> None:
+        for output in self.outputs:
+            if self.layout == "flat" and (width := output.width) > MOST_COLUMNS:
+                raise SchemaError(
+                    f"Output {output.name!r} would take {width:,} columns, and the most is {MOST_COLUMNS:,}.",
+                    "pass layout='nested', or reduce it with Output(tensor, pool='mean').",
+                )
+        names = [*self.keep, *(name for names in self.result_names for name in names)]
+        if clashes := [name for name, count in Counter(names).items() if count > 1]:
+            raise SchemaError(
+                f"The result would have more than one column named {listing(clashes)}.",
+                "rename an output with outputs={new name: tensor}, or keep other columns.",
+            )
+
+    def to_plain(self) -> dict[str, Any]:
+        return {
+            **{name: getattr(self, name) for name in self.__dataclass_fields__},
+            "bindings": [dict(vars(binding)) for binding in self.bindings],
+            "outputs": [{**vars(each), "type": type_to_plain(each.type)} for each in self.outputs],
+            "batching": dict(vars(self.batching)),
+        }
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Schema":
+        outputs = [{**each, "type": type_from_plain(each["type"])} for each in plain["outputs"]]
+        parts = {
+            "bindings": [Binding(**binding) for binding in plain["bindings"]],
+            "outputs": [OutputColumn(**output) for output in outputs],
+            "batching": Batching(**plain["batching"]),
+        }
+        return cls(**{**plain, **parts})

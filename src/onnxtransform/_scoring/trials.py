@@ -1,0 +1,137 @@
+"""Run the model on a few rows, alone and together, to see how it behaves."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._backends.choice import ChosenBackend
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.types import Array
+from onnxtransform._scoring.batches import Batch, Feeds
+from onnxtransform._scoring.failures import failed_on_row
+
+EXTRA_PADDING = 3
+_SAMPLE_ROWS = 64
+
+
+@dataclass
+class Trial:
+    """One run. As a job, it keeps copies of its results."""
+
+    source: Feeds
+    batch: Batch
+    made_up: bool
+    distort: list[Binding] = field(default_factory=list)
+    """Inputs in which every row but the first gets very different values."""
+    values: list[Any] = field(default_factory=list)
+
+    @property
+    def rows(self) -> list[int]:
+        return np.asarray(self.batch.rows).tolist()  # type: ignore[no-any-return]
+
+    @property
+    def count(self) -> int:
+        """The number of rows that the model saw."""
+        return self.source.fixed_rows or len(self.rows)
+
+    def feeds(self) -> dict[str, Any]:
+        feeds = self.source.blank(self.batch) if self.made_up else self.source.make(self.batch)
+        for binding in self.distort:
+            value = feeds[binding.input]
+            if binding.row_axis is not None and value.dtype in (np.float32, np.float64):
+                others = np.moveaxis(value, binding.row_axis, 0)[1:]
+                signs = np.resize([1, -1, -1], others.shape)
+                others[...] = signs * (np.clip(np.abs(np.nan_to_num(others)), 0, 1e30) * 7 + 3)
+        return feeds
+
+    def finish(self, values: list[Any]) -> None:
+        self.values = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
+
+
+@dataclass
+class Trials:
+    alone: dict[int, Trial]
+    """By row."""
+    together: list[Trial]
+    """Empty if the model took no batch."""
+    distorted: Trial | None
+    padded: Trial | None
+    fails_together: bool
+
+    @property
+    def first(self) -> Trial:
+        return next(iter(self.alone.values()))
+
+
+def sample_rows(feeds: Feeds, total: int, propagate: bool) -> tuple[list[int], tuple[int, ...]]:
+    """Up to three usable rows of one shape, and that shape."""
+    missing = np.zeros(total, bool) if propagate else None
+    rows = next(feeds.windows(total, missing, _SAMPLE_ROWS), None)
+    if rows is None:
+        return [], feeds.blank_shape
+    chosen: Array = (
+        np.arange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS))
+        if isinstance(rows, slice)
+        else rows
+    )
+    shapes = feeds.window(chosen).shapes
+    if shapes is None:
+        return chosen[:3].tolist(), ()
+    # An empty row, or a size of 1, would hide which axis is which.
+    shape = shapes[np.argmax(np.minimum(shapes, 2).sum(axis=1))]
+    return chosen[(shapes == shape).all(axis=1)][:3].tolist(), tuple(shape.tolist())
+
+
+def run_trials(
+    backend: ChosenBackend,
+    feeds: Feeds,
+    bindings: list[Binding],
+    sample: tuple[list[int], tuple[int, ...]],
+    may_batch: bool,
+) -> Trials:
+    rows, shape = sample
+
+    def trial(*picked: int, shape: tuple[int, ...] = shape) -> Trial:
+        return Trial(feeds, Batch(np.array(picked[: feeds.fixed_rows]), shape), made_up=not rows)
+
+    a, b, c = itertools.islice(itertools.cycle(rows or [0]), 3)
+    alone = {row: trial(row) for row in (a, b, c)}
+    longer = tuple(
+        size + EXTRA_PADDING * (place in feeds.padded) for place, size in enumerate(shape)
+    )
+    largest = feeds.batch_shape(longer if may_batch else shape, alone=not may_batch)
+    schedule = backend.schedule(largest, 3, trial=True)
+    most = feeds.fixed_rows or schedule.batch_rows(largest) if may_batch else 1
+    together = [
+        trial(*picked)
+        for picked in ((b, a), (c, a, b))
+        if min(len(picked), feeds.fixed_rows or 3) <= most > 1
+    ]
+    distorted = padded = None
+    if together:
+        distorted = trial(a, a)
+        distorted.distort = [each for each in bindings if each.columns]
+        padded = trial(a, shape=longer) if feeds.padded and rows else None
+
+    def passes(*trials: Trial | None) -> bool:
+        try:
+            schedule.run([each for each in trials if each and not each.values])
+        except ExecutionError:
+            return False
+        return True
+
+    fails_together = False
+    if not passes(*alone.values(), *together, distorted, padded):
+        for row, each in alone.items():
+            try:
+                schedule.run([] if each.values else [each])
+            except ExecutionError as error:
+                raise failed_on_row(error, row if rows else None) from None
+        fails_together = not passes(*together)
+        together = [] if fails_together else together
+        distorted = distorted if together and passes(distorted) else None
+        padded = padded if together and passes(padded) else None
+    return Trials(alone, together, distorted, padded, fails_together)
