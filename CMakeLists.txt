@@ -18,6 +18,8 @@ add_library(core STATIC
   native/ops/gather.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
+  native/system/buffer_pool.cpp
+  native/system/heap.cpp
   native/system/pages.cpp
   native/system/thread_pool.cpp)
 target_include_directories(core PUBLIC native)
@@ -41,6 +43,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 endif()
 
 nanobind_add_module(_native
+  native/bindings/dicts.cpp
   native/bindings/io.cpp
   native/bindings/module.cpp
   native/bindings/ops.cpp

@@ -23,6 +23,7 @@ inline void Require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+void BindDicts(nb::module_& module);
 void BindIo(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindPack(nb::module_& module);

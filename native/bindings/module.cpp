@@ -1,5 +1,9 @@
+#include <memory>
+
 #include "bindings/bindings.h"
 #include "io/file.h"
+#include "system/buffer_pool.h"
+#include "system/heap.h"
 #include "system/pages.h"
 #include "system/thread_pool.h"
 
@@ -23,6 +27,22 @@ nb::ndarray<nb::numpy, uint8_t> NewPages(size_t bytes) {
   return {pages->as<uint8_t>(), {bytes}, owner};
 }
 
+// Shared with the arrays that it has lent, which may outlive the Python object.
+struct SharedPool {
+  std::shared_ptr<BufferPool> pool = std::make_shared<BufferPool>();
+};
+
+nb::ndarray<nb::numpy, uint8_t> TakeBuffer(const SharedPool& shared, size_t bytes) {
+  struct Loan {
+    std::shared_ptr<BufferPool> pool;
+    std::span<std::byte> buffer;
+    ~Loan() { pool->Give(buffer); }
+  };
+  auto* loan = new Loan{shared.pool, shared.pool->Take(bytes)};
+  const nb::capsule owner(loan, [](void* p) noexcept { delete static_cast<Loan*>(p); });
+  return {loan->buffer.data(), {bytes}, owner};
+}
+
 }  // namespace
 }  // namespace ot
 
@@ -33,11 +53,18 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(TranslateReadError);
 
   module.def("pages", NewPages, "nbytes"_a);
-  module.def("trim_heap", TrimHeap, WithoutGil());
+  module.def("resident_bytes", ResidentBytes);
+  module.def("trim_heap", TrimHeap, "top_bytes"_a = 0, WithoutGil());
+  nb::class_<SharedPool>(module, "BufferPool")
+      .def(nb::init<>())
+      .def("take", TakeBuffer, "nbytes"_a)
+      .def("set_limit", [](const SharedPool& self, size_t bytes) { self.pool->SetLimit(bytes); }, "nbytes"_a)
+      .def_prop_ro("nbytes", [](const SharedPool& self) { return self.pool->bytes(); });
   nb::class_<ThreadPool>(module, "ThreadPool")
       .def(nb::init<size_t>(), "threads"_a)
       .def("cancel", &ThreadPool::Cancel);
 
+  BindDicts(module);
   BindIo(module);
   BindOps(module);
   BindPack(module);

@@ -51,5 +51,12 @@ bool Narrow(const void* doubles, size_t count, float bound, float* __restrict ou
   return !large;
 }
 
+void ScaleColumns(const float* in, size_t rows, size_t columns, const float* offsets,
+                  const float* scales, float* __restrict out) {
+  for (size_t row = 0; row < rows; ++row, in += columns, out += columns) {
+    for (size_t i = 0; i < columns; ++i) out[i] = (in[i] - offsets[i]) * scales[i];
+  }
+}
+
 }  // namespace
 }  // namespace ot

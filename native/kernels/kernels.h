@@ -32,6 +32,9 @@ struct Kernels {
   void (*widen)(const void* in, Storage storage, size_t count, float* out);
   // Rounds to float32, and tells whether no magnitude reaches `bound`. NaN passes.
   bool (*narrow)(const void* doubles, size_t count, float bound, float* out);
+  // out[row, column] = (in[row, column] - offsets[column]) * scales[column], both contiguous.
+  void (*scale_columns)(const float* in, size_t rows, size_t columns, const float* offsets,
+                        const float* scales, float* out);
   // One step of a running softmax: turns scale * scores into exp(scale * scores - largest), updates
   // the row's `largest` and `sum`, and returns the factor that corrects what was summed before.
   float (*softmax_step)(float* scores, size_t count, float scale, float* largest, float* sum);

@@ -7,28 +7,41 @@
 namespace ot {
 namespace {
 
-using Four = float __attribute__((vector_size(16)));
+constexpr size_t kSquare = kLanes < 8 ? 4 : 8;
+using Line = float __attribute__((vector_size(4 * kSquare)));
 
-inline void TransposeFourByFour(const float* in, size_t in_stride, float* out, size_t out_stride) {
-  const Four a = Load<Four>(in), b = Load<Four>(in + in_stride);
-  const Four c = Load<Four>(in + 2 * in_stride), d = Load<Four>(in + 3 * in_stride);
-  const Four ab_low = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-  const Four ab_high = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-  const Four cd_low = __builtin_shufflevector(c, d, 0, 4, 1, 5);
-  const Four cd_high = __builtin_shufflevector(c, d, 2, 6, 3, 7);
-  Store(out, __builtin_shufflevector(ab_low, cd_low, 0, 1, 4, 5));
-  Store(out + out_stride, __builtin_shufflevector(ab_low, cd_low, 2, 3, 6, 7));
-  Store(out + 2 * out_stride, __builtin_shufflevector(ab_high, cd_high, 0, 1, 4, 5));
-  Store(out + 3 * out_stride, __builtin_shufflevector(ab_high, cd_high, 2, 3, 6, 7));
+// Each round interleaves line i with line i + half. After log2(kSquare) rounds that is a transpose.
+inline void TransposeSquare(const float* in, size_t in_stride, float* out, size_t out_stride) {
+  Line lines[kSquare], next[kSquare];
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kSquare; ++i) lines[i] = Load<Line>(in + i * in_stride);
+#pragma GCC unroll 3
+  for (size_t round = 1; round < kSquare; round *= 2) {
+#pragma GCC unroll 4
+    for (size_t i = 0; i < kSquare / 2; ++i) {
+      const Line a = lines[i], b = lines[i + kSquare / 2];
+#ifdef __AVX2__
+      next[2 * i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
+      next[2 * i + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
+#else
+      next[2 * i] = __builtin_shufflevector(a, b, 0, 4, 1, 5);
+      next[2 * i + 1] = __builtin_shufflevector(a, b, 2, 6, 3, 7);
+#endif
+    }
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kSquare; ++i) lines[i] = next[i];
+  }
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kSquare; ++i) Store(out + i * out_stride, lines[i]);
 }
 
 void Transpose(const float* in, size_t in_stride, size_t rows, size_t columns, float* out,
                size_t out_stride) {
-  const size_t whole_rows = rows / 4 * 4, whole_columns = columns / 4 * 4;
-  for (size_t column = 0; column < whole_columns; column += 4) {
-    for (size_t row = 0; row < whole_rows; row += 4) {
-      TransposeFourByFour(in + row * in_stride + column, in_stride, out + column * out_stride + row,
-                          out_stride);
+  const size_t whole_rows = rows / kSquare * kSquare, whole_columns = columns / kSquare * kSquare;
+  for (size_t column = 0; column < whole_columns; column += kSquare) {
+    for (size_t row = 0; row < whole_rows; row += kSquare) {
+      TransposeSquare(in + row * in_stride + column, in_stride, out + column * out_stride + row,
+                      out_stride);
     }
   }
   for (size_t row = 0; row < rows; ++row) {

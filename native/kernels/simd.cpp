@@ -7,7 +7,7 @@
 
 #define DEFINE_NAMED_KERNELS(name)        \
   extern const Kernels kernels_##name = { \
-      #name, kPanelColumns, Multiply, Pack, PackTransposed, Transpose, Widen, Narrow, SoftmaxStep}
+      #name, kPanelColumns, Multiply, Pack, PackTransposed, Transpose, Widen, Narrow, ScaleColumns, SoftmaxStep}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 namespace ot {

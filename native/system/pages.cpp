@@ -6,23 +6,19 @@
 #include <stdexcept>
 #include <utility>
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
-
 namespace ot {
 
-Pages::Pages(size_t bytes) {
-  if (bytes == 0) return;
+std::byte* MapPages(size_t bytes) {
   void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) throw std::bad_alloc();
 #ifdef MADV_HUGEPAGE
-  // These buffers are written once from end to end, so page faults are most of their cost.
+  // These buffers are written from end to end, so page faults are most of their cost.
   madvise(data, bytes, MADV_HUGEPAGE);
 #endif
-  data_ = data;
-  bytes_ = bytes;
+  return static_cast<std::byte*>(data);
 }
+
+Pages::Pages(size_t bytes) : data_(bytes ? MapPages(bytes) : nullptr), bytes_(bytes) {}
 
 Pages::Pages(Pages&& other) noexcept { *this = std::move(other); }
 
@@ -38,12 +34,6 @@ Pages::~Pages() {
 
 void Pages::Reserve(size_t bytes) {
   if (bytes > bytes_) *this = Pages(bytes);
-}
-
-void TrimHeap() {
-#ifdef __GLIBC__
-  malloc_trim(0);
-#endif
 }
 
 size_t CheckedProduct(size_t a, size_t b) {

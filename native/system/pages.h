@@ -5,6 +5,9 @@
 
 namespace ot {
 
+// Zeroed pages, for the caller to munmap.
+std::byte* MapPages(size_t bytes);
+
 class Pages {
  public:
   Pages() = default;
@@ -26,9 +29,6 @@ class Pages {
   void* data_ = nullptr;
   size_t bytes_ = 0;
 };
-
-// Asks malloc to hand its free pages back, where the C library can.
-void TrimHeap();
 
 // a * b, or std::overflow_error.
 size_t CheckedProduct(size_t a, size_t b);

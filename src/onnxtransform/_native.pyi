@@ -12,8 +12,22 @@ SLAB_BYTES: int
 def pages(nbytes: int) -> NDArray[np.uint8]:
     """Zeroed memory that goes back to the operating system when it is freed."""
 
-def trim_heap() -> None:
-    """Ask malloc to give its free pages back."""
+def resident_bytes() -> int:
+    """This process's resident size, or 0 where the system does not say."""
+
+def trim_heap(top_bytes: int = 0) -> None:
+    """Give malloc's free pages back, and up to `top_bytes` from the top of this thread's heap."""
+
+class BufferPool:
+    """Pages that return to the pool when their array is freed."""
+
+    def __init__(self) -> None: ...
+    def take(self, nbytes: int) -> NDArray[np.uint8]: ...
+    def set_limit(self, nbytes: int) -> None:
+        """Idle buffers are freed while the pool would hold more than this."""
+
+    @property
+    def nbytes(self) -> int: ...
 
 def kernel_sets() -> list[str]:
     """The instruction sets that this processor can run, fastest first."""
@@ -121,3 +135,19 @@ class Packer:
 
         A 'null', 'fraction' or 'range' comes first; 'rounded' is reported once per column.
         """
+
+def look_up_dicts(
+    cells: list[Any], vocabulary: dict[Any, int]
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]] | None:
+    """The row, vocabulary place and value of each known entry. Text is 1 under 'key=text'.
+
+    None unless all cells are plain dicts from text to text, None or numbers.
+    """
+
+def scale_columns(
+    values: NDArray[np.float32],
+    offsets: NDArray[np.float32],
+    scales: NDArray[np.float32],
+    out: NDArray[np.float32],
+) -> None:
+    """out = (values - offsets) * scales, for matrices with an offset and a scale per column."""

@@ -5,7 +5,7 @@ An amount is a pair (bytes whatever the batch, bytes per row), along the last ax
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -21,7 +21,8 @@ from onnxtransform._model.shapes import ShapeInference
 _RANDOM = ("Random", "Multinomial", "Bernoulli")
 # What a node takes in protobuf objects and in a session, apart from its tensors. A forest is one
 # node whose attributes are parsed several times over, into wider types.
-NODE_BYTES, ATTRIBUTE_FACTOR = 4096, 12
+NODE_BYTES, ATTRIBUTE_FACTOR = 1024, 12
+_READ_IN_PLACE = {"Gather", "Add", "Sub", "Mul", "Div", "Identity", "Cast", "DequantizeLinear"}
 
 
 class TensorSizes:
@@ -38,8 +39,11 @@ class TensorSizes:
         per_row = max(large - small, 0) / 2
         return max(small - 2 * per_row, 0), per_row
 
+    def amounts(self, names: Iterable[str]) -> Array:
+        return np.array([*map(self.amount, names)], float).reshape(-1, 2)
+
     def total(self, names: Iterable[str]) -> Array:
-        return np.array([(0.0, 0.0), *map(self.amount, names)]).sum(axis=0)  # type: ignore[no-any-return]
+        return self.amounts(names).sum(axis=0)  # type: ignore[no-any-return]
 
     def known(self, names: Iterable[str]) -> bool:
         return all(self.sample[name].shape is not None for name in names)
@@ -55,29 +59,41 @@ def rows_within(amounts: Array, budget: float | Array) -> int:
     return int(np.clip(np.min(room, initial=2**40), 0, None))
 
 
-def liveness(
-    steps: Sequence[tuple[Sequence[str], Sequence[str]]],
-    inputs: Iterable[str],
-    outputs: Collection[str],
-    amount: Callable[[str], Any],
-) -> tuple[Array, Array]:
-    """For steps given as (reads, writes): what is alive during each, and before each and the end."""
+class Lifetimes(NamedTuple):
+    """For each value: the step that makes it (-1 for an input), and the last that needs it."""
+
+    names: list[str]
+    first: Array
+    last: Array
+    steps: int
+
+    def during(self, amounts: Array) -> Array:
+        """What is alive while each step runs."""
+        return self._total(amounts, np.maximum(self.first, 0))[: self.steps]
+
+    def before(self, amounts: Array) -> Array:
+        """What is alive before each step, and after the last."""
+        return self._total(amounts, self.first + 1)[:-1]
+
+    def _total(self, amounts: Array, starts: Array) -> Array:
+        changes = np.zeros((self.steps + 2, 2))
+        np.add.at(changes, starts, amounts)
+        np.subtract.at(changes, self.last + 1, amounts)
+        return changes.cumsum(axis=0)
+
+
+def lifetimes(
+    steps: Sequence[tuple[Sequence[str], Sequence[str]]], inputs: Iterable[str], outputs: Iterable[str]
+) -> Lifetimes:
+    """``steps`` are pairs of what is read and what is written."""
     spans = {name: [-1, -1] for name in inputs}
-    for index, (reads, writes) in enumerate(steps):
+    for index, (reads, writes) in enumerate([*steps, (list(outputs), [])]):
         for name in reads:
             if name in spans:
                 spans[name][1] = index
         spans.update({name: [index, index] for name in writes})
-    for name in outputs:
-        if name in spans:
-            spans[name][1] = len(steps)
     first, last = np.array([*spans.values()], np.intp).reshape(-1, 2).T
-    sizes = np.array([amount(name) for name in spans], float).reshape(-1, 2)
-    during, before = np.zeros((2, len(steps) + 2, 2))
-    for changes, start in ((during, np.maximum(first, 0)), (before, first + 1)):
-        np.add.at(changes, start, sizes)
-        np.subtract.at(changes, last + 1, sizes)
-    return during.cumsum(axis=0)[: len(steps)], before.cumsum(axis=0)[:-1]
+    return Lifetimes(list(spans), first, last, len(steps))
 
 
 def shape_inference(proto: onnx.ModelProto, settings: Settings) -> ShapeInference:
@@ -99,7 +115,7 @@ def _ask_runtime(
         graph, opset_imports=proto.opset_import, ir_version=proto.ir_version
     )
     try:
-        session = Session(model, {}, settings.on_cpu(), threads=1, lean=True)
+        session = Session(model, {}, settings.on_cpu(), options={"intra_op_num_threads": 1})
     except ModelError:
         return {}
     return dict(zip(g.writes(node), session.output_types(), strict=True))
@@ -117,16 +133,21 @@ def constant_values(graph: onnx.GraphProto) -> set[str]:
 
 def session_bytes(
     nodes: Iterable[onnx.NodeProto], constants: Collection[str], sizes: TensorSizes
-) -> tuple[float, float]:
-    """What a session of these nodes holds once it is loaded, and its peak while it loads."""
+) -> tuple[float, float, float]:
+    """What a session of these nodes holds, what more it takes as it loads, and its largest constant.
+
+    That one is there twice more for a moment, while it is being laid out.
+    """
     nodes = list(nodes)
     made = {name for node in nodes for name in g.writes(node)}
     aliases = {node.output[0] for node in nodes if node.op_type == "Identity"}
     used = {n: sizes.amount(n)[0] for node in nodes for n in g.reads(node) if n in constants}
     stored = sum(size for name, size in used.items() if name not in made)
     folded = sum(size for name, size in used.items() if name in made and name not in aliases)
-    # Convolution weights are laid out anew while both earlier copies are still there.
-    reordered = sum(used.get(n.input[1], 0) for n in nodes if "Conv" in n.op_type and n.input[1:])
+    # Most operators lay a weight out anew, and convolutions leave holes in the heap as they do.
+    arranged = {name for node in nodes if node.op_type not in _READ_IN_PLACE for name in g.reads(node)}
+    convolved = {name for node in nodes if "Conv" in node.op_type for name in node.input}
+    copies, passing = (sum(used.get(name, 0) for name in names) for names in (arranged, convolved))
     structure = sum(NODE_BYTES + ATTRIBUTE_FACTOR * node.ByteSize() for node in nodes)
-    held = stored + folded + structure
-    return held, held + stored + folded + reordered + 2 * max(used.values(), default=0)
+    largest = max((used.get(name, 0) for name in arranged), default=0)
+    return stored + folded + copies + structure, folded + passing / 4, largest

@@ -32,7 +32,7 @@ _ARENA_FACTOR = 3
 # Below this much memory traffic, starting a thread takes longer than the work.
 _THREADED_BYTES = 2 * MIB
 # A larger model is not loaded twice just to have both ways of using threads.
-_TWO_SESSIONS_BYTES = 128 * MIB
+_TWO_SESSIONS_BYTES = 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class OrtBackend:
             n.op_type in ("Loop", "Scan") for n in g.all_nodes(model.proto.graph.node)
         )
         inference = fp.shape_inference(model.proto, settings)
-        self.needs = functools.lru_cache(256)(functools.partial(_needs, model, inference))
+        self.needs = functools.lru_cache(256)(functools.partial(_needs, model, inference, settings.limit_given))
 
     def least_memory(self, shape: BatchShape) -> float:
         needs = self.needs(shape)
@@ -133,11 +133,12 @@ class OrtBackend:
                     model.proto,
                     model.weights,
                     self.settings,
-                    threads=threads,
+                    options={"intra_op_num_threads": threads},
+                    borrow=self.settings.limit_given,
                     profiler=self._profiler,
                 )
                 if model.weights:
-                    _native.trim_heap()
+                    _native.trim_heap(sum(weight.nbytes for weight in model.weights.values()))
             return self._sessions[threads]
 
     def release(self) -> None:
@@ -185,18 +186,19 @@ def _batch_rows(backend: OrtBackend, limits: _Limits, shape: BatchShape) -> int:
     )
 
 
-def _needs(model: Model, inference: fp.ShapeInference, shape: BatchShape) -> _Needs:
+def _needs(model: Model, inference: fp.ShapeInference, borrow: bool, shape: BatchShape) -> _Needs:
     graph = model.proto.graph
     sizes, constants = fp.TensorSizes(inference, shape), fp.constant_values(graph)
     nodes = [node for node in graph.node if not constants.issuperset(g.writes(node))]
     inputs, outputs = [value.name for value in graph.input], {value.name for value in graph.output}
-    live, _ = fp.liveness([(g.reads(n), g.writes(n)) for n in nodes], inputs, outputs, sizes.amount)
+    lives = fp.lifetimes([(g.reads(n), g.writes(n)) for n in nodes], inputs, outputs)
+    live = lives.during(sizes.amounts(lives.names))
     computed = [*inputs, *(name for node in nodes for name in g.writes(node))]
-    held, loading = fp.session_bytes(graph.node, constants, sizes)
+    held, loading, largest = fp.session_bytes(graph.node, constants, sizes)
     stored = sizes.total(g.constant_names(graph))[0] + model.proto.ByteSize()
     return _Needs(
         weights=held,
-        loading=loading,
+        loading=held + loading + 2 * largest + (0 if borrow else stored),
         live=np.vstack([live, sizes.total(inputs)]),
         traffic=sizes.total(computed) + np.array([0, stored / 16]),
         exact=sizes.known(computed),

@@ -12,6 +12,7 @@ from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.session_options import make_session_options
 from onnxtransform._backends.settings import Settings
 from onnxtransform._core.errors import ExecutionError, ModelError
+from onnxtransform._core.types import Array
 from onnxtransform._model.weights import Weight, stub_key
 
 _DEFAULTS = {
@@ -20,12 +21,7 @@ _DEFAULTS = {
     # Otherwise int8 weights that are dequantized for a MatMul go through a lossy kernel.
     "session.qdq_matmulnbits_accuracy_level": 1,
 }
-# For sessions that come and go: no memory kept between runs, and no copy of the weights.
-_LEAN = {
-    "enable_cpu_mem_arena": False,
-    "enable_mem_pattern": False,
-    "session.use_external_initializer_file_buffers_directly": True,
-}
+_BORROW = "session.use_external_initializer_file_buffers_directly"
 
 
 class Session:
@@ -35,23 +31,25 @@ class Session:
         weights: Mapping[str, Weight],
         settings: Settings,
         *,
-        threads: int,
-        lean: bool = False,
+        options: Mapping[str, Any],
+        borrow: bool = True,
         profiler: Profiler | None = None,
     ) -> None:
-        options: dict[str, Any] = {**_DEFAULTS, "intra_op_num_threads": threads}
+        """``options`` go before the user's own.
+
+        A session that does not ``borrow`` its weights copies them. That takes more memory while it
+        loads, and less afterwards, since it keeps only the layout that it computes with.
+        """
+        options = {**_DEFAULTS, **settings.session_options, **options, _BORROW: borrow}
         if any(provider.name == ep.DIRECT_ML for provider in settings.providers):
-            options["enable_mem_pattern"] = False
-        options.update(settings.session_options)
-        if lean:
-            options.update(_LEAN, intra_op_num_threads=threads)
+            options.setdefault("enable_mem_pattern", False)
         if profiler:
             options.update(enable_profiling=True, profile_file_prefix=profiler.new_prefix())
         # Left to itself, ONNX Runtime maps the files, and dies of SIGBUS if one is truncated.
         keys = filter(None, map(stub_key, proto.graph.initializer))
         buffers = {key: weights[key].read() for key in keys}
         self._session = _load(proto, options, buffers, settings)
-        self._buffers = buffers if lean else None
+        self._borrowed = buffers if borrow else None
         self._outputs = [value.name for value in proto.graph.output]
         self._profiler = profiler
 
@@ -63,6 +61,18 @@ class Session:
         except Exception as error:
             raise ExecutionError(_plain(error)) from None
 
+    def run_into(self, feeds: dict[str, Array], outputs: list[Array], options: Any) -> None:
+        """For numeric tensors only. Fails if a result has another shape than its array."""
+        binding = self._session.io_binding()
+        for name, value in feeds.items():
+            binding.bind_cpu_input(name, value)
+        for name, out in zip(self._outputs, outputs, strict=True):
+            binding.bind_output(name, "cpu", 0, out.dtype, out.shape, out.ctypes.data)
+        try:
+            self._session.run_with_iobinding(binding, options)
+        except RuntimeError as error:
+            raise ExecutionError(_plain(error)) from None
+
     def output_types(self) -> list[onnx.TypeProto]:
         """As ONNX Runtime infers them, for its own operators too. Only known sizes are kept."""
         return [_parse_type(output.type, output.shape) for output in self._session.get_outputs()]
@@ -70,8 +80,7 @@ class Session:
     def close(self) -> None:
         if self._profiler:
             self._profiler.add_trace(self._session.end_profiling())
-        del self._session  # before the buffers that it points into
-        self._buffers = None
+        del self._session, self._borrowed  # in this order
 
 
 def _load(

@@ -69,8 +69,11 @@ def interruptibly(work: Callable[[Cancellation], None]) -> None:
         raise errors.pop()
 
 
-def for_each(items: Iterable[T], work: Callable[[T, int], None], workers: int) -> None:
-    """Call ``work(item, worker)`` for each item. After an error, no more items are started."""
+def for_each(items: Iterable[T], work: Callable[[T, int], None], workers: int, tidy: Callable[[], None] = lambda: None) -> None:
+    """Call ``work(item, worker)`` for each item, and ``tidy`` on each thread once it has no more.
+
+    After an error, no more items are started.
+    """
     iterator = iter(items)
     lock = threading.Lock()
     errors: list[BaseException] = []
@@ -81,7 +84,7 @@ def for_each(items: Iterable[T], work: Callable[[T, int], None], workers: int) -
                 with lock:
                     item = next(iterator, _DONE)
                 if item is _DONE:
-                    return
+                    return tidy()
                 work(item, worker)  # type: ignore[arg-type]
         except BaseException as error:
             errors.append(error)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from onnxtransform import _native
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.numbers import NumberCaster
@@ -17,13 +18,15 @@ from onnxtransform._core.columns import Piece, Rows, object_array, row_count, si
 from onnxtransform._core.types import STRING, Array, MapType, TensorType, required
 
 _TEXT = (str, bytes, *c.LISTS)
+# Arrays of rows, of keys (or their places in the vocabulary) and of values.
+_Entries = tuple[Array, Array, Array]
 
 
 class MapFeeder(Feeder):
     """A key that the vocabulary lacks is ignored, and one that a row lacks is zero.
 
     As in scikit-learn's DictVectorizer, text under ``key`` stands for 1 under ``key=text``. A null
-    counts as a key that is not there, since a struct or a table has no other way to say so.
+    value is NaN, except in a struct, which has no other way to say that a key is not there.
     """
 
     def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
@@ -46,57 +49,60 @@ class MapFeeder(Feeder):
         if not self._places:
             keys, values = (np.concatenate([part[i] for part in found]) for i in (1, 2))
             return {self.binding.input: values[np.argsort(keys)][None]}
-        out = zeros((row_count(rows), len(self._places) + 1), self._value_type)
-        for owners, keys, values in found:
-            places = map(self._places.get, keys.tolist(), itertools.repeat(-1))
-            out[owners, np.fromiter(places, np.intp, len(keys))] = values
-        return {self.binding.input: np.ascontiguousarray(out[:, :-1])}
+        out = zeros((row_count(rows), len(self._places)), self._value_type)
+        for owners, places, values in found:
+            out[owners, places] = values
+        return {self.binding.input: out}
 
-    def _read(self, name: Hashable, cells: Any) -> list[tuple[Array, Array, Array]]:
-        """A column's entries, as arrays of their rows, keys and values."""
+    def _read(self, name: Hashable, cells: Any) -> list[_Entries]:
         cells = c.unwrapped(cells)
-        one_each = np.ones(len(cells), np.int64)
-        if self._keyed_by_name:
-            fields = [(name, cells)]
-        elif not isinstance(cells, np.ndarray) and pa.types.is_struct(cells.type):
+        fields = [(name, cells)]
+        is_struct = not isinstance(cells, np.ndarray) and pa.types.is_struct(cells.type)
+        if is_struct:
             if cells.null_count:
                 raise c.null_refusal(int(c.nulls(cells).argmax()))
             fields = list(zip(cells.type.names, cells.flatten(), strict=True))
-        else:
-            lengths, keys, values = c.entries(cells)
-            with c.within(lengths):
-                return self._cast(name, lengths, self._keys.cast(keys), values)
+        elif not self._keyed_by_name:
+            return self._read_maps(name, cells)
         found = []
         for key, values in fields:
             key = int(key) if self._keys.dtype != STRING and str(key).isdecimal() else key
-            keys = np.repeat(self._keys.cast(object_array([key])), len(cells))
-            found += self._cast(name, one_each, keys, values)
+            present = np.asarray(values.is_valid()) if is_struct else np.ones(len(cells), bool)
+            owners = np.flatnonzero(present)
+            keys = np.repeat(self._keys.cast(object_array([key])), len(owners))
+            with c.within(present):
+                found += self._cast(name, owners, keys, c.take(values, owners))
         return found
 
-    def _cast(
-        self, name: Hashable, lengths: Array, keys: Array, values: Any
-    ) -> list[tuple[Array, Array, Array]]:
-        owners = np.repeat(np.arange(len(lengths)), lengths)
-        text, plain = _sort_out(values)
-        if not self._one_hot:
-            text, plain = np.zeros_like(text), plain | text
-        with c.within(plain):
-            cells = values if plain.all() else c.take(values, np.flatnonzero(plain))
-            found = [(owners[plain], keys[plain], self._values.cast(cells, self.on_rounded(name)))]
+    def _read_maps(self, name: Hashable, cells: Any) -> list[_Entries]:
+        plain = self._one_hot and self._places and isinstance(cells, np.ndarray)
+        if plain and (quick := _native.look_up_dicts(cells.tolist(), self._places)):
+            owners, places, numbers = quick
+            with c.within(np.bincount(owners)):
+                return [(owners, places, self._values.cast(numbers, self.on_rounded(name)))]
+        lengths, keys, values = c.entries(cells)
+        with c.within(lengths):
+            owners = np.repeat(np.arange(len(lengths)), lengths)
+            return self._cast(name, owners, self._keys.cast(keys), values)
+
+    def _cast(self, name: Hashable, owners: Array, keys: Array, values: Any) -> list[_Entries]:
+        text = _is_text(values) & self._one_hot
+        found = []
         if text.any():
             with c.within(text):
-                cells = c.take(values, np.flatnonzero(text))
-                counts = np.ones(len(cells), np.int64)
-                if isinstance(cells, np.ndarray) and set(map(type, cells)) != {str}:
-                    cells = object_array(x if isinstance(x, c.LISTS) else [x] for x in cells)
-                if c.holds_lists(cells):
-                    counts, elements = c.unnest(cells)
-                    cells = elements()
-                with c.within(counts):
-                    words = StringCaster().cast(cells)
+                counts, words = _words(c.take(values, np.flatnonzero(text)))
             joined = np.repeat(keys[text], counts) + "=" + words
             found.append((np.repeat(owners[text], counts), joined, np.ones(len(joined), np.int8)))
-        return found
+            values = c.take(values, np.flatnonzero(~text))
+        with c.within(~text):
+            found.append((owners[~text], keys[~text], self._values.cast(values, self.on_rounded(name))))
+        return [self._known(entries) for entries in found] if self._places else found
+
+    def _known(self, entries: _Entries) -> _Entries:
+        owners, keys, values = entries
+        looked_up = map(self._places.get, keys.tolist(), itertools.repeat(-1))
+        places = np.fromiter(looked_up, np.intp, len(keys))
+        return owners[places >= 0], places[places >= 0], values[places >= 0]
 
     def missing(self, rows: Rows) -> Array | None:
         return None if self._keyed_by_name else c.nulls(c.take(self._columns[0].values, rows))
@@ -108,13 +114,21 @@ class MapFeeder(Feeder):
         return [InputShape(self.binding.input, (len(self._places),), 0)] if self._places else []
 
 
-def _sort_out(values: Any) -> tuple[Array, Array]:
-    """Which values are text or lists of it, and which are something else. Nulls are neither."""
-    present = ~c.nulls(values)
+def _is_text(values: Any) -> Array:
+    """Which values are text, or lists of it."""
     if isinstance(values, np.ndarray) and values.dtype == object:
-        text = np.fromiter(map(isinstance, values, itertools.repeat(_TEXT)), bool, len(values))
-    else:
-        text = present & (
-            present.any() and isinstance(c.cell(values, int(present.argmax())), _TEXT)
-        )
-    return text, present & ~text
+        return np.fromiter(map(isinstance, values, itertools.repeat(_TEXT)), bool, len(values))
+    present = ~c.nulls(values)
+    return present & (present.any() and isinstance(c.cell(values, int(present.argmax())), _TEXT))
+
+
+def _words(cells: Any) -> tuple[Array, Array]:
+    """How many texts each cell holds, and all of them."""
+    counts = np.ones(len(cells), np.int64)
+    if isinstance(cells, np.ndarray) and set(map(type, cells)) != {str}:
+        cells = object_array(each if isinstance(each, c.LISTS) else [each] for each in cells)
+    if c.holds_lists(cells):
+        counts, elements = c.unnest(cells)
+        cells = elements()
+    with c.within(counts):
+        return counts, StringCaster().cast(cells)

@@ -45,7 +45,7 @@ def measure(cells: Any) -> Tensors:
         return Tensors(np.zeros((len(cells), 0), np.int64), lambda: cells)
     if isinstance(cells, np.ndarray) and set(map(type, cells)) == {np.ndarray}:
         (dtype, _), *others = {(each.dtype, each.ndim) for each in cells}
-        if not others and dtype != object:
+        if not others and dtype.kind != "O":
             shapes = np.array([each.shape for each in cells], np.int64)
             return Tensors(shapes, lambda: np.concatenate([each.ravel() for each in cells]))
 

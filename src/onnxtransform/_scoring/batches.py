@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxtransform import _native
 from onnxtransform._backends.backend import Schedule
 from onnxtransform._casters import Feeder, make_feeder
 from onnxtransform._core.batch_shape import BatchShape
@@ -42,6 +43,7 @@ class Feeds:
     ) -> None:
         self.warnings: dict[Hashable, str] = {}
         self.fixed_rows = max((binding.fixed_rows or 0 for binding in bindings), default=0) or None
+        self._scaled = prepared.scaled_inputs
         self._parts: list[tuple[Feeder, slice]] = []
         self.padded: list[int] = []
         """The places, in a joined shape, of the lengths that may be padded."""
@@ -67,6 +69,9 @@ class Feeds:
         feeds = {}
         for feeder, part in self._parts:
             feeds.update(feeder.feed(rows, batch.shape[part]))
+        for name, (offsets, scales) in self._scaled.items():
+            values, feeds[name] = feeds[name], np.empty(feeds[name].shape, np.float32)
+            _native.scale_columns(values, offsets, scales, feeds[name])
         return feeds
 
     def blank(self, batch: Batch) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from onnxtransform._casters import Slot
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.specs import Output
-from onnxtransform._core.types import TensorType, ValueType, type_from_proto
+from onnxtransform._core.types import Array, TensorType, ValueType, type_from_proto
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.rewrites.declared_shapes import forget_declared_shapes
 from onnxtransform._model.rewrites.locale import use_builtin_locale
 from onnxtransform._model.rewrites.map_inputs import DenseMap, densify_map_inputs
 from onnxtransform._model.rewrites.narrow_floats import widen_boundary
+from onnxtransform._model.rewrites.scaler import replace_scalers
 from onnxtransform._model.rewrites.select import select_outputs
 from onnxtransform._model.rewrites.zipmap import before_zipmap
 from onnxtransform._model.shapes import declared_and_inferred_types
@@ -41,6 +42,8 @@ class Prepared:
     input_types: dict[str, ValueType]
     """The inputs that must be fed, as the model declares them."""
     dense_maps: dict[str, DenseMap]
+    scaled_inputs: dict[str, tuple[Array, Array]]
+    """Offsets and scales that were taken out of the graph, to be applied to its feeds."""
     results: list[Result]
 
     def slot(self, binding: Binding) -> Slot:
@@ -90,7 +93,7 @@ def prepare(model: Model, outputs: Mapping[str, Output], named_inputs: Collectio
         Result(name, outputs[name], tensors.index(tensor), declared.get(tensor), keys)
         for name, (tensor, keys) in sources.items()
     ]
-    return Prepared(model, input_types, dense_maps, results)
+    return Prepared(model, input_types, dense_maps, replace_scalers(model.proto), results)
 
 
 def _types(values: Any) -> dict[str, ValueType]:

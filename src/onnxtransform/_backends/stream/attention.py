@@ -12,12 +12,11 @@ from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
 from onnxtransform._backends.stream.masks import MaskProgram, block
 from onnxtransform._backends.stream.native_op import NativeOp
-from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._backends.stream.memory import CallMemory
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._model import graph as g
 
 _MASK_BLOCK_ELEMENTS = 2**19
-_SCRATCH_BYTES = 4 * 4 * _MASK_BLOCK_ELEMENTS
 
 Mask = tuple[Array | None, Array | None]
 """What to add to the scaled scores, and which of them to keep; the others count as 0."""
@@ -35,35 +34,63 @@ class Edit:
     fill: str | None = None
 
 
+@dataclass(frozen=True)
+class Operand:
+    """A value that is reshaped and then transposed on its way in. Here both are only views."""
+
+    name: str
+    shape: str | None = None
+    axes: tuple[int, ...] | None = None
+
+    def view(self, values: dict[str, Any]) -> Array:
+        value: Array = values[self.name]
+        if self.shape:
+            sizes = values[self.shape].tolist()
+            value = value.reshape([size or value.shape[axis] for axis, size in enumerate(sizes)])
+        return value.transpose(self.axes) if self.axes else value
+
+
 class _Attention(NativeOp):
     name, dtype = "Attention", FLOAT32
+    _values: str
+    """The tensor of shape [..., keys, width]."""
+    _masked: bool
+
+    def _keys(self, sizes: TensorSizes) -> int:
+        return (sizes.sample[self._values].shape or (1024, 1))[-2]
 
     def flops(self, sizes: TensorSizes) -> Array:
-        keys = (sizes.sample[self.inputs[2]].shape or (1, 1))[-2:][0]
-        return sizes.total(self.node.output) * keys
+        return sizes.total([self.output]) * self._keys(sizes)
 
     def scratch_bytes(self, sizes: TensorSizes) -> Array:
-        keys = (sizes.sample[self.inputs[2]].shape or (MIB, 1))[-2:][0]
-        # The operands may need a contiguous copy. Masks come in blocks, or whole if small.
-        return np.array([min(_SCRATCH_BYTES, 128 * keys * keys), 0]) + sizes.total(self.node.output)
+        # A few float arrays for one block of the mask, or for all of a small one.
+        elements = min(_MASK_BLOCK_ELEMENTS, 8 * self._keys(sizes) ** 2)
+        return np.array([16.0 * elements * self._masked, 0])
 
 
 class AttentionPattern(_Attention):
-    """MatMul, edits of the scores, Softmax and MatMul."""
+    """MatMul, edits of the scores, Softmax, MatMul (which is ``node``), and maybe a Transpose."""
 
     def __init__(
         self,
         node: onnx.NodeProto,
-        operands: list[str],
+        operands: list[Operand],
         edits: list[Edit],
         masks: MaskProgram,
         nan_to_zero: bool,
     ) -> None:
-        self.node, self.inputs = node, [*operands, *masks.inputs]
-        self._edits, self._masks, self._nan_to_zero = edits, masks, nan_to_zero
+        self.node, self.output, self._values = node, node.output[0], node.input[1]
+        needed = [name for each in operands for name in (each.name, each.shape) if name]
+        self.inputs = list(dict.fromkeys([*needed, *masks.inputs]))
+        self._operands, self._edits, self._masks = operands, edits, masks
+        self._masked = any(edit.add or edit.condition for edit in edits)
+        self._nan_to_zero = nan_to_zero
+        self.out_axes: tuple[int, ...] | None = None
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool) -> Array:
-        query, key, value, *leaves = inputs
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+        values = dict(zip(self.inputs, inputs, strict=True))
+        query, key, value = (operand.view(values) for operand in self._operands)
+        leaves = [values[name] for name in self._masks.inputs]
         parts = self._masks.run(leaves, slice(0, 1))
         names = [name for e in self._edits for name in (e.add, e.condition, e.fill) if name]
         shape = np.broadcast_shapes((query.shape[-2], 1), *(parts[name].shape for name in names))
@@ -72,7 +99,7 @@ class AttentionPattern(_Attention):
         def mask(queries: slice) -> Mask:
             return self._mask(leaves, queries)
 
-        return attend(query, key, value, scale, mask, shape, self._nan_to_zero, pool)
+        return attend(query, key, value, scale, mask, shape, self._nan_to_zero, self.out_axes, pool, memory)
 
     def _mask(self, leaves: list[Any], queries: slice) -> Mask:
         parts = self._masks.run(leaves, queries)
@@ -97,9 +124,10 @@ class AttentionOperator(_Attention):
     """ONNX's Attention, without a cache or a soft cap."""
 
     def __init__(self, node: onnx.NodeProto) -> None:
-        self.node, self.inputs = node, list(filter(None, node.input))
+        self.node, self.inputs, self.output = node, list(filter(None, node.input)), node.output[0]
+        self._values, self._masked = node.input[2], True
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
         query, key, value, *given = inputs
         merged = query.ndim == 3
         if merged:
@@ -137,9 +165,11 @@ class AttentionOperator(_Attention):
             mask,
             np.broadcast_shapes((length, 1), *(each.shape for each in masks)),
             True,
+            (0, 3, 1, 2, 4) if merged else None,
             pool,
-        ).reshape(batch, heads, length, -1)
-        return out.transpose(0, 2, 1, 3).reshape(batch, length, -1) if merged else out
+            memory,
+        )
+        return out.reshape(batch, length, -1) if merged else out.reshape(batch, heads, length, -1)
 
 
 def attend(
@@ -150,15 +180,24 @@ def attend(
     mask: Callable[[slice], Mask],
     mask_shape: tuple[int, ...],
     nan_to_zero: bool,
+    out_axes: tuple[int, ...] | None,
     pool: _native.ThreadPool,
+    memory: CallMemory,
 ) -> Array:
+    """The result is contiguous, and transposed by ``out_axes``, which leave the last in place."""
+    query, value = (x if x.strides[-1] == 4 else x.copy() for x in (query, value))
+    key = key if 4 in key.strides[-2:] else key.copy()
     heads = np.broadcast_shapes(query.shape[:-2], key.shape[:-2], value.shape[:-2], mask_shape[:-2])
     queries, keys = mask_shape[-2], key.shape[-1]
     query = np.broadcast_to(query, (*heads, queries, query.shape[-1]))
     key, value = (np.broadcast_to(x, (*heads, *x.shape[-2:])) for x in (key, value))
-    out = np.zeros((*heads, queries, value.shape[-1]), np.float32)
+    sizes = (*heads, queries, value.shape[-1])
+    axes = out_axes or tuple(range(len(sizes)))
+    result = memory.empty(tuple(sizes[axis] for axis in axes), np.float32)
+    out = result.transpose(np.argsort(axes))
     if keys == 0:
-        return out
+        result[...] = 0
+        return result
     step = max(_MASK_BLOCK_ELEMENTS // max(math.prod(mask_shape[:-2]) * keys, 1), 2)
     start = 0
     while start < queries:
@@ -173,4 +212,4 @@ def attend(
         part = out[..., rows, :]
         _native.attend(query[..., rows, :], key, value, part, scale, add, keep, nan_to_zero, pool)
         start = rows.stop
-    return out
+    return result

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 
-from onnxtransform._backends.stream.attention import AttentionOperator, AttentionPattern, Edit
+from onnxtransform._backends.stream.attention import AttentionOperator, AttentionPattern, Edit, Operand
 from onnxtransform._backends.stream.masks import MaskProgram
 from onnxtransform._backends.stream.native_op import NativeOp
-from onnxtransform._backends.stream.stored import Constants
+from onnxtransform._backends.stream.stored import Lookup
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.shapes import Size
@@ -16,17 +16,23 @@ _MOST_EDITS = 8
 
 
 class AttentionMatcher:
-    def __init__(self, model: Model, constants: Constants, sizes: dict[str, Size]) -> None:
+    def __init__(self, model: Model, lookup: Lookup, sizes: dict[str, Size]) -> None:
         """``sizes`` are those of any one batch: only types and ranks are used."""
-        self._constants, self._sizes = constants, sizes
+        self._lookup, self._sizes = lookup, sizes
         self._opset = g.opset(model.proto)
-        self._readers = g.consumers(model.proto.graph.node)
-        self._outputs = {value.name for value in model.proto.graph.output}
 
     def match(self, node: onnx.NodeProto) -> NativeOp | None:
-        if g.standard_op(node) == "Attention":
-            return self._operator(node)
-        return self._pattern(node) if g.standard_op(node) == "MatMul" else None
+        match g.standard_op(node):
+            case "Attention":
+                return self._operator(node)
+            case "MatMul":
+                return self._pattern(node)
+            case "Transpose":
+                axes, maker = g.attribute(node, "perm"), self._maker(node.input[0])
+                if axes and axes[-1] == len(axes) - 1 and maker and maker.op_type == "MatMul" and (op := self._pattern(maker)):
+                    op.output, op.out_axes = node.output[0], tuple(axes)
+                    return op
+        return None
 
     def _are_matrices(self, names: list[str]) -> bool:
         sizes = [self._sizes[name] for name in names]
@@ -46,17 +52,16 @@ class AttentionMatcher:
         return AttentionOperator(node) if self._are_matrices(node.input[:3]) else None
 
     def _maker(self, name: str, readers: int = 1) -> onnx.NodeProto | None:
-        """The node behind a value that nothing outside the pattern needs."""
-        node = self._constants.made_by.get(name)
-        private = len(self._readers[name]) == readers and name not in self._outputs
-        if not node or not private or not g.standard_op(node):
+        """Looks through nodes that change nothing."""
+        node = self._lookup.private_maker(name, readers)
+        if not node:
             return None
         unchanged = node.op_type == "Identity" or (
             node.op_type == "Cast" and self._are_matrices([node.input[0], name])
         )
         return self._maker(node.input[0]) if unchanged else node
 
-    def _pattern(self, node: onnx.NodeProto) -> NativeOp | None:
+    def _pattern(self, node: onnx.NodeProto) -> AttentionPattern | None:
         softmax = self._maker(node.input[0])
         nan_to_zero = False
         if softmax and softmax.op_type == "Where" and self._scalar(softmax.input[1]) == 0:
@@ -75,14 +80,30 @@ class AttentionMatcher:
             return None
         product, edits = found
         operands = [*product.input, node.input[1]]
-        makers = [self._constants.made_by.get(name) for name in operands]
+        makers = [self._lookup.made_by.get(name) for name in operands]
         quantized = any(each and each.op_type == "DequantizeLinear" for each in makers)
-        weighted = any(self._constants.stored(name) for name in operands)
+        weighted = any(self._lookup.stored(name) for name in operands)
         if quantized or weighted or not self._are_matrices(operands):
             return None
         names = [name for e in edits for name in (e.add, e.condition, e.fill) if name]
-        masks = MaskProgram(names, self._constants.made_by, lambda n: self._constants.array(n, 0))
-        return AttentionPattern(node, operands, edits, masks, nan_to_zero)
+        masks = MaskProgram(names, self._lookup.made_by, lambda n: self._lookup.array(n, 0))
+        (query, first), (key, second) = map(self._unscaled, product.input)
+        views = [self._operand(name) for name in (query, key, node.input[1])]
+        return AttentionPattern(node, views, [*first, *second, *edits], masks, nan_to_zero)
+
+    def _unscaled(self, name: str) -> tuple[str, list[Edit]]:
+        """A scale on queries or keys becomes one on the scores."""
+        node = self._maker(name)
+        readings = self._readings(node) if node and node.op_type in ("Mul", "Div") else []
+        return (readings[0][0], [readings[0][1]]) if readings else (name, [])
+
+    def _operand(self, name: str) -> Operand:
+        axes = None
+        while (node := self._maker(name)) and node.op_type == "Transpose" and (order := g.attribute(node, "perm")):
+            name, axes = node.input[0], tuple(order[axis] for axis in axes or range(len(order)))
+        if node and node.op_type == "Reshape" and not g.attribute(node, "allowzero"):
+            return Operand(node.input[0], node.input[1], axes)
+        return Operand(name, None, axes)
 
     def _scores(self, name: str, depth: int) -> tuple[onnx.NodeProto, list[Edit]] | None:
         """The product of queries and keys, and what is done to it on the way to ``name``."""
@@ -117,7 +138,7 @@ class AttentionMatcher:
         return []
 
     def _scalar(self, name: str) -> float | None:
-        value = self._constants.array(name, 0)
+        value = self._lookup.array(name, 0)
         if value is None or value.size != 1 or value.ndim > 2 or not np.isfinite(value).all():
             return None
         return float(value.item())

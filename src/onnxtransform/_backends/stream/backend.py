@@ -27,7 +27,7 @@ from onnxtransform._model.model import Model
 
 _MOST_SHAPES = 32
 # The graph is held as parsed, as rewritten, and as the planner's tables.
-_GRAPH_FACTOR, _NODE_BYTES = 4, 4096
+_GRAPH_FACTOR, _NODE_BYTES = 4, 8192
 
 
 class StreamBackend:

@@ -10,6 +10,7 @@ import onnx
 
 from onnxtransform._backends import footprint as fp
 from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.parking import is_narrowed
 from onnxtransform._backends.stream.program import Op, Program
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
@@ -23,20 +24,27 @@ _STORED_SHARE = {None: 1.0, "float16": 0.5, "uint8": 0.3}
 class Costs:
     """Arrays with an entry per operation. Amounts are as in the footprint module."""
 
+    lifetimes: fp.Lifetimes
+    amounts: Array
+    """Per value in ``lifetimes``."""
+    scratch: Array
+    """Amounts that it needs beyond its inputs and outputs."""
     working: Array
     """Amounts alive while it runs, scratch included."""
-    crossing: Array
-    """Amounts alive before it, and after the last."""
     parked: Array
-    """The same as they are stored between stages."""
+    """Amounts alive before it, and after the last, as they are stored between stages."""
     seconds: Array
     """Like an amount: for a batch, and per row."""
     weight: Array
     """Bytes of constants, once loaded."""
+    loading: Array
+    """Further bytes while they are loaded, apart from ``largest``."""
     largest: Array
     """Bytes of its largest constant."""
     stored: Array
     """Bytes to read from the model's files."""
+    threaded: Array
+    """Whether it does enough arithmetic to share among threads."""
     is_native: Array
     is_matmul: Array
     may_cut: Array
@@ -46,21 +54,13 @@ class Costs:
 
 def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) -> Costs:
     ops = program.ops
-    steps = [(op.inputs, op.outputs) for op in ops]
-    working, crossing = fp.liveness(steps, program.inputs, program.outputs, sizes.amount)
-
-    def parked_amount(name: str) -> Array:
-        size = sizes.sample[name]
-        narrowed = size.element_type == onnx.TensorProto.FLOAT and name not in program.outputs
-        return np.array(sizes.amount(name)) * (_STORED_SHARE[activations] if narrowed else 1)
-
-    parked = (
-        fp.liveness(steps, program.inputs, program.outputs, parked_amount)[1]
-        if activations
-        else crossing
-    )
-    seconds = np.zeros_like(working)
-    weight, largest, stored = np.zeros((3, len(ops)))
+    lives = fp.lifetimes([(op.inputs, op.outputs) for op in ops], program.inputs, program.outputs)
+    amounts = sizes.amounts(lives.names)
+    exact = {*program.inputs, *program.outputs}
+    narrowed = [n not in exact and is_narrowed(sizes.sample[n].element_type == onnx.TensorProto.FLOAT, sizes.sample[n].shape or ()) for n in lives.names]
+    parked = lives.before(amounts * np.where(narrowed, _STORED_SHARE[activations], 1)[:, None])
+    seconds, scratch = np.zeros((2, len(ops), 2))
+    weight, loading, largest, stored = np.zeros((4, len(ops)))
     initializers = g.constant_names(program.model.proto.graph)
     for index, op in enumerate(ops):
         touched = sizes.total([*op.inputs, *op.outputs])
@@ -69,7 +69,7 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         if isinstance(op.native, MatMul):
             weight[index], stored[index] = op.native.held_bytes, op.native.range[2]
         if op.native:
-            working[index] += op.native.scratch_bytes(sizes)
+            scratch[index] = op.native.scratch_bytes(sizes)
             continue
         used = {
             n: sizes.amount(n)[0]
@@ -77,20 +77,23 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
             for n in g.reads(node)
             if n in program.constants
         }
-        weight[index] = fp.session_bytes(op.nodes, program.constants, sizes)[0]
-        largest[index] = max(used.values(), default=0)
+        weight[index], loading[index], largest[index] = fp.session_bytes(op.nodes, program.constants, sizes)
         stored[index] = sum(size for name, size in used.items() if name in initializers)
-        working[index] += _scratch(op, sizes, program.constants)
+        scratch[index] = _scratch(op, sizes, program.constants)
     may_cut = np.ones(len(ops), bool)
     may_cut[list(program.uncuttable())] = False
     return Costs(
-        working,
-        crossing,
+        lives,
+        amounts,
+        scratch,
+        lives.during(amounts) + scratch,
         parked,
         seconds,
         weight,
+        loading,
         largest,
         stored,
+        threaded=np.array([op.threaded for op in ops], bool),
         is_native=np.array([op.native is not None for op in ops], bool),
         is_matmul=np.array([isinstance(op.native, MatMul) for op in ops], bool),
         may_cut=may_cut,

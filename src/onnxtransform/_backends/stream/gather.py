@@ -9,7 +9,8 @@ import onnx
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
 from onnxtransform._backends.stream.native_op import NativeOp
-from onnxtransform._backends.stream.stored import Constants, Stored
+from onnxtransform._backends.stream.stored import Lookup, Stored
+from onnxtransform._backends.stream.memory import CallMemory
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
 
@@ -21,13 +22,13 @@ class Gather(NativeOp):
 
     def __init__(self, node: onnx.NodeProto, stored: Stored) -> None:
         self.node, self.inputs, self.dtype = node, [node.input[1]], stored.dtype
-        self._stored = stored
+        self.output, self._stored = node.output[0], stored
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
         stored, weight = self._stored, self._stored.weight
         indices = np.ravel(inputs[0]).astype(np.int64, casting="safe")
         count, *row = weight.shape
-        raw = np.empty((len(indices), math.prod(row) * weight.dtype.itemsize), np.uint8)
+        raw = memory.empty((len(indices), math.prod(row) * weight.dtype.itemsize), np.uint8)
         _native.gather(weight.file, weight.offset, count, indices, raw)
         rows = raw.view(weight.dtype).reshape(-1, *row).astype(self.dtype, copy=False)
         if stored.scales is not None and stored.zeros is not None:
@@ -42,8 +43,8 @@ class Gather(NativeOp):
         return sizes.total(self.inputs) * 6 + sizes.total(self.node.output) * narrow / 2
 
 
-def match_gather(node: onnx.NodeProto, constants: Constants) -> Gather | None:
-    stored = constants.stored(node.input[0]) if g.standard_op(node) == "Gather" else None
+def match_gather(node: onnx.NodeProto, lookup: Lookup) -> Gather | None:
+    stored = lookup.stored(node.input[0]) if g.standard_op(node) == "Gather" else None
     if not stored or stored.transposed or stored.dtype.isbuiltin != 1:
         return None
     along_rows = g.attribute(node, "axis", 0) in (0, -len(stored.weight.shape))

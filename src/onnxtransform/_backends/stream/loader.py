@@ -9,6 +9,7 @@ from onnxtransform import _native
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES
 from onnxtransform._backends.stream.native_op import NativeOp, Range
 from onnxtransform._backends.stream.ort_step import OrtStep, StepBuilder
 from onnxtransform._backends.stream.planner import Plan
@@ -17,18 +18,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._model import graph as g
 
 _READ_AHEAD_BYTES = 256 * MIB
-# A session's own threads are worth having only where it does real arithmetic.
-_THREADED_OPERATORS = (
-    "Conv",
-    "MatMul",
-    "Gemm",
-    "LSTM",
-    "GRU",
-    "RNN",
-    "Attention",
-    "Einsum",
-    "Tree",
-)
+_Key = tuple[int, int, int, bool]
 
 
 class Step(NamedTuple):
@@ -37,59 +27,75 @@ class Step(NamedTuple):
     threads: int
     resident: bool
     tiled: bool
+    session: bool
+    arena: bool
+    """Whether the session keeps its working memory between runs."""
 
     @property
-    def key(self) -> tuple[int, int, int]:
-        return self.start, self.stop, self.threads
+    def key(self) -> _Key:
+        return self.start, self.stop, self.threads, self.arena
 
 
 class Loader:
     def __init__(self, program: Program, settings: Settings, profiler: Profiler | None) -> None:
         self.program, self._threads = program, settings.threads
         self._builder = StepBuilder(program, settings, profiler)
-        self._loaded: dict[tuple[int, int, int], OrtStep | MatMul] = {}
+        self._loaded: dict[_Key, OrtStep | MatMul] = {}
+        self._sizes: dict[_Key, int] = {}
+        self._held_bytes = 0
         weights = {
             t.name: program.model.weight_of(t) for t in program.model.proto.graph.initializer
         }
         self._ranges: list[list[Range]] = []
-        self._threaded = []
+        self._threaded = [op.threaded and not op.native for op in program.ops]
         for op in program.ops:
             used = filter(None, (weights.get(name) for node in op.nodes for name in g.reads(node)))
             ranges = [] if op.native else [(each.file, each.offset, each.length) for each in used]
             self._ranges.append([op.native.range] if isinstance(op.native, MatMul) else ranges)
-            kinds = "" if op.native else " ".join(node.op_type for node in g.all_nodes(op.nodes))
-            self._threaded.append(any(name in kinds for name in _THREADED_OPERATORS))
 
     def stages(self, plan: Plan) -> list[list[Step]]:
         cutting = plan.cutting
         spans = list(itertools.pairwise(cutting.step_starts.tolist()))
         resident = plan.resident.tolist()
 
-        def step(index: int, tiled: bool) -> Step:
-            start, stop = spans[index]
-            threaded = plan.workers == 1 and any(self._threaded[start:stop])
-            return Step(start, stop, self._threads if threaded else 1, resident[index], tiled)
-
-        bounds = itertools.pairwise(cutting.stage_starts.tolist())
-        return [
-            [step(index, tiled) for index in range(*bound)]
-            for bound, tiled in zip(bounds, cutting.tiled.tolist(), strict=True)
-        ]
+        stages = []
+        for stage, bounds in enumerate(itertools.pairwise(cutting.stage_starts.tolist())):
+            sessions = [i for i in range(*bounds) if self.program.ops[spans[i][0]].native is None]
+            steps = []
+            for index in range(*bounds):
+                start, stop = spans[index]
+                heavy = any(self._threaded[start:stop])
+                # The plan counts one session's working memory at a time.
+                alone = sessions == [index] and (not resident[index] or len(cutting.tiled) == 1)
+                threads = self._threads if heavy and plan.workers == 1 else 1
+                tiled = bool(cutting.tiled[stage])
+                steps.append(Step(start, stop, threads, resident[index], tiled, index in sessions, heavy and alone))
+            stages.append(steps)
+        return stages
 
     def runner(self, step: Step) -> OrtStep | NativeOp:
         return self.program.ops[step.start].native or self._loaded[step.key]
 
+    def stored_bytes(self, step: Step) -> int:
+        return sum(each[2] for op in self._ranges[step.start : step.stop] for each in op)
+
+    def held_bytes(self) -> int:
+        return self._held_bytes
+
+    def must_load(self, step: Step) -> bool:
+        holds = isinstance(self.program.ops[step.start].native, MatMul) and (step.resident or not step.tiled)
+        return (step.session or holds) and step.key not in self._loaded
+
     def load(self, step: Step, pool: _native.ThreadPool) -> None:
         native = self.program.ops[step.start].native
-        if step.key in self._loaded:
-            return
-        if native is None:
-            self._loaded[step.key] = self._builder.build(*step.key)
-            if any(self._ranges[step.start : step.stop]):
-                _native.trim_heap()
-        elif isinstance(native, MatMul) and (step.resident or not step.tiled):
+        if isinstance(native, MatMul):
             native.kernel.hold(pool)
-            self._loaded[step.key] = native
+            self._loaded[step.key], self._sizes[step.key] = native, native.held_bytes
+        else:
+            self._loaded[step.key] = self._builder.build(*step.key)
+            self._sizes[step.key] = self.stored_bytes(step)
+            _trim_after(self._sizes[step.key])
+        self._held_bytes += self._sizes[step.key]
 
     def unload(self, steps: Iterable[Step]) -> None:
         self._unload([step.key for step in steps if step.key in self._loaded])
@@ -98,17 +104,17 @@ class Loader:
         wanted = {step.key for steps in stages for step in steps if step.resident}
         self._unload([key for key in self._loaded if key not in wanted])
 
-    def _unload(self, keys: list[tuple[int, int, int]]) -> None:
-        sessions = False
+    def _unload(self, keys: list[_Key]) -> None:
+        freed = 0
         for key in keys:
-            runner = self._loaded.pop(key)
+            runner, size = self._loaded.pop(key), self._sizes.pop(key)
+            self._held_bytes -= size
             if isinstance(runner, MatMul):
                 runner.kernel.release()
             else:
                 runner.session.close()
-                sessions = True
-        if sessions:
-            _native.trim_heap()
+                freed += size
+        _trim_after(freed)
 
     @contextmanager
     def reading_ahead(self, stages: list[list[Step]]) -> Iterator[None]:
@@ -121,3 +127,9 @@ class Loader:
             yield
         finally:
             thread.stop()
+
+
+def _trim_after(weight_bytes: int) -> None:
+    """Building or freeing a session leaves a few copies of its weights behind in the heap."""
+    if weight_bytes > HEAP_SLACK_BYTES / 4:
+        _native.trim_heap(3 * weight_bytes)

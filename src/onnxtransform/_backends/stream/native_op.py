@@ -7,22 +7,23 @@ import onnx
 
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
+from onnxtransform._backends.stream.memory import CallMemory
 from onnxtransform._core.types import Array, DType
 
 Range = tuple[_native.File, int, int]
 
 
 class NativeOp(ABC):
-    """Stands in for ``node``, and for any nodes before it that only it needs."""
+    """Stands in for ``node``, and for the nodes around it that it takes over."""
 
     name: str
     node: onnx.NodeProto
     inputs: list[str]
+    output: str
     dtype: DType
-    """Of its one output."""
 
     @abstractmethod
-    def run(self, inputs: list[Any], pool: _native.ThreadPool) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
         """Raises ValueError or IndexError for inputs that ONNX Runtime would refuse too."""
 
     def flops(self, sizes: TensorSizes) -> Array | float:

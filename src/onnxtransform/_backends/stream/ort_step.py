@@ -1,20 +1,57 @@
 """Make a session of a run of a program's operations."""
 
+import contextlib
+from typing import Any
+
+import numpy as np
 import onnx
 from onnx import helper
 
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.session import Session
 from onnxtransform._backends.settings import Settings
+from onnxtransform._backends.stream.memory import SMALLEST_POOLED_BYTES, CallMemory
 from onnxtransform._backends.stream.program import Program
+from onnxtransform._core.errors import ExecutionError
 from onnxtransform._model import graph as g
 from onnxtransform._model.rewrites.narrow_floats import NARROW_TYPES, widen_boundary
 from onnxtransform._model.shapes import declared_and_inferred_types
 
 
+_MOST_SHAPES = 16
+_SHAPE_ELEMENTS = 8
+
+
 class OrtStep:
     def __init__(self, session: Session, inputs: list[str], outputs: list[str]) -> None:
         self.session, self.inputs, self.outputs = session, inputs, outputs
+        self._seen: dict[object, list[tuple[tuple[int, ...], Any]]] = {}
+        self._predictable = True
+
+    def run(self, inputs: list[Any], memory: CallMemory, options: Any) -> list[Any]:
+        """Results are written into our own buffers once their shapes are known from a like run."""
+        feeds = dict(zip(self.inputs, inputs, strict=True))
+        if not self._predictable or not all(map(_is_numeric, inputs)):
+            return self.session.run(feeds, options)
+        like = tuple((x.shape, x.dtype.kind == "i" and x.size <= _SHAPE_ELEMENTS and x.tobytes()) for x in inputs)
+        if expected := self._seen.get(like):
+            results = [memory.empty(*each) for each in expected]
+            with contextlib.suppress(ExecutionError):  # the plain run tells if that was a real one
+                self.session.run_into(feeds, results, options)
+                return results
+            del results
+        results = self.session.run(feeds, options)
+        if expected or not all(map(_is_numeric, results)):
+            self._predictable = False
+        elif any(each.nbytes >= SMALLEST_POOLED_BYTES for each in results):
+            if len(self._seen) >= _MOST_SHAPES:
+                self._seen = {}
+            self._seen[like] = [(each.shape, each.dtype) for each in results]
+        return results
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
 
 
 class StepBuilder:
@@ -31,7 +68,7 @@ class StepBuilder:
                 element = helper.np_dtype_to_tensor_dtype(op.native.dtype)
                 self._types[op.outputs[0]] = helper.make_tensor_type_proto(element, None)
 
-    def build(self, start: int, stop: int, threads: int) -> OrtStep:
+    def build(self, start: int, stop: int, threads: int, arena: bool) -> OrtStep:
         program, whole = self._program, self._program.model.proto
         ops = program.ops[start:stop]
         nodes = program.in_order(node for op in ops for node in op.nodes)
@@ -66,14 +103,14 @@ class StepBuilder:
 
         weights = program.model.weights
         session = Session(
-            model, weights, self._settings, threads=threads, lean=True, profiler=self._profiler
+            model, weights, self._settings, options={"intra_op_num_threads": threads, "enable_cpu_mem_arena": arena, "enable_mem_pattern": False}, profiler=self._profiler
         )
         if unknown := [name for name in outputs if name not in self._types]:
             found = dict(zip(outputs, session.output_types(), strict=True))
             self._types.update({name: found[name] for name in unknown})
             if any(found[name].tensor_type.elem_type in NARROW_TYPES for name in unknown):
                 session.close()
-                return self.build(start, stop, threads)
+                return self.build(start, stop, threads, arena)
         return OrtStep(session, inputs, outputs)
 
     def _declared(self, name: str) -> onnx.ValueInfoProto:

@@ -12,17 +12,17 @@ import numpy as np
 from onnxtransform import _native
 from onnxtransform._backends import footprint as fp
 from onnxtransform._backends.stream.costs import Costs
+from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES
 from onnxtransform._backends.stream.stages import Cutting, cut
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.types import Array
 
-# Freed blocks stay in each thread's heap, and do not all fit the next tensors.
-_HEAP_FACTOR = 1.5
-_THREAD_BYTES = 1.25 * MIB  # stack, and the kernels' scratch
+_POOL_FACTOR = 1.25  # idle buffers of other sizes are worth keeping
+_THREAD_BYTES = MIB  # stack, and the kernels' scratch
 _IDEAL_BATCH_BYTES = 16 * MIB
 _MOST_WAVE_BATCHES, _TRIAL_BATCHES = 1024, 8
 _SMALLEST_CAP = MIB / 4
-_STEP_SECONDS, _STAGE_SECONDS = 5e-5, 2e-4
+_STEP_SECONDS, _STAGE_SECONDS = 1e-4, 4e-4
 _CACHE_RATE = 20e9  # every batch draws all weights through the processor's caches
 _SHARED_EFFICIENCY = 0.9  # of threads inside one operator
 
@@ -49,36 +49,43 @@ class Plan:
     """Per step: whether it stays loaded."""
     stage_bytes: Array
     """Per stage: the predicted peak."""
+    pool_bytes: Array
+    """Per stage: what our own buffers may take."""
+    heap_bytes: Array
+    idle_heap_bytes: Array
+    """Per stage: how much freed memory the heap may keep while it runs, and as it starts."""
     seconds: float
 
 
 class _Memory:
     """The peak of each stage of one cutting, for one batch size."""
 
-    def __init__(
-        self, costs: Costs, cutting: Cutting, rows: int, workers: int, threads: int
-    ) -> None:
-        ops = cutting.stage_ops
-        working = np.maximum.reduceat(fp.at(cutting.working(costs), rows), ops[:-1])
+    def __init__(self, cutting: Cutting, rows: int, workers: int, threads: int) -> None:
+        costs, ops, tiled = cutting.costs, cutting.stage_ops, cutting.tiled
+        pooled, heap = (np.maximum.reduceat(fp.at(x, rows), ops[:-1]) for x in cutting.working)
         parked = fp.at(costs.parked[ops], rows)
         parked[[0, -1]] = 0  # feeds are made, and results taken, batch by batch
         # A tiled weight meets all batches at once. Otherwise each one's outputs replace its inputs.
-        self.per_batch = np.where(cutting.tiled, working, np.maximum(parked[:-1], parked[1:]))
-        self.heap = _HEAP_FACTOR * workers * working[~cutting.tiled].max(initial=0)
-        held = cutting.per_stage(cutting.held) + cutting.per_stage(cutting.loading, np.maximum)
-        slab = _native.SLAB_BYTES * cutting.tiled.any()
-        self.base = np.where(cutting.tiled, 0, held) + self.heap + slab + threads * _THREAD_BYTES
+        self._per_batch = np.where(tiled, pooled + fp.at(costs.scratch[ops[:-1]], rows), np.maximum(parked[:-1], parked[1:]))
+        self._pool = np.where(tiled, 0, workers * np.maximum(_POOL_FACTOR * pooled - self._per_batch, 0))
+        self.heap = np.where(tiled, 1, workers) * heap
+        running = np.maximum(self._pool + self.heap, cutting.per_stage(cutting.loading, np.maximum))
+        fixed = _native.SLAB_BYTES * tiled.any() + threads * _THREAD_BYTES + HEAP_SLACK_BYTES
+        self._base = np.where(tiled, 0, cutting.per_stage(cutting.held)) + running + fixed
+
+    def pool(self, wave_batches: int) -> Array:
+        return self._pool + wave_batches * self._per_batch
 
     def peaks(self, wave_batches: int) -> Array:
-        return self.base + wave_batches * self.per_batch  # type: ignore[no-any-return]
+        return self._base + wave_batches * self._per_batch
 
     def most_batches(self, budget: float) -> int:
-        return fp.rows_within(np.stack([self.base, self.per_batch], axis=-1), budget)
+        return fp.rows_within(np.stack([self._base, self._per_batch], axis=-1), budget)
 
 
 def cuttings(costs: Costs) -> list[Cutting]:
     """From one stage for everything, down to the finest that is worth having."""
-    cap = float((costs.weight + costs.stored).sum()) + 1
+    cap = float(costs.weight.sum()) + 1
     found = {}
     while True:
         cutting = cut(costs, cap)
@@ -90,10 +97,10 @@ def cuttings(costs: Costs) -> list[Cutting]:
 
 def tightest(costs: Costs, options: list[Cutting], threads: int) -> tuple[float, int]:
     """The smallest budget that runs one row, and the operation that takes the most of it."""
-    memories = [_Memory(costs, cutting, 1, 1, threads) for cutting in options]
+    memories = [_Memory(cutting, 1, 1, threads) for cutting in options]
     best = min(range(len(options)), key=lambda index: memories[index].peaks(1).max())
-    held = np.where(costs.is_matmul, 0, costs.weight + costs.stored + 2 * costs.largest)
-    culprit = (held + _HEAP_FACTOR * fp.at(costs.working, 1)).argmax()
+    held = np.where(costs.is_matmul, 0, costs.weight + costs.loading + 2 * costs.largest)
+    culprit = (held + fp.at(costs.working, 1)).argmax()
     return float(memories[best].peaks(1).max()), int(culprit)
 
 
@@ -107,7 +114,7 @@ def make_trial_plan(costs: Costs, options: list[Cutting], request: Request) -> P
     for rows in range(request.rows, 0, -1):
         plans = []
         for cutting in options:
-            memory = _Memory(costs, cutting, rows, 1, request.threads)
+            memory = _Memory(cutting, rows, 1, request.threads)
             if wave := min(memory.most_batches(request.budget), _TRIAL_BATCHES):
                 sized = replace(request, rows=rows * _TRIAL_BATCHES)
                 plans.append(_plan(costs, cutting, sized, memory, rows, 1, wave))
@@ -119,10 +126,11 @@ def make_trial_plan(costs: Costs, options: list[Cutting], request: Request) -> P
 def rows_that_fit(plan: Plan, costs: Costs, request: Request) -> int:
     """The batch size for rows of a smaller shape than ``plan`` was made for."""
     kept = plan.cutting.held[plan.resident].sum() if len(plan.stage_bytes) > 1 else 0
+    cutting = replace(plan.cutting, costs=costs)
     low, high = 1, _largest_batch(costs, request, plan.workers)
     while low < high:
         rows = (low + high + 1) // 2
-        memory = _Memory(costs, plan.cutting, rows, plan.workers, request.threads)
+        memory = _Memory(cutting, rows, plan.workers, request.threads)
         fits = memory.peaks(plan.wave_batches).max() + kept <= request.budget
         low, high = (rows, high) if fits else (low, rows - 1)
     return low
@@ -144,14 +152,15 @@ def _candidates(costs: Costs, cutting: Cutting, request: Request) -> Iterator[Pl
     for workers in _shrinking(min(request.most_workers, request.rows), 2):
         feasible = 0
         for rows in _shrinking(_largest_batch(costs, request, workers), 1.4):
-            memory = _Memory(costs, cutting, rows, workers, request.threads)
+            memory = _Memory(cutting, rows, workers, request.threads)
             batches = math.ceil(request.rows / rows)
             most = min(memory.most_batches(request.budget), batches, _MOST_WAVE_BATCHES)
             if most < workers:
                 continue
             # Waves of equal size, in whole rounds of the workers. Smaller ones leave more resident.
-            even = math.ceil(batches / math.ceil(batches / (most // workers * workers)) / workers)
-            for rounds in {min(even, most // workers), max(even // 4, 1), 1}:
+            fewest = math.ceil(batches / (most // workers * workers))
+            counts = {math.ceil(fewest * more) for more in (1, 1.2, 1.5, 2, 4, batches)}
+            for rounds in {math.ceil(batches / count / workers) for count in counts}:
                 yield _plan(costs, cutting, request, memory, rows, workers, rounds * workers)
             feasible += 1
             if feasible == 6:
@@ -178,17 +187,12 @@ def _plan(
         peaks = peaks + cutting.held[resident].sum()
 
     batches = math.ceil(request.rows / rows)
-    native, other = (
-        fp.at(costs.seconds[kind].sum(axis=0), rows) for kind in (costs.is_native, ~costs.is_native)
+    heavy, light = (
+        fp.at(costs.seconds[kind].sum(axis=0), rows) for kind in (costs.threaded, ~costs.threaded)
     )
-    native += costs.weight.sum() / _CACHE_RATE
-    inner = request.threads // workers
-    speedup = max(inner * _SHARED_EFFICIENCY, 1)
-    batch = (
-        native / speedup
-        + other / (speedup**0.5 if workers == 1 else 1)
-        + _STEP_SECONDS * len(resident)
-    )
+    heavy += costs.stored.sum() / _CACHE_RATE
+    inner = request.threads // workers if workers == 1 or costs.is_matmul.any() else 1
+    batch = heavy / max(inner * _SHARED_EFFICIENCY, 1) + light + _STEP_SECONDS * len(resident)
     per_wave = cutting.load_seconds[~resident].sum() + _STAGE_SECONDS * len(peaks)
     if workers > 1:
         per_wave += batch * 0.15  # at the end of each stage, the first worker to finish waits
@@ -196,4 +200,9 @@ def _plan(
         math.ceil(batches / workers) * batch * request.rows / (batches * rows)
         + math.ceil(batches / wave) * per_wave
     )
-    return Plan(cutting, rows, workers, wave, resident, peaks, float(seconds))
+    # What a stage has to spare saves it from giving up pages that the next one needs again.
+    spare = (request.budget - peaks) / 2
+    heap = memory.heap / 2 + spare
+    builds = cutting.per_stage(cutting.loading * ~resident) > HEAP_SLACK_BYTES
+    pool, idle = memory.pool(wave) + spare, np.where(builds, spare, heap)
+    return Plan(cutting, rows, workers, wave, resident, peaks, pool, heap, idle, float(seconds))

@@ -10,10 +10,12 @@ from onnxtransform._backends.stream.attention_match import AttentionMatcher
 from onnxtransform._backends.stream.gather import match_gather
 from onnxtransform._backends.stream.matmul import match_matmul
 from onnxtransform._backends.stream.native_op import NativeOp
-from onnxtransform._backends.stream.stored import Constants
+from onnxtransform._backends.stream.stored import Lookup
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.shapes import Size
+
+_THREADED_OPERATORS = ("Conv", "MatMul", "Gemm", "LSTM", "GRU", "RNN", "Attention", "Einsum", "Tree")
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,12 @@ class Op:
     outputs: list[str]
     native: NativeOp | None = None
 
+    @property
+    def threaded(self) -> bool:
+        """Whether it does enough arithmetic to share among threads."""
+        kinds = " ".join(node.op_type for node in g.all_nodes(self.nodes[-1:]))
+        return any(name in kinds for name in _THREADED_OPERATORS)
+
 
 class Program:
     def __init__(self, model: Model, sizes: dict[str, Size]) -> None:
@@ -33,7 +41,7 @@ class Program:
         self.inputs = [value.name for value in graph.input]
         self.outputs = [value.name for value in graph.output]
         self.constants = constant_values(graph)
-        lookup = Constants(model)
+        lookup = Lookup(model)
         self._made_by = lookup.made_by
         self._order = {name: index for index, name in enumerate(self._made_by)}
         self._initializers = g.constant_names(graph)
@@ -48,7 +56,7 @@ class Program:
             native = (
                 match_matmul(node, lookup) or match_gather(node, lookup) or attention.match(node)
             )
-            op = Op([node], native.inputs, g.writes(node), native) if native else self._ort_op(node)
+            op = Op([native.node], native.inputs, [native.output], native) if native else self._ort_op(node)
             ops.append(op)
             wanted.update(op.inputs)
         # An initializer that is needed as a value comes out of an operation with no node.

@@ -1,5 +1,6 @@
 """Cut a program into stages whose weights fit a cap, where the fewest bytes cross."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +9,19 @@ from onnxtransform._backends import footprint as fp
 from onnxtransform._backends.stream.costs import Costs
 from onnxtransform._core.types import Array
 
-_SESSION_BYTES = 96 * 1024
+_SESSION_BYTES = 80 * 1024
+# Freed blocks do not all fit the next tensors, and ONNX Runtime picks its own order of nodes.
+_HEAP_FACTOR = 2
 # Seconds to build a session, more for each node, and rates in bytes per second.
-_SESSION_SECONDS, _NODE_SECONDS = 5e-4, 4e-5
-_SESSION_RATE, _HOLD_RATE, _TILE_RATE = 5e8, 3e9, 5e9
+_SESSION_SECONDS, _NODE_SECONDS = 1e-3, 6e-5
+_SESSION_RATE, _HOLD_RATE, _TILE_RATE = 4e8, 3e9, 5e9
 
 
 @dataclass(frozen=True)
 class Cutting:
     """A stage is a run of steps. A step is one native operation, or one session's run of others."""
 
+    costs: Costs
     step_starts: Array
     """Each step's first operation, and the number of operations."""
     stage_starts: Array
@@ -38,18 +42,27 @@ class Cutting:
     def per_stage(self, per_step: Array, combine: np.ufunc = np.add) -> Array:
         return combine.reduceat(per_step, self.stage_starts[:-1])
 
-    def working(self, costs: Costs) -> Array:
-        """Per operation: the amounts alive. A session's inputs last until it returns."""
-        step_of = np.repeat(self.step_starts[:-1], np.diff(self.step_starts))
-        return (
-            costs.working + costs.crossing[step_of] * (np.arange(len(step_of)) > step_of)[:, None]
-        )
+    @functools.cached_property
+    def working(self) -> tuple[Array, Array]:
+        """Per operation: the amounts alive in our own buffers, and in the heap."""
+        costs = self.costs
+        lives, starts = costs.lifetimes, self.step_starts
+        made, used = (np.searchsorted(starts, each, "right") for each in (lives.first, lives.last))
+        crosses = (made != used)[:, None]
+        # What passes from step to step lasts from the start of the one to the end of the other.
+        bounds = np.concatenate([[0], starts, [lives.steps + 1]])
+        whole = lives._replace(first=bounds[made], last=bounds[used + 1] - 1)
+        # Feeds are made in the heap, and so are a session's results until their shapes are known.
+        fresh = np.append(~costs.is_native, True)[lives.first][:, None]
+        brief = lives._replace(last=np.maximum(bounds[made + 1] - 1, 0))
+        heap = lives.during(costs.amounts * ~crosses) * _HEAP_FACTOR
+        heap += brief.during(costs.amounts * crosses * fresh) + costs.scratch
+        return whole.during(costs.amounts * crosses), heap
 
 
 def cut(costs: Costs, cap: float) -> Cutting:
     count = len(costs.weight)
-    # A session keeps the weights that it was given beside its own arrangement of them.
-    held = costs.weight + np.where(costs.is_native, 0, costs.stored)
+    held = costs.weight
     tiled = costs.is_matmul & (held > cap)
     before = np.concatenate([[0], np.cumsum(held)])
     price = np.where(costs.may_cut, fp.at(costs.parked[:-1], 4), np.inf)
@@ -80,10 +93,11 @@ def cut(costs: Costs, cap: float) -> Cutting:
     stored = np.add.reduceat(costs.stored, firsts)
     rate = np.where(session, _SESSION_RATE, np.where(tiled[firsts], _TILE_RATE, _HOLD_RATE))
     return Cutting(
+        costs=costs,
         step_starts=steps,
         stage_starts=np.searchsorted(steps, starts),
         tiled=tiled[starts[:-1]],
         held=np.add.reduceat(held, firsts) + session * _SESSION_BYTES,
-        loading=np.maximum.reduceat(costs.largest, firsts) * 2,
+        loading=np.add.reduceat(costs.loading, firsts) + 2 * np.maximum.reduceat(costs.largest, firsts),
         load_seconds=stored / rate + session * (_SESSION_SECONDS + _NODE_SECONDS * np.diff(steps)),
     )

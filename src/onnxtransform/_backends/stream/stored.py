@@ -38,13 +38,21 @@ class Stored:
         return self.weight.element_type in _WIDENS
 
 
-class Constants:
-    """Looks through the nodes that make a model's constants."""
+class Lookup:
+    """Looks up what makes a value, for the functions that match native operators."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
         self.made_by = g.producers(model.proto.graph.node)
+        self._readers = g.consumers(model.proto.graph.node)
+        self._outputs = {value.name for value in model.proto.graph.output}
         self._tensors = {tensor.name: tensor for tensor in model.proto.graph.initializer}
+
+    def private_maker(self, name: str, readers: int = 1) -> onnx.NodeProto | None:
+        """The standard node behind a value that only a pattern's own nodes read."""
+        node = self.made_by.get(name)
+        private = len(self._readers[name]) == readers and name not in self._outputs
+        return node if node and private and g.standard_op(node) else None
 
     def array(self, name: str, most_bytes: int = 2**20) -> Array | None:
         """The value of a small initializer."""

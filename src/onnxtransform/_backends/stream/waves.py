@@ -13,9 +13,10 @@ from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream.loader import Loader, Step
 from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES, CallMemory
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.ort_step import OrtStep
-from onnxtransform._backends.stream.parking import allocate, park, unpark
+from onnxtransform._backends.stream.parking import park, unpark
 from onnxtransform._backends.stream.planner import Plan
 from onnxtransform._backends.workers import Cancellation, for_each
 from onnxtransform._core.errors import ExecutionError, OnnxTransformError
@@ -44,6 +45,8 @@ class WaveRunner:
         self._loader, self._program, self._plan = loader, loader.program, plan
         self._settings, self._cancellation, self._profiler = settings, cancellation, profiler
         self._stages = loader.stages(plan)
+        loader.keep_only(self._stages)
+        self._memory = CallMemory(loader.held_bytes)
         self._pool = cancellation.new_pool(settings.threads)
         inner = settings.threads // plan.workers
         self._pools = [
@@ -52,7 +55,6 @@ class WaveRunner:
         ]
 
     def run(self, jobs: Iterable[Job]) -> None:
-        self._loader.keep_only(self._stages)
         pending = iter(jobs)
         while wave := [_Batch(job) for job in itertools.islice(pending, self._plan.wave_batches)]:
             with (
@@ -65,20 +67,30 @@ class WaveRunner:
 
     def _run_stage(self, index: int, wave: list[_Batch]) -> None:
         steps, started = self._stages[index], time.perf_counter()
+        plan, memory = self._plan, self._memory
+
+        def tidy() -> None:
+            memory.check(plan.idle_heap_bytes[(index + 1) % len(self._stages)])
+
         try:
+            memory.allow(plan.pool_bytes[index])
             for step in steps:
-                self._cancellation.check()
-                with self._timed("load weights", "load"):
-                    self._loader.load(step, self._pool)
+                if self._loader.must_load(step):
+                    self._cancellation.check()
+                    if step.session and self._loader.stored_bytes(step) > HEAP_SLACK_BYTES / 4:
+                        memory.make_room()
+                    with self._timed("load weights", "load"):
+                        self._loader.load(step, self._pool)
             loaded = time.perf_counter()
-            if self._plan.cutting.tiled[index]:
+            if plan.cutting.tiled[index]:
                 self._run_tiled(index, wave)
+                tidy()
             else:
 
                 def run_batch(batch: _Batch, worker: int) -> None:
                     self._run_steps(index, batch, self._pools[worker], len(wave) > 1)
 
-                for_each(wave, run_batch, min(self._plan.workers, len(wave)))
+                for_each(wave, run_batch, min(plan.workers, len(wave)), tidy)
         finally:
             self._loader.unload(step for step in steps if not step.resident)
         logger.debug(
@@ -95,51 +107,37 @@ class WaveRunner:
         for step in self._stages[index]:
             self._cancellation.check()
             runner = self._loader.runner(step)
-            inputs = [unpark(values[name]) for name in runner.inputs]
+            inputs = [unpark(values[name], self._memory) for name in runner.inputs]
             if isinstance(runner, OrtStep):
-                feeds = dict(zip(runner.inputs, inputs, strict=True))
-                values.update(
-                    zip(
-                        runner.outputs,
-                        runner.session.run(feeds, self._cancellation.run_options),
-                        strict=True,
-                    )
-                )
+                results = runner.run(inputs, self._memory, self._cancellation.run_options)
+                values.update(zip(runner.outputs, results, strict=True))
                 made.update(runner.outputs)
-                del feeds
+                del results
             else:
                 with self._native(runner):
-                    values[runner.node.output[0]] = runner.run(inputs, pool)
-                made.add(runner.node.output[0])
+                    values[runner.output] = runner.run(inputs, pool, self._memory)
+                made.add(runner.output)
             del inputs
             self._drop_dead(values, step)
+            if step.session and not step.arena:
+                self._memory.check(self._plan.heap_bytes[index])
         self._leave_stage(index, batch, made if parks else set())
 
     def _run_tiled(self, index: int, wave: list[_Batch]) -> None:
         (step,) = self._stages[index]
         op = self._loader.runner(step)
         assert isinstance(op, MatMul)
+        memory = self._memory
         for batch in wave:
             if index == 0:
-                batch.values.update({n: park(v, None) for n, v in batch.job.feeds().items()})
-            batch.values.update({name: unpark(batch.values[name]) for name in op.inputs})
+                batch.values.update({n: park(v, None, memory) for n, v in batch.job.feeds().items()})
+            batch.values.update({name: unpark(batch.values[name], memory) for name in op.inputs})
         with self._native(op):
-            inputs = [[batch.values[name] for name in op.inputs] for batch in wave]
-            outs = (
-                op.run_all(inputs, self._pool, allocate)
-                if len(wave) > 1
-                else [op.run(inputs[0], self._pool)]
-            )
-        del inputs
-        narrowed = (
-            {op.node.output[0], *op.inputs}
-            if self._settings.activations and len(wave) > 1
-            else set()
-        )
+            outs = op.run_all([[b.values[name] for name in op.inputs] for b in wave], self._pool, memory)
         for batch in wave:
-            batch.values[op.node.output[0]] = outs.pop(0)
+            batch.values[op.output] = outs.pop(0)
             self._drop_dead(batch.values, step)
-            self._leave_stage(index, batch, narrowed)
+            self._leave_stage(index, batch, {op.output, *op.inputs} if len(wave) > 1 else set())
 
     def _drop_dead(self, values: dict[str, Any], step: Step) -> None:
         last_use = self._program.last_use
@@ -153,7 +151,7 @@ class WaveRunner:
             values.clear()
         for name in to_park.intersection(values):
             exact = name in outputs or name in self._program.inputs
-            values[name] = park(values[name], None if exact else self._settings.activations)
+            values[name] = park(values[name], None if exact else self._settings.activations, self._memory)
 
     @contextmanager
     def _native(self, op: NativeOp) -> Iterator[None]:

@@ -1,0 +1,107 @@
+"""The large models of the benchmarks. Each is made once, and kept outside the repository."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "onnxtransform-benchmarks"
+
+
+def exported(name: str) -> Path:
+    path = CACHE / name.split("/")[1] / "model.onnx"
+    if not path.exists():
+        subprocess.run([sys.executable, "-m", "benchmarks.export_models", name, path], check=True)
+    return path
+
+
+def downloaded(repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download(repository, file))
+
+
+def _save(path: Path, nodes, inputs, output, tensors=()) -> Path:
+    declared = [
+        helper.make_tensor_value_info(n, TensorProto.FLOAT, ["rows", *s]) for n, s in inputs.items()
+    ]
+    result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
+    graph = helper.make_graph(nodes, path.parent.name, declared, [result], tensors)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9), path
+    )
+    return path
+
+
+def dense_8gib() -> Path:
+    """Layers 8,192 wide, of 256 MiB each, around one 16,384-square matrix of 1 GiB."""
+    path = CACHE / "dense-8gib" / "model.onnx"
+    if path.exists():
+        return path
+    path.parent.mkdir(parents=True, exist_ok=True)
+    widths = [8192] * 13 + [16384] * 2 + [8192] * 13 + [16]
+    random = np.random.default_rng(0)
+    nodes, tensors = [], []
+    with open(path.with_name("weights"), "wb") as file:
+        for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+            start, bound = file.tell(), np.float32((6 / shape[0]) ** 0.5)
+            for _ in range(shape[0] // 1024):
+                ((random.random((1024, shape[1]), np.float32) * 2 - 1) * bound).tofile(file)
+            tensor = TensorProto(
+                name=f"w{layer}",
+                data_type=TensorProto.FLOAT,
+                dims=shape,
+                data_location=TensorProto.EXTERNAL,
+            )
+            for key, value in (
+                ("location", "weights"),
+                ("offset", start),
+                ("length", file.tell() - start),
+            ):
+                tensor.external_data.add(key=key, value=str(value))
+            tensors.append(tensor)
+            nodes.append(helper.make_node("MatMul", [f"x{layer}", tensor.name], [f"y{layer}"]))
+            nodes.append(helper.make_node("Relu", [f"y{layer}"], [f"x{layer + 1}"]))
+        file.flush()
+        os.fsync(file.fileno())  # dirty pages cannot be evicted for a cold run
+    return _save(path, nodes[:-1], {"x0": [8192]}, nodes[-2].output[0], tensors)
+
+
+def attention_block() -> Path:
+    """Self-attention with 8 heads of 64, as exporters write it."""
+    random = np.random.default_rng(0)
+    constants = {f"w{n}": random.standard_normal((512, 512), np.float32) / 512**0.5 for n in "qkvo"}
+    constants |= {
+        "split": np.array([0, 0, 8, 64]),
+        "merge": np.array([0, 0, 512]),
+        "root": np.float32(8),
+    }
+    make = helper.make_node
+    nodes = []
+    for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
+        nodes += [
+            make("MatMul", ["x", f"w{name}"], [f"{name}_all"]),
+            make("Reshape", [f"{name}_all", "split"], [f"{name}_heads"]),
+            make("Transpose", [f"{name}_heads"], [name], perm=order),
+        ]
+    nodes += [
+        make("MatMul", ["q", "k"], ["products"]),
+        make("Div", ["products", "root"], ["scores"]),
+        make("Softmax", ["scores"], ["weights"], axis=-1),
+        make("MatMul", ["weights", "v"], ["heads"]),
+        make("Transpose", ["heads"], ["tokens"], perm=[0, 2, 1, 3]),
+        make("Reshape", ["tokens", "merge"], ["merged"]),
+        make("MatMul", ["merged", "wo"], ["y"]),
+        make("ReduceMax", ["y"], ["pooled"], axes=[1], keepdims=0),
+    ]
+    tensors = [
+        onnx.numpy_helper.from_array(np.asarray(value), name) for name, value in constants.items()
+    ]
+    return _save(
+        CACHE / "attention" / "model.onnx", nodes, {"x": ["tokens", 512]}, "pooled", tensors
+    )

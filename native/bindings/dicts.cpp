@@ -1,0 +1,61 @@
+// The common case of dict cells, without a Python call per entry.
+#include <cmath>
+
+#include "bindings/bindings.h"
+
+namespace ot {
+namespace {
+
+template <class T>
+nb::ndarray<nb::numpy, T> ToArray(std::vector<T> values) {
+  auto* kept = new std::vector<T>(std::move(values));
+  const nb::capsule owner(kept, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+  return {kept->data(), {kept->size()}, owner};
+}
+
+// False for anything but a float, None, or an integer that a double holds exactly.
+bool ReadNumber(PyObject* value, double& number) {
+  if (value == Py_None || PyFloat_Check(value)) {
+    number = value == Py_None ? NAN : PyFloat_AS_DOUBLE(value);
+    return true;
+  }
+  if (!PyLong_Check(value)) return false;
+  int overflow;
+  number = static_cast<double>(PyLong_AsLongLongAndOverflow(value, &overflow));
+  return !overflow && std::abs(number) < 0x1p53;
+}
+
+nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
+  std::vector<int64_t> rows, places;
+  std::vector<double> numbers;
+  for (size_t row = 0; row < cells.size(); ++row) {
+    PyObject *cell = PyList_GET_ITEM(cells.ptr(), row), *key, *value;
+    if (!PyDict_CheckExact(cell)) return nb::none();
+    for (Py_ssize_t at = 0; PyDict_Next(cell, &at, &key, &value);) {
+      if (!PyUnicode_CheckExact(key)) return nb::none();
+      nb::object name = nb::borrow(key);
+      double number = 1;
+      if (PyUnicode_CheckExact(value)) {
+        name = nb::steal(PyUnicode_FromFormat("%U=%U", key, value));
+        if (!name.is_valid()) throw nb::python_error();
+      } else if (!ReadNumber(value, number)) {
+        return nb::none();
+      }
+      if (PyObject* place = PyDict_GetItem(vocabulary.ptr(), name.ptr())) {
+        rows.push_back(row);
+        places.push_back(nb::cast<int64_t>(nb::handle(place)));
+        numbers.push_back(number);
+      }
+    }
+  }
+  return nb::make_tuple(ToArray(std::move(rows)), ToArray(std::move(places)),
+                        ToArray(std::move(numbers)));
+}
+
+}  // namespace
+
+void BindDicts(nb::module_& module) {
+  module.def("look_up_dicts", LookUpDicts, "cells"_a, "vocabulary"_a);
+}
+
+}  // namespace ot

@@ -1,0 +1,62 @@
+"""Keep one call's tensors in buffers of our own, and ONNX Runtime's heap in check.
+
+Its aligned allocations leave holes that glibc's malloc does not reuse, up to several times what is
+alive. So results go straight into pooled buffers, and the heap is trimmed whenever the process has
+grown by more than the plan allows for.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnxtransform import _native
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.types import Array
+
+SMALLEST_POOLED_BYTES = 16 * 1024
+HEAP_SLACK_BYTES = 2 * MIB
+
+
+class CallMemory:
+    def __init__(self, held_bytes: Callable[[], int]) -> None:
+        """``held_bytes`` tells what the loaded weights take, whose growth is no reason to trim."""
+        self._pool, self._held_bytes = _native.BufferPool(), held_bytes
+        self._pool_bytes = self._floor = 0
+        self._floor = self._growth()
+
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        nbytes = math.prod(shape) * np.dtype(dtype).itemsize
+        if nbytes < SMALLEST_POOLED_BYTES:
+            return np.empty(shape, dtype)
+        return self._pool.take(nbytes).view(dtype).reshape(shape)
+
+    def owns(self, value: Array) -> bool:
+        """Whether this is one of our buffers, which all start as flat arrays of bytes."""
+        base = value.base
+        return isinstance(base, np.ndarray) and base.dtype == np.uint8 and base.base is not None
+
+    def copy(self, value: Array, dtype: Any) -> Array:
+        copy = self.empty(value.shape, dtype)
+        copy[...] = value
+        return copy
+
+    def allow(self, pool_bytes: float) -> None:
+        self._pool_bytes = int(pool_bytes)
+        self._pool.set_limit(self._pool_bytes)
+
+    def make_room(self) -> None:
+        """Before a session is built: that takes the place of the stage's working memory."""
+        self._pool.set_limit(0)
+        self._pool.set_limit(self._pool_bytes)
+
+    def _growth(self) -> int:
+        return _native.resident_bytes() - self._pool.nbytes - self._held_bytes() - self._floor
+
+    def check(self, heap_bytes: float) -> None:
+        """Trim the heap if it has grown by more than this since the last time."""
+        growth = self._growth()
+        if growth > heap_bytes + HEAP_SLACK_BYTES:
+            _native.trim_heap(2 * growth)
+            self._floor += self._growth()
