@@ -18,6 +18,7 @@ add_library(core STATIC
   native/ops/gather.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
+  native/ops/unfold.cpp
   native/system/buffer_pool.cpp
   native/system/heap.cpp
   native/system/pages.cpp

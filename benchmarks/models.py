@@ -1,5 +1,6 @@
 """The large models of the benchmarks. Each is made once, and kept outside the repository."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -48,7 +49,7 @@ def dense_8gib() -> Path:
     random = np.random.default_rng(0)
     nodes, tensors = [], []
     with open(path.with_name("weights"), "wb") as file:
-        for layer, shape in enumerate(zip(widths, widths[1:], strict=False)):
+        for layer, shape in enumerate(itertools.pairwise(widths)):
             start, bound = file.tell(), np.float32((6 / shape[0]) ** 0.5)
             for _ in range(shape[0] // 1024):
                 ((random.random((1024, shape[1]), np.float32) * 2 - 1) * bound).tofile(file)

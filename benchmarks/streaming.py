@@ -122,7 +122,8 @@ def compare(title, path, feeds, targets, batches, rounds=3, calls=1):
         error = check_close(as_array(child.result) if streamed else child.result, expected)
         peaks[name] = child.peak - expected.nbytes / MIB
         print(
-            f"  {f'{name} MiB' if streamed else name:10} warm {warm[name]:7.3f} s, cold {cold[name]:7.3f} s, "
+            f"  {f'{name} MiB' if streamed else name:10} warm {warm[name]:7.3f} s, "
+            f"cold {cold[name]:7.3f} s, "
             f"peak {peaks[name]:6.0f} MiB, error {error:.0e}"
         )
     for limit, target in targets.items():
@@ -133,22 +134,22 @@ def compare(title, path, feeds, targets, batches, rounds=3, calls=1):
 
 
 def bert():
-    targets = {48: None, 64: 0.75, 128: 0.9, 256: None, 512: None}
+    targets = {48: None, 64: 0.75, 128: 0.9, 512: None}
     warm, _, peaks = compare(
-        "BERT-base, 256 rows", models.exported(BERT), tokens(256), targets, (4, 8, 16, 32, 64)
+        "BERT-base, 256 rows", models.exported(BERT), tokens(256), targets, (2, 4, 8, 16, 32)
     )
     plot(warm, peaks, list(targets))
 
 
 def xlmr():
     path, feeds = models.exported("FacebookAI/xlm-roberta-base"), tokens(256, vocabulary=250_000)
-    compare("XLM-RoBERTa base, 256 rows", path, feeds, {64: 0.75, 128: 0.9}, (4, 8, 16, 32, 64))
+    compare("XLM-RoBERTa base, 256 rows", path, feeds, {64: 0.75, 128: 0.9}, (2, 4, 8, 16, 32))
 
 
 def minilm():
     path = models.downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     feeds = tokens(256, ("input_ids", "attention_mask", "token_type_ids"))
-    compare("MiniLM, single file, 256 rows", path, feeds, {64: None}, (4, 8, 16, 32, 64))
+    compare("MiniLM, single file, 256 rows", path, feeds, {64: None}, (2, 4, 8, 16, 32))
 
 
 def latency():

@@ -90,6 +90,8 @@ def columns(result):
 def run_python(code, *arguments, timeout=120, **options):
     """The output of a script in a new process, which must succeed."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=timeout, **{"cwd": ROOT, **options})
+    done = subprocess.run(
+        command, capture_output=True, text=True, timeout=timeout, **{"cwd": ROOT, **options}
+    )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

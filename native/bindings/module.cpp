@@ -58,7 +58,9 @@ NB_MODULE(_native, module) {
   nb::class_<SharedPool>(module, "BufferPool")
       .def(nb::init<>())
       .def("take", TakeBuffer, "nbytes"_a)
-      .def("set_limit", [](const SharedPool& self, size_t bytes) { self.pool->SetLimit(bytes); }, "nbytes"_a)
+      .def(
+          "set_limit", [](const SharedPool& self, size_t bytes) { self.pool->SetLimit(bytes); },
+          "nbytes"_a)
       .def_prop_ro("nbytes", [](const SharedPool& self) { return self.pool->bytes(); });
   nb::class_<ThreadPool>(module, "ThreadPool")
       .def(nb::init<size_t>(), "threads"_a)

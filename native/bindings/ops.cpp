@@ -2,6 +2,7 @@
 #include "ops/attention.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/unfold.h"
 
 namespace ot {
 namespace {
@@ -30,7 +31,9 @@ std::vector<float> Copy(const Vector& values) {
 }
 
 void Multiply(const MatMul& weight, const std::vector<Dense<const float, 2>>& inputs,
-              const std::vector<Dense<float, 2>>& outputs, const Vector& bias, ThreadPool& pool) {
+              const std::vector<Dense<float, 2>>& outputs, const Vector& bias, ThreadPool& pool,
+              const std::string& activation, bool accumulate) {
+  Require(activation.empty() || activation == "Relu" || activation == "Gelu", "unknown activation");
   Require(inputs.size() == outputs.size(), "each input needs an output");
   Require(!bias || bias->size() == weight.columns(), "the bias does not match the weight");
   std::vector<Product> batches;
@@ -40,7 +43,10 @@ void Multiply(const MatMul& weight, const std::vector<Dense<const float, 2>>& in
             "the matrices' shapes do not match");
     batches.push_back({inputs[i].data(), outputs[i].data(), inputs[i].shape(0)});
   }
-  weight.Multiply(batches, bias ? bias->data() : nullptr, pool);
+  const Activation after = activation == "Relu"   ? Activation::kRelu
+                           : activation == "Gelu" ? Activation::kGelu
+                                                  : Activation::kNone;
+  weight.Multiply(batches, {bias ? bias->data() : nullptr, after, accumulate}, pool);
 }
 
 // The matrix at flat position `head` of the leading axes, which must be those of `out`.
@@ -115,7 +121,7 @@ void BindOps(nb::module_& module) {
       .def("hold", &MatMul::Hold, "pool"_a, WithoutGil())
       .def("release", &MatMul::Release)
       .def("multiply", Multiply, "inputs"_a, "outputs"_a.noconvert(), "bias"_a.none(), "pool"_a,
-           WithoutGil());
+           "activation"_a = "", "accumulate"_a = false, WithoutGil());
 
   module.def(
       "gather",
@@ -126,6 +132,28 @@ void BindOps(nb::module_& module) {
                reinterpret_cast<std::byte*>(out.data()));
       },
       "file"_a, "offset"_a, "table_rows"_a, "indices"_a, "out"_a.noconvert(), WithoutGil());
+
+  using Pair = std::array<size_t, 2>;
+  module.def(
+      "unfold",
+      [](const Dense<const float, 4>& in, const Dense<float, 4>& out, Pair kernel, Pair strides,
+         Pair dilations, Pair pads) {
+        const size_t taps = CheckedProduct(kernel[0], kernel[1]);
+        Require(out.shape(0) == in.shape(0) && out.shape(3) == CheckedProduct(in.shape(3), taps),
+                "the patches do not match the images");
+        Unfold({in.shape(0),
+                in.shape(1),
+                in.shape(2),
+                in.shape(3),
+                {out.shape(1), out.shape(2)},
+                kernel,
+                strides,
+                dilations,
+                pads},
+               in.data(), out.data());
+      },
+      "images"_a, "out"_a.noconvert(), "kernel"_a, "strides"_a, "dilations"_a, "pads"_a,
+      WithoutGil());
 
   module.def("attend", AttendAll, "query"_a, "key"_a, "value"_a, "out"_a.noconvert(), "scale"_a,
              "add"_a.none(), "keep"_a.none(), "nan_to_zero"_a, "pool"_a, "kernels"_a = nb::none(),

@@ -65,9 +65,11 @@ void BindPack(nb::module_& module) {
       [](const Dense<const float, 2>& values, const Dense<const float, 1>& offsets,
          const Dense<const float, 1>& scales, const Dense<float, 2>& out) {
         const size_t rows = values.shape(0), columns = values.shape(1);
-        Require(offsets.size() == columns && scales.size() == columns && out.size() == values.size(),
-                "the arrays' shapes do not match");
-        BestKernels().scale_columns(values.data(), rows, columns, offsets.data(), scales.data(), out.data());
+        Require(
+            offsets.size() == columns && scales.size() == columns && out.size() == values.size(),
+            "the arrays' shapes do not match");
+        BestKernels().scale_columns(values.data(), rows, columns, offsets.data(), scales.data(),
+                                    out.data());
       },
       "values"_a, "offsets"_a, "scales"_a, "out"_a.noconvert(), WithoutGil());
 

@@ -9,6 +9,8 @@ namespace ot {
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
 enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
 
+enum class Activation { kNone, kRelu, kGelu };
+
 // The right-hand side of a product is laid out in panels: each holds `panel_columns` columns, row
 // after row, so that the innermost loop reads memory in order. The last one is padded with zeros.
 struct Panels {
@@ -38,6 +40,7 @@ struct Kernels {
   // One step of a running softmax: turns scale * scores into exp(scale * scores - largest), updates
   // the row's `largest` and `sum`, and returns the factor that corrects what was summed before.
   float (*softmax_step)(float* scores, size_t count, float scale, float* largest, float* sum);
+  void (*activate)(Activation activation, float* values, size_t count);
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

@@ -1,13 +1,14 @@
 // Compiled once per instruction set, with KERNEL_SET naming it.
+#include "kernels/activations.h"
 #include "kernels/convert.h"
 #include "kernels/kernels.h"
 #include "kernels/layout.h"
 #include "kernels/multiply.h"
-#include "kernels/softmax.h"
 
-#define DEFINE_NAMED_KERNELS(name)        \
-  extern const Kernels kernels_##name = { \
-      #name, kPanelColumns, Multiply, Pack, PackTransposed, Transpose, Widen, Narrow, ScaleColumns, SoftmaxStep}
+#define DEFINE_NAMED_KERNELS(name)                                                        \
+  extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply, Pack,   \
+                                         PackTransposed, Transpose,     Widen,    Narrow, \
+                                         ScaleColumns,   SoftmaxStep,   Activate}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 namespace ot {

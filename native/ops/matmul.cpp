@@ -132,7 +132,7 @@ void MatMul::Hold(ThreadPool& pool) {
 }
 
 void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> batches,
-                   const float* bias, ThreadPool& pool) const {
+                   Epilogue epilogue, ThreadPool& pool) const {
   std::vector<Product> pieces;
   for (const Product& batch : batches) {
     for (size_t row = 0; row < batch.rows; row += kTaskRows) {
@@ -145,24 +145,30 @@ void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> bat
   const size_t step = few && pool.threads() > 1 ? kColumnUnit : kTaskColumns;
   const size_t steps = DivideUp(slab.columns, step);
   pool.ForEach(pieces.size() * steps, [&](size_t task, size_t) {
-    const Product& piece = pieces[task / steps];
-    const size_t first = task % steps * step, width = std::min(step, slab.columns - first);
+    // Pieces inside, so that a block of the weight stays in cache for all of them.
+    const Product& piece = pieces[task % pieces.size()];
+    const size_t first = task / pieces.size() * step, width = std::min(step, slab.columns - first);
     float* out = piece.out + slab.first_column + first;
-    if (bias && slab.first_k == 0) {
+    if (epilogue.bias && slab.first_k == 0) {
       for (size_t row = 0; row < piece.rows; ++row) {
-        std::copy_n(bias + slab.first_column + first, width, out + row * columns());
+        std::copy_n(epilogue.bias + slab.first_column + first, width, out + row * columns());
       }
     }
     kernels_.multiply(piece.in + slab.first_k, depth(),
                       {panels.data + first / kernels_.panel_columns * panels.stride, panels.stride},
-                      out, columns(), piece.rows, slab.depth, width, bias || slab.first_k > 0);
+                      out, columns(), piece.rows, slab.depth, width,
+                      epilogue.bias || epilogue.accumulate || slab.first_k > 0);
+    if (epilogue.activation == Activation::kNone || slab.first_k + slab.depth < depth()) return;
+    for (size_t row = 0; row < piece.rows; ++row) {
+      kernels_.activate(epilogue.activation, out + row * columns(), width);
+    }
   });
 }
 
-void MatMul::Multiply(std::span<const Product> batches, const float* bias, ThreadPool& pool) const {
+void MatMul::Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const {
   if (held_.bytes()) {
     for (const Slab& slab : slabs_) {
-      Apply(slab, PanelsAt(held_.as<float>() + slab.held_at, slab), batches, bias, pool);
+      Apply(slab, PanelsAt(held_.as<float>() + slab.held_at, slab), batches, epilogue, pool);
     }
     return;
   }
@@ -170,7 +176,7 @@ void MatMul::Multiply(std::span<const Product> batches, const float* bias, Threa
   for (const Slab& slab : slabs_) {
     const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
     Load(slab, panels, pool);
-    Apply(slab, panels, batches, bias, pool);
+    Apply(slab, panels, batches, epilogue, pool);
   }
   stored_.file->CheckUnchanged();
 }

@@ -28,6 +28,13 @@ struct Product {
   size_t rows;
 };
 
+// What is done to a product while it is still in cache.
+struct Epilogue {
+  const float* bias;  // null, or a value per column
+  Activation activation;
+  bool accumulate;  // whether to add to what the output holds, in place of a bias
+};
+
 // The weight is handled in slabs of at most kSlabBytes. Multiply reads one slab at a time and
 // applies it to every batch, unless Hold has brought all of them into memory.
 class MatMul {
@@ -41,8 +48,7 @@ class MatMul {
 
   void Hold(ThreadPool& pool);
   void Release() { held_ = Pages(); }
-  // `bias` is null, or holds a value per column to start from.
-  void Multiply(std::span<const Product> batches, const float* bias, ThreadPool& pool) const;
+  void Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const;
 
  private:
   struct Slab {
@@ -54,7 +60,7 @@ class MatMul {
   void Load(const Slab& slab, Panels panels, ThreadPool& pool) const;
   const float* ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                          Pages& scratch) const;
-  void Apply(const Slab& slab, Panels panels, std::span<const Product> batches, const float* bias,
+  void Apply(const Slab& slab, Panels panels, std::span<const Product> batches, Epilogue epilogue,
              ThreadPool& pool) const;
 
   StoredMatrix stored_;

@@ -38,7 +38,8 @@ void TrimHeap([[maybe_unused]] size_t top_bytes) {
     if (!(loan = std::malloc(kLoanBytes))) break;
     const auto start = reinterpret_cast<uintptr_t>(loan);
     const uintptr_t first = (start + page - 1) / page * page;
-    madvise(reinterpret_cast<void*>(first), (start + kLoanBytes - first) / page * page, MADV_DONTNEED);
+    madvise(reinterpret_cast<void*>(first), (start + kLoanBytes - first) / page * page,
+            MADV_DONTNEED);
   }
   for (void* loan : loans) std::free(loan);
   malloc_trim(0);

@@ -87,13 +87,25 @@ class MatMul:
         outputs: Sequence[NDArray[np.float32]],
         bias: NDArray[np.float32] | None,
         pool: ThreadPool,
+        activation: str = "",
+        accumulate: bool = False,
     ) -> None:
-        """Set each output to its input @ weight + bias, in one pass over the weight."""
+        """Set each output to its input @ weight + bias, then 'Relu' or 'Gelu', in one pass."""
 
 def gather(
     file: File, offset: int, table_rows: int, indices: NDArray[np.int64], out: NDArray[np.uint8]
 ) -> None:
     """Read a table's rows, each as wide as a row of `out`. A bad index is an IndexError."""
+
+def unfold(
+    images: NDArray[np.float32],
+    out: NDArray[np.float32],
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    pads: Sequence[int],
+) -> None:
+    """From [images, height, width, channels] to [images, y, x, a patch ordered as a weight]."""
 
 def attend(
     query: NDArray[np.float32],

@@ -13,7 +13,11 @@ from onnxtransform import OnnxTransformer
 from tests.helpers import columns
 
 PLAIN = [*map(np.dtype, "?bBhHiIqQefd"), np.dtype(object)]
-NARROW = [np.dtype(ml_dtypes.bfloat16), np.dtype(ml_dtypes.float8_e4m3fn), np.dtype(ml_dtypes.float8_e5m2)]
+NARROW = [
+    np.dtype(ml_dtypes.bfloat16),
+    np.dtype(ml_dtypes.float8_e4m3fn),
+    np.dtype(ml_dtypes.float8_e5m2),
+]
 
 
 def elements(dtype):
@@ -38,17 +42,27 @@ def tensors(draw, dtype, dims):
 
 @st.composite
 def cases(draw):
-    wrappers = draw(st.sampled_from([(), (), ("optional",), ("sequence",), ("sequence", "optional")]))
+    wrappers = draw(
+        st.sampled_from([(), (), ("optional",), ("sequence",), ("sequence", "optional")])
+    )
     dtype = draw(st.sampled_from(PLAIN if wrappers else PLAIN + NARROW))
     dims = draw(st.lists(st.sampled_from([None, 2, 3]), max_size=3))
-    batch = [] if "sequence" in wrappers else draw(st.sampled_from([["N"], ["N"], [1], [4] if not wrappers else [1]]))
+    batch = (
+        []
+        if "sequence" in wrappers
+        else draw(st.sampled_from([["N"], ["N"], [1], [4] if not wrappers else [1]]))
+    )
     kind = helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(dtype), batch + dims)
     cell, arrow = tensors(dtype, dims), elements(dtype)[1]
     for _ in dims:
         arrow = pa.list_(arrow)
     for wrapper in wrappers:
         if wrapper == "sequence":
-            kind, cell, arrow = helper.make_sequence_type_proto(kind), st.lists(cell, max_size=2), pa.list_(arrow)
+            kind, cell, arrow = (
+                helper.make_sequence_type_proto(kind),
+                st.lists(cell, max_size=2),
+                pa.list_(arrow),
+            )
         else:
             kind, cell = helper.make_optional_type_proto(kind), st.none() | cell
     return kind, arrow, draw(st.lists(cell, min_size=1, max_size=6))
@@ -62,10 +76,16 @@ def test_identity_returns_its_input(case, library, backend):
     graph = helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "identity", [x], [y])
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
     table = pa.table({"x": pa.array(cells, arrow)})
-    data = {"arrow": table, "polars": pl.from_arrow(table), "pandas": pd.DataFrame({"x": pd.Series(cells, dtype=object)})}
+    data = {
+        "arrow": table,
+        "polars": pl.from_arrow(table),
+        "pandas": pd.DataFrame({"x": pd.Series(cells, dtype=object)}),
+    }
     result = OnnxTransformer(model, layout="nested", backend=backend).fit_transform(data[library])
     if library == "arrow" and isinstance(result["y"].type, pa.FixedShapeTensorType):
-        assert result["y"].combine_chunks().storage.to_pylist() == [np.array(c, object).ravel().tolist() for c in cells]
+        assert result["y"].combine_chunks().storage.to_pylist() == [
+            np.array(c, object).ravel().tolist() for c in cells
+        ]
         assert result["y"].type.shape == list(np.shape(cells[0]))
     else:
         assert columns(result) == {"y": cells}

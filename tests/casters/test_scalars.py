@@ -29,13 +29,19 @@ def test_a_null_never_becomes_text(null):
         through("string[N]", frame)
 
 
-@pytest.mark.parametrize(("kind", "value", "fill"), [("string", "a", "?"), ("int64", 7, -1), ("bool", True, False)])
+@pytest.mark.parametrize(
+    ("kind", "value", "fill"), [("string", "a", "?"), ("int64", 7, -1), ("bool", True, False)]
+)
 def test_a_null_is_refused_filled_or_propagated(table, kind, value, fill):
     data = table({"x": late(None, value)})
     with pytest.raises(CastError, match="'x' has a null in row 5000"):
         through(f"{kind}[N]", data)
-    assert columns(through(f"{kind}[N]", data, inputs=Input("x", fill=fill)))["y"] == late(fill, value)
-    assert columns(through(f"{kind}[N]", data, handle_missing="propagate"))["y"] == late(None, value)
+    assert columns(through(f"{kind}[N]", data, inputs=Input("x", fill=fill)))["y"] == late(
+        fill, value
+    )
+    assert columns(through(f"{kind}[N]", data, handle_missing="propagate"))["y"] == late(
+        None, value
+    )
 
 
 def test_propagation_works_when_every_row_is_null(table):
@@ -51,7 +57,9 @@ def test_propagation_gives_the_same_dtypes_with_and_without_nulls():
 
 def test_a_null_into_a_float_is_nan(table):
     result = through("float[N,2]", table({"a": [1.0, None], "b": [None, 2]}))
-    np.testing.assert_array_equal(np.column_stack([result["y_0"], result["y_1"]]), [[1, np.nan], [np.nan, 2]])
+    np.testing.assert_array_equal(
+        np.column_stack([result["y_0"], result["y_1"]]), [[1, np.nan], [np.nan, 2]]
+    )
 
 
 def test_fill_replaces_nan_as_it_does_null(table):
@@ -66,7 +74,10 @@ def test_large_nullable_integers_stay_exact(dtype):
 
 
 def test_a_list_of_mixed_rows_is_not_coerced():
-    assert through("int64[N,2]", [[2**53 + 1, 2.0], [True, decimal.Decimal(3)]]).tolist() == [[2**53 + 1, 2], [1, 3]]
+    assert through("int64[N,2]", [[2**53 + 1, 2.0], [True, decimal.Decimal(3)]]).tolist() == [
+        [2**53 + 1, 2],
+        [1, 3],
+    ]
 
 
 def test_bytes_decode_as_utf8(table):
@@ -88,7 +99,11 @@ def test_strings_arrive_as_given(table):
 
     assert through("string[N]", np.array(["ab", "cd"], "S2")).tolist() == [["ab"], ["cd"]]
     assert through("string[N]", [Colour.RED]).tolist() == [["red"]]
-    assert columns(through("string[N]", table({"x": ["a\0b", "", "NA"]})))["y"] == ["a\0b", "", "NA"]
+    assert columns(through("string[N]", table({"x": ["a\0b", "", "NA"]})))["y"] == [
+        "a\0b",
+        "",
+        "NA",
+    ]
 
 
 @pytest.mark.parametrize("dtype", [">f4", ">f8", ">i4", ">u2", "f2", np.longdouble])
@@ -136,7 +151,9 @@ def test_the_first_bad_row_is_named_whichever_column_holds_it(table):
 def test_values_at_the_edge_of_a_type_pass(table):
     assert columns(through("int32[N]", table({"x": [2.0, -(2.0**31)]})))["y"] == [2, -(2**31)]
     assert columns(through("float16[N]", table({"x": [65504.0, -np.inf]})))["y"] == [65504, -np.inf]
-    assert columns(through("uint64[N]", table({"x": pa.array([2**64 - 1], pa.uint64())})))["y"] == [2**64 - 1]
+    assert columns(through("uint64[N]", table({"x": pa.array([2**64 - 1], pa.uint64())})))["y"] == [
+        2**64 - 1
+    ]
 
 
 @pytest.mark.parametrize("first", [1700000001, 1700000001.0])
@@ -156,7 +173,11 @@ def test_ordinary_rounding_does_not_warn(table):
 
 @pytest.mark.parametrize(
     ("value", "hint"),
-    [(datetime.datetime(2020, 1, 1), "Timedelta"), (datetime.timedelta(1), "unit"), ("1.5", "to_numeric")],
+    [
+        (datetime.datetime(2020, 1, 1), "Timedelta"),
+        (datetime.timedelta(1), "unit"),
+        ("1.5", "to_numeric"),
+    ],
 )
 def test_times_and_text_are_no_numbers(table, value, hint):
     with pytest.raises(CastError, match=f"(?s)Column 'x'.*row 0.*Hint: .*{hint}"):
@@ -208,14 +229,18 @@ def test_bad_input_options_are_refused(options, error):
         through("int64[N]", pd.DataFrame({"x": [1]}), inputs=Input("x", **options))
 
 
-@pytest.mark.parametrize("kind", ["bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"])
+@pytest.mark.parametrize(
+    "kind", ["bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"]
+)
 def test_narrow_floats_go_in_as_floats_and_come_out_as_float32(kind, backend):
     result = through(f"{kind}[N,2]", np.asfortranarray([[0.5, -2], [3, 1.001]]), backend=backend)
     assert result.dtype == np.float32
     assert result.tolist() == [[0.5, -2], [3, 1]]
 
 
-@pytest.mark.parametrize("form", [scipy.sparse.csr_matrix, scipy.sparse.csc_array, scipy.sparse.coo_array])
+@pytest.mark.parametrize(
+    "form", [scipy.sparse.csr_matrix, scipy.sparse.csc_array, scipy.sparse.coo_array]
+)
 def test_sparse_matrices_are_densified(form):
     dense = np.eye(7)[np.arange(50) % 7] * np.arange(50)[:, None]
     np.testing.assert_array_equal(through("float[N,7]", form(dense), batch_size=8), dense)
@@ -227,4 +252,9 @@ def test_chunked_sliced_and_encoded_arrow_arrays():
     c = pa.compute.run_end_encode(pa.array([1.0, 1, 1, 2, 2, 2]))
     d = pa.array([decimal.Decimal("0.5")] * 6)
     result = columns(through("float[N,4]", pa.table([a, b, c, d], list("abcd")), batch_size=4))
-    assert list(result.values()) == [[1, None, 3, 4, None, 6], [1, 0, None, 1, 0, 1], [1, 1, 1, 2, 2, 2], [0.5] * 6]
+    assert list(result.values()) == [
+        [1, None, 3, 4, None, 6],
+        [1, 0, None, 1, 0, 1],
+        [1, 1, 1, 2, 2, 2],
+        [0.5] * 6,
+    ]

@@ -6,7 +6,14 @@ from onnxtransform._core.byte_sizes import parse_bytes
 
 @pytest.mark.parametrize(
     ("size", "expected"),
-    [("256MiB", 268_435_456), ("2GB", 2_000_000_000), (" 1.5 kib ", 1536), ("100", 100), (7, 7), (1e6, 1_000_000)],
+    [
+        ("256MiB", 268_435_456),
+        ("2GB", 2_000_000_000),
+        (" 1.5 kib ", 1536),
+        ("100", 100),
+        (7, 7),
+        (1e6, 1_000_000),
+    ],
 )
 def test_sizes(size, expected):
     assert parse_bytes(size) == expected

@@ -17,7 +17,11 @@ def batches(step, data, operator):
 
 @pytest.mark.parametrize("size", [1, 3])
 def test_a_fixed_batch_is_split_and_padded(backend, size):
-    fixed = model(f"(float[{size},2] x) => (float[{size},2] y) {{ f = Reshape(x, all) n = Neg(f) y = Reshape(n, rows) }}", all=[2 * size], rows=[size, 2])
+    fixed = model(
+        f"(float[{size},2] x) => (float[{size},2] y) {{ f = Reshape(x, all) n = Neg(f) y = Reshape(n, rows) }}",
+        all=[2 * size],
+        rows=[size, 2],
+    )
     step = OnnxTransformer(fixed, backend=backend).fit(X)
     np.testing.assert_array_equal(step.transform(X), -X)
     assert batches(step, X, "Neg") == -(-10 // size)
@@ -25,14 +29,25 @@ def test_a_fixed_batch_is_split_and_padded(backend, size):
 
 def test_no_batch_axis_means_one_run_a_row(backend):
     total = model("(float[2] x) => (float y) { y = ReduceSum<keepdims=0>(x) }")
-    assert OnnxTransformer(total, backend=backend).transform(X).ravel().tolist() == X.sum(axis=1).tolist()
-    assert OnnxTransformer(identity("float"), backend=backend).transform(X[:, :1]).tolist() == X[:, :1].tolist()
+    assert (
+        OnnxTransformer(total, backend=backend).transform(X).ravel().tolist()
+        == X.sum(axis=1).tolist()
+    )
+    assert (
+        OnnxTransformer(identity("float"), backend=backend).transform(X[:, :1]).tolist()
+        == X[:, :1].tolist()
+    )
 
 
 def test_unknown_rank_takes_the_shape_of_the_data(table):
-    assert columns(OnnxTransformer(identity("float[]")).transform(table({"a": [1], "b": [2]}))) == {"y_0": [1], "y_1": [2]}
+    assert columns(OnnxTransformer(identity("float[]")).transform(table({"a": [1], "b": [2]}))) == {
+        "y_0": [1],
+        "y_1": [2],
+    }
     cells = [[[1, 2]], [[3], [4]]]
-    assert columns(OnnxTransformer(identity("float[]")).transform(table({"x": cells}))) == {"y": cells}
+    assert columns(OnnxTransformer(identity("float[]")).transform(table({"x": cells}))) == {
+        "y": cells
+    }
 
 
 @pytest.mark.parametrize("declared", ["[1]", "[N,1]", "[7,7,7]"])
@@ -49,14 +64,19 @@ def test_a_declared_size_that_follows_the_input_is_not_fixed():
 
 
 def test_equal_axis_names_need_not_be_equal_sizes(backend):
-    both = model("(float[None,None] a, float[None,None] b) => (y) { p = Neg(a) q = Abs(p) r = ReduceSum(q, axes) s = Neg(b) t = Abs(s) y = Add(r, t) }", axes=[1])
+    both = model(
+        "(float[None,None] a, float[None,None] b) => (y) { p = Neg(a) q = Abs(p) r = ReduceSum(q, axes) s = Neg(b) t = Abs(s) y = Add(r, t) }",
+        axes=[1],
+    )
     data = pa.table({"a": [[1, 2, 3]], "b": [[1]]})
     assert columns(OnnxTransformer(both, backend=backend).transform(data)) == {"y": [[7]]}
 
 
 def test_time_major_inputs_and_outputs(backend):
     running = model("(float[T,N,1] x) => (float[T,N,1] y) { y = CumSum(x, axis) }", axis=0)
-    step = OnnxTransformer(running, inputs=Input("x", row_axis=1), outputs=Output("y", row_axis=1), backend=backend)
+    step = OnnxTransformer(
+        running, inputs=Input("x", row_axis=1), outputs=Output("y", row_axis=1), backend=backend
+    )
     result = step.transform(pa.table({"x": [[1, 2], [3, 4], [5]]}))
     assert columns(result)["y"] == [[[1], [3]], [[3], [7]], [[5]]]
 
@@ -65,7 +85,9 @@ def test_time_major_inputs_and_outputs(backend):
 @pytest.mark.parametrize("fit_on", [X, X[:1], np.zeros((4, 2))])
 def test_rows_folded_into_one_axis(outputs, fit_on):
     folded = model("(float[N,2] x) => (float[N,1] y) { y = Reshape(x, shape) }", shape=[-1, 1])
-    np.testing.assert_array_equal(OnnxTransformer(folded, outputs=outputs).fit(fit_on).transform(X), X)
+    np.testing.assert_array_equal(
+        OnnxTransformer(folded, outputs=outputs).fit(fit_on).transform(X), X
+    )
 
 
 @pytest.mark.parametrize("fit_on", [X, np.zeros((4, 2))])
@@ -76,13 +98,18 @@ def test_interleaved_rows_are_not_read_as_folded_ones(fit_on):
 
 @pytest.mark.parametrize("batch", ["N", 2])
 def test_rows_on_another_axis_even_when_the_sizes_are_equal(batch):
-    stacked = model(f"(float[{batch},2] x) => (y) {{ a = Unsqueeze(x, axes) b = Neg(a) y = Concat<axis=0>(a, b) }}", axes=[0])
+    stacked = model(
+        f"(float[{batch},2] x) => (y) {{ a = Unsqueeze(x, axes) b = Neg(a) y = Concat<axis=0>(a, b) }}",
+        axes=[0],
+    )
     np.testing.assert_array_equal(OnnxTransformer(stacked).transform(X[:2]), np.hstack([X, -X])[:2])
 
 
 def test_a_squeezed_batch_axis_is_put_back(backend):
     squeezed = model("(float[N,2] x) => (y) { y = Squeeze(x) }")
-    np.testing.assert_array_equal(OnnxTransformer(squeezed, batch_size=3, backend=backend).transform(X), X)
+    np.testing.assert_array_equal(
+        OnnxTransformer(squeezed, batch_size=3, backend=backend).transform(X), X
+    )
 
 
 FILTER = model(
@@ -93,7 +120,9 @@ FILTER = model(
 
 
 def test_an_operator_that_drops_rows_is_caught(backend):
-    with pytest.raises(ExecutionError, match=r"(?s)row 7: output 'y' has shape \(0, 2\).*row_axis=None"):
+    with pytest.raises(
+        ExecutionError, match=r"(?s)row 7: output 'y' has shape \(0, 2\).*row_axis=None"
+    ):
         OnnxTransformer(FILTER, backend=backend).transform(X)
     with pytest.raises(SchemaError, match="row_axis="):
         OnnxTransformer(FILTER, backend=backend).fit(X[::-1])
@@ -107,7 +136,11 @@ def test_the_whole_tensor_can_be_the_cell():
 @pytest.mark.parametrize("layout", ["flat", "nested"])
 def test_zero_rows_give_the_full_schema(table, layout):
     data = table({"id": ["k"], "a": [1.0], "b": [2.0]})
-    step = OnnxTransformer(model("(float[N,2] x) => (y, i) { y = Neg(x) i = ArgMax<axis=1>(x) }"), keep="id", layout=layout)
+    step = OnnxTransformer(
+        model("(float[N,2] x) => (y, i) { y = Neg(x) i = ArgMax<axis=1>(x) }"),
+        keep="id",
+        layout=layout,
+    )
     expected = step.transform(data)[:0]
     assert step.transform(data[:0]).equals(expected)
     assert step.fit(data).transform(data[:0]).equals(expected)
@@ -130,7 +163,9 @@ def test_rows_that_would_mix_are_scored_alone(backend, body, fit_rows):
     mixer = model(f"(float[N,2] x) => (float[N,2] y) {{ {body} }}", first=[0])
     data = np.vstack([rows_of(8, 2), [[1000, 1]]]).astype(np.float32)
     step = OnnxTransformer(mixer, backend=backend).fit(data[:fit_rows])
-    assert_close(step.transform(data), [plain_ort(mixer, {"x": row[None]})[0][0] for row in data], 1e-6)
+    assert_close(
+        step.transform(data), [plain_ort(mixer, {"x": row[None]})[0][0] for row in data], 1e-6
+    )
     assert "1 row, because" in str(step.plan_)
     batched = OnnxTransformer(mixer, backend=backend, mix_rows=True, threads=1)
     assert_close(batched.transform(data), plain_ort(mixer, {"x": data})[0], 1e-6)
@@ -142,7 +177,10 @@ def test_a_fixed_batch_that_mixes_rows_is_filled_with_copies():
 
 
 def test_a_reduction_over_another_leading_axis_still_batches():
-    stacked = model("(float[N,2] x) => (y) { a = Unsqueeze(x, first) b = Concat<axis=0>(a, a) y = ReduceSum<keepdims=0>(b, first) }", first=[0])
+    stacked = model(
+        "(float[N,2] x) => (y) { a = Unsqueeze(x, first) b = Concat<axis=0>(a, a) y = ReduceSum<keepdims=0>(b, first) }",
+        first=[0],
+    )
     assert batches(OnnxTransformer(stacked, threads=1), X, "ReduceSum") == 1
 
 
@@ -153,7 +191,9 @@ def test_a_model_that_only_takes_one_row_despite_its_free_axis():
 
 @pytest.mark.parametrize("first", [1, 777, 4999])
 def test_the_first_failing_row_is_named(table, backend, first):
-    one_hot = model('(string[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings=["a"], zeros=0>(x) }')
+    one_hot = model(
+        '(string[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings=["a"], zeros=0>(x) }'
+    )
     cells = ["new" if row in (first, first + 300, 4999) else "a" for row in range(5000)]
     with pytest.raises(ExecutionError, match=f"failed on row {first}: .*Unknown Category"):
         OnnxTransformer(one_hot, batch_size=100, backend=backend).transform(table({"x": cells}))
@@ -178,9 +218,17 @@ ENCODER = model(
 
 
 @settings(max_examples=40)
-@given(st.lists(st.lists(st.integers(0, 699), min_size=1, max_size=9), min_size=2, max_size=30), st.data())
+@given(
+    st.lists(st.lists(st.integers(0, 699), min_size=1, max_size=9), min_size=2, max_size=30),
+    st.data(),
+)
 def test_shuffling_or_splitting_rows_never_changes_a_result(cells, data):
-    alone = np.array([plain_ort(ENCODER, {"ids": np.array([c]), "mask": np.ones((1, len(c)), "f")})[0][0] for c in cells])
+    alone = np.array(
+        [
+            plain_ort(ENCODER, {"ids": np.array([c]), "mask": np.ones((1, len(c)), "f")})[0][0]
+            for c in cells
+        ]
+    )
     order = np.array(data.draw(st.permutations(range(len(cells)))))
     step = OnnxTransformer(
         ENCODER,

@@ -20,11 +20,15 @@ def test_a_converters_renumbered_twin_is_ambiguous(table):
     twins, data = difference("a_b", "a_b1"), table({"a b": [5.0], "a_b": [1.0], "a_b1": [0.0]})
     with pytest.raises(SchemaError, match="'a b', 'a_b'"):
         OnnxTransformer(twins).fit(data)
-    assert columns(OnnxTransformer(twins, inputs={"a_b": "a b", "a_b1": "a_b"}).transform(data)) == {"y": [4]}
+    assert columns(
+        OnnxTransformer(twins, inputs={"a_b": "a b", "a_b1": "a_b"}).transform(data)
+    ) == {"y": [4]}
 
 
 def test_exact_names_win_when_every_input_has_one(table):
-    assert columns(OnnxTransformer(difference("a", "A")).transform(table({"A": [1.0], "a": [5.0]}))) == {"y": [4]}
+    assert columns(
+        OnnxTransformer(difference("a", "A")).transform(table({"A": [1.0], "a": [5.0]}))
+    ) == {"y": [4]}
 
 
 def test_one_column_never_feeds_two_inputs_by_likeness():
@@ -35,18 +39,26 @@ def test_one_column_never_feeds_two_inputs_by_likeness():
 @pytest.mark.parametrize("kind", ["float[N,4]", "float[4]"])
 def test_a_namesake_that_is_too_narrow_does_not_bind(table, kind):
     data = table({name: [float(i), 9.0] for i, name in enumerate("wxyz")})
-    assert np.asarray(OnnxTransformer(identity(kind)).transform(data)).tolist() == [[0, 1, 2, 3], [9] * 4]
+    assert np.asarray(OnnxTransformer(identity(kind)).transform(data)).tolist() == [
+        [0, 1, 2, 3],
+        [9] * 4,
+    ]
 
 
 def test_numbered_columns_of_an_earlier_step_bind(table):
     first = OnnxTransformer(identity("float[N,2]"), outputs={"x": "y"}, keep=["id"])
-    result = make_pipeline(first, OnnxTransformer(identity("float[N,2]"))).fit_transform(table({"id": ["k"], "a": [1], "b": [2]}))
+    result = make_pipeline(first, OnnxTransformer(identity("float[N,2]"))).fit_transform(
+        table({"id": ["k"], "a": [1], "b": [2]})
+    )
     assert columns(result) == {"y_0": [1], "y_1": [2]}
 
 
 def test_after_fit_frames_bind_by_name(table):
     step = OnnxTransformer(identity("float[N,2]")).fit(table({"a": [1], "b": [2]}))
-    assert columns(step.transform(table({"extra": ["?"], "b": [2], "a": [1]}))) == {"y_0": [1], "y_1": [2]}
+    assert columns(step.transform(table({"extra": ["?"], "b": [2], "a": [1]}))) == {
+        "y_0": [1],
+        "y_1": [2],
+    }
     assert step.transform(np.array([[1, 2]])).tolist() == [[1, 2]]
     with pytest.raises(SchemaError, match=r"(?s)lacks 'b'.*did you mean 'bb'"):
         step.transform(table({"a": [1], "bb": [2]}))
@@ -69,12 +81,17 @@ def test_arrays_bind_by_position():
         ({"inputs": {"a", "b"}}, "not a column or a list"),
         ({"keep": ["d"]}, "no column 'd' to keep"),
         ({"keep": "c", "outputs": "yy"}, "did you mean 'y'"),
-        ({"keep": "c", "outputs": {"c": "y"}, "layout": "nested"}, "more than one column named 'c'"),
+        (
+            {"keep": "c", "outputs": {"c": "y"}, "layout": "nested"},
+            "more than one column named 'c'",
+        ),
     ],
 )
 def test_a_misfit_names_the_columns_and_the_fix(table, options, message):
     with pytest.raises(SchemaError, match=message):
-        OnnxTransformer(identity("float[N,2]"), **options).fit(table({"a": [1], "b": [2], "c": [3]}))
+        OnnxTransformer(identity("float[N,2]"), **options).fit(
+            table({"a": [1], "b": [2], "c": [3]})
+        )
 
 
 def test_duplicate_column_names_are_refused_only_if_used():
@@ -97,19 +114,34 @@ def test_an_overridable_initializer_is_bound_only_if_asked(table, backend):
 
 
 def test_a_constant_is_repeated_along_its_row_axis(backend):
-    add = model("(float[N,2] x, float[1,N,2] state) => (y) { s = Squeeze(state, axes) y = Add(x, s) }", axes=[0])
+    add = model(
+        "(float[N,2] x, float[1,N,2] state) => (y) { s = Squeeze(state, axes) y = Add(x, s) }",
+        axes=[0],
+    )
     step = OnnxTransformer(add, inputs={"state": Constant([[10, 20]], row_axis=1)}, backend=backend)
-    assert step.transform(np.array([[1, 2], [3, 4], [5, 6]])).tolist() == [[11, 22], [13, 24], [15, 26]]
+    assert step.transform(np.array([[1, 2], [3, 4], [5, 6]])).tolist() == [
+        [11, 22],
+        [13, 24],
+        [15, 26],
+    ]
 
 
 def test_only_the_inputs_that_the_outputs_need_are_bound(backend):
     both = model("(float[N] a, float[N] b) => (float[N] y) { inner = Neg(a) y = Add(inner, b) }")
-    step = OnnxTransformer(both, outputs={"minus": "inner", "again": Output("inner"), "same": "a"}, backend=backend)
-    assert columns(step.transform(pd.DataFrame({"a": [1.0]}))) == {"minus": [-1], "again": [-1], "same": [1]}
+    step = OnnxTransformer(
+        both, outputs={"minus": "inner", "again": Output("inner"), "same": "a"}, backend=backend
+    )
+    assert columns(step.transform(pd.DataFrame({"a": [1.0]}))) == {
+        "minus": [-1],
+        "again": [-1],
+        "same": [1],
+    }
 
 
 def test_shape_arranges_columns_for_free_axes():
-    step = OnnxTransformer(identity("float[N,H,W]"), inputs=Input(range(6), shape=(2, 3)), layout="nested")
+    step = OnnxTransformer(
+        identity("float[N,H,W]"), inputs=Input(range(6), shape=(2, 3)), layout="nested"
+    )
     assert step.transform(np.arange(6)[None])[0, 0].tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
@@ -119,7 +151,9 @@ def test_too_many_flat_columns_suggest_the_nested_layout():
 
 
 def test_the_plan_shows_which_column_feeds_which_input():
-    step = OnnxTransformer(difference("a", "b"), batch_size=7).fit(pd.DataFrame({"A": [1.0] * 99, "<b>": 1.0}))
+    step = OnnxTransformer(difference("a", "b"), batch_size=7).fit(
+        pd.DataFrame({"A": [1.0] * 99, "<b>": 1.0})
+    )
     lines = [line.split() for line in str(step.plan_).splitlines()]
     assert ["a", "float32[N,", "1]", "'A'"] in lines
     assert "7 rows" in str(step.plan_)

@@ -27,12 +27,21 @@ def test_keep_all_does_not_lose_a_new_column(table):
 
 def test_pandas_keeps_its_index_and_dtypes():
     index = pd.MultiIndex.from_tuples([("b", 1), ("b", 1), ("a", 0)], names=["k", "n"])
-    frame = pd.DataFrame({"c": pd.Categorical(list("uvu")), "x": [1, 2, 3], "other": [object()] * 3}, index)
+    frame = pd.DataFrame(
+        {"c": pd.Categorical(list("uvu")), "x": [1, 2, 3], "other": [object()] * 3}, index
+    )
     result = OnnxTransformer(NEGATE, keep=["c"]).transform(frame)
     pd.testing.assert_frame_equal(result, frame[["c"]].assign(y=np.float32([-1, -2, -3])))
 
 
-@pytest.mark.parametrize("view", [lambda f: f[["c", "a", "b"]], lambda f: f.iloc[::-2, ::-1], lambda f: f.sort_index(axis=1, ascending=False)])
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda f: f[["c", "a", "b"]],
+        lambda f: f.iloc[::-2, ::-1],
+        lambda f: f.sort_index(axis=1, ascending=False),
+    ],
+)
 def test_views_of_a_one_block_frame(view):
     frame = view(pd.DataFrame(np.arange(30.0).reshape(10, 3), columns=list("abc")))
     np.testing.assert_array_equal(OnnxTransformer(identity("float[N,3]")).transform(frame), frame)
@@ -59,8 +68,12 @@ def test_a_record_batch_stays_one_and_keeps_field_metadata():
 
 
 def test_lists_of_dicts_and_structured_arrays_bind_by_name():
-    assert OnnxTransformer(NEGATE, keep=["id"]).transform([{"id": "k", "x": 1}]).tolist() == [["k", -1]]
-    assert OnnxTransformer(NEGATE).transform(np.array([(7, 1.0)], [("id", "i1"), ("x", "f8")])).tolist() == [[-1]]
+    assert OnnxTransformer(NEGATE, keep=["id"]).transform([{"id": "k", "x": 1}]).tolist() == [
+        ["k", -1]
+    ]
+    assert OnnxTransformer(NEGATE).transform(
+        np.array([(7, 1.0)], [("id", "i1"), ("x", "f8")])
+    ).tolist() == [[-1]]
 
 
 @pytest.mark.parametrize(("label", "dtype"), [(3, np.float64), (2**53 + 1, object)])

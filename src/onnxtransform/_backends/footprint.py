@@ -4,7 +4,7 @@ An amount is a pair (bytes whatever the batch, bytes per row), along the last ax
 """
 
 import functools
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -83,7 +83,9 @@ class Lifetimes(NamedTuple):
 
 
 def lifetimes(
-    steps: Sequence[tuple[Sequence[str], Sequence[str]]], inputs: Iterable[str], outputs: Iterable[str]
+    steps: Sequence[tuple[Sequence[str], Sequence[str]]],
+    inputs: Iterable[str],
+    outputs: Iterable[str],
 ) -> Lifetimes:
     """``steps`` are pairs of what is read and what is written."""
     spans = {name: [-1, -1] for name in inputs}
@@ -134,7 +136,7 @@ def constant_values(graph: onnx.GraphProto) -> set[str]:
 def session_bytes(
     nodes: Iterable[onnx.NodeProto], constants: Collection[str], sizes: TensorSizes
 ) -> tuple[float, float, float]:
-    """What a session of these nodes holds, what more it takes as it loads, and its largest constant.
+    """What a session of these nodes holds, what more it takes to load, and its largest constant.
 
     That one is there twice more for a moment, while it is being laid out.
     """
@@ -145,9 +147,11 @@ def session_bytes(
     stored = sum(size for name, size in used.items() if name not in made)
     folded = sum(size for name, size in used.items() if name in made and name not in aliases)
     # Most operators lay a weight out anew, and convolutions leave holes in the heap as they do.
-    arranged = {name for node in nodes if node.op_type not in _READ_IN_PLACE for name in g.reads(node)}
+    arranged = {
+        name for node in nodes if node.op_type not in _READ_IN_PLACE for name in g.reads(node)
+    }
     convolved = {name for node in nodes if "Conv" in node.op_type for name in node.input}
     copies, passing = (sum(used.get(name, 0) for name in names) for names in (arranged, convolved))
     structure = sum(NODE_BYTES + ATTRIBUTE_FACTOR * node.ByteSize() for node in nodes)
-    largest = max((used.get(name, 0) for name in arranged), default=0)
-    return stored + folded + copies + structure, folded + passing / 4, largest
+    largest = max((used.get(n, 0) * (1.3 if n in convolved else 1) for n in arranged), default=0)
+    return stored + folded + copies + structure, folded + passing / 2, largest

@@ -23,6 +23,7 @@ from onnxtransform._core.report import Section
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
+from onnxtransform._model.shapes import ShapeInference
 
 # A batch's tensors should stay in cache, but a large model must spread its weights over more rows.
 _SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 2 * MIB, 32 * MIB
@@ -67,7 +68,9 @@ class OrtBackend:
             n.op_type in ("Loop", "Scan") for n in g.all_nodes(model.proto.graph.node)
         )
         inference = fp.shape_inference(model.proto, settings)
-        self.needs = functools.lru_cache(256)(functools.partial(_needs, model, inference, settings.limit_given))
+        self.needs = functools.lru_cache(256)(
+            functools.partial(_needs, model, inference, settings.limit_given)
+        )
 
     def least_memory(self, shape: BatchShape) -> float:
         needs = self.needs(shape)
@@ -186,7 +189,7 @@ def _batch_rows(backend: OrtBackend, limits: _Limits, shape: BatchShape) -> int:
     )
 
 
-def _needs(model: Model, inference: fp.ShapeInference, borrow: bool, shape: BatchShape) -> _Needs:
+def _needs(model: Model, inference: ShapeInference, borrow: bool, shape: BatchShape) -> _Needs:
     graph = model.proto.graph
     sizes, constants = fp.TensorSizes(inference, shape), fp.constant_values(graph)
     nodes = [node for node in graph.node if not constants.issuperset(g.writes(node))]

@@ -48,7 +48,7 @@ def resolve_providers(given: Any, fallback_to_cpu: bool) -> tuple[Provider, ...]
         available = sorted(_BUILT_IN | {device.ep_name for device in ort.get_ep_devices()})
         hint = suggestion(name, [*available, *ort.get_all_providers()])
         if problem or name in ort.get_all_providers():
-            hint = f"install a build or plugin of ONNX Runtime that has it. Here: {listing(available)}."
+            hint = f"install a build or plugin that has it. Available: {listing(available)}."
         not_loaded(name, problem or "this ONNX Runtime does not have it", hint, fallback_to_cpu)
     return tuple(usable) or (Provider(CPU, {}),)
 

@@ -38,7 +38,8 @@ def make_session_options(options: Mapping[str, Any]) -> Any:
                 )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise OnnxTransformError(
-                f"session_options[{key!r}]={short(value)} is not valid: {str(error).splitlines()[0]}",
+                f"session_options[{key!r}]={short(value)} is not valid: "
+                f"{str(error).splitlines()[0]}",
                 "see ONNX Runtime's documentation of SessionOptions.",
             ) from None
     return result

@@ -69,7 +69,12 @@ def interruptibly(work: Callable[[Cancellation], None]) -> None:
         raise errors.pop()
 
 
-def for_each(items: Iterable[T], work: Callable[[T, int], None], workers: int, tidy: Callable[[], None] = lambda: None) -> None:
+def for_each(
+    items: Iterable[T],
+    work: Callable[[T, int], None],
+    workers: int,
+    tidy: Callable[[], None] = lambda: None,
+) -> None:
     """Call ``work(item, worker)`` for each item, and ``tidy`` on each thread once it has no more.
 
     After an error, no more items are started.

@@ -59,6 +59,8 @@ def take(values: Any, rows: Rows) -> Any:
     part = values[rows]
     if isinstance(part, pa.ChunkedArray):
         part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
+    if pa.types.is_run_end_encoded(part.type):
+        part = pc.run_end_decode(part)
     kind = _without_views(part.type)
     return part if kind == part.type else part.cast(kind)
 
@@ -85,12 +87,10 @@ def _without_views(kind: Any) -> Any:
 
 
 def unwrapped(cells: Any) -> Any:
-    """Arrow cells without run-end encoding or an extension type. A tensor becomes nested lists."""
+    """Arrow cells without an extension type. A tensor becomes nested lists."""
     if isinstance(cells, np.ndarray):
         return cells
     kind = cells.type
-    if pa.types.is_run_end_encoded(kind):
-        return unwrapped(pc.run_end_decode(cells))
     if not isinstance(kind, pa.FixedShapeTensorType):
         return cells.storage if isinstance(kind, pa.BaseExtensionType) else cells
     storage, size = cells.storage, cells.storage.type.list_size

@@ -66,7 +66,7 @@ class MapFeeder(Feeder):
             return self._read_maps(name, cells)
         found = []
         for key, values in fields:
-            key = int(key) if self._keys.dtype != STRING and str(key).isdecimal() else key
+            key = int(str(key)) if self._keys.dtype != STRING and str(key).isdecimal() else key
             present = np.asarray(values.is_valid()) if is_struct else np.ones(len(cells), bool)
             owners = np.flatnonzero(present)
             keys = np.repeat(self._keys.cast(object_array([key])), len(owners))
@@ -95,7 +95,9 @@ class MapFeeder(Feeder):
             found.append((np.repeat(owners[text], counts), joined, np.ones(len(joined), np.int8)))
             values = c.take(values, np.flatnonzero(~text))
         with c.within(~text):
-            found.append((owners[~text], keys[~text], self._values.cast(values, self.on_rounded(name))))
+            found.append(
+                (owners[~text], keys[~text], self._values.cast(values, self.on_rounded(name)))
+            )
         return [self._known(entries) for entries in found] if self._places else found
 
     def _known(self, entries: _Entries) -> _Entries:

@@ -106,6 +106,7 @@ def conform(shapes: Array, wanted: RowShape) -> Array:
             position,
             f"a cell of shape {tuple(shapes[position].tolist())}",
             f"which needs shape {expected}".replace("'", ""),
-            "correct that cell, or pass Input(columns, shape=...) or Input(columns, pad=0) in inputs.",
+            "correct that cell, or pass Input(columns, shape=...) or Input(columns, pad=0) in "
+            "inputs.",
         )
     return fitted

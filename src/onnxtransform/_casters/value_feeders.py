@@ -72,7 +72,8 @@ class OptionalFeeder(Feeder):
         self.ragged = inner.ragged
 
     def _present(self, rows: Rows) -> Array:
-        return ~np.all([c.nulls(c.take(values, rows)) for _, values in self._columns], axis=0)
+        nulls = [c.nulls(c.take(values, rows)) for _, values in self._columns]
+        return np.asarray(~np.all(nulls, axis=0))
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         return (

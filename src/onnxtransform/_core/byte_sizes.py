@@ -22,7 +22,7 @@ def parse_bytes(size: object) -> int:
         power = " kmgt".index((prefix or " ").lower())
         count = int(Decimal(number) * (1024 if binary else 1000) ** power)
     elif isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
-        count = math.floor(size)
+        count = int(float(size))
     if count <= 0:
         raise OnnxTransformError(
             f"memory_limit={short(size)} is not an amount of memory.",

@@ -83,14 +83,14 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         origin: Origin | None = vars(self).get("_origin")
         if origin and origin.stands_for(self.model):
             return origin
-        return Origin(self.model, fingerprint=origin and origin.fingerprint)
+        return Origin(self.model, fingerprint=origin.fingerprint if origin else None)
 
     def _fit(self, X: Any, *, for_keeps: bool = True) -> None:
         """Without ``for_keeps``, this is a stand-in that scores one table and is dropped."""
         check_choice("embed_model", self.embed_model, ("auto", True, False))
         origin = self._current_origin().unfitted(self.model)
         for name in (*_OWN_ATTRIBUTES - {"model"}, "feature_names_in_", "n_features_in_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if origin.embedded:
             self._origin = origin.unfitted(self.model)  # a failed fit must not lose the model
         parameters = self._runtime_parameters()
@@ -127,8 +127,8 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         return super().set_params(**params)  # type: ignore[no-any-return]
 
     def _forget_plan(self) -> None:
-        vars(self).pop("backend_", None)
-        vars(self).pop("plan_", None)
+        self.__dict__.pop("backend_", None)
+        self.__dict__.pop("plan_", None)
 
     def _new_engine(self, settings: Settings, profiler: Profiler | None = None) -> Engine:
         origin = self._current_origin()
@@ -189,7 +189,7 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
 
     def _twin(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def profile(self, X: Any) -> Any:
@@ -232,10 +232,11 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > FORMAT_VERSION:
             raise ModelError(
-                f"This estimator was saved in format {state['format']}, and this release reads up to {FORMAT_VERSION}.",
+                f"This estimator was saved in format {state['format']}, and this release reads "
+                f"up to {FORMAT_VERSION}.",
                 "upgrade onnxtransform.",
             )
-        vars(self).update(state["attributes"])
+        self.__dict__.update(state["attributes"])
         self._origin = Origin.from_plain(state["model"])
         self.model = self._origin.source
         if state["schema"]:

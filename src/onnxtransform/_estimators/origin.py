@@ -69,7 +69,7 @@ class Origin:
         return {
             "source": None if in_memory else source,
             "form": ("bytes" if isinstance(source, bytes) else "proto") if in_memory else "path",
-            "path": self.path,
+            "path": None if embedded else self.path,
             "embedded": embedded,
             "fingerprint": self.fingerprint,
         }

@@ -146,7 +146,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         return library.build([*(c._replace(name=_text(name)) for c, name in kept), *results], table)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what ``transform`` returns: "default" (the kind it was given), "pandas" or "polars"."""
+        """Choose what ``transform`` returns: "default" (its input's kind), "pandas" or "polars"."""
         if transform is not None:
             check_choice("transform", transform, ("default", *LIBRARIES))
             self._sklearn_output_config = {"transform": transform}  # the name that clone copies
@@ -168,7 +168,8 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
                 )
             if len(given) != self.n_features_in_:
                 raise SchemaError(
-                    f"input_features should have length equal to number of features ({self.n_features_in_}), got {len(given)}.",
+                    "input_features should have length equal to number of features "
+                    f"({self.n_features_in_}), got {len(given)}.",
                     "leave it out.",
                 )
             kept = [given[schema.columns_in.index(name)] for name in schema.keep]

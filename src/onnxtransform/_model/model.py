@@ -1,5 +1,6 @@
 """An opened model: its graph in memory, and its weights still in their files."""
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -48,6 +49,7 @@ def open_model(files: ModelFiles) -> Model:
     else:
         proto = _parse(files)
         for tensor in _tensors(proto):
+            _check_form(tensor, files)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 add_weight(tensor, _find_weight(tensor, files), weights)
     return Model(normalize(proto, weights), weights, files)
@@ -72,28 +74,36 @@ def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     nodes = list(all_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)]))
     attributes = [each for node in nodes for each in node.attribute]
     attributes += [each for function in proto.functions for each in function.attribute_proto]
-    sparse = [t for each in attributes for t in (each.sparse_tensor, *each.sparse_tensors)]
+    sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
     for graph in [proto.graph, *(inner for node in nodes for inner in subgraphs(node))]:
         yield from graph.initializer
         sparse += graph.sparse_initializer
     for each in attributes:
-        yield from (each.t, *each.tensors)
+        yield from [each.t] if each.HasField("t") else each.tensors
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
 
 
-def _find_weight(tensor: onnx.TensorProto, files: ModelFiles) -> Weight:
-    def damaged(problem: str) -> ModelError:
-        return ModelError(
-            f"Tensor {tensor.name!r} of the model {files} {problem}.", "export the model again."
-        )
+def _damaged(tensor: onnx.TensorProto, files: ModelFiles, problem: str) -> ModelError:
+    return ModelError(
+        f"Tensor {tensor.name!r} of the model {files} {problem}.", "export the model again."
+    )
 
+
+def _check_form(tensor: onnx.TensorProto, files: ModelFiles) -> None:
+    is_text = tensor.data_type == onnx.TensorProto.STRING
+    known = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
+    if not known or min(tensor.dims, default=0) < 0 or (is_text and tensor.data_location):
+        raise _damaged(tensor, files, "has an invalid type or shape")
+    raw = tensor.HasField("raw_data") and not is_text and not tensor.data_location
+    if raw and len(tensor.raw_data) != tensor_bytes(tensor.data_type, tuple(tensor.dims)):
+        raise _damaged(tensor, files, "does not have the size that its shape says")
+
+
+def _find_weight(tensor: onnx.TensorProto, files: ModelFiles) -> Weight:
+    damaged = functools.partial(_damaged, tensor, files)
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location = entries.get("location")
-    shape = tuple(tensor.dims)
-    known = set(onnx.helper.get_all_tensor_dtypes()) - {onnx.TensorProto.STRING}
-    if tensor.data_type not in known or min(shape, default=0) < 0:
-        raise damaged("has an invalid type or shape")
+    location, shape = entries.get("location"), tuple(tensor.dims)
     if not location or not isinstance(location, str):
         raise damaged("does not say which file holds its data")
     nbytes = tensor_bytes(tensor.data_type, shape)

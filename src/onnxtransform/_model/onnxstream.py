@@ -75,7 +75,7 @@ class _Reader:
             key, _, value = text.partition(":")
             if key not in schema.attributes:
                 raise ValueError(f"{op_type} has no attribute {key!r} in opset {_OPSET}")
-            node.attribute.append(_attribute(key, value, int(schema.attributes[key].type)))
+            node.attribute.append(_attribute(key, value, schema.attributes[key].type.value))
         self.graph.node.append(node)
 
     def _value(self, text: str) -> str:

@@ -26,7 +26,8 @@ _SIZED_BY_VALUES = {
     **dict.fromkeys(["Tokenizer", "StringNormalizer", "ImageDecoder"], (0,)),
     **dict.fromkeys(["Compress", "Reshape", "Expand", "Tile", "TopK", "Pad", "OneHot"], (1,)),
     **dict.fromkeys(["Split", "SplitToSequence", "Squeeze", "Unsqueeze", "Upsample"], (1,)),
-    **dict.fromkeys(["Range", "NonMaxSuppression", "Loop"], (0, 1, 2)),
+    **dict.fromkeys(["Range", "NonMaxSuppression"], (0, 1, 2)),
+    "Loop": (0, 1),
     "Slice": (1, 2, 3, 4),
     "Resize": (2, 3),
 }
@@ -53,9 +54,20 @@ def shaped_by_values(graph: onnx.GraphProto, unsized_inputs: Iterable[str]) -> s
         ]
         inner = any(each.op_type in _SIZED_BY_VALUES for each in list(g.all_nodes([node]))[1:])
         inherits = loose.intersection(g.reads(node)) and node.op_type not in _FIXED_WIDTH
-        if inherits or inner or data.intersection(sizing):
+        if inherits or inner or _may_stop_early(node) or data.intersection(sizing):
             loose.update(g.writes(node))
     return loose
+
+
+def _may_stop_early(node: onnx.NodeProto) -> bool:
+    """Whether it is a Loop whose body computes its own condition."""
+    body = g.attribute(node, "body") if g.standard_op(node) == "Loop" else None
+    if not body or not body.output:
+        return False
+    made_by, name = g.producers(body.node), body.output[0].name
+    while name in made_by and made_by[name].op_type == "Identity":
+        name = made_by.pop(name).input[0]
+    return name in made_by and made_by[name].op_type != "Constant"
 
 
 def find_row_mixer(proto: onnx.ModelProto, shape: BatchShape) -> str | None:

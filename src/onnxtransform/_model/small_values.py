@@ -77,8 +77,9 @@ def evaluate(node: onnx.NodeProto, inputs: list[Any], shape: tuple[int, ...]) ->
 
 
 def _slices(node: onnx.NodeProto, rank: int, inputs: list[Any]) -> tuple[slice, ...]:
-    given = inputs or [attribute(node, name) for name in ("starts", "ends", "axes")]
-    starts, ends, axes, steps = [*given, None, None][:4]
+    given: Any = inputs or [attribute(node, name) for name in ("starts", "ends", "axes")]
+    starts, ends = given[:2]
+    axes, steps = [*given[2:], None, None][:2]
     slices = [slice(None)] * rank
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
         slices[i if axes is None else axes[i]] = slice(start, end, 1 if steps is None else steps[i])

@@ -95,4 +95,4 @@ def inline(tensor: onnx.TensorProto, weight: Weight) -> None:
 def stub_key(tensor: onnx.TensorProto) -> str | None:
     if tensor.data_location != onnx.TensorProto.EXTERNAL:
         return None
-    return tensor.external_data[0].value
+    return str(tensor.external_data[0].value)

@@ -48,7 +48,7 @@ def parse_model(file: _native.File) -> onnx.ModelProto:
 
     Raises DecodeError if the file is not a protobuf message.
     """
-    return onnx.ModelProto.FromString(_Walker(file).message("model", 0, file.size, 0))
+    return onnx.load_model_from_string(_Walker(file).message("model", 0, file.size, 0))
 
 
 class _Walker:
@@ -93,7 +93,7 @@ class _Walker:
             raw = field.number in _RAW_DATA
             first, last = (field.body, field.end) if raw else (start, end)
             point_to(tensor, OWN_FILE if raw else OWN_FILE_ENCODED, first, last - first)
-        return tensor.SerializeToString()
+        return bytes(tensor.SerializeToString())
 
     def _fields(self, position: int, end: int) -> Iterator[_Field]:
         while position < end:

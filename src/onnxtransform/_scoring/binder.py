@@ -90,7 +90,7 @@ class _Binder:
         columns = self._index.resolve(column_list(source.columns), f"for model input {name!r}")
         if binding := self._fit(name, columns, source):
             return binding
-        hint = "name columns that make up one row; Input(columns, shape=...) arranges them, and pad= needs list cells."
+        hint = "name columns that make up one row. Input(columns, shape=...) arranges them."
         raise self._misfit(name, columns, hint)
 
     def by_position(self, names: list[str], free: list[Hashable]) -> Iterator[tuple[str, Binding]]:
@@ -109,7 +109,8 @@ class _Binder:
                 raise self._misfit(
                     name,
                     columns,
-                    f"pass exactly the columns it takes, or their positions: inputs={{{name!r}: [0, ...]}}.",
+                    "pass exactly the columns it takes, or their positions: "
+                    f"inputs={{{name!r}: [0, ...]}}.",
                 )
             yield name, binding
 
@@ -128,16 +129,19 @@ class _Binder:
         bound = {}
         claimed: dict[Hashable, str] = {}
         for name in names:
-            matches = [name] if trust_exact else similar[_loose(name)]
+            matches: list[Hashable] = [name] if trust_exact else similar[_loose(name)]
             fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
             if len(fitting) > 1:
                 raise SchemaError(
-                    f"Model input {name!r} matches more than one column: {listing(b.columns[0] for b in fitting)}.",
-                    f"say which one is meant, as in inputs={{{name!r}: {fitting[0].columns[0]!r}}}.",
+                    f"Model input {name!r} matches more than one column: "
+                    f"{listing(b.columns[0] for b in fitting)}.",
+                    "say which one is meant, as in "
+                    f"inputs={{{name!r}: {fitting[0].columns[0]!r}}}.",
                 )
             if fitting and (other := claimed.setdefault(fitting[0].columns[0], name)) != name:
                 raise SchemaError(
-                    f"Column {fitting[0].columns[0]!r} matches the model inputs {other!r} and {name!r}.",
+                    f"Column {fitting[0].columns[0]!r} matches the model inputs {other!r} and "
+                    f"{name!r}.",
                     "give each its column with inputs={model input: column}.",
                 )
             bound[name] = self._choose(name, fitting[0] if fitting else None, matches, every)

@@ -53,7 +53,8 @@ def index_like_fitted(
     if not (named and table.named):
         if len(table.names) != len(fitted):
             raise SchemaError(
-                f"X has {len(table.names)} features, but {owner} is expecting {len(fitted)} features as input.",
+                f"X has {len(table.names)} features, but {owner} is expecting {len(fitted)} "
+                "features as input.",
                 "without names, columns bind by position, so pass the same ones as in fit.",
             )
         return ColumnIndex(fitted)

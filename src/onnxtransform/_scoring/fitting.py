@@ -7,7 +7,7 @@ from typing import Any
 from onnxtransform._backends.settings import Settings, check_choice
 from onnxtransform._core.bindings import Binding, OutputColumn
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
+from onnxtransform._core.types import MapType, OptionalType, SequenceType, required
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.row_analysis import find_row_mixer
@@ -130,14 +130,9 @@ def _probe(
 
     sizes = FixedSizes(prepared, bindings, feeds)
     batched = any(b.kind == "map" or (b.columns and b.row_axis is not None) for b in bindings)
-    # A zero that pads a float input without a mask may pass a trial by luck: it loses a maximum
-    # to the sample's values, say. Integer inputs are token ids, whose padding models know.
+    # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
     padded = [b for b in bindings if b.pad is not None and b.shape[:1] == (None,)]
-    kinds = [required(prepared.input_types[b.input]) for b in padded]
-    masked = any(b.mask for b in padded) or all(
-        isinstance(k, TensorType) and k.dtype.kind in "iu" for k in kinds
-    )
-    shares_padding = bool(padded) and (masked or mix_rows)
+    shares_padding = bool(padded) and (mix_rows or any(b.mask for b in padded))
     outputs = []
     for result in prepared.results:
         probe = OutputProbe(result, trials, sizes, batched)

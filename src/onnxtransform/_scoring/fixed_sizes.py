@@ -2,10 +2,12 @@
 
 import functools
 
+import onnx
+
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.types import TensorType
 from onnxtransform._model.row_analysis import shaped_by_values
-from onnxtransform._model.shapes import ShapeInference, Size
+from onnxtransform._model.shapes import ShapeInference, Size, declared_and_inferred_types
 from onnxtransform._scoring.batches import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
@@ -24,7 +26,7 @@ class FixedSizes:
         self._loose = shaped_by_values(self._proto.graph, unsized)
 
     def _tensor(self, result: Result) -> str:
-        return self._proto.graph.output[result.index].name
+        return str(self._proto.graph.output[result.index].name)
 
     def depend_on_values(self, result: Result) -> bool:
         return self._tensor(result) in self._loose
@@ -38,13 +40,20 @@ class FixedSizes:
         if len(known) > 1:
             alike = [len(set(sizes)) == 1 for sizes in zip(*known, strict=True)]
         else:
+            tensor = self._symbolic.get(self._tensor(result), onnx.TypeProto()).tensor_type
+            inferred = tuple(dimension.dim_value for dimension in tensor.shape.dim)
             declared = result.declared.shape if isinstance(result.declared, TensorType) else None
-            if declared is None or len(declared) != len(observed):
-                declared = (None,) * len(observed)
-            alike = [a == b for a, b in zip(declared, observed, strict=True)]
+            claims = [each for each in (inferred, declared) if each and len(each) == len(observed)]
+            alike = [
+                size > 0 and size in said for size, *said in zip(observed, *claims, strict=True)
+            ]
         return tuple(
             size if is_fixed else None for size, is_fixed in zip(observed, alike, strict=True)
         )
+
+    @functools.cached_property
+    def _symbolic(self) -> dict[str, onnx.TypeProto]:
+        return declared_and_inferred_types(self._proto)
 
     @functools.cached_property
     def _inferred(self) -> list[dict[str, Size]]:

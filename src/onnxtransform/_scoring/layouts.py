@@ -121,10 +121,10 @@ def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding 
     scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
     if others or scalars:
         widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
-        shape = _conformed((sum(width or 1 for width in widths),), dims)
+        shape: RowShape | None = _conformed((sum(width or 1 for width in widths),), dims)
         if shape is None and widths == (0,) and set(dims) <= {None, 1}:
             shape = (1,) * len(dims)
-        fits = shape is not None and not pads and (bool(others) or math.prod(shape) == 1)
+        fits = shape is not None and not pads and (bool(others) or set(shape) <= {1})
         return replace(base, kind="tensor", shape=shape or (), widths=widths) if fits else None
     if pads and not dims:
         return None
@@ -165,7 +165,8 @@ def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
     for column, values in (spec.categories or {}).items():
         if column not in base.columns:
             raise SchemaError(
-                f"categories names column {column!r}, which does not feed model input {base.input!r}.",
+                f"categories names column {column!r}, which does not feed model input "
+                f"{base.input!r}.",
                 suggestion(column, base.columns),
             )
         categories[column] = [v.item() if isinstance(v, np.generic) else v for v in values]

@@ -48,7 +48,7 @@ class OutputProbe:
         self._value = trials.first.values[result.index]
 
     def settle(self) -> tuple[OutputColumn, str | None, bool]:
-        """The output's column, why it needs a run per row if it does, and whether rows mix in it."""
+        """The output's column, any reason why it needs a run per row, and whether rows mix."""
         name = self._result.name
         readings = [
             each for each in self._readings() if self._lines_up(each, self._trials.alone.values())
@@ -193,7 +193,7 @@ class OutputProbe:
         return not same(cells, interleaved.reshape(cells.shape))
 
     def with_padding(self, column: OutputColumn, length: int) -> tuple[OutputColumn, bool]:
-        """The column with the axes that grow with padding, and whether padding leaves it unchanged."""
+        """The column with the axes that padding lengthens, and whether it changes nothing else."""
         trial = self._trials.padded
         if (
             trial is None
@@ -204,9 +204,9 @@ class OutputProbe:
         plain, longer = self._alone(column, trial.rows[0]), self._cells(column, trial)[:1]
         sizes = enumerate(zip(plain.shape[1:], longer.shape[1:], strict=True))
         axes = tuple(axis for axis, pair in sizes if pair == (length, length + EXTRA_PADDING))
-        column = replace(column, padded_axes=axes)
         # A free axis that three more positions left alone may still grow with more of them.
         settled = len(axes) == (column.type.shape or ()).count(None)
+        column = replace(column, padded_axes=axes)
         return column, settled and same(plain, trimmed(column, longer, length))
 
 

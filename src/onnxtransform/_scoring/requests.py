@@ -25,7 +25,8 @@ def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output
     if not pairs or not valid or len(dict(pairs)) < len(pairs):
         raise SchemaError(
             f"outputs={short(outputs)} is not valid.",
-            "pass a tensor name, a list of different ones, or {column name: tensor name or Output}.",
+            "pass a tensor name, a list of different ones, or "
+            "{column name: tensor name or Output}.",
         )
     return {name: Output(what) if isinstance(what, str) else what for name, what in pairs}
 

@@ -51,8 +51,9 @@ class Schema:
         for output in self.outputs:
             if self.layout == "flat" and (width := output.width) > MOST_COLUMNS:
                 raise SchemaError(
-                    f"Output {output.name!r} would take {width:,} columns, and the most is {MOST_COLUMNS:,}.",
-                    "pass layout='nested', or reduce it with Output(tensor, pool='mean').",
+                    f"Output {output.name!r} would take {width:,} columns, and the most is "
+                    f"{MOST_COLUMNS:,}.",
+                    "pass layout='nested', or choose a pooled tensor with outputs=.",
                 )
         names = [*self.keep, *(name for names in self.result_names for name in names)]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:

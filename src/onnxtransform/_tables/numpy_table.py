@@ -87,7 +87,7 @@ def _objects(rows: Sequence[Any]) -> Array:
         widths = {len(row) for row in rows}
         if all(isinstance(row, np.ndarray) for row in rows):
             if len({(row.shape, row.dtype, type(row)) for row in rows}) == 1:
-                return (np.ma.stack if np.ma.isMA(rows[0]) else np.stack)(rows)  # type: ignore[no-any-return]
+                return (np.ma.stack if np.ma.isMA(rows[0]) else np.stack)(rows)
         elif len(widths) == 1 and not any(
             isinstance(v, list | tuple | np.ndarray) for v in rows[0]
         ):

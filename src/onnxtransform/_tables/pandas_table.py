@@ -57,7 +57,7 @@ def _is_numeric(values: Any) -> bool:
 
 
 def _values(array: Any) -> Any:
-    """A column's values. Extension arrays go through Arrow, which keeps nulls and exact integers."""
+    """Extension arrays go through Arrow, which keeps nulls and exact integers."""
     if isinstance(array, np.ndarray):
         return array
     if isinstance(array.dtype, pd.SparseDtype):
@@ -76,7 +76,7 @@ def _labels(names: tuple[Hashable, ...]) -> Any:
 
 def _frame(pieces: list[Piece], index: Any) -> Any:
     names: list[Hashable] = []
-    blocks = []
+    blocks: list[tuple[Any, Any]] = []
     for piece in pieces:
         if isinstance(piece, Block) and type(piece.values) is np.ndarray:
             blocks.append((piece.values.T, np.arange(len(names), len(names) + len(piece.names))))

@@ -11,8 +11,8 @@ import onnx
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
 from onnxtransform._backends.stream.masks import MaskProgram, block
-from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._model import graph as g
 
@@ -99,7 +99,9 @@ class AttentionPattern(_Attention):
         def mask(queries: slice) -> Mask:
             return self._mask(leaves, queries)
 
-        return attend(query, key, value, scale, mask, shape, self._nan_to_zero, self.out_axes, pool, memory)
+        return attend(
+            query, key, value, scale, mask, shape, self._nan_to_zero, self.out_axes, pool, memory
+        )
 
     def _mask(self, leaves: list[Any], queries: slice) -> Mask:
         parts = self._masks.run(leaves, queries)

@@ -1,9 +1,13 @@
 """Find attention in a graph, as exporters write it. What is not recognised stays with ORT."""
 
-import numpy as np
 import onnx
 
-from onnxtransform._backends.stream.attention import AttentionOperator, AttentionPattern, Edit, Operand
+from onnxtransform._backends.stream.attention import (
+    AttentionOperator,
+    AttentionPattern,
+    Edit,
+    Operand,
+)
 from onnxtransform._backends.stream.masks import MaskProgram
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.stored import Lookup
@@ -29,7 +33,13 @@ class AttentionMatcher:
                 return self._pattern(node)
             case "Transpose":
                 axes, maker = g.attribute(node, "perm"), self._maker(node.input[0])
-                if axes and axes[-1] == len(axes) - 1 and maker and maker.op_type == "MatMul" and (op := self._pattern(maker)):
+                if (
+                    axes
+                    and axes[-1] == len(axes) - 1
+                    and maker
+                    and maker.op_type == "MatMul"
+                    and (op := self._pattern(maker))
+                ):
                     op.output, op.out_axes = node.output[0], tuple(axes)
                     return op
         return None
@@ -64,7 +74,7 @@ class AttentionMatcher:
     def _pattern(self, node: onnx.NodeProto) -> AttentionPattern | None:
         softmax = self._maker(node.input[0])
         nan_to_zero = False
-        if softmax and softmax.op_type == "Where" and self._scalar(softmax.input[1]) == 0:
+        if softmax and softmax.op_type == "Where" and self._lookup.scalar(softmax.input[1]) == 0:
             check = self._maker(softmax.input[0])
             nan_to_zero = bool(
                 check and check.op_type == "IsNaN" and check.input[0] == softmax.input[2]
@@ -99,7 +109,11 @@ class AttentionMatcher:
 
     def _operand(self, name: str) -> Operand:
         axes = None
-        while (node := self._maker(name)) and node.op_type == "Transpose" and (order := g.attribute(node, "perm")):
+        while (
+            (node := self._maker(name))
+            and node.op_type == "Transpose"
+            and (order := g.attribute(node, "perm"))
+        ):
             name, axes = node.input[0], tuple(order[axis] for axis in axes or range(len(order)))
         if node and node.op_type == "Reshape" and not g.attribute(node, "allowzero"):
             return Operand(node.input[0], node.input[1], axes)
@@ -132,13 +146,9 @@ class AttentionMatcher:
         if node.op_type == "Add":
             return [(scores, Edit(add=other)) for scores, other in pairs]
         if node.op_type == "Mul":
-            return [(scores, Edit(by)) for scores, other in pairs if (by := self._scalar(other))]
-        if node.op_type == "Div" and (by := self._scalar(node.input[1])):
+            return [
+                (scores, Edit(by)) for scores, other in pairs if (by := self._lookup.scalar(other))
+            ]
+        if node.op_type == "Div" and (by := self._lookup.scalar(node.input[1])):
             return [(node.input[0], Edit(1 / by))]
         return []
-
-    def _scalar(self, name: str) -> float | None:
-        value = self._lookup.array(name, 0)
-        if value is None or value.size != 1 or value.ndim > 2 or not np.isfinite(value).all():
-            return None
-        return float(value.item())

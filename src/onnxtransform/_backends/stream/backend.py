@@ -39,7 +39,7 @@ class StreamBackend:
         graph_bytes = _GRAPH_FACTOR * model.proto.ByteSize() + _NODE_BYTES * len(
             model.proto.graph.node
         )
-        self.own_bytes = RUNTIME_BYTES + graph_bytes
+        self.own_bytes: float = RUNTIME_BYTES + graph_bytes
         self._costs: dict[BatchShape, Costs] = {}
         self._planning, self._running = threading.Lock(), threading.Lock()
         self._loader: Loader | None = None
@@ -88,9 +88,11 @@ class StreamBackend:
         part = g.describe_node(op.nodes[-1]) if op.nodes else f"tensor {op.outputs[0]!r}"
         shapes = ", ".join(f"{each.name!r} of shape {each.row}" for each in largest.inputs)
         raise MemoryLimitError(
-            f"One row ({shapes}) needs {format_bytes(self.own_bytes + least)}, but the memory limit "
+            f"One row ({shapes}) needs {format_bytes(self.own_bytes + least)}, but the memory "
+            "limit "
             f"is {format_bytes(settings.memory_limit)}. The runtime itself takes "
-            f"{format_bytes(self.own_bytes)}, and the largest part that cannot be cut is the {part}.",
+            f"{format_bytes(self.own_bytes)}, and the largest part that cannot be cut is the "
+            f"{part}.",
             f"pass {as_limit(self.own_bytes + least + 1)} or more.",
         )
 

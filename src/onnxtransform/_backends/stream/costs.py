@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from onnxtransform._backends import footprint as fp
-from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.matmul import WeightProduct
 from onnxtransform._backends.stream.parking import is_narrowed
 from onnxtransform._backends.stream.program import Op, Program
 from onnxtransform._core.types import Array
@@ -46,7 +46,7 @@ class Costs:
     threaded: Array
     """Whether it does enough arithmetic to share among threads."""
     is_native: Array
-    is_matmul: Array
+    is_product: Array
     may_cut: Array
     """Whether a stage may start at it."""
     exact: bool
@@ -57,7 +57,13 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
     lives = fp.lifetimes([(op.inputs, op.outputs) for op in ops], program.inputs, program.outputs)
     amounts = sizes.amounts(lives.names)
     exact = {*program.inputs, *program.outputs}
-    narrowed = [n not in exact and is_narrowed(sizes.sample[n].element_type == onnx.TensorProto.FLOAT, sizes.sample[n].shape or ()) for n in lives.names]
+    narrowed = [
+        n not in exact
+        and is_narrowed(
+            sizes.sample[n].element_type == onnx.TensorProto.FLOAT, sizes.sample[n].shape or ()
+        )
+        for n in lives.names
+    ]
     parked = lives.before(amounts * np.where(narrowed, _STORED_SHARE[activations], 1)[:, None])
     seconds, scratch = np.zeros((2, len(ops), 2))
     weight, loading, largest, stored = np.zeros((4, len(ops)))
@@ -66,7 +72,7 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         touched = sizes.total([*op.inputs, *op.outputs])
         flops = op.native.flops(sizes) if op.native else _flops(op, sizes, program.constants)
         seconds[index] = touched / _BYTES_PER_SECOND + flops / _FLOPS_PER_SECOND
-        if isinstance(op.native, MatMul):
+        if isinstance(op.native, WeightProduct):
             weight[index], stored[index] = op.native.held_bytes, op.native.range[2]
         if op.native:
             scratch[index] = op.native.scratch_bytes(sizes)
@@ -77,7 +83,9 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
             for n in g.reads(node)
             if n in program.constants
         }
-        weight[index], loading[index], largest[index] = fp.session_bytes(op.nodes, program.constants, sizes)
+        weight[index], loading[index], largest[index] = fp.session_bytes(
+            op.nodes, program.constants, sizes
+        )
         stored[index] = sum(size for name, size in used.items() if name in initializers)
         scratch[index] = _scratch(op, sizes, program.constants)
     may_cut = np.ones(len(ops), bool)
@@ -95,7 +103,7 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         stored,
         threaded=np.array([op.threaded for op in ops], bool),
         is_native=np.array([op.native is not None for op in ops], bool),
-        is_matmul=np.array([isinstance(op.native, MatMul) for op in ops], bool),
+        is_product=np.array([isinstance(op.native, WeightProduct) for op in ops], bool),
         may_cut=may_cut,
         exact=sizes.known(name for op in ops for name in (*op.inputs, *op.outputs))
         and not any(any(g.subgraphs(node)) for op in ops for node in op.nodes),
@@ -113,7 +121,7 @@ def _flops(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | float:
     shape = max(shapes, key=np.prod, default=())
     if len(shape) < 2 or op.nodes[-1].op_type in ("Gather", "Add", "Mul"):
         return 0.0
-    channels = shape[0] if "Conv" in op.nodes[-1].op_type else shape[-1]
+    channels: int = shape[0] if "Conv" in op.nodes[-1].op_type else shape[-1]
     return sizes.total(op.outputs[:1]) / 4 * 2 * float(np.prod(shape)) / max(channels, 1)
 
 

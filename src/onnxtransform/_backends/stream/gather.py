@@ -8,9 +8,9 @@ import onnx
 
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
+from onnxtransform._backends.stream.memory import CallMemory
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.stored import Lookup, Stored
-from onnxtransform._backends.stream.memory import CallMemory
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
 
@@ -39,7 +39,7 @@ class Gather(NativeOp):
         return rows.reshape((*np.shape(inputs[0]), *row))
 
     def scratch_bytes(self, sizes: TensorSizes) -> Array:
-        narrow = self._stored.weight.dtype != self.dtype
+        narrow: bool = self._stored.weight.dtype != self.dtype
         return sizes.total(self.inputs) * 6 + sizes.total(self.node.output) * narrow / 2
 
 

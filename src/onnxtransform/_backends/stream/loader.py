@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnxtransform import _native
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
-from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.matmul import WeightProduct
 from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES
 from onnxtransform._backends.stream.native_op import NativeOp, Range
 from onnxtransform._backends.stream.ort_step import OrtStep, StepBuilder
@@ -40,7 +40,7 @@ class Loader:
     def __init__(self, program: Program, settings: Settings, profiler: Profiler | None) -> None:
         self.program, self._threads = program, settings.threads
         self._builder = StepBuilder(program, settings, profiler)
-        self._loaded: dict[_Key, OrtStep | MatMul] = {}
+        self._loaded: dict[_Key, OrtStep | WeightProduct] = {}
         self._sizes: dict[_Key, int] = {}
         self._held_bytes = 0
         weights = {
@@ -51,7 +51,9 @@ class Loader:
         for op in program.ops:
             used = filter(None, (weights.get(name) for node in op.nodes for name in g.reads(node)))
             ranges = [] if op.native else [(each.file, each.offset, each.length) for each in used]
-            self._ranges.append([op.native.range] if isinstance(op.native, MatMul) else ranges)
+            self._ranges.append(
+                [op.native.range] if isinstance(op.native, WeightProduct) else ranges
+            )
 
     def stages(self, plan: Plan) -> list[list[Step]]:
         cutting = plan.cutting
@@ -69,7 +71,17 @@ class Loader:
                 alone = sessions == [index] and (not resident[index] or len(cutting.tiled) == 1)
                 threads = self._threads if heavy and plan.workers == 1 else 1
                 tiled = bool(cutting.tiled[stage])
-                steps.append(Step(start, stop, threads, resident[index], tiled, index in sessions, heavy and alone))
+                steps.append(
+                    Step(
+                        start,
+                        stop,
+                        threads,
+                        resident[index],
+                        tiled,
+                        index in sessions,
+                        heavy and alone,
+                    )
+                )
             stages.append(steps)
         return stages
 
@@ -83,12 +95,14 @@ class Loader:
         return self._held_bytes
 
     def must_load(self, step: Step) -> bool:
-        holds = isinstance(self.program.ops[step.start].native, MatMul) and (step.resident or not step.tiled)
+        holds = isinstance(self.program.ops[step.start].native, WeightProduct) and (
+            step.resident or not step.tiled
+        )
         return (step.session or holds) and step.key not in self._loaded
 
     def load(self, step: Step, pool: _native.ThreadPool) -> None:
         native = self.program.ops[step.start].native
-        if isinstance(native, MatMul):
+        if isinstance(native, WeightProduct):
             native.kernel.hold(pool)
             self._loaded[step.key], self._sizes[step.key] = native, native.held_bytes
         else:
@@ -109,7 +123,7 @@ class Loader:
         for key in keys:
             runner, size = self._loaded.pop(key), self._sizes.pop(key)
             self._held_bytes -= size
-            if isinstance(runner, MatMul):
+            if isinstance(runner, WeightProduct):
                 runner.kernel.release()
             else:
                 runner.session.close()

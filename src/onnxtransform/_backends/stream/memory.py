@@ -23,14 +23,14 @@ class CallMemory:
     def __init__(self, held_bytes: Callable[[], int]) -> None:
         """``held_bytes`` tells what the loaded weights take, whose growth is no reason to trim."""
         self._pool, self._held_bytes = _native.BufferPool(), held_bytes
-        self._pool_bytes = self._floor = 0
+        self._pool_bytes = self._floor = self._trimmed = 0
         self._floor = self._growth()
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> Array:
         nbytes = math.prod(shape) * np.dtype(dtype).itemsize
         if nbytes < SMALLEST_POOLED_BYTES:
             return np.empty(shape, dtype)
-        return self._pool.take(nbytes).view(dtype).reshape(shape)
+        return np.reshape(self._pool.take(nbytes).view(dtype), shape)
 
     def owns(self, value: Array) -> bool:
         """Whether this is one of our buffers, which all start as flat arrays of bytes."""
@@ -43,7 +43,8 @@ class CallMemory:
         return copy
 
     def allow(self, pool_bytes: float) -> None:
-        self._pool_bytes = int(pool_bytes)
+        """Enter a stage."""
+        self._pool_bytes, self._trimmed = int(pool_bytes), 0
         self._pool.set_limit(self._pool_bytes)
 
     def make_room(self) -> None:
@@ -60,3 +61,11 @@ class CallMemory:
         if growth > heap_bytes + HEAP_SLACK_BYTES:
             _native.trim_heap(2 * growth)
             self._floor += self._growth()
+            self._trimmed = max(self._trimmed, growth)
+
+    def leave_stage(self, heap_bytes: float) -> None:
+        """On each thread. The top of its heap is out of reach of the others' trimming."""
+        if self._trimmed:
+            _native.trim_heap(2 * self._trimmed)
+            self._floor += min(self._growth(), 0)
+        self.check(heap_bytes)

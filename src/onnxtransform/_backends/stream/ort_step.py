@@ -17,7 +17,6 @@ from onnxtransform._model import graph as g
 from onnxtransform._model.rewrites.narrow_floats import NARROW_TYPES, widen_boundary
 from onnxtransform._model.shapes import declared_and_inferred_types
 
-
 _MOST_SHAPES = 16
 _SHAPE_ELEMENTS = 8
 
@@ -30,10 +29,14 @@ class OrtStep:
 
     def run(self, inputs: list[Any], memory: CallMemory, options: Any) -> list[Any]:
         """Results are written into our own buffers once their shapes are known from a like run."""
+        inputs = [np.asarray(x, order="C") if _is_numeric(x) else x for x in inputs]
         feeds = dict(zip(self.inputs, inputs, strict=True))
         if not self._predictable or not all(map(_is_numeric, inputs)):
             return self.session.run(feeds, options)
-        like = tuple((x.shape, x.dtype.kind == "i" and x.size <= _SHAPE_ELEMENTS and x.tobytes()) for x in inputs)
+        like = tuple(
+            (x.shape, x.dtype.kind == "i" and x.size <= _SHAPE_ELEMENTS and x.tobytes())
+            for x in inputs
+        )
         if expected := self._seen.get(like):
             results = [memory.empty(*each) for each in expected]
             with contextlib.suppress(ExecutionError):  # the plain run tells if that was a real one
@@ -103,7 +106,15 @@ class StepBuilder:
 
         weights = program.model.weights
         session = Session(
-            model, weights, self._settings, options={"intra_op_num_threads": threads, "enable_cpu_mem_arena": arena, "enable_mem_pattern": False}, profiler=self._profiler
+            model,
+            weights,
+            self._settings,
+            options={
+                "intra_op_num_threads": threads,
+                "enable_cpu_mem_arena": arena,
+                "enable_mem_pattern": False,
+            },
+            profiler=self._profiler,
         )
         if unknown := [name for name in outputs if name not in self._types]:
             found = dict(zip(outputs, session.output_types(), strict=True))

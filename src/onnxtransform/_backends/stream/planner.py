@@ -24,6 +24,7 @@ _MOST_WAVE_BATCHES, _TRIAL_BATCHES = 1024, 8
 _SMALLEST_CAP = MIB / 4
 _STEP_SECONDS, _STAGE_SECONDS = 1e-4, 4e-4
 _CACHE_RATE = 20e9  # every batch draws all weights through the processor's caches
+_CUT_RATE = 1e9
 _SHARED_EFFICIENCY = 0.9  # of threads inside one operator
 
 
@@ -53,7 +54,7 @@ class Plan:
     """Per stage: what our own buffers may take."""
     heap_bytes: Array
     idle_heap_bytes: Array
-    """Per stage: how much freed memory the heap may keep while it runs, and as it starts."""
+    """Per stage: the freed memory that the heap may keep while it runs, and on entering it."""
     seconds: float
 
 
@@ -66,12 +67,14 @@ class _Memory:
         parked = fp.at(costs.parked[ops], rows)
         parked[[0, -1]] = 0  # feeds are made, and results taken, batch by batch
         # A tiled weight meets all batches at once. Otherwise each one's outputs replace its inputs.
-        self._per_batch = np.where(tiled, pooled + fp.at(costs.scratch[ops[:-1]], rows), np.maximum(parked[:-1], parked[1:]))
-        self._pool = np.where(tiled, 0, workers * np.maximum(_POOL_FACTOR * pooled - self._per_batch, 0))
+        self._per_batch: Array = np.where(tiled, pooled, np.maximum(parked[:-1], parked[1:]))
+        self._pool: Array = np.where(
+            tiled, 0, workers * np.maximum(_POOL_FACTOR * pooled - self._per_batch, 0)
+        )
         self.heap = np.where(tiled, 1, workers) * heap
         running = np.maximum(self._pool + self.heap, cutting.per_stage(cutting.loading, np.maximum))
         fixed = _native.SLAB_BYTES * tiled.any() + threads * _THREAD_BYTES + HEAP_SLACK_BYTES
-        self._base = np.where(tiled, 0, cutting.per_stage(cutting.held)) + running + fixed
+        self._base: Array = np.where(tiled, 0, cutting.per_stage(cutting.held)) + running + fixed
 
     def pool(self, wave_batches: int) -> Array:
         return self._pool + wave_batches * self._per_batch
@@ -99,7 +102,7 @@ def tightest(costs: Costs, options: list[Cutting], threads: int) -> tuple[float,
     """The smallest budget that runs one row, and the operation that takes the most of it."""
     memories = [_Memory(cutting, 1, 1, threads) for cutting in options]
     best = min(range(len(options)), key=lambda index: memories[index].peaks(1).max())
-    held = np.where(costs.is_matmul, 0, costs.weight + costs.loading + 2 * costs.largest)
+    held = np.where(costs.is_product, 0, costs.weight + costs.loading + 2 * costs.largest)
     culprit = (held + fp.at(costs.working, 1)).argmax()
     return float(memories[best].peaks(1).max()), int(culprit)
 
@@ -191,8 +194,14 @@ def _plan(
         fp.at(costs.seconds[kind].sum(axis=0), rows) for kind in (costs.threaded, ~costs.threaded)
     )
     heavy += costs.stored.sum() / _CACHE_RATE
-    inner = request.threads // workers if workers == 1 or costs.is_matmul.any() else 1
+    inner = request.threads // workers if workers == 1 or costs.is_product.any() else 1
     batch = heavy / max(inner * _SHARED_EFFICIENCY, 1) + light + _STEP_SECONDS * len(resident)
+    # A cut between two sessions keeps ONNX Runtime from fusing, and from keeping its own layout.
+    cuts = cutting.stage_ops[1:-1]
+    batch += (
+        fp.at(costs.parked[cuts[~costs.is_native[cuts] & ~costs.is_native[cuts - 1]]], rows).sum()
+        / _CUT_RATE
+    )
     per_wave = cutting.load_seconds[~resident].sum() + _STAGE_SECONDS * len(peaks)
     if workers > 1:
         per_wave += batch * 0.15  # at the end of each stage, the first worker to finish waits
@@ -204,5 +213,8 @@ def _plan(
     spare = (request.budget - peaks) / 2
     heap = memory.heap / 2 + spare
     builds = cutting.per_stage(cutting.loading * ~resident) > HEAP_SLACK_BYTES
-    pool, idle = memory.pool(wave) + spare, np.where(builds, spare, heap)
+    pool, idle = (
+        memory.pool(wave) + spare,
+        np.append(np.where(builds, spare, heap), 0 if wave > 1 else heap.min()),
+    )
     return Plan(cutting, rows, workers, wave, resident, peaks, pool, heap, idle, float(seconds))

@@ -7,15 +7,25 @@ import onnx
 
 from onnxtransform._backends.footprint import constant_values
 from onnxtransform._backends.stream.attention_match import AttentionMatcher
+from onnxtransform._backends.stream.fusion import match_product
 from onnxtransform._backends.stream.gather import match_gather
-from onnxtransform._backends.stream.matmul import match_matmul
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.stored import Lookup
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.shapes import Size
 
-_THREADED_OPERATORS = ("Conv", "MatMul", "Gemm", "LSTM", "GRU", "RNN", "Attention", "Einsum", "Tree")
+_THREADED_OPERATORS = (
+    "Conv",
+    "MatMul",
+    "Gemm",
+    "LSTM",
+    "GRU",
+    "RNN",
+    "Attention",
+    "Einsum",
+    "Tree",
+)
 
 
 @dataclass(frozen=True)
@@ -54,9 +64,15 @@ class Program:
             if wanted.isdisjoint(g.writes(node)):
                 continue
             native = (
-                match_matmul(node, lookup) or match_gather(node, lookup) or attention.match(node)
+                match_product(node, lookup, sizes)
+                or match_gather(node, lookup)
+                or attention.match(node)
             )
-            op = Op([native.node], native.inputs, [native.output], native) if native else self._ort_op(node)
+            op = (
+                Op([native.node], native.inputs, [native.output], native)
+                if native
+                else self._ort_op(node)
+            )
             ops.append(op)
             wanted.update(op.inputs)
         # An initializer that is needed as a value comes out of an operation with no node.
@@ -66,7 +82,7 @@ class Program:
         self.last_use.update(dict.fromkeys(self.outputs, len(self.ops)))
 
     def _ort_op(self, node: onnx.NodeProto) -> Op:
-        """Constants are computed where they are used. So is a DequantizeLinear, to be fused there."""
+        """Constants are computed where they are used, and so is a DequantizeLinear, to fuse."""
         repeated: dict[str, onnx.NodeProto] = {}
         inputs: dict[str, None] = {}
         pending = g.reads(node)
@@ -87,7 +103,7 @@ class Program:
         return [by_place[place] for place in sorted(by_place)]
 
     def uncuttable(self) -> set[int]:
-        """The operations before which a cut would keep ONNX Runtime from using an integer kernel."""
+        """The operations before which a cut would keep ORT from using an integer kernel."""
         made_at = {name: index for index, op in enumerate(self.ops) for name in op.outputs}
         kinds = [op.nodes[-1].op_type if op.nodes else "" for op in self.ops]
         found: set[int] = set()

@@ -27,7 +27,7 @@ class Cutting:
     stage_starts: Array
     """Each stage's first step, and the number of steps."""
     tiled: Array
-    """Per stage: whether it is one MatMul, whose weight is too large to hold."""
+    """Per stage: whether it is one product, whose weight is too large to hold."""
     held: Array
     """Per step: bytes while it is loaded."""
     loading: Array
@@ -56,14 +56,15 @@ class Cutting:
         fresh = np.append(~costs.is_native, True)[lives.first][:, None]
         brief = lives._replace(last=np.maximum(bounds[made + 1] - 1, 0))
         heap = lives.during(costs.amounts * ~crosses) * _HEAP_FACTOR
-        heap += brief.during(costs.amounts * crosses * fresh) + costs.scratch
-        return whole.during(costs.amounts * crosses), heap
+        native = costs.is_native[:, None]
+        heap += brief.during(costs.amounts * crosses * fresh) + costs.scratch * ~native
+        return whole.during(costs.amounts * crosses) + costs.scratch * native, heap
 
 
 def cut(costs: Costs, cap: float) -> Cutting:
     count = len(costs.weight)
     held = costs.weight
-    tiled = costs.is_matmul & (held > cap)
+    tiled = costs.is_product & (held > cap)
     before = np.concatenate([[0], np.cumsum(held)])
     price = np.where(costs.may_cut, fp.at(costs.parked[:-1], 4), np.inf)
     stops = np.append(np.flatnonzero(tiled), count)
@@ -98,6 +99,7 @@ def cut(costs: Costs, cap: float) -> Cutting:
         stage_starts=np.searchsorted(steps, starts),
         tiled=tiled[starts[:-1]],
         held=np.add.reduceat(held, firsts) + session * _SESSION_BYTES,
-        loading=np.add.reduceat(costs.loading, firsts) + 2 * np.maximum.reduceat(costs.largest, firsts),
+        loading=np.add.reduceat(costs.loading, firsts)
+        + 2 * np.maximum.reduceat(costs.largest, firsts),
         load_seconds=stored / rate + session * (_SESSION_SECONDS + _NODE_SECONDS * np.diff(steps)),
     )

@@ -51,7 +51,7 @@ class Lookup:
     def private_maker(self, name: str, readers: int = 1) -> onnx.NodeProto | None:
         """The standard node behind a value that only a pattern's own nodes read."""
         node = self.made_by.get(name)
-        private = len(self._readers[name]) == readers and name not in self._outputs
+        private = len(self._readers.get(name, ())) == readers and name not in self._outputs
         return node if node and private and g.standard_op(node) else None
 
     def array(self, name: str, most_bytes: int = 2**20) -> Array | None:
@@ -67,6 +67,13 @@ class Lookup:
         if weight.nbytes > most_bytes or weight.element_type not in _WIDENS:
             return None
         return weight.read().view(weight.dtype).reshape(weight.shape).copy()
+
+    def scalar(self, name: str) -> float | None:
+        """The value of a finite constant that broadcasts to anything."""
+        value = self.array(name, 0)
+        if value is None or value.size != 1 or value.ndim > 1 or value.dtype.kind != "f":
+            return None
+        return float(value.item()) if np.isfinite(value).all() else None
 
     def stored(self, name: str) -> Stored | None:
         chain = []
@@ -88,6 +95,19 @@ class Lookup:
         for node in reversed(chain):
             found = found and self._after(found, node)
         return found
+
+    def weight_operand(self, node: onnx.NodeProto, side: int) -> Stored | None:
+        """One of a product's two operands, if the native kernel can read it."""
+        stored = self.stored(node.input[side]) if len(node.input) > 1 else None
+        if not stored or not stored.widens or stored.dtype not in (np.float32, np.float16):
+            return None
+        # With both sides dequantized, ONNX Runtime uses an integer kernel, which rounds otherwise.
+        other = self.made_by.get(node.input[1 - side])
+        return (
+            None
+            if stored.scales is not None and other and other.op_type == "DequantizeLinear"
+            else stored
+        )
 
     def _after(self, stored: Stored, node: onnx.NodeProto) -> Stored | None:
         rank = len(stored.weight.shape)

@@ -12,7 +12,7 @@ from onnxtransform._backends.backend import Job
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream.loader import Loader, Step
-from onnxtransform._backends.stream.matmul import MatMul
+from onnxtransform._backends.stream.matmul import WeightProduct
 from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES, CallMemory
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.ort_step import OrtStep
@@ -70,7 +70,7 @@ class WaveRunner:
         plan, memory = self._plan, self._memory
 
         def tidy() -> None:
-            memory.check(plan.idle_heap_bytes[(index + 1) % len(self._stages)])
+            memory.leave_stage(plan.idle_heap_bytes[index + 1])
 
         try:
             memory.allow(plan.pool_bytes[index])
@@ -126,14 +126,18 @@ class WaveRunner:
     def _run_tiled(self, index: int, wave: list[_Batch]) -> None:
         (step,) = self._stages[index]
         op = self._loader.runner(step)
-        assert isinstance(op, MatMul)
+        assert isinstance(op, WeightProduct)
         memory = self._memory
         for batch in wave:
             if index == 0:
-                batch.values.update({n: park(v, None, memory) for n, v in batch.job.feeds().items()})
+                batch.values.update(
+                    {n: park(v, None, memory) for n, v in batch.job.feeds().items()}
+                )
             batch.values.update({name: unpark(batch.values[name], memory) for name in op.inputs})
         with self._native(op):
-            outs = op.run_all([[b.values[name] for name in op.inputs] for b in wave], self._pool, memory)
+            outs = op.run_all(
+                [[b.values[name] for name in op.inputs] for b in wave], self._pool, memory
+            )
         for batch in wave:
             batch.values[op.output] = outs.pop(0)
             self._drop_dead(batch.values, step)
@@ -151,7 +155,9 @@ class WaveRunner:
             values.clear()
         for name in to_park.intersection(values):
             exact = name in outputs or name in self._program.inputs
-            values[name] = park(values[name], None if exact else self._settings.activations, self._memory)
+            values[name] = park(
+                values[name], None if exact else self._settings.activations, self._memory
+            )
 
     @contextmanager
     def _native(self, op: NativeOp) -> Iterator[None]:

@@ -31,7 +31,9 @@ def replace_scalers(proto: onnx.ModelProto) -> dict[str, tuple[Array, Array]]:
     lifted = {}
     for index in reversed(places):
         node = graph.node[index]
-        offset, scale = (np.array(g.attribute(node, n, []), np.float32) for n in ("offset", "scale"))
+        offset, scale = (
+            np.array(g.attribute(node, n, []), np.float32) for n in ("offset", "scale")
+        )
         tensor = types.get(node.input[0], onnx.TypeProto()).tensor_type
         sizes = [dimension.dim_value for dimension in tensor.shape.dim]
         plain = len(sizes) == 2 and len(offset) == len(scale) > 0 and len(scale) in (1, sizes[1])

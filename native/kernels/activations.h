@@ -1,6 +1,7 @@
-// The running softmax of tiled attention.
+// What is built on exp: the running softmax of tiled attention, and GELU.
 #pragma once
 
+#include "kernels/kernels.h"
 #include "kernels/vector.h"
 
 namespace ot {
@@ -53,6 +54,28 @@ float SoftmaxStep(float* scores, size_t count, float scale, float* largest, floa
   *sum = *sum * correction + total;
   *largest = top;
   return correction;
+}
+
+// x * P(Z < x), with the error function from Abramowitz and Stegun, 7.1.26 (within 1.5e-7).
+inline Floats GeluOf(Floats x) {
+  const Floats z = (x < 0 ? -x : x) * 0.70710678f, t = 1.0f / (1.0f + 0.3275911f * z);
+  Floats series = Splat(1.061405429f);
+  series = series * t - 1.453152027f;
+  series = series * t + 1.421413741f;
+  series = series * t - 0.284496736f;
+  series = series * t + 0.254829592f;
+  const Floats tail = 0.5f * series * t * Exp(-z * z);
+  return x * (x < 0 ? tail : 1.0f - tail);
+}
+
+void Activate(Activation activation, float* values, size_t count) {
+  if (activation == Activation::kRelu) {
+    for (size_t i = 0; i < count; ++i) values[i] = values[i] < 0 ? 0 : values[i];
+  } else if (activation == Activation::kGelu) {
+    const size_t whole = count / kLanes * kLanes;
+    for (size_t i = 0; i < whole; i += kLanes) Store(values + i, GeluOf(Load<Floats>(values + i)));
+    for (size_t i = whole; i < count; ++i) values[i] = GeluOf(Splat(values[i]))[0];
+  }
 }
 
 }  // namespace

@@ -1,0 +1,55 @@
+import numpy as np
+import onnx
+import pytest
+
+from onnxtransform import ModelError, OnnxTransformer, OnnxTransformError, compress, describe
+from tests.helpers import assert_close, model, plain_ort, save, weights
+
+IDS = np.arange(0, 2000, 100).reshape(10, 2)
+
+
+def network(opset=21, scale=1):
+    return model(
+        "(int64[N,2] x) => (float[N,300] y) { e = Gather(t, x) f = Flatten(e) m = MatMul(f, w) r = Relu(m) y = Gemm<transB=1>(r, v, b) }",
+        opset,
+        t=weights(2000, 200) * np.logspace(-1, 1, 2000, dtype="f")[:, None],
+        w=weights(400, 500) * scale,
+        v=weights(300, 500),
+        b=weights(300) / 100,
+    )
+
+
+@pytest.mark.parametrize("opset", [11, 21])
+@pytest.mark.parametrize(
+    ("kind", "share", "error"), [("float16", 0.51, 1e-3), ("int8", 0.26, 2e-2)]
+)
+def test_a_compressed_model_is_small_standard_and_close(
+    tmp_path, backend, opset, kind, share, error
+):
+    proto = network(opset)
+    path = compress(proto, tmp_path / "small.onnx", weights=kind)
+    onnx.checker.check_model(path, full_check=True)
+    assert describe(path).weight_bytes < share * describe(proto).weight_bytes
+    (exact,) = plain_ort(path, {"x": IDS}, qdq_matmulnbits_accuracy_level="1")
+    assert_close(exact, plain_ort(proto, {"x": IDS})[0], error)
+    step = OnnxTransformer(path, backend=backend).fit(IDS)
+    assert_close(step.transform(IDS), exact, 1e-5)
+    assert backend == "ort" or "1 native Gather, 1 in ORT, 2 native MatMul" in str(step.plan_)
+
+
+def test_a_weight_that_float16_cannot_hold_stays_float32(tmp_path):
+    proto = network(scale=1e7)
+    path = compress(proto, tmp_path / "small.onnx", weights="float16")
+    assert_close(plain_ort(path, {"x": IDS})[0], plain_ort(proto, {"x": IDS})[0], 1e-3)
+
+
+def test_nothing_is_overwritten_or_left_behind_by_a_refusal(tmp_path):
+    path = save(network(), tmp_path / "m.onnx", location="small.onnx.data")
+    for destination in (path, tmp_path / "small.onnx"):
+        with pytest.raises(ModelError, match="overwrite"):
+            compress(path, destination, weights="int8")
+    with pytest.raises(ModelError, match="Cannot write"):
+        compress(path, tmp_path / "missing" / "x.onnx", weights="int8")
+    with pytest.raises(OnnxTransformError, match="'float16' or 'int8'"):
+        compress(path, tmp_path / "x.onnx", weights="int4")
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "small.onnx.data"]
