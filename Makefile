@@ -27,6 +27,7 @@ format: $(VENV)/extra-dev
 benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.lossy
 
 # The build tools live in the environment, so that a change to native/ rebuilds only what it must.
 $(VENV)/tools:

@@ -84,7 +84,8 @@ def stream(path: Path) -> None:
     print(step.plan_, end="\n\n")
     print(f"Largest difference from NumPy: {np.abs(result - expected).max():.1e}")
     print(
-        f"Model: {LAYERS * WIDTH**2 * 4 / 2**20:.0f} MiB. Limit: {LIMIT_MIB} MiB. Measured peak memory: {added:.0f} MiB."
+        f"Model: {LAYERS * WIDTH**2 * 4 / 2**20:.0f} MiB. Limit: {LIMIT_MIB} MiB. Measured "
+        f"peak memory: {added:.0f} MiB."
     )
 
 

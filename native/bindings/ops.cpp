@@ -118,7 +118,14 @@ void BindOps(nb::module_& module) {
           "file"_a, "offset"_a, "rows"_a, "columns"_a, "element_type"_a, "transposed"_a = false,
           "scales"_a = nb::none(), "zeros"_a = nb::none(), "scale_axis"_a = 0,
           "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
-      .def("hold", &MatMul::Hold, "pool"_a, WithoutGil())
+      .def_prop_ro("held_bytes", &MatMul::held_bytes)
+      .def(
+          "hold",
+          [](MatMul& self, const Dense<float, 1>& buffer, ThreadPool& pool) {
+            Require(buffer.nbytes() >= self.held_bytes(), "the buffer is too small");
+            self.Hold({std::make_shared<Dense<float, 1>>(buffer), buffer.data()}, pool);
+          },
+          "buffer"_a.noconvert(), "pool"_a, WithoutGil())
       .def("release", &MatMul::Release)
       .def("multiply", Multiply, "inputs"_a, "outputs"_a.noconvert(), "bias"_a.none(), "pool"_a,
            "activation"_a = "", "accumulate"_a = false, WithoutGil());

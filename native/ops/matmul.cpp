@@ -123,10 +123,8 @@ void MatMul::Load(const Slab& slab, Panels panels, ThreadPool& pool) const {
   }
 }
 
-void MatMul::Hold(ThreadPool& pool) {
-  if (held_.bytes()) return;
-  Pages held(held_floats_ * sizeof(float));
-  for (const Slab& slab : slabs_) Load(slab, PanelsAt(held.as<float>() + slab.held_at, slab), pool);
+void MatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
+  for (const Slab& slab : slabs_) Load(slab, PanelsAt(held.get() + slab.held_at, slab), pool);
   stored_.file->CheckUnchanged();
   held_ = std::move(held);
 }
@@ -166,9 +164,9 @@ void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> bat
 }
 
 void MatMul::Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const {
-  if (held_.bytes()) {
+  if (held_) {
     for (const Slab& slab : slabs_) {
-      Apply(slab, PanelsAt(held_.as<float>() + slab.held_at, slab), batches, epilogue, pool);
+      Apply(slab, PanelsAt(held_.get() + slab.held_at, slab), batches, epilogue, pool);
     }
     return;
   }

@@ -1,6 +1,7 @@
 // Products with a weight matrix that lives in a file.
 #pragma once
 
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -46,8 +47,10 @@ class MatMul {
   size_t depth() const { return transposed_ ? stored_.columns : stored_.rows; }
   size_t columns() const { return transposed_ ? stored_.rows : stored_.columns; }
 
-  void Hold(ThreadPool& pool);
-  void Release() { held_ = Pages(); }
+  size_t held_bytes() const { return held_floats_ * sizeof(float); }
+  // `buffer` has room for held_bytes().
+  void Hold(std::shared_ptr<float> buffer, ThreadPool& pool);
+  void Release() { held_.reset(); }
   void Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const;
 
  private:
@@ -69,7 +72,7 @@ class MatMul {
   size_t element_bytes_;
   std::vector<Slab> slabs_;
   size_t held_floats_ = 0;
-  Pages held_;
+  std::shared_ptr<float> held_;
 };
 
 }  // namespace ot

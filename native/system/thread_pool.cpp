@@ -7,8 +7,9 @@
 namespace ot {
 namespace {
 
-// Waking a sleeping thread takes about as long as a small tile, and rounds come back to back.
-constexpr std::chrono::microseconds kSpin{200};
+// Waking a sleeping thread takes as long as several tiles, most of all in a virtual machine. This
+// spans the light operators between two products.
+constexpr std::chrono::microseconds kSpin{1500};
 
 }  // namespace
 
@@ -46,9 +47,16 @@ void ThreadPool::Await(Ready ready) {
 }
 
 void ThreadPool::Serve(size_t thread) {
-  for (size_t seen = 0;; ++seen) {
+  for (size_t seen = 0;;) {
     Await([&] { return round_ != seen || stopping_; });
     if (stopping_) return;
+    {
+      // A round that the others have finished does not wait for a thread that comes late.
+      std::lock_guard lock(mutex_);
+      seen = round_;
+      if (!open_) continue;
+      ++busy_;
+    }
     Drain(thread);
     std::lock_guard lock(mutex_);
     if (--busy_ == 0) changed_.notify_all();
@@ -74,11 +82,15 @@ void ThreadPool::ForEach(size_t count, const Task& task) {
   next_ = 0;
   if (count > 1 && !workers_.empty()) {
     std::lock_guard lock(mutex_);
-    busy_ = workers_.size();
+    open_ = true;
     ++round_;
     changed_.notify_all();
   }
   Drain(0);
+  {
+    std::lock_guard lock(mutex_);
+    open_ = false;
+  }
   Await([&] { return busy_ == 0; });
   if (error_) std::rethrow_exception(std::exchange(error_, nullptr));
 }

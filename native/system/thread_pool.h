@@ -51,6 +51,7 @@ class ThreadPool {
   std::condition_variable changed_;
   const Task* task_ = nullptr;
   size_t count_ = 0;
+  bool open_ = false;
   std::exception_ptr error_;
   std::atomic<size_t> next_{0}, round_{0}, busy_{0};
   std::atomic<bool> stopping_{false}, cancelled_{false};

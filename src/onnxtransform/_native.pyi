@@ -77,8 +77,10 @@ class MatMul:
         scale_axis: int = 0,
         kernels: str | None = None,
     ) -> None: ...
-    def hold(self, pool: ThreadPool) -> None:
-        """Keep the whole weight in memory, rather than reading it at each use."""
+    @property
+    def held_bytes(self) -> int: ...
+    def hold(self, buffer: NDArray[np.float32], pool: ThreadPool) -> None:
+        """Keep the whole weight in `buffer`, rather than reading it at each use."""
 
     def release(self) -> None: ...
     def multiply(

@@ -238,3 +238,9 @@ def test_zipmap_keeps_class_order(table):
 def test_an_unsupported_type_is_named():
     with pytest.raises(ModelError, match="complex64"):
         nested("complex64[N]", [[1]])
+
+
+def test_ragged_rows_from_many_chunks():
+    cells = [[row] * (row % 5 + 1) for row in range(60)]
+    chunks = pa.chunked_array([cells[:7], [], cells[7:8], cells[8:]], pa.list_(pa.int64()))
+    assert columns(nested("int64[N,T]", pa.table({"x": chunks})[3:]))["y"] == cells[3:]

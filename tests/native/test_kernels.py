@@ -42,7 +42,7 @@ def test_matmul(tmp_path, kernels, transposed, depth, columns):
     expected = np.vstack(lefts).astype(float) @ right
     tiled = multiply(weight, lefts, columns)
     assert_close(tiled, expected, 3e-6)
-    weight.hold(_native.ThreadPool(2))
+    weight.hold(np.empty(weight.held_bytes // 4, np.float32), _native.ThreadPool(2))
     np.testing.assert_array_equal(multiply(weight, lefts, columns, threads=1), tiled)
     assert_close(multiply(weight, lefts, columns, bias), expected + bias, 3e-6)
 

@@ -53,9 +53,16 @@ def take(values: Any, rows: Rows) -> Any:
     if isinstance(values, np.ndarray):
         return values[rows]
     if not isinstance(rows, slice):
-        # Arrow's take joins all chunks first, so it is given only the span that the rows cover.
         first, last = (int(rows.min()), int(rows.max()) + 1) if len(rows) else (0, 0)
-        return take(values, slice(first, last)).take(rows - first)
+        span, rows = values[first:last], rows - first
+        if getattr(span, "num_chunks", 1) <= 1:
+            return take(span, slice(0, len(span))).take(rows)
+        # Arrow's own take would first copy all chunks into one.
+        ends = np.cumsum([len(chunk) for chunk in span.chunks])
+        owners = np.searchsorted(ends, rows, "right")
+        runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(owners)) + 1)
+        chunks = [(span.chunk(owners[run[0]]), rows[run] - ends[owners[run[0]]]) for run in runs]
+        return pa.concat_arrays([take(chunk, at + len(chunk)) for chunk, at in chunks])
     part = values[rows]
     if isinstance(part, pa.ChunkedArray):
         part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()

@@ -53,6 +53,10 @@ class Feeder(ABC):
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
         """Made-up inputs, to try the model on when the table has no usable row."""
 
+    def row_elements(self) -> int:
+        """About how many elements a row has."""
+        return 1
+
     def missing(self, rows: Rows) -> Array | None:
         """Which rows hold a null that the input cannot. None if none can."""
         return None

@@ -1,5 +1,6 @@
 """Feed a tensor whose rows differ in shape, from one column of lists or arrays."""
 
+import math
 from collections.abc import Hashable
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.inspection import look_at
 from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, object_array, single_columns
@@ -65,6 +67,9 @@ class RaggedFeeder(Feeder):
         if self.binding.mask and (kind := self.slot.mask_type):
             feeds[self.binding.mask] = self.place(real.astype(widened(kind.dtype)))
         return feeds
+
+    def row_elements(self) -> int:
+        return math.prod(look_at(self._values).shape or ())
 
     def missing(self, rows: Rows) -> Array | None:
         cells = c.take(self._values, rows)

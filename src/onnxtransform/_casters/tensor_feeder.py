@@ -134,6 +134,9 @@ class TensorFeeder(Feeder):
         conform(tensors.shapes, self._shape if len(self._parts) == 1 else (width or 1,))
         return tensors.cast(self._caster, self.on_rounded(name)).reshape(len(cells), -1)
 
+    def row_elements(self) -> int:
+        return self._width
+
     def missing(self, rows: Rows) -> Array | None:
         if self._caster.takes_nulls:
             return None

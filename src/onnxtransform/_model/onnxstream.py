@@ -5,6 +5,7 @@ An activation is ``name(1,3,8)``, and a weight is ``file.bin(float32:16,3)``.
 """
 
 import re
+from typing import Any
 
 import numpy as np
 import onnx
@@ -75,7 +76,7 @@ class _Reader:
             key, _, value = text.partition(":")
             if key not in schema.attributes:
                 raise ValueError(f"{op_type} has no attribute {key!r} in opset {_OPSET}")
-            node.attribute.append(_attribute(key, value, schema.attributes[key].type.value))
+            node.attribute.append(_attribute(key, value, schema.attributes[key].type))
         self.graph.node.append(node)
 
     def _value(self, text: str) -> str:
@@ -149,12 +150,12 @@ class _Reader:
         return restore_standard_forms(model, self._shapes)
 
 
-def _attribute(key: str, text: str, kind: int) -> AttributeProto:
+def _attribute(key: str, text: str, kind: Any) -> AttributeProto:
     items = text.split(",") if text else []
-    match kind:
+    match int(kind):
         case AttributeProto.INT | AttributeProto.FLOAT:
             return helper.make_attribute(
-                key, int(text) if kind == AttributeProto.INT else float(text)
+                key, int(text) if int(kind) == AttributeProto.INT else float(text)
             )
         case AttributeProto.INTS:
             return AttributeProto(name=key, type=AttributeProto.INTS, ints=map(int, items))

@@ -21,6 +21,7 @@ from onnxtransform._tables import Table
 
 WINDOW_ROWS = 16_384
 """Ragged rows are sorted, and nulls looked for, this many rows at a time."""
+_LOOK_ELEMENTS = 2**18
 
 
 class Batch(NamedTuple):
@@ -91,15 +92,19 @@ class Feeds:
         return BatchShape(tuple(inputs), self.fixed_rows or (1 if alone else None))
 
     def missing(self, rows: Rows) -> Array:
-        found = (feeder.missing(rows) for feeder, _ in self._parts)
-        return functools.reduce(
-            np.logical_or, (m for m in found if m is not None), np.zeros(row_count(rows), bool)
-        )
+        found = np.zeros(row_count(rows), bool)
+        for feeder, _ in self._parts:
+            parts: list[Any] = [feeder.missing(part) for part in _in_small_parts(rows, feeder)]
+            if parts[0] is not None:
+                found |= np.concatenate(parts)
+        return found
 
     def window(self, rows: Rows) -> Window:
-        return Window(
-            rows, np.hstack([each.shapes(rows) for each in self._ragged]) if self._ragged else None
-        )
+        shapes = [
+            np.concatenate([*map(each.shapes, _in_small_parts(rows, each))])
+            for each in self._ragged
+        ]
+        return Window(rows, np.hstack(shapes) if shapes else None)
 
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
         """All rows, except those that this marks in ``missing``."""
@@ -160,6 +165,12 @@ def _part(rows: Rows, start: int, stop: int) -> Rows:
     if isinstance(rows, slice):
         return slice(rows.start + start, min(rows.start + stop, rows.stop))
     return rows[start:stop]
+
+
+def _in_small_parts(rows: Rows, feeder: Feeder) -> list[Rows]:
+    """Looking at cells may copy them, and a whole window of large ones would break the limit."""
+    size = max(_LOOK_ELEMENTS // max(feeder.row_elements(), 1), 1)
+    return [_part(rows, start, start + size) for start in range(0, row_count(rows), size)]
 
 
 def _rounded_up(size: int, ceiling: int) -> int:

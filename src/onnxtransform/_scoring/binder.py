@@ -154,7 +154,7 @@ class _Binder:
         matches: list[Hashable],
         every: list[Hashable] | None,
     ) -> Binding:
-        # One column also fits an input of shape [4], as a fixed batch of 4. Four columns fit better.
+        # One column fits an input of shape [4] as a fixed batch of 4, but four fit better.
         if match and (match.fixed_rows or 1) == 1:
             return match
         numbered: list[Hashable] = []

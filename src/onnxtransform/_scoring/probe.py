@@ -60,8 +60,9 @@ class OutputProbe:
             )
             raise SchemaError(
                 f"Output {name!r} does not line up with the rows: its shape is {shapes} rows.",
-                f"describe it with outputs={{{name!r}: Output({self._result.spec.tensor!r}, shape=..., "
-                "row_axis=...)}. With row_axis=None, each row is run alone and gets the whole tensor.",
+                "describe it with "
+                f"outputs={{{name!r}: Output({self._result.spec.tensor!r}, shape=..., "
+                "row_axis=...)}. With row_axis=None, each row runs alone and gets all of it.",
             )
         batched = [
             each

@@ -102,12 +102,17 @@ class StreamBackend:
             WaveRunner(self._loader, plan, self.settings, cancellation, self._profiler).run(jobs)
 
         with self._running:
-            interruptibly(run_waves)
+            try:
+                interruptibly(run_waves)
+            finally:
+                if self._loader and not self.settings.cache:
+                    self._loader.buffers.set_limit(0)
 
     def release(self) -> None:
         with self._running:
             if self._loader:
                 self._loader.keep_only([])
+                self._loader.buffers.set_limit(0)
 
 
 class StreamSchedule:

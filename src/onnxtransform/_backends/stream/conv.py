@@ -86,7 +86,9 @@ class Conv(WeightProduct):
         return out.transpose(0, 3, 1, 2)
 
     def scratch_bytes(self, sizes: TensorSizes) -> Array:
-        patches: Array = sizes.total([self.output]) * self._depth / self._columns * (not self._pointwise)
+        patches: Array = (
+            sizes.total([self.output]) * self._depth / self._columns * (not self._pointwise)
+        )
         return patches + sizes.total(self.inputs[:1])
 
 

@@ -3,6 +3,7 @@
 Times are rough figures for one recent core. They only rank plans against each other.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -73,7 +74,7 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         flops = op.native.flops(sizes) if op.native else _flops(op, sizes, program.constants)
         seconds[index] = touched / _BYTES_PER_SECOND + flops / _FLOPS_PER_SECOND
         if isinstance(op.native, WeightProduct):
-            weight[index], stored[index] = op.native.held_bytes, op.native.range[2]
+            weight[index], stored[index] = op.native.kernel.held_bytes, op.native.range[2]
         if op.native:
             scratch[index] = op.native.scratch_bytes(sizes)
             continue
@@ -122,7 +123,7 @@ def _flops(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | float:
     if len(shape) < 2 or op.nodes[-1].op_type in ("Gather", "Add", "Mul"):
         return 0.0
     channels: int = shape[0] if "Conv" in op.nodes[-1].op_type else shape[-1]
-    return sizes.total(op.outputs[:1]) / 4 * 2 * float(np.prod(shape)) / max(channels, 1)
+    return sizes.total(op.outputs[:1]) * float(2 * math.prod(shape) / max(channels, 1) / 4)
 
 
 def _scratch(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | float:

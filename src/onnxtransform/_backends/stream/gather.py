@@ -40,7 +40,7 @@ class Gather(NativeOp):
 
     def scratch_bytes(self, sizes: TensorSizes) -> Array:
         narrow: bool = self._stored.weight.dtype != self.dtype
-        return sizes.total(self.inputs) * 6 + sizes.total(self.node.output) * narrow / 2
+        return np.asarray(6 * sizes.total(self.inputs) + sizes.total([self.output]) * narrow / 2)
 
 
 def match_gather(node: onnx.NodeProto, lookup: Lookup) -> Gather | None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from onnxtransform import _native
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
@@ -42,7 +44,9 @@ class Loader:
         self._builder = StepBuilder(program, settings, profiler)
         self._loaded: dict[_Key, OrtStep | WeightProduct] = {}
         self._sizes: dict[_Key, int] = {}
-        self._held_bytes = 0
+        self.buffers = _native.BufferPool()
+        """For held weights and for tensors. Idle pages last from call to call."""
+        self.session_bytes = self.product_bytes = 0
         weights = {
             t.name: program.model.weight_of(t) for t in program.model.proto.graph.initializer
         }
@@ -91,8 +95,10 @@ class Loader:
     def stored_bytes(self, step: Step) -> int:
         return sum(each[2] for op in self._ranges[step.start : step.stop] for each in op)
 
-    def held_bytes(self) -> int:
-        return self._held_bytes
+    def held_bytes(self, step: Step) -> int:
+        """What loading it takes from the buffers."""
+        native = self.program.ops[step.start].native
+        return native.kernel.held_bytes if isinstance(native, WeightProduct) else 0
 
     def must_load(self, step: Step) -> bool:
         holds = isinstance(self.program.ops[step.start].native, WeightProduct) and (
@@ -103,13 +109,14 @@ class Loader:
     def load(self, step: Step, pool: _native.ThreadPool) -> None:
         native = self.program.ops[step.start].native
         if isinstance(native, WeightProduct):
-            native.kernel.hold(pool)
-            self._loaded[step.key], self._sizes[step.key] = native, native.held_bytes
+            native.kernel.hold(self.buffers.take(native.kernel.held_bytes).view(np.float32), pool)
+            self._loaded[step.key] = native
+            self.product_bytes += native.kernel.held_bytes
         else:
             self._loaded[step.key] = self._builder.build(*step.key)
-            self._sizes[step.key] = self.stored_bytes(step)
-            _trim_after(self._sizes[step.key])
-        self._held_bytes += self._sizes[step.key]
+            self._sizes[step.key] = 2 * self.stored_bytes(step)
+            self.session_bytes += self._sizes[step.key]
+            _trim_after(self.stored_bytes(step))
 
     def unload(self, steps: Iterable[Step]) -> None:
         self._unload([step.key for step in steps if step.key in self._loaded])
@@ -121,14 +128,15 @@ class Loader:
     def _unload(self, keys: list[_Key]) -> None:
         freed = 0
         for key in keys:
-            runner, size = self._loaded.pop(key), self._sizes.pop(key)
-            self._held_bytes -= size
+            runner = self._loaded.pop(key)
             if isinstance(runner, WeightProduct):
                 runner.kernel.release()
+                self.product_bytes -= runner.kernel.held_bytes
             else:
                 runner.session.close()
-                freed += size
-        _trim_after(freed)
+                freed += self._sizes.pop(key)
+        self.session_bytes -= freed
+        _trim_after(freed // 2)
 
     @contextmanager
     def reading_ahead(self, stages: list[list[Step]]) -> Iterator[None]:

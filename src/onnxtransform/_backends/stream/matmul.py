@@ -18,7 +18,6 @@ from onnxtransform._model import graph as g
 
 # A smaller weight costs next to nothing in an ONNX Runtime stage, which can fuse it.
 _SMALLEST_ELEMENTS = 16 * 1024
-_PANEL_COLUMNS = 64
 
 
 class WeightProduct(NativeOp):
@@ -34,7 +33,6 @@ class WeightProduct(NativeOp):
             *(stored.scales, stored.zeros, stored.axis),
         )
         self.range: Range = (weight.file, weight.offset, weight.length)
-        self.held_bytes = 4 * self._depth * -(-self._columns // _PANEL_COLUMNS) * _PANEL_COLUMNS
         self._bias: Array | None = None
         self.activation = ""
 

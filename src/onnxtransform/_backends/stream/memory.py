@@ -20,9 +20,9 @@ HEAP_SLACK_BYTES = 2 * MIB
 
 
 class CallMemory:
-    def __init__(self, held_bytes: Callable[[], int]) -> None:
-        """``held_bytes`` tells what the loaded weights take, whose growth is no reason to trim."""
-        self._pool, self._held_bytes = _native.BufferPool(), held_bytes
+    def __init__(self, pool: _native.BufferPool, held_bytes: Callable[[], int]) -> None:
+        """``held_bytes`` tells what the loaded sessions take, whose growth is no reason to trim."""
+        self._pool, self._held_bytes = pool, held_bytes
         self._pool_bytes = self._floor = self._trimmed = 0
         self._floor = self._growth()
 

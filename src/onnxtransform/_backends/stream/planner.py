@@ -77,10 +77,10 @@ class _Memory:
         self._base: Array = np.where(tiled, 0, cutting.per_stage(cutting.held)) + running + fixed
 
     def pool(self, wave_batches: int) -> Array:
-        return self._pool + wave_batches * self._per_batch
+        return np.asarray(self._pool + wave_batches * self._per_batch)
 
     def peaks(self, wave_batches: int) -> Array:
-        return self._base + wave_batches * self._per_batch
+        return np.asarray(self._base + wave_batches * self._per_batch)
 
     def most_batches(self, budget: float) -> int:
         return fp.rows_within(np.stack([self._base, self._per_batch], axis=-1), budget)
@@ -202,7 +202,7 @@ def _plan(
         fp.at(costs.parked[cuts[~costs.is_native[cuts] & ~costs.is_native[cuts - 1]]], rows).sum()
         / _CUT_RATE
     )
-    per_wave = cutting.load_seconds[~resident].sum() + _STAGE_SECONDS * len(peaks)
+    per_wave = cutting.load_seconds[~resident].sum() + _STAGE_SECONDS * len(peaks) * (workers > 1)
     if workers > 1:
         per_wave += batch * 0.15  # at the end of each stage, the first worker to finish waits
     seconds = (

@@ -11,10 +11,10 @@ from onnxtransform._core.types import Array
 
 _SESSION_BYTES = 80 * 1024
 # Freed blocks do not all fit the next tensors, and ONNX Runtime picks its own order of nodes.
-_HEAP_FACTOR = 2
+_HEAP_FACTOR = 1.6
 # Seconds to build a session, more for each node, and rates in bytes per second.
 _SESSION_SECONDS, _NODE_SECONDS = 1e-3, 6e-5
-_SESSION_RATE, _HOLD_RATE, _TILE_RATE = 4e8, 3e9, 5e9
+_SESSION_RATE, _HOLD_RATE, _TILE_RATE = 3e8, 4e9, 8e9
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class WaveRunner:
         self._settings, self._cancellation, self._profiler = settings, cancellation, profiler
         self._stages = loader.stages(plan)
         loader.keep_only(self._stages)
-        self._memory = CallMemory(loader.held_bytes)
+        self._memory = CallMemory(loader.buffers, lambda: loader.session_bytes)
         self._pool = cancellation.new_pool(settings.threads)
         inner = settings.threads // plan.workers
         self._pools = [
@@ -67,20 +67,21 @@ class WaveRunner:
 
     def _run_stage(self, index: int, wave: list[_Batch]) -> None:
         steps, started = self._stages[index], time.perf_counter()
-        plan, memory = self._plan, self._memory
+        plan, memory, loader = self._plan, self._memory, self._loader
 
         def tidy() -> None:
             memory.leave_stage(plan.idle_heap_bytes[index + 1])
 
         try:
-            memory.allow(plan.pool_bytes[index])
-            for step in steps:
-                if self._loader.must_load(step):
-                    self._cancellation.check()
-                    if step.session and self._loader.stored_bytes(step) > HEAP_SLACK_BYTES / 4:
-                        memory.make_room()
-                    with self._timed("load weights", "load"):
-                        self._loader.load(step, self._pool)
+            to_load = [step for step in steps if loader.must_load(step)]
+            weights = loader.product_bytes + sum(map(loader.held_bytes, to_load))
+            memory.allow(plan.pool_bytes[index] + weights)
+            for step in to_load:
+                self._cancellation.check()
+                if step.session and loader.stored_bytes(step) > HEAP_SLACK_BYTES / 4:
+                    memory.make_room()
+                with self._timed("load weights", "load"):
+                    loader.load(step, self._pool)
             loaded = time.perf_counter()
             if plan.cutting.tiled[index]:
                 self._run_tiled(index, wave)
