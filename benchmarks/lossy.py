@@ -40,10 +40,9 @@ def main() -> None:
 
     def show(name, result):
         norms = np.linalg.norm(result, axis=1) * np.linalg.norm(exact, axis=1)
+        cosine = ((result * exact).sum(axis=1) / norms).min()
         error = np.abs(result - exact).max() / np.abs(exact).max()
-        print(
-            f"{name:32} error {error:.1e}, least cosine {((result * exact).sum(1) / norms).min():.6f}"
-        )
+        print(f"{name:32} error {error:.1e}, least cosine {cosine:.6f}")
 
     for storage in (None, "float16", "uint8"):
         show(

@@ -154,7 +154,7 @@ def minilm():
 
 def latency():
     compare(
-        "BERT-base, one row", models.exported(BERT), tokens(1), {64: 0.5}, (1,), rounds=5, calls=20
+        "BERT-base, one row", models.exported(BERT), tokens(1), {64: 0.5}, (1,), rounds=7, calls=10
     )
 
 

@@ -69,8 +69,8 @@ MatrixView<T> HeadOf(const Strided<T>& array, const Strided<float>& out, size_t 
 void AttendAll(const Strided<const float>& query, const Strided<const float>& key,
                const Strided<const float>& value, const Strided<float>& out, float scale,
                const std::optional<Strided<const float>>& add,
-               const std::optional<Strided<const bool>>& keep, bool nan_to_zero, ThreadPool& pool,
-               const KernelName& kernels) {
+               const std::optional<Strided<const bool>>& keep, const std::string& zero_for,
+               ThreadPool& pool, const KernelName& kernels) {
   const size_t rank = out.ndim();
   Require(rank >= 2 && key.ndim() == rank, "the attention operands' ranks do not match");
   Require(add || !keep, "keep needs add");
@@ -80,7 +80,8 @@ void AttendAll(const Strided<const float>& query, const Strided<const float>& ke
                 key.shape(rank - 2),
                 out.shape(rank - 1),
                 scale,
-                nan_to_zero,
+                !zero_for.empty(),
+                zero_for == "nan",
                 {}};
   Require(job.keys > 0 && job.depth > 0, "attention needs at least one key");
   for (size_t i = 0; i < out.size() / (job.queries * job.width); ++i) {
@@ -163,7 +164,7 @@ void BindOps(nb::module_& module) {
       WithoutGil());
 
   module.def("attend", AttendAll, "query"_a, "key"_a, "value"_a, "out"_a.noconvert(), "scale"_a,
-             "add"_a.none(), "keep"_a.none(), "nan_to_zero"_a, "pool"_a, "kernels"_a = nb::none(),
+             "add"_a.none(), "keep"_a.none(), "zero_for"_a, "pool"_a, "kernels"_a = nb::none(),
              WithoutGil());
 }
 

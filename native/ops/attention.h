@@ -30,7 +30,8 @@ struct AttentionHead {
 struct Attention {
   size_t queries, keys, depth, width;
   float scale;
-  bool nan_to_zero;  // whether a query that may see no key gives zeros, or NaN as Softmax does
+  // Softmax gives NaN for a query that may see no key, and for one with a NaN score.
+  bool blind_to_zero, nan_to_zero;
   std::vector<AttentionHead> heads;
 };
 

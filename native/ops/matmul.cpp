@@ -15,6 +15,21 @@ constexpr size_t kSlabRowFloats = 4096;
 constexpr size_t kColumnUnit = 64;
 constexpr size_t kTaskRows = 516, kTaskColumns = 256;
 
+// Up to this size, each thread may have a copy of the result.
+constexpr size_t kFewRowsFloats = 200 << 10;
+// A shallower product spends its time loading and storing the result.
+constexpr size_t kShallowestPart = 32;
+
+// Stands in for a pool, on one of its threads.
+struct OneThread {
+  Pages& own;
+  size_t threads() const { return 1; }
+  Pages& scratch(size_t) { return own; }
+  void ForEach(size_t count, const ThreadPool::Task& task) {
+    for (size_t index = 0; index < count; ++index) task(index, 0);
+  }
+};
+
 size_t DivideUp(size_t a, size_t b) { return (a + b - 1) / b; }
 size_t RoundUp(size_t a, size_t unit) { return DivideUp(a, unit) * unit; }
 
@@ -100,7 +115,8 @@ const float* MatMul::ReadBlock(size_t row, size_t rows, size_t column, size_t co
   return values;
 }
 
-void MatMul::Load(const Slab& slab, Panels panels, ThreadPool& pool) const {
+template <class Pool>
+void MatMul::Load(const Slab& slab, Panels panels, Pool& pool) const {
   const size_t width = kernels_.panel_columns;
   if (transposed_) {
     const size_t step = RoundUp(DivideUp(kBlockFloats, slab.depth), width);
@@ -129,8 +145,9 @@ void MatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
   held_ = std::move(held);
 }
 
+template <class Pool>
 void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> batches,
-                   Epilogue epilogue, ThreadPool& pool) const {
+                   Epilogue epilogue, Pool& pool) const {
   std::vector<Product> pieces;
   for (const Product& batch : batches) {
     for (size_t row = 0; row < batch.rows; row += kTaskRows) {
@@ -163,6 +180,42 @@ void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> bat
   });
 }
 
+// With few rows, moving the weight costs as much as the arithmetic. So each thread reads and
+// applies its own part of every slab, which never passes between caches, and the sums are added up.
+void MatMul::MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool& pool) const {
+  const Slab& largest = slabs_.front();
+  const size_t parts = std::clamp<size_t>(largest.depth / kShallowestPart, 1, pool.threads());
+  const size_t part_depth = DivideUp(largest.depth, parts), count = batch.rows * columns();
+  const size_t panel_floats = part_depth * RoundUp(largest.columns, kColumnUnit);
+  pool.shared_scratch().Reserve(sizeof(float) * (parts * panel_floats + (parts - 1) * count));
+  float* const panels = pool.shared_scratch().as<float>();
+  float* const sums = panels + parts * panel_floats;
+
+  pool.ForEach(parts, [&](size_t part, size_t thread) {
+    OneThread alone{pool.scratch(thread)};
+    const Product own{batch.in, part ? sums + (part - 1) * count : batch.out, batch.rows};
+    if (part) std::fill_n(own.out, count, 0.0f);
+    for (Slab slab : slabs_) {
+      if (part * part_depth >= slab.depth) continue;
+      pool.CheckCancelled();
+      slab.first_k += part * part_depth;
+      slab.depth = std::min(part_depth, slab.depth - part * part_depth);
+      const Panels laid_out = PanelsAt(panels + part * panel_floats, slab);
+      Load(slab, laid_out, alone);
+      Apply(slab, laid_out, {&own, 1}, {epilogue.bias, Activation::kNone, epilogue.accumulate},
+            alone);
+    }
+  });
+  pool.ForEach(batch.rows, [&](size_t row, size_t) {
+    float* const out = batch.out + row * columns();
+    for (size_t part = 1; part < parts; ++part) {
+      const float* sum = sums + (part - 1) * count + row * columns();
+      for (size_t i = 0; i < columns(); ++i) out[i] += sum[i];
+    }
+    kernels_.activate(epilogue.activation, out, columns());
+  });
+}
+
 void MatMul::Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const {
   if (held_) {
     for (const Slab& slab : slabs_) {
@@ -170,11 +223,15 @@ void MatMul::Multiply(std::span<const Product> batches, Epilogue epilogue, Threa
     }
     return;
   }
-  pool.shared_scratch().Reserve(kSlabBytes);
-  for (const Slab& slab : slabs_) {
-    const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
-    Load(slab, panels, pool);
-    Apply(slab, panels, batches, epilogue, pool);
+  if (!transposed_ && batches.size() == 1 && batches[0].rows * columns() <= kFewRowsFloats) {
+    MultiplyFewRows(batches[0], epilogue, pool);
+  } else {
+    pool.shared_scratch().Reserve(kSlabBytes);
+    for (const Slab& slab : slabs_) {
+      const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
+      Load(slab, panels, pool);
+      Apply(slab, panels, batches, epilogue, pool);
+    }
   }
   stored_.file->CheckUnchanged();
 }

@@ -60,11 +60,14 @@ class MatMul {
   };
 
   Panels PanelsAt(float* data, const Slab& slab) const;
-  void Load(const Slab& slab, Panels panels, ThreadPool& pool) const;
+  void MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool& pool) const;
+  template <class Pool>
+  void Load(const Slab& slab, Panels panels, Pool& pool) const;
   const float* ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                          Pages& scratch) const;
+  template <class Pool>
   void Apply(const Slab& slab, Panels panels, std::span<const Product> batches, Epilogue epilogue,
-             ThreadPool& pool) const;
+             Pool& pool) const;
 
   StoredMatrix stored_;
   bool transposed_;

@@ -66,7 +66,7 @@ void ThreadPool::Serve(size_t thread) {
 void ThreadPool::Drain(size_t thread) {
   try {
     for (size_t index; (index = next_++) < count_;) {
-      if (cancelled_) throw Cancelled();
+      CheckCancelled();
       (*task_)(index, thread);
     }
   } catch (...) {

@@ -33,6 +33,9 @@ class ThreadPool {
 
   // Callable from any thread: the running ForEach, and every later one, throws Cancelled.
   void Cancel() { cancelled_ = true; }
+  void CheckCancelled() const {
+    if (cancelled_) throw Cancelled();
+  }
 
   Pages& scratch(size_t thread) { return scratch_[thread]; }
   Pages& shared_scratch() { return shared_scratch_; }

@@ -117,11 +117,14 @@ def attend(
     scale: float,
     add: NDArray[np.float32] | None,
     keep: NDArray[np.bool_] | None,
-    nan_to_zero: bool,
+    zero_for: str,
     pool: ThreadPool,
     kernels: str | None = None,
 ) -> None:
-    """out = softmax(where(keep, scale * query @ key, 0) + add) @ value, with equal leading axes."""
+    """out = softmax(where(keep, scale * query @ key, 0) + add) @ value, with equal leading axes.
+
+    In place of NaN, `zero_for` gives zeros if a query sees no key ('blind'), or always ('nan').
+    """
 
 class Packer:
     """Casts, checks and transposes columns into row-major batches."""

@@ -182,6 +182,9 @@ DENSE = [[1, 0, 0], [0, 0, 0], [0, 2.5, 1], [0, 0, 0]]
         pd.Series(
             [{k: np.float32(v) if k == "b" else v for k, v in cell.items()} for cell in DICTS]
         ),
+        pd.DataFrame(
+            {"a": [1, 0, 0, 0], "b": [0, 0, 2.5, 0], "city": pd.Categorical([None, None, "x", "y"])}
+        ),
         pa.table({"x": DICTS}),
         pl.from_arrow(pa.table({"x": DICTS})),
         pd.DataFrame({"a": [1, 0, 0, 0], "b": [0, 0, 2.5, 0], "city": [None, None, "x", "y"]}),

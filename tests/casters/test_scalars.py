@@ -220,6 +220,7 @@ def test_categories_give_the_codes_of_training(table, encode):
         ({"fill": 0.5}, CastError),
         ({"categories": {"other": [1]}}, SchemaError),
         ({"categories": {"x": [1, 1]}}, SchemaError),
+        ({"categories": {"x": {1: 5}}}, SchemaError),
         ({"row_axis": 3}, SchemaError),
         ({"shape": (2, 2)}, SchemaError),
     ],
@@ -258,3 +259,29 @@ def test_chunked_sliced_and_encoded_arrow_arrays():
         [1, 1, 1, 2, 2, 2],
         [0.5] * 6,
     ]
+
+
+MONTHS = pd.period_range("2020", periods=2, freq="M")
+DAYS = np.array(["2020-01-01", "2020-01-02"], "M8[ns]")
+
+
+@pytest.mark.parametrize(
+    ("values", "categories"),
+    [
+        (pd.cut([1, 5], [0, 2, 6]), [pd.Interval(0, 2), pd.Interval(2, 6)]),
+        (MONTHS, MONTHS),
+        (pd.Categorical(MONTHS), MONTHS),
+        (DAYS, DAYS),
+        (DAYS, pd.to_datetime(DAYS)),
+        ([b"a", b"b"], ["a", "b"]),
+    ],
+)
+def test_categories_of_any_type_match(values, categories):
+    source = Input("x", categories={"x": categories[::-1]})
+    assert through("float[N]", pd.DataFrame({"x": values}), inputs=source).y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pa.table])
+def test_periods_are_no_numbers(convert):
+    with pytest.raises(CastError, match="Period"):
+        through("float[N]", convert(pd.DataFrame({"x": MONTHS})))

@@ -181,7 +181,7 @@ def test_text(table, backend, kind):
     pipeline = make_pipeline(kind(ngram_range=(1, 2)), Logistic()).fit(texts, WORDS)
     export = to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))])
     check_classifier(score(export, table({"review": texts}), backend), pipeline, texts)
-    assert "1 row," not in str(OnnxTransformer(export).fit(texts).plan_)
+    assert "because" not in str(OnnxTransformer(export).fit(texts).plan_)
 
 
 def test_dicts(backend):

@@ -42,6 +42,9 @@ def test_matmul(tmp_path, kernels, transposed, depth, columns):
     expected = np.vstack(lefts).astype(float) @ right
     tiled = multiply(weight, lefts, columns)
     assert_close(tiled, expected, 3e-6)
+    assert_close(
+        multiply(weight, lefts[-2:-1], columns, bias), lefts[-2].astype(float) @ right + bias, 3e-6
+    )
     weight.hold(np.empty(weight.held_bytes // 4, np.float32), _native.ThreadPool(2))
     np.testing.assert_array_equal(multiply(weight, lefts, columns, threads=1), tiled)
     assert_close(multiply(weight, lefts, columns, bias), expected + bias, 3e-6)
@@ -112,7 +115,7 @@ def test_attention(kernels, queries, keys, depth, width, masked):
         scores = np.where(keep, scores, 0) + add
     for key in (k.swapaxes(1, 2), k.swapaxes(1, 2).copy()):
         out = np.empty((2, queries, width), np.float32)
-        _native.attend(q, key, v, out, 0.7, add, keep, False, _native.ThreadPool(2), kernels)
+        _native.attend(q, key, v, out, 0.7, add, keep, "", _native.ThreadPool(2), kernels)
         assert_close(out, softmax(scores, axis=-1) @ v, 1e-5)
 
 

@@ -153,6 +153,7 @@ MIXERS = {
     "centred": "m = ReduceMean(x, first) y = Sub(x, m)",
     "largest": "m = ReduceMax(x) y = Div(x, m)",
     "softmax": "y = Softmax<axis=0>(x)",
+    "first row": "f = Gather(x, first) y = Sub(x, f)",
     "gram": "t = Transpose(x) g = MatMul(x, t) y = MatMul(g, x)",
 }
 
@@ -239,3 +240,9 @@ def test_shuffling_or_splitting_rows_never_changes_a_result(cells, data):
     ).fit(pa.table({"ids": cells}))
     for part in np.split(order, [data.draw(st.integers(1, len(cells) - 1))]):
         assert_close(step.transform(pa.table({"ids": cells}).take(part)), alone[part], 1e-5)
+
+
+@pytest.mark.parametrize("rows", [[[1, 0, 0], [0, 1, 0]], [[1, 1, 0], [0, 1, 0]]])
+def test_a_count_that_happens_to_match_the_rows_is_no_row_axis(rows):
+    with pytest.raises(SchemaError, match="row_axis=None"):
+        OnnxTransformer(model("(float[N,3] x) => (int64[2,K] y) { y = NonZero(x) }")).fit(rows)

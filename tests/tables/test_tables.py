@@ -92,3 +92,17 @@ def test_what_is_no_table_is_refused(data):
 def test_optional_libraries_are_not_imported():
     code = "import sys, onnxtransform; print({'polars', 'skl2onnx', 'tokenizers', 'PIL', 'huggingface_hub'} & set(sys.modules))"
     assert run_python(code) == "set()"
+
+
+def test_two_levels_of_column_names():
+    frame = pd.DataFrame({"g": [1, 1], "v": [1.0, 2]}).groupby("g").agg({"v": ["min", "max"]})
+    assert OnnxTransformer(identity("float[N,2]")).transform(frame).to_numpy().tolist() == [[1, 2]]
+
+
+def test_kept_columns_stay_exact_in_another_library():
+    step = OnnxTransformer(NEGATE, keep="k")
+    lists, mixed = [[2**53 + 1], [None]], [1, "a"]
+    result = step.set_output(transform="pandas").transform(pl.DataFrame({"x": [1, 2], "k": lists}))
+    assert columns(result)["k"] == lists
+    result = step.set_output(transform="polars").transform(pd.DataFrame({"x": [1, 2], "k": mixed}))
+    assert columns(result)["k"] == mixed

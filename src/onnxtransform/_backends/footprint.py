@@ -18,7 +18,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
 from onnxtransform._model.shapes import ShapeInference
 
-_RANDOM = ("Random", "Multinomial", "Bernoulli")
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 # What a node takes in protobuf objects and in a session, apart from its tensors. A forest is one
 # node whose attributes are parsed several times over, into wider types.
 NODE_BYTES, ATTRIBUTE_FACTOR = 1024, 12

@@ -14,7 +14,7 @@ from onnxtransform._core.types import Array
 
 class Categories:
     def __init__(self, values: Sequence[Any], unknown: float | None) -> None:
-        self._codes = {None if c.is_null(v) else v: float(code) for code, v in enumerate(values)}
+        self._codes = {_key(v): float(code) for code, v in enumerate(values)}
         self._codes.setdefault(None, np.nan)
         self._unknown = unknown
 
@@ -26,7 +26,10 @@ class Categories:
         if isinstance(cells, np.ndarray):
             codes = self._look_up(cells)
         elif pa.types.is_dictionary(cells.type) and len(cells.dictionary) <= len(cells):
-            known = self._look_up([*cells.dictionary.to_pylist(), None])
+            values = c.unwrapped(cells.dictionary)
+            known = self._look_up(
+                [*(values if isinstance(values, np.ndarray) else values.to_pylist()), None]
+            )
             codes = known[cells.indices.cast(pa.int64()).fill_null(-1).to_numpy()]
         else:
             codes = self._look_up(cells.to_pylist())
@@ -46,8 +49,18 @@ class Categories:
     def _look_up(self, values: Any) -> Array:
         def code(value: Any) -> float:
             try:
-                return self._codes.get(None if c.is_null(value) else value, -np.inf)
+                return self._codes.get(_key(value), -np.inf)
             except TypeError:  # a list, say
                 return -np.inf
 
         return np.fromiter(map(code, values), np.float64, len(values))
+
+
+def _key(value: Any) -> Any:
+    """One form for the ways in which libraries hold the same value."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        coarse = value.astype(f"{value.dtype.kind}8[us]")
+        return coarse.item() if coarse == value or np.isnat(value) else value
+    if isinstance(value, bytes):
+        return value.decode(errors="surrogateescape")
+    return None if c.is_null(value) else value

@@ -98,6 +98,8 @@ def unwrapped(cells: Any) -> Any:
     if isinstance(cells, np.ndarray):
         return cells
     kind = cells.type
+    if getattr(kind, "extension_name", "").startswith("pandas."):
+        return np.asarray(cells.to_pandas(), object)  # a period's storage is only an ordinal
     if not isinstance(kind, pa.FixedShapeTensorType):
         return cells.storage if isinstance(kind, pa.BaseExtensionType) else cells
     storage, size = cells.storage, cells.storage.type.list_size

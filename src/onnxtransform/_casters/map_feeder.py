@@ -86,6 +86,8 @@ class MapFeeder(Feeder):
             return self._cast(name, owners, self._keys.cast(keys), values)
 
     def _cast(self, name: Hashable, owners: Array, keys: Array, values: Any) -> list[_Entries]:
+        if not isinstance(values, np.ndarray) and pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
         text = _is_text(values) & self._one_hot
         found = []
         if text.any():

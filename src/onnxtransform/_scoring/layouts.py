@@ -1,7 +1,7 @@
 """Work out how given columns, or a constant, fill one model input."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -42,6 +42,12 @@ def fit_columns(
         return None
     if isinstance(kind, TensorType):
         base = _with_options(base, kind, spec)
+        for column, look in zip(columns, looks, strict=True) if base.categories else ():
+            if look.shape and column in (base.categories or ()):
+                raise SchemaError(
+                    f"categories takes columns of single values, but {column!r} holds lists.",
+                    "replace the values in those lists by their codes first.",
+                )
         fitted = (
             _fit_tensor(base, reading, looks) for reading in _readings(name, kind, spec, looks)
         )
@@ -169,8 +175,8 @@ def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
                 f"{base.input!r}.",
                 suggestion(column, base.columns),
             )
-        categories[column] = [v.item() if isinstance(v, np.generic) else v for v in values]
-        if isinstance(values, set | frozenset | str) or len(set(values)) < len(values):
+        categories[column] = list(values)
+        if isinstance(values, set | frozenset | str | Mapping) or len(set(values)) < len(values):
             raise SchemaError(
                 f"The categories of column {column!r} ({listing(values)}) have no clear positions.",
                 "pass a list that has each value once, in training order.",

@@ -18,7 +18,8 @@ class Plan(Report):
         if reason := schema.batching.alone_because:
             batch = f"1 row, because {reason}"
         else:
-            batch = f"{shape.fixed_rows or schedule.batch_rows(shape)} rows"
+            count = shape.fixed_rows or min(schedule.batch_rows(shape), rows)
+            batch = f"{count} row{'s' * (count != 1)}"
             batch += " (fixed by the model)" if shape.fixed_rows else f", for a table of {rows}"
         settings, types = engine.settings, engine.prepared.input_types
         limit = format_bytes(settings.memory_limit) + (

@@ -50,9 +50,13 @@ class OutputProbe:
     def settle(self) -> tuple[OutputColumn, str | None, bool]:
         """The output's column, any reason why it needs a run per row, and whether rows mix."""
         name = self._result.name
-        readings = [
-            each for each in self._readings() if self._lines_up(each, self._trials.alone.values())
-        ]
+        trials, shape_given = self._trials, self._result.spec.shape is not None
+
+        def plausible(each: OutputColumn) -> bool:
+            batches = [] if each.row_axis is None or shape_given else trials.together
+            return self._lines_up(each, [*trials.alone.values(), *batches])
+
+        readings = list(filter(plausible, self._readings()))
         if not readings:
             shapes = ", ".join(
                 f"{np.shape(each.values[self._result.index])} for {each.count}"
@@ -128,18 +132,11 @@ class OutputProbe:
             )
             return
         if axis is not None and self._batched_inputs:
-            # With one run a row, only a size that cannot change can be the batch.
-            axes = [
-                a
-                for a in range(len(whole))
-                if trials.together
-                or whole[a] == sample.count
-                or (a == axis and not self._sizes.depend_on_values(result))
-            ]
-            for each in sorted(axes, key=lambda a: a != axis)[
-                : None if axis == 0 and trials.together else 1
-            ]:
-                if each == axis or trials.together:
+            # Other axes are tried only where no coincidence can make them look like the batch.
+            loose = self._sizes.depend_on_values(result)
+            if whole and (trials.together or not loose or whole[axis] == sample.count):
+                others = range(1, len(whole)) if axis == 0 and trials.together and not loose else ()
+                for each in (axis, *others):
                     yield column(whole[:each] + whole[each + 1 :], each)
             first, *rest = whole or (None,)
             if (
@@ -152,7 +149,7 @@ class OutputProbe:
                 yield column(
                     (first // sample.count, *(size for size in rest if size != 1)), 0, reshape=True
                 )
-            if trials.first.count > 1 or (trials.together and self._sizes.depend_on_values(result)):
+            if trials.first.count > 1 or (trials.together and loose):
                 return
         yield column(self._sizes.fixed(result, value.shape), None)
 
@@ -178,7 +175,7 @@ class OutputProbe:
     def _agrees(self, column: OutputColumn) -> bool:
         """Whether rows get the same result in a batch as alone."""
         checks = [(t, at) for t in self._trials.together for at in range(len(t.rows))]
-        checks += [(self._trials.distorted, 0)] if self._trials.distorted else []
+        checks += [(each, each.spared) for each in self._trials.distorted]
         try:
             return all(
                 same(self._alone(column, t.rows[at]), self._cells(column, t)[at : at + 1])

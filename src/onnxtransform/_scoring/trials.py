@@ -1,7 +1,7 @@
 """Run the model on a few rows, alone and together, to see how it behaves."""
 
 import itertools
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,8 @@ class Trial:
     batch: Batch
     made_up: bool
     distort: list[Binding] = field(default_factory=list)
-    """Inputs in which every row but the first gets very different values."""
+    """Inputs in which every row but the one at ``spared`` gets very different values."""
+    spared: int = 0
     values: list[Any] = field(default_factory=list)
 
     @property
@@ -42,9 +43,10 @@ class Trial:
         for binding in self.distort:
             value = feeds[binding.input]
             if binding.row_axis is not None and value.dtype in (np.float32, np.float64):
-                others = np.moveaxis(value, binding.row_axis, 0)[1:]
-                signs = np.resize([1, -1, -1], others.shape)
-                others[...] = signs * (np.clip(np.abs(np.nan_to_num(others)), 0, 1e30) * 7 + 3)
+                rows = np.moveaxis(value, binding.row_axis, 0)
+                others = np.arange(len(rows)) != self.spared
+                sizes = np.clip(np.abs(np.nan_to_num(rows[others])), 0, 1e30) * 7 + 3
+                rows[others] = np.resize([1, -1, -1], sizes.shape) * sizes * (-1) ** self.spared
         return feeds
 
     def finish(self, values: list[Any]) -> None:
@@ -57,7 +59,7 @@ class Trials:
     """By row."""
     together: list[Trial]
     """Empty if the model took no batch."""
-    distorted: Trial | None
+    distorted: list[Trial]
     padded: Trial | None
     fails_together: bool
 
@@ -110,11 +112,9 @@ def run_trials(
         for picked in ((b, a), (c, a, b))
         if min(len(picked), feeds.fixed_rows or 3) <= most > 1
     ]
-    distorted = padded = None
-    if together:
-        distorted = trial(a, a)
-        distorted.distort = [each for each in bindings if each.columns]
-        padded = trial(a, shape=longer) if feeds.padded and rows else None
+    fed = [each for each in bindings if each.columns]
+    distorted = [replace(trial(a, a), distort=fed, spared=at) for at in (0, 1) if together]
+    padded = trial(a, shape=longer) if together and feeds.padded and rows else None
 
     def passes(*trials: Trial | None) -> bool:
         try:
@@ -124,7 +124,7 @@ def run_trials(
         return True
 
     fails_together = False
-    if not passes(*alone.values(), *together, distorted, padded):
+    if not passes(*alone.values(), *together, *distorted, padded):
         for row, each in alone.items():
             try:
                 schedule.run([] if each.values else [each])
@@ -132,6 +132,6 @@ def run_trials(
                 raise failed_on_row(error, row if rows else None) from None
         fails_together = not passes(*together)
         together = [] if fails_together else together
-        distorted = distorted if together and passes(distorted) else None
+        distorted = [each for each in distorted if together and passes(each)]
         padded = padded if together and passes(padded) else None
     return Trials(alone, together, distorted, padded, fails_together)

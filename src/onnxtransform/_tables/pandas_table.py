@@ -25,7 +25,7 @@ class PandasTable(Table):
             data = data.to_frame()
         self.data = data
         self.rows = len(data.index)
-        self.names = np.asarray(data.columns.array, dtype=object).tolist() if self.named else [0]
+        self.names = np.asarray(data.columns, dtype=object).tolist() if self.named else [0]
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
         # The public way builds a Series per column, which for one row takes longer than the model.
@@ -62,6 +62,8 @@ def _values(array: Any) -> Any:
         return array
     if isinstance(array.dtype, pd.SparseDtype):
         return np.asarray(array)
+    if isinstance(getattr(array, "categories", None), pd.PeriodIndex | pd.IntervalIndex):
+        return np.asarray(array, dtype=object)  # Arrow would keep only their bare numbers
     try:
         values = pa.array(array)
     except (pa.ArrowException, TypeError):

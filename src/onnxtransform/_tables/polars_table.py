@@ -45,7 +45,10 @@ def _values(series: Any) -> Any:
 
 
 def _series(polars: Any, name: str, values: Any) -> Any:
-    values = to_arrow(values)
+    try:
+        values = to_arrow(values)
+    except pa.ArrowException:  # a kept column of mixed objects
+        return polars.Series(name, list(values), dtype=polars.Object)
     if not isinstance(values.type, pa.FixedShapeTensorType):
         return polars.from_arrow(values, rechunk=False).alias(name)
     shape = values.type.shape

@@ -10,6 +10,7 @@ CONSTANTS = {
     "c": np.float32(0.5),
     "zero": np.float32(0),
     "low": np.float32(-1e30),
+    "lowest": np.finfo(np.float32).min,
     "never": np.float32(-np.inf),
     "middle": [1, 2],
     "one": [1],
@@ -21,7 +22,6 @@ PATTERNS = {
     "scaled after": "a = MatMul(q, k) s = Div(a, c) p = Softmax<axis=3>(s)",
     "scaled before": "a = Mul(q, c) b = Mul(c, k) s = MatMul(a, b) p = Softmax(s)",
     "added mask": "a = MatMul(q, k) b = Mul(a, c) w = Where(real, zero, low) s = Add(w, b) p = Softmax(s)",
-    "scaled mask": "a = MatMul(q, k) b = Add(a, m) s = Mul(b, c) p = Softmax(s)",
     "masked fill": "a = MatMul(q, k) h = Not(real) s = Where(h, low, a) p = Softmax(s)",
     "expanded mask": """a = MatMul(q, k) e = Expand(real, square) w = Where(e, zero, never) s = Add(a, w)
         u = Softmax(s) bad = IsNaN(u) p = Where(bad, zero, u)""",
@@ -61,6 +61,7 @@ def test_attention_as_exporters_write_it(pattern, length):
         "s = MatMul(q, k) p = Softmax<axis=2>(s) y = MatMul(p, v)",
         "a = MatMul(q, k) s = Tanh(a) p = Softmax(s) y = MatMul(p, v)",
         "s = MatMul(q, k) p = Softmax(s) o = MatMul(p, v) t = MatMul(p, q) y = Add(o, t)",
+        "a = MatMul(q, k) b = Add(a, m) s = Mul(b, c) p = Softmax(s) y = MatMul(p, v)",
         "y = Attention<softcap=2.0>(q, q, v)",
     ],
 )
@@ -76,6 +77,8 @@ def test_anything_else_stays_with_onnx_runtime(body):
         "y = Attention<is_causal=1, scale=0.3>(q, q, v)",
         "e = Expand(m, square) y = Attention<is_causal=1>(q, q, v, e)",
         "e = Expand(real, square) y = Attention(q, q, v, e)",
+        "w = Where(real, zero, lowest) e = Expand(w, square) y = Attention(q, q, v, e)",
+        "two = Add(c, c) up = Sum(q, two, two) nan = Log(up) y = Attention(nan, q, v)",
         "wide = Concat<axis=2>(x, x) u = Cos(wide) y = Attention<q_num_heads=4, kv_num_heads=2>(u, x, x)",
     ],
 )

@@ -44,6 +44,15 @@ GRAPHS = {
         "t = Transpose(x) g = Gemm<transA=1, alpha=0.5>(t, w, x) y = Relu(g)",
         {"w": W},
     ),
+    "gemm that ignores c": ("y = Gemm<beta=0.0>(x, w, b)", {"w": W, "b": V[0] * np.nan}),
+    "pool that onnx mis-sizes": (
+        "r = Reshape(x, shape) p = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(r) a = MatMul(x, w) f = Flatten(p) y = Concat<axis=1>(f, a)",
+        {"w": W, "shape": [0, 64, 3]},
+    ),
+    "int4 crossing": (
+        "q = QuantizeLinear<output_dtype=22>(x, s) a = MatMul(x, w) d = DequantizeLinear(q, s) y = Add(a, d)",
+        {"w": W, "s": np.float32(0.5)},
+    ),
     "weight first": ("g = Gemm<transB=1>(w, x, b) y = Transpose(g)", {"w": W, "b": V[:, :1]}),
     "bias and relu": ("a = MatMul(x, w) c = Add(b, a) y = Relu(c)", {"w": W, "b": V[0]}),
     "product used twice": (
@@ -329,3 +338,29 @@ def test_offsets_past_4_gib(tmp_path, backend):
     proto.graph.initializer[0].ClearField("raw_data")
     (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
     assert_close(OnnxTransformer(tmp_path / "m.onnx", backend=backend).transform(V), np.tanh(V @ W))
+
+
+def test_a_dequantized_activation_stays_with_onnx_runtime(cut):
+    proto = model(
+        f"""(float[N,{D}] x) => (y) {{ q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) i = Identity(d)
+            m = Gemm(i, w, b) o = QuantizeLinear(m, s, z) y = DequantizeLinear(o, s, z) }}""",
+        w=W,
+        b=V[0],
+        s=np.float32(0.03),
+        z=np.uint8(128),
+    )
+    x = rows_of(9, D)
+    assert_close(stream(proto, x)[1], plain_ort(proto, {"x": x})[0], 1e-6)
+
+
+def test_a_fusion_does_not_rest_on_the_sizes_that_fit_saw():
+    proto = model(
+        "(float[N,512,H,W] x) => (y) { p = GlobalAveragePool(x) c = Conv(p, w) y = Add(c, x) }",
+        w=weights(512, 512, 1, 1),
+    )
+    small, large = rows_of(2, 512, 1, 1), rows_of(2, 512, 2, 2)
+    step = OnnxTransformer(proto, backend="stream").fit(pa.table({"x": small.tolist()}))
+    assert_close(
+        step.transform(pa.table({"x": large.tolist()}))["y"].to_pylist(),
+        plain_ort(proto, {"x": large})[0],
+    )

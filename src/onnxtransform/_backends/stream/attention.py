@@ -84,7 +84,7 @@ class AttentionPattern(_Attention):
         self.inputs = list(dict.fromkeys([*needed, *masks.inputs]))
         self._operands, self._edits, self._masks = operands, edits, masks
         self._masked = any(edit.add or edit.condition for edit in edits)
-        self._nan_to_zero = nan_to_zero
+        self._zero_for = "nan" if nan_to_zero else ""
         self.out_axes: tuple[int, ...] | None = None
 
     def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
@@ -100,7 +100,7 @@ class AttentionPattern(_Attention):
             return self._mask(leaves, queries)
 
         return attend(
-            query, key, value, scale, mask, shape, self._nan_to_zero, self.out_axes, pool, memory
+            query, key, value, scale, mask, shape, self._zero_for, self.out_axes, pool, memory
         )
 
     def _mask(self, leaves: list[Any], queries: slice) -> Mask:
@@ -117,8 +117,6 @@ class AttentionPattern(_Attention):
                         kept, np.float32(0) if add is None else add, parts[edit.fill].values
                     )
                     keep = kept if keep is None else keep & kept
-                elif add is not None:
-                    add = add * np.float32(edit.scale)
         return add, keep
 
 
@@ -154,7 +152,9 @@ class AttentionOperator(_Attention):
                 add = block(each, queries)
                 if add.dtype == bool:
                     add = np.where(add, np.float32(0), np.float32(-np.inf))
-            if g.attribute(self.node, "is_causal"):
+                else:  # for ONNX Runtime, the lowest float masks a key as fully as -inf does
+                    add = np.where(add == np.finfo(np.float32).min, np.float32(-np.inf), add)
+            if g.attribute(self.node, "is_causal") == 1:
                 seen = np.arange(keys) <= np.arange(length)[queries, None]
                 add = np.where(seen, np.float32(0) if add is None else add, np.float32(-np.inf))
             return add, None
@@ -166,7 +166,7 @@ class AttentionOperator(_Attention):
             g.attribute(self.node, "scale", depth**-0.5),
             mask,
             np.broadcast_shapes((length, 1), *(each.shape for each in masks)),
-            True,
+            "blind",
             (0, 3, 1, 2, 4) if merged else None,
             pool,
             memory,
@@ -181,7 +181,7 @@ def attend(
     scale: float,
     mask: Callable[[slice], Mask],
     mask_shape: tuple[int, ...],
-    nan_to_zero: bool,
+    zero_for: str,
     out_axes: tuple[int, ...] | None,
     pool: _native.ThreadPool,
     memory: CallMemory,
@@ -212,6 +212,6 @@ def attend(
         shape = (*heads, rows.stop - start, keys)
         add, keep = (None if each is None else np.broadcast_to(each, shape) for each in (add, keep))
         part = out[..., rows, :]
-        _native.attend(query[..., rows, :], key, value, part, scale, add, keep, nan_to_zero, pool)
+        _native.attend(query[..., rows, :], key, value, part, scale, add, keep, zero_for, pool)
         start = rows.stop
     return result

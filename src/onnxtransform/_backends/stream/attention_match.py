@@ -21,7 +21,7 @@ _MOST_EDITS = 8
 
 class AttentionMatcher:
     def __init__(self, model: Model, lookup: Lookup, sizes: dict[str, Size]) -> None:
-        """``sizes`` are those of any one batch: only types and ranks are used."""
+        """``sizes`` are those of a batch in which no free axis has size 1."""
         self._lookup, self._sizes = lookup, sizes
         self._opset = g.opset(model.proto)
 
@@ -64,12 +64,12 @@ class AttentionMatcher:
     def _maker(self, name: str, readers: int = 1) -> onnx.NodeProto | None:
         """Looks through nodes that change nothing."""
         node = self._lookup.private_maker(name, readers)
-        if not node:
-            return None
-        unchanged = node.op_type == "Identity" or (
-            node.op_type == "Cast" and self._are_matrices([node.input[0], name])
-        )
-        return self._maker(node.input[0]) if unchanged else node
+        while node and (
+            node.op_type == "Identity"
+            or (node.op_type == "Cast" and self._are_matrices([node.input[0], node.output[0]]))
+        ):
+            node = self._lookup.private_maker(node.input[0])
+        return node
 
     def _pattern(self, node: onnx.NodeProto) -> AttentionPattern | None:
         softmax = self._maker(node.input[0])
@@ -90,13 +90,12 @@ class AttentionMatcher:
             return None
         product, edits = found
         operands = [*product.input, node.input[1]]
-        makers = [self._lookup.made_by.get(name) for name in operands]
-        quantized = any(each and each.op_type == "DequantizeLinear" for each in makers)
+        quantized = any(map(self._lookup.is_dequantized, operands))
         weighted = any(self._lookup.stored(name) for name in operands)
         if quantized or weighted or not self._are_matrices(operands):
             return None
         names = [name for e in edits for name in (e.add, e.condition, e.fill) if name]
-        masks = MaskProgram(names, self._lookup.made_by, lambda n: self._lookup.array(n, 0))
+        masks = MaskProgram(names, self._lookup, self._sizes)
         (query, first), (key, second) = map(self._unscaled, product.input)
         views = [self._operand(name) for name in (query, key, node.input[1])]
         return AttentionPattern(node, views, [*first, *second, *edits], masks, nan_to_zero)
@@ -131,7 +130,9 @@ class AttentionMatcher:
                 -1:
             ]
             if same_keys and (found := self._scores(source, depth - 1)):
-                return found[0], [*found[1], edit]
+                # Scaling a mask apart from the scores would round fully masked rows differently.
+                masked = any(each.add or each.condition for each in found[1])
+                return None if masked and edit.scale != 1 else (found[0], [*found[1], edit])
         return None
 
     def _readings(self, node: onnx.NodeProto) -> list[tuple[str, Edit]]:

@@ -55,12 +55,26 @@ class StreamBackend:
                 sizes = fp.TensorSizes(self._inference, shape)
                 if self._loader is None:
                     self._loader = Loader(
-                        Program(self._model, sizes.sample), self.settings, self._profiler
+                        Program(self._model, self._inference.sizes(self._general(shape))),
+                        self.settings,
+                        self._profiler,
                     )
                 if len(self._costs) >= _MOST_SHAPES:
                     self._costs.clear()
                 self._costs[shape] = measure(self.program, sizes, self.settings.activations)
             return self._costs[shape]
+
+    def _general(self, shape: BatchShape) -> dict[str, tuple[int, ...]]:
+        """Input shapes on which to match operators for all shapes: a size of 1 would broadcast."""
+        shapes = shape.at(shape.fixed_rows or 2)
+        for value in self._model.proto.graph.input:
+            dims = value.type.tensor_type.shape.dim
+            if len(dims) == len(sizes := shapes.get(value.name, ())) > 0:
+                free = [not dimension.HasField("dim_value") for dimension in dims]
+                shapes[value.name] = tuple(
+                    max(n, 2) if f else n for n, f in zip(sizes, free, strict=True)
+                )
+        return shapes
 
     def least_memory(self, shape: BatchShape) -> float:
         costs = self.costs(shape)

@@ -123,7 +123,8 @@ def _flops(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | float:
     if len(shape) < 2 or op.nodes[-1].op_type in ("Gather", "Add", "Mul"):
         return 0.0
     channels: int = shape[0] if "Conv" in op.nodes[-1].op_type else shape[-1]
-    return sizes.total(op.outputs[:1]) * float(2 * math.prod(shape) / max(channels, 1) / 4)
+    positions: Array = sizes.total(op.outputs[:1]) / 4 / max(channels, 1)
+    return np.asarray(positions * 2 * math.prod(shape))
 
 
 def _scratch(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | float:

@@ -32,7 +32,7 @@ def match_product(
         for product, other in (node.input, node.input[::-1]):
             same = (
                 product != other
-                and sizes[product].shape is not None
+                and 1 not in (sizes[product].shape or (0, 1))[1:]
                 and sizes[product] == sizes[other]
             )
             if (op := before(product, _PRODUCTS)) and op.absorb_add(

@@ -4,17 +4,20 @@ Exporters expand a mask to [batch, 1, queries, keys] from parts that are only li
 elementwise nodes that do so are run here instead, on one block of queries.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 
+from onnxtransform._backends.stream.stored import Lookup
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
+from onnxtransform._model.shapes import Size
 from onnxtransform._model.small_values import ELEMENTWISE
 
 _SHAPING = {"Expand", "ConstantOfShape", "Trilu", "Cast"}
+_PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBilefd"}
 # A longer chain is no mask, but part of the model's real work.
 _MOST_NODES = 32
 
@@ -27,22 +30,17 @@ class Part(NamedTuple):
 
 
 class MaskProgram:
-    def __init__(
-        self,
-        results: Iterable[str],
-        made_by: dict[str, onnx.NodeProto],
-        constant: Callable[[str], Array | None],
-    ) -> None:
+    def __init__(self, results: Iterable[str], lookup: Lookup, sizes: dict[str, Size]) -> None:
         self._nodes: list[onnx.NodeProto] = []
         self._constants: dict[str, Array] = {}
         self.inputs: list[str] = []
         seen: set[str] = set()
 
         def visit(name: str, whole: bool = False) -> None:
-            node = made_by.get(name)
-            if (value := constant(name)) is not None:
+            node = lookup.made_by.get(name)
+            if (value := lookup.array(name, 0)) is not None:
                 self._constants[name] = value
-            elif whole or not node or len(seen) >= _MOST_NODES or not _can_run(node):
+            elif whole or not node or len(seen) >= _MOST_NODES or not _can_run(node, sizes):
                 if name not in self.inputs:
                     self.inputs.append(name)
             elif name not in seen:
@@ -67,11 +65,14 @@ def block(values: Array, queries: slice) -> Array:
     return values[..., queries, :] if values.ndim > 1 and values.shape[-2] > 1 else values
 
 
-def _can_run(node: onnx.NodeProto) -> bool:
+def _can_run(node: onnx.NodeProto, sizes: dict[str, Size]) -> bool:
     op = g.standard_op(node)
-    if op == "Cast":
-        return bool(onnx.helper.tensor_dtype_to_np_dtype(g.attribute(node, "to")).kind in "bif")
-    return op in _SHAPING or op in ELEMENTWISE
+    plain = all(
+        sizes[name].element_type in _PLAIN_TYPES
+        for name in [*g.reads(node), *node.output[:1]]
+        if name
+    )
+    return plain and (op in _SHAPING or op in ELEMENTWISE)
 
 
 def _is_size(node: onnx.NodeProto, index: int) -> bool:

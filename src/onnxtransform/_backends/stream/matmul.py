@@ -86,7 +86,7 @@ class MatMul(WeightProduct):
         super().__init__(node, stored, stored.transposed ^ flags[side] ^ self._weight_first)
         self._flip_input = flags[1 - side] ^ self._weight_first
         self._alpha, self._beta = (g.attribute(node, name, 1.0) for name in ("alpha", "beta"))
-        self.inputs = [node.input[1 - side], *filter(None, node.input[2:])]
+        self.inputs = [node.input[1 - side], *filter(None, node.input[2:] if self._beta else ())]
         bias = lookup.array(self.inputs[1]) if len(self.inputs) > 1 else None
         if bias is not None and bias.shape == (self._columns,) and side and self._alpha == 1:
             self._bias = bias.astype(np.float32) * np.float32(self._beta)

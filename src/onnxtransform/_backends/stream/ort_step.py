@@ -66,6 +66,9 @@ class StepBuilder:
         self._tensors = {tensor.name: tensor for tensor in graph.initializer}
         self._sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
         self._types = declared_and_inferred_types(program.model.proto)
+        if any(g.attribute(node, "ceil_mode") for node in g.all_nodes(graph.node)):
+            # onnx and ORT disagree on such a pool's size, and an input's shape is enforced.
+            self._types = {name: self._declared(name).type for name in self._types}
         for op in program.ops:
             if op.native and op.outputs[0] not in self._types:
                 element = helper.np_dtype_to_tensor_dtype(op.native.dtype)

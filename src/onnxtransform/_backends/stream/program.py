@@ -90,8 +90,8 @@ class Program:
             name = pending.pop()
             maker = self._made_by.get(name)
             if maker and (name in self.constants or maker.op_type == "DequantizeLinear"):
-                if maker.output[0] not in repeated:
-                    repeated[maker.output[0]] = maker
+                if g.writes(maker)[0] not in repeated:
+                    repeated[g.writes(maker)[0]] = maker
                     pending += g.reads(maker)
             elif name not in self._initializers:
                 inputs[name] = None

@@ -18,6 +18,16 @@ _WIDENS = {
     TensorProto.INT8,
     TensorProto.UINT8,
 }
+# ONNX Runtime moves a DequantizeLinear across these.
+_KEEP_QUANTIZATION = {
+    "Identity",
+    "Transpose",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "MaxPool",
+}
 
 
 @dataclass(frozen=True)
@@ -101,13 +111,13 @@ class Lookup:
         stored = self.stored(node.input[side]) if len(node.input) > 1 else None
         if not stored or not stored.widens or stored.dtype not in (np.float32, np.float16):
             return None
-        # With both sides dequantized, ONNX Runtime uses an integer kernel, which rounds otherwise.
-        other = self.made_by.get(node.input[1 - side])
-        return (
-            None
-            if stored.scales is not None and other and other.op_type == "DequantizeLinear"
-            else stored
-        )
+        return None if self.is_dequantized(node.input[1 - side]) else stored
+
+    def is_dequantized(self, name: str) -> bool:
+        """ONNX Runtime may give such an activation to an integer kernel, which rounds otherwise."""
+        while (node := self.made_by.get(name)) and node.op_type in _KEEP_QUANTIZATION:
+            name = node.input[0]
+        return bool(node and node.op_type == "DequantizeLinear")
 
     def _after(self, stored: Stored, node: onnx.NodeProto) -> Stored | None:
         rank = len(stored.weight.shape)

@@ -85,7 +85,8 @@ class WaveRunner:
             loaded = time.perf_counter()
             if plan.cutting.tiled[index]:
                 self._run_tiled(index, wave)
-                tidy()
+                if len(wave) > 1 or index == len(self._stages) - 1:
+                    tidy()
             else:
 
                 def run_batch(batch: _Batch, worker: int) -> None:

@@ -9,6 +9,7 @@ from onnxtransform._core.types import NARROW_FLOATS
 from onnxtransform._model import graph as g
 
 NARROW_TYPES = {helper.np_dtype_to_tensor_dtype(dtype) for dtype in NARROW_FLOATS}
+NARROW_TYPES |= {TensorProto.INT4, TensorProto.UINT4}  # which may pass between streamed stages
 
 
 def widen_boundary(graph: onnx.GraphProto, output_elements: Mapping[str, int]) -> None:
