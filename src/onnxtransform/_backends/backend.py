@@ -7,7 +7,7 @@ from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.report import Section
 
-RUNTIME_BYTES = 26 * MIB
+RUNTIME_BYTES = 28 * MIB
 """What ONNX Runtime and onnx add to a process on first use: their code and operator tables."""
 
 

@@ -132,11 +132,11 @@ def _scratch(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | floa
     if not op.nodes:
         return 0.0
     node = op.nodes[-1]
-    dequantized = sizes.total(
+    dequantized: Array = sizes.total(
         n for each in op.nodes[:-1] for n in each.output if n and n not in constants
     )
     if node.op_type in ("LSTM", "GRU", "RNN") or any(g.subgraphs(node)):
-        return dequantized + 4 * sizes.total([*op.inputs, *op.outputs])
+        return dequantized + sizes.total([*op.inputs, *op.outputs]) * 4.0
     if node.op_type.endswith("Attention"):
         return dequantized + _attention_scratch(node, sizes)
     if "Conv" in node.op_type or node.op_type in ("Einsum", "MatMulInteger"):
