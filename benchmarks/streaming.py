@@ -143,7 +143,9 @@ def bert():
 
 def xlmr():
     path, feeds = models.exported("FacebookAI/xlm-roberta-base"), tokens(256, vocabulary=250_000)
-    compare("XLM-RoBERTa base, 256 rows", path, feeds, {64: 0.75, 128: 0.9}, (2, 4, 8, 16), rounds=1)
+    compare(
+        "XLM-RoBERTa base, 256 rows", path, feeds, {64: 0.75, 128: 0.9}, (2, 4, 8, 16), rounds=1
+    )
 
 
 def minilm():
