@@ -210,7 +210,7 @@ def _plan(
         + math.ceil(batches / wave) * per_wave
     )
     # What a stage has to spare saves it from giving up pages that the next one needs again.
-    spare = (request.budget - peaks) / 2
+    spare = (request.budget - peaks) / 4  # half is left as a margin, since trimming lags growth
     heap = memory.heap / 2 + spare
     builds = cutting.per_stage(cutting.loading * ~resident) > HEAP_SLACK_BYTES
     pool, idle = (
