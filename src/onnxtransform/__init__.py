@@ -11,9 +11,12 @@ from onnxtransform._core.errors import (
     OnnxTransformWarning,
     SchemaError,
 )
-from onnxtransform._core.specs import Constant, Input, Output
+from onnxtransform._core.specs import Constant, Image, Input, Output, Text
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType
+from onnxtransform._estimators.classifier import OnnxClassifier
 from onnxtransform._estimators.configure import configure
+from onnxtransform._estimators.export import to_onnx
+from onnxtransform._estimators.regressor import OnnxRegressor
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress
 from onnxtransform._model.describe import ModelInfo, describe
@@ -23,11 +26,14 @@ __all__ = [
     "CastError",
     "Constant",
     "ExecutionError",
+    "Image",
     "Input",
     "MapType",
     "MemoryLimitError",
     "ModelError",
     "ModelInfo",
+    "OnnxClassifier",
+    "OnnxRegressor",
     "OnnxTransformError",
     "OnnxTransformWarning",
     "OnnxTransformer",
@@ -36,9 +42,11 @@ __all__ = [
     "SchemaError",
     "SequenceType",
     "TensorType",
+    "Text",
     "compress",
     "configure",
     "describe",
+    "to_onnx",
 ]
 
 # Pickles and tracebacks then name the public module, and the private ones stay free to move.

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Protocol
 
 from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.byte_sizes import MIB, format_bytes
 from onnxtransform._core.report import Section
 
 RUNTIME_BYTES = 28 * MIB
@@ -38,11 +38,21 @@ class Backend(Protocol):
     def least_memory(self, shape: BatchShape) -> float:
         """The smallest limit under which one row of this shape runs."""
 
-    def schedule(self, largest: BatchShape, rows: int, trial: bool = False) -> Schedule:
-        """Raises MemoryLimitError if not even one row of this shape fits.
+    def schedule(self, largest: BatchShape, rows: int, reserve: int, trial: bool) -> Schedule:
+        """Raises MemoryLimitError if not even one row of this shape fits beside ``reserve`` bytes.
 
         For a ``trial``, one batch takes all ``rows`` if memory allows, however slow that is.
         """
 
     def release(self) -> None:
         """Free all sessions and weights. They are loaded again when needed."""
+
+
+def peak_text(peak_bytes: float, exact: bool) -> str:
+    return format_bytes(peak_bytes) + (
+        "" if exact else " (best effort: some shapes depend on values)"
+    )
+
+
+def reserve_text(reserve: int) -> str:
+    return f" Decoding the largest image takes {format_bytes(reserve)}." if reserve else ""

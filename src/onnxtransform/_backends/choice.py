@@ -27,16 +27,18 @@ class ChosenBackend:
         self._model, self._settings, self._profiler = model, settings, profiler
         kind = StreamBackend if settings.backend == "stream" else OrtBackend
         self._backend: Backend = kind(model, settings, profiler)
-        self._schedules: dict[tuple[BatchShape, int, bool], Schedule] = {}
+        self._schedules: dict[tuple[BatchShape, int, int, bool], Schedule] = {}
         self._lock = threading.Lock()
 
     @property
     def name(self) -> str:
         return self._backend.name
 
-    def schedule(self, largest: BatchShape, rows: int, trial: bool = False) -> Schedule:
+    def schedule(
+        self, largest: BatchShape, rows: int, reserve: int = 0, trial: bool = False
+    ) -> Schedule:
         unit = 2 ** max(rows.bit_length() - 5, 0)  # tables of nearly one length share a schedule
-        key = largest, -(-rows // unit) * unit, trial
+        key = largest, -(-rows // unit) * unit, reserve, trial
         with self._lock:
             if key not in self._schedules:
                 if len(self._schedules) >= _MOST_SCHEDULES:
@@ -44,20 +46,23 @@ class ChosenBackend:
                 self._schedules[key] = self._new_schedule(*key)
             return self._schedules[key]
 
-    def _new_schedule(self, largest: BatchShape, rows: int, trial: bool) -> Schedule:
+    def _new_schedule(self, largest: BatchShape, rows: int, reserve: int, trial: bool) -> Schedule:
         current, settings = self._backend, self._settings
         may_switch = (
             isinstance(current, OrtBackend) and settings.backend == "auto" and settings.cpu_only
         )
-        if not may_switch or (resident := current.least_memory(largest)) <= settings.memory_limit:
-            return current.schedule(largest, rows, trial)
+        if (
+            not may_switch
+            or (resident := current.least_memory(largest)) <= settings.memory_limit - reserve
+        ):
+            return current.schedule(largest, rows, reserve, trial)
         stream = StreamBackend(self._model, settings, self._profiler)
         try:
-            schedule = stream.schedule(largest, rows, trial)
+            schedule = stream.schedule(largest, rows, reserve, trial)
         except MemoryLimitError:
             if stream.least_memory(largest) < resident:
                 raise
-            return current.schedule(largest, rows, trial)  # which names the smaller limit
+            return current.schedule(largest, rows, reserve, trial)  # which names the smaller limit
         current.release()
         self._schedules.clear()
         self._backend = stream

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxtransform import _native
 from onnxtransform._backends import footprint as fp
-from onnxtransform._backends.backend import RUNTIME_BYTES, Job
+from onnxtransform._backends.backend import RUNTIME_BYTES, Job, peak_text, reserve_text
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.session import Session
 from onnxtransform._backends.settings import Settings
@@ -77,17 +77,17 @@ class OrtBackend:
         one_row = _ARENA_FACTOR * fp.at(needs.live, 1).max(initial=0)
         return float(RUNTIME_BYTES + max(needs.loading, needs.weights + one_row))
 
-    def schedule(self, largest: BatchShape, rows: int, trial: bool = False) -> "OrtSchedule":
+    def schedule(self, largest: BatchShape, rows: int, reserve: int, trial: bool) -> "OrtSchedule":
         settings, needs = self.settings, self.needs(largest)
-        least = self.least_memory(largest)
+        least = self.least_memory(largest) + reserve
         if settings.limit_given and least > settings.memory_limit:
             reason = "backend='auto' to stream it" if settings.cpu_only else "stream it on the CPU"
             raise MemoryLimitError(
                 f"With ONNX Runtime the model needs about {format_bytes(least)}, but memory_limit "
-                f"is {format_bytes(settings.memory_limit)}.",
+                f"is {format_bytes(settings.memory_limit)}.{reserve_text(reserve)}",
                 f"pass {as_limit(least)}, or {reason}.",
             )
-        room = max(settings.memory_limit, least) - RUNTIME_BYTES - needs.weights
+        room = max(settings.memory_limit, least) - RUNTIME_BYTES - needs.weights - reserve
         # Either workers share a single-threaded session, or one session has all the threads.
         one_row = _ARENA_FACTOR * fp.at(needs.live, 1).max(initial=1)
         may_share = settings.cpu_only and not settings.own_thread_counts and not self._profiler
@@ -169,13 +169,9 @@ class OrtSchedule:
         settings, needs = self._backend.settings, self._backend.needs(self._largest)
         batch = fp.at(needs.live, self.batch_rows(self._largest)).max(initial=0)
         running = needs.weights + _ARENA_FACTOR * batch * max(self._workers, 1)
-        peak = format_bytes(RUNTIME_BYTES + max(needs.loading, running))
         facts = [
             ("providers", ", ".join(provider.name for provider in settings.providers)),
-            (
-                "predicted peak",
-                peak if needs.exact else f"{peak} (best effort: some shapes depend on values)",
-            ),
+            ("predicted peak", peak_text(RUNTIME_BYTES + max(needs.loading, running), needs.exact)),
         ]
         return [Section("ONNX Runtime", (), facts)]
 

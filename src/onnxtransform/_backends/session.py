@@ -10,7 +10,7 @@ import onnxruntime as ort
 from onnxtransform._backends import providers as ep
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.session_options import make_session_options
-from onnxtransform._backends.settings import Settings
+from onnxtransform._backends.settings import Settings, resolve_settings
 from onnxtransform._core.errors import ExecutionError, ModelError
 from onnxtransform._core.types import Array
 from onnxtransform._model.weights import Weight, stub_key
@@ -81,6 +81,12 @@ class Session:
         if self._profiler:
             self._profiler.add_trace(self._session.end_profiling())
         del self._session, self._borrowed  # in this order
+
+
+def runtime_output_types(proto: onnx.ModelProto) -> list[onnx.TypeProto]:
+    """Raises ModelError if ONNX Runtime cannot load the model, which holds all its weights."""
+    settings = resolve_settings(threads=1)
+    return Session(proto, {}, settings, options={"intra_op_num_threads": 1}).output_types()
 
 
 def _load(

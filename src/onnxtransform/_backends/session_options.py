@@ -13,10 +13,6 @@ _LIBRARIES = "custom_op_libraries"
 _ATTRIBUTES = [n for n, member in vars(ort.SessionOptions).items() if isinstance(member, property)]
 
 
-def check_session_options(options: Mapping[str, Any]) -> None:
-    make_session_options(options)
-
-
 def make_session_options(options: Mapping[str, Any]) -> Any:
     """A key is an attribute, a config key (which has a dot), or 'custom_op_libraries'."""
     result = ort.SessionOptions()

@@ -1,15 +1,15 @@
 """The run-time parameters, checked and resolved for this process."""
 
 import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxtransform._backends import resources
 from onnxtransform._backends.providers import CPU, Provider, resolve_providers
-from onnxtransform._backends.session_options import THREAD_COUNTS, check_session_options
+from onnxtransform._backends.session_options import THREAD_COUNTS, make_session_options
 from onnxtransform._core.byte_sizes import parse_bytes
-from onnxtransform._core.errors import OnnxTransformError, listing, short, suggestion
+from onnxtransform._core.errors import OnnxTransformError, check_choice, listing, short, suggestion
 
 _STREAM_OPTIONS: dict[str, tuple[Any, ...]] = {
     "prefetch": (True, False),
@@ -46,19 +46,19 @@ class Settings:
 
 def resolve_settings(
     *,
-    backend: Any,
-    memory_limit: Any,
-    stream_options: Any,
-    threads: Any,
-    batch_size: Any,
-    providers: Any,
-    fallback_to_cpu: Any,
-    session_options: Any,
+    backend: Any = "auto",
+    memory_limit: Any = None,
+    stream_options: Any = None,
+    threads: Any = None,
+    batch_size: Any = "auto",
+    providers: Any = None,
+    fallback_to_cpu: Any = False,
+    session_options: Any = None,
 ) -> Settings:
     check_choice("backend", backend, ("auto", "ort", "stream"))
     check_choice("fallback_to_cpu", fallback_to_cpu, (True, False))
     options = _as_dict("session_options", session_options)
-    check_session_options(options)
+    make_session_options(options)  # to refuse a bad one now
     if threads is not None and (counts := THREAD_COUNTS & options.keys()):
         raise OnnxTransformError(
             f"Both threads and session_options ({listing(counts)}) set the number of threads.",
@@ -85,11 +85,6 @@ def resolve_settings(
         session_options=options,
         **{key: stream.get(key, choices[0]) for key, choices in _STREAM_OPTIONS.items()},
     )
-
-
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
-    if getattr(value, "ndim", 0) or value not in list(choices):
-        raise OnnxTransformError(f"{name}={short(value)} is not valid.", suggestion(value, choices))
 
 
 def _count(name: str, value: Any, default: str | None) -> int | None:

@@ -3,9 +3,11 @@
 from collections.abc import Hashable
 
 from onnxtransform._casters.feeder import Feeder, Slot
+from onnxtransform._casters.image_feeder import ImageFeeder
 from onnxtransform._casters.map_feeder import MapFeeder
 from onnxtransform._casters.ragged_feeder import RaggedFeeder
 from onnxtransform._casters.tensor_feeder import TensorFeeder
+from onnxtransform._casters.text_feeder import TextFeeder
 from onnxtransform._casters.value_feeders import ConstantFeeder, OptionalFeeder, ValueFeeder
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.types import OptionalType
@@ -15,6 +17,8 @@ __all__ = ["Feeder", "Slot", "make_feeder"]
 _FEEDERS: dict[str, type[Feeder]] = {
     "tensor": TensorFeeder,
     "ragged": RaggedFeeder,
+    "text": TextFeeder,
+    "image": ImageFeeder,
     "value": ValueFeeder,
     "map": MapFeeder,
     "constant": ConstantFeeder,

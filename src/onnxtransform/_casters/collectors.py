@@ -82,9 +82,11 @@ class CellCollector:
         self._parts = []
         rows = np.concatenate([part[0] for part in parts])
         cells = pa.chunked_array([part[1] for part in parts])
-        if not np.array_equal(rows, np.arange(self._rows)):
-            source = np.full(self._rows, -1)
-            source[rows] = np.arange(len(rows))
+        source = np.full(self._rows, -1)
+        source[rows] = np.arange(len(rows))
+        if missing is not None:
+            source[missing] = -1
+        if not np.array_equal(source, np.arange(self._rows)):
             cells = cells.take(pa.array(source, mask=source < 0))
         return [Column(self._output.name, cells)]
 

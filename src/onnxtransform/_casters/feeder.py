@@ -16,6 +16,7 @@ from onnxtransform._core.errors import CastError, short
 from onnxtransform._core.types import (
     STRING,
     Array,
+    DType,
     TensorType,
     ValueType,
     dtype_name,
@@ -28,10 +29,22 @@ class Slot(NamedTuple):
     """A model input, and what it is fed from."""
 
     binding: Binding
-    type: ValueType
-    mask_type: TensorType | None = None
+    types: dict[str, ValueType]
+    """Of all the inputs that the binding feeds."""
+    shared: dict[str, Any]
+    """For what a feeder builds once, and later calls use again."""
     vocabulary: list[Any] | None = None
     """For a map that was made dense."""
+
+    @property
+    def type(self) -> ValueType:
+        return self.types[self.binding.input]
+
+    def dtype(self, name: str) -> DType:
+        """That in which a tensor input is fed."""
+        kind = required(self.types[name])
+        assert isinstance(kind, TensorType)
+        return widened(kind.dtype)
 
 
 class Feeder(ABC):
@@ -39,6 +52,10 @@ class Feeder(ABC):
 
     ragged = False
     """Whether rows differ in shape, so that ``shapes`` must be asked."""
+    window_rows: int | None = None
+    """The most rows that ``start_window`` should be given."""
+    dropped: list[int] | None = None
+    """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
 
     def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
         self.slot = slot
@@ -60,6 +77,18 @@ class Feeder(ABC):
     def missing(self, rows: Rows) -> Array | None:
         """Which rows hold a null that the input cannot. None if none can."""
         return None
+
+    def start_window(self, rows: Rows) -> None:
+        """Until the next window, only these rows are measured and fed."""
+        return
+
+    def identities(self, rows: Rows) -> Array | None:
+        """A number per row, equal for rows that are fed alike. None if that is not known."""
+        return None
+
+    def reserve(self, threads: int, budget: int) -> int:
+        """The bytes that feeding this window takes besides the feeds, within budget if it can."""
+        return 0
 
     def shapes(self, rows: Rows) -> Array:
         """For a ragged feeder: each row's shape."""

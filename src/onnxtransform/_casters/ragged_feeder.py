@@ -12,7 +12,7 @@ from onnxtransform._casters.inspection import look_at
 from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, object_array, single_columns
-from onnxtransform._core.types import Array, TensorType, required, widened
+from onnxtransform._core.types import Array, TensorType, required
 
 
 class RaggedFeeder(Feeder):
@@ -64,8 +64,8 @@ class RaggedFeeder(Feeder):
 
     def _feeds(self, batch: Array, real: Array) -> dict[str, Any]:
         feeds = {self.binding.input: self.place(batch)}
-        if self.binding.mask and (kind := self.slot.mask_type):
-            feeds[self.binding.mask] = self.place(real.astype(widened(kind.dtype)))
+        if mask := self.binding.mask:
+            feeds[mask] = self.place(real.astype(self.slot.dtype(mask)))
         return feeds
 
     def row_elements(self) -> int:
@@ -82,6 +82,6 @@ class RaggedFeeder(Feeder):
     def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
         binding = self.binding
         shapes = [InputShape(binding.input, shape, binding.row_axis)]
-        if binding.mask and self.slot.mask_type:
+        if binding.mask:
             shapes.append(InputShape(binding.mask, shape[:1], binding.row_axis))
         return shapes

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from onnxtransform._core.types import TensorType, ValueType
@@ -14,7 +14,8 @@ class Binding:
 
     input: str
     kind: str
-    """'tensor', 'ragged', 'value' (a sequence or map), 'map' (made dense), or 'constant'."""
+    """'tensor', 'ragged', 'text', 'image', 'value' (a sequence or map), 'map' (made dense), or
+    'constant'."""
     columns: tuple[Hashable, ...] = ()
     shape: tuple[int | None, ...] = ()
     """One row's shape. None is an axis whose length varies from row to row."""
@@ -30,6 +31,33 @@ class Binding:
     mask: str | None = None
     value: Any = None
     """For 'constant'."""
+    companions: dict[str, str] = field(default_factory=dict)
+    """For 'text': the inputs that get the 'types' and the 'positions' of the tokens."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """For 'text' and 'image': how a cell becomes a tensor."""
+
+    @property
+    def fed_inputs(self) -> list[str]:
+        return [self.input, *filter(None, [self.mask]), *self.companions.values()]
+
+
+@dataclass(frozen=True)
+class Head:
+    """The nodes that are appended to a tensor for ``Output(pool=, apply=)``."""
+
+    rank: int
+    element_type: int
+    """The type to compute in."""
+    row_axis: int | None
+    pool: str | None = None
+    axes: tuple[int, ...] = ()
+    """Those that are pooled."""
+    mask: str | None = None
+    """The input that tells real tokens from padding. It is added if the model has none."""
+    mask_row_axis: int | None = 0
+    apply: str | None = None
+    sees_padding: bool = False
+    """Whether the result would take in padding, so that rows must not be padded."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import difflib
 import reprlib
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
+from typing import Any
 
 
 class OnnxTransformError(ValueError):
@@ -63,3 +64,8 @@ def short(value: object) -> str:
     """A user's value as a message shows it."""
     plain = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
     return reprlib.repr(plain)
+
+
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+    if getattr(value, "ndim", 0) or value not in list(choices):
+        raise OnnxTransformError(f"{name}={short(value)} is not valid.", suggestion(value, choices))

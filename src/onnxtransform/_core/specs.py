@@ -1,5 +1,6 @@
 """What users write in ``inputs`` and ``outputs`` when a name is not enough."""
 
+import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -72,6 +73,60 @@ class Constant(Spec):
 
 
 @dataclass(frozen=True, repr=False)
+class Text(Spec):
+    """A column of text, tokenized into ids and whatever mask, type ids and positions go with them.
+
+    Parameters
+    ----------
+    column : column, or a pair of columns
+        A pair feeds a cross-encoder.
+    tokenizer : path or str, optional
+        A ``tokenizer.json``, its folder, or a Hugging Face name such as ``"owner/repo"``. By
+        default it is looked for in the model's folder, and then in the one above.
+    max_length : int, optional
+        Longer texts are cut to this many tokens, with a warning. By default it comes from
+        ``sentence_bert_config.json``, or else from ``tokenizer_config.json``.
+    """
+
+    column: Hashable | Sequence[Hashable]
+    _: KW_ONLY
+    tokenizer: str | os.PathLike[str] | None = None
+    max_length: int | None = None
+
+
+@dataclass(frozen=True, repr=False)
+class Image(Spec):
+    """A column of local paths or encoded bytes, decoded into the layout that the input declares.
+
+    The order is: EXIF rotation, resize, centre crop, scale, mean and std.
+
+    Parameters
+    ----------
+    column : column
+    size : (height, width) or int, optional
+        An int is the length of the shorter side. By default, the input's size.
+    crop : (height, width) or int, optional
+    scale : float, default=1/255
+        Multiplies the pixels, which run from 0 to 255. An integer input gets them unscaled.
+    mean, std : float or one per channel, optional
+        In the order of ``channels``.
+    channels : {"RGB", "BGR", "RGBA", "L"}, default="RGB"
+        "L" is grey.
+    resample : {"bilinear", "bicubic", "nearest", "lanczos", "box", "hamming"}, default="bilinear"
+    """
+
+    column: Hashable
+    _: KW_ONLY
+    size: int | Sequence[int] | None = None
+    crop: int | Sequence[int] | None = None
+    scale: float = 1 / 255
+    mean: float | Sequence[float] | None = None
+    std: float | Sequence[float] | None = None
+    channels: str = "RGB"
+    resample: str = "bilinear"
+
+
+@dataclass(frozen=True, repr=False)
 class Output(Spec):
     """A tensor to return, with options.
 
@@ -79,13 +134,19 @@ class Output(Spec):
     ----------
     tensor : str
         A graph output, or any tensor inside the graph.
+    pool : {"mean", "max", "first", "last"}, optional
+        Reduces the tensor over a row's real tokens, or over its pixels.
+    apply : {"softmax", "sigmoid", "argmax", "normalize"}, optional
+        Runs after ``pool``, along the last axis. "normalize" scales to unit length.
     shape : tuple, optional
-        One row's shape. The tensor is reshaped to it.
+        One row's shape, after ``pool`` and ``apply``. The tensor is reshaped to it.
     row_axis : int or None, default=0
         The axis that runs over rows. With ``None`` the whole tensor is one row's cell.
     """
 
     tensor: str
     _: KW_ONLY
+    pool: str | None = None
+    apply: str | None = None
     shape: Sequence[int | None] | None = None
     row_axis: int | None = 0

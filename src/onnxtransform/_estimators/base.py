@@ -1,7 +1,9 @@
 """What all our estimators share: the model, the fitted schema, the engine, and pickling."""
 
+import contextlib
 import copy
 import tempfile
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,23 +11,30 @@ from typing import Any, Self
 import numpy as np
 import onnx
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
 
 from onnxtransform._backends.profiler import Profiler
-from onnxtransform._backends.settings import Settings, check_choice, resolve_settings
+from onnxtransform._backends.settings import resolve_settings
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.columns import Piece
-from onnxtransform._core.errors import ModelError, SchemaError
+from onnxtransform._core.errors import ModelError, OnnxTransformWarning, SchemaError, check_choice
 from onnxtransform._core.fork import PerProcess
 from onnxtransform._estimators.origin import Origin
+from onnxtransform._estimators.skl2onnx_hooks import Skl2OnnxHooks
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.model import Model
 from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
 from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.export.fields import Field
+from onnxtransform._scoring.export.step import append_step
 from onnxtransform._scoring.fitting import Choices, fit_schema
 from onnxtransform._scoring.plan import Plan
-from onnxtransform._scoring.prepared import prepare
+from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
+from onnxtransform._scoring.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import Table, frame_of_records, read_table
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Of the pickled state. Every version that was ever written must still load."""
 
 _RUNTIME_PARAMETERS = (
@@ -38,8 +47,9 @@ _RUNTIME_PARAMETERS = (
     "fallback_to_cpu",
     "session_options",
 )
+_FITTED = {"_origin", "_schema", "_live"}
 # Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
-_OWN_ATTRIBUTES = {"model", "_origin", "_schema", "_live", "backend_", "plan_"}
+_OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
 
 
 @dataclass(frozen=True)
@@ -51,23 +61,37 @@ class _Live:
     parameters: dict[str, Any]
 
 
-class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
+class OnnxEstimator(Skl2OnnxHooks, BaseEstimator):  # type: ignore[misc]
     model: Any
+    inputs: Any
     handle_missing: str
+    mix_rows: bool
     embed_model: bool | str
     verbose: bool
     _schema: Schema
     _live: PerProcess[_Live]
 
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of ``__init__``, each under its own name."""
+        self.__dict__.update(
+            {name: value for name, value in arguments.items() if value is not self}
+        )
+
     def __sklearn_is_fitted__(self) -> bool:
         return "_schema" in vars(self)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet.\nHint: call fit first."
+            )
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _choices(self) -> Choices:
+    def _choices(self, model: Model) -> Choices:
         raise NotImplementedError
 
     @property
@@ -83,20 +107,28 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         origin: Origin | None = vars(self).get("_origin")
         if origin and origin.stands_for(self.model):
             return origin
-        return Origin(self.model, fingerprint=origin.fingerprint if origin else None)
+        if origin is None or not origin.fingerprint:
+            return Origin(self.model)
+        return Origin(self.model, fingerprint=origin.fingerprint, tokenizers=origin.tokenizers)
 
-    def _fit(self, X: Any, *, for_keeps: bool = True) -> None:
+    def _unfit(self) -> None:
+        origin = self._current_origin()
+        for name in [name for name in vars(self) if name.endswith("_") or name in _FITTED]:
+            del self.__dict__[name]
+        if origin.embedded:
+            self._origin = origin.unfitted(self.model)  # a failed fit must not lose the model
+
+    def _fit(self, X: Any, *, for_keeps: bool = True) -> Table:
         """Without ``for_keeps``, this is a stand-in that scores one table and is dropped."""
         check_choice("embed_model", self.embed_model, ("auto", True, False))
         origin = self._current_origin().unfitted(self.model)
-        for name in (*_OWN_ATTRIBUTES - {"model"}, "feature_names_in_", "n_features_in_"):
-            self.__dict__.pop(name, None)
-        if origin.embedded:
-            self._origin = origin.unfitted(self.model)  # a failed fit must not lose the model
+        self._unfit()
         parameters = self._runtime_parameters()
         settings = resolve_settings(**parameters)
         model = origin.open()
-        schema, engine, table = fit_schema(model, X, self._choices(), settings)
+        schema, engine, table = fit_schema(
+            model, X, self._choices(model), settings, origin.tokenizer
+        )
         if for_keeps:
             if table.rows == 0:
                 raise SchemaError(
@@ -109,6 +141,7 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         self.n_features_in_ = len(schema.columns_in)
         if schema.named and all(isinstance(name, str) for name in schema.columns_in):
             self.feature_names_in_ = np.array(schema.columns_in, object)
+        return table
 
     def _set_plan(self, schema: Schema, engine: Engine) -> None:
         self.plan_ = Plan(schema, engine)
@@ -130,18 +163,22 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         self.__dict__.pop("backend_", None)
         self.__dict__.pop("plan_", None)
 
-    def _new_engine(self, settings: Settings, profiler: Profiler | None = None) -> Engine:
+    def _prepare(self) -> Prepared:
         origin = self._current_origin()
         model, schema = origin.open(), self._schema
         self._origin = origin
         prepared = prepare(model, schema.requests, [binding.input for binding in schema.bindings])
-        return Engine(prepared, settings, profiler)
+        return add_heads(prepared, schema.heads)
+
+    def _export_model(self, add: Builder, fields: list[Field]) -> list[list[Field]]:
+        """Append the model to a graph that has the fitted columns. Returns each output's."""
+        return append_step(add, self._prepare(), self._schema, fields)
 
     def _engine(self) -> Engine:
         parameters = self._runtime_parameters()
 
         def build() -> _Live:
-            engine = self._new_engine(resolve_settings(**parameters))
+            engine = Engine(self._prepare(), resolve_settings(**parameters))
             return _Live(engine, self._origin, copy.deepcopy(parameters))
 
         def usable(live: _Live) -> bool:
@@ -150,7 +187,7 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         return self._live.get(build, usable).engine
 
     def _score(
-        self, X: Any, get_engine: Callable[[], Engine] | None = None
+        self, X: Any, get_engine: Callable[[], Engine] | None = None, *, quiet: bool = False
     ) -> tuple[Table, ColumnIndex, list[Piece]]:
         schema = self._schema
         table = read_table(X, one_column=schema.one_column)
@@ -163,9 +200,11 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
 
         def score() -> list[Piece]:
             engine = (get_engine or self._engine)()
-            pieces = engine.score(
-                schema, table, index, propagate=self._propagates, verbose=self.verbose
+            pieces, notices = engine.score(
+                schema, table, index, propagate=self._propagates, verbose=self.verbose and not quiet
             )
+            for notice in () if quiet else notices:
+                warnings.warn(notice, OnnxTransformWarning, stacklevel=4)
             if vars(self).get("backend_", engine.backend.name) != engine.backend.name:
                 self._forget_plan()  # these rows did not fit beside the whole model
             return pieces
@@ -206,7 +245,7 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         fitted._engine().backend.release()  # both at once would break the memory limit
         with tempfile.TemporaryDirectory() as folder:
             profiler = Profiler(folder)
-            engine = fitted._new_engine(settings, profiler)
+            engine = Engine(fitted._prepare(), settings, profiler)
             try:
                 fitted._score(X, lambda: engine)
             finally:
@@ -220,12 +259,19 @@ class OnnxEstimator(BaseEstimator):  # type: ignore[misc]
         return twin  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
+        origin = self._current_origin()
+        if not self.__sklearn_is_fitted__():
+            # An embedded model has no folder any more in which a later fit could find these.
+            origin = origin.unfitted(self.model)
+            for name in tokenizers_named(self.inputs):
+                with contextlib.suppress(ModelError):
+                    origin.tokenizer(name)
         return {
             "format": FORMAT_VERSION,
             "attributes": {
                 key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES
             },
-            "model": self._current_origin().to_plain(self.embed_model),
+            "model": origin.to_plain(self.embed_model),
             "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
         }
 

@@ -1,5 +1,6 @@
 """Give run-time settings to all our steps inside a composite estimator."""
 
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from sklearn.base import BaseEstimator
@@ -31,20 +32,25 @@ def configure(estimator: T, **settings: Any) -> T:
     for name in settings:
         if name not in _SETTINGS:
             raise OnnxTransformError(f"configure cannot set {name!r}.", suggestion(name, _SETTINGS))
-    pending: list[Any] = [estimator]
-    seen = set()
+    for step in our_steps(estimator):
+        unset = {name: value for name, value in settings.items() if getattr(step, name) is None}
+        if THREAD_COUNTS & set(step.session_options or ()):
+            unset.pop("threads", None)  # the step has chosen its threads in another way
+        step.set_params(**unset)
+    return estimator
+
+
+def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
+    """All that are inside ``estimator``, fitted copies too."""
+    pending, seen = [estimator], set()
     while pending:
         item = pending.pop()
         if id(item) in seen:
             continue
         seen.add(id(item))
         if isinstance(item, OnnxEstimator):
-            unset = {name: value for name, value in settings.items() if getattr(item, name) is None}
-            if THREAD_COUNTS & set(item.session_options or ()):
-                unset.pop("threads", None)  # the step has chosen its threads in another way
-            item.set_params(**unset)
+            yield item
         elif isinstance(item, list | tuple | dict):
             pending += item.values() if isinstance(item, dict) else item
         elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
             pending += getattr(item, "__dict__", {}).values()
-    return estimator

@@ -9,7 +9,9 @@ import onnx
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model.files import ModelFiles
+from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import Model, locate, open_model
+from onnxtransform._model.tokenizer_files import read_tokenizer
 
 _AUTO_EMBED_BYTES = 256 * MIB
 
@@ -19,11 +21,13 @@ class Origin:
     source: Any
     """The ``model`` parameter that this stands for."""
     path: str | None = None
-    """Where it was found. Absolute, so that the working directory may change."""
+    """Where it was found: an absolute path, or a hub address with its commit."""
     embedded: tuple[str, dict[str, bytes]] | None = None
     """From a pickle: the main file's name, and all files."""
     fingerprint: str | None = None
     """That of the fitted model."""
+    tokenizers: dict[str | None, dict[str, Any]] = field(default_factory=dict, repr=False)
+    """Those that were read so far, by ``Text.tokenizer``."""
     files: ModelFiles | None = field(default=None, repr=False)
 
     def stands_for(self, source: Any) -> bool:
@@ -35,7 +39,15 @@ class Origin:
 
     def unfitted(self, source: Any) -> "Origin":
         """For a clone or a new fit, which take the files as they are now."""
-        return replace(self, source=source, fingerprint=None, files=None)
+        if self.embedded:
+            return Origin(source, self.path, self.embedded, tokenizers=dict(self.tokenizers))
+        return Origin(source, None if is_on_hub(source) else self.path)
+
+    def tokenizer(self, given: Any) -> dict[str, Any]:
+        key = None if given is None else str(given)
+        if key not in self.tokenizers:
+            self.tokenizers[key] = read_tokenizer(given, self.path or self.source)
+        return self.tokenizers[key]
 
     def changed(self) -> bool:
         return self.files is not None and any(file.changed() for file in self.files.opened)
@@ -72,6 +84,7 @@ class Origin:
             "path": None if embedded else self.path,
             "embedded": embedded,
             "fingerprint": self.fingerprint,
+            "tokenizers": self.tokenizers,
         }
 
     def _contents(self, always: bool) -> tuple[str, dict[str, bytes]] | None:
@@ -95,4 +108,5 @@ class Origin:
             (source,) = plain["embedded"][1].values()
         if plain["form"] == "proto":
             source = onnx.ModelProto.FromString(source)
-        return cls(source, plain["path"], plain["embedded"], plain["fingerprint"])
+        tokenizers = plain.get("tokenizers", {})  # format 1 has none
+        return cls(source, plain["path"], plain["embedded"], plain["fingerprint"], tokenizers)

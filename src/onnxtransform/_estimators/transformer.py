@@ -6,13 +6,15 @@ from typing import Any, Self
 import numpy as np
 import sklearn
 from sklearn.base import TransformerMixin
-from sklearn.exceptions import NotFittedError
 
-from onnxtransform._backends.settings import check_choice
 from onnxtransform._core.columns import single_columns
-from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.errors import SchemaError, check_choice, listing
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.model import Model
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.export.fields import Field
 from onnxtransform._scoring.fitting import Choices
 from onnxtransform._tables import LIBRARIES
 
@@ -24,11 +26,13 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
     Parameters
     ----------
     model : path, bytes or onnx.ModelProto
-        The path may also be that of an OnnxStream ``model.txt``.
+        The path may also be ``hf://owner/repo[@revision]/file``, or that of an OnnxStream
+        ``model.txt``.
     inputs : dict or source, optional
         ``{model input: source}``, where a source is a column, a list of columns, an
-        :class:`Input` or a :class:`Constant`. A bare source feeds a model's only input. Inputs
-        that are not named take the column of the same name, or else all columns.
+        :class:`Input`, :class:`Constant`, :class:`Text` or :class:`Image`. A bare source feeds a
+        model's only input, and a bare ``Text`` its token inputs. Inputs that are not named take
+        the column of the same name, or else all columns.
     outputs : str, list or dict, optional
         Tensor names, or ``{column name: tensor name or Output}``. By default, the graph's outputs.
     layout : {"flat", "nested"}, default="flat"
@@ -70,6 +74,10 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         Set if the table's columns are all named by strings.
     """
 
+    outputs: Any
+    layout: str
+    keep: Any
+
     def __init__(
         self,
         model: Any,
@@ -91,23 +99,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         embed_model: bool | str = "auto",
         verbose: bool = False,
     ) -> None:
-        self.model = model
-        self.inputs = inputs
-        self.outputs = outputs
-        self.layout = layout
-        self.keep = keep
-        self.handle_missing = handle_missing
-        self.batch_size = batch_size
-        self.mix_rows = mix_rows
-        self.backend = backend
-        self.memory_limit = memory_limit
-        self.stream_options = stream_options
-        self.threads = threads
-        self.providers = providers
-        self.fallback_to_cpu = fallback_to_cpu
-        self.session_options = session_options
-        self.embed_model = embed_model
-        self.verbose = verbose
+        self._store(locals())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -115,7 +107,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _choices(self) -> Choices:
+    def _choices(self, model: Model) -> Choices:
         return Choices(
             self.inputs, self.outputs, self.layout, self.keep, self._propagates, self.mix_rows
         )
@@ -145,6 +137,13 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         kept = zip(single_columns(table.select(keep)), schema.keep, strict=True)
         return library.build([*(c._replace(name=_text(name)) for c, name in kept), *results], table)
 
+    def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
+        kept = [
+            fields[place]
+            for place in ColumnIndex(self._schema.columns_in).positions(self._schema.keep)
+        ]
+        return [*kept, *(field for output in self._export_model(add, fields) for field in output)]
+
     def set_output(self, *, transform: str | None = None) -> Self:
         """Choose what ``transform`` returns: "default" (its input's kind), "pandas" or "polars"."""
         if transform is not None:
@@ -154,10 +153,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the kept columns, and then of the outputs."""
-        if not self.__sklearn_is_fitted__():
-            raise NotFittedError(
-                f"This {type(self).__name__} is not fitted yet.\nHint: call fit first."
-            )
+        self._check_fitted()
         schema = self._schema
         kept = [_text(name) for name in schema.keep]
         if input_features is not None:

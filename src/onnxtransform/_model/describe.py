@@ -65,17 +65,13 @@ def describe(model: ModelSource) -> ModelInfo:
     proto = open_model(locate(model)).proto
     graph = proto.graph
     constants = g.constant_names(graph)
-    types = {value.name: value.type for value in graph.output}
-    if not all(kind.WhichOneof("value") for kind in types.values()):
-        inferred = declared_and_inferred_types(proto)
-        types = {name: inferred.get(name, kind) for name, kind in types.items()}
     return ModelInfo(
         inputs={
             value.name: type_from_proto(value.type, value.name)
             for value in graph.input
             if value.name not in constants
         },
-        outputs={name: type_from_proto(kind, name) for name, kind in types.items()},
+        outputs=output_types(proto),
         tensors=list(g.producers(graph.node)),
         opsets={each.domain or "ai.onnx": each.version for each in proto.opset_import},
         weight_bytes=sum(_size(t) for each in g.all_graphs(graph) for t in each.initializer),
@@ -88,6 +84,14 @@ def describe(model: ModelSource) -> ModelInfo:
             "custom": {entry.key: entry.value for entry in proto.metadata_props},
         },
     )
+
+
+def output_types(proto: onnx.ModelProto) -> dict[str, ValueType]:
+    types = {value.name: value.type for value in proto.graph.output}
+    if not all(kind.WhichOneof("value") for kind in types.values()):
+        inferred = declared_and_inferred_types(proto)
+        types = {name: inferred.get(name, kind) for name, kind in types.items()}
+    return {name: type_from_proto(kind, name) for name, kind in types.items()}
 
 
 def _size(tensor: onnx.TensorProto) -> int:

@@ -1,4 +1,4 @@
-"""The files that make up a model: a folder on disk, or bytes in memory."""
+"""The files that make up a model: a folder on disk or on the hub, or bytes in memory."""
 
 import hashlib
 import os
@@ -8,6 +8,7 @@ from pathlib import Path, PureWindowsPath
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
+from onnxtransform._model.hub import HubFile
 
 # An open file outlives its deletion or replacement, but a process has only so many descriptors.
 _MOST_OPEN_FILES = 64
@@ -21,6 +22,7 @@ class ModelFiles:
         self._folder = folder
         self._contents = contents
         self._opened: dict[str, _native.File] = {}
+        self._hub: HubFile | None = None
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "ModelFiles":
@@ -37,6 +39,13 @@ class ModelFiles:
         return cls(absolute.name, absolute.parent, {})
 
     @classmethod
+    def on_hub(cls, address: str) -> "ModelFiles":
+        path, pinned = HubFile.parse(address).download()
+        files = cls.at(path)
+        files._hub = pinned
+        return files
+
+    @classmethod
     def of_bytes(cls, data: bytes) -> "ModelFiles":
         return cls("", None, {"": data})
 
@@ -45,7 +54,8 @@ class ModelFiles:
 
     @property
     def path(self) -> str | None:
-        return None if self._folder is None else str(self._folder / self.main)
+        """What finds these very files again: an absolute path, or an address with a commit."""
+        return None if self._folder is None else str(self._hub or self._folder / self.main)
 
     @property
     def opened(self) -> list[_native.File]:
@@ -59,6 +69,8 @@ class ModelFiles:
     def exists(self, location: str) -> bool:
         if self._folder is None:
             return location in self._contents
+        if self._hub and not os.path.isfile(self._folder / location):
+            self._hub.download_any([self._hub.neighbour(location).name])
         return os.path.isfile(self._folder / location)
 
     def open(self, location: str) -> _native.File:
@@ -81,6 +93,8 @@ class ModelFiles:
                 f"The model {self} names the file {name!r}, which is outside its folder.",
                 "save the model again with its external data beside it.",
             )
+        if self._hub and not os.path.isfile(path):
+            self._hub.neighbour(name).download()
         return _native.File.open(os.fsencode(path), len(self._opened) < _MOST_OPEN_FILES)
 
     def _is_inside(self, name: str, path: Path) -> bool:

@@ -9,9 +9,11 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.types import Array
 from onnxtransform._model import onnxstream, wire
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.graph import all_nodes, subgraphs
+from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
@@ -29,8 +31,15 @@ class Model:
         key = stub_key(tensor)
         return None if key is None else self.weights[key]
 
+    def read(self, tensor: onnx.TensorProto) -> Array:
+        if weight := self.weight_of(tensor):
+            return weight.read().view(weight.dtype).reshape(weight.shape)
+        return onnx.numpy_helper.to_array(tensor)
+
 
 def locate(source: ModelSource) -> ModelFiles:
+    if is_on_hub(source):
+        return ModelFiles.on_hub(str(source))
     if isinstance(source, str | os.PathLike):
         return ModelFiles.at(source)
     if isinstance(source, bytes | bytearray | memoryview):
@@ -38,7 +47,8 @@ def locate(source: ModelSource) -> ModelFiles:
     if isinstance(source, onnx.ModelProto):
         return ModelFiles.of_bytes(source.SerializeToString())
     raise ModelError(
-        f"model={short(source)} is not a model.", "pass a path, bytes or an onnx.ModelProto."
+        f"model={short(source)} is not a model.",
+        "pass a path, an hf:// address, bytes or an onnx.ModelProto.",
     )
 
 

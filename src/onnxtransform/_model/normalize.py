@@ -5,6 +5,7 @@ is an initializer of the main graph. The main graph has no Constant node that ho
 """
 
 import heapq
+import operator
 
 import onnx
 import onnx.inliner
@@ -101,10 +102,15 @@ def _inline_other_stubs(main: onnx.GraphProto, weights: dict[str, Weight]) -> No
 
 
 def _sort(graph: onnx.GraphProto) -> None:
-    """Order the nodes so that each comes after those it reads, moving as few as possible."""
     nodes = list(graph.node)
+    ordered = sorted_nodes(nodes, g.constant_names(graph) | {value.name for value in graph.input})
+    if any(map(operator.is_not, nodes, ordered)):
+        g.replace_all(graph.node, ordered)
+
+
+def sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
+    """Each node after those it reads, with as few moved as possible."""
     made_by = {name: index for index, node in enumerate(nodes) for name in g.writes(node)}
-    given = g.constant_names(graph) | {value.name for value in graph.input}
     waiting = [0] * len(nodes)
     followers: list[list[int]] = [[] for _ in nodes]
     for index, node in enumerate(nodes):
@@ -124,8 +130,7 @@ def _sort(graph: onnx.GraphProto) -> None:
                 heapq.heappush(ready, follower)
     if len(order) < len(nodes):
         raise _invalid("its nodes form a cycle")
-    if order != sorted(order):
-        g.replace_all(graph.node, [nodes[index] for index in order])
+    return [nodes[index] for index in order]
 
 
 def _invalid(problem: str) -> ModelError:

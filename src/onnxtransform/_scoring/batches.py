@@ -22,6 +22,7 @@ from onnxtransform._tables import Table
 WINDOW_ROWS = 16_384
 """Ragged rows are sorted, and nulls looked for, this many rows at a time."""
 _LOOK_ELEMENTS = 2**18
+_DECODING_SHARE = 4
 
 
 class Batch(NamedTuple):
@@ -36,11 +37,30 @@ class Window(NamedTuple):
     """A joined shape per row, if any input is ragged."""
 
 
+class Copies:
+    """Rows that are fed just like an earlier one, and get its result."""
+
+    def __init__(self, rows: Array, originals: Array) -> None:
+        order = np.argsort(originals, kind="stable")
+        self._rows, self._originals = rows[order], originals[order]
+
+    def of(self, rows: Array) -> tuple[Array, Array]:
+        """These rows and their copies, and for each the position of its original in ``rows``."""
+        starts, stops = (np.searchsorted(self._originals, rows, side) for side in ("left", "right"))
+        parts = [self._rows[start:stop] for start, stop in zip(starts, stops, strict=True)]
+        return np.concatenate(parts), np.repeat(np.arange(len(rows)), stops - starts)
+
+
 class Feeds:
     """The feeders of one table."""
 
     def __init__(
-        self, prepared: Prepared, bindings: Sequence[Binding], table: Table, index: ColumnIndex
+        self,
+        prepared: Prepared,
+        bindings: Sequence[Binding],
+        table: Table,
+        index: ColumnIndex,
+        propagate: bool,
     ) -> None:
         self.warnings: dict[Hashable, str] = {}
         self.fixed_rows = max((binding.fixed_rows or 0 for binding in bindings), default=0) or None
@@ -61,6 +81,10 @@ class Feeds:
                 self.padded.append(start)
             start += rank
         self._ragged = [feeder for feeder, _ in self._parts if feeder.ragged]
+        self.dropped: list[int] = []
+        """The rows that were found unreadable only as they were fed."""
+        for feeder, _ in self._parts if propagate else ():
+            feeder.dropped = self.dropped
         self.blank_shape = tuple(size or 8 for each in self._ragged for size in each.binding.shape)
 
     def make(self, batch: Batch) -> dict[str, Any]:
@@ -83,9 +107,7 @@ class Feeds:
 
     def lengths(self, rows: Rows) -> Array:
         """The rows' lengths before the first padded input pads them."""
-        return next(f for f, part in self._parts if f.ragged and part.start in self.padded).lengths(
-            rows
-        )
+        return next(each for each in self._ragged if each.binding.pad is not None).lengths(rows)
 
     def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
         inputs = (each for feeder, part in self._parts for each in feeder.input_shapes(shape[part]))
@@ -100,15 +122,35 @@ class Feeds:
         return found
 
     def window(self, rows: Rows) -> Window:
+        for feeder in self._ragged:
+            feeder.start_window(rows)
         shapes = [
             np.concatenate([*map(each.shapes, _in_small_parts(rows, each))])
             for each in self._ragged
         ]
         return Window(rows, np.hstack(shapes) if shapes else None)
 
+    def without_copies(self, window: Window) -> tuple[Window, Copies | None]:
+        fed = [
+            feeder.identities(window.rows) for feeder, _ in self._parts if feeder.binding.columns
+        ]
+        known = [each for each in fed if each is not None]
+        if window.shapes is None or len(known) < len(fed):
+            return window, None
+        _, firsts, groups = np.unique(known, axis=1, return_index=True, return_inverse=True)
+        rows, kept = positions(window.rows), np.sort(firsts)
+        if len(kept) == len(rows):
+            return window, None
+        return Window(rows[kept], window.shapes[kept]), Copies(rows, rows[firsts[groups.ravel()]])
+
+    def reserve(self, threads: int, memory_limit: int) -> int:
+        """The bytes that feeding the current window takes, besides the feeds themselves."""
+        return sum(each.reserve(threads, memory_limit // _DECODING_SHARE) for each in self._ragged)
+
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
         """All rows, except those that this marks in ``missing``."""
         size = size if self._ragged or missing is not None else max(total, 1)
+        size = min([size, *filter(None, (feeder.window_rows for feeder in self._ragged))])
         for start in range(0, total, size):
             rows = slice(start, min(start + size, total))
             if missing is not None:

@@ -1,29 +1,44 @@
 """Decide which columns feed which model input."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
 
 from onnxtransform._casters.inspection import Look, look_at
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, listing, suggestion
-from onnxtransform._core.specs import Constant, Input
+from onnxtransform._core.specs import Constant, Image, Input, Text
 from onnxtransform._core.types import MapType, OptionalType, TensorType
 from onnxtransform._scoring import layouts
 from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.image_binding import fit_image
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.requests import Source, column_list
+from onnxtransform._scoring.text_binding import fit_text
 from onnxtransform._tables import Table
+
+FindTokenizer = Callable[[Any], dict[str, Any]]
 
 
 def bind(
-    prepared: Prepared, sources: Mapping[str, Source], table: Table, kept: Sequence[Hashable]
+    prepared: Prepared,
+    sources: Mapping[str, Source],
+    table: Table,
+    kept: Sequence[Hashable],
+    find_tokenizer: FindTokenizer,
 ) -> list[Binding]:
     """``kept`` are the columns listed in ``keep``, which are not taken just for being there."""
     binder = _Binder(prepared, table)
-    bound = {name: binder.as_given(name, source) for name, source in sources.items()}
-    masks = {binding.mask for binding in bound.values()}
-    rest = [name for name in prepared.input_types if name not in bound and name not in masks]
+    bound = {}
+    for name, source in sources.items():
+        if isinstance(source, Text):
+            columns, options = binder.columns(name, source.column), find_tokenizer(source.tokenizer)
+            bound[name] = fit_text(name, prepared, source, columns, options, sources)
+        else:
+            bound[name] = binder.as_given(name, source)
+    fed = {name for binding in bound.values() for name in binding.fed_inputs}
+    rest = [name for name in prepared.input_types if name not in fed]
     taken = {*kept, *(column for binding in bound.values() for column in binding.columns)}
     free = [name for name in table.names if name not in taken]
     if rest and not table.named:
@@ -75,7 +90,12 @@ class _Binder:
             f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.", hint
         )
 
-    def as_given(self, name: str, source: Source) -> Binding:
+    def columns(self, name: str, given: Any) -> list[Hashable]:
+        return self._index.resolve(column_list(given), f"for model input {name!r}")
+
+    def as_given(self, name: str, source: Input | Constant | Image) -> Binding:
+        if isinstance(source, Image):
+            return fit_image(name, self._types[name], source, self.columns(name, source.column))
         if isinstance(source, Constant):
             if isinstance(self._types[name], MapType):
                 raise SchemaError(
@@ -87,7 +107,7 @@ class _Binder:
                 f"The model has no input {source.mask!r} for the mask.",
                 suggestion(source.mask, self._types),
             )
-        columns = self._index.resolve(column_list(source.columns), f"for model input {name!r}")
+        columns = self.columns(name, source.columns)
         if binding := self._fit(name, columns, source):
             return binding
         hint = "name columns that make up one row. Input(columns, shape=...) arranges them."

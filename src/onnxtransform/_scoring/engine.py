@@ -2,7 +2,6 @@
 
 import contextlib
 import threading
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,9 +13,9 @@ from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._casters.collectors import make_collector
 from onnxtransform._core.columns import Piece, Rows, positions, row_count
-from onnxtransform._core.errors import CastError, ExecutionError, OnnxTransformWarning
+from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._scoring.alignment import split_rows, trimmed
-from onnxtransform._scoring.batches import Batch, Feeds
+from onnxtransform._scoring.batches import Batch, Copies, Feeds
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.failures import first_failure
 from onnxtransform._scoring.prepared import Prepared
@@ -34,18 +33,26 @@ class Engine:
         self.backend = ChosenBackend(prepared.model, settings, profiler)
 
     def score(
-        self, schema: Schema, table: Table, index: ColumnIndex, *, propagate: bool, verbose: bool
-    ) -> list[Piece]:
-        feeds = Feeds(self.prepared, schema.bindings, table, index)
+        self,
+        schema: Schema,
+        table: Table,
+        index: ColumnIndex,
+        *,
+        propagate: bool,
+        verbose: bool,
+    ) -> tuple[list[Piece], list[str]]:
+        """The result columns, and what the user should be warned of."""
+        feeds = Feeds(self.prepared, schema.bindings, table, index, propagate)
         missing = np.zeros(table.rows, bool) if propagate else None
         with _progress(table.rows, verbose) as advance:
             call = _Call(self, schema, feeds, table, advance)
             for rows in feeds.windows(table.rows, missing):
                 call.score(rows)
-            advance(0 if missing is None else int(missing.sum()))
-        for message in feeds.warnings.values():
-            warnings.warn(message, OnnxTransformWarning, stacklevel=5)
-        return [piece for collector in call.collectors for piece in collector.finish(missing)]
+            if missing is not None:
+                advance(int(missing.sum()))
+                missing[feeds.dropped] = True
+        pieces = [piece for collector in call.collectors for piece in collector.finish(missing)]
+        return pieces, list(feeds.warnings.values())
 
 
 class _Call:
@@ -78,29 +85,36 @@ class _Call:
             raise first_failure(self._run, suspects, error) from None
 
     def _run(self, rows: Rows) -> None:
-        feeds, batching = self.feeds, self.schema.batching
-        window = feeds.window(rows)
+        feeds, batching, settings = self.feeds, self.schema.batching, self.engine.settings
+        window, copies = feeds.without_copies(feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
-        schedule = self.engine.backend.schedule(largest, row_count(rows))
-        batches = feeds.batches(window, schedule, batching, self.engine.settings.batch_size)
-        schedule.run(_Job(self, batch) for batch in batches)
+        reserve = feeds.reserve(settings.threads, settings.memory_limit)
+        schedule = self.engine.backend.schedule(largest, row_count(window.rows), reserve)
+        batches = feeds.batches(window, schedule, batching, settings.batch_size)
+        schedule.run(_Job(self, batch, copies) for batch in batches)
 
 
 class _Job:
-    def __init__(self, call: _Call, batch: Batch) -> None:
-        self._call, self.batch = call, batch
+    def __init__(self, call: _Call, batch: Batch, copies: Copies | None) -> None:
+        self._call, self.batch, self._copies = call, batch, copies
         call.unfinished.add(self)
 
     def feeds(self) -> dict[str, Any]:
         return self._call.feeds.make(self.batch)
 
     def finish(self, values: list[Any]) -> None:
-        call, rows = self._call, self.batch.rows
+        call, rows, sources = self._call, self.batch.rows, None
         count = row_count(rows)
+        if self._copies:
+            rows, sources = self._copies.of(positions(rows))
         for output, result, collector in zip(
             call.schema.outputs, call.engine.prepared.results, call.collectors, strict=True
         ):
             cells = split_rows(output, values[result.index], call.feeds.fixed_rows or count)[:count]
+            if sources is not None:
+                cells = (
+                    cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]
+                )
             if not output.padded_axes:
                 collector.add(rows, cells)
                 continue
@@ -109,7 +123,7 @@ class _Job:
                 alike = lengths == length
                 collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
         call.unfinished.remove(self)
-        call.advance(count)
+        call.advance(row_count(rows))
 
 
 @contextlib.contextmanager

@@ -4,23 +4,25 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxtransform._backends.settings import Settings, check_choice
+from onnxtransform._backends.settings import Settings
 from onnxtransform._core.bindings import Binding, OutputColumn
-from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import MapType, OptionalType, SequenceType, required
+from onnxtransform._core.errors import SchemaError, check_choice
+from onnxtransform._core.specs import Output
+from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.row_analysis import find_row_mixer
 from onnxtransform._scoring.batches import Feeds
-from onnxtransform._scoring.binder import bind
+from onnxtransform._scoring.binder import FindTokenizer, bind
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.fixed_sizes import FixedSizes
-from onnxtransform._scoring.prepared import Prepared, prepare
+from onnxtransform._scoring.heads import settle_heads
+from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
 from onnxtransform._scoring.probe import OutputProbe
 from onnxtransform._scoring.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.schema import Batching, Schema
-from onnxtransform._scoring.trials import run_trials, sample_rows
+from onnxtransform._scoring.trials import for_trials, largest_early_row, run_trials, sample_rows
 from onnxtransform._tables import Table, read_table
 
 
@@ -37,7 +39,7 @@ class Choices:
 
 
 def fit_schema(
-    model: Model, data: Any, choices: Choices, settings: Settings
+    model: Model, data: Any, choices: Choices, settings: Settings, find_tokenizer: FindTokenizer
 ) -> tuple[Schema, Engine, Table]:
     check_choice("layout", choices.layout, ("flat", "nested"))
     check_choice("mix_rows", choices.mix_rows, (True, False))
@@ -48,7 +50,7 @@ def fit_schema(
     prepared = prepare(
         model, requests, choices.inputs if isinstance(choices.inputs, Mapping) else ()
     )
-    sources = read_inputs(choices.inputs, list(prepared.input_types), declared)
+    sources = read_inputs(choices.inputs, prepared.input_types, declared)
 
     table = read_table(
         data, one_column=isinstance(data, list | tuple) and _takes_one_cell(prepared)
@@ -63,12 +65,23 @@ def fit_schema(
     listed: list[Hashable] = []
     if choices.keep is not None and not keep_all:
         listed = index.resolve(column_list(choices.keep), "to keep")
-    bindings = bind(prepared, sources, table, listed)
+    bindings = bind(prepared, sources, table, listed, find_tokenizer)
+    # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
+    may_pad = choices.mix_rows or any(binding.mask for binding in bindings)
+
+    def make_feeds(bindings: list[Binding]) -> Feeds:
+        return Feeds(prepared, bindings, table, index, choices.propagate)
+
+    feeds = make_feeds(bindings)
+    usual = largest_early_row(feeds, table.rows, choices.propagate)
+    heads, bindings = settle_heads(prepared, bindings, feeds, usual, settings)
+    may_pad = may_pad and not any(head.sees_padding for head in heads.values())
+    prepared = add_heads(prepared, heads)
 
     engine = Engine(prepared, settings)
-    feeds = Feeds(prepared, bindings, table, index)
+    feeds = make_feeds([*map(for_trials, bindings)])
     sample = sample_rows(feeds, table.rows, choices.propagate)
-    outputs, batching = _probe(engine, feeds, bindings, sample, choices.mix_rows)
+    outputs, batching = _probe(engine, feeds, bindings, sample, choices.mix_rows, may_pad)
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
@@ -80,9 +93,10 @@ def fit_schema(
         layout=choices.layout,
         batching=batching,
         sample=(
-            feeds.batch_shape(sample[1], bool(batching.alone_because)).to_plain(),
+            feeds.batch_shape(usual, bool(batching.alone_because)).to_plain(),
             max(table.rows, 1),
         ),
+        heads=heads,
     )
     schema.check_names()
     return schema, engine, table
@@ -113,6 +127,7 @@ def _probe(
     bindings: list[Binding],
     sample: tuple[list[int], tuple[int, ...]],
     mix_rows: bool,
+    may_pad: bool,
 ) -> tuple[list[OutputColumn], Batching]:
     prepared = engine.prepared
     reasons = [_alone_because(prepared, bindings)]
@@ -130,9 +145,8 @@ def _probe(
 
     sizes = FixedSizes(prepared, bindings, feeds)
     batched = any(b.kind == "map" or (b.columns and b.row_axis is not None) for b in bindings)
-    # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
-    padded = [b for b in bindings if b.pad is not None and b.shape[:1] == (None,)]
-    shares_padding = bool(padded) and (mix_rows or any(b.mask for b in padded))
+    padded = [binding for binding in bindings if binding.pad is not None]
+    shares_padding = bool(feeds.padded) and may_pad
     outputs = []
     for result in prepared.results:
         probe = OutputProbe(result, trials, sizes, batched)
@@ -148,4 +162,19 @@ def _probe(
         outputs.append(column)
     if not shares_padding:
         outputs = [replace(column, padded_axes=()) for column in outputs]
+    if len(padded) == 1 and padded[0].kind == "text" and (length := padded[0].shape[0]):
+        outputs = [
+            _cut_to_tokens(c, r.spec, length)
+            for c, r in zip(outputs, prepared.results, strict=True)
+        ]
     return outputs, Batching(next(filter(None, reasons), None), shares_padding)
+
+
+def _cut_to_tokens(column: OutputColumn, spec: Output, length: int) -> OutputColumn:
+    """For a model whose texts all have one length: a vector per position becomes one per token."""
+    shape = column.fixed_shape or ()
+    # A lone axis of that length may be an embedding, unless argmax took away the one after it.
+    per_position = shape[:1] == (length,) and (shape[1:] or spec.apply == "argmax")
+    if not isinstance(column.type, TensorType) or column.reshape or spec.pool or not per_position:
+        return column
+    return replace(column, type=replace(column.type, shape=(None, *shape[1:])), padded_axes=(0,))

@@ -31,12 +31,7 @@ class Plan(Report):
             ("threads", settings.threads),
             ("memory limit", limit),
         ]
-        inputs = [(b.input, types[b.input], _source(b)) for b in schema.bindings]
-        inputs += [
-            (b.mask, types[b.mask], f"the padding of {b.input!r}")
-            for b in schema.bindings
-            if b.mask
-        ]
+        inputs = [(n, types[n], text) for b in schema.bindings for n, text in _sources(b).items()]
         outputs = [
             (o.name, o.type, listing(names, 4))
             for o, names in zip(schema.outputs, schema.result_names, strict=True)
@@ -56,7 +51,16 @@ class Plan(Report):
         return self._parts
 
 
-def _source(binding: Binding) -> str:
-    return (
-        listing(binding.columns, 12) if binding.columns else f"the constant {short(binding.value)}"
-    )
+def _sources(binding: Binding) -> dict[str, str]:
+    """What feeds each of the binding's inputs."""
+    source, options = listing(binding.columns, 12), binding.options
+    if binding.kind == "constant":
+        source = f"the constant {short(binding.value)}"
+    elif binding.kind == "text":
+        most = options["max_length"]
+        source = f"the tokens of {source}" + (f", at most {most}" if most else "")
+    elif binding.kind == "image":
+        source = f"the {options['channels']} images in {source}"
+    others = {**binding.companions, "padding": binding.mask}
+    described = {name: f"the {role} of {binding.input!r}" for role, name in others.items() if name}
+    return {binding.input: source, **described}

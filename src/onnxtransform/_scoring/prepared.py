@@ -1,19 +1,20 @@
 """Rewrite an opened model into the graph that the backends run."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import onnx
 
 from onnxtransform._casters import Slot
-from onnxtransform._core.bindings import Binding
+from onnxtransform._core.bindings import Binding, Head
 from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.specs import Output
-from onnxtransform._core.types import Array, TensorType, ValueType, type_from_proto
+from onnxtransform._core.types import FLOAT32, Array, TensorType, ValueType, type_from_proto
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.rewrites.declared_shapes import forget_declared_shapes
+from onnxtransform._model.rewrites.heads import append_head
 from onnxtransform._model.rewrites.locale import use_builtin_locale
 from onnxtransform._model.rewrites.map_inputs import DenseMap, densify_map_inputs
 from onnxtransform._model.rewrites.narrow_floats import widen_boundary
@@ -45,16 +46,13 @@ class Prepared:
     scaled_inputs: dict[str, tuple[Array, Array]]
     """Offsets and scales that were taken out of the graph, to be applied to its feeds."""
     results: list[Result]
+    shared: dict[str, Any] = field(default_factory=dict)
+    """What feeders build once, and all calls use."""
 
     def slot(self, binding: Binding) -> Slot:
-        mask = self.input_types.get(binding.mask or "")
+        types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
-        return Slot(
-            binding,
-            self.input_types[binding.input],
-            mask if isinstance(mask, TensorType) else None,
-            dense.vocabulary if dense else None,
-        )
+        return Slot(binding, types, self.shared, dense.vocabulary if dense else None)
 
 
 def prepare(model: Model, outputs: Mapping[str, Output], named_inputs: Collection[str]) -> Prepared:
@@ -94,6 +92,32 @@ def prepare(model: Model, outputs: Mapping[str, Output], named_inputs: Collectio
         for name, (tensor, keys) in sources.items()
     ]
     return Prepared(model, input_types, dense_maps, replace_scalers(model.proto), results)
+
+
+def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
+    """Edits the model, so that each result with a head is that head's output."""
+    if not heads:
+        return prepared
+    proto, input_types = prepared.model.proto, dict(prepared.input_types)
+    graph, results, tensors = proto.graph, [], []
+    for result in prepared.results:
+        tensor = graph.output[result.index].name
+        if head := heads.get(result.name):
+            if head.mask and head.mask not in input_types:
+                shape = (None,) * (1 + (head.mask_row_axis is not None))
+                graph.input.append(
+                    onnx.helper.make_tensor_value_info(head.mask, onnx.TensorProto.FLOAT, shape)
+                )
+                input_types[head.mask] = TensorType(FLOAT32, shape)
+            tensor = append_head(proto, tensor, head)
+            axis = head.row_axis and head.row_axis - sum(a < head.row_axis for a in head.axes)
+            spec = result.spec if axis is None else replace(result.spec, row_axis=axis)
+            result = replace(result, spec=spec, declared=None)
+        if tensor not in tensors:
+            tensors.append(tensor)
+        results.append(replace(result, index=tensors.index(tensor)))
+    select_outputs(graph, tensors, input_types)
+    return replace(prepared, input_types=input_types, results=results)
 
 
 def _types(values: Any) -> dict[str, ValueType]:

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short, suggestion
-from onnxtransform._core.specs import Constant, Input, Output
+from onnxtransform._core.specs import Constant, Image, Input, Output, Text
+from onnxtransform._core.types import ValueType
+from onnxtransform._scoring.text_binding import id_input
 
-Source = Input | Constant
+Source = Input | Constant | Text | Image
 
 
 def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output]:
@@ -31,17 +33,21 @@ def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output
     return {name: Output(what) if isinstance(what, str) else what for name, what in pairs}
 
 
-def read_inputs(inputs: Any, needed: Sequence[str], declared: Sequence[str]) -> dict[str, Source]:
+def read_inputs(
+    inputs: Any, needed: Mapping[str, ValueType], declared: Sequence[str]
+) -> dict[str, Source]:
     """Model input to its source, for those that the user named and the outputs need."""
     if inputs is None:
         return {}
-    if not isinstance(inputs, Mapping):
+    if isinstance(inputs, Text):
+        inputs = {id_input(needed): inputs}
+    elif not isinstance(inputs, Mapping):
         if len(needed) != 1:
             raise SchemaError(
                 f"inputs={short(inputs)} does not say which input it feeds: {listing(needed)}.",
                 "pass a dict, {model input: columns}.",
             )
-        inputs = {needed[0]: inputs}
+        inputs = dict.fromkeys(needed, inputs)
     for name in inputs:
         if name not in declared:
             raise SchemaError(f"The model has no input {name!r}.", suggestion(name, declared))
@@ -50,6 +56,11 @@ def read_inputs(inputs: Any, needed: Sequence[str], declared: Sequence[str]) -> 
         for name, source in inputs.items()
         if name in needed
     }
+
+
+def tokenizers_named(inputs: Any) -> list[Any]:
+    sources = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+    return [source.tokenizer for source in sources if isinstance(source, Text)]
 
 
 def column_list(columns: Any) -> list[Hashable]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxtransform._casters.collectors import column_names
-from onnxtransform._core.bindings import Binding, OutputColumn
+from onnxtransform._core.bindings import Binding, Head, OutputColumn
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import type_from_plain, type_to_plain
@@ -36,6 +36,7 @@ class Schema:
     batching: Batching
     sample: tuple[Any, int]
     """For the plan: the shape of a batch in fit, as plain data, and the table's length."""
+    heads: dict[str, Head]
 
     @functools.cached_property
     def result_names(self) -> list[list[str]]:
@@ -53,7 +54,9 @@ class Schema:
                 raise SchemaError(
                     f"Output {output.name!r} would take {width:,} columns, and the most is "
                     f"{MOST_COLUMNS:,}.",
-                    "pass layout='nested', or choose a pooled tensor with outputs=.",
+                    "pool it, as in "
+                    f"outputs=Output({self.requests[output.name].tensor!r}, pool='mean'), or "
+                    "pass layout='nested'.",
                 )
         names = [*self.keep, *(name for names in self.result_names for name in names)]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
@@ -68,6 +71,7 @@ class Schema:
             "bindings": [dict(vars(binding)) for binding in self.bindings],
             "outputs": [{**vars(each), "type": type_to_plain(each.type)} for each in self.outputs],
             "batching": dict(vars(self.batching)),
+            "heads": {name: dict(vars(head)) for name, head in self.heads.items()},
         }
 
     @classmethod
@@ -77,5 +81,6 @@ class Schema:
             "bindings": [Binding(**binding) for binding in plain["bindings"]],
             "outputs": [OutputColumn(**output) for output in outputs],
             "batching": Batching(**plain["batching"]),
+            "heads": {name: Head(**head) for name, head in plain.get("heads", {}).items()},
         }
         return cls(**{**plain, **parts})

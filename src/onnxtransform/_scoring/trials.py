@@ -15,6 +15,7 @@ from onnxtransform._scoring.failures import failed_on_row
 
 EXTRA_PADDING = 3
 _SAMPLE_ROWS = 64
+_TRIAL_TOKENS = 12
 
 
 @dataclass
@@ -68,17 +69,32 @@ class Trials:
         return next(iter(self.alone.values()))
 
 
-def sample_rows(feeds: Feeds, total: int, propagate: bool) -> tuple[list[int], tuple[int, ...]]:
-    """Up to three usable rows of one shape, and that shape."""
+def for_trials(binding: Binding) -> Binding:
+    """Texts are cut short: rows then have one length, and there is room to pad them."""
+    if binding.kind != "text":
+        return binding
+    most = min(binding.options["max_length"] or _TRIAL_TOKENS, _TRIAL_TOKENS)
+    return replace(binding, options={**binding.options, "max_length": most})
+
+
+def _early_rows(feeds: Feeds, total: int, propagate: bool) -> Array | None:
     missing = np.zeros(total, bool) if propagate else None
     rows = next(feeds.windows(total, missing, _SAMPLE_ROWS), None)
-    if rows is None:
+    if isinstance(rows, slice):
+        return np.arange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS))
+    return rows
+
+
+def largest_early_row(feeds: Feeds, total: int, propagate: bool) -> tuple[int, ...]:
+    rows = _early_rows(feeds, total, propagate) if feeds.blank_shape else None
+    return feeds.blank_shape if rows is None else feeds.largest(feeds.window(rows))
+
+
+def sample_rows(feeds: Feeds, total: int, propagate: bool) -> tuple[list[int], tuple[int, ...]]:
+    """Up to three usable rows of one shape, and that shape."""
+    chosen = _early_rows(feeds, total, propagate)
+    if chosen is None:
         return [], feeds.blank_shape
-    chosen: Array = (
-        np.arange(rows.start, min(rows.stop, rows.start + _SAMPLE_ROWS))
-        if isinstance(rows, slice)
-        else rows
-    )
     shapes = feeds.window(chosen).shapes
     if shapes is None:
         return chosen[:3].tolist(), ()

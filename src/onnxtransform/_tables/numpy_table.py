@@ -41,12 +41,12 @@ class NumpyTable(Table):
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         if not keep and len(results) == 1:
-            return _matrix(results[0])
+            return to_matrix(results[0])
         return self.build([*self.select(keep), *results], self)
 
     @staticmethod
     def build(pieces: list[Piece], like: Table) -> Any:
-        parts = [_matrix(piece) for piece in pieces]
+        parts = [to_matrix(piece) for piece in pieces]
         return np.concatenate(parts, axis=1, dtype=_lossless_dtype(parts), casting="unsafe")
 
 
@@ -105,7 +105,7 @@ def _unmasked(values: Array) -> Array:
     return plain
 
 
-def _matrix(piece: Piece) -> Array:
+def to_matrix(piece: Piece) -> Array:
     values = piece.values
     if isinstance(piece, Block):
         return _unmasked(values) if isinstance(values, np.ndarray) else np.asarray(values.toarray())

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from onnxtransform._backends import footprint as fp
-from onnxtransform._backends.backend import RUNTIME_BYTES, Job
+from onnxtransform._backends.backend import RUNTIME_BYTES, Job, peak_text, reserve_text
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream import planner
@@ -83,11 +83,13 @@ class StreamBackend:
             + planner.tightest(costs, planner.cuttings(costs), self.settings.threads)[0]
         )
 
-    def schedule(self, largest: BatchShape, rows: int, trial: bool = False) -> "StreamSchedule":
+    def schedule(
+        self, largest: BatchShape, rows: int, reserve: int, trial: bool
+    ) -> "StreamSchedule":
         settings, costs = self.settings, self.costs(largest)
         options = planner.cuttings(costs)
         request = planner.Request(
-            budget=settings.memory_limit - self.own_bytes,
+            budget=settings.memory_limit - self.own_bytes - reserve,
             rows=1 if trial and largest.fixed_rows else math.ceil(rows / (largest.fixed_rows or 1)),
             threads=settings.threads,
             most_workers=1 if self._profiler else settings.threads,
@@ -101,13 +103,13 @@ class StreamBackend:
         op = self.program.ops[culprit]
         part = g.describe_node(op.nodes[-1]) if op.nodes else f"tensor {op.outputs[0]!r}"
         shapes = ", ".join(f"{each.name!r} of shape {each.row}" for each in largest.inputs)
+        least += self.own_bytes + reserve
         raise MemoryLimitError(
-            f"One row ({shapes}) needs {format_bytes(self.own_bytes + least)}, but the memory "
-            "limit "
-            f"is {format_bytes(settings.memory_limit)}. The runtime itself takes "
+            f"One row ({shapes}) needs {format_bytes(least)}, but the memory limit is "
+            f"{format_bytes(settings.memory_limit)}. The runtime itself takes "
             f"{format_bytes(self.own_bytes)}, and the largest part that cannot be cut is the "
-            f"{part}.",
-            f"pass {as_limit(self.own_bytes + least + 1)} or more.",
+            f"{part}.{reserve_text(reserve)}",
+            f"pass {as_limit(least + 1)} or more.",
         )
 
     def run(self, plan: planner.Plan, jobs: Iterable[Job]) -> None:
@@ -150,14 +152,10 @@ class StreamSchedule:
     def sections(self) -> list[Section]:
         backend, plan, cutting = self._backend, self._plan, self._plan.cutting
         costs = backend.costs(self._largest)
-        peak = format_bytes(backend.own_bytes + plan.stage_bytes.max())
         facts = [
             ("wave", f"{plan.wave_batches} batches, {plan.workers} at a time"),
             ("kept loaded", format_bytes(cutting.held[plan.resident].sum())),
-            (
-                "predicted peak",
-                peak if costs.exact else f"{peak} (best effort: some shapes depend on values)",
-            ),
+            ("predicted peak", peak_text(backend.own_bytes + plan.stage_bytes.max(), costs.exact)),
         ]
         kept = cutting.per_stage(plan.resident | (cutting.held == 0), np.logical_and)
         stages = [

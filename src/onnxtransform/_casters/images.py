@@ -1,0 +1,136 @@
+"""Decode one image with Pillow: rotate, convert, resize and crop."""
+
+import contextlib
+import io
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtransform._casters import cells as c
+from onnxtransform._core.errors import short
+from onnxtransform._core.extras import import_extra
+from onnxtransform._core.types import Array
+
+_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
+# Pillow keeps 4 bytes a pixel, and holds two copies while it rotates, converts or resizes.
+_DECODING_BYTES = 8
+
+
+class Unreadable(c.Refusal):
+    """A file that is missing or damaged, which counts as a null under 'propagate'."""
+
+    def __init__(self, found: str) -> None:
+        hint = "replace that image, or pass handle_missing='propagate' for a null result there."
+        super().__init__(0, found, "which needs an image", hint)
+
+
+class Header(NamedTuple):
+    size: tuple[int, int]
+    """Height and width, once it is resized and cropped."""
+    decoding_bytes: int
+
+
+class Decoder:
+    """Its methods raise Refusal for position 0."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._pil = import_extra("PIL.Image", "image")
+        self._operations = import_extra("PIL.ImageOps", "image")
+        self._pil.init()
+        self._formats = [name for name in self._pil.ID if name != "EPS"]  # that runs Ghostscript
+        self._size, self._crop = options["size"], options["crop"]
+        self._channels = options["channels"]
+        self._resample = self._pil.Resampling[options["resample"].upper()]
+
+    def header(self, cell: Any) -> Header:
+        with self._open(cell) as image:
+            # Where the size is given, rotation does not matter, and a PNG would be decoded for it.
+            fixed = isinstance(self._size, tuple) or (self._size and self._crop)
+            if not fixed and image.format == "TIFF":
+                image.load()  # Pillow rotates these itself, as it opens or as it loads them
+            stored = image.height, image.width
+            sideways = not fixed and image.getexif().get(_ORIENTATION) in _SIDEWAYS
+        resized = self._resized(*(stored[::-1] if sideways else stored))
+        return Header(self._crop or resized, _DECODING_BYTES * max(np.prod([stored, resized], 1)))
+
+    def pixels(self, cell: Any) -> Array:
+        """Bytes of shape (height, width, channels)."""
+        with self._open(cell) as image:
+            image.load()
+            self._operations.exif_transpose(image, in_place=True)
+            image = self._converted(image)
+            height, width = self._resized(image.height, image.width)
+            if (width, height) != image.size:
+                image = image.resize((width, height), self._resample)
+            if crop := self._crop:
+                if crop[0] > height or crop[1] > width:
+                    because = f"for which crop={crop} is too large"
+                    raise c.Refusal(0, f"an image of {height} by {width}", because, "pass a size.")
+                top, left = (height - crop[0]) // 2, (width - crop[1]) // 2
+                image = image.crop((left, top, left + crop[1], top + crop[0]))
+            values = np.atleast_3d(np.asarray(image))
+        return values[..., ::-1] if self._channels == "BGR" else values
+
+    def _resized(self, height: int, width: int) -> tuple[int, int]:
+        size = self._size or (height, width)
+        if isinstance(size, int):
+            shorter = min(height, width)
+            size = size * height // shorter, size * width // shorter
+        self._check_pixels(size[0], size[1], "once it is resized")
+        return size
+
+    def _check_pixels(self, height: int, width: int, when: str) -> None:
+        if (most := self._pil.MAX_IMAGE_PIXELS) and height * width > most:
+            raise Unreadable(
+                f"a possible decompression bomb ({height} by {width} pixels {when}, which is more "
+                "than PIL.Image.MAX_IMAGE_PIXELS)"
+            )
+
+    def _converted(self, image: Any) -> Any:
+        # Pillow's own conversion would clip these three to 255.
+        if image.mode.startswith("I;16"):
+            image = self._pil.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        elif image.mode in ("I", "F"):
+            because, hint = "which needs pixels of a known range", "save it with 8 or 16 bits."
+            raise c.Refusal(0, "an image of 32-bit pixels", because, hint)
+        elif image.mode == "P" and "transparency" in image.info:
+            image = image.convert("RGBA")
+        mode = "RGB" if self._channels == "BGR" else self._channels
+        return image if image.mode == mode else image.convert(mode)
+
+    @contextlib.contextmanager
+    def _open(self, cell: Any) -> Iterator[Any]:
+        source = _source(cell)
+        what = f"the file {source!r}" if isinstance(source, str) else "bytes"
+        if isinstance(source, str) and not os.path.isfile(source):
+            raise Unreadable(f"the path {source!r}, where there is no file,")
+        try:
+            with self._pil.open(source, formats=self._formats) as image:
+                self._check_pixels(image.height, image.width, f"in {what}")
+                yield image
+        except (c.Refusal, MemoryError):
+            raise
+        except self._pil.UnidentifiedImageError:
+            raise Unreadable(f"{what} of no known image format") from None
+        except Exception as error:  # Pillow's decoders raise many kinds
+            raise Unreadable(f"{what} that cannot be decoded ({error})") from None
+
+
+def _source(cell: Any) -> str | io.BytesIO:
+    if isinstance(cell, Mapping):  # as Hugging Face's datasets store an image
+        cell = cell.get("bytes") or cell.get("path")
+    if c.is_null(cell):
+        raise c.null_refusal(0)
+    if isinstance(cell, bytes | bytearray | memoryview):
+        return io.BytesIO(cell)
+    if not isinstance(cell, str | os.PathLike):
+        hint = "feed pixels that are already decoded with Input(column), not Image(column)."
+        raise c.Refusal(0, short(cell), "which needs an image's path or bytes", hint)
+    if _URL.match(path := os.fsdecode(cell)):
+        hint = "download the images first, and pass their paths or bytes."
+        raise c.Refusal(0, f"the URL {short(path)}", "for which nothing is ever fetched", hint)
+    return os.path.expanduser(path)

@@ -1,0 +1,114 @@
+"""Feed token ids, and their mask, types and positions, from a column of text or a pair."""
+
+import functools
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._casters import cells as c
+from onnxtransform._casters.feeder import Feeder, Slot
+from onnxtransform._casters.strings import StringCaster
+from onnxtransform._casters.tokenizer import Tokens, shared_tokenizer
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
+from onnxtransform._core.errors import CastError, listing
+from onnxtransform._core.types import Array
+
+_WINDOW_TOKENS = 2**19  # at most 2.5 MiB
+_USUAL_LENGTH = 512
+_TEXTS_AT_ONCE = 128
+
+
+class TextFeeder(Feeder):
+    """Tokenizes a window of rows at a time, and keeps each distinct result once."""
+
+    ragged = True
+
+    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
+        super().__init__(slot, pieces, warnings)
+        self._columns = single_columns(pieces)
+        self._tokenizer = shared_tokenizer(slot.shared, self.binding.options)
+        self._most: int | None = self.binding.options["max_length"]
+        self.window_rows = max(_WINDOW_TOKENS // (self._most or _USUAL_LENGTH), _TEXTS_AT_ONCE)
+        self._rows = self._identities = self._lengths = np.zeros(0, np.intp)
+        self._tokens: list[Tokens] = []
+        self._cut_rows = 0
+
+    def _encoded(self, rows: Array) -> Iterator[tuple[Tokens, bool]]:
+        for start in range(0, len(rows), _TEXTS_AT_ONCE):
+            part, texts = rows[start : start + _TEXTS_AT_ONCE], []
+            for name, values in self._columns:
+                with self.blaming(name, part):
+                    texts.append(StringCaster().cast(c.take(values, part)))
+            encode = functools.cache(functools.partial(self._tokenizer.encode, most=self._most))
+            yield from map(encode, zip(*texts, strict=True))
+
+    def start_window(self, rows: Rows) -> None:
+        self._rows, self._tokens = positions(rows), []
+        self._identities = np.empty(len(self._rows), np.intp)
+        seen: dict[Tokens, int] = {}
+        for done, (tokens, cut) in enumerate(self._encoded(self._rows)):
+            self._identities[done] = seen.setdefault(tokens, len(seen))
+            self._cut_rows += cut
+            if not tokens.length:
+                raise CastError(
+                    f"Column {self._names} has an empty text in row {self._rows[done]}, for which "
+                    f"the tokenizer gives model input {self.binding.input!r} no token.",
+                    "pass handle_missing='propagate' for a null result in such rows.",
+                    row=int(self._rows[done]),
+                )
+        self._tokens = list(seen)
+        self._lengths = np.array([tokens.length for tokens in seen], np.intp)
+        if count := self._cut_rows:
+            self.warnings[self.binding.input, "cut"] = (
+                f"{count} text{'s' * (count != 1)} in column {self._names} "
+                f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
+                "long texts, or pass a larger Text(..., max_length=) if the model takes one."
+            )
+
+    @property
+    def _names(self) -> str:
+        return listing(self.binding.columns)
+
+    def identities(self, rows: Rows) -> Array:
+        return self._identities[np.searchsorted(self._rows, positions(rows))]
+
+    def lengths(self, rows: Rows) -> Array:
+        return self._lengths[self.identities(rows)]
+
+    def shapes(self, rows: Rows) -> Array:
+        fixed = self.binding.shape[0]
+        return np.full((row_count(rows), 1), fixed) if fixed else self.lengths(rows)[:, None]
+
+    def missing(self, rows: Rows) -> Array:
+        found: Array = np.any(
+            [c.nulls(c.take(values, rows)) for _, values in self._columns], axis=0
+        )
+        if not self._tokenizer.special_tokens(len(self._columns)):
+            present = positions(rows)[~found]
+            found[~found] = [not tokens.length for tokens, _ in self._encoded(present)]
+        return found
+
+    def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        tokens = [self._tokens[each] for each in self.identities(rows)]
+        real = np.arange(shape[0]) < self.lengths(rows)[:, None]
+        ids, types = np.full(real.shape, self.binding.pad), np.zeros(real.shape, np.int64)
+        ids[real] = np.concatenate([each.ids for each in tokens])
+        types[real] = np.concatenate([each.types for each in tokens])
+        return self._feeds(ids, types, real)
+
+    def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
+        zeros = np.zeros((count, *shape), np.int64)
+        return self._feeds(zeros, zeros, zeros == 0)
+
+    def _feeds(self, ids: Array, types: Array, real: Array) -> dict[str, Any]:
+        binding = self.binding
+        extras = {"types": types, "positions": np.arange(real.shape[1]) * real}
+        values = {binding.input: ids, **{n: extras[role] for role, n in binding.companions.items()}}
+        if binding.mask:
+            values[binding.mask] = real
+        return {name: self.place(v.astype(self.slot.dtype(name))) for name, v in values.items()}
+
+    def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
+        return [InputShape(name, shape, self.binding.row_axis) for name in self.binding.fed_inputs]

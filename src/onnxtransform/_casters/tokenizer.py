@@ -1,0 +1,94 @@
+"""A Hugging Face tokenizer, through either of the library's two interfaces."""
+
+import tempfile
+import threading
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._core.extras import import_extra
+from onnxtransform._core.types import Array
+
+ID, TYPE = np.dtype(np.uint32), np.dtype(np.uint8)
+
+
+class Tokens(NamedTuple):
+    """As bytes, which are compact and can be compared."""
+
+    id_bytes: bytes
+    type_bytes: bytes
+
+    @property
+    def length(self) -> int:
+        return len(self.type_bytes)
+
+    @property
+    def ids(self) -> Array:
+        return np.frombuffer(self.id_bytes, ID)
+
+    @property
+    def types(self) -> Array:
+        return np.frombuffer(self.type_bytes, TYPE)
+
+
+class Tokenizer:
+    """Encodes one text at a time: the library's batches run on a global pool of all processors."""
+
+    def __init__(self, options: dict[str, Any]) -> None:
+        self._library = import_extra("tokenizers", "text")
+        self._lowercase, self._side = options["lowercase"], options["cut_side"]
+        self._lock = threading.Lock()
+        try:
+            with tempfile.TemporaryDirectory() as folder:  # version 1 reads only files
+                path = Path(folder, "tokenizer.json")
+                path.write_text(options["definition"], "utf-8")
+                loaded = self._library.Tokenizer.from_file(str(path))
+            padding = loaded.padding
+            self._compiled = hasattr(loaded, "compile")
+            if self._compiled:
+                self._tokenizer, pad_id = loaded.compile(), padding and padding.pad_id
+            else:
+                self._tokenizer, pad_id = loaded, padding and padding["pad_id"]
+                loaded.no_padding()
+        except Exception as error:  # the library raises the base class
+            raise ModelError(
+                f"The tokenizer cannot be loaded: {error}",
+                "pass a tokenizer.json as the tokenizers library saves it, or upgrade that "
+                "library.",
+            ) from None
+        named = isinstance(options["pad_token"], str)
+        known = self._tokenizer.token_to_id(options["pad_token"]) if named else None
+        self.pad_id: int = (pad_id or 0) if known is None else known
+
+    def special_tokens(self, texts: int) -> int:
+        """How many tokens are added to one text, or to a pair."""
+        return self.encode(("",) * texts, None)[0].length
+
+    def encode(self, texts: tuple[str, ...], most: int | None) -> tuple[Tokens, bool]:
+        """The tokens of a text or a pair, and whether they had to be cut to ``most``."""
+        if self._lowercase:
+            texts = tuple(text.lower() for text in texts)
+        encoding = self._encode(texts, most and most + 1)
+        if cut := most is not None and len(encoding) > most:
+            encoding = self._encode(texts, most)
+        return Tokens(np.array(encoding.ids, ID).tobytes(), bytes(encoding.type_ids)), cut
+
+    def _encode(self, texts: tuple[str, ...], most: int | None) -> Any:
+        tokenizer = self._tokenizer
+        if self._compiled:
+            cut = self._library.Truncation(most, direction=self._side) if most else None
+            return tokenizer.encode(texts if texts[1:] else texts[0], padding=None, truncation=cut)
+        with self._lock:
+            if most:
+                tokenizer.enable_truncation(most, direction=self._side)
+            else:
+                tokenizer.no_truncation()
+            return tokenizer.encode(*texts)
+
+
+def shared_tokenizer(shared: dict[str, Any], options: dict[str, Any]) -> Tokenizer:
+    if (key := options["definition"]) not in shared:
+        shared[key] = Tokenizer(options)
+    return shared[key]  # type: ignore[no-any-return]

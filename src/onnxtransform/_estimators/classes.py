@@ -1,0 +1,69 @@
+"""Match a model's classes with the names that the user gives them, and with ``y``."""
+
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.types import Array
+
+
+def name_classes(own: list[Any], given: Any) -> list[Any]:
+    """The name of each of the model's ``own`` classes."""
+    if given is None:
+        return own
+    names = read_classes(given)
+    if len(names) != len(own):
+        raise SchemaError(
+            f"classes has {len(names)} names, but the model has {len(own)}: {listing(own)}.",
+            "pass one name for each, in that order.",
+        )
+    # A model that has only codes may be given any names, but named classes must not swap.
+    if own != list(range(len(own))) and any(
+        a != b and a in own for a, b in zip(names, own, strict=True)
+    ):
+        raise SchemaError(
+            f"classes is {listing(names)}, but the model's own order is {listing(own)}.",
+            "leave classes out, or pass them in the model's order.",
+        )
+    return names
+
+
+def read_classes(given: Any) -> list[Any]:
+    names = np.asarray(given, object).tolist()
+    plain = isinstance(names, list) and (
+        all(isinstance(name, str) for name in names)
+        or all(isinstance(name, int | float | np.number | np.bool_) for name in names)
+    )
+    if not plain or len(set(names)) < len(names):
+        raise SchemaError(
+            f"classes={short(given)} is not valid.",
+            "pass a list of different strings or numbers, in the order of the model's scores.",
+        )
+    return list(names)
+
+
+def classes_for(names: list[Any], y: Array | None) -> tuple[Array, Array]:
+    """The sorted classes in the coding of ``y``, and the position of each among ``names``.
+
+    scikit-learn's metrics assume sorted classes, and its ensembles hand their members codes.
+    """
+    order = np.argsort(names)
+    classes = np.array(names, object if isinstance(names[0], str) else None)[order]
+    if y is None:
+        return classes, order
+    if y.ndim > 1:
+        raise SchemaError(f"y has shape {y.shape}.", "pass one class for each row.")
+    seen = dict.fromkeys(y.tolist())
+    if seen.keys() <= set(names):
+        return (
+            classes.astype(bool) if y.dtype == bool and set(names) == {0, 1} else classes
+        ), order
+    if seen.keys() <= set(range(len(names))):
+        return np.arange(len(names)), order
+    raise SchemaError(
+        f"Unknown label type: y holds {listing(each for each in seen if each not in names)}, but "
+        f"the model's classes are {listing(names)}.",
+        "pass a y of those classes or of their sorted positions, or name the model's classes in "
+        "that order with classes=[...].",
+    )

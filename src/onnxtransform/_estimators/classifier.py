@@ -1,0 +1,232 @@
+"""OnnxClassifier: a trained model's labels, probabilities or logits as predictions."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+
+from onnxtransform._core.errors import ExecutionError, SchemaError, listing, short
+from onnxtransform._core.types import Array
+from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
+from onnxtransform._estimators.predictor import (
+    OnnxPredictor,
+    holds_labels,
+    holds_scores,
+    sole_output,
+)
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.classifier_graph import class_labels, score_kind
+from onnxtransform._model.model import Model
+from onnxtransform._scoring.export.classes import append_classes
+from onnxtransform._scoring.export.fields import Field
+from onnxtransform._tables import first_rows
+
+_SAMPLE_ROWS = 8
+_TOLERANCE = 0.01  # float16 probabilities add up to 1 only this well
+_NAME_THEM = "name them with label=..., and proba=... or logits=...."
+
+
+def _scores_are(*kinds: str | None) -> Any:
+    """Unfitted, the model is not opened just to answer ``hasattr``."""
+    return available_if(lambda self: vars(self).get("_score_kind_", "proba") in kinds)
+
+
+class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
+    """A trained ONNX model as a scikit-learn classifier.
+
+    Parameters
+    ----------
+    model : path, bytes or onnx.ModelProto
+    label : str or Output, optional
+        The tensor with each row's class. Without one, the best score decides.
+    proba, logits : str or Output, optional
+        The tensor with a score per class, or with one score for the second of two classes. Give at
+        most one. If none of the three is named, the model's outputs are used where that is clear.
+    classes : list, optional
+        The classes' names, in the order of the scores. By default the model's own, or 0, 1, ...
+
+    All other parameters, and the other fitted attributes, are those of :class:`OnnxTransformer`.
+
+    Attributes
+    ----------
+    classes_ : ndarray
+        Sorted, and in the order of ``predict_proba``. If ``y`` held codes, these are codes too.
+    """
+
+    label: Any
+    proba: Any
+    logits: Any
+    classes: Any
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        label: Any = None,
+        proba: Any = None,
+        logits: Any = None,
+        classes: Any = None,
+        inputs: Any = None,
+        handle_missing: str = "error",
+        batch_size: int | str = "auto",
+        mix_rows: bool = False,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        stream_options: dict[str, Any] | None = None,
+        threads: int | None = None,
+        providers: Any = None,
+        fallback_to_cpu: bool = False,
+        session_options: dict[str, Any] | None = None,
+        embed_model: bool | str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+    def _outputs(self, model: Model) -> dict[str, Any]:
+        if self.proba is not None and self.logits is not None:
+            raise SchemaError("Both proba and logits are given.", "keep one of the two.")
+        given = {role: getattr(self, role) for role in ("label", "proba", "logits")}
+        outputs = {role: tensor for role, tensor in given.items() if tensor is not None}
+        if outputs.keys() - {"label"}:
+            return outputs
+        label = self.label or sole_output(model, holds_labels, "its label", _NAME_THEM)
+        try:
+            scores = sole_output(model, holds_scores, "its scores", _NAME_THEM)
+        except SchemaError:
+            if not outputs:
+                raise
+            scores = None
+        if scores is None or scores == label:
+            if label is None:
+                raise SchemaError("The model has no output of labels or scores.", _NAME_THEM)
+            return {"label": label}
+        # Beside a label, skl2onnx also calls margins 'probabilities'. fit tells them apart.
+        kind = score_kind(model.proto.graph, scores)
+        if label and (kind != "logits" or "prob" in scores.lower()):
+            kind = "proba"
+        if kind is None:
+            raise SchemaError(
+                f"Output {scores!r} may hold probabilities or logits.",
+                f"pass proba={scores!r} or logits={scores!r}.",
+            )
+        return {**({"label": label} if label else {}), kind: scores}
+
+    def _settle(self, X: Any, y: Array | None) -> None:
+        widths = self._widths()
+        if widths.get("label", 1) != 1:
+            raise SchemaError(
+                f"The model gives {widths['label']} labels for a row.",
+                "use OnnxTransformer for a model with several targets.",
+            )
+        kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
+        sample = self._matrices(first_rows(X, _SAMPLE_ROWS), quiet=True)
+        beside_label = kind == "proba" and self.proba is None and "label" in widths
+        if beside_label and not _are_probabilities(sample["proba"]).all():
+            self._score_kind_ = "margins"
+        self._own_classes_ = self._find_classes(sample)
+        names = name_classes(self._own_classes_, self.classes)
+        self.classes_, self._order_ = classes_for(names, y)
+        if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
+            self._score_kind_ = None  # one for each pair of classes, say
+        self._codes(sample)
+
+    def _find_classes(self, sample: dict[str, Array]) -> list[Any]:
+        requests = self._schema.requests
+        own = class_labels(self._origin.open(), [output.tensor for output in requests.values()])
+        scores = next((values for role, values in sample.items() if role != "label"), None)
+        count = None if scores is None else max(scores.shape[1], 2)
+        if own and (count in (None, len(own)) or self._score_kind_ == "margins"):
+            return own
+        texts = any(isinstance(each, str) for each in sample.get("label", np.empty(0)).flat)
+        if self.classes is not None and (texts or not count):
+            names = read_classes(self.classes)
+            return names if isinstance(names[0], str) == texts else list(range(len(names)))
+        if count and not texts:
+            return list(range(count))
+        raise SchemaError(
+            "The model does not list its classes.", "pass classes=[...], in the model's order."
+        )
+
+    def _scores(self, outputs: dict[str, Array]) -> Array:
+        """A column per class of ``classes_``: probabilities, or margins if it has only those."""
+        kind = self._score_kind_
+        scores = np.asarray(outputs["logits" if kind == "logits" else "proba"], np.float64)
+        if kind == "proba" and not (valid := _are_probabilities(scores)).all():
+            row, tensor = int(valid.argmin()), self._schema.requests["proba"].tensor
+            raise ExecutionError(
+                f"Output {tensor!r} is {short(scores[row].round(3).tolist())} for row {row}, which "
+                "are not the probabilities of one class each.",
+                f"pass logits={tensor!r} if they are logits. For a model that may give a row "
+                "several classes, use OnnxTransformer.",
+            )
+        if scores.shape[1] == 1:
+            other = {"proba": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}
+            scores = np.hstack([other[str(kind)], scores])
+        if kind == "logits":
+            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
+            scores /= scores.sum(axis=1, keepdims=True)
+        return scores[:, self._order_]
+
+    def _codes(self, outputs: dict[str, Array]) -> Array:
+        """Each row's position in ``classes_``, or -1 for a null."""
+        if "label" not in outputs:
+            scores = self._scores(outputs)
+            codes = np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1))
+            if not self._propagates and (codes < 0).any():
+                raise ExecutionError(
+                    f"The model's scores for row {codes.argmin()} are NaN, so it has no class.",
+                    "fill that row's missing values, or pass handle_missing='propagate'.",
+                )
+            return codes
+        labels, own = outputs["label"][:, 0], self._own_classes_
+        codes = np.full(len(labels), -1)
+        for code, place in enumerate(self._order_):
+            codes[labels == own[place]] = code
+        for row in np.flatnonzero(codes < 0).tolist():
+            if labels[row] is not None:
+                raise ExecutionError(
+                    f"The model's label for row {row} is {short(labels[row])}, which is not among "
+                    f"its classes: {listing(own)}.",
+                    "pass classes=[...] in the model's order, or name the right output with "
+                    "label=.",
+                )
+        return codes
+
+    def predict(self, X: Any) -> Array:
+        """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
+        codes = self._codes(self._matrices(X))
+        labels: Array = self.classes_[codes]
+        return np.where(codes < 0, None, labels) if (codes < 0).any() else labels  # type: ignore[call-overload]
+
+    @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """A probability for each row and class of ``classes_``."""
+        return self._scores(self._matrices(X))
+
+    @_scores_are("margins")  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Array:
+        """For a model that gives margins in place of probabilities, such as a linear SVM."""
+        outputs = self._matrices(X)
+        margins = self._scores(outputs)
+        if len(self.classes_) > 2:
+            return margins
+        # Converters differ in which of two columns has the sign of the second class.
+        return np.abs(margins[:, 1]) * np.where(self._codes(outputs) == 1, 1.0, -1.0)
+
+    def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
+        outputs = dict(zip(self._schema.requests, self._export_model(add, fields), strict=True))
+        own = [self._own_classes_[place] for place in self._order_]
+        return append_classes(add, outputs, self._score_kind_, own, self._order_, self.classes_)
+
+
+def _are_probabilities(scores: Array) -> Array:
+    """For each row. One of NaN passes."""
+    sums = scores.sum(axis=1) if scores.shape[1] > 1 else 1
+    outside = (np.abs(scores - 0.5) > 0.5 + _TOLERANCE).any(axis=1)
+    return ~(outside | (np.abs(sums - 1) > _TOLERANCE))  # type: ignore[no-any-return]

@@ -1,0 +1,84 @@
+"""What the classifier and the regressor share."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.utils import check_array, column_or_1d
+
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, widened
+from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._model.describe import output_types
+from onnxtransform._model.model import Model
+from onnxtransform._scoring.fitting import Choices
+from onnxtransform._tables import to_matrix
+
+
+def holds_scores(kind: ValueType) -> bool:
+    if isinstance(kind, TensorType):
+        return widened(kind.dtype).kind == "f"
+    return isinstance(kind.element if isinstance(kind, SequenceType) else kind, MapType)
+
+
+def holds_labels(kind: ValueType) -> bool:
+    return isinstance(kind, TensorType) and not holds_scores(kind)
+
+
+def sole_output(
+    model: Model, fits: Callable[[ValueType], bool], what: str, hint: str
+) -> str | None:
+    names = [name for name, kind in output_types(model.proto).items() if fits(kind)]
+    if len(names) > 1:
+        raise SchemaError(
+            f"The model has several outputs that may be {what}: {listing(names)}.", hint
+        )
+    return names[0] if names else None
+
+
+class OnnxPredictor(OnnxEstimator):
+    def _outputs(self, model: Model) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _choices(self, model: Model) -> Choices:
+        return Choices(
+            self.inputs, self._outputs(model), "flat", None, self._propagates, self.mix_rows
+        )
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Bind columns to inputs. Nothing is trained: ``y`` only says how classes are coded."""
+        try:
+            table = self._fit(X)
+            self._settle(X, None if y is None else _checked_target(y, table.rows))
+        except BaseException:
+            self._unfit()
+            raise
+        return self
+
+    def _settle(self, X: Any, y: Array | None) -> None:
+        """Check that the fitted outputs can be predictions."""
+        raise NotImplementedError
+
+    def _widths(self) -> dict[str, int]:
+        """The number of values that each output has for a row."""
+        for output in self._schema.outputs:
+            if not output.width:
+                raise SchemaError(
+                    f"Output {self._schema.requests[output.name].tensor!r} gives {output.type} for "
+                    "a row, and not a fixed number of values.",
+                    "name another output, reduce it with Output(tensor, pool=...), or use "
+                    "OnnxTransformer.",
+                )
+        return {output.name: output.width for output in self._schema.outputs}
+
+    def _matrices(self, X: Any, quiet: bool = False) -> dict[str, Array]:
+        """Each output with a row per row of X. A null is NaN, or else None."""
+        self._check_fitted()
+        pieces = self._score(X, quiet=quiet)[2]
+        return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
+
+
+def _checked_target(y: Any, rows: int) -> Array:
+    target: Array = check_array(y, ensure_2d=False, dtype=None, input_name="y")
+    if len(target) != rows:
+        raise SchemaError(f"X has {rows} rows, but y has {len(target)}.", "pass one for each row.")
+    return column_or_1d(target, warn=True) if target.shape[1:] == (1,) else target

@@ -1,0 +1,86 @@
+"""OnnxRegressor: a trained model's numbers as predictions."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.types import STRING, Array, TensorType
+from onnxtransform._estimators.predictor import (
+    OnnxPredictor,
+    holds_labels,
+    holds_scores,
+    sole_output,
+)
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.model import Model
+from onnxtransform._scoring.export.fields import Field
+
+_HINT = "name the one to predict with output=..., or use OnnxClassifier for a classifier."
+
+
+class OnnxRegressor(RegressorMixin, OnnxPredictor):  # type: ignore[misc]
+    """A trained ONNX model as a scikit-learn regressor.
+
+    Parameters
+    ----------
+    model : path, bytes or onnx.ModelProto
+    output : str or Output, optional
+        The tensor to predict. By default, the model's only output of floats.
+
+    All other parameters, and the fitted attributes, are those of :class:`OnnxTransformer`.
+    """
+
+    output: Any
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        output: Any = None,
+        inputs: Any = None,
+        handle_missing: str = "error",
+        batch_size: int | str = "auto",
+        mix_rows: bool = False,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        stream_options: dict[str, Any] | None = None,
+        threads: int | None = None,
+        providers: Any = None,
+        fallback_to_cpu: bool = False,
+        session_options: dict[str, Any] | None = None,
+        embed_model: bool | str = "auto",
+        verbose: bool = False,
+    ) -> None:
+        self._store(locals())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = False
+        return tags
+
+    def _outputs(self, model: Model) -> dict[str, Any]:
+        return {"variable": self.output or _find_output(model)}
+
+    def _settle(self, X: Any, y: Array | None) -> None:
+        self._widths()
+        kind = self._schema.outputs[0].type
+        if isinstance(kind, TensorType) and kind.dtype == STRING:
+            raise SchemaError(f"Output {self.output!r} holds strings.", _HINT)
+
+    def predict(self, X: Any) -> Array:
+        """Floats of shape (rows,), or (rows, targets) if the model gives several."""
+        values = np.asarray(self._matrices(X)["variable"], np.float64)
+        return values[:, 0] if values.shape[1] == 1 else values
+
+    def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
+        return self._export_model(add, fields)[0]
+
+
+def _find_output(model: Model) -> str:
+    name = sole_output(model, holds_scores, "its prediction", _HINT)
+    # Beside a label, floats are a classifier's scores.
+    if name is None or sole_output(model, holds_labels, "its prediction", _HINT):
+        raise SchemaError("The model's outputs are not just one tensor of floats.", _HINT)
+    return name

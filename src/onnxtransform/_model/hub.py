@@ -1,0 +1,82 @@
+"""Files on the Hugging Face Hub, through huggingface_hub and its cache."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from tqdm import tqdm
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._core.extras import import_extra
+
+SCHEME = "hf://"
+_ADDRESS = re.compile(
+    r"(?P<repo>[^/@]+(?:/[^/@]+)?)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<file>.+))?"
+)
+
+
+def is_on_hub(source: object) -> bool:
+    return isinstance(source, str) and source.startswith(SCHEME)
+
+
+class HubFile(NamedTuple):
+    repo: str
+    revision: str | None
+    name: str
+
+    @classmethod
+    def parse(cls, address: str, default_name: str | None = None) -> "HubFile":
+        found = _ADDRESS.fullmatch(address.removeprefix(SCHEME).rstrip("/"))
+        name = found and (found["file"] or default_name)
+        if not found or not name or posixpath.normpath(name) != name or name.startswith(".."):
+            raise ModelError(
+                f"{address!r} does not name a file on the Hugging Face Hub.",
+                "write 'hf://owner/repo/path/model.onnx', or "
+                "'hf://owner/repo@revision/model.onnx'.",
+            )
+        return cls(found["repo"], found["revision"] and unquote(found["revision"]), name)
+
+    def __str__(self) -> str:
+        return f"{SCHEME}{self.repo}{'@' + self.revision if self.revision else ''}/{self.name}"
+
+    def download(self) -> tuple[Path, "HubFile"]:
+        """Its path in the cache, and this file at the commit that it came from."""
+        with self._hub() as hub:
+            path = Path(hub.hf_hub_download(self.repo, self.name, revision=self.revision))
+        # The cache keeps a file at snapshots/<commit>/<name>.
+        return path, self._replace(revision=path.parents[self.name.count("/")].name)
+
+    def neighbour(self, name: str) -> "HubFile":
+        return self._replace(name=posixpath.join(posixpath.dirname(self.name), name))
+
+    def download_any(self, names: list[str]) -> Path:
+        """Fetch those of the repository's files that exist, and return its root in the cache."""
+        with self._hub() as hub:
+            return Path(
+                hub.snapshot_download(
+                    self.repo, revision=self.revision, allow_patterns=names, tqdm_class=_NoBar
+                )
+            )
+
+    @contextlib.contextmanager
+    def _hub(self) -> Iterator[Any]:
+        hub = import_extra("huggingface_hub", "hub")
+        try:
+            yield hub
+        except Exception as error:  # those of the library and of its HTTP client share no base
+            cause = " ".join(str(error.__cause__ or error).split())
+            raise ModelError(
+                f"{str(self)!r} cannot be fetched: {cause}",
+                "check the repository, revision and file name, and the connection. A private or "
+                "gated repository needs 'hf auth login'.",
+            ) from error
+
+
+class _NoBar(tqdm):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **{**options, "disable": True})

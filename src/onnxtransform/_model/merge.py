@@ -1,0 +1,74 @@
+"""Copy one model into a graph that is being built."""
+
+import functools
+from collections.abc import Mapping
+
+import onnx
+import onnx.version_converter
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._model import graph as g
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.model import Model
+from onnxtransform._model.weights import inline
+
+_MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the rest of the graph
+
+
+def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
+    """Append the model's nodes and weights, in the builder's opset. Returns its outputs' names."""
+    stored = sum(w.nbytes for t in model.proto.graph.initializer if (w := model.weight_of(t)))
+    if stored + add.graph.ByteSize() > _MOST_BYTES:
+        raise ModelError(
+            f"With the model {model.files}, the graph would exceed the 2 GB that a ModelProto "
+            "holds.",
+            "make the model smaller with compress(), or pickle the pipeline instead.",
+        )
+    proto = _in_opset(model, add.opset)
+    used = {node.domain for node in g.all_nodes(proto.graph.node)} - {""}
+    for domain in used:
+        add.require(domain, g.opset(proto, domain))
+
+    fresh = functools.cache(add.fresh)
+
+    def renamed(name: str) -> str:
+        return name and (inputs.get(name) or fresh(name))
+
+    for graph in g.all_graphs(proto.graph):
+        graph.ClearField("value_info")
+        sparse = [tensor.values for tensor in graph.sparse_initializer]
+        for named in [*graph.input, *graph.output, *graph.initializer, *sparse]:
+            named.name = renamed(named.name)
+        for node in graph.node:
+            node.name = node.name and add.fresh(node.name)
+            node.input[:], node.output[:] = (
+                map(renamed, [*node.input]),
+                map(renamed, [*node.output]),
+            )
+    for tensor in proto.graph.initializer:
+        if tensor.name not in inputs.values():
+            add.graph.initializer.append(tensor)
+            if weight := model.weight_of(tensor):
+                inline(add.graph.initializer[-1], weight)
+    add.graph.sparse_initializer.extend(proto.graph.sparse_initializer)
+    add.graph.node.extend(proto.graph.node)
+    return [value.name for value in proto.graph.output]
+
+
+def _in_opset(model: Model, opset: int) -> onnx.ModelProto:
+    own = g.opset(model.proto)
+    if own in (0, opset):
+        return model.proto
+    try:
+        return onnx.version_converter.convert_version(model.proto, opset)
+    except (
+        RuntimeError,
+        onnx.version_converter.ConvertError,
+        onnx.shape_inference.InferenceError,
+    ) as error:
+        newer = "call onnxtransform.to_onnx, which takes the newest opset of all steps."
+        raise ModelError(
+            f"The model {model.files} cannot be converted from opset {own} to {opset}: "
+            f"{str(error).rpartition('failed: ')[2]}",
+            newer if own > opset else f"export it again with opset {opset}.",
+        ) from None

@@ -1,0 +1,68 @@
+"""Append pooling and activations, so that a tensor per token never leaves the graph."""
+
+import onnx
+from onnx import helper
+
+from onnxtransform._core.bindings import Head
+from onnxtransform._model import graph as g
+from onnxtransform._model.builder import Builder
+
+_OPSET_IF_NONE = 17
+_TO_THE_END = 2**31
+
+
+def append_head(proto: onnx.ModelProto, tensor: str, head: Head) -> str:
+    """Returns the name of the result. A row with no real token pools to NaN, or to -inf."""
+    if not g.opset(proto):
+        proto.opset_import.append(helper.make_opsetid("", _OPSET_IF_NONE))
+    add = Builder(proto.graph, g.opset(proto))
+    value = add("Cast", tensor, to=head.element_type)
+    if head.mask:
+        value = _pool_real(add, value, _aligned_mask(add, head), head)
+    elif head.pool in ("mean", "max"):
+        value = add.along("ReduceMean" if head.pool == "mean" else "ReduceMax", value, head.axes)
+    elif head.pool:
+        for axis in reversed(head.axes):
+            start, stop = (0, 1) if head.pool == "first" else (-1, _TO_THE_END)
+            value = add.slice(value, start, stop, axis)
+        value = add.along("Squeeze", value, head.axes)
+    last = head.rank - len(head.axes) - 1
+    match head.apply:
+        case "softmax":
+            return add("Softmax", value, axis=last)
+        case "sigmoid":
+            return add("Sigmoid", value)
+        case "argmax":
+            return add("ArgMax", value, axis=last, keepdims=0)
+        case "normalize":
+            return add("LpNormalization", value, axis=last, p=2)
+    return value
+
+
+def _aligned_mask(add: Builder, head: Head) -> str:
+    """The mask with its axes where the tensor has its rows and tokens, and 1 elsewhere."""
+    assert head.mask
+    mask, (tokens,) = add("Cast", head.mask, to=head.element_type), head.axes
+    if head.mask_row_axis is None:
+        own = {tokens}
+    elif head.row_axis is None:
+        mask, own = add.along("Squeeze", mask, [head.mask_row_axis]), {tokens}
+    else:
+        mask = add.move_axis(mask, 2, head.mask_row_axis, int(head.row_axis > tokens))
+        own = {head.row_axis, tokens}
+    return add.along("Unsqueeze", mask, [axis for axis in range(head.rank) if axis not in own])
+
+
+def _pool_real(add: Builder, value: str, mask: str, head: Head) -> str:
+    (axis,) = head.axes
+    if head.pool == "max":
+        return add.along("ReduceMax", add("Add", value, add("Log", mask)), [axis])
+    # The other three are weighted means.
+    if head.pool == "first":
+        value, mask = add.slice(value, 0, 1, axis), add.slice(mask, 0, 1, axis)
+    elif head.pool == "last":
+        first = add.slice(mask, 0, 1, axis)
+        following = [add.slice(mask, 1, _TO_THE_END, axis), add("Sub", first, first)]
+        mask = add("Sub", mask, add("Concat", *following, axis=axis))
+    total = add.along("ReduceSum", add("Mul", value, mask), [axis])
+    return add("Div", total, add.along("ReduceSum", mask, [axis]))

@@ -1,0 +1,1 @@
+"""What scoring does with tables, written as nodes of a graph."""

@@ -1,0 +1,41 @@
+"""A classifier's label and probabilities as nodes."""
+
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.types import FLOAT32, STRING, Array
+from onnxtransform._model.builder import Builder
+from onnxtransform._scoring.export.fields import Field, dtype_of, look_up, matrix, matrix_fields
+
+
+def append_classes(
+    add: Builder,
+    outputs: dict[str, list[Field]],
+    kind: str | None,
+    own: list[Any],
+    order: Array,
+    classes: Array,
+) -> list[Field]:
+    """The label, then a score per class. The model calls ``classes[i]`` ``own[i]``, and has its
+    score at ``order[i]``."""
+    fields = []
+    if kind:
+        columns = outputs["logits" if kind == "logits" else "proba"]
+        dtype = np.promote_types(dtype_of(columns[0]), FLOAT32)
+        scores = matrix(add, columns, dtype)
+        if len(columns) == 1:
+            scores = add("Sigmoid", scores) if kind == "logits" else scores
+            other = add("Sub", add.constant(kind != "margins", dtype), scores)
+            scores = add("Concat", other, scores, axis=1)
+        elif kind == "logits":
+            scores = add("Softmax", scores, axis=1)
+        scores = add("Gather", scores, add.integers(order), axis=1)
+        fields = matrix_fields(["probabilities"] * len(classes), scores, dtype)
+    if label := outputs.get("label"):
+        codes = look_up(add, matrix(add, label, dtype_of(label[0])), dtype_of(label[0]), own)
+    else:
+        codes = add("ArgMax", fields[0].tensor, axis=1, keepdims=1)
+    dtype = STRING if classes.dtype.kind in "OU" else classes.dtype
+    labels = add.reshape(add("Gather", add.constant(classes, dtype), codes), [-1])
+    return [Field("label", labels, dtype, (), None), *fields]

@@ -1,0 +1,92 @@
+"""A table's columns inside a graph."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.types import STRING, DType
+from onnxtransform._model.builder import Builder
+
+
+class Field(NamedTuple):
+    """One column: of a tensor whose first axis runs over rows."""
+
+    name: str
+    tensor: str
+    dtype: DType | None
+    """None if no tensor can hold the column."""
+    cell: tuple[int | None, ...] = (1,)
+    """The tensor's other axes."""
+    place: int | None = 0
+    """The column's place in a matrix, or None if it is the whole tensor."""
+
+
+def matrix_fields(names: Sequence[str], tensor: str, dtype: DType) -> list[Field]:
+    return [Field(name, tensor, dtype, (len(names),), place) for place, name in enumerate(names)]
+
+
+def dtype_of(field: Field) -> DType:
+    if field.dtype is None:
+        raise SchemaError(
+            f"Column {field.name!r} is not of a type that a graph's input can have.",
+            "convert it to numbers or strings before the pipeline.",
+        )
+    return field.dtype
+
+
+def common_dtype(fields: Sequence[Field]) -> DType | None:
+    """None if the columns mix text and numbers."""
+    dtypes = {dtype_of(field) for field in fields}
+    return None if STRING in dtypes and len(dtypes) > 1 else np.result_type(*dtypes)
+
+
+def width_of(fields: Sequence[Field]) -> int:
+    for field in fields:
+        if None in field.cell:
+            raise SchemaError(
+                f"The cells of column {field.name!r} differ in size, but the next step needs a "
+                "fixed width.",
+                "reduce them with Output(tensor, pool=...).",
+            )
+    return sum(1 if f.place is not None else math.prod(n or 0 for n in f.cell) for f in fields)
+
+
+def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
+    """The columns side by side."""
+    if wrong := [f.name for f in fields if (dtype_of(f) == STRING) != (dtype == STRING)]:
+        wanted = "text" if dtype == STRING else "numbers"
+        raise SchemaError(
+            f"The graph needs {wanted} in {listing(wrong)}.",
+            "pass an X whose columns have the types that they had in fit.",
+        )
+    parts = []
+    for (tensor, whole), group in itertools.groupby(fields, lambda f: (f.tensor, f.place is None)):
+        run = list(group)
+        if whole:
+            values = [add.reshape(tensor, [-1, width_of([field])]) for field in run]
+        elif (places := [field.place for field in run]) != list(range(run[0].cell[0] or 0)):
+            values = [add("Gather", tensor, add.integers(places), axis=1)]
+        else:
+            values = [tensor]
+        parts += [value if run[0].dtype == dtype else add.cast(value, dtype) for value in values]
+    return parts[0] if len(parts) == 1 else add("Concat", *parts, axis=1)
+
+
+def look_up(add: Builder, value: str, dtype: DType, keys: Sequence[object]) -> str:
+    """Each element's position among the keys, or their number if it is not among them."""
+    add.require("ai.onnx.ml", 2)
+    if dtype == STRING:
+        table = {"keys_strings": keys}
+    elif dtype.kind == "f":
+        value, table = (
+            add.cast(value, np.dtype("f")),
+            {"keys_floats": np.array(keys, float).tolist()},
+        )
+    else:
+        value, table = add.cast(value, np.dtype("q")), {"keys_int64s": np.array(keys, int).tolist()}
+    positions = {"values_int64s": list(range(len(keys))), "default_int64": len(keys)}
+    return add("LabelEncoder", value, domain="ai.onnx.ml", **table, **positions)

@@ -1,0 +1,129 @@
+"""One fitted step as nodes: columns to inputs, the model, and its outputs back to columns."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from onnxtransform._core.bindings import OutputColumn
+from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.types import DType, TensorType, widened
+from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._model.merge import include
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.export.feeds import check_exportable, rows_first
+from onnxtransform._scoring.export.fields import Field, matrix_fields
+from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.schema import Schema
+
+
+def check_step(prepared: Prepared, schema: Schema) -> None:
+    for binding in schema.bindings:
+        check_exportable(prepared.slot(binding))
+
+
+def append_step(
+    add: Builder, prepared: Prepared, schema: Schema, fields: list[Field]
+) -> list[list[Field]]:
+    """``fields`` are the columns of the fitted table, in its order. Returns each output's."""
+    check_step(prepared, schema)
+    index, feeds = ColumnIndex(schema.columns_in), {}
+    for binding in schema.bindings:
+        if binding.columns:
+            columns = [fields[place] for place in index.positions(binding.columns)]
+            feeds.update(rows_first(add, prepared.slot(binding), columns))
+    rows = _row_count(add, next(iter(feeds.values()), fields[0].tensor))
+    fixed = max((binding.fixed_rows or 0 for binding in schema.bindings), default=0)
+    if schema.batching.alone_because or fixed:
+        results = _row_by_row(add, prepared, schema, feeds, rows, fixed or 1)
+    else:
+        results = _run(add, prepared, schema, feeds, rows)
+
+    columns_out = []
+    for output, names, tensor in zip(schema.outputs, schema.result_names, results, strict=True):
+        dtype, cell = _cell(output)
+        if output.width == len(names):
+            columns_out.append(matrix_fields(names, add.reshape(tensor, [-1, len(names)]), dtype))
+        else:
+            columns_out.append([Field(names[0], tensor, dtype, cell, None)])
+    return columns_out
+
+
+def _cell(output: OutputColumn) -> tuple[DType, tuple[int | None, ...]]:
+    kind = output.type
+    if not isinstance(kind, TensorType):
+        raise SchemaError(
+            f"Output {output.name!r} is a {kind}, and only tensors can be exported.",
+            "leave it out with outputs=[...].",
+        )
+    return widened(kind.dtype), tuple(n if isinstance(n, int) else None for n in kind.shape or ())
+
+
+def _row_count(add: Builder, tensor: str) -> str:
+    return add.slice(add("Shape", tensor), 0, 1, 0)
+
+
+def _run(
+    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, str], rows: str
+) -> list[str]:
+    """One run of the model. Feeds and results have their rows on the first axis."""
+    inputs = {}
+    for binding in schema.bindings:
+        for name in binding.fed_inputs:
+            if binding.kind == "constant":
+                value, rank = add.constant(binding.value[None]), np.ndim(binding.value)
+                if binding.row_axis is not None:
+                    value = _repeated(add, value, rows)
+            else:
+                value, rank = feeds[name], len(binding.shape) if name == binding.input else 1
+            if binding.row_axis is None:
+                inputs[name] = add.along("Squeeze", value, [0])
+            else:
+                inputs[name] = add.move_axis(value, rank + 1, 0, binding.row_axis)
+    for name, (offsets, scales) in prepared.scaled_inputs.items():
+        centred = add("Sub", inputs[name], add.constant(offsets))
+        inputs[name] = add("Mul", centred, add.constant(scales))
+
+    tensors, results = include(add, prepared.model, inputs), []
+    for output, result in zip(schema.outputs, prepared.results, strict=True):
+        value, cell = tensors[result.index], _cell(output)[1]
+        if output.row_axis is None:
+            value = add.along("Unsqueeze", value, [0])
+        elif output.row_axis:
+            value = add.move_axis(value, len(cell) + 1, output.row_axis, 0)
+        if output.reshape or None not in cell:
+            sizes = [add.integers([-1 if size is None else size for size in cell])] * bool(cell)
+            value = add("Reshape", value, add("Concat", rows, *sizes, axis=0))
+        results.append(value)
+    return results
+
+
+def _repeated(add: Builder, row: str, count: str) -> str:
+    zero = helper.make_tensor("zero", TensorProto.INT64, [1], [0])
+    return add("Gather", row, add("ConstantOfShape", count, value=zero), axis=0)
+
+
+def _row_by_row(
+    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, str], rows: str, copies: int
+) -> list[str]:
+    """A Loop, for a model that takes one row a run or a fixed number. That frees the batch axis."""
+    row, go_on = add.fresh("row"), add.fresh("go_on")
+    body = onnx.GraphProto(name=add.fresh("one_row"))
+    body.input.append(helper.make_tensor_value_info(row, TensorProto.INT64, []))
+    body.input.append(helper.make_tensor_value_info(go_on, TensorProto.BOOL, []))
+    inner = add.inside(body)
+    count = inner.integers([copies])
+    places = inner("Expand", row, count)
+    own = {name: inner("Gather", value, places, axis=0) for name, value in feeds.items()}
+    body.output.append(
+        helper.make_tensor_value_info(inner("Identity", go_on), TensorProto.BOOL, [])
+    )
+    for output, value in zip(
+        schema.outputs, _run(inner, prepared, schema, own, count), strict=True
+    ):
+        dtype, cell = _cell(output)
+        first = inner("Gather", value, inner.integers(0), axis=0)
+        body.output.append(helper.make_tensor_value_info(first, element_type(dtype), cell))
+    results = [add.fresh(output.name) for output in schema.outputs]
+    limits = [add.along("Squeeze", rows, [0]), add.constant(True)]
+    add.graph.node.append(helper.make_node("Loop", limits, results, body=body))
+    return results

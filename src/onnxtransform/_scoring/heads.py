@@ -1,0 +1,181 @@
+"""Settle what ``Output(pool=, apply=)`` means for a tensor: which axes, and under which mask."""
+
+from dataclasses import replace
+
+import onnx
+from onnx import TensorProto
+
+from onnxtransform._backends.footprint import shape_inference
+from onnxtransform._backends.settings import Settings
+from onnxtransform._core.bindings import Binding, Head
+from onnxtransform._core.errors import SchemaError, check_choice
+from onnxtransform._core.types import TensorType
+from onnxtransform._model import graph as g
+from onnxtransform._model.builder import element_type
+from onnxtransform._scoring.batches import Feeds
+from onnxtransform._scoring.prepared import Prepared, Result
+
+_LENGTHS = (7, 11)
+_COMPUTED_AS_FLOAT32 = {0, TensorProto.FLOAT16, TensorProto.FLOAT}
+_CHANNELS_FIRST = ("Conv", "Pool", "BatchNormalization", "InstanceNormalization")
+
+Shape = tuple[int | None, ...]
+
+
+def settle_heads(
+    prepared: Prepared,
+    bindings: list[Binding],
+    feeds: Feeds,
+    shape: tuple[int, ...],
+    settings: Settings,
+) -> tuple[dict[str, Head], list[Binding]]:
+    """A head for each output that asks for one, and the bindings with any mask that those add."""
+    wanted = [result for result in prepared.results if result.spec.pool or result.spec.apply]
+    if not wanted:
+        return {}, bindings
+    proto = prepared.model.proto
+    inference = shape_inference(proto, settings)
+    # An axis whose size differs between these two follows the size of an input.
+    shapes = [
+        tuple(
+            length if place in feeds.padded else max(size, 2) * (1 + turn * (place in feeds.free))
+            for place, size in enumerate(shape)
+        )
+        for turn, length in enumerate(_LENGTHS)
+    ]
+    sizes = [inference.sizes(feeds.batch_shape(s, False).at(feeds.fixed_rows or 1)) for s in shapes]
+    heads, by_input = {}, {binding.input: binding for binding in bindings}
+    for result in wanted:
+        tensor = proto.graph.output[result.index].name
+        small, large = (each[tensor] for each in sizes)
+        reader = _Reader(proto.graph, result, list(by_input.values()), small.shape, large.shape)
+        head, padded = reader.head(small.element_type)
+        if padded:
+            mask = padded.mask or g.Namer(proto.graph)(f"{padded.input}_mask")
+            by_input[padded.input] = replace(padded, mask=mask)
+            head = replace(head, mask=mask, mask_row_axis=padded.row_axis)
+        heads[result.name] = head
+    return heads, list(by_input.values())
+
+
+class _Reader:
+    def __init__(
+        self,
+        graph: onnx.GraphProto,
+        result: Result,
+        bindings: list[Binding],
+        small: Shape | None,
+        large: Shape | None,
+    ) -> None:
+        self._graph, self._result, self._spec = graph, result, result.spec
+        self._tensor = graph.output[result.index].name
+        nodes = g.needed_nodes(graph.node, [self._tensor])
+        read = {self._tensor, *(name for node in nodes for name in g.reads(node))}
+        self._sources = [b for b in bindings if b.columns and read.intersection(b.fed_inputs)]
+        declared = result.declared
+        if declared is not None and not isinstance(declared, TensorType) and not result.keys:
+            raise self._error(f"it is a {declared}", "name a tensor.")
+        if small is None or large is None or len(small) != len(large):
+            if not isinstance(declared, TensorType) or declared.shape is None:
+                raise self._error("its rank is unknown", "name a tensor whose shape is declared.")
+            small = tuple(size if isinstance(size, int) else None for size in declared.shape)
+            self._varying = [axis for axis, size in enumerate(small) if size is None and axis]
+        else:
+            self._varying = [axis for axis, size in enumerate(small) if size != large[axis]]
+        self._shape: Shape = small
+        self._row_axis = self._find_row_axis()
+        self._cell = [axis for axis in range(len(small)) if axis != self._row_axis]
+        self._varying = [axis for axis in self._varying if axis in self._cell]
+
+    def _error(self, problem: str, hint: str) -> SchemaError:
+        return SchemaError(f"{self._spec!r} cannot be computed: {problem}.", hint)
+
+    def _find_row_axis(self) -> int | None:
+        axis = self._spec.row_axis
+        batched = any(b.kind == "map" or b.row_axis is not None for b in self._sources)
+        if axis is None or not batched or not self._shape:
+            return None
+        time_major = axis == 0 and self._varying == [0] and len(self._shape) > 2
+        return 1 if time_major else axis % len(self._shape)
+
+    def head(self, element: int) -> tuple[Head, Binding | None]:
+        """Also the binding whose padding the head has to leave out."""
+        pool, apply, declared = self._spec.pool, self._spec.apply, self._result.declared
+        check_choice("pool", pool, (None, "mean", "max", "first", "last"))
+        check_choice("apply", apply, (None, "softmax", "sigmoid", "argmax", "normalize"))
+        element = element or (
+            element_type(declared.dtype) if isinstance(declared, TensorType) else 0
+        )
+        if element == TensorProto.STRING:
+            raise self._error("it holds strings", "name a numeric tensor.")
+        axes, padded = self._pooled_axes() if pool else ([], None)
+        left = [axis for axis in range(len(self._shape)) if axis not in axes]
+        along = left[-1] if left and apply not in (None, "sigmoid") else None
+        if apply not in (None, "sigmoid") and (
+            along not in self._cell or (self._shape[along or 0] == 1 and along not in self._varying)
+        ):
+            raise self._error(
+                "its last axis does not hold several values of one row",
+                "a single score per row takes apply='sigmoid'.",
+            )
+        head = Head(
+            rank=len(self._shape),
+            element_type=TensorProto.FLOAT
+            if element in _COMPUTED_AS_FLOAT32
+            else TensorProto.DOUBLE,
+            row_axis=self._row_axis,
+            pool=pool,
+            axes=tuple(axes),
+            apply=apply,
+            sees_padding=along in self._varying
+            or bool(not padded and set(axes) & {*self._varying}),
+        )
+        return head, padded
+
+    def _pooled_axes(self) -> tuple[list[int], Binding | None]:
+        cell, shape = self._cell, self._shape
+        padded = [binding for binding in self._sources if binding.pad is not None]
+        if len(padded) > 1:
+            raise self._error("it depends on several padded inputs", "pool inside the model.")
+        if padded:
+            (binding,) = padded
+            fixed = binding.shape[0]
+            tokens = [a for a in cell if shape[a] == fixed][:1] if fixed else self._varying
+            if not tokens or (len(tokens) > 1 and shape[tokens[0]] is not None):
+                raise self._error(
+                    f"it has {'more than one' if tokens else 'no'} axis that runs over the tokens "
+                    f"of input {binding.input!r}",
+                    "leave out pool, or name a tensor with a vector per token.",
+                )
+            # After a stride, the mask no longer says which positions are real.
+            return tokens[:1], binding if shape[tokens[0]] in (fixed or _LENGTHS[0], None) else None
+        if self._varying and None not in (shape[axis] for axis in cell):
+            return self._varying, None
+        if len(cell) < 2:
+            raise self._error("it has no axis of tokens or pixels", "leave out pool.")
+        channel = self._channel_axis()
+        if channel not in cell:
+            channel = cell[-1] if len(cell) == 2 else cell[0]
+        return [axis for axis in cell if axis != channel], None
+
+    def _channel_axis(self) -> int | None:
+        """Follow the tensor back to a convolution or an image, whose layout is known."""
+        made_by, constants = g.producers(self._graph.node), g.constant_names(self._graph)
+        name, axes = self._tensor, list(range(len(self._shape)))
+        while node := made_by.get(name):
+            if any(word in node.op_type for word in _CHANNELS_FIRST):
+                return axes.index(1) if 1 in axes else None
+            if node.op_type in ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gather"):
+                return None
+            if node.op_type == "Transpose":
+                order = g.attribute(node, "perm") or sorted(axes, reverse=True)
+                axes = [order[axis] for axis in axes] if len(order) == len(axes) else []
+            name = next((each for each in node.input if each not in constants), "")
+        for binding in self._sources:
+            if (
+                binding.kind == "image"
+                and binding.input == name
+                and binding.options["channels_last"]
+            ):
+                return axes.index(max(axes)) if axes else None
+        return None

@@ -1,0 +1,109 @@
+"""Work out which inputs a ``Text`` feeds, and how long its rows may be."""
+
+import numbers
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+from onnxtransform._casters.tokenizer import shared_tokenizer
+from onnxtransform._core.bindings import Binding
+from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.specs import Text
+from onnxtransform._core.types import TensorType, ValueType
+from onnxtransform._scoring.prepared import Prepared
+
+# Exact words: an input such as key_padding_mask or global_attention_mask means something else.
+_IDS = ("input_word_ids", "input_ids", "token_ids", "ids", "tokens")
+_ROLES = {
+    "mask": ("attention_mask", "input_mask", "attn_mask", "mask"),
+    "types": ("token_type_ids", "input_type_ids", "segment_ids", "type_ids"),
+    "positions": ("position_ids",),
+}
+_LEAST_ID_BYTES = 4
+
+
+def _takes_ids(kind: ValueType) -> bool:
+    if not isinstance(kind, TensorType) or kind.dtype.kind not in "iu":
+        return False
+    return kind.dtype.itemsize >= _LEAST_ID_BYTES and (
+        kind.shape is None or len(kind.shape) in (1, 2)
+    )
+
+
+def id_input(types: Mapping[str, ValueType]) -> str:
+    """The input that a bare ``Text`` gives its token ids to."""
+    others = [word for words in _ROLES.values() for word in words]
+    names = [
+        name
+        for name, kind in types.items()
+        if _takes_ids(kind) and not any(word in name.lower() for word in others)
+    ]
+    named = [name for name in names if any(word in name.lower() for word in _IDS)]
+    if len(found := named or names) != 1:
+        raise SchemaError(
+            f"Text needs one input for token ids, but the model has {listing(found)} among "
+            f"{listing(types)}.",
+            "say which one is meant, as in inputs={'input_ids': Text(column)}. A model that takes "
+            "strings needs no Text, only the column's name.",
+        )
+    return found[0]
+
+
+def fit_text(
+    name: str,
+    prepared: Prepared,
+    spec: Text,
+    columns: list[Hashable],
+    options: dict[str, Any],
+    taken: Collection[str],
+) -> Binding:
+    """``options`` describe the tokenizer. The ``taken`` inputs have sources of their own."""
+    kind = prepared.input_types[name]
+    if not isinstance(kind, TensorType) or not _takes_ids(kind):
+        raise SchemaError(
+            f"Model input {name!r} ({kind}) cannot take token ids.",
+            "give Text to an input of integers, such as input_ids. An input of strings needs "
+            "only the column's name.",
+        )
+    if len(columns) not in (1, 2):
+        raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
+    sizes = [size if isinstance(size, int) else None for size in kind.shape or (None, None)]
+    tokenizer = shared_tokenizer(prepared.shared, options)
+    most = spec.max_length
+    if most is None:
+        most = min(filter(None, (options["max_length"], sizes[-1])), default=None)
+    least = tokenizer.special_tokens(len(columns)) + len(columns)
+    if most is not None and not (
+        isinstance(most, numbers.Integral) and least <= int(most) <= (sizes[-1] or most)
+    ):
+        raise SchemaError(
+            f"max_length={short(most)} does not suit model input {name!r} ({kind}).",
+            "pass an integer of at least "
+            f"{least}{f' and at most {sizes[-1]}' if sizes[-1] else ''}.",
+        )
+    companions = _companions(name, [each for each in prepared.input_types if each not in taken])
+    return Binding(
+        name,
+        "text",
+        tuple(columns),
+        shape=(sizes[-1],),
+        widths=(0,) * len(columns),
+        row_axis=0 if len(sizes) == 2 else None,
+        fixed_rows=sizes[0] if len(sizes) == 2 else None,
+        pad=tokenizer.pad_id,
+        mask=companions.pop("mask", None),
+        companions=companions,
+        options={**options, "max_length": most and int(most)},
+    )
+
+
+def _companions(ids: str, inputs: list[str]) -> dict[str, str]:
+    """The inputs named like the ids: query_attention_mask goes with query_input_ids."""
+    word = next((word for word in _IDS if word in ids.lower()), None)
+    prefix, _, suffix = ids.lower().partition(word) if word else ("", "", "")
+    by_name = {name.lower(): name for name in inputs}
+    return {
+        role: by_name[prefix + each + suffix]
+        for role, words in _ROLES.items()
+        for each in reversed(words)
+        if prefix + each + suffix in by_name
+    }
