@@ -4,6 +4,7 @@
 been released is never written again.
 """
 
+import io
 import os
 import pickle
 import tempfile
@@ -11,10 +12,21 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import PIL.Image
 
-from onnxtransform import Constant, Input, OnnxTransformer, Output
+from onnxtransform import (
+    Constant,
+    Image,
+    Input,
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    Output,
+    Text,
+)
 from onnxtransform._estimators.base import FORMAT_VERSION
-from tests.helpers import model, save
+from tests.helpers import identity, model, save
+from tests.text_models import save_encoder
 
 FOLDER = Path(__file__).parent / "pickles"
 
@@ -59,7 +71,36 @@ def ragged(folder):
     return step, pd.DataFrame({"x": [[1, 2], [3]]}), {"twice": [[2, 4], [6]], "s": [[2], [2]]}
 
 
-CASES = {case.__name__: case for case in (external_data, classifier, ragged)}
+def text(folder):
+    proto = model("(int64[N,T] input_ids) => (y) { y = Cast<to=1>(input_ids) }")
+    source = Text("t", max_length=9)
+    step = OnnxTransformer(
+        str(save_encoder(folder, proto)), inputs=source, outputs=Output("y", pool="mean")
+    )
+    return step, pd.DataFrame({"t": ["a", "b c"]}), {"y": [(2 + 4 + 3) / 3, (2 + 5 + 6 + 3) / 4]}
+
+
+def image(folder):
+    file = io.BytesIO()
+    PIL.Image.new("RGB", (3, 2), (10, 20, 30)).save(file, "PNG")
+    source = Image("i", size=1, crop=1, scale=1, mean=10, channels="BGR")
+    step = OnnxTransformer(identity("float[N,1,1,3]"), inputs=source)
+    return step, pd.DataFrame({"i": [file.getvalue()]}), {"y_0": [20], "y_1": [10], "y_2": [0]}
+
+
+def predictor(folder):
+    step = OnnxClassifier(identity("float[N,2]"), logits="y", classes=["no", "maybe"])
+    return step, pd.DataFrame({"a": [1, 0], "b": [0, 1]}), ["no", "maybe"]
+
+
+def regressor(folder):
+    return OnnxRegressor(identity("float[N]")), pd.DataFrame({"x": [1, 2]}), [1, 2]
+
+
+CASES = {
+    case.__name__: case
+    for case in (external_data, classifier, ragged, text, image, predictor, regressor)
+}
 
 
 def current_folder():

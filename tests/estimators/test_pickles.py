@@ -149,8 +149,11 @@ def test_pickles_name_no_private_module(tmp_path, name):
 def test_pickles_of_every_released_format_load(tmp_path, file):
     _, data, expected = saved.CASES[file.stem](tmp_path)
     step = pickle.loads(file.read_bytes())
-    assert columns(step.transform(data)) == expected
-    assert columns(clone(step).fit_transform(data)) == expected
+    for each in (step, clone(step).fit(data)):
+        predicts = hasattr(each, "predict")
+        assert (
+            each.predict(data).tolist() if predicts else columns(each.transform(data))
+        ) == expected
 
 
 def test_the_current_format_has_its_fixtures():

@@ -1,0 +1,137 @@
+"""Against a small stand-in for the hub, served on loopback."""
+
+import hashlib
+import http.server
+import json
+import os
+import threading
+from urllib.parse import unquote, urlparse
+
+import pytest
+
+from onnxtransform import ModelError, describe
+from onnxtransform._model.hub import HubFile
+from tests.helpers import mlp, plain_ort, rows_of, run_python, save
+from tests.text_models import mean_embeddings, save_encoder
+
+OLD, NEW = "a" * 40, "b" * 40
+
+
+class Hub(http.server.BaseHTTPRequestHandler):
+    """Serves <root>/<commit>/<file>. The file <root>/main names the newest commit."""
+
+    def do_GET(self):
+        root, parts = self.server.root, unquote(urlparse(self.path).path).strip("/").split("/")
+        api = parts[0] == "api"
+        action, revision, *name = [*parts[4 if api else 2 :], "main", "main"][: None if api else -2]
+        commit = (root / "main").read_text() if revision == "main" else revision
+        files = {
+            p.relative_to(root / commit).as_posix(): p.read_bytes()
+            for p in (root / commit).rglob("*.*")
+        }
+        if not api:
+            body = files.get("/".join(name))
+        elif action == "tree":
+            tree = [
+                {"type": "file", "path": n, "size": len(b), "oid": hashlib.sha1(b).hexdigest()}
+                for n, b in files.items()
+            ]
+            body = json.dumps(tree).encode()
+        else:
+            body = json.dumps(
+                {"id": "o/r", "sha": commit, "siblings": [{"rfilename": n} for n in files]}
+            ).encode()
+        self.send_response(404 if body is None else 200)
+        self.send_header("X-Repo-Commit", commit)
+        self.send_header(
+            *(
+                ("X-Error-Code", "EntryNotFound")
+                if body is None
+                else ("ETag", hashlib.sha1(body).hexdigest())
+            )
+        )
+        self.send_header("Content-Length", str(len(body or b"")))
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body or b"")
+
+    do_HEAD = do_GET
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Runs a script against the stand-in, with an empty cache unless it names one."""
+    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
+    server.root = tmp_path
+    (tmp_path / "main").write_text(OLD)
+    threading.Thread(target=server.serve_forever).start()
+
+    def run(code, cache, **variables):
+        variables.update(
+            HF_ENDPOINT=f"http://127.0.0.1:{server.server_port}", HF_HOME=str(tmp_path / cache)
+        )
+        imports = "import pickle, sys, sklearn; from onnxtransform import *; from tests.helpers import rows_of\n"
+        return json.loads(
+            run_python(imports + code, tmp_path / "saved", env={**os.environ, **variables})
+        )
+
+    yield run
+    server.shutdown()
+    server.server_close()
+
+
+def test_the_revision_is_pinned_at_fit_and_external_data_comes_along(tmp_path, run):
+    expected = {}
+    for commit, seed in ((OLD, 0), (NEW, 5)):
+        save(mlp(40, 40, 1, seed=seed), tmp_path / commit / "onnx" / "m.onnx", location="m.data")
+        expected[commit] = pytest.approx(
+            plain_ort(mlp(40, 40, 1, seed=seed), {"x0": rows_of(1, 40)})[0].item(), abs=1e-5
+        )
+    fit = "step = OnnxTransformer('hf://o/r/onnx/m.onnx', embed_model=False, backend='stream').fit(rows_of(1, 40))\n"
+    show = "print([each.transform(rows_of(1, 40)).item() for each in steps])"
+    assert run(
+        fit + "open(sys.argv[1], 'wb').write(pickle.dumps(step)); steps = [step]\n" + show, "one"
+    ) == [expected[OLD]]
+    (tmp_path / "main").write_text(NEW)
+    load = "step = pickle.load(open(sys.argv[1], 'rb'))\n"
+    others = f"steps = [step, sklearn.clone(step), OnnxTransformer('hf://o/r@{OLD}/onnx/m.onnx')]\n"
+    assert run(load + others + show, "two") == [expected[OLD], expected[NEW], expected[OLD]]
+
+
+def test_the_tokenizer_is_found_on_the_hub_and_then_offline(tmp_path, run):
+    save_encoder(tmp_path / OLD)
+    code = """
+texts = [Text(0), Text(0, tokenizer='o/r'), Text(0, tokenizer='hf://o/r/tokenizer.json')]
+steps = [OnnxTransformer('hf://o/r/onnx/model.onnx', inputs=t, outputs=Output('hidden', pool='mean')) for t in texts]
+print([float(step.fit_transform(['a b'])[0, 0]) for step in steps])"""
+    expected = pytest.approx([mean_embeddings(["a b"])[0, 0]] * 3, abs=1e-5)
+    assert run(code, "cache") == expected
+    assert run(code, "cache", HF_HUB_OFFLINE="1") == expected
+
+
+def test_a_missing_file_is_a_model_error(tmp_path, run):
+    save_encoder(tmp_path / OLD)
+    code = "import json\ntry: describe('hf://o/r/typo.onnx')\nexcept ModelError as e: print(json.dumps(str(e)))"
+    assert run(code, "cache").startswith("'hf://o/r/typo.onnx' cannot be fetched")
+
+
+@pytest.mark.parametrize(
+    ("address", "parts"),
+    [
+        ("hf://o/r/a/m.onnx", ("o/r", None, "a/m.onnx")),
+        ("hf://o/r@v1.0/m.onnx", ("o/r", "v1.0", "m.onnx")),
+        ("hf://o/r@refs/pr/3/onnx/m.onnx", ("o/r", "refs/pr/3", "onnx/m.onnx")),
+        ("hf://o/r@a%2Fb/m.onnx", ("o/r", "a/b", "m.onnx")),
+    ],
+)
+def test_addresses(address, parts):
+    assert HubFile.parse(address) == parts
+
+
+@pytest.mark.parametrize("address", ["hf://", "hf://o/r", "hf://o/r/../m.onnx"])
+def test_an_address_without_a_file_is_refused(address):
+    with pytest.raises(ModelError, match="does not name a file"):
+        describe(address)
