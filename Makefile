@@ -27,6 +27,7 @@ format: $(VENV)/extra-dev
 benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.text
+	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.lossy
 

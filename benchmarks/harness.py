@@ -64,6 +64,10 @@ def _status(field: str) -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
+def peak_mib() -> float:
+    return _status("VmHWM") / MIB
+
+
 def memory_meter() -> Callable[[], float]:
     """From now on: how many MiB this process's peak resident size (VmHWM) has risen."""
     Path("/proc/self/clear_refs").write_text("5")

@@ -8,6 +8,7 @@ from pathlib import Path
 import joblib
 
 _SAFE_SHARE = 0.6
+_WORKER_SHARE = 0.4  # Dask begins to spill at 0.6 of a worker's memory, and partitions need some
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -27,6 +28,13 @@ def default_memory_limit(root: Path = Path("/")) -> int:
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             free.append(limit - status.get(used, 0) * 1024)
     return max(int(min([*free, *_free_in_cgroups(root)]) * _SAFE_SHARE), 1)
+
+
+def share_of_memory(cpus: int, allowed_bytes: int | None) -> int:
+    """The default limit of a worker that has only these of the machine's processors."""
+    if allowed_bytes:
+        return min(int(allowed_bytes * _WORKER_SHARE), default_memory_limit())
+    return int(default_memory_limit() * min(cpus / int(joblib.cpu_count()), 1))
 
 
 def _free_in_cgroups(root: Path) -> Iterator[int]:

@@ -1,7 +1,5 @@
 """Columns to ONNX values (feeders), and ONNX values back to columns (collectors)."""
 
-from collections.abc import Hashable
-
 from onnxtransform._casters.feeder import Feeder, Slot
 from onnxtransform._casters.image_feeder import ImageFeeder
 from onnxtransform._casters.map_feeder import MapFeeder
@@ -10,6 +8,7 @@ from onnxtransform._casters.tensor_feeder import TensorFeeder
 from onnxtransform._casters.text_feeder import TextFeeder
 from onnxtransform._casters.value_feeders import ConstantFeeder, OptionalFeeder, ValueFeeder
 from onnxtransform._core.columns import Piece
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import OptionalType
 
 __all__ = ["Feeder", "Slot", "make_feeder"]
@@ -25,8 +24,8 @@ _FEEDERS: dict[str, type[Feeder]] = {
 }
 
 
-def make_feeder(slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> Feeder:
-    feeder = _FEEDERS[slot.binding.kind](slot, pieces, warnings)
+def make_feeder(slot: Slot, pieces: list[Piece], notices: Notices) -> Feeder:
+    feeder = _FEEDERS[slot.binding.kind](slot, pieces, notices)
     if isinstance(slot.type, OptionalType) and slot.binding.kind in ("tensor", "ragged"):
         return OptionalFeeder(feeder, pieces)
     return feeder

@@ -7,7 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._casters import cells as c
+from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._casters.strings import is_text
+from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 
@@ -17,9 +19,12 @@ class Categories:
         self._codes = {_key(v): float(code) for code, v in enumerate(values)}
         self._codes.setdefault(None, np.nan)
         self._unknown = unknown
+        self._numeric = not any(isinstance(key, str) for key in self._codes)
 
     def encode(self, cells: Any) -> Array:
         """The codes as floats. A null stays one, as NaN, unless it is among the categories."""
+        if self._numeric and isinstance(getattr(cells, "type", None), CsvText):
+            cells = parse_numbers(cells, exact=True)
         cells = c.unwrapped(cells)
         if not isinstance(cells, np.ndarray) and is_text(cells.type):
             cells = cells.dictionary_encode()

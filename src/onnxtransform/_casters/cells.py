@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnxtransform._core.columns import Rows, is_list, object_array
+from onnxtransform._core.columns import Rows, is_list, object_array, tensor_as_lists
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 
@@ -102,18 +102,11 @@ def unwrapped(cells: Any) -> Any:
         return np.asarray(cells.to_pandas(), object)  # a period's storage is only an ordinal
     if not isinstance(kind, pa.FixedShapeTensorType):
         return cells.storage if isinstance(kind, pa.BaseExtensionType) else cells
-    storage, size = cells.storage, cells.storage.type.list_size
-    if size == 0:
-        return np.empty((len(cells), *kind.shape))
-    elements = storage.values.slice(storage.offset * size, len(storage) * size)
-    shape, permutation = kind.shape, kind.permutation
-    if permutation and permutation != sorted(permutation):
-        order = np.arange(len(elements)).reshape(-1, *shape)
-        elements = elements.take(order.transpose(0, *(axis + 1 for axis in permutation)).ravel())
-        shape = [shape[axis] for axis in permutation]
-    for length in reversed(shape[1:]):
-        elements = pa.FixedSizeListArray.from_arrays(elements, length)
-    return pa.FixedSizeListArray.from_arrays(elements, shape[0], mask=storage.is_null())
+    return (
+        tensor_as_lists(cells)
+        if kind.storage_type.list_size
+        else np.empty((len(cells), *kind.shape))
+    )
 
 
 def is_null(value: object) -> bool:

@@ -13,6 +13,7 @@ from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import Piece, Rows, positions
 from onnxtransform._core.errors import CastError, short
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import (
     STRING,
     Array,
@@ -57,10 +58,10 @@ class Feeder(ABC):
     dropped: list[int] | None = None
     """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
         self.slot = slot
         self.binding = slot.binding
-        self.warnings = warnings
+        self.notices = notices
 
     @abstractmethod
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -134,7 +135,7 @@ class Feeder(ABC):
 
     def on_rounded(self, column: Hashable) -> OnRounded:
         def note(value: Any) -> None:
-            self.warnings.setdefault(
+            self.notices.messages.setdefault(
                 column,
                 f"Column {column!r} has whole numbers such as {short(value)}, which model input "
                 f"{self.binding.input!r} ({self.slot.type}) has to round.\nHint: results may "

@@ -1,7 +1,7 @@
 """Feed an image input from a column of paths or encoded bytes, one batch at a time."""
 
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from onnxtransform._casters.images import Decoder, Unreadable
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 
 
@@ -21,8 +22,8 @@ class ImageFeeder(Feeder):
     ragged = True
     window_rows = 1024
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         ((self._name, self._values),) = single_columns(pieces)
         options = self.binding.options
         self._decoder, self._last = Decoder(options), options["channels_last"]

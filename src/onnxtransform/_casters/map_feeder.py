@@ -15,6 +15,7 @@ from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tensors import element_caster
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, object_array, row_count, single_columns
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, MapType, TensorType, required
 
 _TEXT = (str, bytes, *c.LISTS)
@@ -29,8 +30,8 @@ class MapFeeder(Feeder):
     value is NaN, except in a struct, which has no other way to say that a key is not there.
     """
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         kind = required(slot.type)
         assert isinstance(kind, MapType) and isinstance(kind.value, TensorType)
         self._value_type = kind.value

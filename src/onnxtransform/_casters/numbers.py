@@ -14,7 +14,9 @@ import pyarrow as pa
 
 from onnxtransform import _native
 from onnxtransform._casters import cells as c
+from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._core.columns import object_array
+from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import FLOAT32, NARROW_FLOATS, Array, DType, widened
 
@@ -25,7 +27,7 @@ OnRounded: TypeAlias = Callable[[Any], None]
 
 _TEMPORAL = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
-_ARROW_NUMBERS = {pa.from_numpy_dtype(code): np.dtype(code) for code in "bBhHiIqQfd"}
+_ARROW_NUMBERS = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bBhHiIqQfd"}
 
 
 @functools.cache
@@ -67,6 +69,8 @@ class NumberCaster:
         return packed.astype(widened(self.dtype), copy=False)
 
     def cast(self, cells: Any, on_rounded: OnRounded | None = None) -> Array:
+        if isinstance(getattr(cells, "type", None), CsvText):
+            cells = parse_numbers(cells, exact=self.packed.kind != "f")
         cells = c.unwrapped(cells)
         if len(cells) == 0:
             return np.empty(0, widened(self.dtype))
@@ -186,7 +190,7 @@ def view(values: Any) -> Chunk | None:
         dtype = values.dtype
         readable = dtype.isnative and dtype.char in "?bBhHiIlLqQfd" and values.flags.aligned
         return (values, None, 0) if readable and values.ndim == 1 else None
-    element = _ARROW_NUMBERS.get(getattr(values, "type", None))
+    element = _ARROW_NUMBERS.get(values.type.id)
     if element is None:
         return None
     if len(values) == 0:

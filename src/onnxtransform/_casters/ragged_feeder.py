@@ -1,7 +1,6 @@
 """Feed a tensor whose rows differ in shape, from one column of lists or arrays."""
 
 import math
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from onnxtransform._casters.inspection import look_at
 from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, object_array, single_columns
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, TensorType, required
 
 
@@ -20,8 +20,8 @@ class RaggedFeeder(Feeder):
 
     ragged = True
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         kind = required(slot.type)
         assert isinstance(kind, TensorType)
         self._type = kind

@@ -8,6 +8,7 @@ import numpy as np
 
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.categories import Categories
+from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._casters.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.numbers import NumberCaster, views
 from onnxtransform._casters.tensors import conform, element_caster, measure
@@ -22,12 +23,14 @@ from onnxtransform._core.columns import (
     row_count,
     single_columns,
 )
+from onnxtransform._core.csv_text import CsvText
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, required
 
 
 class TensorFeeder(Feeder):
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         binding, kind = slot.binding, required(slot.type)
         assert isinstance(kind, TensorType)
         self._type = kind
@@ -144,7 +147,10 @@ class TensorFeeder(Feeder):
         for piece, _, _ in self._parts:
             if isinstance(piece, Column):
                 with self.blaming(piece.name, rows):
-                    found |= c.nulls_inside(self._cells(piece, rows))
+                    cells = self._cells(piece, rows)
+                    if self._packer and isinstance(getattr(cells, "type", None), CsvText):
+                        cells = parse_numbers(cells, exact=False)
+                    found |= c.nulls_inside(cells)
             elif piece.values.dtype.kind == "f":
                 values = piece.values[rows]
                 found |= np.asarray((values != values).sum(axis=1)).ravel() > 0

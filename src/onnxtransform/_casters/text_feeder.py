@@ -1,7 +1,7 @@
 """Feed token ids, and their mask, types and positions, from a column of text or a pair."""
 
 import functools
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnxtransform._casters.tokenizer import Tokens, shared_tokenizer
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import CastError, listing
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 
 _WINDOW_TOKENS = 2**19  # at most 2.5 MiB
@@ -25,15 +26,14 @@ class TextFeeder(Feeder):
 
     ragged = True
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         self._columns = single_columns(pieces)
         self._tokenizer = shared_tokenizer(slot.shared, self.binding.options)
         self._most: int | None = self.binding.options["max_length"]
         self.window_rows = max(_WINDOW_TOKENS // (self._most or _USUAL_LENGTH), _TEXTS_AT_ONCE)
         self._rows = self._identities = self._lengths = np.zeros(0, np.intp)
         self._tokens: list[Tokens] = []
-        self._cut_rows = 0
 
     def _encoded(self, rows: Array) -> Iterator[tuple[Tokens, bool]]:
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
@@ -48,9 +48,10 @@ class TextFeeder(Feeder):
         self._rows, self._tokens = positions(rows), []
         self._identities = np.empty(len(self._rows), np.intp)
         seen: dict[Tokens, int] = {}
+        counts, subject = self.notices.counts, (self.binding.input, "truncated")
         for done, (tokens, cut) in enumerate(self._encoded(self._rows)):
             self._identities[done] = seen.setdefault(tokens, len(seen))
-            self._cut_rows += cut
+            counts[subject] += cut
             if not tokens.length:
                 raise CastError(
                     f"Column {self._names} has an empty text in row {self._rows[done]}, for which "
@@ -60,8 +61,8 @@ class TextFeeder(Feeder):
                 )
         self._tokens = list(seen)
         self._lengths = np.array([tokens.length for tokens in seen], np.intp)
-        if count := self._cut_rows:
-            self.warnings[self.binding.input, "cut"] = (
+        if count := counts[subject]:
+            self.notices.messages[subject] = (
                 f"{count} text{'s' * (count != 1)} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
                 "long texts, or pass a larger Text(..., max_length=) if the model takes one."

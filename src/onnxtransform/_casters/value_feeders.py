@@ -1,6 +1,5 @@
 """Feed inputs that are not batches of rows: constants, sequences and optionals."""
 
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from onnxtransform._casters.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.values import cast_values, holds_refused_null
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import (
     Array,
     MapType,
@@ -40,8 +40,8 @@ class ConstantFeeder(Feeder):
 class ValueFeeder(Feeder):
     """One cell is the whole value of the input, so each row has a run of its own."""
 
-    def __init__(self, slot: Slot, pieces: list[Piece], warnings: dict[Hashable, str]) -> None:
-        super().__init__(slot, pieces, warnings)
+    def __init__(self, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
+        super().__init__(slot, pieces, notices)
         ((self._name, self._values),) = single_columns(pieces)
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -66,7 +66,7 @@ class OptionalFeeder(Feeder):
     """Feeds no value for a row whose cells are all null, and leaves other rows to ``inner``."""
 
     def __init__(self, inner: Feeder, pieces: list[Piece]) -> None:
-        super().__init__(inner.slot, pieces, inner.warnings)
+        super().__init__(inner.slot, pieces, inner.notices)
         self._inner = inner
         self._columns = single_columns(pieces)
         self.ragged = inner.ragged

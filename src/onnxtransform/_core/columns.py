@@ -59,3 +59,17 @@ def is_list(kind: pa.DataType) -> bool:
 def object_array(items: Any, count: int = -1) -> NDArray[np.object_]:
     """A 1-D array of the items themselves, even if they are lists of equal length."""
     return np.fromiter(items, dtype=object, count=count)
+
+
+def tensor_as_lists(cells: Any) -> Any:
+    """An array of ``fixed_shape_tensor`` as nested fixed-size lists."""
+    storage, size = cells.storage, cells.storage.type.list_size
+    elements = storage.values.slice(storage.offset * size, len(storage) * size)
+    shape, permutation = cells.type.shape, cells.type.permutation
+    if permutation and permutation != sorted(permutation):
+        order = np.arange(len(elements)).reshape(-1, *shape)
+        elements = elements.take(order.transpose(0, *(axis + 1 for axis in permutation)).ravel())
+        shape = [shape[axis] for axis in permutation]
+    for length in reversed(shape[1:]):
+        elements = pa.FixedSizeListArray.from_arrays(elements, length)
+    return pa.FixedSizeListArray.from_arrays(elements, shape[0], mask=storage.is_null())

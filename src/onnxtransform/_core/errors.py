@@ -1,6 +1,7 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
 import difflib
+import re
 import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
@@ -43,6 +44,14 @@ def unreadable(message: str) -> ModelError:
     return ModelError(
         message, "restore the model's files, or point to an intact copy with set_params(model=...)."
     )
+
+
+def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
+    """Make an error about a chunk's row name that row in the whole table, or in its ``part``."""
+    if (row := error._row) is not None:
+        error._row = row + first_row
+        new = f"row {error._row}" + (part and f" of {part}")
+        error.args = (re.sub(rf"(?<=\b[io]n )row {row}(?=[,:])", new, str(error), count=1),)
 
 
 def listing(names: Iterable[Hashable], most: int = 8) -> str:

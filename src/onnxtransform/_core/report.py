@@ -22,13 +22,13 @@ class Report:
         return "".join(_html(section) for section in self._sections() if section.rows)
 
 
-def _printable(cell: object) -> str:
+def printable(cell: object) -> str:
     """Names come from a model file, so control characters must not reach a terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(cell))
 
 
 def _text(section: Section) -> str:
-    rows = [[_printable(cell) for cell in row] for row in [section.header, *section.rows] if row]
+    rows = [[printable(cell) for cell in row] for row in [section.header, *section.rows] if row]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     return "\n".join([section.title, *lines])
@@ -37,7 +37,7 @@ def _text(section: Section) -> str:
 def _html(section: Section) -> str:
     def line(tag: str, cells: Sequence[object]) -> str:
         opening = f'<{tag} style="text-align:left;padding:2px 16px 2px 0">'
-        inner = "".join(f"{opening}{html.escape(_printable(cell))}</{tag}>" for cell in cells)
+        inner = "".join(f"{opening}{html.escape(printable(cell))}</{tag}>" for cell in cells)
         return f"<tr>{inner}</tr>" if cells else ""
 
     body = "".join(line("td", row) for row in section.rows)

@@ -3,8 +3,6 @@
 import contextlib
 import copy
 import tempfile
-import warnings
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -17,8 +15,9 @@ from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import resolve_settings
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.columns import Piece
-from onnxtransform._core.errors import ModelError, OnnxTransformWarning, SchemaError, check_choice
+from onnxtransform._core.errors import ModelError, SchemaError, check_choice
 from onnxtransform._core.fork import PerProcess
+from onnxtransform._core.notices import Notices
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.skl2onnx_hooks import Skl2OnnxHooks
 from onnxtransform._model.builder import Builder
@@ -32,7 +31,7 @@ from onnxtransform._scoring.plan import Plan
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
 from onnxtransform._scoring.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
-from onnxtransform._tables import Table, frame_of_records, read_table
+from onnxtransform._tables import Table, frame_of_records, read_lazy, read_table
 
 FORMAT_VERSION = 2
 """Of the pickled state. Every version that was ever written must still load."""
@@ -47,6 +46,7 @@ _RUNTIME_PARAMETERS = (
     "fallback_to_cpu",
     "session_options",
 )
+_LAZY_SAMPLE_ROWS = 64
 _FITTED = {"_origin", "_schema", "_live"}
 # Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
 _OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
@@ -123,6 +123,8 @@ class OnnxEstimator(Skl2OnnxHooks, BaseEstimator):  # type: ignore[misc]
         check_choice("embed_model", self.embed_model, ("auto", True, False))
         origin = self._current_origin().unfitted(self.model)
         self._unfit()
+        if lazy := read_lazy(X):
+            X = lazy.head(_LAZY_SAMPLE_ROWS)
         parameters = self._runtime_parameters()
         settings = resolve_settings(**parameters)
         model = origin.open()
@@ -134,7 +136,7 @@ class OnnxEstimator(Skl2OnnxHooks, BaseEstimator):  # type: ignore[misc]
                 raise SchemaError(
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
                 )
-            origin.fingerprint = model.files.fingerprint()
+            origin.pin()
             self._set_plan(schema, engine)
         self._origin, self._schema, self._live = origin, schema, PerProcess()
         self._live.value = _Live(engine, origin, copy.deepcopy(parameters))
@@ -187,25 +189,24 @@ class OnnxEstimator(Skl2OnnxHooks, BaseEstimator):  # type: ignore[misc]
         return self._live.get(build, usable).engine
 
     def _score(
-        self, X: Any, get_engine: Callable[[], Engine] | None = None, *, quiet: bool = False
+        self, X: Any, notices: Notices | None = None, engine: Engine | None = None
     ) -> tuple[Table, ColumnIndex, list[Piece]]:
+        """Whoever passes ``notices`` also shows them."""
         schema = self._schema
         table = read_table(X, one_column=schema.one_column)
-        needed = (
-            name for names in (schema.keep, *(b.columns for b in schema.bindings)) for name in names
-        )
         index = index_like_fitted(
-            table, schema.columns_in, schema.named, needed, type(self).__name__
+            table, schema.columns_in, schema.named, schema.needed, type(self).__name__
         )
 
         def score() -> list[Piece]:
-            engine = (get_engine or self._engine)()
-            pieces, notices = engine.score(
-                schema, table, index, propagate=self._propagates, verbose=self.verbose and not quiet
-            )
-            for notice in () if quiet else notices:
-                warnings.warn(notice, OnnxTransformWarning, stacklevel=4)
-            if vars(self).get("backend_", engine.backend.name) != engine.backend.name:
+            used = engine or self._engine()
+            with (
+                contextlib.nullcontext(notices)
+                if notices
+                else Notices(self.verbose, table.rows) as shown
+            ):
+                pieces = used.score(schema, table, index, self._propagates, shown)
+            if vars(self).get("backend_", used.backend.name) != used.backend.name:
                 self._forget_plan()  # these rows did not fit beside the whole model
             return pieces
 
@@ -247,7 +248,7 @@ class OnnxEstimator(Skl2OnnxHooks, BaseEstimator):  # type: ignore[misc]
             profiler = Profiler(folder)
             engine = Engine(fitted._prepare(), settings, profiler)
             try:
-                fitted._score(X, lambda: engine)
+                fitted._score(X, engine=engine)
             finally:
                 engine.backend.release()
         return frame_of_records(profiler.records(), Profiler.COLUMNS)

@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from onnxtransform._core.errors import ExecutionError, SchemaError, listing, short
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
@@ -125,7 +126,7 @@ class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
                 "use OnnxTransformer for a model with several targets.",
             )
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
-        sample = self._matrices(first_rows(X, _SAMPLE_ROWS), quiet=True)
+        sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
         if beside_label and not _are_probabilities(sample["proba"]).all():
             self._score_kind_ = "margins"

@@ -49,6 +49,11 @@ class Origin:
             self.tokenizers[key] = read_tokenizer(given, self.path or self.source)
         return self.tokenizers[key]
 
+    def pin(self) -> None:
+        """Note the opened files' fingerprint, unless that was done."""
+        if self.files and not self.fingerprint:
+            self.fingerprint = self.files.fingerprint()
+
     def changed(self) -> bool:
         return self.files is not None and any(file.changed() for file in self.files.opened)
 

@@ -6,12 +6,13 @@ from typing import Any, Self
 from sklearn.utils import check_array, column_or_1d
 
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, widened
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._model.describe import output_types
 from onnxtransform._model.model import Model
 from onnxtransform._scoring.fitting import Choices
-from onnxtransform._tables import to_matrix
+from onnxtransform._tables import check_in_memory, to_matrix
 
 
 def holds_scores(kind: ValueType) -> bool:
@@ -46,6 +47,7 @@ class OnnxPredictor(OnnxEstimator):
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Bind columns to inputs. Nothing is trained: ``y`` only says how classes are coded."""
+        check_in_memory(X)
         try:
             table = self._fit(X)
             self._settle(X, None if y is None else _checked_target(y, table.rows))
@@ -70,10 +72,10 @@ class OnnxPredictor(OnnxEstimator):
                 )
         return {output.name: output.width for output in self._schema.outputs}
 
-    def _matrices(self, X: Any, quiet: bool = False) -> dict[str, Array]:
+    def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
         """Each output with a row per row of X. A null is NaN, or else None."""
         self._check_fitted()
-        pieces = self._score(X, quiet=quiet)[2]
+        pieces = self._score(X, notices)[2]
         return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
 
 

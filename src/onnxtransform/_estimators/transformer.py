@@ -9,14 +9,16 @@ from sklearn.base import TransformerMixin
 
 from onnxtransform._core.columns import single_columns
 from onnxtransform._core.errors import SchemaError, check_choice, listing
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.shipping import Shipment
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.model import Model
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.export.fields import Field
 from onnxtransform._scoring.fitting import Choices
-from onnxtransform._tables import LIBRARIES
+from onnxtransform._tables import LIBRARIES, LazyTable, Table, read_lazy
 
 
 # scikit-learn's own wrapping for set_output goes through NumPy, which loses the columns' types.
@@ -118,10 +120,31 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         return self
 
     def transform(self, X: Any) -> Any:
-        """Score each row of ``X``, and return a table of the same kind. Works unfitted too."""
+        """Score each row of ``X``, and return a table of the same kind. Works unfitted too.
+
+        A lazy table comes back lazy, whatever ``set_output`` says.
+        """
         fitted = self._stand_in(X)
-        table, index, results = fitted._score(X)
-        schema = fitted._schema
+        if lazy := read_lazy(X):
+            return fitted._twin()._transform_lazily(lazy)
+        configured = vars(self).get("_sklearn_output_config", {}).get("transform")
+        library = LIBRARIES.get(configured or sklearn.get_config()["transform_output"])
+        return fitted._transform(X, library=library)
+
+    def _transform_lazily(self, lazy: LazyTable) -> Any:
+        schema, columns = self._schema, lazy.names
+        needed = set(schema.needed)
+        # Otherwise all columns bind by position, or the error should see them all.
+        if schema.named and not schema.keep_all and needed and needed <= set(columns):
+            columns = [name for name in columns if name in needed]
+        empty_result = self._transform(lazy.empty(columns), Notices())
+        return lazy.map(Shipment(self), columns, empty_result)
+
+    def _transform(
+        self, X: Any, notices: Notices | None = None, library: type[Table] | None = None
+    ) -> Any:
+        table, index, results = self._score(X, notices)
+        schema = self._schema
         if schema.keep_all and schema.named and table.named and len(table.names) > len(schema.keep):
             new = [name for name in table.names if name not in schema.keep]
             if new:
@@ -130,8 +153,6 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
                     "drop those columns, or fit again.",
                 )
         keep = index.positions(schema.keep)
-        configured = vars(self).get("_sklearn_output_config", {}).get("transform")
-        library = LIBRARIES.get(configured or sklearn.get_config()["transform_output"])
         if library is None or (isinstance(table, library) and table.named):
             return table.assemble(keep, results)
         kept = zip(single_columns(table.select(keep)), schema.keep, strict=True)

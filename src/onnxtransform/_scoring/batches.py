@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from onnxtransform._casters import Feeder, make_feeder
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import Rows, positions, row_count
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
@@ -61,8 +62,8 @@ class Feeds:
         table: Table,
         index: ColumnIndex,
         propagate: bool,
+        notices: Notices,
     ) -> None:
-        self.warnings: dict[Hashable, str] = {}
         self.fixed_rows = max((binding.fixed_rows or 0 for binding in bindings), default=0) or None
         self._scaled = prepared.scaled_inputs
         self._parts: list[tuple[Feeder, slice]] = []
@@ -73,7 +74,7 @@ class Feeds:
         start = 0
         for binding in bindings:
             pieces = table.select(index.positions(binding.columns))
-            feeder = make_feeder(prepared.slot(binding), pieces, self.warnings)
+            feeder = make_feeder(prepared.slot(binding), pieces, notices)
             rank = len(binding.shape) if feeder.ragged else 0
             self._parts.append((feeder, slice(start, start + rank)))
             self.free += [start + axis for axis in range(rank) if binding.shape[axis] is None]

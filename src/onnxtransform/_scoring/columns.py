@@ -59,7 +59,7 @@ def index_like_fitted(
             )
         return ColumnIndex(fitted)
     index = ColumnIndex(table.names)
-    if missing := [name for name in dict.fromkeys(needed) if name not in index]:
+    if missing := [name for name in needed if name not in index]:
         known = set(fitted)
         new = [name for name in table.names if name not in known]
         raise SchemaError(

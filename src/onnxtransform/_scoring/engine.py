@@ -1,12 +1,9 @@
 """The one loop: table to batches to backend to result columns."""
 
-import contextlib
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from onnxtransform._backends.choice import ChosenBackend
 from onnxtransform._backends.profiler import Profiler
@@ -14,6 +11,7 @@ from onnxtransform._backends.settings import Settings
 from onnxtransform._casters.collectors import make_collector
 from onnxtransform._core.columns import Piece, Rows, positions, row_count
 from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.notices import Notices
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Batch, Copies, Feeds
 from onnxtransform._scoring.columns import ColumnIndex
@@ -33,26 +31,17 @@ class Engine:
         self.backend = ChosenBackend(prepared.model, settings, profiler)
 
     def score(
-        self,
-        schema: Schema,
-        table: Table,
-        index: ColumnIndex,
-        *,
-        propagate: bool,
-        verbose: bool,
-    ) -> tuple[list[Piece], list[str]]:
-        """The result columns, and what the user should be warned of."""
-        feeds = Feeds(self.prepared, schema.bindings, table, index, propagate)
+        self, schema: Schema, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
+    ) -> list[Piece]:
+        feeds = Feeds(self.prepared, schema.bindings, table, index, propagate, notices)
         missing = np.zeros(table.rows, bool) if propagate else None
-        with _progress(table.rows, verbose) as advance:
-            call = _Call(self, schema, feeds, table, advance)
-            for rows in feeds.windows(table.rows, missing):
-                call.score(rows)
-            if missing is not None:
-                advance(int(missing.sum()))
-                missing[feeds.dropped] = True
-        pieces = [piece for collector in call.collectors for piece in collector.finish(missing)]
-        return pieces, list(feeds.warnings.values())
+        call = _Call(self, schema, feeds, table, notices.advance)
+        for rows in feeds.windows(table.rows, missing):
+            call.score(rows)
+        if missing is not None:
+            notices.advance(int(missing.sum()))
+            missing[feeds.dropped] = True
+        return [piece for collector in call.collectors for piece in collector.finish(missing)]
 
 
 class _Call:
@@ -124,18 +113,3 @@ class _Job:
                 collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
         call.unfinished.remove(self)
         call.advance(row_count(rows))
-
-
-@contextlib.contextmanager
-def _progress(total: int, verbose: bool) -> Iterator[Callable[[int], None]]:
-    if not verbose:
-        yield lambda _: None
-        return
-    lock = threading.Lock()
-    with tqdm(total=total, unit=" rows") as bar:
-
-        def advance(rows: int) -> None:
-            with lock:
-                bar.update(rows)
-
-        yield advance

@@ -7,6 +7,7 @@ from typing import Any
 from onnxtransform._backends.settings import Settings
 from onnxtransform._core.bindings import Binding, OutputColumn
 from onnxtransform._core.errors import SchemaError, check_choice
+from onnxtransform._core.notices import Notices
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._model import graph as g
@@ -70,7 +71,7 @@ def fit_schema(
     may_pad = choices.mix_rows or any(binding.mask for binding in bindings)
 
     def make_feeds(bindings: list[Binding]) -> Feeds:
-        return Feeds(prepared, bindings, table, index, choices.propagate)
+        return Feeds(prepared, bindings, table, index, choices.propagate, Notices())
 
     feeds = make_feeds(bindings)
     usual = largest_early_row(feeds, table.rows, choices.propagate)

@@ -1,7 +1,7 @@
 """Work out how given columns, or a constant, fill one model input."""
 
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterator, KeysView, Mapping, Set
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from onnxtransform._casters.tensors import RowShape, conform, element_caster
 from onnxtransform._casters.values import cast_values
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import object_array
-from onnxtransform._core.errors import CastError, SchemaError, listing, short, suggestion
+from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
 from onnxtransform._core.specs import Constant, Input
 from onnxtransform._core.types import MapType, TensorType, ValueType, required
 from onnxtransform._scoring.requests import row_shape
@@ -175,12 +175,14 @@ def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
                 f"{base.input!r}.",
                 suggestion(column, base.columns),
             )
-        categories[column] = list(values)
-        if isinstance(values, set | frozenset | str | Mapping) or len(set(values)) < len(values):
+        ordered = isinstance(values, Collection) and not isinstance(values, Set | str | Mapping)
+        ordered = ordered or isinstance(values, KeysView)
+        if not ordered or len({v for v in values if isinstance(v, Hashable)}) < len(values):
             raise SchemaError(
-                f"The categories of column {column!r} ({listing(values)}) have no clear positions.",
+                f"The categories of column {column!r} ({short(values)}) have no clear positions.",
                 "pass a list that has each value once, in training order.",
             )
+        categories[column] = list(values)
     return replace(
         base, categories=categories or None, unknown=spec.unknown, pad=spec.pad, mask=spec.mask
     )

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from onnxtransform._core.types import ValueType
 from onnxtransform._scoring.text_binding import id_input
 
 Source = Input | Constant | Text | Image
+T = TypeVar("T")
+_OPTION_TYPES: dict[str, tuple[Any, str]] = {
+    "tensor": (str, "a name"),
+    "mask": (str | None, "the name of a model input"),
+    "row_axis": (numbers.Integral | None, "an integer or None"),
+    "categories": (Mapping | None, "a dict, {column: values}"),
+}
 
 
 def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output]:
@@ -30,7 +37,7 @@ def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output
             "pass a tensor name, a list of different ones, or "
             "{column name: tensor name or Output}.",
         )
-    return {name: Output(what) if isinstance(what, str) else what for name, what in pairs}
+    return {name: Output(what) if isinstance(what, str) else _checked(what) for name, what in pairs}
 
 
 def read_inputs(
@@ -52,10 +59,17 @@ def read_inputs(
         if name not in declared:
             raise SchemaError(f"The model has no input {name!r}.", suggestion(name, declared))
     return {
-        name: source if isinstance(source, Source) else Input(source)
+        name: _checked(source) if isinstance(source, Source) else Input(source)
         for name, source in inputs.items()
         if name in needed
     }
+
+
+def _checked(spec: T) -> T:
+    for option, (kinds, words) in _OPTION_TYPES.items():
+        if hasattr(spec, option) and not isinstance(getattr(spec, option), kinds):
+            raise SchemaError(f"{spec!r} is not valid.", f"pass {words} for {option}.")
+    return spec
 
 
 def tokenizers_named(inputs: Any) -> list[Any]:

@@ -42,6 +42,12 @@ class Schema:
     def result_names(self) -> list[list[str]]:
         return [column_names(output, self.layout) for output in self.outputs]
 
+    @functools.cached_property
+    def needed(self) -> list[Hashable]:
+        """The columns that are kept or bound."""
+        bound = (column for binding in self.bindings for column in binding.columns)
+        return list(dict.fromkeys([*self.keep, *bound]))
+
     @property
     def one_column(self) -> bool:
         """Whether X was an array or a list of cells."""

@@ -4,29 +4,86 @@ import sys
 from typing import Any
 
 import pandas as pd
-import pyarrow as pa
 
+from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.arrow_table import ArrowTable
+from onnxtransform._tables.lazy.arrow_dataset import ArrowDataset
+from onnxtransform._tables.lazy.arrow_stream import ArrowStream
+from onnxtransform._tables.lazy.dask_frame import DaskFrame
+from onnxtransform._tables.lazy.duckdb_relation import DuckDbRelation
+from onnxtransform._tables.lazy.polars_frame import PolarsFrame
+from onnxtransform._tables.lazy.spark_frame import SparkFrame
+from onnxtransform._tables.lazy.table import LazyTable, Worker
 from onnxtransform._tables.numpy_table import read_array, to_matrix
 from onnxtransform._tables.pandas_table import PandasTable, frame_of_records
 from onnxtransform._tables.polars_table import PolarsTable
 from onnxtransform._tables.table import Table
 
-__all__ = ["LIBRARIES", "Table", "first_rows", "frame_of_records", "read_table", "to_matrix"]
+__all__ = [
+    "LIBRARIES",
+    "LazyTable",
+    "Table",
+    "Worker",
+    "check_in_memory",
+    "first_rows",
+    "frame_of_records",
+    "read_lazy",
+    "read_table",
+    "to_matrix",
+]
 
 LIBRARIES: dict[str, type[Table]] = {"pandas": PandasTable, "polars": PolarsTable}
 """What ``set_output`` can ask for."""
 
+# A module, its classes, and their adapter. A module that was never imported has made no table.
+_IN_MEMORY: list[tuple[str, tuple[str, ...], Any]] = [
+    ("pandas", ("DataFrame", "Series"), PandasTable),
+    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), ArrowTable),
+    ("polars", ("DataFrame", "Series"), PolarsTable),
+]
+_LAZY: list[tuple[str, tuple[str, ...], Any]] = [
+    ("pyarrow.dataset", ("Dataset",), ArrowDataset),
+    ("duckdb", ("DuckDBPyRelation",), DuckDbRelation),
+    ("polars", ("LazyFrame",), PolarsFrame),
+    ("dask.dataframe", ("DataFrame", "Series"), DaskFrame),
+    ("pyspark.sql", ("DataFrame",), SparkFrame),
+]
+
+
+def _adapter(data: Any, adapters: list[tuple[str, tuple[str, ...], Any]]) -> Any:
+    for name, classes, adapter in adapters:
+        module = sys.modules.get(name)
+        if module and any(isinstance(data, getattr(module, each)) for each in classes):
+            return adapter
+    return None
+
+
+def _lazy_adapter(data: Any) -> Any:
+    if _adapter(data, _IN_MEMORY):
+        return None
+    return _adapter(data, _LAZY) or (ArrowStream if hasattr(data, "__arrow_c_stream__") else None)
+
+
+def read_lazy(data: Any) -> LazyTable | None:
+    """None if ``data`` is no lazy table."""
+    adapter = _lazy_adapter(data)
+    return adapter(data) if adapter else None
+
+
+def check_in_memory(data: Any) -> None:
+    if _lazy_adapter(data):
+        raise SchemaError(
+            f"X is a lazy table ({type(data).__name__}), which only OnnxTransformer takes, in fit "
+            "and transform.",
+            "use OnnxTransformer, or bring the rows into memory first.",
+        )
+
 
 def read_table(data: Any, *, one_column: bool = False) -> Table:
     """Wrap ``data``. With ``one_column``, each item of a list or an array is one cell."""
-    if isinstance(data, pd.DataFrame | pd.Series):
-        return PandasTable(data)
-    if isinstance(data, pa.Table | pa.RecordBatch | pa.Array | pa.ChunkedArray):
-        return ArrowTable(data)
-    polars = sys.modules.get("polars")
-    if polars and isinstance(data, polars.DataFrame | polars.Series):
-        return PolarsTable(data)
+    if adapter := _adapter(data, _IN_MEMORY):
+        return adapter(data)  # type: ignore[no-any-return]
+    check_in_memory(data)
     return read_array(data, one_column)
 
 

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
-from onnxtransform._core.columns import Column, Piece, object_array, single_columns
+from onnxtransform._core.columns import Column, Piece, object_array, single_columns, tensor_as_lists
 from onnxtransform._core.extras import import_extra
 from onnxtransform._tables.conversions import to_arrow
 from onnxtransform._tables.table import Table
@@ -49,12 +48,8 @@ def _series(polars: Any, name: str, values: Any) -> Any:
         values = to_arrow(values)
     except pa.ArrowException:  # a kept column of mixed objects
         return polars.Series(name, list(values), dtype=polars.Object)
-    if not isinstance(values.type, pa.FixedShapeTensorType):
-        return polars.from_arrow(values, rechunk=False).alias(name)
-    shape = values.type.shape
-    storage = (values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values).storage
-    elements = storage.values.slice(storage.offset * np.prod(shape), len(storage) * np.prod(shape))
-    for size in reversed(shape[1:]):
-        elements = pa.FixedSizeListArray.from_arrays(elements, size)
-    nested = pa.FixedSizeListArray.from_arrays(elements, shape[0], mask=storage.is_null())
-    return polars.from_arrow(nested).alias(name)
+    if isinstance(values.type, pa.FixedShapeTensorType):
+        values = tensor_as_lists(
+            values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        )
+    return polars.from_arrow(values, rechunk=False).alias(name)

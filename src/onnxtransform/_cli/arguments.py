@@ -1,0 +1,107 @@
+"""The commands and their flags."""
+
+import argparse
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from onnxtransform._cli.specs import column_names, json_value, read_inputs, read_outputs
+
+_MODEL = "an .onnx file, an hf://owner/repo/file address, or an OnnxStream model.txt"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"Error: {message}\nHint: see '{self.prog} --help'.\n")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="onnxtransform", description="Run ONNX models on tables.")
+    parser.add_argument("--version", action="version", version=version("onnxtransform"))
+    commands = parser.add_subparsers(dest="command", required=True)
+
+    def command(name: str, summary: str) -> Any:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.add_argument("model", metavar="MODEL", help=_MODEL)
+        return added
+
+    describe = command("describe", "list a model's inputs, outputs and metadata")
+    describe.add_argument("--json", action="store_true", help="as JSON, with all inner tensors")
+
+    run = command("run", "score a table, and write the result")
+    run.add_argument(
+        "input", metavar="INPUT", help="Parquet (a file or a folder), Arrow IPC or CSV"
+    )
+    run.add_argument(
+        "output", metavar="OUTPUT", help="ends in .parquet, .arrow, .arrows, .csv or .tsv"
+    )
+    _add_parameters(
+        run.add_argument_group("parameters of OnnxTransformer", argument_default=argparse.SUPPRESS)
+    )
+    _add_csv(run.add_argument_group("CSV"))
+
+    compress = command("compress", "write a copy with narrow weights")
+    compress.add_argument("destination", metavar="DESTINATION")
+    compress.add_argument("--weights", required=True, choices=["float16", "int8"])
+    return parser
+
+
+def _add_parameters(group: Any) -> None:
+    def count_or_auto(text: str) -> int | str:
+        return text if text == "auto" else int(text)
+
+    def bytes_or_size(text: str) -> int | str:
+        return int(text) if text.isdecimal() else text
+
+    add = group.add_argument
+    add(
+        "--inputs",
+        type=read_inputs,
+        metavar="JSON",
+        help='such as {"X": ["a", "b"]} or {"Text": "review"}',
+    )
+    add(
+        "--outputs",
+        type=read_outputs,
+        metavar="JSON",
+        help='a tensor, or such as {"p": {"tensor": "logits", "apply": "softmax"}}',
+    )
+    add(
+        "--layout", choices=["flat", "nested"], help="a column per element (default), or per output"
+    )
+    add(
+        "--keep",
+        type=column_names,
+        action="extend",
+        metavar="COLUMNS",
+        help="a,b or a JSON list, or all",
+    )
+    add("--handle-missing", choices=["error", "propagate"], help="propagate gives such a row nulls")
+    add("--batch-size", type=count_or_auto, metavar="ROWS", help="the most rows in one run")
+    add("--mix-rows", action="store_true", help="batch a model whose rows change each other")
+    add("--backend", choices=["auto", "ort", "stream"])
+    add("--memory-limit", type=bytes_or_size, metavar="SIZE", help="for the model, such as 256MiB")
+    add("--stream-options", type=json_value, metavar="JSON")
+    add("--threads", type=int, metavar="COUNT", help="for the model")
+    add("--providers", type=column_names, metavar="NAMES", help="a,b or a JSON list")
+    add("--fallback-to-cpu", action="store_true", help="if a provider does not load")
+    add("--session-options", type=json_value, metavar="JSON")
+    add(
+        "--verbose",
+        action=argparse.BooleanOptionalAction,
+        help="show progress (default: on a terminal)",
+    )
+
+
+def _add_csv(group: Any) -> None:
+    add = group.add_argument
+    add("--separator", metavar="CHARACTER", help="of INPUT (default: detected)")
+    add("--skip-rows", type=int, metavar="COUNT", help="lines above the header (default: detected)")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
+    add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
+    add("--encoding", metavar="NAME", help="of INPUT, such as cp1252 or utf-16 (default: UTF-8)")
+    add(
+        "--escape-formulas",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="put ' before text in OUTPUT that a spreadsheet would run (default: on)",
+    )

@@ -1,0 +1,58 @@
+"""Write CSV that a spreadsheet shows as text, and does not run."""
+
+import warnings
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from onnxtransform._core.errors import OnnxTransformError, OnnxTransformWarning
+
+_FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
+_NUMBER = r"^\s*[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
+
+
+class CsvWriter:
+    def __init__(self, file: BinaryIO, schema: pa.Schema, separator: str, escape: bool) -> None:
+        self._escape, self._escaped = escape, 0
+        names = self._plain(pa.array(schema.names, pa.string())).to_pylist()
+        self._schema = pa.schema(zip(names, map(_plain_type, schema), strict=True))
+        options = pyarrow.csv.WriteOptions(delimiter=separator)
+        self._writer = pyarrow.csv.CSVWriter(file, self._schema, write_options=options)
+
+    def _plain(self, values: Any) -> Any:
+        if not self._escape or not pa.types.is_string(values.type):
+            return values
+        risky = pc.and_not(
+            *(pc.match_substring_regex(values, each) for each in (_FORMULA, _NUMBER))
+        )
+        self._escaped += risky.true_count
+        return pc.if_else(risky, pc.binary_join_element_wise("'", values, ""), values)
+
+    def write_batch(self, batch: pa.RecordBatch) -> None:
+        columns = map(pa.Array.cast, batch.columns, self._schema.types)
+        self._writer.write_batch(pa.record_batch([*map(self._plain, columns)], self._schema))
+
+    def close(self) -> None:
+        self._writer.close()
+        if count := self._escaped:
+            warnings.warn(
+                f"Put ' before {count} cell{'s' * (count != 1)} that a spreadsheet would run as a "
+                "formula.\nHint: pass --no-escape-formulas to write text unchanged.",
+                OnnxTransformWarning,
+                stacklevel=1,
+            )
+
+
+def _plain_type(field: pa.Field) -> pa.DataType:
+    kind = getattr(field.type, "storage_type", field.type)
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    if pa.types.is_nested(kind):
+        raise OnnxTransformError(
+            f"CSV cannot hold column {field.name!r}, which is {field.type}.",
+            "write Parquet or Arrow, or make the column flat, with --layout flat or by pooling.",
+        )
+    if pa.types.is_float16(kind):
+        return pa.float32()
+    return pa.string() if "string" in str(kind) or "binary" in str(kind) else kind

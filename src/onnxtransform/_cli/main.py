@@ -1,0 +1,108 @@
+"""Run a command, and turn a user's mistake into a message."""
+
+import argparse
+import contextlib
+import dataclasses
+import inspect
+import json
+import re
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+from tqdm import tqdm
+
+from onnxtransform._cli.arguments import make_parser
+from onnxtransform._cli.formats import format_of
+from onnxtransform._cli.reading import open_input
+from onnxtransform._cli.writing import write_output
+from onnxtransform._core.errors import OnnxTransformError, SchemaError
+from onnxtransform._core.report import printable
+from onnxtransform._estimators.transformer import OnnxTransformer
+from onnxtransform._model.compress import compress
+from onnxtransform._model.describe import describe
+
+_PARAMETERS = list(inspect.signature(OnnxTransformer).parameters)
+_INTERRUPTED = 130
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    flags = make_parser().parse_args(arguments)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        with warnings.catch_warnings(action="default", category=UserWarning):
+            warnings.showwarning = lambda message, *_, **__: _say("Warning", str(message))
+            {"describe": _describe, "run": _run, "compress": _compress}[flags.command](flags)
+    except (OnnxTransformError, ImportError) as error:
+        _say("Error", _with_flags(str(error)))
+    except (OSError, pa.ArrowException) as error:
+        hint = "check the paths, their permissions, the free space, and that INPUT is complete."
+        _say("Error", f"{error}\nHint: {hint}")
+    except KeyboardInterrupt:
+        _say("Interrupted", "nothing was written.")
+        return _INTERRUPTED
+    else:
+        return 0
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+    return 1
+
+
+def _say(kind: str, message: str) -> None:
+    tqdm.write(f"{kind}: " + "\n".join(map(printable, message.splitlines())), sys.stderr)
+
+
+def _with_flags(message: str) -> str:
+    """Hints are written for Python. Parameters in them become flags."""
+    cause, separator, hint = message.partition("\nHint: ")
+    simple = rf"\b({'|'.join(_PARAMETERS[1:])})=(?:'([\w.]+)'|True|(\d+|\[\.\.\.\]))"
+    hint = re.sub(
+        simple, lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3] or ''}".strip(), hint
+    )
+    hint = re.sub(r" If a fitted estimator's.*|, or point to an intact copy[^)]*\)", "", hint)
+    if re.search(r"\b(inputs|outputs)=|\b(Input|Output|Text|Image|Constant)\(", hint):
+        hint += " Here, --inputs and --outputs take that as JSON: see 'onnxtransform run --help'."
+    return cause + separator + hint
+
+
+def _describe(flags: argparse.Namespace) -> None:
+    info = describe(flags.model)
+    plain: dict[str, Any] = {
+        field.name: getattr(info, field.name) for field in dataclasses.fields(info)
+    }
+    print(json.dumps(plain, indent=2, default=str) if flags.json else info)
+
+
+def _compress(flags: argparse.Namespace) -> None:
+    compress(flags.model, flags.destination, weights=flags.weights)
+
+
+def _run(flags: argparse.Namespace) -> None:
+    source, target = Path(flags.input).expanduser(), Path(flags.output).expanduser()
+    format_of(target)
+    if target.resolve().is_relative_to(source.resolve()):
+        raise OnnxTransformError(
+            "OUTPUT would overwrite or join INPUT.", "write it somewhere else."
+        )
+    if target.is_dir() or not target.parent.is_dir():
+        problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
+        raise OnnxTransformError(f"{str(target)!r} {problem}.", "check the path of OUTPUT.")
+    parameters = {
+        "verbose": sys.stderr.isatty(),
+        **{k: v for k, v in vars(flags).items() if k in _PARAMETERS},
+    }
+    if parameters.get("keep") == ["all"]:
+        parameters["keep"] = "all"
+    with contextlib.ExitStack() as stack:
+        try:
+            result = OnnxTransformer(**parameters).transform(open_input(source, flags, stack))
+        except SchemaError as error:
+            if source.is_dir() or format_of(source) != "csv":
+                raise
+            flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
+            raise SchemaError(f"{error} {flags_hint}") from None
+        write_output(result, target, flags.escape_formulas)

@@ -1,0 +1,77 @@
+"""The JSON forms of ``inputs`` and ``outputs``."""
+
+import argparse
+import dataclasses
+import json
+from typing import Any
+
+from onnxtransform._core.errors import suggestion
+from onnxtransform._core.specs import Constant, Image, Input, Output, Text
+
+_SOURCES = {kind.__name__: kind for kind in (Input, Constant, Text, Image)}
+
+
+def json_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not JSON ({error}). Names need double quotes, inside the shell's "
+            "single ones"
+        ) from None
+
+
+def column_names(text: str) -> Any:
+    return json_value(text) if text.lstrip().startswith(("[", "{")) else text.split(",")
+
+
+def read_inputs(text: str) -> Any:
+    value = column_names(text)
+    if isinstance(value, dict) and not _tag(value):
+        return {name: _source(each) for name, each in value.items()}
+    return _source(value)
+
+
+def read_outputs(text: str) -> Any:
+    def output(value: Any) -> Any:
+        return _build(Output, value.get("Output", value)) if isinstance(value, dict) else value
+
+    value = column_names(text)
+    if isinstance(value, dict) and list(value) != ["Output"]:
+        return {name: output(each) for name, each in value.items()}
+    return [*map(output, value)] if isinstance(value, list) else output(value)
+
+
+def _tag(value: dict[str, Any]) -> Any:
+    return _SOURCES.get(next(iter(value))) if len(value) == 1 else None
+
+
+def _source(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    if kind := _tag(value):
+        return _build(kind, value[kind.__name__])
+    return _build(Constant if "value" in value else Input, value)
+
+
+def _build(kind: Any, arguments: Any) -> Any:
+    if not isinstance(arguments, dict):
+        return kind(arguments)
+    known = [field.name for field in dataclasses.fields(kind)]
+    for name in arguments:
+        if name not in known:
+            raise argparse.ArgumentTypeError(
+                f"{kind.__name__} has no {name!r}; {suggestion(name, known)}"
+            )
+    if known[0] not in arguments:
+        raise argparse.ArgumentTypeError(f"{kind.__name__} needs {known[0]!r}")
+    return kind(**arguments)
+
+
+def columns_named(inputs: Any) -> list[str]:
+    """The columns that ``inputs`` refers to by name."""
+    found: list[Any] = []
+    for source in inputs.values() if isinstance(inputs, dict) else [inputs]:
+        columns = getattr(source, "columns", getattr(source, "column", source))
+        found += columns if isinstance(columns, list) else [columns]
+    return [name for name in found if isinstance(name, str)]

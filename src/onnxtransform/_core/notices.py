@@ -1,0 +1,36 @@
+"""What one call tells its user on the side: warnings, and how far it has come."""
+
+import threading
+import warnings
+from collections import Counter
+from collections.abc import Hashable
+from typing import Any, Self
+
+from tqdm.auto import tqdm
+
+from onnxtransform._core.errors import OnnxTransformWarning
+
+
+class Notices:
+    """Lasts for one call, however many chunks that has. Warns as it is left without an error."""
+
+    def __init__(self, verbose: bool = False, total: int | None = None) -> None:
+        self.messages: dict[Hashable, str] = {}
+        """One for each subject."""
+        self.counts: Counter[Hashable] = Counter()
+        self._bar = tqdm(total=total, unit=" rows") if verbose else None
+        self._lock = threading.Lock()
+
+    def advance(self, rows: int) -> None:
+        if self._bar is not None:
+            with self._lock:
+                self._bar.update(rows)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: Any) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        for message in self.messages.values() if kind in (None, GeneratorExit) else ():
+            warnings.warn(message, OnnxTransformWarning, stacklevel=4)

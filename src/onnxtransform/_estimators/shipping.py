@@ -1,0 +1,80 @@
+"""A fitted transformer as lazy engines get it: pickled once, and loaded once in each process."""
+
+import functools
+import hashlib
+import pickle
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from onnxtransform._backends.resources import share_of_memory
+from onnxtransform._backends.session_options import THREAD_COUNTS
+from onnxtransform._core.errors import OnnxTransformError, renumber
+from onnxtransform._core.notices import Notices
+from onnxtransform._tables import Worker
+
+_MOST_LOADED = 4
+_loaded: OrderedDict[str, Any] = OrderedDict()
+_loading = threading.Lock()
+
+
+class Shipment:
+    """A ``Scorer``. Until it is pickled, it scores with the estimator that it was given."""
+
+    def __init__(self, estimator: Any, pickled: bytes = b"", token: str | None = None) -> None:
+        self._estimator, self._pickled = estimator, pickled
+        self.shows_progress = estimator is not None and bool(estimator.verbose)
+        if token:
+            self.token = token
+
+    def _dumps(self) -> bytes:
+        if self._estimator is None:
+            return self._pickled
+        self._estimator._origin.pin()
+        return pickle.dumps(self._estimator)
+
+    @functools.cached_property
+    def token(self) -> str:
+        return hashlib.sha256(self._dumps()).hexdigest()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shipment, (None, self._dumps(), self.token)
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def _here(self, worker: Worker | None) -> Any:
+        if self._estimator is not None:
+            return self._estimator
+        with _loading:
+            if self.token not in _loaded:
+                _loaded[self.token] = _within_share(pickle.loads(self._pickled), worker)
+            _loaded.move_to_end(self.token)
+            while len(_loaded) > _MOST_LOADED:
+                _loaded.popitem(last=False)
+            return _loaded[self.token]
+
+    def __call__(
+        self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
+    ) -> Iterator[Any]:
+        estimator, done = self._here(worker), 0
+        with Notices(self.shows_progress and worker is None, total) as notices:
+            for chunk in chunks:
+                try:
+                    result = estimator._transform(chunk, notices)
+                except OnnxTransformError as error:
+                    renumber(error, done, worker.part if worker else "")
+                    raise
+                done += len(chunk)
+                yield result
+
+
+def _within_share(estimator: Any, worker: Worker | None) -> Any:
+    """A process's tasks take turns with one estimator, so that one gets the whole share."""
+    if worker and worker.threads:
+        if estimator.threads is None and not THREAD_COUNTS & set(estimator.session_options or ()):
+            estimator.threads = worker.threads
+        if estimator.memory_limit is None:
+            estimator.memory_limit = share_of_memory(worker.threads, worker.memory_bytes)
+    return estimator

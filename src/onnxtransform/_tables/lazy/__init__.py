@@ -1,0 +1,1 @@
+"""Thin adapters for tables that are computed on demand. The engines do the distribution."""

@@ -1,0 +1,44 @@
+"""Dask DataFrames and Series."""
+
+import contextlib
+import sys
+from typing import Any
+
+from onnxtransform._tables.lazy.table import LazyTable, Scorer, Worker
+
+
+class DaskFrame(LazyTable):
+    def __init__(self, data: Any) -> None:
+        self.data = data if data.ndim == 2 else data.to_frame()
+        self.names = self.data.columns.tolist()
+
+    def head(self, rows: int) -> Any:
+        for part in self.data.partitions:
+            found = part.map_partitions(_start, rows, meta=part._meta).compute()
+            if len(found):
+                break
+        return found
+
+    def empty(self, columns: list[Any]) -> Any:
+        return self.data._meta[columns]
+
+    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+        # A key of its own reaches each worker once, and is made again if a worker dies.
+        shipped = sys.modules["dask"].delayed(scorer, name=f"onnx-{scorer.token}", traverse=False)
+        return self.data[columns].map_partitions(
+            _score, shipped, meta=empty_result, enforce_metadata=False
+        )
+
+
+def _start(frame: Any, rows: int) -> Any:
+    return frame.iloc[:rows]
+
+
+def _score(frame: Any, scorer: Scorer, partition_info: Any = None) -> Any:
+    worker = Worker(f"partition {partition_info['number']}" if partition_info else "its partition")
+    if distributed := sys.modules.get("distributed"):
+        with contextlib.suppress(ValueError):  # on a local scheduler, there is no worker
+            own = distributed.get_worker()
+            worker = Worker(worker.part, own.state.nthreads, own.memory_manager.memory_limit)
+    (result,) = scorer([frame], worker)
+    return result

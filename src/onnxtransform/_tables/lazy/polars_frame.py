@@ -1,0 +1,42 @@
+"""Polars LazyFrames."""
+
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from onnxtransform._tables.lazy.chunks import rechunked, rows_per_chunk
+from onnxtransform._tables.lazy.table import LazyTable, Scorer
+
+
+class PolarsFrame(LazyTable):
+    def __init__(self, data: Any) -> None:
+        self.data, self._polars = data, sys.modules["polars"]
+        self.names = data.collect_schema().names()
+
+    def _select(self, columns: list[Any]) -> Any:
+        # By position, since Polars takes a name such as '^a$' or '*' for a pattern.
+        return self.data.select(self._polars.nth([*map(self.names.index, columns)]))
+
+    def head(self, rows: int) -> Any:
+        return self.data.head(rows).collect()
+
+    def empty(self, columns: list[Any]) -> Any:
+        return self._polars.DataFrame(schema=self._select(columns).collect_schema())
+
+    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+        """As a source, not with map_batches, whose batches could be neither joined nor counted."""
+        polars, selected = self._polars, self._select(columns)
+        most_rows = rows_per_chunk(empty_result.to_arrow().schema)
+
+        def join(parts: list[Any], compact: bool) -> Any:
+            return polars.concat(parts, rechunk=compact)
+
+        def source(wanted: Any, predicate: Any, rows: int | None, _: Any) -> Iterator[Any]:
+            batches = (selected if rows is None else selected.head(rows)).collect_batches()
+            for result in scorer(
+                rechunked(batches, most_rows, polars.DataFrame.estimated_size, join)
+            ):
+                kept = result if predicate is None else result.filter(predicate)
+                yield kept if wanted is None else kept[:, wanted]
+
+        return polars.io.plugins.register_io_source(source, schema=empty_result.schema)

@@ -1,0 +1,46 @@
+"""What every lazy adapter offers, and what it is handed."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, Protocol
+
+
+class Worker(NamedTuple):
+    """Where a task runs. Its process may have only a share of the machine."""
+
+    part: str
+    """Names the task's rows in a message."""
+    threads: int | None = None
+    memory_bytes: int | None = None
+
+
+class Scorer(Protocol):
+    """A fitted estimator that can be pickled to workers."""
+
+    shows_progress: bool
+
+    @property
+    def token(self) -> str:
+        """Equal for equal estimators."""
+
+    def __call__(
+        self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
+    ) -> Iterator[Any]:
+        """A result for each chunk, in the chunk's own kind of table."""
+
+
+class LazyTable(ABC):
+    data: Any
+    names: list[Hashable]
+
+    @abstractmethod
+    def head(self, rows: int) -> Any:
+        """Up to this many rows in memory, and at least one unless there are none."""
+
+    @abstractmethod
+    def empty(self, columns: list[Any]) -> Any:
+        """These columns as a chunk without rows."""
+
+    @abstractmethod
+    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+        """A lazy table of the scorer's results, which reads only these columns."""

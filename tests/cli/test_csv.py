@@ -1,0 +1,148 @@
+import csv
+from pathlib import Path
+
+import pytest
+
+from onnxtransform._cli.main import main
+from tests.helpers import identity, model, save
+
+CLEAN = "id,price,count,city\n00123,1.5,2,NA\n007,-2,9007199254740993,Zoë\n"
+SCORES = [
+    ["id", "twice", "same", "word"],
+    ["00123", "3", "2", "NA"],
+    ["007", "-4", "9007199254740993", "Zoë"],
+]
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    body = "twice = Add(price, price) same = Identity(count) word = Identity(city)"
+    save(
+        model(
+            f"(float[N] price, int64[N] count, string[N] city) => (twice, same, word) {{ {body} }}"
+        ),
+        tmp_path / "m.onnx",
+    )
+
+    def run(text, *flags, name="in.csv", encoding="utf-8", keep="id"):
+        """The result's rows, or None after an error; and all messages."""
+        Path(name).write_bytes(text.encode(encoding))
+        failed = main(["run", "m.onnx", name, "out.csv", "--keep", keep, *flags])
+        with Path("out.csv").open("a+", newline="") as file:
+            file.seek(0)
+            return None if failed else list(csv.reader(file)), capsys.readouterr().err
+
+    return run
+
+
+HEADER, BODY = CLEAN.split("\n", 1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        "\ufeff" + CLEAN,
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\n\n"),
+        CLEAN + ",,,\n,,,\n",
+        "Prices, March\n\n" + CLEAN,
+        "\ufeffPrices\r\n" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        f"{HEADER.upper()}\n{BODY}",
+        CLEAN.replace(",1.5,2,", ', +1.50 ,"2.0",'),
+        CLEAN.rstrip(),
+    ],
+    ids=[
+        "clean",
+        "semicolons",
+        "tabs",
+        "bom",
+        "crlf",
+        "blank",
+        "empty",
+        "title",
+        "all",
+        "case",
+        "spelling",
+        "unended",
+    ],
+)
+def test_files_as_people_save_them(run, text):
+    assert run(text)[0] == SCORES
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "cause", "flags"),
+    [
+        (
+            CLEAN.replace(",", ";").replace(".", ","),
+            "utf-8",
+            "'price' has '1,5' in row 0",
+            ["--decimal", ","],
+        ),
+        ("Prices,,,\n,,,\n" + CLEAN, "utf-8", "may be a title", ["--skip-rows", "2"]),
+        (CLEAN, "cp1252", "not UTF-8", ["--encoding", "cp1252"]),
+        (CLEAN, "utf-16", "not UTF-8", ["--encoding", "utf-16"]),
+    ],
+)
+def test_what_is_ambiguous_names_the_flag_that_settles_it(run, text, encoding, cause, flags):
+    rows, message = run(text, encoding=encoding)
+    assert rows is None and cause in message and flags[0] in message
+    assert run(text, *flags, encoding=encoding)[0] == SCORES
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "flags", "cause"),
+    [
+        ("1.5", "1.500", ["--decimal", ","], "leave out --decimal"),
+        ("1.5", "€1.5", [], "'€1.5' in row 0"),
+        (",2,", ",0x10,", [], "'0x10' in row 0"),
+        (",2,", ",NA,", [], "a null in row 0"),
+        (",2,", ",2.5,", [], "only whole numbers"),
+    ],
+)
+def test_a_cell_that_is_no_number(run, old, new, flags, cause):
+    rows, message = run(CLEAN.replace(old, new), *flags)
+    assert rows is None and cause in message
+
+
+def test_a_missing_number_propagates_and_its_column_is_kept_as_typed(run):
+    rows, _ = run(CLEAN.replace(",2,", ",NA,"), "--handle-missing", "propagate", keep="count,price")
+    assert rows[1:] == [["NA", "1.5", "", "", ""], ["9007199254740993", "-2", *SCORES[2][1:]]]
+
+
+def test_a_file_without_a_header_is_not_guessed_at(run, tmp_path):
+    save(identity("float[N,1]"), tmp_path / "m.onnx")
+    rows, message = run("1,2\n3,4\n", keep="column0")
+    assert rows is None and "--no-header" in message
+    assert run("1,2\n3,4\n", "--no-header", keep="column0")[0][1:] == [["1", "2"], ["3", "4"]]
+    assert run("1,2\n3,4\n", "--header", keep="1")[0][1:] == [["3", "4"]]
+
+
+@pytest.mark.parametrize("before", [2, 30_000])
+@pytest.mark.parametrize("row", ["1,2,3,4,5", "1,2,3"])
+def test_a_ragged_row_never_loses_others(run, before, row):
+    rows, message = run(HEADER + "\n" + "1,2,3,x\n" * before + row + "\n" + "1,2,3,x\n" * 3)
+    assert rows is None and "Hint: " in message
+
+
+def test_no_row_is_a_comment_and_no_name_a_pattern(run):
+    Path("a1.csv").write_text(CLEAN)
+    assert [row[0] for row in run(CLEAN.replace("\n007", "\n#7"), name="a[1].csv")[0]] == [
+        "id",
+        "00123",
+        "#7",
+    ]
+
+
+def test_formulas_are_escaped_with_a_notice(run):
+    cells = ["=1+1", "@SUM(A1)", "+cmd", "-2+3", "\t=1", "-5", "+1.5e3", "a=b"]
+    text = "=id,price,count,city\n" + "".join(f'"{cell}",1,1,x\n' for cell in cells)
+    rows, message = run(text, keep="=id")
+    assert [row[0] for row in rows] == ["'=id", *(f"'{cell}" for cell in cells[:5]), *cells[5:]]
+    assert "6 cells" in message and "--no-escape-formulas" in message
+    rows, message = run(text, "--no-escape-formulas", keep="=id")
+    assert ([row[0] for row in rows], message) == (["=id", *cells], "")

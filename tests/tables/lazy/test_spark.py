@@ -1,0 +1,78 @@
+import os
+import shutil
+
+import pyarrow as pa
+import pytest
+from pyspark.errors import PythonException
+from pyspark.ml.linalg import Vectors
+
+from onnxtransform import OnnxTransformer
+from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
+from tests.spark import start_spark
+from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("java") and not os.environ.get("CI"),
+    reason="Spark needs Java 17, and there is no java on the PATH",
+)
+
+
+@pytest.fixture(scope="module")
+def spark(tmp_path_factory):
+    session = start_spark(tmp_path_factory.mktemp("spark"))
+    yield session
+    session.stop()
+
+
+def report_worker(batches):
+    for _ in batches:
+        yield pa.record_batch({"held": [repr((os.getppid(), *each)) for each in loaded_here()]})
+
+
+def test_each_executor_loads_the_model_once_and_keeps_to_its_share(spark):
+    data = spark.range(800, numPartitions=16).selectExpr(
+        "id", "float(id) x", "raise_error('read') unused"
+    )
+    result = OnnxTransformer(DOUBLE, keep=["id"]).fit(numbers(1)).transform(data)
+    assert result.schema.simpleString() == "struct<id:bigint,y:float>"
+    assert columns(result.toArrow()) == {"id": list(range(800)), "y": list(range(0, 1600, 2))}
+    asked = spark.range(16, numPartitions=16).mapInArrow(report_worker, "held string").collect()
+    held = {eval(row.held) for row in asked}
+    assert len(held) == len({parent for parent, *_ in held}) == 2
+    assert {threads for *_, threads, _ in held} == {1}
+
+
+def test_tensors_maps_and_nulls_survive(spark, backend):
+    assert (
+        columns(awkward(backend=backend).fit_transform(spark.createDataFrame(ROWS)).toArrow())
+        == RESULT
+    )
+
+
+def test_mllib_vectors_and_kept_types(spark):
+    data = spark.createDataFrame([(Vectors.sparse(2, {1: 3.0}),)], ["v"])
+    data = data.selectExpr(
+        "v", "timestamp'2020-01-02 03:04:05' t", "1.50 d", "named_struct('a', array(1)) s"
+    )
+    result = OnnxTransformer(identity("float[N,2]"), keep=["t", "d", "s"]).fit_transform(data)
+    assert result.schema[:3] == data.schema[1:]
+    assert tuple(result.first()) == (*data.first()[1:], 0, 3)
+
+
+def test_an_error_names_its_partition(spark):
+    data = spark.range(200, numPartitions=2).selectExpr("nullif(id, 107) x")
+    with pytest.raises(PythonException, match="a null in row 7 of partition 1,"):
+        OnnxTransformer(identity("int64[N]")).fit_transform(data).collect()
+
+
+def test_a_model_on_a_shared_path_is_checked(spark, tmp_path):
+    path, rows = save(mlp(40, 40), tmp_path / "m.onnx"), rows_of(4, 40)
+    data = spark.createDataFrame(pa.table({"v": rows.tolist()}))
+    shutil.copy(path, copy := tmp_path / "copy.onnx")
+    good, stale = (
+        OnnxTransformer(each, embed_model=False).transform(data) for each in (path, copy)
+    )
+    save(mlp(40, 40, seed=1), copy)
+    assert_close(good.collect(), plain_ort(mlp(40, 40), {"x0": rows})[0])
+    with pytest.raises(PythonException, match="not the one that this estimator was fitted with"):
+        stale.collect()
