@@ -10,8 +10,15 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
+set(SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+if(SANITIZE)
+  add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all -g1 -O1)
+  add_link_options(-fsanitize=${SANITIZE})
+endif()
+
 add_library(core STATIC
   native/io/file.cpp
+  native/io/model_walker.cpp
   native/io/read_ahead.cpp
   native/kernels/dispatch.cpp
   native/ops/attention.cpp
@@ -51,3 +58,8 @@ nanobind_add_module(_native
   native/bindings/pack.cpp)
 target_link_libraries(_native PRIVATE core)
 install(TARGETS _native LIBRARY DESTINATION onnxtransform)
+
+if(SANITIZE STREQUAL "thread")
+  add_executable(threads fuzz/threads.cpp)
+  target_link_libraries(threads PRIVATE core)
+endif()

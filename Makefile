@@ -1,10 +1,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find native -name '*.h' -o -name '*.cpp')
+NATIVE := $(shell find native fuzz -name '*.h' -o -name '*.cpp')
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: demo test lint format benchmarks
+FUZZ_SECONDS ?= 5
+
+.PHONY: demo test lint format benchmarks fuzz wheel
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
@@ -30,6 +32,18 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.lossy
+
+# Python is not built with the sanitizer, so its runtime is preloaded and leaks are not looked for.
+fuzz: $(VENV)/built sanitized-address,undefined sanitized-thread
+	LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+	  ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 PYTHONMALLOC=malloc \
+	  $(BIN)/python -m fuzz --native build/address,undefined --seconds $(FUZZ_SECONDS) $(FUZZ)
+	TSAN_OPTIONS=halt_on_error=1 build/thread/threads $(FUZZ_SECONDS)
+
+sanitized-%: $(VENV)/tools
+	$(BIN)/cmake -S . -B build/$* --log-level=WARNING -DSANITIZE=$* \
+	  -DPython_EXECUTABLE=$(abspath $(BIN))/python -Dnanobind_DIR=$$($(BIN)/python -m nanobind --cmake_dir)
+	$(BIN)/cmake --build build/$* --parallel 2 --target $(if $(filter thread,$*),threads,_native) -- --silent
 
 # The build tools live in the environment, so that a change to native/ rebuilds only what it must.
 $(VENV)/tools:

@@ -1,5 +1,6 @@
 #include "bindings/bindings.h"
 #include "io/file.h"
+#include "io/model_walker.h"
 #include "io/read_ahead.h"
 
 namespace ot {
@@ -45,6 +46,19 @@ void BindIo(nb::module_& module) {
             file.CheckUnchanged();
           },
           "offset"_a, "out"_a.noconvert(), WithoutGil());
+
+  nb::exception<LimitPassed>(module, "LimitPassed");
+  module.def(
+      "without_weights",
+      [](const File& file, size_t large_bytes, size_t nodes, size_t depth, size_t rank) {
+        std::string copy;
+        {
+          nb::gil_scoped_release released;
+          copy = WithoutWeights(file, large_bytes, {nodes, depth, rank});
+        }
+        return nb::bytes(copy.data(), copy.size());
+      },
+      "file"_a, "large_bytes"_a, "nodes"_a, "depth"_a, "rank"_a);
 
   nb::class_<ReadAhead>(module, "ReadAhead")
       .def(

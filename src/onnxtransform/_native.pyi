@@ -55,6 +55,15 @@ class File:
     def read(self, offset: int, length: int) -> bytes: ...
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None: ...
 
+class LimitPassed(Exception):
+    """Its message is the limit's name."""
+
+def without_weights(file: File, large_bytes: int, nodes: int, depth: int, rank: int) -> bytes:
+    """The serialized model, with large tensors as external data that point back into `file`.
+
+    The last three are limits. Raises ValueError if the file is no protobuf message.
+    """
+
 class ReadAhead:
     """A thread that brings (file, offset, length) ranges into the page cache, in order."""
 

@@ -103,7 +103,7 @@ class Origin:
             return None  # there is no model yet, or not on this machine: the path goes along
         assert origin.files is not None
         self.path = self.path or origin.path
-        small = sum(file.size for file in origin.files.opened) <= _AUTO_EMBED_BYTES
+        small = origin.files.size <= _AUTO_EMBED_BYTES
         return (origin.files.main, origin.files.contents()) if always or small else None
 
     @classmethod

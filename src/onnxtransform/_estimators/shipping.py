@@ -25,6 +25,7 @@ class Shipment:
     def __init__(self, estimator: Any, pickled: bytes = b"", token: str | None = None) -> None:
         self._estimator, self._pickled = estimator, pickled
         self.shows_progress = estimator is not None and bool(estimator.verbose)
+        self.model_bytes = estimator._origin.files.size if estimator is not None else 0
         if token:
             self.token = token
 
@@ -67,6 +68,7 @@ class Shipment:
                     renumber(error, done, worker.part if worker else "")
                     raise
                 done += len(chunk)
+                del chunk  # or it would stay while the next one is read
                 yield result
 
 

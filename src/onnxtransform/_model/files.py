@@ -62,6 +62,11 @@ class ModelFiles:
         return list(self._opened.values())
 
     @property
+    def size(self) -> int:
+        """That of all opened files."""
+        return sum(file.size for file in self.opened)
+
+    @property
     def paths(self) -> list[Path]:
         """Those of the opened files."""
         return [self._folder / name for name in self._opened] if self._folder else []

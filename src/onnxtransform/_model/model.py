@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnxtransform import _native
 from onnxtransform._core.errors import ModelError, short
 from onnxtransform._core.types import Array
-from onnxtransform._model import onnxstream, wire
+from onnxtransform._model import limits, onnxstream
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.graph import all_nodes, subgraphs
 from onnxtransform._model.hub import is_on_hub
@@ -18,6 +19,9 @@ from onnxtransform._model.normalize import normalize
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
 ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+# The locations that the native walker gives to data inside the model file itself.
+_OWN_FILE, _OWN_FILE_ENCODED = "\0", "\0encoded"
 
 
 @dataclass(frozen=True)
@@ -68,11 +72,16 @@ def open_model(files: ModelFiles) -> Model:
 def _parse(files: ModelFiles) -> onnx.ModelProto:
     file = files.open(files.main)
     try:
-        proto = wire.parse_model(file)
+        most = limits.MOST_NODES, limits.MOST_DEPTH, limits.MOST_RANK
+        proto = onnx.ModelProto.FromString(_native.without_weights(file, LARGE_BYTES, *most))
         if proto.HasField("graph"):
             return proto
         reason = "it holds no graph" if file.size else "it is empty"
-    except DecodeError as error:
+    except _native.LimitPassed as error:
+        raise limits.limit_passed(str(error)) from None
+    except ModelError:
+        raise
+    except (DecodeError, ValueError) as error:
         reason = str(error)
     hint = "check that the file is a complete .onnx file, and not a pickle or an archive."
     if file.read(0, min(file.size, LARGE_BYTES)).startswith(b"version https://git-lfs"):
@@ -121,11 +130,11 @@ def _find_weight(tensor: onnx.TensorProto, files: ModelFiles) -> Weight:
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or nbytes
     except ValueError:
         raise damaged("has an offset or length that is not a number") from None
-    encoded = location == wire.OWN_FILE_ENCODED
+    encoded = location == _OWN_FILE_ENCODED
     if (length != nbytes and not encoded) or not 0 <= min(
         offset, length
     ) <= offset + length < 2**63:
         raise damaged(f"needs {nbytes} bytes, but has {length} at offset {offset}")
-    file = files.open(files.main if location.startswith(wire.OWN_FILE) else location)
+    file = files.open(files.main if location.startswith(_OWN_FILE) else location)
     file.check_range(offset, length)
     return Weight(file, offset, length, tensor.data_type, shape, encoded)

@@ -12,6 +12,7 @@ import onnx.inliner
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model import graph as g
+from onnxtransform._model.limits import check_expansion
 from onnxtransform._model.weights import Weight, inline, stub_key
 
 # From this version on, an initializer need not be a graph input too.
@@ -26,6 +27,7 @@ _CONSTANT_FORMS = {
 
 def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelProto:
     if proto.functions:
+        check_expansion(proto)
         proto = _inline_functions(proto)
     proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
     for owner in [*proto.opset_import, *g.all_nodes(proto.graph.node)]:

@@ -11,8 +11,10 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, TensorProto, helper
 
+from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError, short
 from onnxtransform._model.files import ModelFiles
+from onnxtransform._model.limits import MOST_NODES, MOST_RANK, limit_passed
 from onnxtransform._model.onnxstream_forms import restore_standard_forms
 from onnxtransform._model.weights import Weight, add_weight, tensor_bytes
 
@@ -31,6 +33,11 @@ _KEEPS_TYPE = {"Reshape", "Unsqueeze", "Squeeze", "Flatten", "Identity", "Slice"
 def read_model(files: ModelFiles, weights: dict[str, Weight]) -> onnx.ModelProto:
     file = files.open(files.main)
     reader = _Reader(files, weights)
+    operators = 0
+    for start in range(0, file.size, MIB):
+        operators += file.read(start, min(MIB, file.size - start)).count(b"*output:")
+        if operators > MOST_NODES:
+            raise limit_passed("nodes")
     text = file.read(0, file.size).decode("utf-8-sig", errors="replace")
     for number, line in enumerate(text.splitlines(), 1):
         try:
@@ -87,6 +94,8 @@ class _Reader:
             raise ValueError(f"{short(text)} is not a tensor")
         name, stored, scale, zero, dims = match.groups()
         shape = tuple(int(size) for size in dims.split(",")) if dims else ()
+        if len(shape) > MOST_RANK:
+            raise limit_passed("rank")
         if stored is None:
             self._shapes.setdefault(_unmangle(name), [size or None for size in shape] or None)
             return _unmangle(name)

@@ -14,6 +14,7 @@ import onnx
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
 from onnxtransform._model import small_values
+from onnxtransform._model.limits import MOST_RANK, limit_passed
 from onnxtransform._model.weights import element_bits, stub_key
 
 _STRING_BYTES = 96  # a std::string, a Python object, and a few words of text
@@ -149,6 +150,8 @@ def _element_bytes(element_type: int) -> float:
 def _size_from(kind: onnx.TypeProto, inputs: list[Size]) -> Size:
     tensor = kind.tensor_type
     dims = [d.dim_value if d.HasField("dim_value") else -1 for d in tensor.shape.dim]
+    if len(dims) > MOST_RANK:
+        raise limit_passed("rank")
     if tensor.elem_type and tensor.HasField("shape") and min(dims, default=0) >= 0:
         return _sized(tensor.elem_type, tuple(dims))
     # As large as its largest input, or as its known axes, whichever is more.

@@ -1,5 +1,7 @@
 """Arrow readers and datasets, DuckDB and Polars."""
 
+import time
+
 import duckdb
 import numpy as np
 import polars as pl
@@ -186,3 +188,28 @@ def test_polars_queries_on_the_result():
 def test_predictors_ask_for_rows_in_memory(lazy):
     with pytest.raises(SchemaError, match="lazy table"):
         OnnxClassifier(DOUBLE, logits="y").fit(numbers(1)).predict(lazy(numbers(3)))
+
+
+@pytest.mark.parametrize("format", ["parquet", "ipc", "csv"])
+def test_partitions_filters_and_files_of_other_types(tmp_path, format):
+    data = numbers(4).append_column("part", [["a", "a", "b", None]])
+    ds.write_dataset(
+        data, tmp_path, format=format, partitioning=["part"], partitioning_flavor="hive"
+    )
+    schema = pa.schema(
+        {"x": pa.float64(), "id": pa.int64(), "part": pa.string(), "absent": pa.int8()}
+    )
+    whole = ds.dataset(tmp_path, schema, format, partitioning="hive")
+    for dataset in (whole, whole.filter(ds.field("id") > 0)):
+        expected = dataset.to_table().to_pydict()
+        result = collect(OnnxTransformer(DOUBLE, keep="all").fit_transform(dataset))
+        assert result == {**expected, "y": [2 * x for x in expected["x"]]}
+
+
+def test_a_parquet_file_is_not_read_ahead_of_its_result(tmp_path):
+    pq.write_table(numbers(4_000_000), tmp_path / "t.parquet", use_dictionary=False)
+    before = pa.total_allocated_bytes()
+    result = OnnxTransformer(DOUBLE, keep=["id"]).fit_transform(ds.dataset(tmp_path))
+    result.read_next_batch()
+    time.sleep(0.5)
+    assert pa.total_allocated_bytes() - before < 12e6  # of 48e6

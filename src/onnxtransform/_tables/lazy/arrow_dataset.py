@@ -1,48 +1,98 @@
-"""Arrow datasets. A reader comes back."""
+"""Arrow datasets. A reader comes back.
 
+Arrow's scanner reads on however slowly its batches are taken, until a whole file is in memory. So
+Parquet and IPC files are read directly, and only other datasets are left to it.
+"""
+
+import contextlib
+import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pyarrow as pa
 
-from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._tables.lazy.arrow_stream import no_rows, scored_reader
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
-_BATCH_ROWS, _BUFFER_BYTES = 2**15, MIB // 16
+_BATCH_ROWS, _BATCH_BYTES = 2**14, 2**23
+_BUFFER_BYTES = 64 * KIB  # for each column
 
 
 class ArrowDataset(LazyTable):
     def __init__(self, data: Any) -> None:
         self.data, self.names = data, data.schema.names
+        self._library = sys.modules["pyarrow.dataset"]
 
-    def _batches(self, columns: list[Any] | None, rows: int) -> Iterator[pa.RecordBatch]:
-        """By default, a scanner reads whole row groups of several files ahead."""
-        import pyarrow.dataset as ds
+    def _fragments(self) -> Any:
+        formats = self._library.ParquetFileFormat, self._library.IpcFileFormat
+        with contextlib.suppress(ValueError):  # which a filtered dataset raises
+            if isinstance(getattr(self.data, "format", None), formats):
+                return self.data.get_fragments()
+        return None
 
-        options = None
-        if isinstance(getattr(self.data, "format", None), ds.ParquetFileFormat):
-            options = ds.ParquetFragmentScanOptions(
-                pre_buffer=False, use_buffered_stream=True, buffer_size=_BUFFER_BYTES
-            )
-        yield from self.data.to_batches(
-            columns=columns,
-            batch_size=rows,
-            batch_readahead=0,
-            fragment_readahead=0,
-            fragment_scan_options=options,
-            use_threads=False,
-        )
+    def _batches(self, columns: list[Any], rows: int) -> Iterator[pa.RecordBatch]:
+        if (fragments := self._fragments()) is None:
+            yield from self.data.to_batches(columns=columns, batch_size=rows, fragment_readahead=1)
+            return
+        schema = self.empty(columns).schema
+        for fragment in fragments:
+            keys = self._library.get_partition_keys(fragment.partition_expression)
+            stored = [name for name in columns if name in fragment.physical_schema.names]
+            read = _parquet_batches if hasattr(fragment, "row_groups") else _ipc_batches
+            with fragment.open() as file:
+                for batch in read(file, fragment, stored, rows):
+                    yield batch if batch.schema == schema else _completed(batch, schema, keys)
 
     def head(self, rows: int) -> Any:
-        first = next(filter(len, self._batches(None, rows)), None)
-        return no_rows(self.data.schema) if first is None else pa.Table.from_batches([first])
+        first = next(filter(len, self._batches(self.names, rows)), None)
+        return no_rows(self.data.schema) if first is None else pa.Table.from_batches([first[:rows]])
 
     def empty(self, columns: list[Any]) -> Any:
         return no_rows(self.data.schema).select(columns)
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         total = self.data.count_rows() if scorer.shows_progress else None
-        return scored_reader(
-            scorer, self._batches(columns, _BATCH_ROWS), empty_result.schema, total
+        batches = _one_ahead(self._batches(columns, _BATCH_ROWS))
+        return scored_reader(scorer, batches, empty_result.schema, total)
+
+
+def _one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """On one thread, since each of Arrow's own would keep a heap of freed pages."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, batches, None)
+        while (batch := coming.result()) is not None:
+            coming = thread.submit(next, batches, None)
+            yield batch
+
+
+def _parquet_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Iterator[Any]:
+    import pyarrow.parquet as pq
+
+    reader = pq.ParquetFile(
+        file, metadata=fragment.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+    )
+    for group in fragment.row_groups:
+        fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        yield from reader.iter_batches(
+            max(min(rows, fitting), 1), [group.id], columns, use_threads=False
         )
+
+
+def _ipc_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Iterator[Any]:
+    fields = [*map(fragment.physical_schema.get_field_index, columns)]
+    reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
+    return map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _completed(batch: pa.RecordBatch, schema: pa.Schema, keys: dict[str, Any]) -> pa.RecordBatch:
+    """With the dataset's types, and the columns that the file's folder gives or that it lacks."""
+    own = set(batch.schema.names)
+    columns = [
+        batch[field.name].cast(field.type)
+        if field.name in own
+        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+        for field in schema
+    ]
+    return pa.record_batch(columns, schema)

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from onnxtransform._tables.lazy.chunks import arrow_chunks, rows_per_chunk
+from onnxtransform._tables.lazy.chunks import arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
 
@@ -69,7 +69,7 @@ def no_rows(schema: pa.Schema) -> pa.Table:
 def scored_reader(
     scorer: Scorer, batches: Iterable[pa.RecordBatch], schema: pa.Schema, total: int | None
 ) -> pa.RecordBatchReader:
-    results = scorer(arrow_chunks(batches, rows_per_chunk(schema)), total=total)
+    results = scorer(arrow_chunks(batches, chunk_size(schema, scorer.model_bytes)), total=total)
     return pa.RecordBatchReader.from_batches(
         schema, (batch for table in results for batch in table.to_batches())
     )

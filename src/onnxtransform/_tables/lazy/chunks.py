@@ -1,20 +1,31 @@
 """Join and split a stream's batches into chunks that are worth a call, and fit in memory."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from onnxtransform._core.byte_sizes import MIB
 
-_MOST_ROWS, _MOST_BYTES = 2**16, 32 * MIB
+_MOST_ROWS = 2**16
+_LEAST_BYTES, _MOST_BYTES = 12 * MIB, 128 * MIB
 _MOST_PARTS = 64
 _RAGGED_CELL_BYTES = 2**15  # a vector for each of some twenty tokens
 
 
-def rows_per_chunk(result: pa.Schema) -> int:
-    """So that a chunk's result is bounded too."""
-    return max(min(_MOST_BYTES // max(sum(_cell_bytes(f.type) for f in result), 1), _MOST_ROWS), 1)
+class ChunkSize(NamedTuple):
+    rows: int
+    nbytes: int
+
+
+def chunk_size(result: pa.Schema, model_bytes: int) -> ChunkSize:
+    """A larger model gets larger chunks, since streaming reads its weights at least once for each.
+
+    The rows are limited so that a chunk's result has about that size too.
+    """
+    nbytes = min(max(model_bytes // 8, _LEAST_BYTES), _MOST_BYTES)
+    row_bytes = max(sum(_cell_bytes(field.type) for field in result), 1)
+    return ChunkSize(max(min(nbytes // row_bytes, _MOST_ROWS), 1), nbytes)
 
 
 def _cell_bytes(kind: Any) -> int:
@@ -26,7 +37,7 @@ def _cell_bytes(kind: Any) -> int:
 
 def rechunked(
     batches: Iterable[Any],
-    most_rows: int,
+    most: ChunkSize,
     size: Callable[[Any], float],
     join: Callable[[list[Any], bool], Any],
 ) -> Iterator[Any]:
@@ -37,22 +48,22 @@ def rechunked(
     for batch in batches:
         row_bytes, start = size(batch) / max(len(batch), 1), 0
         while start < len(batch):
-            parts.append(batch[start : start + most_rows - rows])
+            parts.append(batch[start : start + most.rows - rows])
             start, rows = start + len(parts[-1]), rows + len(parts[-1])
             held += row_bytes * len(parts[-1])
             if len(parts) == _MOST_PARTS:  # tiny batches take more room than their values
                 joined, parts = [*joined, join(parts, True)], []
-            if rows == most_rows or held >= _MOST_BYTES:
+            if rows == most.rows or held >= most.nbytes:
                 yield join([*joined, *parts], False)
                 joined, parts, rows, held = [], [], 0, 0.0
     if rows:
         yield join([*joined, *parts], False)
 
 
-def arrow_chunks(batches: Iterable[pa.RecordBatch], most_rows: int) -> Iterator[pa.Table]:
+def arrow_chunks(batches: Iterable[pa.RecordBatch], most: ChunkSize) -> Iterator[pa.Table]:
     def join(parts: list[pa.Table], compact: bool) -> pa.Table:
         table = pa.concat_tables(parts)
         return table.combine_chunks() if compact else table
 
     tables = (pa.Table.from_batches([batch]) for batch in batches)
-    return rechunked(tables, most_rows, lambda table: table.nbytes, join)
+    return rechunked(tables, most, lambda table: table.nbytes, join)

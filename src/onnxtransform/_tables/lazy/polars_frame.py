@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from onnxtransform._tables.lazy.chunks import rechunked, rows_per_chunk
+from onnxtransform._tables.lazy.chunks import chunk_size, rechunked
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
 
@@ -26,16 +26,14 @@ class PolarsFrame(LazyTable):
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         """As a source, not with map_batches, whose batches could be neither joined nor counted."""
         polars, selected = self._polars, self._select(columns)
-        most_rows = rows_per_chunk(empty_result.to_arrow().schema)
+        most = chunk_size(empty_result.to_arrow().schema, scorer.model_bytes)
 
         def join(parts: list[Any], compact: bool) -> Any:
             return polars.concat(parts, rechunk=compact)
 
         def source(wanted: Any, predicate: Any, rows: int | None, _: Any) -> Iterator[Any]:
             batches = (selected if rows is None else selected.head(rows)).collect_batches()
-            for result in scorer(
-                rechunked(batches, most_rows, polars.DataFrame.estimated_size, join)
-            ):
+            for result in scorer(rechunked(batches, most, polars.DataFrame.estimated_size, join)):
                 kept = result if predicate is None else result.filter(predicate)
                 yield kept if wanted is None else kept[:, wanted]
 

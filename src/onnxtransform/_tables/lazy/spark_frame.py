@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from onnxtransform._tables.lazy.chunks import arrow_chunks, rows_per_chunk
+from onnxtransform._tables.lazy.chunks import ChunkSize, arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.spark_types import for_spark, spark_type
 from onnxtransform._tables.lazy.table import LazyTable, Scorer, Worker
 
@@ -47,7 +47,10 @@ class SparkFrame(LazyTable):
             for field in result
         ]
         task = _Task(
-            self._shipped(scorer), columns, [f not in own for f in result], rows_per_chunk(result)
+            self._shipped(scorer),
+            columns,
+            [f not in own for f in result],
+            chunk_size(result, scorer.model_bytes),
         )
         # mapInArrow reads a dot in a column's name as a path.
         numbered = selected.toDF(*(f"c{place}" for place in range(len(columns))))
@@ -70,12 +73,12 @@ class _Task:
     shipped: Any
     names: list[str]
     is_new: list[bool]
-    most_rows: int
+    most: ChunkSize
 
     def __call__(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         context = importlib.import_module("pyspark").TaskContext.get()
         worker = Worker(f"partition {context.partitionId()}", context.cpus())
-        chunks = (each.rename_columns(self.names) for each in arrow_chunks(batches, self.most_rows))
+        chunks = (each.rename_columns(self.names) for each in arrow_chunks(batches, self.most))
         for table in getattr(self.shipped, "value", self.shipped)(chunks, worker):
             for batch in table.to_batches():
                 pairs = zip(batch.columns, self.is_new, strict=True)

@@ -18,6 +18,7 @@ class Scorer(Protocol):
     """A fitted estimator that can be pickled to workers."""
 
     shows_progress: bool
+    model_bytes: int
 
     @property
     def token(self) -> str:

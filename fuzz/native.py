@@ -1,0 +1,212 @@
+"""Call the native entry points with arguments that are nearly right.
+
+A call must return or raise. The sanitizers find the rest, since each array has an allocation of its own.
+"""
+
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from fuzz.mutations import EDGES
+from onnxtransform import _native
+
+REFUSALS = (ValueError, TypeError, IndexError, OverflowError, MemoryError)
+DTYPES = "?bBhHiIqQfd"
+
+
+class Arguments:
+    def __init__(self, random: Random, folder: Path) -> None:
+        self.random, self.folder, self.pick = random, folder, random.choice
+        self.numpy = np.random.default_rng(random.getrandbits(32))
+
+    def size(self) -> int:
+        return self.pick([0, 1, 1, 2, 3, 5, 8, 15, 16, 17, 33, 64, 65, 130])
+
+    def number(self, right: int) -> int:
+        if self.random.random() < 0.95:
+            return right
+        return self.pick([right + 1, right - 1, 2**64 - 1, 2**63, *EDGES])
+
+    def array(self, *shape: int, dtype: str = "f", strided: bool = False) -> np.ndarray:
+        """Of any bits, so with NaN, infinities and extremes."""
+        sizes = [size if self.random.random() < 0.98 else self.size() for size in shape]
+        count = int(np.prod(sizes))
+        if count > 2**20:
+            raise MemoryError
+        values = np.frombuffer(self.numpy.bytes(count * np.dtype(dtype).itemsize), dtype)
+        if dtype == "?" or self.random.random() < 0.5:
+            values = self.numpy.integers(0, 3, count).astype(dtype)
+        values = values.reshape(sizes).copy()
+        if strided and self.random.random() < 0.2:
+            turned = values.swapaxes(-1, 0 - min(values.ndim, 2))
+            broadcast = np.broadcast_to(values[..., :1], values.shape) if count else values
+            return self.pick(
+                [values[::-1], turned.copy().swapaxes(-1, 0 - min(values.ndim, 2)), broadcast]
+            )
+        return values
+
+    def maybe(self, value: object) -> object:
+        return self.pick([value, None])
+
+    def file(self, size: int) -> _native.File:
+        data = self.numpy.bytes(max(size - (self.random.random() < 0.05), 0))
+        if self.random.random() < 0.7:
+            return _native.File.of_bytes(data)
+        (path := self.folder / "weights").write_bytes(data)
+        return _native.File.open(bytes(path), self.pick([True, False]))
+
+    def pool(self) -> _native.ThreadPool:
+        return _native.ThreadPool(self.pick([0, 1, 1, 1, 3]))
+
+    def kernels(self) -> str:
+        return self.pick(_native.kernel_sets())
+
+
+def matmul(a: Arguments) -> None:
+    rows, columns = a.pick([(a.size(), a.size())] * 20 + [(4100, 3), (3, 4100), (270, 4100)])
+    element, itemsize = a.pick([(1, 4), (10, 2), (16, 2), (2, 1), (3, 1)])
+    offset, axis, transposed = a.size(), a.pick([0, 1]), a.pick([True, False])
+    scales = [a.array((rows, columns)[axis]) for _ in range(2)] if itemsize == 1 else [None, None]
+    file = a.file(offset + rows * columns * itemsize)
+    numbers = map(a.number, (offset, rows, columns, element))
+    weight = _native.MatMul(file, *numbers, transposed, *scales, a.number(axis), a.kernels())
+    depth, width = (columns, rows) if transposed else (rows, columns)
+    if a.pick([True, False]):
+        weight.hold(a.array(weight.held_bytes // 4), a.pool())
+    counts = [a.size() for _ in range(a.pick([0, 1, 1, 3]))]
+    lefts, outs = ([a.array(count, size) for count in counts] for size in (depth, width))
+    weight.multiply(
+        lefts,
+        outs,
+        a.maybe(a.array(width)),
+        a.pool(),
+        a.pick(["", "Relu", "Gelu"]),
+        a.pick([True, False]),
+    )
+
+
+def gather(a: Arguments) -> None:
+    rows, width, offset = a.size(), a.size(), a.size()
+    indices = np.array(
+        [a.number(a.random.randint(-rows, rows)) for _ in range(a.pick([0, 1, 4]))], np.int64
+    )
+    out = a.array(len(indices), width, dtype="B")
+    _native.gather(a.file(offset + rows * width), a.number(offset), a.number(rows), indices, out)
+
+
+def unfold(a: Arguments) -> None:
+    images, channels, kernel = a.pick([0, 1, 2]), a.size(), (a.pick([0, 1, 3]), a.pick([1, 2, 5]))
+    out = a.array(images, a.pick([0, 1, 4]), a.pick([1, 7]), channels * kernel[0] * kernel[1])
+    pairs = [kernel, *([(a.pick([0, 1, 2]), a.pick([0, 1, 3]))] * 3)]
+    _native.unfold(
+        a.array(images, a.size(), a.pick([0, 1, 6]), channels),
+        out,
+        *([*map(a.number, pair)] for pair in pairs),
+    )
+
+
+def attend(a: Arguments) -> None:
+    lead = a.pick([(), (1,), (2, 3), (0,)])
+    queries, keys = a.pick([(a.size(), a.size())] * 20 + [(970, 2), (2, 530)])
+    depth, width = a.size(), a.size()
+    shapes = (queries, depth), (depth, keys), (keys, width), (queries, width), (queries, keys)
+    *operands, add = (a.array(*lead, *shape, strided=True) for shape in shapes)
+    keep = a.maybe(a.array(*lead, queries, keys, dtype="?", strided=True))
+    scale, zero_for = a.pick([1, 0, -1, np.inf, np.nan]), a.pick(["", "blind", "nan"])
+    _native.attend(
+        *operands, scale, a.pick([add, add, None]), keep, zero_for, a.pool(), a.kernels()
+    )
+
+
+def pack(a: Arguments) -> None:
+    target, rows, widths = (
+        np.dtype(a.pick(DTYPES)),
+        a.size(),
+        [a.pick([1, 1, 3, 17]) for _ in range(a.pick([1, 2, 9]))],
+    )
+    digits, overflow = (
+        (a.pick([3, 11, 24, 53]), a.pick([65520.0, 3.4e38, np.inf]))
+        if target.kind == "f"
+        else (0, np.inf)
+    )
+    fill = a.pick([b"", bytes(target.itemsize)])
+    packer = _native.Packer(
+        a.number(sum(widths)),
+        target.kind,
+        a.number(target.itemsize),
+        a.number(digits),
+        overflow,
+        a.pick([True, False]),
+        fill,
+    )
+    for place, width in enumerate(widths):
+        cut, dtype, chunks = a.random.randint(0, rows), a.pick(DTYPES + "e"), []
+        for count in (cut, rows - cut):
+            bit, values = (
+                a.size(),
+                a.array(count, *[width] * (width > 1), dtype=dtype, strided=True),
+            )
+            chunks.append(
+                (values, a.maybe(a.array((bit + count + 7) // 8, dtype="B")), a.number(bit))
+            )
+        packer.add(a.number(sum(widths[:place])), a.number(width), chunks)
+    start = a.random.randint(0, rows)
+    packer.pack(a.number(start), a.array(rows - start, sum(widths), dtype=target.char))
+
+
+def scale_columns(a: Arguments) -> None:
+    rows, columns = a.size(), a.size()
+    _native.scale_columns(
+        a.array(rows, columns), a.array(columns), a.array(columns), a.array(rows, columns)
+    )
+
+
+def look_up_dicts(a: Arguments) -> None:
+    things = ["a", "a", "b", "\ud800", "", 1, 2**64, 1.5, None, True, b"a", ()]
+    cells = [
+        {a.pick(things[:6]): a.pick(things) for _ in range(a.pick([0, 1, 3]))} for _ in range(3)
+    ]
+    _native.look_up_dicts([*cells, *a.pick([[], [], [None]])], {"a": a.number(0), "a=b": 1})
+
+
+def read(a: Arguments) -> None:
+    size = a.size()
+    file, offset = a.file(size), a.random.randint(0, size)
+    ahead = _native.ReadAhead(((file, a.number(offset), a.number(size - offset)),), a.number(size))
+    file.read(a.number(offset), a.number(size - offset))
+    file.read_into(a.number(offset), a.array(size - offset, dtype="B"))
+    ahead.stop()
+
+
+def buffers(a: Arguments) -> None:
+    pool, held = _native.BufferPool(), []
+    for _ in range(6):
+        held.append(a.pick([pool.take, pool.take, _native.pages])(a.number(a.size() * 999)))
+        held[-1][-1:] = 1
+        pool.set_limit(a.number(a.size() * 999))
+        del held[: a.pick([0, 1, 2])]
+
+
+def any_entry_point(random: Random, folder: Path) -> bool:
+    call = random.choice(
+        [
+            matmul,
+            matmul,
+            attend,
+            attend,
+            pack,
+            pack,
+            gather,
+            unfold,
+            scale_columns,
+            look_up_dicts,
+            read,
+            buffers,
+        ]
+    )
+    try:
+        call(Arguments(random, folder))
+    except REFUSALS:
+        return False
+    return True

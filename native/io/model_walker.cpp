@@ -1,0 +1,230 @@
+#include "io/model_walker.h"
+
+#include <algorithm>
+#include <array>
+#include <optional>
+#include <string_view>
+
+namespace ot {
+namespace {
+
+using namespace std::literals;
+
+enum class Kind {
+  kModel,
+  kGraph,
+  kFunction,
+  kNode,
+  kAttribute,
+  kTensor,
+  kValue,
+  kType,
+  kTensorType,
+  kElement,
+  kShape
+};
+
+struct Route {
+  Kind from;
+  uint64_t field;
+  Kind to;
+};
+
+// The fields that lead to a node, a tensor or a shape. All numbers are from onnx.proto.
+constexpr Route kRoutes[] = {
+    {Kind::kModel, 7, Kind::kGraph},     {Kind::kModel, 25, Kind::kFunction},
+    {Kind::kGraph, 1, Kind::kNode},      {Kind::kGraph, 5, Kind::kTensor},
+    {Kind::kGraph, 11, Kind::kValue},    {Kind::kGraph, 12, Kind::kValue},
+    {Kind::kGraph, 13, Kind::kValue},    {Kind::kFunction, 7, Kind::kNode},
+    {Kind::kNode, 5, Kind::kAttribute},  {Kind::kAttribute, 5, Kind::kTensor},
+    {Kind::kAttribute, 6, Kind::kGraph}, {Kind::kAttribute, 11, Kind::kGraph},
+    {Kind::kValue, 2, Kind::kType},      {Kind::kType, 1, Kind::kTensorType},
+    {Kind::kType, 4, Kind::kElement},    {Kind::kType, 9, Kind::kElement},
+    {Kind::kElement, 1, Kind::kType},    {Kind::kTensorType, 2, Kind::kShape},
+};
+constexpr size_t kMostLevels = 100;  // of messages, as in protobuf itself
+enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+constexpr uint64_t kDims = 1, kStringData = 6, kExternalData = 13, kDataLocation = 14;
+
+// float_data and double_data, packed, are laid out like raw_data.
+bool IsRawData(uint64_t field) { return field == 4 || field == 9 || field == 10; }
+bool IsVarintData(uint64_t field) { return field == 5 || field == 7 || field == 11; }
+
+struct Field {
+  uint64_t number, wire_type, value;
+  size_t start, body, end;
+};
+
+void PutVarint(std::string& out, uint64_t value) {
+  for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
+  out += static_cast<char>(value);
+}
+
+void PutDelimited(std::string& out, uint64_t field, std::string_view body) {
+  PutVarint(out, field << 3 | kDelimited);
+  PutVarint(out, body.size());
+  out += body;
+}
+
+class Walker {
+ public:
+  Walker(const File& file, size_t large_bytes, ModelLimits limits)
+      : file_(file), large_bytes_(large_bytes), limits_(limits) {}
+
+  void CheckLimits(Kind kind, size_t start, size_t end, size_t depth) {
+    if (kind == Kind::kNode && ++nodes_ > limits_.nodes) throw LimitPassed("nodes");
+    if (depth > limits_.depth) throw LimitPassed("depth");
+    size_t rank = 0;
+    for (size_t at = start; at < end;) {
+      const Field field = FieldAt(at, end);
+      at = field.end;
+      if (const auto inner = Follow(kind, field)) {
+        const bool nests =
+            kind == Kind::kElement || (kind == Kind::kAttribute && inner == Kind::kGraph);
+        CheckLimits(*inner, field.body, field.end, depth + nests);
+      } else if (field.number == kDims && (kind == Kind::kTensor || kind == Kind::kShape)) {
+        const bool packed = kind == Kind::kTensor && field.wire_type == kDelimited;
+        size_t next = field.body;
+        do {
+          if (++rank > limits_.rank) throw LimitPassed("rank");
+          if (packed && next < field.end) Varint(next, field.end);
+        } while (packed && next < field.end);
+      }
+    }
+  }
+
+  std::string Copy(Kind kind, size_t start, size_t end, size_t level) {
+    if (level > kMostLevels) throw LimitPassed("depth");  // the file changed since the check
+    if (kind == Kind::kTensor) return CopyTensor(start, end);
+    std::string out;
+    size_t copied = start;
+    for (size_t at = start; at < end;) {
+      const Field field = FieldAt(at, end);
+      at = field.end;
+      const auto inner = Follow(kind, field);
+      if (!inner || field.end - field.body < large_bytes_) continue;
+      Append(out, copied, field.start);
+      PutDelimited(out, field.number, Copy(*inner, field.body, field.end, level + 1));
+      copied = field.end;
+    }
+    Append(out, copied, end);
+    return out;
+  }
+
+ private:
+  static std::optional<Kind> Follow(Kind kind, const Field& field) {
+    if (field.wire_type != kDelimited) return {};
+    for (const Route& route : kRoutes) {
+      if (route.from == kind && route.field == field.number) return route.to;
+    }
+    return {};
+  }
+
+  // Only a tensor with all its data in one field, and no word of external data, is left behind.
+  std::string CopyTensor(size_t start, size_t end) {
+    std::optional<Field> data;
+    std::string out;
+    for (size_t at = start; at < end;) {
+      const Field field = FieldAt(at, end);
+      at = field.end;
+      const bool is_data = IsRawData(field.number) || IsVarintData(field.number);
+      const bool external =
+          field.number == kExternalData || (field.number == kDataLocation && field.value);
+      if (external || field.number == kStringData ||
+          (is_data && (data || field.wire_type != kDelimited))) {
+        data.reset();
+        break;
+      }
+      if (is_data) data = field;
+    }
+    Append(out, start, data ? data->start : end);
+    if (!data) return out;
+    Append(out, data->end, end);
+    const bool raw = IsRawData(data->number);
+    const auto put = [&](std::string_view key, std::string_view value) {
+      std::string entry;
+      PutDelimited(entry, 1, key);
+      PutDelimited(entry, 2, value);
+      PutDelimited(out, kExternalData, entry);
+    };
+    put("location", raw ? "\0"sv : "\0encoded"sv);
+    put("offset", std::to_string(raw ? data->body : start));
+    put("length", std::to_string(raw ? data->end - data->body : end - start));
+    PutVarint(out, kDataLocation << 3 | kVarint);
+    PutVarint(out, 1);  // EXTERNAL
+    return out;
+  }
+
+  Field FieldAt(size_t at, size_t end) {
+    const size_t start = at;
+    const uint64_t tag = Varint(at, end);
+    uint64_t value = 0, length = 0;
+    switch (tag & 7) {
+      case kVarint:
+        value = Varint(at, end);
+        break;
+      case kDelimited:
+        length = Varint(at, end);
+        break;
+      case kFixed64:
+        length = 8;
+        break;
+      case kFixed32:
+        length = 4;
+        break;
+      default:
+        throw std::invalid_argument("it is not in protobuf format");
+    }
+    if (length > end - at || tag >> 3 == 0) CutShort();
+    return {tag >> 3, tag & 7, value, start, at, at + length};
+  }
+
+  // Moves `at` past it.
+  uint64_t Varint(size_t& at, size_t end) {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64 && at < end; shift += 7) {
+      const uint8_t byte = ByteAt(at++);
+      value |= static_cast<uint64_t>(byte & 0x7F) << shift;
+      if (byte < 0x80) return value;
+    }
+    CutShort();
+  }
+
+  uint8_t ByteAt(size_t at) {
+    if (at < window_start_ || at >= window_end_) {
+      window_start_ = at;
+      window_end_ = at + std::min(window_.size(), file_.size() - at);
+      file_.Read(at, window_end_ - at, window_.data());
+    }
+    return window_[at - window_start_];
+  }
+
+  void Append(std::string& out, size_t start, size_t end) {
+    const size_t size = out.size();
+    out.resize(size + end - start);
+    file_.Read(start, end - start, out.data() + size);
+  }
+
+  [[noreturn]] static void CutShort() {
+    throw std::invalid_argument("it is cut short, or not in protobuf format");
+  }
+
+  const File& file_;
+  size_t large_bytes_;
+  ModelLimits limits_;
+  size_t nodes_ = 0;
+  std::array<uint8_t, 4096> window_;
+  size_t window_start_ = 0, window_end_ = 0;
+};
+
+}  // namespace
+
+std::string WithoutWeights(const File& file, size_t large_bytes, ModelLimits limits) {
+  Walker walker(file, large_bytes, limits);
+  walker.CheckLimits(Kind::kModel, 0, file.size(), 0);
+  std::string copy = walker.Copy(Kind::kModel, 0, file.size(), 0);
+  file.CheckUnchanged();
+  return copy;
+}
+
+}  // namespace ot
