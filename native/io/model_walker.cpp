@@ -44,11 +44,17 @@ constexpr Route kRoutes[] = {
 };
 constexpr size_t kMostLevels = 100;  // of messages, as in protobuf itself
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
-constexpr uint64_t kDims = 1, kStringData = 6, kExternalData = 13, kDataLocation = 14;
+constexpr uint64_t kDims = 1, kDataType = 2, kStringData = 6, kExternalData = 13,
+                   kDataLocation = 14;
 
-// float_data and double_data, packed, are laid out like raw_data.
-bool IsRawData(uint64_t field) { return field == 4 || field == 9 || field == 10; }
-bool IsVarintData(uint64_t field) { return field == 5 || field == 7 || field == 11; }
+bool IsData(uint64_t field) {
+  return field == 4 || field == 5 || field == 7 || field == 9 || field == 10 || field == 11;
+}
+
+// Packed, float_data of a float tensor and double_data of a double one are laid out like raw_data.
+bool IsRaw(uint64_t field, uint64_t data_type) {
+  return field == 9 || (field == 4 && data_type == 1) || (field == 10 && data_type == 11);
+}
 
 struct Field {
   uint64_t number, wire_type, value;
@@ -122,25 +128,28 @@ class Walker {
 
   // Only a tensor with all its data in one field, and no word of external data, is left behind.
   std::string CopyTensor(size_t start, size_t end) {
-    std::optional<Field> data;
+    uint64_t data_type = 0;
+    Field found{};
+    const Field* data = nullptr;
     std::string out;
     for (size_t at = start; at < end;) {
       const Field field = FieldAt(at, end);
       at = field.end;
-      const bool is_data = IsRawData(field.number) || IsVarintData(field.number);
+      const bool is_data = IsData(field.number);
+      if (field.number == kDataType) data_type = field.value;
       const bool external =
           field.number == kExternalData || (field.number == kDataLocation && field.value);
       if (external || field.number == kStringData ||
           (is_data && (data || field.wire_type != kDelimited))) {
-        data.reset();
+        data = nullptr;
         break;
       }
-      if (is_data) data = field;
+      if (is_data) data = &(found = field);
     }
     Append(out, start, data ? data->start : end);
     if (!data) return out;
     Append(out, data->end, end);
-    const bool raw = IsRawData(data->number);
+    const bool raw = IsRaw(data->number, data_type);
     const auto put = [&](std::string_view key, std::string_view value) {
       std::string entry;
       PutDelimited(entry, 1, key);

@@ -231,9 +231,9 @@ def test_a_missing_or_broken_tokenizer_is_explained(tmp_path):
     alone = save(encoder(), tmp_path / "a" / "b" / "m.onnx")
     (tmp_path / "bad.json").write_text("{}")
     for source, given, message in [
-        (alone, None, "no tokenizer.json for"),
+        (alone, None, "no tokenizer beside or above"),
         (encoder(), None, "without a folder"),
-        (alone, "typo/tokenizer.json", "no tokenizer.json for 'typo"),
+        (alone, "typo/tokenizer.json", "no tokenizer at 'typo"),
         (alone, tmp_path / "bad.json", "cannot be loaded"),
     ]:
         with pytest.raises(ModelError, match=message):

@@ -1,4 +1,5 @@
 import contextlib
+import datetime
 import json
 import os
 import pty
@@ -263,3 +264,19 @@ def test_progress_shows_on_a_terminal_only():
         while part := terminal.read(4096):
             shown += part
     assert b"3/3" in shown and b"rows/s" in shown
+
+
+def test_partition_values_and_far_timestamps_are_kept_as_written():
+    end = datetime.datetime(9999, 12, 31)
+    for name in ("x=00123", "x=123", "x=__HIVE_DEFAULT_PARTITION__"):
+        Path("in", name, "t=1").mkdir(parents=True)
+        pq.write_table(
+            pa.table({"t": [end]}),
+            f"in/{name}/t=1/a.parquet",
+            use_deprecated_int96_timestamps=True,
+            store_schema=False,
+        )
+    assert main(["run", "m.onnx", "in", "out.parquet", "--keep", "all", "--verbose"]) == 0
+    result = pq.read_table("out.parquet")
+    assert result.select(["t", "x"]).to_pydict() == {"t": [end] * 3, "x": ["00123", "123", None]}
+    np.testing.assert_array_equal(result["y"], [246, 246, np.nan])

@@ -97,7 +97,7 @@ def test_what_is_ambiguous_names_the_flag_that_settles_it(run, text, encoding, c
 @pytest.mark.parametrize(
     ("old", "new", "flags", "cause"),
     [
-        ("1.5", "1.500", ["--decimal", ","], "leave out --decimal"),
+        ("1.5", "1.500", ["--decimal", ",", "--separator", ","], "leave out --decimal"),
         ("1.5", "€1.5", [], "'€1.5' in row 0"),
         (",2,", ",0x10,", [], "'0x10' in row 0"),
         (",2,", ",NA,", [], "a null in row 0"),
@@ -146,3 +146,26 @@ def test_formulas_are_escaped_with_a_notice(run):
     assert "6 cells" in message and "--no-escape-formulas" in message
     rows, message = run(text, "--no-escape-formulas", keep="=id")
     assert ([row[0] for row in rows], message) == (["=id", *cells], "")
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("id,x\n" + "a,1\n" * 100 + "id,x,z\nc,3,1\n", [], "101 lines with other columns"),
+        ("1,2\n" * 3 + "3,4,5\n", ["--no-header", "--separator", ","], "cannot be read as CSV"),
+        ("1,5\n2,5\n", ["--no-header", "--decimal", ","], "pass --separator"),
+        ("x,id\nhello,1\nworld\nfoo,3\n", [], "unequal length"),
+        ("encoding,x\n" + "a,1\n" * 30_000 + "encoding,1,2\n", [], "Line: 30002"),
+    ],
+    ids=["joined", "wider", "commas", "short", "late"],
+)
+def test_the_sniffer_never_drops_or_splits_rows_quietly(run, tmp_path, text, flags, cause):
+    save(identity("string[N]"), tmp_path / "m.onnx")
+    rows, message = run(text, "--inputs", "[0]", *flags, keep="all")
+    assert rows is None and cause in message
+
+
+def test_a_title_gets_a_notice_and_tsv_means_tabs(run):
+    assert run("Prices\n" + CLEAN)[1] == "Warning: Skipped 1 line above the header.\n"
+    text = CLEAN.replace(",", "\t").replace("NA", "a,b,c,d,e").replace("Zoë", "f,g,h,i,j")
+    assert [row[3] for row in run(text, name="in.tsv")[0]] == ["word", "a,b,c,d,e", "f,g,h,i,j"]

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 import skl2onnx
 from sklearn import ensemble, linear_model, preprocessing
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
@@ -264,3 +265,25 @@ def test_our_classifier_inside_an_ensemble():
     ours = OnnxClassifier(skl2onnx.to_onnx(Logistic().fit(ARRAY, WORDS), ARRAY[:1]))
     stack = ensemble.StackingClassifier([("onnx", ours)], cv=2).fit(ARRAY, WORDS)
     assert_close(run(to_onnx(stack, ARRAY), ARRAY)[1], stack.predict_proba(ARRAY))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda ours: CalibratedClassifierCV(ours, cv=2),
+        lambda ours: ensemble.VotingClassifier(
+            [("a", ours), ("b", Logistic())], voting="soft", flatten_transform=False
+        ),
+    ],
+)
+def test_ensembles_leave_skl2onnx_working(wrap):
+    ours = OnnxClassifier(skl2onnx.to_onnx(Logistic().fit(ARRAY, WORDS), ARRAY[:1]))
+    wrapped = wrap(ours).fit(ARRAY, WORDS)
+    assert_close(run(to_onnx(wrapped, ARRAY), ARRAY)[1], wrapped.predict_proba(ARRAY))
+    assert (
+        run(skl2onnx.to_onnx(wrapped, ARRAY[:1]), ARRAY)[0].tolist()
+        == wrapped.predict(ARRAY).tolist()
+    )
+    regressor = OnnxRegressor(mlp(4, 1)).fit(ARRAY)
+    to_onnx(ensemble.VotingRegressor([("a", regressor)]).fit(ARRAY, TARGET), ARRAY)
+    assert_close(run(skl2onnx.to_onnx(regressor, ARRAY[:1]), ARRAY)[0], regressor.predict(ARRAY))

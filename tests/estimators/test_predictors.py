@@ -78,6 +78,8 @@ def test_margins_are_not_passed_off_as_probabilities(tmp_path, make, y):
     assert not hasattr(ours, "predict_proba")
     assert ours.predict(X).tolist() == source.predict(ARRAY).tolist()
     assert_close(ours.decision_function(X), source.decision_function(ARRAY))
+    stack = ensemble.StackingClassifier([("onnx", ours)], cv=2).fit(ARRAY, y)
+    assert_close(stack.transform(ARRAY), source.decision_function(ARRAY))
 
 
 def test_logits_become_sorted_classes(table, backend):

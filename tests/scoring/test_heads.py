@@ -101,3 +101,55 @@ def test_a_head_that_makes_no_sense_is_refused(kind, output, message):
 def test_too_many_columns_suggest_pooling():
     with pytest.raises(SchemaError, match=r"Output\('y', pool='mean'\)"):
         OnnxTransformer(identity("float[N,200,200]")).fit(rows_of(1, 200, 200))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "t = Transpose<perm=[0,2,3,1]>(c) y = MatMul(t, eye)",
+        "y = Reshape(c, flat)",
+        "r = Reshape(c, flat) y = Transpose<perm=[0,2,1]>(r)",
+    ],
+)
+def test_channels_are_followed_through_products_and_reshapes(body):
+    eye = np.eye(5, dtype="f")
+    proto = model(
+        f"(float[N,5,3,4] x) => (y) {{ c = Conv(x, w) {body} }}",
+        w=eye[..., None, None],
+        eye=eye,
+        flat=[0, 5, 12],
+    )
+    images = rows_of(2, 5, 3, 4)
+    assert_close(
+        OnnxTransformer(proto, outputs=Output("y", pool="mean")).fit_transform(images),
+        images.mean((2, 3)),
+    )
+
+
+def test_channels_that_a_reshape_hides_are_not_guessed():
+    proto = model(
+        "(float[N,4,2,2] x) => (y) { c = Conv(x, w) y = Reshape(c, flat) }",
+        w=np.ones((4, 4, 1, 1), "f"),
+        flat=[0, 4, 4],
+    )
+    with pytest.raises(SchemaError, match="unclear which axis"):
+        OnnxTransformer(proto, outputs=Output("y", pool="mean")).fit(rows_of(1, 4, 2, 2))
+
+
+def test_extreme_values_keep_their_precision():
+    def apply(name, rows):
+        return OnnxTransformer(
+            identity("float[N,2]"), outputs=Output("y", apply=name)
+        ).fit_transform(rows)
+
+    np.testing.assert_allclose(apply("sigmoid", [[-17, -60]]), special.expit([[-17, -60]]), 1e-5)
+    assert_close(apply("normalize", np.float32([[3e20, 4e20], [3e-25, 4e-25]])), [[0.6, 0.8]] * 2)
+
+
+@pytest.mark.parametrize("pool", ["mean", "max", "first", "last"])
+def test_a_row_without_tokens_pools_to_nan(pool):
+    proto = model("(float[N,T] x, float[N,T] mask) => (y) { y = Mul(x, mask) }")
+    step = OnnxTransformer(
+        proto, inputs={"x": Input("x", pad=0, mask="mask")}, outputs=Output("y", pool=pool)
+    )
+    assert columns(step.fit_transform(pd.DataFrame({"x": [[2, 2], []]}))) == {"y": [2, None]}

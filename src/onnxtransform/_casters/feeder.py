@@ -126,6 +126,8 @@ class Feeder(ABC):
                 fill = "''" if kind.dtype == STRING else 0
                 hint = f"pass inputs={{{name!r}: Input({source}, fill={fill})}}, or {hint[5:]}"
         shown = dtype_name(kind.dtype) if isinstance(kind, TensorType) else kind
+        if self.binding.kind in ("text", "image"):
+            shown = f"fed by {self.binding.kind.title()}"
         return CastError(
             f"Column {column!r} has {refusal.found} in row {row}, but model input {name!r} is "
             f"{shown}, {refusal.because}.",

@@ -93,9 +93,29 @@ def _add_parameters(group: Any) -> None:
 
 
 def _add_csv(group: Any) -> None:
+    def character(text: str) -> str:
+        if len(found := {"tab": "\t", "\\t": "\t"}.get(text, text)) != 1:
+            raise ValueError
+        return found
+
+    def count(text: str) -> int:
+        if not text.isdecimal():
+            raise ValueError
+        return int(text)
+
     add = group.add_argument
-    add("--separator", metavar="CHARACTER", help="of INPUT (default: detected)")
-    add("--skip-rows", type=int, metavar="COUNT", help="lines above the header (default: detected)")
+    add(
+        "--separator",
+        type=character,
+        metavar="CHARACTER",
+        help="of INPUT, or tab (default: detected)",
+    )
+    add(
+        "--skip-rows",
+        type=count,
+        metavar="COUNT",
+        help="lines above the header (default: detected)",
+    )
     add("--header", action=argparse.BooleanOptionalAction, help="whether a line names the columns")
     add("--decimal", choices=[".", ","], default=".", metavar="MARK", help="'.' (default) or ','")
     add("--encoding", metavar="NAME", help="of INPUT, such as cp1252 or utf-16 (default: UTF-8)")

@@ -7,10 +7,11 @@ import glob
 import re
 import shutil
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,6 +23,15 @@ from onnxtransform._core.extras import import_extra
 
 _BATCH_ROWS = 2**14
 _SETTINGS = {"autoinstall_known_extensions": False, "threads": 1}
+_DIALECT: dict[str, Any] = {
+    "all_varchar": True,
+    "quote": '"',
+    "escape": '"',
+    "comment": "",
+    "allow_quoted_nulls": False,
+    "hive_partitioning": False,
+}
+_MOST_TITLE_LINES = 5
 _ENCODING_HINT = "pass its encoding, such as --encoding cp1252 or --encoding utf-16."
 
 
@@ -31,26 +41,21 @@ def open_csv(
     duckdb = import_extra("duckdb", "csv")
     file = _as_utf8(path, flags.encoding, stack) if flags.encoding else path
     given = {
-        "sep": flags.separator and flags.separator.replace("\\t", "\t"),
-        "skiprows": flags.skip_rows,
+        "sep": flags.separator or ("\t" if path.suffix.lower() == ".tsv" else None),
+        "skip": 0 if flags.header is False and flags.skip_rows is None else flags.skip_rows,
         "header": flags.header,
     }
+    options = {**_DIALECT, **{name: value for name, value in given.items() if value is not None}}
+    call = f"($path, {', '.join(f'{name} = ${name}' for name in options)})"
+    options["path"] = glob.escape(str(file.absolute()))
     with _explained(duckdb, path):
-        relation = stack.enter_context(duckdb.connect(config=_SETTINGS)).read_csv(
-            glob.escape(str(file.absolute())),
-            all_varchar=True,
-            quotechar='"',
-            escapechar='"',
-            comment="",
-            allow_quoted_nulls=False,
-            hive_partitioning=False,
-            **{option: value for option, value in given.items() if value is not None},
-        )
-        source = relation.to_arrow_reader(_BATCH_ROWS)
-    if flags.header is None:
-        _check_header(path, relation.columns)
+        connection = stack.enter_context(duckdb.connect(config=_SETTINGS))
+        query = f"SELECT Delimiter, SkipRows FROM sniff_csv{call}"
+        separator, skipped = connection.execute(query, options).fetchone()
+        source = connection.sql(f"FROM read_csv{call}", params=options).to_arrow_reader(_BATCH_ROWS)
+    _refuse_guesses(path, flags, source.schema.names, separator, skipped)
     kind = CsvText(flags.decimal)
-    schema = pa.schema([(name, kind) for name in _as_spelt(relation.columns, flags)])
+    schema = pa.schema([(name, kind) for name in _as_spelt(source.schema.names, flags)])
 
     def batches() -> Iterator[pa.RecordBatch]:
         empty = 0
@@ -67,21 +72,40 @@ def open_csv(
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _check_header(path: Path, names: list[str]) -> None:
-    """DuckDB numbers the columns that have no name. A wrong header would add or lose a row."""
-    unnamed = [bool(re.fullmatch(r"column\d+", name)) for name in names]
+def _refuse_guesses(
+    path: Path, flags: argparse.Namespace, names: list[str], separator: str, skipped: int
+) -> None:
+    """Where the sniffer may be wrong, rows would be lost, added or split."""
+
+    def refuse(problem: str, hint: str) -> NoReturn:
+        raise OnnxTransformError(f"{str(path)!r} {problem}.", hint)
+
+    unnamed = [bool(re.fullmatch(r"column\d+", name)) for name in names]  # as DuckDB calls them
     if not path.stat().st_size:
-        raise OnnxTransformError(f"{str(path)!r} is empty.", "check the path of INPUT.")
-    if all(unnamed):
-        raise OnnxTransformError(
-            f"No line of {str(path)!r} looks like a header.",
-            "pass --no-header if it has none, or --header if its first line is one.",
+        refuse("is empty", "check the path of INPUT.")
+    if not flags.separator and separator == flags.decimal:
+        refuse("may have commas both in and between its numbers", "pass --separator, such as ';'.")
+    if not flags.separator and not names[1:] and re.search("[,;\t]", names[0]):
+        refuse("has rows of unequal length, or one column", "pass --separator to see which row.")
+    if flags.header is None and all(unnamed):
+        refuse(
+            "has no line that looks like a header",
+            "pass --no-header if it has none, or --header if its first line is one. If it is not "
+            f"separated by {separator!r}, pass --separator.",
         )
-    if unnamed[1:] and all(unnamed[1:]):
-        raise OnnxTransformError(
-            f"The header of {str(path)!r} names only {names[0]!r}, so it may be a title.",
+    if flags.header is None and unnamed[1:] and all(unnamed[1:]):
+        refuse(
+            f"has a header that names only {names[0]!r}, so it may be a title",
             "pass --skip-rows with the number of lines above the real header, or else --header.",
         )
+    if flags.skip_rows is None and skipped > _MOST_TITLE_LINES:
+        refuse(
+            f"has {skipped} lines with other columns than the lines after them",
+            f"give all rows the same columns, or pass --skip-rows {skipped} if those are no data.",
+        )
+    if flags.skip_rows is None and skipped:
+        notice = f"Skipped {skipped} line{'s' * (skipped != 1)} above the header."
+        warnings.warn(notice, OnnxTransformWarning, stacklevel=1)
 
 
 def _as_spelt(header: list[str], flags: argparse.Namespace) -> list[str]:
@@ -115,10 +139,10 @@ def _explained(duckdb: Any, path: Path) -> Iterator[None]:
         cause = " ".join(
             re.split(r"Possible (?:fix|Solution)|The search space", str(error))[0].split()
         )
-        if re.search("unicode|utf-?8|encoding", cause, re.IGNORECASE):
+        if re.search("Invalid unicode|not utf-8 encoded|UTF-16 (BE|LE)", cause, re.IGNORECASE):
             raise OnnxTransformError(f"{str(path)!r} is not UTF-8 text.", _ENCODING_HINT) from None
         raise OnnxTransformError(
-            f"{str(path)!r} cannot be read as CSV: {cause}",
+            f"{str(path)!r} cannot be read as CSV: {textwrap.shorten(cause, 400)}",
             "give all rows one kind of line end and the header's number of cells, or pass "
             "--separator and --skip-rows.",
         ) from None

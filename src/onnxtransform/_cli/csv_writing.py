@@ -18,7 +18,10 @@ class CsvWriter:
         self._escape, self._escaped = escape, 0
         names = self._plain(pa.array(schema.names, pa.string())).to_pylist()
         self._schema = pa.schema(zip(names, map(_plain_type, schema), strict=True))
-        options = pyarrow.csv.WriteOptions(delimiter=separator)
+        null = "" if names[1:] else "NA"  # readers skip an empty line
+        options = pyarrow.csv.WriteOptions(
+            delimiter=separator, **{"null_string": null} if null else {}
+        )
         self._writer = pyarrow.csv.CSVWriter(file, self._schema, write_options=options)
 
     def _plain(self, values: Any) -> Any:
@@ -31,7 +34,7 @@ class CsvWriter:
         return pc.if_else(risky, pc.binary_join_element_wise("'", values, ""), values)
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
-        columns = map(pa.Array.cast, batch.columns, self._schema.types)
+        columns = map(_cast, batch.columns, self._schema)
         self._writer.write_batch(pa.record_batch([*map(self._plain, columns)], self._schema))
 
     def close(self) -> None:
@@ -43,6 +46,16 @@ class CsvWriter:
                 OnnxTransformWarning,
                 stacklevel=1,
             )
+
+
+def _cast(values: Any, field: pa.Field) -> Any:
+    try:
+        return values.cast(field.type)
+    except pa.ArrowInvalid:
+        raise OnnxTransformError(
+            f"CSV cannot hold column {field.name!r}, whose bytes are no text.",
+            "write Parquet or Arrow, or leave that column out.",
+        ) from None
 
 
 def _plain_type(field: pa.Field) -> pa.DataType:

@@ -10,9 +10,12 @@ import pyarrow.dataset as ds
 
 from onnxtransform._cli.csv_reading import open_csv
 from onnxtransform._cli.formats import format_of
+from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError, listing
 
 _IPC_FILE_MAGIC = b"ARROW1"
+# As nanoseconds, the default, Spark's timestamps wrap around after the year 2262.
+_PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 
 
 def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStack) -> Any:
@@ -24,7 +27,7 @@ def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStac
     if kind == "csv":
         return open_csv(path, flags, stack)
     if kind == "parquet":
-        return ds.dataset(path.absolute(), format="parquet")
+        return ds.dataset(path.absolute(), format=_PARQUET)
     file = stack.enter_context(pa.OSFile(str(path)))
     if file.read_at(len(_IPC_FILE_MAGIC), 0) == _IPC_FILE_MAGIC:
         return ds.dataset(path.absolute(), format="ipc")
@@ -33,7 +36,7 @@ def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStac
 
 
 def _open_folder(path: Path) -> Any:
-    dataset = ds.dataset(path.absolute(), format="parquet", partitioning="hive")
+    dataset = ds.dataset(path.absolute(), format=_PARQUET)
     schemas = {fragment.path: fragment.physical_schema for fragment in dataset.get_fragments()}
     if not schemas:
         raise OnnxTransformError(
@@ -47,7 +50,19 @@ def _open_folder(path: Path) -> Any:
                 f"Only one of {first!r} and {file!r} has {listing(sorted(own ^ columns))}.",
                 "give all files the same columns, or score them one by one.",
             )
-    keys = [field for field in dataset.schema if field.name not in columns]
-    schema = pa.unify_schemas([*schemas.values(), pa.schema(keys)], promote_options="permissive")
-    partitioning = ds.partitioning(pa.schema(keys), flavor="hive") if keys else None
-    return ds.dataset(path.absolute(), schema, "parquet", partitioning=partitioning)
+    # A folder's value is text as it was typed: zip=00123 is not zip=123.
+    parts = (
+        part for file in schemas for part in Path(file).relative_to(path.absolute()).parent.parts
+    )
+    found = dict.fromkeys(part.partition("=")[0] for part in parts if "=" in part)
+    keys = [key for key in found if key not in columns]
+    stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
+    partitioning = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
+    schema = pa.schema([*stored, *((key, CsvText()) for key in keys)])
+    return ds.FileSystemDataset.from_paths(
+        list(schemas),
+        schema,
+        _PARQUET,
+        dataset.filesystem,
+        [partitioning.parse(file) for file in schemas],
+    )

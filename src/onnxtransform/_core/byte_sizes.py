@@ -3,7 +3,7 @@
 import math
 import numbers
 import re
-from decimal import Decimal
+from fractions import Fraction
 
 from onnxtransform._core.errors import OnnxTransformError, short
 
@@ -20,7 +20,7 @@ def parse_bytes(size: object) -> int:
     if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
         number, prefix, binary = match.groups()
         power = " kmgt".index((prefix or " ").lower())
-        count = int(Decimal(number) * (1024 if binary else 1000) ** power)
+        count = int(Fraction(number) * (1024 if binary else 1000) ** power)
     elif isinstance(size, numbers.Real) and not isinstance(size, bool) and math.isfinite(size):
         count = int(float(size))
     if count <= 0:

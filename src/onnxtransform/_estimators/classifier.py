@@ -1,12 +1,13 @@
 """OnnxClassifier: a trained model's labels, probabilities or logits as predictions."""
 
+import contextlib
 from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from onnxtransform._core.errors import ExecutionError, SchemaError, listing, short
+from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, listing, short
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
@@ -17,7 +18,8 @@ from onnxtransform._estimators.predictor import (
     sole_output,
 )
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.classifier_graph import class_labels, score_kind
+from onnxtransform._model.classifier_graph import class_labels, gives_margins, score_kind
+from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import Model
 from onnxtransform._scoring.export.classes import append_classes
 from onnxtransform._scoring.export.fields import Field
@@ -29,8 +31,7 @@ _NAME_THEM = "name them with label=..., and proba=... or logits=...."
 
 
 def _scores_are(*kinds: str | None) -> Any:
-    """Unfitted, the model is not opened just to answer ``hasattr``."""
-    return available_if(lambda self: vars(self).get("_score_kind_", "proba") in kinds)
+    return available_if(lambda self: self._expected_score_kind() in kinds)
 
 
 class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
@@ -59,6 +60,7 @@ class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
     proba: Any
     logits: Any
     classes: Any
+    _score_kind_: str | None
 
     def __init__(
         self,
@@ -88,6 +90,16 @@ class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
         tags = super().__sklearn_tags__()
         tags.target_tags.required = False
         return tags
+
+    def _expected_score_kind(self) -> str | None:
+        """Ensembles choose a method before they fit, so until then the graph has to tell."""
+        if "_score_kind_" in vars(self):
+            return self._score_kind_
+        if self.proba is None and self.logits is None and not is_on_hub(self.model):
+            with contextlib.suppress(ModelError):
+                if gives_margins(self._current_origin().unfitted(self.model).open().proto.graph):
+                    return "margins"
+        return "proba"
 
     def _outputs(self, model: Model) -> dict[str, Any]:
         if self.proba is not None and self.logits is not None:

@@ -46,14 +46,25 @@ class Skl2OnnxHooks:
 
 def register(kind: type) -> None:
     """skl2onnx's ensembles find their members' converters only in its registry."""
+    alias = f"OnnxTransform{kind.__name__}"
+
+    def parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
+        operator = scope.declare_local_operator(alias, model)
+        operator.inputs = inputs
+        operator.outputs.extend(_declare_outputs(model, scope, inputs))
+        return operator.outputs
+
+    def convert(scope: Any, operator: Any, container: Any) -> None:
+        _convert(operator.raw_operator, scope, operator, container)
+
+    # Ensembles set these on their members. A step has only one form of scores.
+    options = {
+        "zipmap": [True, False, "columns"],
+        "raw_scores": [True, False],
+        "nocl": [True, False],
+    }
     import_extra("skl2onnx", "export").update_registered_converter(
-        kind,
-        f"OnnxTransform{kind.__name__}",
-        lambda operator: None,
-        lambda scope, operator, container: _convert(
-            operator.raw_operator, scope, operator, container
-        ),
-        options={"zipmap": [True, False, "columns"], "raw_scores": [False], "nocl": [True, False]},
+        kind, alias, lambda operator: None, convert, parser=parse, options=options
     )
 
 
@@ -96,11 +107,14 @@ def _convert(step: Skl2OnnxHooks, scope: Any, operator: Any, container: Any) -> 
     fields = step._export(add, _input_fields(add, step._schema, operator.inputs))
     groups = [fields[:1], fields[1:]] if is_classifier(step) else [fields]
     for variable, group in zip(operator.outputs, groups, strict=False):
-        value = matrix(add, group, _dtype(variable))
+        # An ensemble declares integer labels for a member, whatever they are, and ignores them.
+        value = matrix(add, group, STRING if group[0].dtype == STRING else _dtype(variable))
         shape = add.integers([-1] if group[0].cell == () else [-1, width_of(group)])
         graph.node.append(onnx.helper.make_node("Reshape", [value, shape], [variable.full_name]))
     if graph.sparse_initializer:
         raise SchemaError(f"skl2onnx cannot hold the sparse weights of {step!r}.", _USE_OURS)
+    for node in graph.node:
+        node.name = scope.get_unique_operator_name(node.name or node.op_type)
     container.initializers.extend(graph.initializer)
     container.nodes.extend(graph.node)
     container.node_domain_version_pair_sets.update([("", add.opset), *add.domains.items()])

@@ -70,6 +70,12 @@ class Builder:
             return self("Slice", value, *(self.integers([n]) for n in (start, stop, axis)))
         return self("Slice", value, starts=[start], ends=[stop], axes=[axis])
 
+    def sigmoid(self, value: str, dtype: DType) -> str:
+        """ONNX Runtime's own is an approximation that gives 0 below -18, and is not monotonic."""
+        return self(
+            "Reciprocal", self("Add", self("Exp", self("Neg", value)), self.constant(1, dtype))
+        )
+
     def reshape(self, value: str, shape: Sequence[int]) -> str:
         return self("Reshape", value, self.integers(shape))
 

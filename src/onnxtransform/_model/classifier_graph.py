@@ -1,5 +1,6 @@
 """What a classifier's graph says about its classes and its scores."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,3 +48,15 @@ def class_labels(model: Model, outputs: list[str]) -> list[Any] | None:
         if node.op_type == "ArrayFeatureExtractor" and (table := tensors.get(node.input[0])):
             return list(model.read(table).ravel().tolist())
     return None
+
+
+def gives_margins(graph: onnx.GraphProto) -> bool:
+    """Whether it is a linear or support vector classifier that nothing turns into probabilities."""
+    raw = any(
+        node.op_type in ("LinearClassifier", "SVMClassifier")
+        and g.attribute(node, "post_transform", b"NONE") == b"NONE"
+        and not g.attribute(node, "prob_a")
+        for node in graph.node
+    )
+    later = itertools.dropwhile(lambda node: not node.op_type.endswith("Classifier"), graph.node)
+    return raw and not any(node.op_type in {*_GIVES_PROBABILITIES, "Exp", "Clip"} for node in later)

@@ -31,6 +31,10 @@ def check_expansion(proto: onnx.ModelProto) -> None:
     def in_function(key: tuple[str, str, str], depth: int) -> int:
         return count(functions[key].node, depth)
 
+    @functools.cache
+    def in_defaults(key: tuple[str, str, str], depth: int) -> int:
+        return sum(count(each.g.node, depth) for each in functions[key].attribute_proto)
+
     def count(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         if depth > MOST_DEPTH:
             raise limit_passed("depth")
@@ -38,6 +42,7 @@ def check_expansion(proto: onnx.ModelProto) -> None:
         for node in nodes:
             key = node.domain, node.op_type, node.overload
             inner = sum(count(graph.node, depth + 1) for graph in g.subgraphs(node))
+            inner += in_defaults(key, depth + 1) if key in functions else 0
             # A function may use a graph that it is given in any of its nodes.
             total += (in_function(key, depth + 1) if key in functions else 1) * (1 + inner)
             if total > MOST_NODES:

@@ -1,6 +1,7 @@
 """An opened model: its graph in memory, and its weights still in their files."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -73,7 +74,9 @@ def _parse(files: ModelFiles) -> onnx.ModelProto:
     file = files.open(files.main)
     try:
         most = limits.MOST_NODES, limits.MOST_DEPTH, limits.MOST_RANK
-        proto = onnx.ModelProto.FromString(_native.without_weights(file, LARGE_BYTES, *most))
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(
+            _native.without_weights(file, LARGE_BYTES, *most)
+        )
         if proto.HasField("graph"):
             return proto
         reason = "it holds no graph" if file.size else "it is empty"
@@ -114,6 +117,8 @@ def _check_form(tensor: onnx.TensorProto, files: ModelFiles) -> None:
     known = tensor.data_type in onnx.helper.get_all_tensor_dtypes()
     if not known or min(tensor.dims, default=0) < 0 or (is_text and tensor.data_location):
         raise _damaged(tensor, files, "has an invalid type or shape")
+    if tensor.HasField("segment") or math.prod(size or 1 for size in tensor.dims) >= 2**60:
+        raise _damaged(tensor, files, "is too large, or is split into segments")
     raw = tensor.HasField("raw_data") and not is_text and not tensor.data_location
     if raw and len(tensor.raw_data) != tensor_bytes(tensor.data_type, tuple(tensor.dims)):
         raise _damaged(tensor, files, "does not have the size that its shape says")

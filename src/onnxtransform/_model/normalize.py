@@ -9,6 +9,7 @@ import operator
 
 import onnx
 import onnx.inliner
+import onnx.version_converter
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model import graph as g
@@ -23,6 +24,13 @@ _CONSTANT_FORMS = {
     "value_float": onnx.TensorProto.FLOAT,
     "value_floats": onnx.TensorProto.FLOAT,
 }
+_CONSTANT_TYPES = {
+    "value": onnx.AttributeProto.TENSOR,
+    **{
+        name: getattr(onnx.AttributeProto, name.removeprefix("value_").upper())
+        for name in _CONSTANT_FORMS
+    },
+}
 
 
 def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelProto:
@@ -33,6 +41,7 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
     for owner in [*proto.opset_import, *g.all_nodes(proto.graph.node)]:
         if owner.domain == "ai.onnx":
             owner.domain = ""
+    _check_nodes(proto.graph)
     _constants_to_initializers(proto.graph)
     _hoist_weights(proto.graph)
     _inline_other_stubs(proto.graph, weights)
@@ -43,17 +52,38 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
 def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     # The inliner does not apply attribute defaults, so each call is given them first.
     defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
-    for node in g.all_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)]):
+    nodes = [*proto.graph.node, *(node for each in proto.functions for node in each.node)]
+    for node in list(g.all_nodes(nodes)):
         given = {each.name for each in node.attribute}
         for default in defaults.get((node.domain, node.op_type, node.overload), ()):
             if default.name not in given:
                 node.attribute.append(default)
     try:
         return onnx.inliner.inline_local_functions(proto, convert_version=True)
-    except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
+    except (
+        RuntimeError,
+        ValueError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        onnx.version_converter.ConvertError,
+    ) as error:
         raise ModelError(
             f"The model's local functions cannot be expanded: {error}", "export the model again."
         ) from error
+
+
+def _check_nodes(graph: onnx.GraphProto) -> None:
+    """What later passes take for granted: they read attributes without looking at their types."""
+    for node in g.all_nodes(graph.node):
+        if not any(node.output):
+            raise _invalid(f"its {g.describe_node(node)} has no output")
+        for each in node.attribute:
+            wanted = _CONSTANT_TYPES.get(each.name) if g.standard_op(node) == "Constant" else None
+            lacks_tensor = each.type == each.TENSOR and not each.HasField("t")
+            if each.ref_attr_name or lacks_tensor or wanted not in (None, each.type):
+                raise _invalid(
+                    f"its {g.describe_node(node)} has a malformed attribute {each.name!r}"
+                )
 
 
 def _constants_to_initializers(graph: onnx.GraphProto) -> None:

@@ -96,6 +96,8 @@ class _Reader:
         shape = tuple(int(size) for size in dims.split(",")) if dims else ()
         if len(shape) > MOST_RANK:
             raise limit_passed("rank")
+        if max(shape, default=0) >= 2**63:
+            raise ValueError(f"{short(text)} is too large")
         if stored is None:
             self._shapes.setdefault(_unmangle(name), [size or None for size in shape] or None)
             return _unmangle(name)

@@ -30,7 +30,8 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
         folders = _folders(address, name, 1)
     path = _first(folders, name)
     if path is None:
-        raise ModelError(f"There is no {name} for {os.fspath(given or model)!r}.", _HINT)
+        where = "at" if given else "beside or above"
+        raise ModelError(f"There is no tokenizer {where} {os.fspath(given or model)!r}.", _HINT)
     sentence, config = (
         _settings(_first(folders, n)) for n in (_SENTENCE_CONFIG, _TOKENIZER_CONFIG)
     )

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 import onnx
+from google.protobuf.message import DecodeError
 
 from onnxtransform import _native
+from onnxtransform._core.errors import unreadable
 from onnxtransform._core.types import Array, DType
 
 LARGE_BYTES = 1024
@@ -46,15 +48,26 @@ class Weight:
     def read(self) -> Array:
         """The bytes that ``raw_data`` would hold."""
         if self.encoded:
-            tensor = onnx.TensorProto.FromString(self.file.read(self.offset, self.length))
-            raw = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data
-            return np.frombuffer(raw, np.uint8)
+            return np.frombuffer(self._decoded(), np.uint8)
         data = _native.pages(self.length)
         self.file.read_into(self.offset, data)
         if self.stored_axes is None:
             return data
         stored = data.view(self.dtype).reshape([self.shape[axis] for axis in self.stored_axes])
         return stored.transpose(np.argsort(self.stored_axes)).ravel().view(np.uint8)
+
+    def _decoded(self) -> bytes:
+        stored = self.file.read(self.offset, self.length)
+        try:
+            values = onnx.numpy_helper.to_array(onnx.TensorProto.FromString(stored))
+            raw: bytes = onnx.numpy_helper.from_array(values).raw_data
+        except (DecodeError, ValueError):
+            raw = b""
+        if len(raw) != self.nbytes:
+            raise unreadable(
+                f"The tensor at offset {self.offset} does not fill shape {self.shape}."
+            )
+        return raw
 
 
 def element_bits(element_type: int) -> int:

@@ -19,6 +19,10 @@ from onnxtransform._scoring.text_binding import fit_text
 from onnxtransform._tables import Table
 
 FindTokenizer = Callable[[Any], dict[str, Any]]
+_RAW_SOURCES = {
+    "input_ids": "text, inputs=Text(column)",
+    "pixel_values": "image files, inputs=Image(column)",
+}
 
 
 def bind(
@@ -183,6 +187,8 @@ class _Binder:
         if binding := self._fit(name, numbered) or self._fit(name, every or []) or match:
             return binding
         example = f"inputs={{{name!r}: [...]}}"
+        if name in _RAW_SOURCES:
+            example += f" (or for {_RAW_SOURCES[name]})"
         if every is not None:
             raise self._misfit(
                 name,

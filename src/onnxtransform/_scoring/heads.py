@@ -12,12 +12,13 @@ from onnxtransform._core.errors import SchemaError, check_choice
 from onnxtransform._core.types import TensorType
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import element_type
+from onnxtransform._model.channels import ChannelsLost, channel_axis
+from onnxtransform._model.shapes import Size
 from onnxtransform._scoring.batches import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
 _LENGTHS = (7, 11)
 _COMPUTED_AS_FLOAT32 = {0, TensorProto.FLOAT16, TensorProto.FLOAT}
-_CHANNELS_FIRST = ("Conv", "Pool", "BatchNormalization", "InstanceNormalization")
 
 Shape = tuple[int | None, ...]
 
@@ -47,9 +48,10 @@ def settle_heads(
     heads, by_input = {}, {binding.input: binding for binding in bindings}
     for result in wanted:
         tensor = proto.graph.output[result.index].name
-        small, large = (each[tensor] for each in sizes)
-        reader = _Reader(proto.graph, result, list(by_input.values()), small.shape, large.shape)
-        head, padded = reader.head(small.element_type)
+        reader = _Reader(
+            proto.graph, result, list(by_input.values()), sizes[0], sizes[1][tensor].shape
+        )
+        head, padded = reader.head(sizes[0][tensor].element_type)
         if padded:
             mask = padded.mask or g.Namer(proto.graph)(f"{padded.input}_mask")
             by_input[padded.input] = replace(padded, mask=mask)
@@ -64,11 +66,13 @@ class _Reader:
         graph: onnx.GraphProto,
         result: Result,
         bindings: list[Binding],
-        small: Shape | None,
+        sizes: dict[str, Size],
         large: Shape | None,
     ) -> None:
         self._graph, self._result, self._spec = graph, result, result.spec
         self._tensor = graph.output[result.index].name
+        self._sizes = sizes
+        small: Shape | None = sizes[self._tensor].shape
         nodes = g.needed_nodes(graph.node, [self._tensor])
         read = {self._tensor, *(name for node in nodes for name in g.reads(node))}
         self._sources = [b for b in bindings if b.columns and read.intersection(b.fed_inputs)]
@@ -153,29 +157,18 @@ class _Reader:
             return self._varying, None
         if len(cell) < 2:
             raise self._error("it has no axis of tokens or pixels", "leave out pool.")
-        channel = self._channel_axis()
-        if channel not in cell:
+        images = {
+            b.input: -1 if b.options["channels_last"] else -len(b.shape)
+            for b in self._sources
+            if b.kind == "image" and len(b.shape) == 3
+        }
+        try:
+            channel = channel_axis(self._graph, self._tensor, self._sizes, images)
+        except ChannelsLost:
+            raise self._error(
+                "after a reshape, it is unclear which axis holds the channels",
+                "name a tensor from before that reshape.",
+            ) from None
+        if channel is None or channel % len(shape) not in cell:
             channel = cell[-1] if len(cell) == 2 else cell[0]
-        return [axis for axis in cell if axis != channel], None
-
-    def _channel_axis(self) -> int | None:
-        """Follow the tensor back to a convolution or an image, whose layout is known."""
-        made_by, constants = g.producers(self._graph.node), g.constant_names(self._graph)
-        name, axes = self._tensor, list(range(len(self._shape)))
-        while node := made_by.get(name):
-            if any(word in node.op_type for word in _CHANNELS_FIRST):
-                return axes.index(1) if 1 in axes else None
-            if node.op_type in ("Reshape", "Flatten", "Squeeze", "Unsqueeze", "MatMul", "Gather"):
-                return None
-            if node.op_type == "Transpose":
-                order = g.attribute(node, "perm") or sorted(axes, reverse=True)
-                axes = [order[axis] for axis in axes] if len(order) == len(axes) else []
-            name = next((each for each in node.input if each not in constants), "")
-        for binding in self._sources:
-            if (
-                binding.kind == "image"
-                and binding.input == name
-                and binding.options["channels_last"]
-            ):
-                return axes.index(max(axes)) if axes else None
-        return None
+        return [axis for axis in cell if axis != channel % len(shape)], None

@@ -67,7 +67,7 @@ def read_array(data: Any, one_column: bool) -> NumpyTable:
             f"X is {short(data)}, which is not a table.",
             "put a single value in a list, or read a file into a table first."
             if is_path
-            else "pass a pandas, Arrow or Polars table, an array, or a list of rows.",
+            else "pass a data frame, an Arrow table or reader, an array, or a list of rows.",
         )
     if data.ndim == 1 and data.dtype.kind in "biufc" and data.size:
         raise SchemaError(

@@ -12,7 +12,7 @@ _TO_THE_END = 2**31
 
 
 def append_head(proto: onnx.ModelProto, tensor: str, head: Head) -> str:
-    """Returns the name of the result. A row with no real token pools to NaN, or to -inf."""
+    """Returns the name of the result. A row with no real token pools to NaN."""
     if not g.opset(proto):
         proto.opset_import.append(helper.make_opsetid("", _OPSET_IF_NONE))
     add = Builder(proto.graph, g.opset(proto))
@@ -31,11 +31,14 @@ def append_head(proto: onnx.ModelProto, tensor: str, head: Head) -> str:
         case "softmax":
             return add("Softmax", value, axis=last)
         case "sigmoid":
-            return add("Sigmoid", value)
+            return add.sigmoid(value, helper.tensor_dtype_to_np_dtype(head.element_type))
         case "argmax":
             return add("ArgMax", value, axis=last, keepdims=0)
         case "normalize":
-            return add("LpNormalization", value, axis=last, p=2)
+            wide = add(
+                "Cast", value, to=onnx.TensorProto.DOUBLE
+            )  # in which squares do not overflow
+            return add("Cast", add("LpNormalization", wide, axis=last, p=2), to=head.element_type)
     return value
 
 
@@ -56,7 +59,9 @@ def _aligned_mask(add: Builder, head: Head) -> str:
 def _pool_real(add: Builder, value: str, mask: str, head: Head) -> str:
     (axis,) = head.axes
     if head.pool == "max":
-        return add.along("ReduceMax", add("Add", value, add("Log", mask)), [axis])
+        largest = add.along("ReduceMax", add("Add", value, add("Log", mask)), [axis])
+        count = add.along("ReduceSum", mask, [axis])
+        return add("Mul", largest, add("Div", count, count))
     # The other three are weighted means.
     if head.pool == "first":
         value, mask = add.slice(value, 0, 1, axis), add.slice(mask, 0, 1, axis)

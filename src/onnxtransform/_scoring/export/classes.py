@@ -25,7 +25,7 @@ def append_classes(
         dtype = np.promote_types(dtype_of(columns[0]), FLOAT32)
         scores = matrix(add, columns, dtype)
         if len(columns) == 1:
-            scores = add("Sigmoid", scores) if kind == "logits" else scores
+            scores = add.sigmoid(scores, dtype) if kind == "logits" else scores
             other = add("Sub", add.constant(kind != "margins", dtype), scores)
             scores = add("Concat", other, scores, axis=1)
         elif kind == "logits":

@@ -17,6 +17,7 @@ class Field(NamedTuple):
 
     name: str
     tensor: str
+    """Empty if the table lacks the column."""
     dtype: DType | None
     """None if no tensor can hold the column."""
     cell: tuple[int | None, ...] = (1,)
@@ -30,6 +31,8 @@ def matrix_fields(names: Sequence[str], tensor: str, dtype: DType) -> list[Field
 
 
 def dtype_of(field: Field) -> DType:
+    if not field.tensor:
+        raise SchemaError(f"X lacks {field.name!r}, which it had in fit.", "add that column.")
     if field.dtype is None:
         raise SchemaError(
             f"Column {field.name!r} is not of a type that a graph's input can have.",

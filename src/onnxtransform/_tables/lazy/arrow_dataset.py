@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from onnxtransform._core.byte_sizes import KIB
@@ -71,7 +72,11 @@ def _parquet_batches(file: Any, fragment: Any, columns: list[str], rows: int) ->
     import pyarrow.parquet as pq
 
     reader = pq.ParquetFile(
-        file, metadata=fragment.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False
+        file,
+        metadata=fragment.metadata,
+        buffer_size=_BUFFER_BYTES,
+        pre_buffer=False,
+        coerce_int96_timestamp_unit=fragment.format.read_options.coerce_int96_timestamp_unit,
     )
     for group in fragment.row_groups:
         fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
@@ -92,7 +97,7 @@ def _completed(batch: pa.RecordBatch, schema: pa.Schema, keys: dict[str, Any]) -
     columns = [
         batch[field.name].cast(field.type)
         if field.name in own
-        else pa.repeat(pa.scalar(keys.get(field.name), field.type), len(batch))
+        else pa.array([keys.get(field.name)], field.type).take(np.zeros(len(batch), np.int8))
         for field in schema
     ]
     return pa.record_batch(columns, schema)

@@ -1,5 +1,6 @@
 """Join and split a stream's batches into chunks that are worth a call, and fit in memory."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -48,7 +49,8 @@ def rechunked(
     for batch in batches:
         row_bytes, start = size(batch) / max(len(batch), 1), 0
         while start < len(batch):
-            parts.append(batch[start : start + most.rows - rows])
+            room = min(most.rows - rows, math.ceil(most.nbytes / max(row_bytes, 1)))
+            parts.append(batch[start : start + room])
             start, rows = start + len(parts[-1]), rows + len(parts[-1])
             held += row_bytes * len(parts[-1])
             if len(parts) == _MOST_PARTS:  # tiny batches take more room than their values

@@ -5,6 +5,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.lazy.arrow_stream import scored_reader
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
@@ -14,6 +15,11 @@ _BATCH_ROWS = 2**15
 class DuckDbRelation(LazyTable):
     def __init__(self, data: Any) -> None:
         self.data, self.names = data, data.columns
+        if len({name.lower() for name in self.names}) < len(self.names):  # DuckDB would rename them
+            raise SchemaError(
+                "The relation has columns whose names differ at most in letter case.",
+                "rename them with AS.",
+            )
 
     def _select(self, columns: list[Any]) -> Any:
         return self.data.project(", ".join('"' + name.replace('"', '""') + '"' for name in columns))
