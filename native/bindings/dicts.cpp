@@ -43,7 +43,7 @@ nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
       }
       if (PyObject* place = PyDict_GetItem(vocabulary.ptr(), name.ptr())) {
         rows.push_back(row);
-        places.push_back(nb::cast<int64_t>(nb::handle(place)));
+        Require(nb::try_cast(nb::handle(place), places.emplace_back()), "a place is no integer");
         numbers.push_back(number);
       }
     }

@@ -66,8 +66,9 @@ void BindIo(nb::module_& module) {
           [](ReadAhead* self, const nb::tuple& ranges, size_t window_bytes) {
             std::vector<Range> converted;
             for (const nb::handle range : ranges) {
-              converted.push_back({&nb::cast<const File&>(range[0]), nb::cast<size_t>(range[1]),
-                                   nb::cast<size_t>(range[2])});
+              std::tuple<const File*, size_t, size_t> parts;
+              Require(nb::try_cast(range, parts) && std::get<0>(parts), "a range is malformed");
+              converted.push_back(std::make_from_tuple<Range>(parts));
             }
             new (self) ReadAhead(std::move(converted), window_bytes);
           },

@@ -9,6 +9,7 @@ namespace ot {
 
 void Unfold(const Unfolding& shape, const float* in, float* out) {
   const size_t taps = shape.kernel[0] * shape.kernel[1], channels = shape.channels;
+  if (channels == 0 || shape.images * shape.out[0] * shape.out[1] == 0) return;
   std::vector<float> patch(taps * channels);
   for (size_t image = 0; image < shape.images; ++image) {
     for (size_t at = 0; at < shape.out[0] * shape.out[1]; ++at, out += patch.size()) {

@@ -51,7 +51,7 @@ def open_csv(
     with _explained(duckdb, path):
         connection = stack.enter_context(duckdb.connect(config=_SETTINGS))
         query = f"SELECT Delimiter, SkipRows FROM sniff_csv{call}"
-        separator, skipped = connection.execute(query, options).fetchone()
+        ((separator, skipped),) = connection.execute(query, options).fetchall()
         source = connection.sql(f"FROM read_csv{call}", params=options).to_arrow_reader(_BATCH_ROWS)
     _refuse_guesses(path, flags, source.schema.names, separator, skipped)
     kind = CsvText(flags.decimal)
