@@ -6,13 +6,20 @@ export ORT_DISABLE_TELEMETRY := 1
 
 FUZZ_SECONDS ?= 5
 
-.PHONY: demo test lint format benchmarks fuzz wheel
+.PHONY: demo test lint format benchmarks fuzz test-lowest
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/python -m pytest -q
+
+# Every dependency at the lowest version that pyproject.toml declares for it.
+test-lowest:
+	mkdir -p build
+	sed -n '/^dependencies/,/^benchmarks/p' pyproject.toml | grep -oE '"[^"]+>=[0-9.]+"' \
+	  | sed -E 's/"|\[.*\]//g; s/>=/==/' > build/lowest.txt
+	PIP_CONSTRAINT="$(abspath build/lowest.txt) $(PIP_CONSTRAINT)" $(MAKE) test VENV=build/lowest
 
 lint: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/ruff check .
@@ -32,6 +39,8 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.lossy
+	$(BIN)/python -m benchmarks.limits
+	$(BIN)/python -m benchmarks.soak
 
 # Python is not built with the sanitizer, so its runtime is preloaded and leaks are not looked for.
 fuzz: $(VENV)/built sanitized-address,undefined sanitized-thread

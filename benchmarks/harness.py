@@ -64,6 +64,10 @@ def _status(field: str) -> int:
     return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
 
 
+def resident_mib() -> float:
+    return _status("VmRSS") / MIB
+
+
 def peak_mib() -> float:
     return _status("VmHWM") / MIB
 

@@ -23,3 +23,7 @@ def test_sizes(size, expected):
 def test_what_is_no_size_is_refused(size):
     with pytest.raises(OnnxTransformError, match="256MiB"):
         parse_bytes(size)
+
+
+def test_a_size_of_many_digits_is_exact():
+    assert parse_bytes("9" * 20 + "TiB") == (10**20 - 1) * 2**40

@@ -170,3 +170,17 @@ def test_pack(source, target, order):
     out = np.empty((2097, 20), dtype)
     assert packer.pack(3, out) == []
     np.testing.assert_array_equal(out, np.column_stack([values, values[::-1, 0]])[3:])
+
+
+def test_an_unfold_without_channels_returns_at_once():
+    out = np.empty((1, 4, 4, 0), "f")
+    assert (
+        _native.unfold(np.empty((1, 4, 4, 0), "f"), out, (2**31, 2**31), (1, 1), (1, 1), (0, 0))
+        is None
+    )
+
+
+@pytest.mark.parametrize("offset", [-1, 2**64, None])
+def test_a_malformed_range_is_a_value_error(offset):
+    with pytest.raises(ValueError, match="malformed"):
+        _native.ReadAhead(((_native.File.of_bytes(b"abc"), offset, 1),), 1)

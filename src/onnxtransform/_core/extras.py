@@ -10,5 +10,6 @@ def import_extra(module: str, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"This needs {module}, which is not installed.\n"
-            f"Hint: pip install 'onnxtransform[{extra}]'"
+            f"Hint: install the extra 'onnxtransform[{extra}]'. In a clone: pip install "
+            f"'.[{extra}]'"
         ) from error
