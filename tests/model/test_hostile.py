@@ -184,3 +184,11 @@ def test_an_index_outside_a_table_names_its_row_and_does_no_harm(backend):
         with pytest.raises(OnnxTransformError, match="failed on row 2"):
             step.transform([[1], [2], [index], [3]])
     np.testing.assert_array_equal(step.transform([[-1], [5]]), table[[-1, 5]])
+
+
+def test_external_data_is_checked_wherever_it_hides():
+    proto = model("(float[N] x) => (y) { y = Constant<value=float {1}>() }")
+    hidden = proto.graph.node[0].attribute[0].tensors.add(data_type=1, dims=[300], data_location=1)
+    hidden.external_data.add(key="location", value="data")
+    with pytest.raises(ModelError, match="given without a folder"):
+        describe(proto)

@@ -101,7 +101,7 @@ def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         yield from graph.initializer
         sparse += graph.sparse_initializer
     for each in attributes:
-        yield from [each.t] if each.HasField("t") else each.tensors
+        yield from [each.t] * each.HasField("t") + list(each.tensors)
     for tensor in sparse:
         yield from (tensor.values, tensor.indices)
 

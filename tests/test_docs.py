@@ -1,0 +1,68 @@
+"""The code in the README and the manual runs, and their links and reference are complete."""
+
+import inspect
+import logging
+import re
+import shlex
+
+import pandas as pd
+import pytest
+
+import onnxtransform
+from onnxtransform._cli.main import main
+from tests.helpers import ROOT, mlp, rows_of, save
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCKS = [
+    pytest.param(language, code, id=f"{page.stem}-{number}")
+    for page in PAGES
+    for number, (language, code) in enumerate(
+        re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S)
+    )
+    if language == "python" or code.startswith("onnxtransform ")
+]
+
+
+@pytest.fixture
+def names(tmp_path, monkeypatch):
+    """The files and variables that the pages take for granted."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(logging.getLogger(), "handlers", [])
+    frame = pd.DataFrame(rows_of(5, 3), columns=["f1", "f2", "f3"])
+    frame.assign(customer_id=range(5)).to_parquet("customers.parquet")
+    for name in ("churn", "model", "large"):
+        save(mlp(3, 2), tmp_path / f"{name}.onnx")
+    yield {"df": frame, "model": "model.onnx", "OnnxTransformer": onnxtransform.OnnxTransformer}
+    logging.getLogger("onnxtransform").setLevel(logging.NOTSET)
+
+
+@pytest.mark.parametrize(("language", "code"), BLOCKS)
+def test_a_block_runs(names, language, code):
+    if "webgpu" in code:
+        pytest.importorskip("onnxruntime_ep_webgpu", reason="the WebGPU plugin is not installed")
+    if language == "python":
+        exec(code, names)
+    else:
+        assert {main(shlex.split(line)[1:]) for line in code.splitlines()} == {0}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ]
+
+
+@pytest.mark.parametrize("name", onnxtransform.__all__)
+def test_the_reference_has_every_name_and_parameter(name):
+    words = set(
+        re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs" / "api.md").read_text())))
+    )
+    public = getattr(onnxtransform, name)
+    is_error = isinstance(public, type) and issubclass(public, Exception)
+    assert {name, *(() if is_error else inspect.signature(public).parameters)} <= words
