@@ -15,7 +15,7 @@ from onnxtransform._core.specs import Constant, Image, Input, Output, Text
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType
 from onnxtransform._estimators.classifier import OnnxClassifier
 from onnxtransform._estimators.configure import configure
-from onnxtransform._estimators.export import to_onnx
+from onnxtransform._estimators.export.pipeline import to_onnx
 from onnxtransform._estimators.regressor import OnnxRegressor
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress

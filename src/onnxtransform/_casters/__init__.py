@@ -1,12 +1,12 @@
 """Columns to ONNX values (feeders), and ONNX values back to columns (collectors)."""
 
-from onnxtransform._casters.feeder import Feeder, Slot
-from onnxtransform._casters.image_feeder import ImageFeeder
-from onnxtransform._casters.map_feeder import MapFeeder
-from onnxtransform._casters.ragged_feeder import RaggedFeeder
-from onnxtransform._casters.tensor_feeder import TensorFeeder
-from onnxtransform._casters.text_feeder import TextFeeder
-from onnxtransform._casters.value_feeders import ConstantFeeder, OptionalFeeder, ValueFeeder
+from onnxtransform._casters.feeders.feeder import Feeder, Slot
+from onnxtransform._casters.feeders.image import ImageFeeder
+from onnxtransform._casters.feeders.maps import MapFeeder
+from onnxtransform._casters.feeders.ragged import RaggedFeeder
+from onnxtransform._casters.feeders.tensor import TensorFeeder
+from onnxtransform._casters.feeders.text import TextFeeder
+from onnxtransform._casters.feeders.values import ConstantFeeder, OptionalFeeder, ValueFeeder
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import OptionalType

@@ -14,16 +14,21 @@ from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.row_analysis import find_row_mixer
 from onnxtransform._scoring.batches import Feeds
-from onnxtransform._scoring.binder import FindTokenizer, bind
+from onnxtransform._scoring.binding.binder import FindTokenizer, bind
+from onnxtransform._scoring.binding.heads import settle_heads
+from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
-from onnxtransform._scoring.fixed_sizes import FixedSizes
-from onnxtransform._scoring.heads import settle_heads
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
-from onnxtransform._scoring.probe import OutputProbe
-from onnxtransform._scoring.requests import column_list, read_inputs, read_outputs
+from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
+from onnxtransform._scoring.probing.outputs import OutputProbe
+from onnxtransform._scoring.probing.trials import (
+    for_trials,
+    largest_early_row,
+    run_trials,
+    sample_rows,
+)
 from onnxtransform._scoring.schema import Batching, Schema
-from onnxtransform._scoring.trials import for_trials, largest_early_row, run_trials, sample_rows
 from onnxtransform._tables import Table, read_table
 
 

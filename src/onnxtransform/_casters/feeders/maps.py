@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from onnxtransform import _native
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.feeders.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.numbers import NumberCaster
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tensors import element_caster

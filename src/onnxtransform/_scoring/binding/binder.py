@@ -10,12 +10,12 @@ from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, listing, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Text
 from onnxtransform._core.types import MapType, OptionalType, TensorType
-from onnxtransform._scoring import layouts
+from onnxtransform._scoring.binding import layouts
+from onnxtransform._scoring.binding.image import fit_image
+from onnxtransform._scoring.binding.requests import Source, column_list
+from onnxtransform._scoring.binding.text import fit_text
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.image_binding import fit_image
 from onnxtransform._scoring.prepared import Prepared
-from onnxtransform._scoring.requests import Source, column_list
-from onnxtransform._scoring.text_binding import fit_text
 from onnxtransform._tables import Table
 
 FindTokenizer = Callable[[Any], dict[str, Any]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.feeder import Feeder, Slot
+from onnxtransform._casters.feeders.feeder import Feeder, Slot
 from onnxtransform._casters.images import Decoder, Unreadable
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.byte_sizes import MIB

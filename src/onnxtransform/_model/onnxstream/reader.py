@@ -15,7 +15,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError, short
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.limits import MOST_NODES, MOST_RANK, limit_passed
-from onnxtransform._model.onnxstream_forms import restore_standard_forms
+from onnxtransform._model.onnxstream.standard_forms import restore_standard_forms
 from onnxtransform._model.weights import Weight, add_weight, tensor_bytes
 
 _OPSET, _IR_VERSION = 17, 8

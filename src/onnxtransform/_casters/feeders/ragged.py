@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.feeders.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.inspection import look_at
 from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape

@@ -9,7 +9,7 @@ import numpy as np
 from onnxtransform._core.errors import SchemaError, listing, short, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Output, Text
 from onnxtransform._core.types import ValueType
-from onnxtransform._scoring.text_binding import id_input
+from onnxtransform._scoring.binding.text import id_input
 
 Source = Input | Constant | Text | Image
 T = TypeVar("T")

@@ -9,7 +9,7 @@ import numpy as np
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.categories import Categories
 from onnxtransform._casters.csv_numbers import parse_numbers
-from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.feeders.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.numbers import NumberCaster, views
 from onnxtransform._casters.tensors import conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape

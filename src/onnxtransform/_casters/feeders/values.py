@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.feeder import Feeder, Slot, zeros
+from onnxtransform._casters.feeders.feeder import Feeder, Slot, zeros
 from onnxtransform._casters.values import cast_values, holds_refused_null
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.feeder import Feeder, Slot
+from onnxtransform._casters.feeders.feeder import Feeder, Slot
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tokenizer import Tokens, shared_tokenizer
 from onnxtransform._core.batch_shape import InputShape

@@ -16,7 +16,7 @@ from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
 from onnxtransform._core.specs import Constant, Input
 from onnxtransform._core.types import MapType, TensorType, ValueType, required
-from onnxtransform._scoring.requests import row_shape
+from onnxtransform._scoring.binding.requests import row_shape
 
 
 class _Reading(NamedTuple):

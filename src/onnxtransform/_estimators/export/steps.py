@@ -19,7 +19,7 @@ from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, STRING, DType, TensorType, type_from_proto
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.configure import our_steps
-from onnxtransform._estimators.skl2onnx_hooks import register, skl2onnx_type
+from onnxtransform._estimators.export.skl2onnx_hooks import register, skl2onnx_type
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.merge import include

@@ -18,10 +18,10 @@ from onnxtransform._core.types import (
     widened,
 )
 from onnxtransform._scoring.alignment import split_rows, trimmed
-from onnxtransform._scoring.fixed_sizes import FixedSizes
+from onnxtransform._scoring.binding.requests import row_shape
 from onnxtransform._scoring.prepared import Result
-from onnxtransform._scoring.requests import row_shape
-from onnxtransform._scoring.trials import EXTRA_PADDING, Trial, Trials
+from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
+from onnxtransform._scoring.probing.trials import EXTRA_PADDING, Trial, Trials
 
 # Batching changes the order of sums, and so the last bits. Mixing rows changes far more.
 _TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-5}

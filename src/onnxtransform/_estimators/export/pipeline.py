@@ -15,7 +15,7 @@ from onnxtransform._core.columns import single_columns
 from onnxtransform._core.errors import ModelError, OnnxTransformWarning, SchemaError
 from onnxtransform._core.types import STRING, Array
 from onnxtransform._estimators.configure import our_steps
-from onnxtransform._estimators.export_steps import append
+from onnxtransform._estimators.export.steps import append
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder, element_type

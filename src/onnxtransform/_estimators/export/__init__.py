@@ -1,0 +1,1 @@
+"""Fitted estimators back to one ONNX graph."""

@@ -1,0 +1,120 @@
+"""An estimator's state: what it holds once fitted, and what its clones and pickles get."""
+
+import contextlib
+from typing import Any, Self
+
+import onnx
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from onnxtransform._core.byte_sizes import format_bytes
+from onnxtransform._core.errors import ModelError
+from onnxtransform._core.fork import PerProcess
+from onnxtransform._estimators.origin import Origin
+from onnxtransform._scoring.binding.requests import tokenizers_named
+from onnxtransform._scoring.schema import Schema
+
+FORMAT_VERSION = 2
+"""Of the pickled state. Every version that was ever written must still load."""
+
+_FITTED = {"_origin", "_schema", "_live"}
+# Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
+_OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
+
+
+class StoredEstimator(BaseEstimator):  # type: ignore[misc]
+    model: Any
+    inputs: Any
+    embed_model: bool | str
+    _schema: Schema
+    _live: PerProcess[Any]
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep the arguments of ``__init__``, each under its own name."""
+        self.__dict__.update(
+            {name: value for name, value in arguments.items() if value is not self}
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_schema" in vars(self)
+
+    def _check_fitted(self) -> None:
+        if not self.__sklearn_is_fitted__():
+            raise NotFittedError(
+                f"This {type(self).__name__} is not fitted yet.\nHint: call fit first."
+            )
+
+    def _current_origin(self) -> Origin:
+        """A new ``model`` parameter must turn out to be the fitted model, somewhere else."""
+        origin: Origin | None = vars(self).get("_origin")
+        if origin and origin.stands_for(self.model):
+            return origin
+        if origin is None or not origin.fingerprint:
+            return Origin(self.model)
+        return Origin(self.model, fingerprint=origin.fingerprint, tokenizers=origin.tokenizers)
+
+    def _unfit(self) -> None:
+        origin = self._current_origin()
+        for name in [name for name in vars(self) if name.endswith("_") or name in _FITTED]:
+            del self.__dict__[name]
+        if origin.embedded:
+            self._origin = origin.unfitted(self.model)  # a failed fit must not lose the model
+
+    def _twin(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if (origin := self._current_origin()).embedded or origin.path:
+            twin._origin = origin.unfitted(twin.model)
+        return twin  # type: ignore[no-any-return]
+
+    def __getstate__(self) -> dict[str, Any]:
+        origin = self._current_origin()
+        if not self.__sklearn_is_fitted__():
+            # An embedded model has no folder any more in which a later fit could find these.
+            origin = origin.unfitted(self.model)
+            for name in tokenizers_named(self.inputs):
+                with contextlib.suppress(ModelError):
+                    origin.tokenizer(name)
+        return {
+            "format": FORMAT_VERSION,
+            "attributes": {
+                key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES
+            },
+            "model": origin.to_plain(self.embed_model),
+            "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT_VERSION:
+            raise ModelError(
+                f"This estimator was saved in format {state['format']}, and this release reads "
+                f"up to {FORMAT_VERSION}.",
+                "upgrade onnxtransform.",
+            )
+        self.__dict__.update(state["attributes"])
+        self._origin = Origin.from_plain(state["model"])
+        self.model = self._origin.source
+        if state["schema"]:
+            self._schema, self._live = Schema.from_plain(state["schema"]), PerProcess()
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        twin = self._twin()
+        if isinstance(self.model, bytes | onnx.ModelProto):
+            twin.model = _Abridged(self.model)
+        return BaseEstimator.__repr__(twin, N_CHAR_MAX)  # type: ignore[no-any-return]
+
+
+class _Abridged:
+    """Shown in place of a model's bytes, whose repr takes seconds."""
+
+    def __init__(self, model: bytes | onnx.ModelProto) -> None:
+        self._model = model
+
+    def __repr__(self) -> str:
+        if isinstance(self._model, bytes):
+            return f"<{format_bytes(len(self._model))} of bytes>"
+        return f"<ModelProto {self._model.graph.name!r}>"

@@ -1,0 +1,1 @@
+"""OnnxStream's model.txt format."""

@@ -1,0 +1,1 @@
+"""Settle which columns feed which inputs, and what each output asks for."""

@@ -1,0 +1,1 @@
+"""Try the model on a few rows, to learn its outputs and whether rows may share a batch."""
