@@ -55,9 +55,10 @@ sanitized-%: $(VENV)/tools
 	$(BIN)/cmake --build build/$* --parallel 2 --target $(if $(filter thread,$*),threads,_native) -- --silent
 
 # The build tools live in the environment, so that a change to native/ rebuilds only what it must.
+# PySpark comes as source, and needs the last two.
 $(VENV)/tools:
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja
+	$(BIN)/pip install --quiet scikit-build-core nanobind cmake ninja setuptools wheel
 	touch $@
 
 $(VENV)/built: $(VENV)/tools pyproject.toml CMakeLists.txt $(NATIVE)

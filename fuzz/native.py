@@ -38,6 +38,8 @@ class Arguments:
         if dtype == "?" or self.random.random() < 0.5:
             values = self.numpy.integers(0, 3, count).astype(dtype)
         values = values.reshape(sizes).copy()
+        if dtype == "f" and self.random.random() < 0.05:
+            values.view(np.int32)[...] = 2**31 - 1  # the NaN whose bits are the largest integer
         if strided and self.random.random() < 0.2:
             turned = values.swapaxes(-1, 0 - min(values.ndim, 2))
             broadcast = np.broadcast_to(values[..., :1], values.shape) if count else values

@@ -22,7 +22,7 @@ inline Floats Exp(Floats x) {
   series = series * r + 0.5f;
   series = series * r + 1.0f;
   series = series * r + 1.0f;
-  const Ints exponent = ((__builtin_bit_cast(Ints, shifted) + 127) & 0xff) << 23;
+  const Ints exponent = (((__builtin_bit_cast(Ints, shifted) & 0xff) + 127) & 0xff) << 23;
   return x < -87.0f ? Floats{} : series * __builtin_bit_cast(Floats, exponent);
 }
 

@@ -157,7 +157,7 @@ def test_truncation_warns_once_with_a_count(path, given, sentence, most):
         OnnxTransformWarning, match=f"3 texts .* truncated to {most} tokens"
     ) as caught:
         result = step.transform(texts)
-    assert len(caught) == 1
+    assert [each.filename for each in caught] == [__file__]
     assert_close(result, mean_embeddings(texts, most))
 
 
@@ -244,3 +244,16 @@ def test_a_missing_or_broken_tokenizer_is_explained(tmp_path):
 def test_an_impossible_length_is_refused(tmp_path, most):
     with pytest.raises(SchemaError, match="at least 3 and at most 24"):
         embedder(save_encoder(tmp_path, encoder(24)), Text(0, max_length=most)).fit(TEXTS)
+
+
+def test_two_tokenizers_that_differ_only_in_their_settings(tmp_path):
+    path = save_encoder(tmp_path / "one", model("(int64[N,A] a, int64[N,B] b) => (a, b) {}"))
+    save_encoder(tmp_path / "two")
+    (tmp_path / "two" / "sentence_bert_config.json").write_text('{"do_lower_case": true}')
+    step = OnnxTransformer(
+        path, inputs={"a": Text("t"), "b": Text("t", tokenizer=tmp_path / "two")}
+    )
+    assert columns(step.fit_transform(pd.DataFrame({"t": ["A"]}))) == {
+        "a": [[2, 1, 3]],
+        "b": [[2, 4, 3]],
+    }

@@ -169,3 +169,10 @@ def test_a_title_gets_a_notice_and_tsv_means_tabs(run):
     assert run("Prices\n" + CLEAN)[1] == "Warning: Skipped 1 line above the header.\n"
     text = CLEAN.replace(",", "\t").replace("NA", "a,b,c,d,e").replace("Zoë", "f,g,h,i,j")
     assert [row[3] for row in run(text, name="in.tsv")[0]] == ["word", "a,b,c,d,e", "f,g,h,i,j"]
+
+
+def test_a_null_in_a_single_column_is_no_empty_line(run, tmp_path):
+    save(identity("int64[N]"), tmp_path / "m.onnx")
+    Path("in.csv").write_text("id,x\na,1\nb,NA\nc,3\n")
+    assert main(["run", "m.onnx", "in.csv", "out.csv", "--handle-missing", "propagate"]) == 0
+    assert list(csv.reader(Path("out.csv").read_text().splitlines())) == [["y"], ["1"], [""], ["3"]]

@@ -3,7 +3,7 @@ import onnx
 import pandas as pd
 import pytest
 import skl2onnx
-from sklearn import ensemble, linear_model, preprocessing
+from sklearn import ensemble, linear_model, preprocessing, svm
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import ColumnTransformer, make_column_transformer
 from sklearn.exceptions import NotFittedError
@@ -287,3 +287,38 @@ def test_ensembles_leave_skl2onnx_working(wrap):
     regressor = OnnxRegressor(mlp(4, 1)).fit(ARRAY)
     to_onnx(ensemble.VotingRegressor([("a", regressor)]).fit(ARRAY, TARGET), ARRAY)
     assert_close(run(skl2onnx.to_onnx(regressor, ARRAY[:1]), ARRAY)[0], regressor.predict(ARRAY))
+
+
+def test_float_categories_stay_apart():
+    frame = pd.DataFrame({"a": [2.0**24 + 1, 2.0**24, 2.0**24 + 2, np.nan, 0]})
+    source = Input("a", categories={"a": [2**24, 2**24 + 1]}, unknown=-1, fill=7)
+    proto = to_onnx(OnnxTransformer(identity("float[N,1]"), inputs=source).fit(frame), frame)
+    assert run(proto, frame)[0].ravel().tolist() == [1, 0, -1, 7, -1]
+
+
+def test_a_fixed_length_is_padded_in_the_graph():
+    proto = model("(float[N,3] x, float[N,3] mask) => (y) { y = Add(x, mask) }")
+    frame = pd.DataFrame({"x": [[1.0], [2.0, 3.0]]})
+    proto = to_onnx(
+        OnnxTransformer(proto, inputs={"x": Input("x", pad=9, mask="mask")}).fit(frame), frame
+    )
+    assert plain_ort(proto, {"x": np.array([[5.0]])})[0].tolist() == [[6, 9, 9]]
+    with pytest.raises(Exception, match="Expand"):
+        plain_ort(proto, {"x": np.ones((1, 4))})
+
+
+def test_the_first_label_encoder_beside_later_ones():
+    old = model(
+        '(string[N,1] w) => (y) { y = ai.onnx.ml.LabelEncoder<classes_strings=["mid", "low"]>(w) }'
+    )
+    old.opset_import[1].version = 1
+    frame = pd.DataFrame({"w": WORDS})
+    union = make_union(OnnxTransformer(old), preprocessing.OrdinalEncoder()).fit(frame)
+    assert_close(run(to_onnx(union, frame), frame)[0], union.transform(frame))
+
+
+@pytest.mark.parametrize("make", [svm.LinearSVC, svm.SVC])
+def test_binary_margins_keep_their_sign(make):
+    source = make().fit(ARRAY, (TARGET > 0).astype(int))
+    ours = OnnxClassifier(skl2onnx.to_onnx(source, ARRAY[:1])).fit(ARRAY)
+    assert_close(run(to_onnx(ours, ARRAY), ARRAY)[1][:, 1], source.decision_function(ARRAY))

@@ -211,3 +211,45 @@ def test_describe():
     assert (info.metadata["producer"], info.metadata["custom"]) == ("<me>", {"key": "value"})
     assert "float32[N, ?, 3]" in str(info)
     assert "&lt;me&gt;" in info._repr_html_()
+
+
+def function(text, opset=21):
+    return onnx.parser.parse_function(
+        f'<domain: "local", opset_import: ["" : {opset}, "local" : 1]> {text}'
+    )
+
+
+def test_a_default_holds_where_a_function_passes_on_an_attribute_that_it_was_not_given(backend):
+    proto = model("(float[N] x) => (y, z) { y = local.Outer(x) z = local.Outer<q=0.25>(x) }")
+    proto.functions.append(function("Outer <q> (a) => (b) { b = local.Inner<k: float = @q>(a) }"))
+    proto.functions.append(
+        function("Inner <k: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }")
+    )
+    assert OnnxTransformer(proto, backend=backend).transform([[-1.0]]).tolist() == [[-0.5, -0.25]]
+
+
+def test_chained_functions_of_an_older_opset(backend):
+    proto = model("(float[N] x) => (float[N] y) { u = local.F(x) y = local.F(u) }", 17)
+    proto.functions.append(function("F (a) => (b) { b = Relu(a) }", 14))
+    assert OnnxTransformer(proto, backend=backend).transform([[-1.0], [2.0]]).tolist() == [[0], [2]]
+
+
+def test_the_highest_import_of_a_domain_holds():
+    proto = model("(float[N] x) => (float[N] y) { y = Neg(x) }", 11)
+    proto.opset_import.add(domain="ai.onnx", version=13)
+    proto.opset_import.add(domain="", version=12)
+    assert describe(proto).opsets["ai.onnx"] == 13
+
+
+def test_a_subgraphs_weight_that_is_also_its_input(backend):
+    body = "b (int64 i, bool go, float[N,300] a, float[300] w) => (bool on, float[N,300] r) { on = Identity(go) r = Add(a, w) }"
+    proto = model(
+        f"(float[N,300] x) => (y) {{ y = Loop(two, yes, x) <body = {body}> }}", 9, two=2, yes=True
+    )
+    proto.graph.node[0].attribute[0].g.initializer.append(
+        onnx.numpy_helper.from_array(np.ones(300, "f"), "w")
+    )
+    proto.ir_version = 3
+    assert_close(
+        OnnxTransformer(proto, backend=backend).transform(np.ones((2, 300))), np.full((2, 300), 3)
+    )

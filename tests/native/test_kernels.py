@@ -184,3 +184,10 @@ def test_an_unfold_without_channels_returns_at_once():
 def test_a_malformed_range_is_a_value_error(offset):
     with pytest.raises(ValueError, match="malformed"):
         _native.ReadAhead(((_native.File.of_bytes(b"abc"), offset, 1),), 1)
+
+
+@every_set
+def test_a_nan_of_any_payload_passes_through_gelu(tmp_path, kernels):
+    left = np.full((1, 1), 2**31 - 1, np.int32).view(np.float32)
+    weight = stored(tmp_path, np.ones((1, 40), "f"), kernels=kernels)
+    assert np.isnan(multiply(weight, [left], 40, activation="Gelu")).all()

@@ -153,3 +153,13 @@ def test_a_row_without_tokens_pools_to_nan(pool):
         proto, inputs={"x": Input("x", pad=0, mask="mask")}, outputs=Output("y", pool=pool)
     )
     assert columns(step.fit_transform(pd.DataFrame({"x": [[2, 2], []]}))) == {"y": [2, None]}
+
+
+def test_what_is_left_out_of_a_pool_cannot_spoil_it():
+    proto = model("(float[N,T] x, float[N,T] mask) => (y) { y = Div(x, mask) }")
+    outputs = {pool: Output("y", pool=pool) for pool in ("max", "last")}
+    step = OnnxTransformer(
+        proto, inputs={"x": Input("x", pad=0, mask="mask")}, outputs=outputs, mix_rows=True
+    )
+    result = step.fit_transform(pd.DataFrame({"x": [[1, 2, 3], [-np.inf, 2]]}))
+    assert columns(result) == {"max": [3, 2], "last": [3, 2]}

@@ -58,8 +58,7 @@ class Tokenizer:
                 "pass a tokenizer.json as the tokenizers library saves it, or upgrade that "
                 "library.",
             ) from None
-        named = isinstance(options["pad_token"], str)
-        known = self._tokenizer.token_to_id(options["pad_token"]) if named else None
+        known = self._tokenizer.token_to_id(options["pad_token"]) if options["pad_token"] else None
         self.pad_id: int = (pad_id or 0) if known is None else known
 
     def special_tokens(self, texts: int) -> int:
@@ -88,7 +87,8 @@ class Tokenizer:
             return tokenizer.encode(*texts)
 
 
-def shared_tokenizer(shared: dict[str, Any], options: dict[str, Any]) -> Tokenizer:
-    if (key := options["definition"]) not in shared:
+def shared_tokenizer(shared: dict[Any, Any], options: dict[str, Any]) -> Tokenizer:
+    key = tuple(options[name] for name in ("definition", "lowercase", "cut_side", "pad_token"))
+    if key not in shared:
         shared[key] = Tokenizer(options)
     return shared[key]  # type: ignore[no-any-return]

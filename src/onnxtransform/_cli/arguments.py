@@ -4,7 +4,7 @@ import argparse
 from importlib.metadata import version
 from typing import Any, NoReturn
 
-from onnxtransform._cli.specs import column_names, json_value, read_inputs, read_outputs
+from onnxtransform._cli.specs import json_value, names_or_json, read_inputs, read_outputs
 
 _MODEL = "an .onnx file, an hf://owner/repo/file address, or an OnnxStream model.txt"
 
@@ -70,7 +70,7 @@ def _add_parameters(group: Any) -> None:
     )
     add(
         "--keep",
-        type=column_names,
+        type=names_or_json,
         action="extend",
         metavar="COLUMNS",
         help="a,b or a JSON list, or all",
@@ -82,7 +82,7 @@ def _add_parameters(group: Any) -> None:
     add("--memory-limit", type=bytes_or_size, metavar="SIZE", help="for the model, such as 256MiB")
     add("--stream-options", type=json_value, metavar="JSON")
     add("--threads", type=int, metavar="COUNT", help="for the model")
-    add("--providers", type=column_names, metavar="NAMES", help="a,b or a JSON list")
+    add("--providers", type=names_or_json, metavar="NAMES", help="a,b or a JSON list")
     add("--fallback-to-cpu", action="store_true", help="if a provider does not load")
     add("--session-options", type=json_value, metavar="JSON")
     add(

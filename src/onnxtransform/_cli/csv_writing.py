@@ -18,11 +18,10 @@ class CsvWriter:
         self._escape, self._escaped = escape, 0
         names = self._plain(pa.array(schema.names, pa.string())).to_pylist()
         self._schema = pa.schema(zip(names, map(_plain_type, schema), strict=True))
-        null = "" if names[1:] else "NA"  # readers skip an empty line
-        options = pyarrow.csv.WriteOptions(
-            delimiter=separator, **{"null_string": null} if null else {}
-        )
-        self._writer = pyarrow.csv.CSVWriter(file, self._schema, write_options=options)
+        options = pyarrow.csv.WriteOptions(delimiter=separator)
+        self._file, self._options = file, options
+        pyarrow.csv.write_csv(self._schema.empty_table(), file, options)
+        options.include_header = False
 
     def _plain(self, values: Any) -> Any:
         if not self._escape or not pa.types.is_string(values.type):
@@ -35,10 +34,12 @@ class CsvWriter:
 
     def write_batch(self, batch: pa.RecordBatch) -> None:
         columns = map(_cast, batch.columns, self._schema)
-        self._writer.write_batch(pa.record_batch([*map(self._plain, columns)], self._schema))
+        batch = pa.record_batch([*map(self._plain, columns)], self._schema)
+        if batch.num_columns == 1 and batch[0].null_count:  # readers would skip its empty line
+            batch = pa.record_batch([batch[0].cast(pa.string()).fill_null("")], batch.schema.names)
+        pyarrow.csv.write_csv(batch, self._file, self._options)
 
     def close(self) -> None:
-        self._writer.close()
         if count := self._escaped:
             warnings.warn(
                 f"Put ' before {count} cell{'s' * (count != 1)} that a spreadsheet would run as a "

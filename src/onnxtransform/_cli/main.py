@@ -84,9 +84,9 @@ def _compress(flags: argparse.Namespace) -> None:
 def _run(flags: argparse.Namespace) -> None:
     source, target = Path(flags.input).expanduser(), Path(flags.output).expanduser()
     format_of(target)
-    if target.resolve().is_relative_to(source.resolve()):
+    if any(target.resolve().is_relative_to(each.resolve()) for each in (source, Path(flags.model))):
         raise OnnxTransformError(
-            "OUTPUT would overwrite or join INPUT.", "write it somewhere else."
+            "OUTPUT would overwrite or join INPUT or MODEL.", "write it somewhere else."
         )
     if target.is_dir() or not target.parent.is_dir():
         problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"

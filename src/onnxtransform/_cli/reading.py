@@ -20,7 +20,7 @@ _PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
 
 def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStack) -> Any:
     if path.is_dir():
-        return _open_folder(path)
+        return _open_folder(path, flags.decimal)
     if not path.is_file():
         raise OnnxTransformError(f"There is no file {str(path)!r}.", "check the path of INPUT.")
     kind = format_of(path)
@@ -35,7 +35,7 @@ def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStac
     return pa.ipc.open_stream(file)
 
 
-def _open_folder(path: Path) -> Any:
+def _open_folder(path: Path, decimal: str) -> Any:
     dataset = ds.dataset(path.absolute(), format=_PARQUET)
     schemas = {fragment.path: fragment.physical_schema for fragment in dataset.get_fragments()}
     if not schemas:
@@ -51,18 +51,17 @@ def _open_folder(path: Path) -> Any:
                 "give all files the same columns, or score them one by one.",
             )
     # A folder's value is text as it was typed: zip=00123 is not zip=123.
-    parts = (
-        part for file in schemas for part in Path(file).relative_to(path.absolute()).parent.parts
-    )
+    inside = [Path(file).relative_to(path.absolute()) for file in schemas]
+    parts = (part for file in inside for part in file.parent.parts)
     found = dict.fromkeys(part.partition("=")[0] for part in parts if "=" in part)
     keys = [key for key in found if key not in columns]
     stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
     partitioning = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
-    schema = pa.schema([*stored, *((key, CsvText()) for key in keys)])
+    schema = pa.schema([*stored, *((key, CsvText(decimal)) for key in keys)])
     return ds.FileSystemDataset.from_paths(
         list(schemas),
         schema,
         _PARQUET,
         dataset.filesystem,
-        [partitioning.parse(file) for file in schemas],
+        [partitioning.parse(f"/{file}") for file in inside],
     )

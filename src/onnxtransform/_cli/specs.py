@@ -21,12 +21,12 @@ def json_value(text: str) -> Any:
         ) from None
 
 
-def column_names(text: str) -> Any:
+def names_or_json(text: str) -> Any:
     return json_value(text) if text.lstrip().startswith(("[", "{")) else text.split(",")
 
 
 def read_inputs(text: str) -> Any:
-    value = column_names(text)
+    value = names_or_json(text)
     if isinstance(value, dict) and not _tag(value):
         return {name: _source(each) for name, each in value.items()}
     return _source(value)
@@ -36,7 +36,7 @@ def read_outputs(text: str) -> Any:
     def output(value: Any) -> Any:
         return _build(Output, value.get("Output", value)) if isinstance(value, dict) else value
 
-    value = column_names(text)
+    value = names_or_json(text)
     if isinstance(value, dict) and list(value) != ["Output"]:
         return {name: output(each) for name, each in value.items()}
     return [*map(output, value)] if isinstance(value, list) else output(value)

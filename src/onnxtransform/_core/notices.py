@@ -1,5 +1,6 @@
 """What one call tells its user on the side: warnings, and how far it has come."""
 
+import inspect
 import threading
 import warnings
 from collections import Counter
@@ -33,4 +34,15 @@ class Notices:
         if self._bar is not None:
             self._bar.close()
         for message in self.messages.values() if kind in (None, GeneratorExit) else ():
-            warnings.warn(message, OnnxTransformWarning, stacklevel=4)
+            warn(message)
+
+
+def warn(message: str) -> None:
+    """Attributed to the first caller outside this package and scikit-learn's wrappers."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
+        "onnxtransform",
+        "sklearn",
+    ):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, OnnxTransformWarning, stacklevel=level)

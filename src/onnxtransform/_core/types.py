@@ -15,6 +15,7 @@ DType: TypeAlias = np.dtype[Any]
 
 STRING: DType = np.dtype(object)
 FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
 
 # NumPy arrays of these cannot pass to or from ONNX Runtime, so they travel as float32.
 NARROW_FLOATS: frozenset[DType] = frozenset(

@@ -13,6 +13,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
+    OptionalTarget,
     holds_labels,
     holds_scores,
     sole_output,
@@ -34,7 +35,7 @@ def _scores_are(*kinds: str | None) -> Any:
     return available_if(lambda self: self._expected_score_kind() in kinds)
 
 
-class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
+class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
     """A trained ONNX model as a scikit-learn classifier.
 
     Parameters
@@ -86,11 +87,6 @@ class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
     ) -> None:
         self._store(locals())
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
-
     def _expected_score_kind(self) -> str | None:
         """Ensembles choose a method before they fit, so until then the graph has to tell."""
         if "_score_kind_" in vars(self):
@@ -140,7 +136,8 @@ class OnnxClassifier(ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
         sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
-        if beside_label and not _are_probabilities(sample["proba"]).all():
+        graph = self._origin.open().proto.graph
+        if beside_label and (gives_margins(graph) or not _are_probabilities(sample["proba"]).all()):
             self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(sample)
         names = name_classes(self._own_classes_, self.classes)

@@ -1,13 +1,10 @@
 """Give run-time settings to all our steps inside a composite estimator."""
 
-from collections.abc import Iterator
 from typing import Any, TypeVar
-
-from sklearn.base import BaseEstimator
 
 from onnxtransform._backends.session_options import THREAD_COUNTS
 from onnxtransform._core.errors import OnnxTransformError, suggestion
-from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.base import our_steps
 
 T = TypeVar("T")
 _SETTINGS = ("threads", "providers", "session_options", "memory_limit")
@@ -38,19 +35,3 @@ def configure(estimator: T, **settings: Any) -> T:
             unset.pop("threads", None)  # the step has chosen its threads in another way
         step.set_params(**unset)
     return estimator
-
-
-def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
-    """All that are inside ``estimator``, fitted copies too."""
-    pending, seen = [estimator], set()
-    while pending:
-        item = pending.pop()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, OnnxEstimator):
-            yield item
-        elif isinstance(item, list | tuple | dict):
-            pending += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
-            pending += getattr(item, "__dict__", {}).values()

@@ -36,6 +36,15 @@ def sole_output(
     return names[0] if names else None
 
 
+class OptionalTarget:
+    """Goes before scikit-learn's mixins, which would say that fit needs a ``y``."""
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()  # type: ignore[misc]
+        tags.target_tags.required = False
+        return tags
+
+
 class OnnxPredictor(OnnxEstimator):
     def _outputs(self, model: Model) -> dict[str, Any]:
         raise NotImplementedError

@@ -9,6 +9,7 @@ from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import STRING, Array, TensorType
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
+    OptionalTarget,
     holds_labels,
     holds_scores,
     sole_output,
@@ -20,7 +21,7 @@ from onnxtransform._scoring.export.fields import Field
 _HINT = "name the one to predict with output=..., or use OnnxClassifier for a classifier."
 
 
-class OnnxRegressor(RegressorMixin, OnnxPredictor):  # type: ignore[misc]
+class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ignore[misc]
     """A trained ONNX model as a scikit-learn regressor.
 
     Parameters
@@ -54,11 +55,6 @@ class OnnxRegressor(RegressorMixin, OnnxPredictor):  # type: ignore[misc]
         verbose: bool = False,
     ) -> None:
         self._store(locals())
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.required = False
-        return tags
 
     def _outputs(self, model: Model) -> dict[str, Any]:
         return {"variable": self.output or _find_output(model)}

@@ -11,12 +11,12 @@ from typing import Any
 from onnxtransform._backends.resources import share_of_memory
 from onnxtransform._backends.session_options import THREAD_COUNTS
 from onnxtransform._core.errors import OnnxTransformError, renumber
+from onnxtransform._core.fork import PerProcess
 from onnxtransform._core.notices import Notices
 from onnxtransform._tables import Worker
 
 _MOST_LOADED = 4
-_loaded: OrderedDict[str, Any] = OrderedDict()
-_loading = threading.Lock()
+_loaded: PerProcess[tuple[OrderedDict[str, Any], threading.Lock]] = PerProcess()
 
 
 class Shipment:
@@ -48,13 +48,14 @@ class Shipment:
     def _here(self, worker: Worker | None) -> Any:
         if self._estimator is not None:
             return self._estimator
-        with _loading:
-            if self.token not in _loaded:
-                _loaded[self.token] = _within_share(pickle.loads(self._pickled), worker)
-            _loaded.move_to_end(self.token)
-            while len(_loaded) > _MOST_LOADED:
-                _loaded.popitem(last=False)
-            return _loaded[self.token]
+        loaded, lock = _loaded.get(lambda: (OrderedDict(), threading.Lock()))
+        with lock:
+            if self.token not in loaded:
+                loaded[self.token] = _within_share(pickle.loads(self._pickled), worker)
+            loaded.move_to_end(self.token)
+            while len(loaded) > _MOST_LOADED:
+                loaded.popitem(last=False)
+            return loaded[self.token]
 
     def __call__(
         self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
@@ -77,6 +78,11 @@ def _within_share(estimator: Any, worker: Worker | None) -> Any:
     if worker and worker.threads:
         if estimator.threads is None and not THREAD_COUNTS & set(estimator.session_options or ()):
             estimator.threads = worker.threads
-        if estimator.memory_limit is None:
+        # Where streaming is ruled out, a limit could only turn into an error.
+        if (
+            estimator.memory_limit is None
+            and estimator.backend != "ort"
+            and not estimator.providers
+        ):
             estimator.memory_limit = share_of_memory(worker.threads, worker.memory_bytes)
     return estimator

@@ -126,6 +126,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         """
         fitted = self._stand_in(X)
         if lazy := read_lazy(X):
+            fitted._engine()  # opened before the copy is made, so that both have it
             return fitted._twin()._transform_lazily(lazy)
         configured = vars(self).get("_sklearn_output_config", {}).get("transform")
         library = LIBRARIES.get(configured or sklearn.get_config()["transform_output"])

@@ -1,6 +1,7 @@
 """Copy one model into a graph that is being built."""
 
 import functools
+import itertools
 from collections.abc import Mapping
 
 import onnx
@@ -10,6 +11,7 @@ from onnxtransform._core.errors import ModelError
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.model import Model
+from onnxtransform._model.shapes import declared_and_inferred_types
 from onnxtransform._model.weights import inline
 
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the rest of the graph
@@ -25,9 +27,10 @@ def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
             "make the model smaller with compress(), or pickle the pipeline instead.",
         )
     proto = _in_opset(model, add.opset)
+    _upgrade_label_encoders(proto)
     used = {node.domain for node in g.all_nodes(proto.graph.node)} - {""}
     for domain in used:
-        add.require(domain, g.opset(proto, domain))
+        add.require(domain, g.opset(proto, domain) or 1)
 
     fresh = functools.cache(add.fresh)
 
@@ -72,3 +75,25 @@ def _in_opset(model: Model, opset: int) -> onnx.ModelProto:
             f"{str(error).rpartition('failed: ')[2]}",
             newer if own > opset else f"export it again with opset {opset}.",
         ) from None
+
+
+def _upgrade_label_encoders(proto: onnx.ModelProto) -> None:
+    """onnx converts only its own domain, and version 2 of the ML one changed this operator."""
+    if g.opset(proto, "ai.onnx.ml") != 1:
+        return
+    nodes = [n for n in g.all_nodes(proto.graph.node) if g.standard_op(n) == "LabelEncoder"]
+    types = declared_and_inferred_types(proto) if nodes else {}
+    for node in nodes:
+        texts = g.attribute(node, "classes_strings", [])
+        codes = list(range(len(texts)))
+        if (
+            types.get(node.input[0], onnx.TypeProto()).tensor_type.elem_type
+            == onnx.TensorProto.INT64
+        ):
+            default = g.attribute(node, "default_string", b"_Unused")
+            new = {"keys_int64s": codes, "values_strings": texts, "default_string": default}
+        else:
+            default = g.attribute(node, "default_int64", -1)
+            new = {"keys_strings": texts, "values_int64s": codes, "default_int64": default}
+        g.replace_all(node.attribute, itertools.starmap(onnx.helper.make_attribute, new.items()))
+        next(each for each in proto.opset_import if each.domain == "ai.onnx.ml").version = 2

@@ -5,15 +5,14 @@ is an initializer of the main graph. The main graph has no Constant node that ho
 """
 
 import heapq
+import itertools
 import operator
 
 import onnx
-import onnx.inliner
-import onnx.version_converter
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model import graph as g
-from onnxtransform._model.limits import check_expansion
+from onnxtransform._model.functions import inline_functions
 from onnxtransform._model.weights import Weight, inline, stub_key
 
 # From this version on, an initializer need not be a graph input too.
@@ -35,41 +34,25 @@ _CONSTANT_TYPES = {
 
 def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelProto:
     if proto.functions:
-        check_expansion(proto)
-        proto = _inline_functions(proto)
+        proto = inline_functions(proto)
     proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
     for owner in [*proto.opset_import, *g.all_nodes(proto.graph.node)]:
         if owner.domain == "ai.onnx":
             owner.domain = ""
+    # Of several imports of one domain, the highest holds.
+    versions = sorted(
+        ((each.domain, each.version) for each in proto.opset_import), key=operator.itemgetter(1)
+    )
+    if len(highest := dict(versions)) < len(versions):
+        g.replace_all(
+            proto.opset_import, itertools.starmap(onnx.helper.make_opsetid, highest.items())
+        )
     _check_nodes(proto.graph)
     _constants_to_initializers(proto.graph)
     _hoist_weights(proto.graph)
     _inline_other_stubs(proto.graph, weights)
     _sort(proto.graph)
     return proto
-
-
-def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
-    # The inliner does not apply attribute defaults, so each call is given them first.
-    defaults = {(f.domain, f.name, f.overload): f.attribute_proto for f in proto.functions}
-    nodes = [*proto.graph.node, *(node for each in proto.functions for node in each.node)]
-    for node in list(g.all_nodes(nodes)):
-        given = {each.name for each in node.attribute}
-        for default in defaults.get((node.domain, node.op_type, node.overload), ()):
-            if default.name not in given:
-                node.attribute.append(default)
-    try:
-        return onnx.inliner.inline_local_functions(proto, convert_version=True)
-    except (
-        RuntimeError,
-        ValueError,
-        onnx.checker.ValidationError,
-        onnx.shape_inference.InferenceError,
-        onnx.version_converter.ConvertError,
-    ) as error:
-        raise ModelError(
-            f"The model's local functions cannot be expanded: {error}", "export the model again."
-        ) from error
 
 
 def _check_nodes(graph: onnx.GraphProto) -> None:
@@ -119,6 +102,8 @@ def _hoist_weights(main: onnx.GraphProto) -> None:
                 node.CopyFrom(hoist(node.attribute[0].t, node.output[0]))
         aliases = [hoist(tensor, tensor.name) for tensor in graph.initializer if stub_key(tensor)]
         if aliases:
+            hoisted = {alias.output[0] for alias in aliases}  # which IR 3 lists as inputs too
+            g.keep_only(graph.input, [value.name not in hoisted for value in graph.input])
             g.keep_only(graph.initializer, [not stub_key(tensor) for tensor in graph.initializer])
             g.replace_all(graph.node, [*aliases, *graph.node])
 

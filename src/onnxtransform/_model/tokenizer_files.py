@@ -37,6 +37,7 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
     )
     lengths = sentence.get("max_seq_length"), config.get("model_max_length")
     pad = config.get("pad_token")
+    pad = pad.get("content") if isinstance(pad, dict) else pad
     return {
         "definition": _read(path, lambda data: data.decode("utf-8-sig")),
         "max_length": next(
@@ -44,7 +45,7 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
         ),
         "lowercase": bool(sentence.get("do_lower_case")),
         "cut_side": "left" if config.get("truncation_side") == "left" else "right",
-        "pad_token": pad.get("content") if isinstance(pad, dict) else pad,
+        "pad_token": pad if isinstance(pad, str) else None,
     }
 
 

@@ -46,7 +46,7 @@ class Prepared:
     scaled_inputs: dict[str, tuple[Array, Array]]
     """Offsets and scales that were taken out of the graph, to be applied to its feeds."""
     results: list[Result]
-    shared: dict[str, Any] = field(default_factory=dict)
+    shared: dict[Any, Any] = field(default_factory=dict)
     """What feeders build once, and all calls use."""
 
     def slot(self, binding: Binding) -> Slot:

@@ -53,5 +53,5 @@ def loaded_here():
 
     return [
         (os.getpid(), id(step._engine()), step.threads, step.memory_limit)
-        for step in _loaded.values()
+        for step in (_loaded.value[0].values() if _loaded.value else ())
     ]

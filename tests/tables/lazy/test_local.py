@@ -1,5 +1,6 @@
 """Arrow readers and datasets, DuckDB and Polars."""
 
+import pickle
 import time
 
 import duckdb
@@ -22,7 +23,7 @@ from onnxtransform import (
     Text,
 )
 from onnxtransform._scoring.engine import Engine
-from tests.helpers import columns, identity
+from tests.helpers import columns, identity, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, numbers
 from tests.text_models import save_encoder
 
@@ -213,3 +214,12 @@ def test_a_parquet_file_is_not_read_ahead_of_its_result(tmp_path):
     result.read_next_batch()
     time.sleep(0.5)
     assert pa.total_allocated_bytes() - before < 12e6  # of 48e6
+
+
+def test_a_moved_model_scores_lazily_more_than_once(tmp_path):
+    step = OnnxTransformer(save(DOUBLE, tmp_path / "m.onnx"), embed_model=False).fit(numbers(1))
+    step = pickle.loads(pickle.dumps(step)).set_params(
+        model=(tmp_path / "m.onnx").rename(tmp_path / "n.onnx")
+    )
+    for _ in range(2):
+        assert collect(step.transform(numbers(2).to_reader())) == {"y": [0, 2]}

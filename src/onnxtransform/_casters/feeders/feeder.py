@@ -32,7 +32,7 @@ class Slot(NamedTuple):
     binding: Binding
     types: dict[str, ValueType]
     """Of all the inputs that the binding feeds."""
-    shared: dict[str, Any]
+    shared: dict[Any, Any]
     """For what a feeder builds once, and later calls use again."""
     vocabulary: list[Any] | None = None
     """For a map that was made dense."""

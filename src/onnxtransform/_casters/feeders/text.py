@@ -16,7 +16,7 @@ from onnxtransform._core.errors import CastError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 
-_WINDOW_TOKENS = 2**19  # at most 2.5 MiB
+_WINDOW_TOKENS = 2**19  # 2.5 MiB
 _USUAL_LENGTH = 512
 _TEXTS_AT_ONCE = 128
 

@@ -1,33 +1,29 @@
 """to_onnx: a fitted pipeline as one model, checked against the pipeline itself."""
 
 import itertools
-import warnings
 from importlib.metadata import version
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from onnxtransform._core.columns import single_columns
-from onnxtransform._core.errors import ModelError, OnnxTransformWarning, SchemaError
-from onnxtransform._core.types import STRING, Array
-from onnxtransform._estimators.configure import our_steps
+from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.types import STRING
+from onnxtransform._estimators.base import our_steps
+from onnxtransform._estimators.export.comparison import compare
 from onnxtransform._estimators.export.steps import append
-from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.export.fields import Field, common_dtype, dtype_of, matrix, width_of
 from onnxtransform._scoring.export.inputs import add_inputs
 from onnxtransform._scoring.export.step import check_step
-from onnxtransform._tables import Table, first_rows, read_table, to_matrix
+from onnxtransform._tables import Table, first_rows, read_table
 
 _LEAST_OPSET = 18
 _CHECKED_ROWS = 200
-_TOLERANCE = 1e-3
 
 
 def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
@@ -73,7 +69,7 @@ def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     proto.opset_import.extend(itertools.starmap(helper.make_opsetid, versions.items()))
     proto.ir_version = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
     options = {key: value for step in steps for key, value in (step.session_options or {}).items()}
-    _compare(proto, estimator, sample, table, inputs, options)
+    compare(proto, estimator, sample, table, inputs, options)
     return proto
 
 
@@ -110,71 +106,3 @@ def _add_outputs(
         add.graph.output.append(
             helper.make_tensor_value_info(name, element_type(dtype), ["N", *cell])
         )
-
-
-def _compare(
-    proto: onnx.ModelProto,
-    estimator: Any,
-    sample: Any,
-    table: Table,
-    inputs: list[Field],
-    options: Any,
-) -> None:
-    sources: dict[str, list[Any]] = {}
-    for column, field in zip(table.names, inputs, strict=True):
-        if field.dtype is not None:
-            sources.setdefault(field.tensor, []).append(column)
-    if is_classifier(estimator):
-        methods = ["predict", "predict_proba"][: 1 + hasattr(estimator, "predict_proba")]
-    else:
-        transforms = hasattr(estimator, "transform") and not is_regressor(estimator)
-        methods = ["transform" if transforms else "predict"]
-    outputs = [value.name for value in proto.graph.output]
-    runner = OnnxTransformer(
-        proto,
-        inputs=sources,
-        outputs=outputs[: len(methods)] if is_classifier(estimator) else outputs,
-        session_options=options,
-    )
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", OnnxTransformWarning)
-        expected = [_flat(getattr(estimator, method)(sample)) for method in methods]
-        results = _flat(runner.set_output(transform="default").transform(sample))
-    rows = [np.concatenate(parts) for parts in zip(*expected, strict=True)]
-    wrong = [row for row, pair in enumerate(zip(rows, results, strict=True)) if not _agree(*pair)]
-    if not wrong:
-        return
-    message = (
-        f"The exported model differs from the estimator in {len(wrong)} of the first {len(rows)} "
-        f"rows of X, starting with row {wrong[0]}."
-    )
-    hint = "export the steps one by one to find which of them skl2onnx converts differently."
-    if len(wrong) > len(rows) / 2:
-        raise ModelError(message, hint)
-    warnings.warn(
-        f"{message}\nHint: trees do that for values within float32 rounding of a threshold, "
-        "and for "
-        f"NaN. Otherwise, {hint}",
-        OnnxTransformWarning,
-        stacklevel=3,
-    )
-
-
-def _flat(result: Any) -> list[Array]:
-    """For each row, all the values in its cells."""
-    if getattr(result, "ndim", 2) == 1:
-        result = np.asarray(result)[:, None]
-    table = read_table(result)
-    columns = map(to_matrix, single_columns(table.select(range(len(table.names)))))
-    cells = np.hstack([column.astype(object) for column in columns])
-    return [np.hstack([np.asarray(cell, object).ravel() for cell in row]) for row in cells]
-
-
-def _agree(expected: Array, result: Array) -> bool:
-    texts = np.array([isinstance(value, str) for value in [*expected, *result]]).reshape(-1)
-    if len(expected) != len(result) or (texts[: len(result)] != texts[len(result) :]).any():
-        return False
-    texts = texts[: len(result)]
-    a, b = expected[~texts].astype(float), result[~texts].astype(float)
-    close = np.allclose(b, a, _TOLERANCE, _TOLERANCE, equal_nan=True)
-    return bool(close and (expected[texts] == result[texts]).all())

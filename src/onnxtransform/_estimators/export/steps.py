@@ -16,9 +16,8 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEnc
 from onnxtransform._backends.session import runtime_output_types
 from onnxtransform._core.errors import ModelError, OnnxTransformError
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.types import FLOAT32, STRING, DType, TensorType, type_from_proto
-from onnxtransform._estimators.base import OnnxEstimator
-from onnxtransform._estimators.configure import our_steps
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
+from onnxtransform._estimators.base import OnnxEstimator, our_steps
 from onnxtransform._estimators.export.skl2onnx_hooks import register, skl2onnx_type
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder
@@ -35,7 +34,7 @@ from onnxtransform._scoring.export.fields import (
     width_of,
 )
 
-_FLOAT64, _INT64 = np.dtype(np.float64), np.dtype(np.int64)
+_INT64 = np.dtype(np.int64)
 
 
 def append(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
@@ -73,6 +72,11 @@ def append(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
     ]
 
 
+def transforms(step: Any) -> bool:
+    """Whether it is exported for its transform, which ensembles of predictors also have."""
+    return hasattr(step, "transform") and not is_regressor(step) and not is_classifier(step)
+
+
 def _places(step: ColumnTransformer, columns: Any) -> list[int]:
     names = list(getattr(step, "feature_names_in_", ()))
 
@@ -101,7 +105,7 @@ def _append_converted(add: Builder, step: Any, fields: list[Field]) -> list[Fiel
     elif common in (STRING, FLOAT32):
         attempts = [[(fields, common)]]
     else:  # as scikit-learn computes, or in the only type that some converters know
-        attempts = [[(fields, _FLOAT64)], [(fields, FLOAT32)]]
+        attempts = [[(fields, FLOAT64)], [(fields, FLOAT32)]]
     for groups in attempts:
         try:
             proto, types = _convert(step, groups, add.opset)
@@ -117,9 +121,8 @@ def _append_converted(add: Builder, step: Any, fields: list[Field]) -> list[Fiel
         label = Field("label", add.reshape(tensors[0], [-1]), types[0].dtype, (), None)
         return [label, Field("probabilities", tensors[1], types[1].dtype, (None,), None)]
     # A clusterer has its label first, and then the distances that transform returns.
-    transforms = hasattr(step, "transform") and not is_regressor(step)
-    at = -1 if transforms else 0
-    width = _width(step, types[at]) if transforms else None
+    at = -1 if transforms(step) else 0
+    width = _width(step, types[at]) if transforms(step) else None
     if width is None:
         return [Field("variable", tensors[at], types[at].dtype, (None,), None)]
     return matrix_fields(
@@ -157,9 +160,9 @@ def _convert(
     except OnnxTransformError:
         raise
     except Exception as error:  # converters raise many kinds
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise ModelError(
-            f"skl2onnx cannot convert the step {type(step).__name__}: "
-            f"{str(error).strip().splitlines()[0]}",
+            f"skl2onnx cannot convert the step {type(step).__name__}: {cause}",
             "register a converter for it with skl2onnx.update_registered_converter, or export it "
             "separately and put an OnnxTransformer, OnnxClassifier or OnnxRegressor in its place.",
         ) from error

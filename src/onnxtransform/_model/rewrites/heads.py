@@ -9,6 +9,7 @@ from onnxtransform._model.builder import Builder
 
 _OPSET_IF_NONE = 17
 _TO_THE_END = 2**31
+_OPSET_WITH_WHERE = 9
 
 
 def append_head(proto: onnx.ModelProto, tensor: str, head: Head) -> str:
@@ -59,7 +60,9 @@ def _aligned_mask(add: Builder, head: Head) -> str:
 def _pool_real(add: Builder, value: str, mask: str, head: Head) -> str:
     (axis,) = head.axes
     if head.pool == "max":
-        largest = add.along("ReduceMax", add("Add", value, add("Log", mask)), [axis])
+        largest = add.along(
+            "ReduceMax", add("Add", _zeroed(add, value, mask, head), add("Log", mask)), [axis]
+        )
         count = add.along("ReduceSum", mask, [axis])
         return add("Mul", largest, add("Div", count, count))
     # The other three are weighted means.
@@ -69,5 +72,13 @@ def _pool_real(add: Builder, value: str, mask: str, head: Head) -> str:
         first = add.slice(mask, 0, 1, axis)
         following = [add.slice(mask, 1, _TO_THE_END, axis), add("Sub", first, first)]
         mask = add("Sub", mask, add("Concat", *following, axis=axis))
-    total = add.along("ReduceSum", add("Mul", value, mask), [axis])
+    total = add.along("ReduceSum", _zeroed(add, value, mask, head), [axis])
     return add("Div", total, add.along("ReduceSum", mask, [axis]))
+
+
+def _zeroed(add: Builder, value: str, mask: str, head: Head) -> str:
+    """A product would keep a NaN or an infinity where the mask is 0."""
+    if add.opset < _OPSET_WITH_WHERE:
+        return add("Mul", value, mask)
+    zero = add.constant(0, helper.tensor_dtype_to_np_dtype(head.element_type))
+    return add("Where", add("Cast", mask, to=onnx.TensorProto.BOOL), value, zero)

@@ -19,7 +19,6 @@ def append_classes(
 ) -> list[Field]:
     """The label, then a score per class. The model calls ``classes[i]`` ``own[i]``, and has its
     score at ``order[i]``."""
-    fields = []
     if kind:
         columns = outputs["logits" if kind == "logits" else "proba"]
         dtype = np.promote_types(dtype_of(columns[0]), FLOAT32)
@@ -31,11 +30,14 @@ def append_classes(
         elif kind == "logits":
             scores = add("Softmax", scores, axis=1)
         scores = add("Gather", scores, add.integers(order), axis=1)
-        fields = matrix_fields(["probabilities"] * len(classes), scores, dtype)
     if label := outputs.get("label"):
         codes = look_up(add, matrix(add, label, dtype_of(label[0])), dtype_of(label[0]), own)
     else:
-        codes = add("ArgMax", fields[0].tensor, axis=1, keepdims=1)
+        codes = add("ArgMax", scores, axis=1, keepdims=1)
+    if kind == "margins" and len(classes) == 2:  # as in decision_function, the label gives the sign
+        signs = add("Gather", add.constant([[1, -1], [-1, 1]], dtype), add.reshape(codes, [-1]))
+        scores = add("Mul", add("Abs", scores), signs)
+    fields = matrix_fields(["probabilities"] * len(classes), scores, dtype) if kind else []
     dtype = STRING if classes.dtype.kind in "OU" else classes.dtype
     labels = add.reshape(add("Gather", add.constant(classes, dtype), codes), [-1])
     return [Field("label", labels, dtype, (), None), *fields]

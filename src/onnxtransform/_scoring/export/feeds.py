@@ -13,7 +13,7 @@ import numpy as np
 from onnxtransform._casters import Slot
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import SchemaError, listing
-from onnxtransform._core.types import STRING, DType, TensorType
+from onnxtransform._core.types import FLOAT64, STRING, DType, TensorType
 from onnxtransform._model.builder import Builder
 from onnxtransform._scoring.export.fields import (
     Field,
@@ -23,8 +23,6 @@ from onnxtransform._scoring.export.fields import (
     matrix_fields,
     width_of,
 )
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def check_exportable(slot: Slot) -> None:
@@ -73,7 +71,7 @@ def rows_first(add: Builder, slot: Slot, fields: Sequence[Field]) -> dict[str, s
 
 
 def _ragged(add: Builder, slot: Slot, field: Field) -> dict[str, str]:
-    """Inside one tensor all rows have the same shape, so there is no padding."""
+    """Inside one tensor all rows have the same shape, so only a fixed length needs padding."""
     binding = slot.binding
     if field.place is not None or len(field.cell) != len(binding.shape):
         raise SchemaError(
@@ -86,6 +84,18 @@ def _ragged(add: Builder, slot: Slot, field: Field) -> dict[str, str]:
     if binding.mask:
         shape = add.slice(add("Shape", field.tensor), 0, 2, 0)
         feeds[binding.mask] = add("Expand", add.constant(1, slot.dtype(binding.mask)), shape)
+    if binding.pad is None or not (length := binding.shape[0]):
+        return feeds
+    # A longer row leaves a negative size, on which Expand fails.
+    own = add("Shape", field.tensor)
+    gap = add("Sub", add.integers([length]), add.slice(own, 1, 2, 0))
+    for name, value in feeds.items():
+        filler, rank = (binding.pad, len(binding.shape)) if name == binding.input else (0, 1)
+        inner = [add.slice(own, 2, rank + 1, 0)] * (rank > 1)
+        shape = add("Concat", add.slice(own, 0, 1, 0), gap, *inner, axis=0)
+        feeds[name] = add(
+            "Concat", value, add("Expand", add.constant(filler, slot.dtype(name)), shape), axis=1
+        )
     return feeds
 
 
@@ -101,18 +111,18 @@ def _coded(add: Builder, field: Field, values: list[Any], binding: Binding) -> F
         codes[np.nan] = np.nan
     table = [*codes.values(), *([] if binding.unknown is None else [binding.unknown])]
     places = look_up(add, matrix(add, [field], dtype), dtype, list(codes))
-    return Field(field.name, add("Gather", add.constant(table, _FLOAT64), places), _FLOAT64)
+    return Field(field.name, add("Gather", add.constant(table, FLOAT64), places), FLOAT64)
 
 
 def _cast(add: Builder, value: str, own: DType, dtype: DType, fill: Any) -> str:
     if fill is not None and own.kind == "f":
-        value, own = add.cast(value, _FLOAT64), _FLOAT64
+        value, own = add.cast(value, FLOAT64), FLOAT64
         value = add("Where", add("IsNaN", value), add.constant(fill, own), value)
     if own == dtype:
         return value
     result = add.cast(value, dtype)
     if dtype.kind == "f" or np.can_cast(own, dtype):
         return result
-    exact = add("Equal", add.cast(result, _FLOAT64), add.cast(value, _FLOAT64))
+    exact = add("Equal", add.cast(result, FLOAT64), add.cast(value, FLOAT64))
     zeros = add("Gather", add.constant([0], own), add.cast(add("Not", exact), np.dtype(np.int64)))
     return add.cast(add("Add", value, zeros), dtype)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing
-from onnxtransform._core.types import STRING, DType
+from onnxtransform._core.types import FLOAT64, STRING, DType
 from onnxtransform._model.builder import Builder
 
 
@@ -80,15 +80,18 @@ def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
 
 
 def look_up(add: Builder, value: str, dtype: DType, keys: Sequence[object]) -> str:
-    """Each element's position among the keys, or their number if it is not among them."""
+    """For one column: each value's position among the keys, or their number if it is none."""
+    if dtype.kind == "f":  # LabelEncoder would compare them as float32
+        equal = add("Equal", add.cast(value, FLOAT64), add.constant([[*keys, 0]], FLOAT64))
+        last = add.constant([[False] * len(keys) + [True]])
+        nans = add(
+            "And", add("IsNaN", value), add.constant([[*(key != key for key in keys), False]])
+        )
+        found = add.cast(add("Or", add("Or", equal, nans), last), np.dtype(np.int32))
+        return add("ArgMax", found, axis=1, keepdims=1)
     add.require("ai.onnx.ml", 2)
     if dtype == STRING:
         table = {"keys_strings": keys}
-    elif dtype.kind == "f":
-        value, table = (
-            add.cast(value, np.dtype("f")),
-            {"keys_floats": np.array(keys, float).tolist()},
-        )
     else:
         value, table = add.cast(value, np.dtype("q")), {"keys_int64s": np.array(keys, int).tolist()}
     positions = {"values_int64s": list(range(len(keys))), "default_int64": len(keys)}

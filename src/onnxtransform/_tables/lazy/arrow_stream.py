@@ -48,7 +48,8 @@ class ArrowStream(LazyTable):
         return no_rows(self._reader.schema).select(self._places(columns))
 
     def _places(self, columns: list[Any]) -> list[int]:
-        return [place for place, name in enumerate(self.names) if name in set(columns)]
+        wanted = set(columns)
+        return [place for place, name in enumerate(self.names) if name in wanted]
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         _begun.pop(id(self.data), None)

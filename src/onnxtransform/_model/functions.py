@@ -1,0 +1,69 @@
+"""Replace calls of a model's local functions by their nodes."""
+
+from collections.abc import Iterable
+
+import onnx
+import onnx.inliner
+import onnx.version_converter
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._model import graph as g
+from onnxtransform._model.limits import check_expansion
+
+
+def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
+    check_expansion(proto)
+    _apply_defaults(proto)
+    try:
+        if any(
+            g.opset(proto, o.domain) != o.version for f in proto.functions for o in f.opset_import
+        ):
+            proto = onnx.shape_inference.infer_shapes(
+                proto
+            )  # to convert a call, its types are needed
+        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+    except (
+        RuntimeError,
+        ValueError,
+        onnx.checker.ValidationError,
+        onnx.shape_inference.InferenceError,
+        onnx.version_converter.ConvertError,
+    ) as error:
+        raise ModelError(
+            f"The model's local functions cannot be expanded: {error}", "export the model again."
+        ) from error
+
+
+def _apply_defaults(proto: onnx.ModelProto) -> None:
+    """The inliner does not apply attribute defaults, so each call is given them first.
+
+    A function may pass on an attribute that its own caller left out, and then the next one's
+    default holds. So a function is copied for each set of attributes that its callers give.
+    """
+    functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
+    copies: dict[tuple[object, frozenset[str]], onnx.FunctionProto] = {}
+
+    def visit(nodes: Iterable[onnx.NodeProto], available: frozenset[str] | None) -> None:
+        for node in nodes:
+            if available is not None:
+                g.keep_only(
+                    node.attribute, [a.ref_attr_name in {"", *available} for a in node.attribute]
+                )
+            key = node.domain, node.op_type, node.overload
+            if function := functions.get(key):
+                own = {each.name for each in node.attribute}
+                node.attribute.extend(
+                    each for each in function.attribute_proto if each.name not in own
+                )
+                given = frozenset(each.name for each in node.attribute)
+                if (key, given) not in copies:
+                    copy = copies[key, given] = onnx.FunctionProto()
+                    copy.CopyFrom(function)
+                    copy.name = f"{function.name}_{len(copies)}"
+                    visit(copy.node, given)
+                node.op_type = copies[key, given].name
+            for graph in g.subgraphs(node):
+                visit(graph.node, available)
+
+    visit(proto.graph.node, None)
+    g.replace_all(proto.functions, copies.values())
