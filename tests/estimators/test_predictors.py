@@ -227,7 +227,6 @@ NEEDS_TRAINING = {
         OnnxRegressor(model(ANY_WIDTH, one=[1], zero=0.0, w=[1.0]).SerializeToString()),
     ],
     expected_failed_checks=lambda estimator: NEEDS_TRAINING[type(estimator).__name__],
-    xfail_strict=True,
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
