@@ -32,10 +32,10 @@ def with_functions(*bodies, defaults=""):
     return proto
 
 
-def doubling(levels):
-    return with_functions(
-        *(f"t = local.F{i + 1}(a) b = local.F{i + 1}(t)" for i in range(levels)), "b = Neg(a)"
-    )
+def multiplying(levels):
+    """Each function calls the next four times."""
+    calls = "t = local.F{0}(a) u = local.F{0}(t) v = local.F{0}(u) b = local.F{0}(v)"
+    return with_functions(*map(calls.format, range(1, levels + 1)), "b = Neg(a)")
 
 
 def deep_graphs():
@@ -51,16 +51,16 @@ PAST_THE_LIMITS = {
         lambda: field(7, field(1, field(5, field(6, field(1, b"") * 400))) * 20_000),
         "500,000 nodes",
     ),
-    "nodes from functions": (lambda: doubling(22).SerializeToString(), "500,000 nodes"),
+    "nodes from functions": (lambda: multiplying(14).SerializeToString(), "500,000 nodes"),
     "lines": (lambda: b"n:Neg*input:x(1)*output:y(1)\n" * (MOST_NODES * 4), "500,000 nodes"),
-    "subgraphs": (deep_graphs, "24 deep"),
-    "one subgraph too many": (lambda: nested(MOST_DEPTH + 1).SerializeToString(), "24 deep"),
-    "recursion": (lambda: with_functions("b = local.F0(a)").SerializeToString(), "24 deep"),
+    "subgraphs": (deep_graphs, "16 deep"),
+    "one subgraph too many": (lambda: nested(MOST_DEPTH + 1).SerializeToString(), "16 deep"),
+    "recursion": (lambda: with_functions("b = local.F0(a)").SerializeToString(), "16 deep"),
     "recursion by default": (
         lambda: with_functions(
             "b = Neg(a)", defaults="<k: graph = g () => (r) { r = local.F0(a) }>"
         ).SerializeToString(),
-        "24 deep",
+        "16 deep",
     ),
     "rank of a weight": (lambda: field(7, field(5, field(1, b"\x01" * 10**8))), "32 axes"),
     "rank of an input": (
@@ -96,7 +96,7 @@ def test_at_the_limits_a_model_runs(backend):
     assert OnnxTransformer(nested(MOST_DEPTH), backend=backend).transform([[2.0]]).tolist() == [
         [-2]
     ]
-    assert OnnxTransformer(doubling(3), backend=backend).transform([[2.0]]).tolist() == [[2]]
+    assert OnnxTransformer(multiplying(3), backend=backend).transform([[2.0]]).tolist() == [[2]]
     widest = identity(f"float[N{',1' * (MOST_RANK - 1)}]")
     assert OnnxTransformer(widest, backend=backend).transform([[2.0]]).tolist() == [[2]]
 

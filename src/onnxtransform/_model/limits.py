@@ -8,7 +8,8 @@ import onnx
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model import graph as g
 
-MOST_NODES, MOST_DEPTH, MOST_RANK = 500_000, 24, 32
+# ONNX Runtime 1.28 takes twice as long to load a model for each level of subgraphs.
+MOST_NODES, MOST_DEPTH, MOST_RANK = 500_000, 16, 32
 _PASSED = {
     "nodes": f"more than {MOST_NODES:,} nodes",
     "depth": f"subgraphs, functions or types nested more than {MOST_DEPTH} deep",
@@ -24,7 +25,7 @@ def limit_passed(name: str) -> ModelError:
 
 
 def check_expansion(proto: onnx.ModelProto) -> None:
-    """Before functions are inlined: forty that each call the next twice make 2**40 nodes."""
+    """Before inlining: a dozen functions that each call the next ten times make 10**12 nodes."""
     functions = {(each.domain, each.name, each.overload): each for each in proto.functions}
 
     @functools.cache

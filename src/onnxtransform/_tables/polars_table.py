@@ -48,9 +48,8 @@ def _series(polars: Any, name: str, values: Any) -> Any:
         values = to_arrow(values)
     except pa.ArrowException:  # a kept column of mixed objects
         return polars.Series(name, list(values), dtype=polars.Object)
-    if isinstance(values, pa.ChunkedArray) and not pa.types.is_primitive(values.type):
-        # Polars 1 makes a corrupt column of a list in several chunks.
-        values = values.chunk(0) if values.num_chunks == 1 else values.combine_chunks()
     if isinstance(values.type, pa.FixedShapeTensorType):
-        values = tensor_as_lists(values)
+        values = tensor_as_lists(
+            values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
+        )
     return polars.from_arrow(values, rechunk=False).alias(name)
