@@ -119,6 +119,9 @@ def test_categories_that_change_between_batches():
         assert READERS[target](f"out.{target}")["c"].to_pylist() == data["c"].to_pylist()
 
 
+@pytest.mark.skipif(
+    pa.cpp_version_info.major <= 20, reason="it cannot write a null tensor to Parquet"
+)
 def test_nested_columns(folder, capsys):
     save(AWKWARD, folder / "m.onnx")
     pq.write_table(ROWS, "in.parquet")

@@ -121,9 +121,7 @@ def test_inspection_calibration_and_stacking(tmp_path, name):
     )
     assert_close(a.importances, b.importances, 1e-3)
     a, b = (
-        partial_dependence(
-            e, ARRAY, [2], custom_values={2: [-1.5, 1.5]}, response_method="predict_proba"
-        )
+        partial_dependence(e, ARRAY, [2], grid_resolution=2, response_method="predict_proba")
         for e in (ours, source)
     )
     assert_close(a.average, b.average)
@@ -152,10 +150,7 @@ def test_a_regressor_predicts_like_its_source(tmp_path, backend, make, y):
     assert ours.predict(ARRAY).shape == y.shape
     assert_close(ours.predict(ARRAY), source.predict(ARRAY))
     assert_close(
-        *(
-            partial_dependence(e, ARRAY, [0], custom_values={0: [-1.0, 1.0]}).average
-            for e in (ours, source)
-        )
+        *(partial_dependence(e, ARRAY, [0], grid_resolution=2).average for e in (ours, source))
     )
     if y.ndim == 1:
         stack = ensemble.StackingRegressor([("onnx", ours)], cv=2).fit(ARRAY, y)

@@ -96,7 +96,7 @@ def _frame(pieces: list[Piece], index: Any) -> Any:
     return (
         pd.concat(parts, axis=1, copy=False)
         .set_axis(labels, axis=1, copy=False)
-        .set_axis(index, copy=False)
+        .set_axis(index.view(), copy=False)
     )
 
 
