@@ -32,15 +32,16 @@ struct Route {
 
 // The fields that lead to a node, a tensor or a shape. All numbers are from onnx.proto.
 constexpr Route kRoutes[] = {
-    {Kind::kModel, 7, Kind::kGraph},     {Kind::kModel, 25, Kind::kFunction},
-    {Kind::kGraph, 1, Kind::kNode},      {Kind::kGraph, 5, Kind::kTensor},
-    {Kind::kGraph, 11, Kind::kValue},    {Kind::kGraph, 12, Kind::kValue},
-    {Kind::kGraph, 13, Kind::kValue},    {Kind::kFunction, 7, Kind::kNode},
-    {Kind::kNode, 5, Kind::kAttribute},  {Kind::kAttribute, 5, Kind::kTensor},
-    {Kind::kAttribute, 6, Kind::kGraph}, {Kind::kAttribute, 11, Kind::kGraph},
-    {Kind::kValue, 2, Kind::kType},      {Kind::kType, 1, Kind::kTensorType},
-    {Kind::kType, 4, Kind::kElement},    {Kind::kType, 9, Kind::kElement},
-    {Kind::kElement, 1, Kind::kType},    {Kind::kTensorType, 2, Kind::kShape},
+    {Kind::kModel, 7, Kind::kGraph},         {Kind::kModel, 25, Kind::kFunction},
+    {Kind::kGraph, 1, Kind::kNode},          {Kind::kGraph, 5, Kind::kTensor},
+    {Kind::kGraph, 11, Kind::kValue},        {Kind::kGraph, 12, Kind::kValue},
+    {Kind::kGraph, 13, Kind::kValue},        {Kind::kFunction, 7, Kind::kNode},
+    {Kind::kNode, 5, Kind::kAttribute},      {Kind::kAttribute, 5, Kind::kTensor},
+    {Kind::kAttribute, 6, Kind::kGraph},     {Kind::kAttribute, 11, Kind::kGraph},
+    {Kind::kValue, 2, Kind::kType},          {Kind::kType, 1, Kind::kTensorType},
+    {Kind::kType, 4, Kind::kElement},        {Kind::kType, 9, Kind::kElement},
+    {Kind::kElement, 1, Kind::kType},        {Kind::kTensorType, 2, Kind::kShape},
+    {Kind::kFunction, 11, Kind::kAttribute}, {Kind::kAttribute, 10, Kind::kTensor},
 };
 constexpr size_t kMostLevels = 100;  // of messages, as in protobuf itself
 enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };

@@ -45,13 +45,18 @@ def test_a_pipeline_loads_scores_and_clones_in_a_new_process_without_the_file(
     assert_close(np.load(tmp_path / "out.npy"), [EXPECTED - EXPECTED.mean(axis=0)] * 2)
 
 
-@pytest.mark.parametrize("source", [NET, NET.SerializeToString()], ids=["proto", "bytes"])
+@pytest.mark.parametrize(
+    "source",
+    [NET, *(kind(NET.SerializeToString()) for kind in (bytes, bytearray, memoryview))],
+    ids=lambda source: type(source).__name__,
+)
 @pytest.mark.parametrize("fitted", [True, False])
 def test_a_model_in_memory_is_stored_once(source, fitted):
     step = OnnxTransformer(source, embed_model=False)
     data = pickle.dumps(step.fit(X) if fitted else step)
     assert len(data) < NET.ByteSize() * 1.1
     assert pickle.loads(data).model == source
+    assert len(repr(step)) < 100
     assert_close(pickle.loads(data).transform(X), EXPECTED)
 
 

@@ -20,7 +20,9 @@ from onnxtransform import ExecutionError, OnnxClassifier, OnnxRegressor, SchemaE
 from tests.estimators.test_zoo import BINARY, QUIET, TARGET, TWO, WORDS, X, boosted
 from tests.helpers import assert_close, identity, model, weights
 
-pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.ConvergenceWarning", "error:The y_prob values do not sum"
+)
 ARRAY = X.to_numpy()
 W = weights(4, 3)
 LOGITS = model(

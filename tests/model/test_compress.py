@@ -50,6 +50,6 @@ def test_nothing_is_overwritten_or_left_behind_by_a_refusal(tmp_path):
             compress(path, destination, weights="int8")
     with pytest.raises(ModelError, match="Cannot write"):
         compress(path, tmp_path / "missing" / "x.onnx", weights="int8")
-    with pytest.raises(OnnxTransformError, match="'float16' or 'int8'"):
+    with pytest.raises(OnnxTransformError, match="did you mean 'int8'"):
         compress(path, tmp_path / "x.onnx", weights="int4")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "small.onnx.data"]

@@ -17,6 +17,7 @@ from onnxtransform import (
     TensorType,
     describe,
 )
+from onnxtransform._model.model import locate, open_model
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, save, weights
 
 NET, X = mlp(200, 200, 200), rows_of(4, 200)
@@ -226,6 +227,24 @@ def test_a_default_holds_where_a_function_passes_on_an_attribute_that_it_was_not
         function("Inner <k: float = 0.5> (a) => (b) { b = LeakyRelu<alpha: float = @k>(a) }")
     )
     assert OnnxTransformer(proto, backend=backend).transform([[-1.0]]).tolist() == [[-0.5, -0.25]]
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_weight_inside_a_graph_that_is_a_functions_default(tmp_path, backend, external):
+    weight = onnx.numpy_helper.from_array(W, "w")
+    if external:
+        (tmp_path / "w").write_bytes(weight.raw_data)
+        onnx.external_data_helper.set_external_data(weight, "w")
+        weight.ClearField("raw_data")
+    branch = onnx.parser.parse_graph("b () => (float[200,?] v) { v = Identity(w) }")
+    branch.initializer.append(weight)
+    proto = model("(float[N,200] x) => (float[N,?] y) { y = local.F(x, c) }", c=True)
+    body = "u = If<then_branch: graph = @g, else_branch: graph = @g>(c) b = MatMul(a, u)"
+    proto.functions.append(function(f"F (a, c) => (b) {{ {body} }}"))
+    proto.functions[0].attribute_proto.append(helper.make_attribute("g", branch))
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    assert_close(OnnxTransformer(tmp_path / "m.onnx", backend=backend).fit_transform(X), X @ W)
+    assert open_model(locate(tmp_path / "m.onnx")).proto.ByteSize() < W.nbytes / 10
 
 
 def test_chained_functions_of_an_older_opset(backend):

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,11 +10,11 @@ import onnxruntime as ort
 from onnxtransform._core.errors import (
     ModelError,
     OnnxTransformError,
-    OnnxTransformWarning,
     listing,
     short,
     suggestion,
 )
+from onnxtransform._core.notices import warn
 
 CPU = "CPUExecutionProvider"
 DIRECT_ML = "DmlExecutionProvider"
@@ -57,7 +56,7 @@ def not_loaded(name: str, reason: str, hint: str, fallback_to_cpu: bool) -> None
     message = f"The provider {name!r} did not load: {reason.rstrip('.')}."
     if not fallback_to_cpu:
         raise ModelError(message, f"{hint} To run without it, pass fallback_to_cpu=True.")
-    warnings.warn(f"{message} The model runs without it.", OnnxTransformWarning, stacklevel=2)
+    warn(f"{message} The model runs without it.")
 
 
 def attach(providers: Sequence[Provider], options: Any) -> list[tuple[str, Any]] | None:

@@ -8,9 +8,14 @@ import onnxruntime as ort
 
 from onnxtransform._core.errors import OnnxTransformError, short, suggestion
 
-THREAD_COUNTS = {"intra_op_num_threads", "inter_op_num_threads"}
+_THREAD_COUNTS = {"intra_op_num_threads", "inter_op_num_threads"}
 _LIBRARIES = "custom_op_libraries"
 _ATTRIBUTES = [n for n, member in vars(ort.SessionOptions).items() if isinstance(member, property)]
+
+
+def thread_counts(options: Mapping[str, Any] | None) -> set[str]:
+    """The keys by which these options set the number of threads themselves."""
+    return _THREAD_COUNTS.intersection(options or ())
 
 
 def make_session_options(options: Mapping[str, Any]) -> Any:

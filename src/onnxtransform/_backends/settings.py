@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxtransform._backends import resources
 from onnxtransform._backends.providers import CPU, Provider, resolve_providers
-from onnxtransform._backends.session_options import THREAD_COUNTS, make_session_options
+from onnxtransform._backends.session_options import make_session_options, thread_counts
 from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import OnnxTransformError, check_choice, listing, short, suggestion
 
@@ -41,7 +41,7 @@ class Settings:
 
     @property
     def own_thread_counts(self) -> bool:
-        return any(key in self.session_options for key in THREAD_COUNTS)
+        return bool(thread_counts(self.session_options))
 
 
 def resolve_settings(
@@ -59,7 +59,7 @@ def resolve_settings(
     check_choice("fallback_to_cpu", fallback_to_cpu, (True, False))
     options = _as_dict("session_options", session_options)
     make_session_options(options)  # to refuse a bad one now
-    if threads is not None and (counts := THREAD_COUNTS & options.keys()):
+    if threads is not None and (counts := thread_counts(options)):
         raise OnnxTransformError(
             f"Both threads and session_options ({listing(counts)}) set the number of threads.",
             "keep one of the two.",

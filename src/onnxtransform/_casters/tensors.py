@@ -11,10 +11,9 @@ from onnxtransform._casters import cells as c
 from onnxtransform._casters.numbers import NumberCaster, OnRounded
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._core.columns import is_list
-from onnxtransform._core.types import STRING, Array, DType
+from onnxtransform._core.types import STRING, Array, DType, Shape
 
 ElementCaster: TypeAlias = NumberCaster | StringCaster
-RowShape: TypeAlias = tuple[int | None, ...]
 
 
 def element_caster(dtype: DType, fill: Any = None) -> ElementCaster:
@@ -72,7 +71,7 @@ def _is_nested(lists: Any) -> bool:
     return isinstance(first, c.LISTS) and getattr(first, "ndim", 1) > 0
 
 
-def conform(shapes: Array, wanted: RowShape) -> Array:
+def conform(shapes: Array, wanted: Shape) -> Array:
     """The cells' shapes as rows of shape ``wanted``, in which None is free.
 
     A cell may be flat if that settles its shape, and may have or lack axes of size 1. It is never

@@ -9,7 +9,14 @@ import numpy as np
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._casters.tensors import conform, element_caster, measure
-from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, ValueType
+from onnxtransform._core.types import (
+    MapType,
+    OptionalType,
+    SequenceType,
+    TensorType,
+    ValueType,
+    known_sizes,
+)
 
 
 def cast_values(
@@ -38,7 +45,7 @@ def cast_values(
             tensors = measure(cells)
             shapes = tensors.shapes
             if shape is not None:
-                shapes = conform(shapes, tuple(d if isinstance(d, int) else None for d in shape))
+                shapes = conform(shapes, known_sizes(shape))
             flat = tensors.cast(element_caster(dtype, fill), on_rounded)
             ends = np.cumsum(tensors.sizes).tolist()
             return [

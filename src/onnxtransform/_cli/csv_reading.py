@@ -8,7 +8,6 @@ import re
 import shutil
 import tempfile
 import textwrap
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NoReturn
@@ -18,8 +17,9 @@ import pyarrow.compute as pc
 
 from onnxtransform._cli.specs import columns_named
 from onnxtransform._core.csv_text import CsvText
-from onnxtransform._core.errors import OnnxTransformError, OnnxTransformWarning
+from onnxtransform._core.errors import OnnxTransformError, counted
 from onnxtransform._core.extras import import_extra
+from onnxtransform._core.notices import warn
 
 _BATCH_ROWS = 2**14
 _SETTINGS = {"autoinstall_known_extensions": False, "threads": 1}
@@ -65,9 +65,7 @@ def open_csv(
                 empty += len(batch) - len(filled)
                 yield pa.record_batch([*map(kind.wrap_array, filled.columns)], schema)
         if empty:
-            warnings.warn(
-                f"Skipped {empty} empty row{'s' * (empty != 1)}.", OnnxTransformWarning, 1
-            )
+            warn(f"Skipped {counted(empty, 'empty row')}.")
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
@@ -104,8 +102,7 @@ def _refuse_guesses(
             f"give all rows the same columns, or pass --skip-rows {skipped} if those are no data.",
         )
     if flags.skip_rows is None and skipped:
-        notice = f"Skipped {skipped} line{'s' * (skipped != 1)} above the header."
-        warnings.warn(notice, OnnxTransformWarning, stacklevel=1)
+        warn(f"Skipped {counted(skipped, 'line')} above the header.")
 
 
 def _as_spelt(header: list[str], flags: argparse.Namespace) -> list[str]:

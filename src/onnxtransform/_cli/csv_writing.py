@@ -1,13 +1,13 @@
 """Write CSV that a spreadsheet shows as text, and does not run."""
 
-import warnings
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from onnxtransform._core.errors import OnnxTransformError, OnnxTransformWarning
+from onnxtransform._core.errors import OnnxTransformError, counted
+from onnxtransform._core.notices import warn
 
 _FORMULA = r"^(\s*[=+\-@\x{FF1D}\x{FF0B}\x{FF0D}\x{FF20}]|[\t\r])"
 _NUMBER = r"^\s*[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*$"
@@ -41,11 +41,9 @@ class CsvWriter:
 
     def close(self) -> None:
         if count := self._escaped:
-            warnings.warn(
-                f"Put ' before {count} cell{'s' * (count != 1)} that a spreadsheet would run as a "
-                "formula.\nHint: pass --no-escape-formulas to write text unchanged.",
-                OnnxTransformWarning,
-                stacklevel=1,
+            warn(
+                f"Put ' before {counted(count, 'cell')} that a spreadsheet would run as a "
+                "formula.\nHint: pass --no-escape-formulas to write text unchanged."
             )
 
 

@@ -1,11 +1,11 @@
 """What ``fit`` settles about each model input and output. Pickles hold these as plain dicts."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnxtransform._core.types import TensorType, ValueType
+from onnxtransform._core.types import Shape, TensorType, ValueType
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Binding:
     """'tensor', 'ragged', 'text', 'image', 'value' (a sequence or map), 'map' (made dense), or
     'constant'."""
     columns: tuple[Hashable, ...] = ()
-    shape: tuple[int | None, ...] = ()
+    shape: Shape = ()
     """One row's shape. None is an axis whose length varies from row to row."""
     widths: tuple[int, ...] = ()
     """For 'tensor': how many elements each column gives, with 0 for a column of scalars."""
@@ -37,8 +37,18 @@ class Binding:
     """For 'text' and 'image': how a cell becomes a tensor."""
 
     @property
+    def is_batched(self) -> bool:
+        """Whether its input has an axis that runs over the table's rows."""
+        return self.kind == "map" or (bool(self.columns) and self.row_axis is not None)
+
+    @property
     def fed_inputs(self) -> list[str]:
         return [self.input, *filter(None, [self.mask]), *self.companions.values()]
+
+
+def fixed_rows(bindings: Iterable[Binding]) -> int | None:
+    """The number of rows in every run, if an input fixes it. Those that do all agree."""
+    return next(filter(None, (binding.fixed_rows for binding in bindings)), None)
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,12 @@ def positions(rows: Rows) -> NDArray[np.intp]:
     return np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows
 
 
+def part_of(rows: Rows, start: int, stop: int) -> Rows:
+    if isinstance(rows, slice):
+        return slice(rows.start + start, min(rows.start + stop, rows.stop))
+    return rows[start:stop]
+
+
 def single_columns(pieces: Sequence[Piece]) -> list[Column]:
     """The same data with each block split up."""
     columns = []

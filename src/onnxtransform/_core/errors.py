@@ -60,6 +60,10 @@ def listing(names: Iterable[Hashable], most: int = 8) -> str:
     return ", ".join(shown[:most]) + more if shown else "none"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
 def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
     """A hint for a name that is not among the known ones."""
     by_text = {str(each): each for each in known}

@@ -1,5 +1,6 @@
 """The types of a model's inputs and outputs, derived recursively from ``TypeProto``."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -12,6 +13,8 @@ from onnxtransform._core.errors import ModelError
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int | None, ...]
+"""With None for each free axis."""
 
 STRING: DType = np.dtype(object)
 FLOAT32: DType = np.dtype(np.float32)
@@ -90,6 +93,17 @@ ValueType: TypeAlias = TensorType | SequenceType | MapType | OptionalType
 
 def dtype_name(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
+
+
+def known_sizes(axes: Iterable[int | str | None]) -> Shape:
+    """A declared shape without the names of its free axes."""
+    return tuple(size if isinstance(size, int) else None for size in axes)
+
+
+def has_shape(shape: Sequence[int | None], wanted: Sequence[int | None]) -> bool:
+    return len(shape) == len(wanted) and all(
+        size in (own, None) for own, size in zip(shape, wanted, strict=True)
+    )
 
 
 def widened(dtype: DType) -> DType:

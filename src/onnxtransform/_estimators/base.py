@@ -3,12 +3,10 @@
 import contextlib
 import copy
 import tempfile
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
 
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import resolve_settings
@@ -203,19 +201,3 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
             finally:
                 engine.backend.release()
         return frame_of_records(profiler.records(), Profiler.COLUMNS)
-
-
-def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
-    """All that are inside ``estimator``, fitted copies too."""
-    pending, seen = [estimator], set()
-    while pending:
-        item = pending.pop()
-        if id(item) in seen:
-            continue
-        seen.add(id(item))
-        if isinstance(item, OnnxEstimator):
-            yield item
-        elif isinstance(item, list | tuple | dict):
-            pending += item.values() if isinstance(item, dict) else item
-        elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
-            pending += getattr(item, "__dict__", {}).values()

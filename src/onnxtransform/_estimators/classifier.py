@@ -136,19 +136,20 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
         sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
-        graph = self._origin.open().proto.graph
-        if beside_label and (gives_margins(graph) or not _are_probabilities(sample["proba"]).all()):
+        model = self._origin.open()
+        raw = beside_label and not _are_probabilities(sample["proba"]).all()
+        if raw or (beside_label and gives_margins(model.proto.graph)):
             self._score_kind_ = "margins"
-        self._own_classes_ = self._find_classes(sample)
+        self._own_classes_ = self._find_classes(model, sample)
         names = name_classes(self._own_classes_, self.classes)
         self.classes_, self._order_ = classes_for(names, y)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
         self._codes(sample)
 
-    def _find_classes(self, sample: dict[str, Array]) -> list[Any]:
+    def _find_classes(self, model: Model, sample: dict[str, Array]) -> list[Any]:
         requests = self._schema.requests
-        own = class_labels(self._origin.open(), [output.tensor for output in requests.values()])
+        own = class_labels(model, [output.tensor for output in requests.values()])
         scores = next((values for role, values in sample.items() if role != "label"), None)
         count = None if scores is None else max(scores.shape[1], 2)
         if own and (count in (None, len(own)) or self._score_kind_ == "margins"):
@@ -180,7 +181,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             scores = np.hstack([other[str(kind)], scores])
         if kind == "logits":
             scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-            scores /= scores.sum(axis=1, keepdims=True)
+        if kind != "margins":  # scikit-learn's metrics check the sum to the precision of float64
+            scores = scores / scores.sum(axis=1, keepdims=True)
         return scores[:, self._order_]
 
     def _codes(self, outputs: dict[str, Array]) -> Array:
@@ -203,8 +205,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 raise ExecutionError(
                     f"The model's label for row {row} is {short(labels[row])}, which is not among "
                     f"its classes: {listing(own)}.",
-                    "pass classes=[...] in the model's order, or name the right output with "
-                    "label=.",
+                    "pass classes=[...] in the model's order, or name the output with label=.",
                 )
         return codes
 

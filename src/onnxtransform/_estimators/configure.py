@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from onnxtransform._backends.session_options import THREAD_COUNTS
+from onnxtransform._backends.session_options import thread_counts
 from onnxtransform._core.errors import OnnxTransformError, suggestion
-from onnxtransform._estimators.base import our_steps
+from onnxtransform._estimators.composites import our_steps
 
 T = TypeVar("T")
 _SETTINGS = ("threads", "providers", "session_options", "memory_limit")
@@ -31,7 +31,7 @@ def configure(estimator: T, **settings: Any) -> T:
             raise OnnxTransformError(f"configure cannot set {name!r}.", suggestion(name, _SETTINGS))
     for step in our_steps(estimator):
         unset = {name: value for name, value in settings.items() if getattr(step, name) is None}
-        if THREAD_COUNTS & set(step.session_options or ()):
+        if thread_counts(step.session_options):
             unset.pop("threads", None)  # the step has chosen its threads in another way
         step.set_params(**unset)
     return estimator

@@ -10,7 +10,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
-from onnxtransform._model.model import Model, locate, open_model
+from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
 from onnxtransform._model.tokenizer_files import read_tokenizer
 
 _AUTO_EMBED_BYTES = 256 * MIB
@@ -76,16 +76,17 @@ class Origin:
     def to_plain(self, embed: bool | str) -> dict[str, Any]:
         """A model that has no path is always embedded, and then stands in for the parameter."""
         source, embedded = self.source, self.embedded
-        in_memory = isinstance(source, bytes | onnx.ModelProto)
+        in_memory = isinstance(source, InMemory)
         if embed is False and not in_memory:
             embedded = None
         elif in_memory and not self.fingerprint:
-            embedded = "", {"": source if isinstance(source, bytes) else source.SerializeToString()}
+            embedded = "", {"": as_bytes(source)}
         elif not embedded:
             embedded = self._contents(always=in_memory or embed is True)
+        form = "proto" if isinstance(source, onnx.ModelProto) else "bytes"
         return {
             "source": None if in_memory else source,
-            "form": ("bytes" if isinstance(source, bytes) else "proto") if in_memory else "path",
+            "form": form if in_memory else "path",
             "path": None if embedded else self.path,
             "embedded": embedded,
             "fingerprint": self.fingerprint,

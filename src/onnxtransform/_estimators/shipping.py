@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxtransform._backends.resources import share_of_memory
-from onnxtransform._backends.session_options import THREAD_COUNTS
+from onnxtransform._backends.session_options import thread_counts
 from onnxtransform._core.errors import OnnxTransformError, renumber
 from onnxtransform._core.fork import PerProcess
 from onnxtransform._core.notices import Notices
@@ -29,18 +29,18 @@ class Shipment:
         if token:
             self.token = token
 
-    def _dumps(self) -> bytes:
-        if self._estimator is None:
-            return self._pickled
-        self._estimator._origin.pin()
-        return pickle.dumps(self._estimator)
-
     @functools.cached_property
     def token(self) -> str:
-        return hashlib.sha256(self._dumps()).hexdigest()
+        """The model counts by its fingerprint, so it need not be read into memory for this."""
+        estimator, origin = self._estimator, self._estimator._origin
+        origin.pin()
+        parameters = {**estimator.get_params(), "model": (origin.path, origin.fingerprint)}
+        identity = type(estimator), parameters, estimator._schema.to_plain()
+        return hashlib.sha256(pickle.dumps(identity)).hexdigest()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Shipment, (None, self._dumps(), self.token)
+        token = self.token  # first, since that pins the model
+        return Shipment, (None, self._pickled or pickle.dumps(self._estimator), token)
 
     def __dask_tokenize__(self) -> str:
         return self.token
@@ -75,14 +75,12 @@ class Shipment:
 
 def _within_share(estimator: Any, worker: Worker | None) -> Any:
     """A process's tasks take turns with one estimator, so that one gets the whole share."""
-    if worker and worker.threads:
-        if estimator.threads is None and not THREAD_COUNTS & set(estimator.session_options or ()):
-            estimator.threads = worker.threads
-        # Where streaming is ruled out, a limit could only turn into an error.
-        if (
-            estimator.memory_limit is None
-            and estimator.backend != "ort"
-            and not estimator.providers
-        ):
-            estimator.memory_limit = share_of_memory(worker.threads, worker.memory_bytes)
+    if worker is None:
+        return estimator
+    if estimator.threads is None and not thread_counts(estimator.session_options):
+        estimator.threads = worker.threads
+    # Where streaming is ruled out, a limit could only turn into an error.
+    may_stream = estimator.backend != "ort" and not estimator.providers
+    if estimator.memory_limit is None and may_stream:
+        estimator.memory_limit = share_of_memory(worker.threads, worker.memory_bytes)
     return estimator

@@ -11,6 +11,7 @@ from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.fork import PerProcess
 from onnxtransform._estimators.origin import Origin
+from onnxtransform._model.model import InMemory
 from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
 
@@ -103,7 +104,7 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         twin = self._twin()
-        if isinstance(self.model, bytes | onnx.ModelProto):
+        if isinstance(self.model, InMemory):
             twin.model = _Abridged(self.model)
         return BaseEstimator.__repr__(twin, N_CHAR_MAX)  # type: ignore[no-any-return]
 
@@ -111,10 +112,10 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
 class _Abridged:
     """Shown in place of a model's bytes, whose repr takes seconds."""
 
-    def __init__(self, model: bytes | onnx.ModelProto) -> None:
+    def __init__(self, model: InMemory) -> None:
         self._model = model
 
     def __repr__(self) -> str:
-        if isinstance(self._model, bytes):
-            return f"<{format_bytes(len(self._model))} of bytes>"
-        return f"<ModelProto {self._model.graph.name!r}>"
+        if isinstance(self._model, onnx.ModelProto):
+            return f"<ModelProto {self._model.graph.name!r}>"
+        return f"<{format_bytes(len(self._model))} of bytes>"

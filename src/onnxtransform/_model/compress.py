@@ -12,10 +12,10 @@ import onnx
 from onnx import TensorProto, helper
 
 from onnxtransform._core.byte_sizes import MIB
-from onnxtransform._core.errors import ModelError, OnnxTransformError, short
+from onnxtransform._core.errors import ModelError, check_choice
 from onnxtransform._core.types import Array
 from onnxtransform._model import graph as g
-from onnxtransform._model.model import ModelSource, locate, open_model
+from onnxtransform._model.model import Model, ModelSource, locate, open_model
 from onnxtransform._model.weights import Weight, point_to
 
 _CHUNK_BYTES = 4 * MIB
@@ -50,10 +50,7 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
     pathlib.Path
         ``destination``.
     """
-    if weights not in ("float16", "int8"):
-        raise OnnxTransformError(
-            f"weights={short(weights)} is not valid.", "pass 'float16' or 'int8'."
-        )
+    check_choice("weights", weights, ("float16", "int8"))
     opened = open_model(locate(model))
     target = Path(destination).expanduser()
     data = target.with_name(target.name + ".data")
@@ -66,44 +63,10 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
             f"Writing {str(target)!r} would overwrite the model itself.",
             "choose another destination.",
         )
-    graph = opened.proto.graph
-    axes, fresh = _channel_axes(graph), g.Namer(graph)
-    overridable = {value.name for value in graph.input}
-    if opened.proto.ir_version <= 4:  # then every initializer had to be an input
-        g.keep_only(graph.input, [value.name not in axes for value in graph.input])
-        overridable.clear()
-    nodes = []
     try:
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             with open(Path(folder, data.name), "wb") as file:
-                writer = _Writer(file, data.name)
-                for tensor in list(graph.initializer):
-                    if (weight := opened.weight_of(tensor)) is None:
-                        continue
-                    large = (
-                        weight.element_type == TensorProto.FLOAT
-                        and weight.nbytes >= _SMALLEST_BYTES
-                    )
-                    if (
-                        not large
-                        or len(weight.shape) < 2
-                        or tensor.name not in axes
-                        or tensor.name in overridable
-                    ):
-                        writer.write(tensor, _bytes(weight))
-                    elif weights == "float16":
-                        nodes += _to_float16(tensor, weight, writer, fresh)
-                    else:
-                        nodes += _to_int8(
-                            opened.proto,
-                            tensor,
-                            weight,
-                            axes[tensor.name] % len(weight.shape),
-                            writer,
-                            fresh,
-                        )
-            for node in reversed(nodes):
-                graph.node.insert(0, node)
+                _write_weights(opened, weights, _Writer(file, data.name))
             Path(folder, target.name).write_bytes(opened.proto.SerializeToString())
             for path in (data, target):
                 os.replace(Path(folder, path.name), path)
@@ -128,6 +91,29 @@ class _Writer:
         point_to(tensor, self._location, start, self._file.tell() - start)
 
 
+def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
+    """Points the graph's tensors to their copies, and adds the nodes that widen them again."""
+    graph = model.proto.graph
+    axes, fresh = _channel_axes(graph), g.Namer(graph)
+    if model.proto.ir_version <= 4:  # then every initializer had to be an input
+        g.keep_only(graph.input, [value.name not in axes for value in graph.input])
+    wanted = axes.keys() - {value.name for value in graph.input}
+    nodes = []
+    for tensor in list(graph.initializer):
+        if (weight := model.weight_of(tensor)) is None:
+            continue
+        large = len(weight.shape) > 1 and weight.nbytes >= _SMALLEST_BYTES
+        if tensor.name not in wanted or weight.element_type != TensorProto.FLOAT or not large:
+            writer.write(tensor, _bytes(weight))
+        elif narrow_type == "float16":
+            nodes += _to_float16(tensor, weight, writer, fresh)
+        else:
+            axis = axes[tensor.name] % len(weight.shape)
+            nodes += _to_int8(model.proto, tensor, weight, axis, writer, fresh)
+    for node in reversed(nodes):
+        graph.node.insert(0, node)
+
+
 def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
     """The weights to narrow, each with the axis along which scales run."""
     nodes = list(g.all_nodes(graph.node))
@@ -136,20 +122,14 @@ def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
     for node in nodes:
         for position in _WEIGHT_INPUTS.get(node.op_type, ()):
             name = node.input[position] if position < len(node.input) else ""
-            columns = (
-                position == 1
-                and node.op_type in ("MatMul", "Gemm", "Attention")
-                and not g.attribute(node, "transB")
-            )
-            axis = (
-                -1
-                if columns
-                else 1
-                if node.op_type in ("LSTM", "GRU", "RNN", "ConvTranspose")
-                else 0
-            )
-            axes.setdefault(aliases.get(name, name), axis)
+            axes.setdefault(aliases.get(name, name), _channel_axis(node, position))
     return {tensor.name: axes[tensor.name] for tensor in graph.initializer if tensor.name in axes}
+
+
+def _channel_axis(node: onnx.NodeProto, position: int) -> int:
+    if node.op_type in ("MatMul", "Gemm", "Attention"):
+        return -1 if position == 1 and not g.attribute(node, "transB") else 0
+    return 1 if node.op_type in ("LSTM", "GRU", "RNN", "ConvTranspose") else 0
 
 
 def _bytes(weight: Weight, step: int = _CHUNK_BYTES) -> Iterator[Array]:
@@ -187,11 +167,8 @@ def _to_float16(
     if not _largest(weight, 0).max() <= np.finfo(np.float16).max:
         writer.write(tensor, _bytes(weight))
         return []
-    name, tensor.name, tensor.data_type = (
-        tensor.name,
-        fresh(f"{tensor.name}_float16"),
-        TensorProto.FLOAT16,
-    )
+    name = tensor.name
+    tensor.name, tensor.data_type = fresh(f"{name}_float16"), TensorProto.FLOAT16
     writer.write(tensor, (block.astype(np.float16) for _, block in _rows(weight)))
     return [helper.make_node("Cast", [tensor.name], [name], to=TensorProto.FLOAT)]
 
@@ -209,11 +186,8 @@ def _to_int8(
         writer.write(tensor, _bytes(weight))
         return []
     broadcast = scales.reshape(-1, *[1] * (len(weight.shape) - axis - 1))
-    name, tensor.name, tensor.data_type = (
-        tensor.name,
-        fresh(f"{tensor.name}_int8"),
-        TensorProto.INT8,
-    )
+    name = tensor.name
+    tensor.name, tensor.data_type = fresh(f"{name}_int8"), TensorProto.INT8
     blocks = (
         block / broadcast[rows if axis == 0 else slice(None)] for rows, block in _rows(weight)
     )

@@ -15,12 +15,9 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     check_expansion(proto)
     _apply_defaults(proto)
     try:
-        if any(
-            g.opset(proto, o.domain) != o.version for f in proto.functions for o in f.opset_import
-        ):
-            proto = onnx.shape_inference.infer_shapes(
-                proto
-            )  # to convert a call, its types are needed
+        opsets = (each for function in proto.functions for each in function.opset_import)
+        if any(g.opset(proto, each.domain) != each.version for each in opsets):
+            proto = onnx.shape_inference.infer_shapes(proto)  # to convert a call takes its types
         return onnx.inliner.inline_local_functions(proto, convert_version=True)
     except (
         RuntimeError,

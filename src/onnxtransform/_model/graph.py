@@ -49,6 +49,27 @@ def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
             yield from all_nodes(inner.node)
 
 
+def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    """The graph's initializers, and after them every other tensor that it holds at any depth."""
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        yield from attribute_tensors(node.attribute)
+
+
+def attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
+    def held(attribute: onnx.AttributeProto, one: str, several: str) -> list[Any]:
+        return [getattr(attribute, one)] * attribute.HasField(one) + [*getattr(attribute, several)]
+
+    for each in attributes:
+        yield from held(each, "t", "tensors")
+        for sparse in held(each, "sparse_tensor", "sparse_tensors"):
+            yield from (sparse.values, sparse.indices)
+        for graph in held(each, "g", "graphs"):
+            yield from all_tensors(graph)
+
+
 def constant_names(graph: onnx.GraphProto) -> set[str]:
     sparse = (tensor.values.name for tensor in graph.sparse_initializer)
     return {*(tensor.name for tensor in graph.initializer), *sparse}

@@ -14,13 +14,14 @@ from onnxtransform._core.errors import ModelError, short
 from onnxtransform._core.types import Array
 from onnxtransform._model import limits
 from onnxtransform._model.files import ModelFiles
-from onnxtransform._model.graph import all_nodes, subgraphs
+from onnxtransform._model.graph import all_tensors, attribute_tensors
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
-ModelSource = str | os.PathLike[str] | bytes | onnx.ModelProto
+InMemory = bytes | bytearray | memoryview | onnx.ModelProto
+ModelSource = str | os.PathLike[str] | InMemory
 
 # The locations that the native walker gives to data inside the model file itself.
 _OWN_FILE, _OWN_FILE_ENCODED = "\0", "\0encoded"
@@ -43,15 +44,17 @@ class Model:
         return onnx.numpy_helper.to_array(tensor)
 
 
+def as_bytes(source: InMemory) -> bytes:
+    return source.SerializeToString() if isinstance(source, onnx.ModelProto) else bytes(source)
+
+
 def locate(source: ModelSource) -> ModelFiles:
     if is_on_hub(source):
         return ModelFiles.on_hub(str(source))
     if isinstance(source, str | os.PathLike):
         return ModelFiles.at(source)
-    if isinstance(source, bytes | bytearray | memoryview):
-        return ModelFiles.of_bytes(bytes(source))
-    if isinstance(source, onnx.ModelProto):
-        return ModelFiles.of_bytes(source.SerializeToString())
+    if isinstance(source, InMemory):
+        return ModelFiles.of_bytes(as_bytes(source))
     raise ModelError(
         f"model={short(source)} is not a model.",
         "pass a path, an hf:// address, bytes or an onnx.ModelProto.",
@@ -94,17 +97,11 @@ def _parse(files: ModelFiles) -> onnx.ModelProto:
 
 
 def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    nodes = list(all_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)]))
-    attributes = [each for node in nodes for each in node.attribute]
-    attributes += [each for function in proto.functions for each in function.attribute_proto]
-    sparse = [each.sparse_tensor for each in attributes if each.HasField("sparse_tensor")]
-    for graph in [proto.graph, *(inner for node in nodes for inner in subgraphs(node))]:
-        yield from graph.initializer
-        sparse += graph.sparse_initializer
-    for each in attributes:
-        yield from [each.t] * each.HasField("t") + list(each.tensors)
-    for tensor in sparse:
-        yield from (tensor.values, tensor.indices)
+    yield from all_tensors(proto.graph)
+    for function in proto.functions:
+        yield from attribute_tensors(function.attribute_proto)
+        for node in function.node:
+            yield from attribute_tensors(node.attribute)
 
 
 def _damaged(tensor: onnx.TensorProto, files: ModelFiles, problem: str) -> ModelError:
@@ -137,9 +134,8 @@ def _find_weight(tensor: onnx.TensorProto, files: ModelFiles) -> Weight:
     except ValueError:
         raise damaged("has an offset or length that is not a number") from None
     encoded = location == _OWN_FILE_ENCODED
-    if (length != nbytes and not encoded) or not 0 <= min(
-        offset, length
-    ) <= offset + length < 2**63:
+    in_range = min(offset, length) >= 0 and offset + length < 2**63
+    if not in_range or (length != nbytes and not encoded):
         raise damaged(f"needs {nbytes} bytes, but has {length} at offset {offset}")
     file = files.open(files.main if location.startswith(_OWN_FILE) else location)
     file.check_range(offset, length)

@@ -109,11 +109,7 @@ def _hoist_weights(main: onnx.GraphProto) -> None:
 
 
 def _inline_other_stubs(main: onnx.GraphProto, weights: dict[str, Weight]) -> None:
-    attributes = [each for node in g.all_nodes(main.node) for each in node.attribute]
-    sparse = [tensor for graph in g.all_graphs(main) for tensor in graph.sparse_initializer]
-    sparse += [each.sparse_tensor for each in attributes]
-    tensors = [tensor for each in attributes for tensor in (each.t, *each.tensors)]
-    for tensor in [*tensors, *(part for each in sparse for part in (each.values, each.indices))]:
+    for tensor in itertools.islice(g.all_tensors(main), len(main.initializer), None):
         if key := stub_key(tensor):
             inline(tensor, weights[key])
 

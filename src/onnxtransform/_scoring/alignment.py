@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.bindings import OutputColumn
-from onnxtransform._core.errors import ExecutionError
-from onnxtransform._core.types import Array, OptionalType, TensorType
+from onnxtransform._core.errors import ExecutionError, counted
+from onnxtransform._core.types import Array, OptionalType, TensorType, has_shape
 
 
 def split_rows(output: OutputColumn, value: Any, count: int) -> Any:
@@ -27,11 +27,11 @@ def split_rows(output: OutputColumn, value: Any, count: int) -> Any:
         cells, count = value[None], 1
     else:
         cells = np.moveaxis(value, axis, 0) if 0 < axis < value.ndim else value
-    wanted = (count, *kind.shape)
-    if cells.shape == wanted or (not output.reshape and _matches(cells.shape, wanted)):
+    wanted: tuple[Any, ...] = (count, *kind.shape)
+    if cells.shape == wanted or (not output.reshape and has_shape(cells.shape, wanted)):
         return cells
     # Squeeze also drops the batch axis when there is one row.
-    squeezed = count == 1 and _matches(_without_ones(value.shape), _without_ones(wanted))
+    squeezed = count == 1 and has_shape(_without_ones(value.shape), _without_ones(wanted))
     if squeezed or (output.reshape and (count == 1 or len(cells) % count == 0)):
         try:
             return (value if squeezed else cells).reshape(_filled(wanted, value.shape, squeezed))
@@ -44,12 +44,6 @@ def trimmed(output: OutputColumn, cells: Array, length: int) -> Array:
     """Cells without the part that belongs to padding."""
     axes = range(cells.ndim - 1)
     return cells[:, *(slice(length if axis in output.padded_axes else None) for axis in axes)]
-
-
-def _matches(shape: tuple[int, ...], wanted: tuple[Any, ...]) -> bool:
-    return len(shape) == len(wanted) and all(
-        b in (a, None) for a, b in zip(shape, wanted, strict=True)
-    )
 
 
 def _without_ones(shape: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -65,7 +59,7 @@ def _filled(wanted: tuple[Any, ...], shape: tuple[int, ...], squeezed: bool) -> 
 
 def _misaligned(output: OutputColumn, found: str, count: int) -> ExecutionError:
     return ExecutionError(
-        f"output {output.name!r} has {found} for {count} row{'s' * (count != 1)}, but one row "
+        f"output {output.name!r} has {found} for {counted(count, 'row')}, but one row "
         f"should give {output.type}.",
         "describe it with Output(tensor, shape=..., row_axis=...) in outputs. With row_axis=None, "
         "each row is run alone and gets the whole tensor.",

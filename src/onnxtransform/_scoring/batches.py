@@ -1,41 +1,16 @@
-"""Turn a table's rows into batches, and a batch into feeds."""
+"""Decide which rows of a window share a batch, and which need no run of their own."""
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
 
 import numpy as np
 
-from onnxtransform import _native
 from onnxtransform._backends.backend import Schedule
-from onnxtransform._casters import Feeder, make_feeder
-from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.bindings import Binding
-from onnxtransform._core.columns import Rows, positions, row_count
-from onnxtransform._core.notices import Notices
+from onnxtransform._core.columns import part_of, positions, row_count
 from onnxtransform._core.types import Array
-from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.feeds import Batch, Feeds, Window
 from onnxtransform._scoring.schema import Batching
-from onnxtransform._tables import Table
-
-WINDOW_ROWS = 16_384
-"""Ragged rows are sorted, and nulls looked for, this many rows at a time."""
-_LOOK_ELEMENTS = 2**18
-_DECODING_SHARE = 4
-
-
-class Batch(NamedTuple):
-    rows: Rows
-    shape: tuple[int, ...] = ()
-    """The ragged inputs' row shapes, joined."""
-
-
-class Window(NamedTuple):
-    rows: Rows
-    shapes: Array | None
-    """A joined shape per row, if any input is ragged."""
 
 
 class Copies:
@@ -52,168 +27,49 @@ class Copies:
         return np.concatenate(parts), np.repeat(np.arange(len(rows)), stops - starts)
 
 
-class Feeds:
-    """The feeders of one table."""
-
-    def __init__(
-        self,
-        prepared: Prepared,
-        bindings: Sequence[Binding],
-        table: Table,
-        index: ColumnIndex,
-        propagate: bool,
-        notices: Notices,
-    ) -> None:
-        self.fixed_rows = max((binding.fixed_rows or 0 for binding in bindings), default=0) or None
-        self._scaled = prepared.scaled_inputs
-        self._parts: list[tuple[Feeder, slice]] = []
-        self.padded: list[int] = []
-        """The places, in a joined shape, of the lengths that may be padded."""
-        self.free: list[int] = []
-        """The places of all sizes that may differ between rows."""
-        start = 0
-        for binding in bindings:
-            pieces = table.select(index.positions(binding.columns))
-            feeder = make_feeder(prepared.slot(binding), pieces, notices)
-            rank = len(binding.shape) if feeder.ragged else 0
-            self._parts.append((feeder, slice(start, start + rank)))
-            self.free += [start + axis for axis in range(rank) if binding.shape[axis] is None]
-            if rank and binding.pad is not None and binding.shape[0] is None:
-                self.padded.append(start)
-            start += rank
-        self._ragged = [feeder for feeder, _ in self._parts if feeder.ragged]
-        self.dropped: list[int] = []
-        """The rows that were found unreadable only as they were fed."""
-        for feeder, _ in self._parts if propagate else ():
-            feeder.dropped = self.dropped
-        self.blank_shape = tuple(size or 8 for each in self._ragged for size in each.binding.shape)
-
-    def make(self, batch: Batch) -> dict[str, Any]:
-        rows, count = batch.rows, row_count(batch.rows)
-        if self.fixed_rows and count < self.fixed_rows:
-            rows = np.pad(positions(rows), (0, self.fixed_rows - count), "edge")
-        feeds = {}
-        for feeder, part in self._parts:
-            feeds.update(feeder.feed(rows, batch.shape[part]))
-        for name, (offsets, scales) in self._scaled.items():
-            values, feeds[name] = feeds[name], np.empty(feeds[name].shape, np.float32)
-            _native.scale_columns(values, offsets, scales, feeds[name])
-        return feeds
-
-    def blank(self, batch: Batch) -> dict[str, Any]:
-        feeds = {}
-        for feeder, part in self._parts:
-            feeds.update(feeder.blank(self.fixed_rows or row_count(batch.rows), batch.shape[part]))
-        return feeds
-
-    def lengths(self, rows: Rows) -> Array:
-        """The rows' lengths before the first padded input pads them."""
-        return next(each for each in self._ragged if each.binding.pad is not None).lengths(rows)
-
-    def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
-        inputs = (each for feeder, part in self._parts for each in feeder.input_shapes(shape[part]))
-        return BatchShape(tuple(inputs), self.fixed_rows or (1 if alone else None))
-
-    def missing(self, rows: Rows) -> Array:
-        found = np.zeros(row_count(rows), bool)
-        for feeder, _ in self._parts:
-            parts: list[Any] = [feeder.missing(part) for part in _in_small_parts(rows, feeder)]
-            if parts[0] is not None:
-                found |= np.concatenate(parts)
-        return found
-
-    def window(self, rows: Rows) -> Window:
-        for feeder in self._ragged:
-            feeder.start_window(rows)
-        shapes = [
-            np.concatenate([*map(each.shapes, _in_small_parts(rows, each))])
-            for each in self._ragged
-        ]
-        return Window(rows, np.hstack(shapes) if shapes else None)
-
-    def without_copies(self, window: Window) -> tuple[Window, Copies | None]:
-        fed = [
-            feeder.identities(window.rows) for feeder, _ in self._parts if feeder.binding.columns
-        ]
-        known = [each for each in fed if each is not None]
-        if window.shapes is None or len(known) < len(fed):
-            return window, None
-        _, firsts, groups = np.unique(known, axis=1, return_index=True, return_inverse=True)
-        rows, kept = positions(window.rows), np.sort(firsts)
-        if len(kept) == len(rows):
-            return window, None
-        return Window(rows[kept], window.shapes[kept]), Copies(rows, rows[firsts[groups.ravel()]])
-
-    def reserve(self, threads: int, memory_limit: int) -> int:
-        """The bytes that feeding the current window takes, besides the feeds themselves."""
-        return sum(each.reserve(threads, memory_limit // _DECODING_SHARE) for each in self._ragged)
-
-    def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
-        """All rows, except those that this marks in ``missing``."""
-        size = size if self._ragged or missing is not None else max(total, 1)
-        size = min([size, *filter(None, (feeder.window_rows for feeder in self._ragged))])
-        for start in range(0, total, size):
-            rows = slice(start, min(start + size, total))
-            if missing is not None:
-                missing[rows] = self.missing(rows)
-            if missing is None or not missing[rows].any():
-                yield rows
-            elif not missing[rows].all():
-                yield positions(rows)[~missing[rows]]
-
-    def largest(self, window: Window) -> tuple[int, ...]:
-        if window.shapes is None:
-            return ()
-        sizes = sum(window.shapes[:, part].prod(axis=1) for _, part in self._parts)
-        return tuple(window.shapes[np.argmax(sizes)].tolist())
-
-    def batches(
-        self, window: Window, schedule: Schedule, batching: Batching, most: int | None
-    ) -> Iterator[Batch]:
-        """``most`` is the user's limit on a batch's rows."""
-
-        @functools.cache
-        def size_for(shape: tuple[int, ...]) -> int:
-            if batching.alone_because:
-                return 1
-            if self.fixed_rows:
-                return min(self.fixed_rows, most or self.fixed_rows)
-            return schedule.batch_rows(self.batch_shape(shape, alone=False))
-
-        rows, shapes = window
-        if shapes is None:
-            size = size_for(())
-            for start in range(0, row_count(rows), size):
-                yield Batch(_part(rows, start, start + size))
-            return
-        padded = self.padded if batching.shares_padding else []
-        exact = [place for place in range(shapes.shape[1]) if place not in padded]
-        # Longest first within each group, so that a batch's first row sets its size.
-        order = np.lexsort(-shapes[:, [*exact, *padded][::-1]].T)
-        rows, shapes, ceiling = positions(rows)[order], shapes[order], shapes.max(axis=0).tolist()
-        ends = np.flatnonzero((shapes[1:, exact] != shapes[:-1, exact]).any(axis=1)) + 1
-        start = 0
-        for end in [*ends.tolist(), len(rows)]:
-            bounds = np.maximum.accumulate(shapes[start:end][::-1])
-            while start < end:
-                bound = bounds[end - start - 1].tolist()
-                stop = min(start + size_for(tuple(map(_rounded_up, bound, ceiling))), end)
-                yield Batch(
-                    np.sort(rows[start:stop]), tuple(shapes[start:stop].max(axis=0).tolist())
-                )
-                start = stop
+def without_copies(feeds: Feeds, window: Window) -> tuple[Window, Copies | None]:
+    if window.shapes is None or (known := feeds.identities(window.rows)) is None:
+        return window, None
+    _, firsts, groups = np.unique(known, axis=1, return_index=True, return_inverse=True)
+    rows, kept = positions(window.rows), np.sort(firsts)
+    if len(kept) == len(rows):
+        return window, None
+    return Window(rows[kept], window.shapes[kept]), Copies(rows, rows[firsts[groups.ravel()]])
 
 
-def _part(rows: Rows, start: int, stop: int) -> Rows:
-    if isinstance(rows, slice):
-        return slice(rows.start + start, min(rows.start + stop, rows.stop))
-    return rows[start:stop]
+def split_into_batches(
+    feeds: Feeds, window: Window, schedule: Schedule, batching: Batching, most: int | None
+) -> Iterator[Batch]:
+    """``most`` is the user's limit on a batch's rows."""
 
+    @functools.cache
+    def size_for(shape: tuple[int, ...]) -> int:
+        if batching.alone_because:
+            return 1
+        if feeds.fixed_rows:
+            return min(feeds.fixed_rows, most or feeds.fixed_rows)
+        return schedule.batch_rows(feeds.batch_shape(shape, alone=False))
 
-def _in_small_parts(rows: Rows, feeder: Feeder) -> list[Rows]:
-    """Looking at cells may copy them, and a whole window of large ones would break the limit."""
-    size = max(_LOOK_ELEMENTS // max(feeder.row_elements(), 1), 1)
-    return [_part(rows, start, start + size) for start in range(0, row_count(rows), size)]
+    rows, shapes = window
+    if shapes is None:
+        size = size_for(())
+        for start in range(0, row_count(rows), size):
+            yield Batch(part_of(rows, start, start + size))
+        return
+    padded = feeds.padded if batching.shares_padding else []
+    exact = [place for place in range(shapes.shape[1]) if place not in padded]
+    # Longest first within each group, so that a batch's first row sets its size.
+    order = np.lexsort(-shapes[:, [*exact, *padded][::-1]].T)
+    rows, shapes, ceiling = positions(rows)[order], shapes[order], shapes.max(axis=0).tolist()
+    ends = np.flatnonzero((shapes[1:, exact] != shapes[:-1, exact]).any(axis=1)) + 1
+    start = 0
+    for end in [*ends.tolist(), len(rows)]:
+        bounds = np.maximum.accumulate(shapes[start:end][::-1])
+        while start < end:
+            bound = bounds[end - start - 1].tolist()
+            stop = min(start + size_for(tuple(map(_rounded_up, bound, ceiling))), end)
+            yield Batch(np.sort(rows[start:stop]), tuple(shapes[start:stop].max(axis=0).tolist()))
+            start = stop
 
 
 def _rounded_up(size: int, ceiling: int) -> int:

@@ -13,9 +13,10 @@ from onnxtransform._core.columns import Piece, Rows, positions, row_count
 from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
 from onnxtransform._scoring.alignment import split_rows, trimmed
-from onnxtransform._scoring.batches import Batch, Copies, Feeds
+from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.failures import first_failure
+from onnxtransform._scoring.feeds import Batch, Feeds
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import Table
@@ -75,11 +76,11 @@ class _Call:
 
     def _run(self, rows: Rows) -> None:
         feeds, batching, settings = self.feeds, self.schema.batching, self.engine.settings
-        window, copies = feeds.without_copies(feeds.window(rows))
+        window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
         reserve = feeds.reserve(settings.threads, settings.memory_limit)
         schedule = self.engine.backend.schedule(largest, row_count(window.rows), reserve)
-        batches = feeds.batches(window, schedule, batching, settings.batch_size)
+        batches = split_into_batches(feeds, window, schedule, batching, settings.batch_size)
         schedule.run(_Job(self, batch, copies) for batch in batches)
 
 

@@ -48,7 +48,6 @@ def first_failure(score: Callable[[Array], None], suspects: Array, error: RowErr
         else:
             return ExecutionError(
                 f"The model failed on a batch among rows {suspects[0]} to {suspects[-1]}, but "
-                "not on "
-                f"its parts: {error}",
+                f"not on its parts: {error}",
                 "pass a smaller batch_size, or batch_size=1.",
             )

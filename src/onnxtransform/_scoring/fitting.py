@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxtransform._backends.settings import Settings
-from onnxtransform._core.bindings import Binding, OutputColumn
+from onnxtransform._core.bindings import Binding, OutputColumn, fixed_rows
 from onnxtransform._core.errors import SchemaError, check_choice
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.specs import Output
@@ -13,12 +13,12 @@ from onnxtransform._core.types import MapType, OptionalType, SequenceType, Tenso
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
 from onnxtransform._model.row_analysis import find_row_mixer
-from onnxtransform._scoring.batches import Feeds
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
 from onnxtransform._scoring.binding.heads import settle_heads
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
 from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
 from onnxtransform._scoring.probing.outputs import OutputProbe
@@ -122,9 +122,7 @@ def _alone_because(prepared: Prepared, bindings: list[Binding]) -> str | None:
             return f"input {binding.input!r} has no batch axis"
     if not any(binding.columns for binding in bindings):
         return "no column feeds the model"
-    return (
-        "the model's batch size is fixed at 1" if any(b.fixed_rows == 1 for b in bindings) else None
-    )
+    return "the model's batch size is fixed at 1" if fixed_rows(bindings) == 1 else None
 
 
 def _probe(
@@ -150,7 +148,7 @@ def _probe(
         reasons.append(f"the {node} mixes rows")
 
     sizes = FixedSizes(prepared, bindings, feeds)
-    batched = any(b.kind == "map" or (b.columns and b.row_axis is not None) for b in bindings)
+    batched = any(binding.is_batched for binding in bindings)
     padded = [binding for binding in bindings if binding.pad is not None]
     shares_padding = bool(feeds.padded) and may_pad
     outputs = []

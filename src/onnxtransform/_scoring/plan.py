@@ -3,7 +3,7 @@
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.byte_sizes import format_bytes
-from onnxtransform._core.errors import listing, short
+from onnxtransform._core.errors import counted, listing, short
 from onnxtransform._core.report import Report, Section
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.schema import Schema
@@ -19,7 +19,7 @@ class Plan(Report):
             batch = f"1 row, because {reason}"
         else:
             count = shape.fixed_rows or min(schedule.batch_rows(shape), rows)
-            batch = f"{count} row{'s' * (count != 1)}"
+            batch = counted(count, "row")
             batch += " (fixed by the model)" if shape.fixed_rows else f", for a table of {rows}"
         settings, types = engine.settings, engine.prepared.input_types
         limit = format_bytes(settings.memory_limit) + (

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from onnxtransform._core.columns import Column, Piece, single_columns
-from onnxtransform._tables.conversions import to_arrow
+from onnxtransform._tables.conversions import as_chunked, to_arrow
 from onnxtransform._tables.table import Table
 
 
@@ -19,7 +19,7 @@ class ArrowTable(Table):
         self.names = data.schema.names if self.named else [0]
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
-        return [Column(self.names[i], _chunked(self.data.column(i))) for i in positions]
+        return [Column(self.names[i], as_chunked(self.data.column(i))) for i in positions]
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         new = self.build(results, self)
@@ -34,7 +34,3 @@ class ArrowTable(Table):
     def build(pieces: list[Piece], like: Table) -> Any:
         columns = single_columns(pieces)
         return pa.table([to_arrow(c.values) for c in columns], [str(c.name) for c in columns])
-
-
-def _chunked(values: Any) -> Any:
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])

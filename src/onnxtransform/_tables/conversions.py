@@ -18,6 +18,10 @@ def to_arrow(values: Any) -> Any:
     return pa.array(values, from_pandas=values.dtype == object)
 
 
+def as_chunked(values: Any) -> Any:
+    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
+
+
 def to_objects(values: Any) -> Array:
     """One Python object per row: an array for a tensor, a dict for a map, and None for a null."""
     if isinstance(values, np.ndarray):

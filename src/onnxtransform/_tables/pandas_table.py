@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from onnxtransform._core.columns import Block, Column, Piece, single_columns
-from onnxtransform._tables.conversions import to_objects
+from onnxtransform._tables.conversions import as_chunked, to_objects
 from onnxtransform._tables.table import Table, runs
 
 try:
@@ -65,10 +65,9 @@ def _values(array: Any) -> Any:
     if isinstance(getattr(array, "categories", None), pd.PeriodIndex | pd.IntervalIndex):
         return np.asarray(array, dtype=object)  # Arrow would keep only their bare numbers
     try:
-        values = pa.array(array)
+        return as_chunked(pa.array(array))
     except (pa.ArrowException, TypeError):
         return np.asarray(array, dtype=object)
-    return values if isinstance(values, pa.ChunkedArray) else pa.chunked_array([values])
 
 
 @functools.lru_cache(maxsize=16)

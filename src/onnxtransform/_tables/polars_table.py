@@ -36,9 +36,7 @@ class PolarsTable(Table):
 
 
 def _values(series: Any) -> Any:
-    if series.dtype.is_object():
-        return object_array(series.to_list())
-    if str(series.dtype) in ("Int128", "UInt128"):  # which Arrow has no type for
+    if series.dtype.is_object() or str(series.dtype) in ("Int128", "UInt128"):  # not in Arrow
         return object_array(series.to_list())
     return pa.chunked_array(series)
 

@@ -96,3 +96,15 @@ def test_a_killed_worker_loses_and_repeats_no_row(client, tmp_path):
     ).result()
     assert (tmp_path / "died").exists()
     assert columns(result) == {"id": list(range(1000)), "y": list(range(0, 2000, 2))}
+
+
+def threads_here(frame):
+    return frame.assign(y=loaded_here()[0][2])
+
+
+def test_each_of_the_local_schedulers_processes_takes_one_thread():
+    scored = (
+        OnnxTransformer(DOUBLE).fit(numbers(1)).transform(dd.from_pandas(numbers(2).to_pandas()))
+    )
+    asked = scored.map_partitions(threads_here, meta=scored._meta)
+    assert asked.compute(scheduler="processes", num_workers=1).y.tolist() == [1, 1]

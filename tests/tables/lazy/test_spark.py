@@ -2,11 +2,12 @@ import os
 import shutil
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from pyspark.errors import PythonException
 from pyspark.ml.linalg import Vectors
 
-from onnxtransform import OnnxTransformer
+from onnxtransform import OnnxTransformer, SchemaError
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
 from tests.spark import start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
@@ -76,3 +77,40 @@ def test_a_model_on_a_shared_path_is_checked(spark, tmp_path):
     assert_close(good.collect(), plain_ort(mlp(40, 40), {"x0": rows})[0])
     with pytest.raises(PythonException, match="not the one that this estimator was fitted with"):
         stale.collect()
+
+
+def test_columns_that_spark_cannot_tell_apart_or_hand_over(spark):
+    data = spark.range(2).selectExpr(
+        "float(id) x", "id + 5 X", "1 twice", "2 twice", "interval 1 month gap"
+    )
+    result = OnnxTransformer(DOUBLE, keep=["X"]).fit_transform(data)
+    assert columns(result.toArrow()) == {"X": [5, 6], "y": [0, 2]}
+    with pytest.raises(SchemaError, match="Column 'gap' is of type interval month"):
+        OnnxTransformer(DOUBLE, keep=["gap"]).fit_transform(data)
+    with pytest.raises(SchemaError, match="several columns named 'twice'"):
+        OnnxTransformer(DOUBLE, keep=["twice"]).fit_transform(data)
+
+
+@pytest.mark.parametrize("setting", ["useLargeVarTypes", "pyspark.validateSchema.enabled"])
+def test_sparks_own_arrow_settings(spark, setting):
+    name = f"spark.sql.execution.arrow.{setting}"
+    spark.conf.set(name, True)
+    try:
+        assert columns(awkward().fit_transform(spark.createDataFrame(ROWS)).toArrow()) == RESULT
+        data = spark.range(2).selectExpr("id", "string(id) s", "array(id) a", "float(id) x")
+        result = OnnxTransformer(DOUBLE, keep=["id", "s", "a"]).fit_transform(data)
+        assert result.collect() == [(0, "0", [0], 0), (1, "1", [1], 2)]
+    finally:
+        spark.conf.unset(name)
+
+
+def test_a_fitted_step_scores_a_streaming_frame(spark, tmp_path):
+    (folder := tmp_path / "incoming").mkdir()
+    pq.write_table(numbers(3), folder / "0.parquet")
+    stream = spark.readStream.schema("id long, x float").parquet(str(folder))
+    step = OnnxTransformer(DOUBLE, keep=["id"])
+    with pytest.raises(SchemaError, match="streaming DataFrame"):
+        step.fit(stream)
+    writer = step.fit(numbers(1)).transform(stream).writeStream.trigger(availableNow=True)
+    writer.format("memory").queryName("scored").start().awaitTermination()
+    assert columns(spark.table("scored").toArrow()) == {"id": [0, 1, 2], "y": [0, 2, 4]}

@@ -126,10 +126,8 @@ class AttentionMatcher:
         if node.op_type == "MatMul":
             return node, []
         for source, edit in self._readings(node):
-            same_keys = (self._sizes[source].shape or ())[-1:] == (self._sizes[name].shape or ())[
-                -1:
-            ]
-            if same_keys and (found := self._scores(source, depth - 1)):
+            keys = {(self._sizes[each].shape or ())[-1:] for each in (source, name)}
+            if len(keys) == 1 and (found := self._scores(source, depth - 1)):
                 # Scaling a mask apart from the scores would round fully masked rows differently.
                 masked = any(each.add or each.condition for each in found[1])
                 return None if masked and edit.scale != 1 else (found[0], [*found[1], edit])

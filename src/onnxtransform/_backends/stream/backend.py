@@ -36,9 +36,8 @@ class StreamBackend:
     def __init__(self, model: Model, settings: Settings, profiler: Profiler | None = None) -> None:
         self._model, self.settings, self._profiler = model, settings, profiler
         self._inference = fp.shape_inference(model.proto, settings)
-        graph_bytes = _GRAPH_FACTOR * model.proto.ByteSize() + _NODE_BYTES * len(
-            model.proto.graph.node
-        )
+        nodes = len(model.proto.graph.node)
+        graph_bytes = _GRAPH_FACTOR * model.proto.ByteSize() + _NODE_BYTES * nodes
         self.own_bytes: float = RUNTIME_BYTES + graph_bytes
         self._costs: dict[BatchShape, Costs] = {}
         self._planning, self._running = threading.Lock(), threading.Lock()

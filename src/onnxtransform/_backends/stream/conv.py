@@ -51,18 +51,7 @@ class Conv(WeightProduct):
         pixels = inputs[0].transpose(0, 2, 3, 1)
         if not pixels.flags.c_contiguous:
             pixels = memory.copy(pixels, FLOAT32)
-        sizes = [
-            (
-                size
-                + self._pads[i]
-                + self._pads[i + 2]
-                - (self._taps[i] - 1) * self._dilations[i]
-                - 1
-            )
-            // self._strides[i]
-            + 1
-            for i, size in enumerate(pixels.shape[1:3])
-        ]
+        sizes = [self._output_size(axis, size) for axis, size in enumerate(pixels.shape[1:3])]
         if min(sizes) < 1:
             raise ValueError(f"shape {inputs[0].shape} is smaller than the kernel")
         if not self._pointwise:
@@ -72,6 +61,11 @@ class Conv(WeightProduct):
             )
             pixels = patches
         return pixels.reshape(-1, self._depth), (len(pixels), *sizes, self._columns)
+
+    def _output_size(self, axis: int, size: int) -> int:
+        padded = size + self._pads[axis] + self._pads[axis + 2]
+        reach = (self._taps[axis] - 1) * self._dilations[axis] + 1
+        return int((padded - reach) // self._strides[axis] + 1)
 
     def _start(self, out: Array, inputs: list[Any]) -> bool:
         if len(inputs) > 1:

@@ -75,17 +75,8 @@ class Loader:
                 alone = sessions == [index] and (not resident[index] or len(cutting.tiled) == 1)
                 threads = self._threads if heavy and plan.workers == 1 else 1
                 tiled = bool(cutting.tiled[stage])
-                steps.append(
-                    Step(
-                        start,
-                        stop,
-                        threads,
-                        resident[index],
-                        tiled,
-                        index in sessions,
-                        heavy and alone,
-                    )
-                )
+                session, arena = index in sessions, heavy and alone
+                steps.append(Step(start, stop, threads, resident[index], tiled, session, arena))
             stages.append(steps)
         return stages
 

@@ -18,6 +18,7 @@ _WIDENS = {
     TensorProto.INT8,
     TensorProto.UINT8,
 }
+_READ_THROUGH = {"Identity", "Transpose", "Cast", "Mul", "DequantizeLinear"}
 # ONNX Runtime moves a DequantizeLinear across these.
 _KEEP_QUANTIZATION = {
     "Identity",
@@ -72,11 +73,9 @@ class Lookup:
         if tensor is None:
             return None
         weight = self._model.weight_of(tensor)
-        if weight is None:
-            return onnx.numpy_helper.to_array(tensor)
-        if weight.nbytes > most_bytes or weight.element_type not in _WIDENS:
+        if weight and (weight.nbytes > most_bytes or weight.element_type not in _WIDENS):
             return None
-        return weight.read().view(weight.dtype).reshape(weight.shape).copy()
+        return self._model.read(tensor).copy()
 
     def scalar(self, name: str) -> float | None:
         """The value of a finite constant that broadcasts to anything."""
@@ -88,13 +87,7 @@ class Lookup:
     def stored(self, name: str) -> Stored | None:
         chain = []
         while (node := self.made_by.get(name)) and node.input:
-            if g.standard_op(node) not in (
-                "Identity",
-                "Transpose",
-                "Cast",
-                "Mul",
-                "DequantizeLinear",
-            ):
+            if g.standard_op(node) not in _READ_THROUGH:
                 return None
             chain.append(node)
             name = node.input[0]

@@ -140,10 +140,10 @@ class Feeder(ABC):
             self.notices.messages.setdefault(
                 column,
                 f"Column {column!r} has whole numbers such as {short(value)}, which model input "
-                f"{self.binding.input!r} ({self.slot.type}) has to round.\nHint: results may "
-                "differ "
-                "from those of the source model. Subtract an offset before training, or export "
-                "with a wider input type. To accept the rounding, cast the column yourself.",
+                f"{self.binding.input!r} ({self.slot.type}) has to round.\n"
+                "Hint: results may differ from those of the source model. Subtract an offset "
+                "before training, or export with a wider input type. To accept the rounding, cast "
+                "the column yourself.",
             )
 
         return note

@@ -13,7 +13,7 @@ from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import Array
+from onnxtransform._core.types import Array, Shape, has_shape
 
 
 class ImageFeeder(Feeder):
@@ -55,9 +55,9 @@ class ImageFeeder(Feeder):
             self._largest_bytes = max(self._largest_bytes, int(decoding_bytes))
         return shapes
 
-    def _checked(self, size: tuple[int, ...], wanted: tuple[int | None, ...]) -> tuple[int, ...]:
+    def _checked(self, size: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
         shape = self._shape(*size)
-        if any(b not in (a, None) for a, b in zip(shape, wanted, strict=True)):
+        if not has_shape(shape, wanted):
             raise c.Refusal(
                 0,
                 f"an image that comes to {size[0]} by {size[1]}",

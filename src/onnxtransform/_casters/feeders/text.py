@@ -12,7 +12,7 @@ from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tokenizer import Tokens, shared_tokenizer
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import CastError, listing
+from onnxtransform._core.errors import CastError, counted, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 
@@ -63,7 +63,7 @@ class TextFeeder(Feeder):
         self._lengths = np.array([tokens.length for tokens in seen], np.intp)
         if count := counts[subject]:
             self.notices.messages[subject] = (
-                f"{count} text{'s' * (count != 1)} in column {self._names} "
+                f"{counted(count, 'text')} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
                 "long texts, or pass a larger Text(..., max_length=) if the model takes one."
             )

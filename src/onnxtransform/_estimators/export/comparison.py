@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 
 from onnxtransform._core.columns import single_columns
 from onnxtransform._core.errors import ModelError, OnnxTransformWarning
+from onnxtransform._core.notices import warn
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.export.steps import transforms
 from onnxtransform._estimators.transformer import OnnxTransformer
@@ -56,12 +57,9 @@ def compare(
     hint = "export the steps one by one to find which of them skl2onnx converts differently."
     if len(wrong) > len(rows) / 2:
         raise ModelError(message, hint)
-    warnings.warn(
-        f"{message}\nHint: trees do that for values within float32 rounding of a threshold, "
-        "and for "
-        f"NaN. Otherwise, {hint}",
-        OnnxTransformWarning,
-        stacklevel=3,
+    warn(
+        f"{message}\nHint: trees do that for values within float32 rounding of a threshold, and "
+        f"for NaN. Otherwise, {hint}"
     )
 
 

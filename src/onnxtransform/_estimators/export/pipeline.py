@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import STRING
-from onnxtransform._estimators.base import our_steps
+from onnxtransform._estimators.composites import our_steps
 from onnxtransform._estimators.export.comparison import compare
 from onnxtransform._estimators.export.steps import append
 from onnxtransform._model import graph as g

@@ -17,7 +17,8 @@ from onnxtransform._backends.session import runtime_output_types
 from onnxtransform._core.errors import ModelError, OnnxTransformError
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
-from onnxtransform._estimators.base import OnnxEstimator, our_steps
+from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.composites import our_steps
 from onnxtransform._estimators.export.skl2onnx_hooks import register, skl2onnx_type
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder

@@ -36,9 +36,7 @@ def append_head(proto: onnx.ModelProto, tensor: str, head: Head) -> str:
         case "argmax":
             return add("ArgMax", value, axis=last, keepdims=0)
         case "normalize":
-            wide = add(
-                "Cast", value, to=onnx.TensorProto.DOUBLE
-            )  # in which squares do not overflow
+            wide = add("Cast", value, to=onnx.TensorProto.DOUBLE)  # so squares do not overflow
             return add("Cast", add("LpNormalization", wide, axis=last, p=2), to=head.element_type)
     return value
 

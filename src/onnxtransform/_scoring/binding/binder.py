@@ -7,7 +7,7 @@ from typing import Any
 from onnxtransform._casters.inspection import Look, look_at
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import Block
-from onnxtransform._core.errors import SchemaError, listing, suggestion
+from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Text
 from onnxtransform._core.types import MapType, OptionalType, TensorType
 from onnxtransform._scoring.binding import layouts
@@ -86,10 +86,10 @@ class _Binder:
 
     def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
         looks, width = self._looks(columns), layouts.declared_width(self._types[name])
-        given = f"{len(columns)} column{'s' * (len(columns) != 1)} ({listing(columns)})"
+        given = f"{counted(len(columns), 'column')} ({listing(columns)})"
         if len(looks) == 1 and looks[0].shape:
             given = f"column {columns[0]!r}, whose first cell has shape {looks[0].shape}"
-        takes = "" if width is None else f", {width} value{'s' * (width != 1)} a row"
+        takes = "" if width is None else f", {counted(width, 'value')} a row"
         return SchemaError(
             f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.", hint
         )
@@ -197,10 +197,9 @@ class _Binder:
             )
         if numbered or matches:
             raise self._misfit(name, numbered or matches, f"name its columns with {example}.")
-        optional = ", or leave it out with Constant(None)" * isinstance(
-            self._types[name], OptionalType
-        )
+        if isinstance(self._types[name], OptionalType):
+            example += ", or leave it out with Constant(None)"
         raise SchemaError(
             f"No column matches model input {name!r} ({self._types[name]}).",
-            f"name its columns with {example}{optional}; {suggestion(name, self._table.names)}",
+            f"name its columns with {example}; {suggestion(name, self._table.names)}",
         )

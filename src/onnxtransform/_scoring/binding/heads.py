@@ -9,18 +9,16 @@ from onnxtransform._backends.footprint import shape_inference
 from onnxtransform._backends.settings import Settings
 from onnxtransform._core.bindings import Binding, Head
 from onnxtransform._core.errors import SchemaError, check_choice
-from onnxtransform._core.types import TensorType
+from onnxtransform._core.types import Shape, TensorType, known_sizes
 from onnxtransform._model import graph as g
 from onnxtransform._model.builder import element_type
 from onnxtransform._model.channels import ChannelsLost, channel_axis
 from onnxtransform._model.shapes import Size
-from onnxtransform._scoring.batches import Feeds
+from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
 _LENGTHS = (7, 11)
 _COMPUTED_AS_FLOAT32 = {0, TensorProto.FLOAT16, TensorProto.FLOAT}
-
-Shape = tuple[int | None, ...]
 
 
 def settle_heads(
@@ -82,7 +80,7 @@ class _Reader:
         if small is None or large is None or len(small) != len(large):
             if not isinstance(declared, TensorType) or declared.shape is None:
                 raise self._error("its rank is unknown", "name a tensor whose shape is declared.")
-            small = tuple(size if isinstance(size, int) else None for size in declared.shape)
+            small = known_sizes(declared.shape)
             self._varying = [axis for axis, size in enumerate(small) if size is None and axis]
         else:
             self._varying = [axis for axis, size in enumerate(small) if size != large[axis]]
@@ -96,7 +94,7 @@ class _Reader:
 
     def _find_row_axis(self) -> int | None:
         axis = self._spec.row_axis
-        batched = any(b.kind == "map" or b.row_axis is not None for b in self._sources)
+        batched = any(binding.is_batched for binding in self._sources)
         if axis is None or not batched or not self._shape:
             return None
         time_major = axis == 0 and self._varying == [0] and len(self._shape) > 2
@@ -114,25 +112,24 @@ class _Reader:
             raise self._error("it holds strings", "name a numeric tensor.")
         axes, padded = self._pooled_axes() if pool else ([], None)
         left = [axis for axis in range(len(self._shape)) if axis not in axes]
-        along = left[-1] if left and apply not in (None, "sigmoid") else None
-        if apply not in (None, "sigmoid") and (
-            along not in self._cell or (self._shape[along or 0] == 1 and along not in self._varying)
-        ):
+        combines = apply not in (None, "sigmoid")
+        along = left[-1] if left and combines else None
+        several = [axis for axis in self._cell if self._shape[axis] != 1 or axis in self._varying]
+        if combines and along not in several:
             raise self._error(
                 "its last axis does not hold several values of one row",
                 "a single score per row takes apply='sigmoid'.",
             )
+        narrow = element in _COMPUTED_AS_FLOAT32
+        pools_padding = not padded and any(axis in self._varying for axis in axes)
         head = Head(
             rank=len(self._shape),
-            element_type=TensorProto.FLOAT
-            if element in _COMPUTED_AS_FLOAT32
-            else TensorProto.DOUBLE,
+            element_type=TensorProto.FLOAT if narrow else TensorProto.DOUBLE,
             row_axis=self._row_axis,
             pool=pool,
             axes=tuple(axes),
             apply=apply,
-            sees_padding=along in self._varying
-            or bool(not padded and set(axes) & {*self._varying}),
+            sees_padding=along in self._varying or pools_padding,
         )
         return head, padded
 

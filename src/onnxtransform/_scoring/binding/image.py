@@ -9,7 +9,7 @@ import numpy as np
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import SchemaError, check_choice, short
 from onnxtransform._core.specs import Image
-from onnxtransform._core.types import TensorType, ValueType, widened
+from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, widened
 
 _RESAMPLING = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
 
@@ -25,7 +25,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
 
     if not isinstance(kind, TensorType) or len(axes := kind.shape or (None,) * 4) not in (3, 4):
         raise misfit("Image needs an input with axes for height, width and channels.")
-    dims = [size if isinstance(size, int) else None for size in axes]
+    dims = known_sizes(axes)
     count = len(spec.channels)
     grey_rows = len(dims) == 3 and count == 1 and dims[2] != 1
     batched = len(dims) == 4 or grey_rows
@@ -42,7 +42,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
         pair = _pair("size", spec.size)
         size = int(spec.size) if isinstance(spec.size, numbers.Integral) else pair
     final = crop or (size if isinstance(size, tuple) else None)
-    if final and any(b not in (a, None) for a, b in zip(final, declared, strict=True)):
+    if final and not has_shape(final, declared):
         raise misfit(f"pass a size or a crop of {declared}.")
     if not final and size and None not in declared and size != min(filter(None, declared)):
         raise misfit(f"pass crop={declared} too.")
@@ -83,10 +83,10 @@ def _levels(spec: Image, kind: TensorType, misfit: Any) -> dict[str, Any]:
         except (TypeError, ValueError):
             values = np.array(np.nan)
         if not np.isfinite(values).all() or (default and not values.all()):
+            number = "a number that is not 0" if default else "a number"
             raise SchemaError(
                 f"{option}={short(given)} is not valid for {spec.channels} images.",
-                "pass a "
-                f"number{' that is not 0' * default}{f', or {count} of them' * bool(shape)}.",
+                f"pass {number}, or {count} of them." if shape else f"pass {number}.",
             )
         levels[option] = values.tolist()
     return levels

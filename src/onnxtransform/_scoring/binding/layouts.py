@@ -9,20 +9,20 @@ import numpy as np
 
 from onnxtransform._casters.cells import Refusal
 from onnxtransform._casters.inspection import Look
-from onnxtransform._casters.tensors import RowShape, conform, element_caster
+from onnxtransform._casters.tensors import conform, element_caster
 from onnxtransform._casters.values import cast_values
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
 from onnxtransform._core.specs import Constant, Input
-from onnxtransform._core.types import MapType, TensorType, ValueType, required
+from onnxtransform._core.types import MapType, Shape, TensorType, ValueType, known_sizes, required
 from onnxtransform._scoring.binding.requests import row_shape
 
 
 class _Reading(NamedTuple):
     """One way to read an input's declared shape."""
 
-    shape: RowShape
+    shape: Shape
     row_axis: int | None
     fixed_rows: int | None
 
@@ -69,10 +69,8 @@ def declared_width(declared: ValueType) -> int | None:
     return None if -1 in sizes else math.prod(sizes)
 
 
-def _sizes(kind: TensorType) -> RowShape | None:
-    return (
-        None if kind.shape is None else tuple(d if isinstance(d, int) else None for d in kind.shape)
-    )
+def _sizes(kind: TensorType) -> Shape | None:
+    return None if kind.shape is None else known_sizes(kind.shape)
 
 
 def _check_axis(name: str, kind: TensorType, axis: Any, rank: int) -> int:
@@ -127,7 +125,7 @@ def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding 
     scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
     if others or scalars:
         widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
-        shape: RowShape | None = _conformed((sum(width or 1 for width in widths),), dims)
+        shape: Shape | None = _conformed((sum(width or 1 for width in widths),), dims)
         if shape is None and widths == (0,) and set(dims) <= {None, 1}:
             shape = (1,) * len(dims)
         fits = shape is not None and not pads and (bool(others) or set(shape) <= {1})
@@ -148,7 +146,7 @@ def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding 
     )
 
 
-def _conformed(shape: tuple[int, ...], wanted: RowShape) -> tuple[int, ...] | None:
+def _conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
     try:
         return tuple(conform(np.array([shape], np.int64), wanted)[0].tolist())
     except Refusal:

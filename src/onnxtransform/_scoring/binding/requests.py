@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Output, Text
-from onnxtransform._core.types import ValueType
+from onnxtransform._core.types import Shape, ValueType
 from onnxtransform._scoring.binding.text import id_input
 
 Source = Input | Constant | Text | Image
@@ -92,7 +92,7 @@ def column_list(columns: Any) -> list[Hashable]:
     return labels
 
 
-def row_shape(shape: Any) -> tuple[int | None, ...]:
+def row_shape(shape: Any) -> Shape:
     """A user's ``shape=``, with None for each free axis."""
     sizes = [shape] if isinstance(shape, numbers.Integral) else shape
     if not isinstance(sizes, Sequence) or not all(

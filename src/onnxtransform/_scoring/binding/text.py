@@ -8,7 +8,7 @@ from onnxtransform._casters.tokenizer import shared_tokenizer
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import SchemaError, listing, short
 from onnxtransform._core.specs import Text
-from onnxtransform._core.types import TensorType, ValueType
+from onnxtransform._core.types import TensorType, ValueType, known_sizes
 from onnxtransform._scoring.prepared import Prepared
 
 # Exact words: an input such as key_padding_mask or global_attention_mask means something else.
@@ -66,7 +66,7 @@ def fit_text(
         )
     if len(columns) not in (1, 2):
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
-    sizes = [size if isinstance(size, int) else None for size in kind.shape or (None, None)]
+    sizes = known_sizes(kind.shape or (None, None))
     tokenizer = shared_tokenizer(prepared.shared, options)
     most = spec.max_length
     if most is None:
@@ -75,10 +75,10 @@ def fit_text(
     if most is not None and not (
         isinstance(most, numbers.Integral) and least <= int(most) <= (sizes[-1] or most)
     ):
+        ceiling = f" and at most {sizes[-1]}" if sizes[-1] else ""
         raise SchemaError(
             f"max_length={short(most)} does not suit model input {name!r} ({kind}).",
-            "pass an integer of at least "
-            f"{least}{f' and at most {sizes[-1]}' if sizes[-1] else ''}.",
+            f"pass an integer of at least {least}{ceiling}.",
         )
     companions = _companions(name, [each for each in prepared.input_types if each not in taken])
     return Binding(

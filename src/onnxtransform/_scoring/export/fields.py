@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing
-from onnxtransform._core.types import FLOAT64, STRING, DType
+from onnxtransform._core.types import FLOAT64, STRING, DType, Shape
 from onnxtransform._model.builder import Builder
 
 
@@ -20,7 +20,7 @@ class Field(NamedTuple):
     """Empty if the table lacks the column."""
     dtype: DType | None
     """None if no tensor can hold the column."""
-    cell: tuple[int | None, ...] = (1,)
+    cell: Shape = (1,)
     """The tensor's other axes."""
     place: int | None = 0
     """The column's place in a matrix, or None if it is the whole tensor."""

@@ -4,9 +4,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnxtransform._core.bindings import OutputColumn
+from onnxtransform._core.bindings import OutputColumn, fixed_rows
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import DType, TensorType, widened
+from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, widened
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._model.merge import include
 from onnxtransform._scoring.columns import ColumnIndex
@@ -32,7 +32,7 @@ def append_step(
             columns = [fields[place] for place in index.positions(binding.columns)]
             feeds.update(rows_first(add, prepared.slot(binding), columns))
     rows = _row_count(add, next(iter(feeds.values()), fields[0].tensor))
-    fixed = max((binding.fixed_rows or 0 for binding in schema.bindings), default=0)
+    fixed = fixed_rows(schema.bindings)
     if schema.batching.alone_because or fixed:
         results = _row_by_row(add, prepared, schema, feeds, rows, fixed or 1)
     else:
@@ -48,14 +48,14 @@ def append_step(
     return columns_out
 
 
-def _cell(output: OutputColumn) -> tuple[DType, tuple[int | None, ...]]:
+def _cell(output: OutputColumn) -> tuple[DType, Shape]:
     kind = output.type
     if not isinstance(kind, TensorType):
         raise SchemaError(
             f"Output {output.name!r} is a {kind}, and only tensors can be exported.",
             "leave it out with outputs=[...].",
         )
-    return widened(kind.dtype), tuple(n if isinstance(n, int) else None for n in kind.shape or ())
+    return widened(kind.dtype), known_sizes(kind.shape or ())
 
 
 def _row_count(add: Builder, tensor: str) -> str:

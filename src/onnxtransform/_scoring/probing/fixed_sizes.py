@@ -5,10 +5,10 @@ import functools
 import onnx
 
 from onnxtransform._core.bindings import Binding
-from onnxtransform._core.types import TensorType
+from onnxtransform._core.types import Shape, TensorType
 from onnxtransform._model.row_analysis import shaped_by_values
 from onnxtransform._model.shapes import ShapeInference, Size, declared_and_inferred_types
-from onnxtransform._scoring.batches import Feeds
+from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
 # Lengths to try on ragged inputs: far apart, so that a size which is capped or rounded shows too.
@@ -31,7 +31,7 @@ class FixedSizes:
     def depend_on_values(self, result: Result) -> bool:
         return self._tensor(result) in self._loose
 
-    def fixed(self, result: Result, observed: tuple[int, ...]) -> tuple[int | None, ...]:
+    def fixed(self, result: Result, observed: tuple[int, ...]) -> Shape:
         """``observed`` with None for each size that other rows may change."""
         if not self._feeds.free and not self.depend_on_values(result):
             return observed

@@ -13,6 +13,7 @@ from onnxtransform._core.types import (
     MapType,
     OptionalType,
     SequenceType,
+    Shape,
     TensorType,
     ValueType,
     widened,
@@ -89,36 +90,25 @@ class OutputProbe:
 
     def _readings(self) -> Iterator[OutputColumn]:
         """The ways in which the output may hold its rows, likeliest first."""
-        result, spec, value = self._result, self._result.spec, self._value
-        declared = result.declared
-        if not isinstance(value, np.ndarray) or isinstance(declared, OptionalType):
-            kind = _cell_type(declared, value, result.name)
-            maps = isinstance(kind, SequenceType) and isinstance(kind.element, MapType)
-            if (
-                isinstance(kind, SequenceType)
-                and maps
-                and self._batched_inputs
-                and spec.row_axis is not None
-            ):
-                yield OutputColumn(result.name, kind.element, 0)
-            elif (
-                isinstance(kind, OptionalType)
-                and isinstance(kind.element, TensorType)
-                and self._batched_inputs
-                and spec.row_axis == 0
-                and kind.element.shape
-            ):
-                yield OutputColumn(
-                    result.name,
-                    OptionalType(TensorType(kind.element.dtype, kind.element.shape[1:])),
-                    0,
-                )
-            yield OutputColumn(result.name, kind, None)
-            return
+        is_tensor = isinstance(self._value, np.ndarray)
+        if is_tensor and not isinstance(self._result.declared, OptionalType):
+            return self._tensor_readings()
+        return self._value_readings()
 
-        def column(
-            shape: tuple[int | None, ...], axis: int | None, reshape: bool = False
-        ) -> OutputColumn:
+    def _value_readings(self) -> Iterator[OutputColumn]:
+        name, axis = self._result.name, self._result.spec.row_axis
+        kind = _cell_type(self._result.declared, self._value, name)
+        match kind if self._batched_inputs else None:
+            case SequenceType(MapType() as element) if axis is not None:
+                yield OutputColumn(name, element, 0)
+            case OptionalType(TensorType(dtype, shape)) if shape and axis == 0:
+                yield OutputColumn(name, OptionalType(TensorType(dtype, shape[1:])), 0)
+        yield OutputColumn(name, kind, None)
+
+    def _tensor_readings(self) -> Iterator[OutputColumn]:
+        result, spec, value = self._result, self._result.spec, self._value
+
+        def column(shape: Shape, axis: int | None, reshape: bool = False) -> OutputColumn:
             keys = tuple(result.keys) if result.keys and (len(result.keys),) == shape else None
             return OutputColumn(result.name, TensorType(value.dtype, shape), axis, reshape, keys)
 

@@ -10,8 +10,8 @@ from onnxtransform._backends.choice import ChosenBackend
 from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.types import Array
-from onnxtransform._scoring.batches import Batch, Feeds
 from onnxtransform._scoring.failures import failed_on_row
+from onnxtransform._scoring.feeds import Batch, Feeds
 
 EXTRA_PADDING = 3
 _SAMPLE_ROWS = 64

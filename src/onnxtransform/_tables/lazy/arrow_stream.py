@@ -45,15 +45,11 @@ class ArrowStream(LazyTable):
         return pa.Table.from_batches(batches, self._reader.schema)[:rows]
 
     def empty(self, columns: list[Any]) -> Any:
-        return no_rows(self._reader.schema).select(self._places(columns))
-
-    def _places(self, columns: list[Any]) -> list[int]:
-        wanted = set(columns)
-        return [place for place, name in enumerate(self.names) if name in wanted]
+        return no_rows(self._reader.schema).select(self.places(columns))
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         _begun.pop(id(self.data), None)
-        places, taken = self._places(columns), self._begun.batches
+        places, taken = self.places(columns), self._begun.batches
 
         def first() -> Iterator[pa.RecordBatch]:
             while taken:

@@ -35,10 +35,11 @@ def _start(frame: Any, rows: int) -> Any:
 
 
 def _score(frame: Any, scorer: Scorer, partition_info: Any = None) -> Any:
-    worker = Worker(f"partition {partition_info['number']}" if partition_info else "its partition")
+    part = f"partition {partition_info['number']}" if partition_info else "its partition"
+    worker = Worker(part, threads=1)  # the 'processes' scheduler starts one for each processor
     if distributed := sys.modules.get("distributed"):
         with contextlib.suppress(ValueError):  # on a local scheduler, there is no worker
             own = distributed.get_worker()
-            worker = Worker(worker.part, own.state.nthreads, own.memory_manager.memory_limit)
+            worker = Worker(part, own.state.nthreads, own.memory_manager.memory_limit)
     (result,) = scorer([frame], worker)
     return result

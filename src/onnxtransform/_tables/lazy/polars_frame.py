@@ -15,7 +15,7 @@ class PolarsFrame(LazyTable):
 
     def _select(self, columns: list[Any]) -> Any:
         # By position, since Polars takes a name such as '^a$' or '*' for a pattern.
-        return self.data.select(self._polars.nth([*map(self.names.index, columns)]))
+        return self.data.select(self._polars.nth(self.places(columns)))
 
     def head(self, rows: int) -> Any:
         return self.data.head(rows).collect()

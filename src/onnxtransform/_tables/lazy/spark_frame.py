@@ -8,6 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.lazy.chunks import ChunkSize, arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.spark_types import for_spark, spark_type
 from onnxtransform._tables.lazy.table import LazyTable, Scorer, Worker
@@ -23,38 +24,73 @@ class SparkFrame(LazyTable):
     def __init__(self, data: Any) -> None:
         self.data, self.names = data, data.columns
 
-    def _select(self, columns: list[Any]) -> Any:
-        """MLlib's vectors become arrays, which Arrow has a type for."""
+    def _select(self, places: list[int]) -> Any:
+        """Under numbers for names, since Spark ignores letter case and reads a dot as a path.
+
+        MLlib's vectors become arrays, which Arrow has a type for.
+        """
+        numbered = self.data.toDF(*(f"c{place}" for place in range(len(self.names))))
         selected = []
-        for name in columns:
-            column = self.data["`" + name.replace("`", "``") + "`"]
-            if type(self.data.schema[name].dataType).__name__ == "VectorUDT":
-                column = _spark("ml.functions").vector_to_array(column)
-            selected.append(column.alias(name))
-        return self.data.select(selected)
+        for field in (numbered.schema[place] for place in places):
+            column = numbered[field.name]
+            if type(field.dataType).__name__ == "VectorUDT":
+                column = _spark("ml.functions").vector_to_array(column).alias(field.name)
+            selected.append(column)
+        return numbered.select(selected)
+
+    def _no_rows(self, places: list[int]) -> Any:
+        """From the schema alone, since a streaming frame cannot be collected."""
+        frame = self.data.sparkSession.createDataFrame([], self._select(places).schema)
+        return frame.limit(0).toArrow().rename_columns([self.names[place] for place in places])
+
+    def _not_for_arrow(self, places: list[int]) -> list[int]:
+        """The columns of a type that Spark cannot hand over, such as an interval of months."""
+        try:
+            self._no_rows(places)
+        except _spark("errors").PySparkException:
+            if len(places) == 1:
+                return places
+            half = len(places) // 2
+            return self._not_for_arrow(places[:half]) + self._not_for_arrow(places[half:])
+        return []
 
     def head(self, rows: int) -> Any:
-        return self._select(self.names).limit(rows).toArrow()
+        if self.data.isStreaming:
+            raise SchemaError(
+                "X is a streaming DataFrame, from which fit cannot take rows.",
+                "fit on a table with the same columns, and then transform the stream.",
+            )
+        places = self.places(self.names)
+        nulls = {f"c{p}": _spark("sql.functions").lit(None) for p in self._not_for_arrow(places)}
+        sample = self._select(places).withColumns(nulls).limit(rows)
+        return sample.toArrow().rename_columns(self.names)
 
     def empty(self, columns: list[Any]) -> Any:
-        return self._select(columns).limit(0).toArrow()
+        for place in self._not_for_arrow(self.places(columns)):
+            raise SchemaError(
+                f"Column {self.names[place]!r} is of type {self.data.dtypes[place][1]}, which "
+                "Spark cannot hand to Python.",
+                "cast it to a number or a string, or leave it out.",
+            )
+        return self._no_rows(self.places(columns))
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
-        selected, types, result = self._select(columns), _spark("sql.types"), empty_result.schema
-        own = dict(zip(self.empty(columns).schema, selected.schema, strict=True))
+        places, types, result = self.places(columns), _spark("sql.types"), empty_result.schema
+        selected = self._select(places)
+        own = dict(zip(self._no_rows(places).schema, selected.schema, strict=True))
         fields = [
-            own.get(field) or types.StructField(field.name, _from_arrow(spark_type(field.type)))
+            types.StructField(field.name, kept.dataType, kept.nullable, kept.metadata)
+            if (kept := own.get(field))
+            else types.StructField(field.name, _from_arrow(spark_type(field.type)))
             for field in result
         ]
         task = _Task(
             self._shipped(scorer),
             columns,
-            [f not in own for f in result],
+            [field not in own for field in result],
             chunk_size(result, scorer.model_bytes),
         )
-        # mapInArrow reads a dot in a column's name as a path.
-        numbered = selected.toDF(*(f"c{place}" for place in range(len(columns))))
-        return numbered.mapInArrow(task, types.StructType(fields))
+        return selected.mapInArrow(task, types.StructType(fields))
 
     def _shipped(self, scorer: Scorer) -> Any:
         if "connect" in type(self.data).__module__:  # Spark Connect has no broadcast variables
@@ -82,6 +118,7 @@ class _Task:
         for table in getattr(self.shipped, "value", self.shipped)(chunks, worker):
             for batch in table.to_batches():
                 pairs = zip(batch.columns, self.is_new, strict=True)
-                yield pa.record_batch(
-                    [for_spark(c) if new else c for c, new in pairs], batch.schema.names
-                )
+                columns = [for_spark(values) if new else values for values, new in pairs]
+                # Spark may check that a kept column is no more nullable than it was.
+                fields = (f.with_type(c.type) for f, c in zip(batch.schema, columns, strict=True))
+                yield pa.record_batch(columns, pa.schema(fields))

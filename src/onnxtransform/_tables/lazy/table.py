@@ -10,7 +10,7 @@ class Worker(NamedTuple):
 
     part: str
     """Names the task's rows in a message."""
-    threads: int | None = None
+    threads: int
     memory_bytes: int | None = None
 
 
@@ -33,6 +33,11 @@ class Scorer(Protocol):
 class LazyTable(ABC):
     data: Any
     names: list[Hashable]
+
+    def places(self, columns: list[Any]) -> list[int]:
+        """Those of all columns with these names, which may repeat."""
+        wanted = set(columns)
+        return [place for place, name in enumerate(self.names) if name in wanted]
 
     @abstractmethod
     def head(self, rows: int) -> Any:

@@ -1,0 +1,24 @@
+"""Find our steps inside pipelines, searches and other composite estimators."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.base import BaseEstimator
+
+from onnxtransform._estimators.base import OnnxEstimator
+
+
+def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
+    """All that are inside ``estimator``, fitted copies too."""
+    pending, seen = [estimator], set()
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, OnnxEstimator):
+            yield item
+        elif isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
+            pending += getattr(item, "__dict__", {}).values()
