@@ -97,6 +97,11 @@ def gather(a: Arguments) -> None:
     _native.gather(a.file(offset + rows * width), a.number(offset), a.number(rows), indices, out)
 
 
+def transpose(a: Arguments) -> None:
+    count, rows, columns = a.pick([0, 1, 3]), a.size(), a.size()
+    _native.transpose(a.array(count, rows, columns), a.array(count, columns, rows))
+
+
 def unfold(a: Arguments) -> None:
     images, channels, kernel = a.pick([0, 1, 2]), a.size(), (a.pick([0, 1, 3]), a.pick([1, 2, 5]))
     out = a.array(images, a.pick([0, 1, 4]), a.pick([1, 7]), channels * kernel[0] * kernel[1])
@@ -200,6 +205,7 @@ def any_entry_point(random: Random, folder: Path) -> bool:
             pack,
             pack,
             gather,
+            transpose,
             unfold,
             scale_columns,
             look_up_dicts,

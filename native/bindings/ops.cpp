@@ -12,6 +12,8 @@ using Vector = std::optional<Dense<const float, 1>>;
 template <class T>
 using Strided = nb::ndarray<T, nb::device::cpu>;
 
+constexpr size_t kTransposedRows = 16;
+
 std::vector<std::string> KernelSets() {
   std::vector<std::string> names;
   while (const Kernels* kernels = AvailableKernels(names.size())) names.push_back(kernels->name);
@@ -140,6 +142,23 @@ void BindOps(nb::module_& module) {
                reinterpret_cast<std::byte*>(out.data()));
       },
       "file"_a, "offset"_a, "table_rows"_a, "indices"_a, "out"_a.noconvert(), WithoutGil());
+
+  module.def(
+      "transpose",
+      [](const Dense<const float, 3>& in, const Dense<float, 3>& out) {
+        const size_t rows = in.shape(1), columns = in.shape(2);
+        Require(out.shape(0) == in.shape(0) && out.shape(1) == columns && out.shape(2) == rows,
+                "the matrices' shapes do not match");
+        for (size_t first = 0; first < in.size(); first += rows * columns) {
+          // A few rows at a time, so that the lines that are read stay in cache.
+          for (size_t row = 0; row < rows; row += kTransposedRows) {
+            BestKernels().transpose(in.data() + first + row * columns, columns,
+                                    std::min(kTransposedRows, rows - row), columns,
+                                    out.data() + first + row, rows);
+          }
+        }
+      },
+      "matrices"_a, "out"_a.noconvert(), WithoutGil());
 
   using Pair = std::array<size_t, 2>;
   module.def(

@@ -108,6 +108,9 @@ def gather(
 ) -> None:
     """Read a table's rows, each as wide as a row of `out`. A bad index is an IndexError."""
 
+def transpose(matrices: NDArray[np.float32], out: NDArray[np.float32]) -> None:
+    """From [count, rows, columns] to [count, columns, rows]."""
+
 def unfold(
     images: NDArray[np.float32],
     out: NDArray[np.float32],

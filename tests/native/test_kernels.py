@@ -172,6 +172,13 @@ def test_pack(source, target, order):
     np.testing.assert_array_equal(out, np.column_stack([values, values[::-1, 0]])[3:])
 
 
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 17, 9), (2, 49, 64), (0, 4, 4), (2, 0, 5)])
+def test_transpose(shape):
+    values = np.arange(np.prod(shape), dtype="f").reshape(shape)
+    _native.transpose(values, out := np.empty(values.mT.shape, "f"))
+    np.testing.assert_array_equal(out, values.mT)
+
+
 def test_an_unfold_without_channels_returns_at_once():
     out = np.empty((1, 4, 4, 0), "f")
     assert (

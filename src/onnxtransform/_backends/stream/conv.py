@@ -48,9 +48,7 @@ class Conv(WeightProduct):
             raise ValueError(
                 f"shape {inputs[0].shape} is not that of images with {self._channels} channels"
             )
-        pixels = inputs[0].transpose(0, 2, 3, 1)
-        if not pixels.flags.c_contiguous:
-            pixels = memory.copy(pixels, FLOAT32)
+        pixels = memory.contiguous(inputs[0].transpose(0, 2, 3, 1))
         sizes = [self._output_size(axis, size) for axis, size in enumerate(pixels.shape[1:3])]
         if min(sizes) < 1:
             raise ValueError(f"shape {inputs[0].shape} is smaller than the kernel")

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from onnxtransform._backends import footprint as fp
+from onnxtransform._backends.stream.conv import Conv
 from onnxtransform._backends.stream.matmul import WeightProduct
 from onnxtransform._backends.stream.parking import is_narrowed
 from onnxtransform._backends.stream.program import Op, Program
@@ -30,6 +31,8 @@ class Costs:
     """Per value in ``lifetimes``."""
     scratch: Array
     """Amounts that it needs beyond its inputs and outputs."""
+    copies: Array
+    """Amounts of the inputs that a native Conv left in its own layout, and that it must copy."""
     working: Array
     """Amounts alive while it runs, scratch included."""
     parked: Array
@@ -66,13 +69,16 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         for n in lives.names
     ]
     parked = lives.before(amounts * np.where(narrowed, _STORED_SHARE[activations], 1)[:, None])
-    seconds, scratch = np.zeros((2, len(ops), 2))
+    seconds, scratch, copies = np.zeros((3, len(ops), 2))
+    channels_last = {op.outputs[0] for op in ops if isinstance(op.native, Conv)}
     weight, loading, largest, stored = np.zeros((4, len(ops)))
     initializers = g.constant_names(program.model.proto.graph)
     for index, op in enumerate(ops):
         touched = sizes.total([*op.inputs, *op.outputs])
         flops = op.native.flops(sizes) if op.native else _flops(op, sizes, program.constants)
         seconds[index] = touched / _BYTES_PER_SECOND + flops / _FLOPS_PER_SECOND
+        if not isinstance(op.native, Conv):
+            copies[index] = sizes.total(channels_last.intersection(op.inputs))
         if isinstance(op.native, WeightProduct):
             weight[index], stored[index] = op.native.kernel.held_bytes, op.native.range[2]
         if op.native:
@@ -95,7 +101,8 @@ def measure(program: Program, sizes: fp.TensorSizes, activations: str | None) ->
         lives,
         amounts,
         scratch,
-        lives.during(amounts) + scratch,
+        copies,
+        lives.during(amounts) + scratch + copies,
         parked,
         seconds,
         weight,
@@ -139,7 +146,10 @@ def _scratch(op: Op, sizes: fp.TensorSizes, constants: set[str]) -> Array | floa
         return dequantized + sizes.total([*op.inputs, *op.outputs]) * 4.0
     if node.op_type.endswith("Attention"):
         return dequantized + _attention_scratch(node, sizes)
-    if "Conv" in node.op_type or node.op_type in ("Einsum", "MatMulInteger"):
+    if "Conv" in node.op_type or "Pool" in node.op_type:  # copies, to and from a blocked layout
+        larger: Array = np.maximum(sizes.total(op.inputs), sizes.total(op.outputs))
+        return dequantized + larger
+    if node.op_type in ("Einsum", "MatMulInteger"):
         return dequantized + sizes.total(op.outputs)
     return dequantized
 

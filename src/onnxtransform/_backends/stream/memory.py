@@ -42,6 +42,19 @@ class CallMemory:
         copy[...] = value
         return copy
 
+    def contiguous(self, value: Array) -> Array:
+        """NumPy is slow at the usual case, which is to move images' channels first or last."""
+        if value.flags.c_contiguous:
+            return value
+        for split in (2, 3) if value.ndim == 4 and value.dtype == np.float32 else ():
+            stored = value.transpose(0, *range(split, 4), *range(1, split))
+            if stored.flags.c_contiguous:
+                out = self.empty(value.shape, value.dtype)
+                count, rows = len(value), math.prod(value.shape[1:split])
+                _native.transpose(stored.reshape(count, -1, rows), out.reshape(count, rows, -1))
+                return out
+        return self.copy(value, value.dtype)
+
     def allow(self, pool_bytes: float) -> None:
         """Enter a stage."""
         self._pool_bytes, self._trimmed = int(pool_bytes), 0

@@ -29,7 +29,7 @@ class OrtStep:
 
     def run(self, inputs: list[Any], memory: CallMemory, options: Any) -> list[Any]:
         """Results are written into our own buffers once their shapes are known from a like run."""
-        inputs = [np.asarray(x, order="C") if _is_numeric(x) else x for x in inputs]
+        inputs = [memory.contiguous(x) if _is_numeric(x) else x for x in inputs]
         feeds = dict(zip(self.inputs, inputs, strict=True))
         if not self._predictable or not all(map(_is_numeric, inputs)):
             return self.session.run(feeds, options)

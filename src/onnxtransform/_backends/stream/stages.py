@@ -58,7 +58,8 @@ class Cutting:
         heap = lives.during(costs.amounts * ~crosses) * _HEAP_FACTOR
         native = costs.is_native[:, None]
         heap += brief.during(costs.amounts * crosses * fresh) + costs.scratch * ~native
-        return whole.during(costs.amounts * crosses) + costs.scratch * native, heap
+        copies = np.add.reduceat(costs.copies, starts[:-1]).repeat(np.diff(starts), axis=0)
+        return whole.during(costs.amounts * crosses) + costs.scratch * native + copies, heap
 
 
 def cut(costs: Costs, cap: float) -> Cutting:
