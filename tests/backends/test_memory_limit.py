@@ -90,6 +90,23 @@ def test_weights_that_only_onnx_runtime_can_use(tmp_path):
     check(tmp_path, proto, {"x0": rows_of(30, 512, 6, 6)}, 64)
 
 
+@pytest.mark.parametrize("limit", [64, 96])
+def test_native_convolutions_between_those_of_onnx_runtime(tmp_path, limit):
+    """Sessions come and go, and what they leave in the heap must not add up."""
+    shapes = {"p": (256, 512, 1, 1), "w": (256, 256, 3, 3), "q": (512, 256, 1, 1)}
+    blocks = " ".join(
+        f"a{i} = Conv(x{i}, p{i}) b{i} = Conv<pads=[1,1,1,1]>(a{i}, w{i}) "
+        f"c{i} = Conv(b{i}, q{i}) d{i} = Add(c{i}, x{i}) x{i + 1} = Tanh(d{i})"
+        for i in range(16)
+    )
+    proto = model(
+        f"(float[N,8,28,28] x) => (y) {{ x0 = Conv(x, s) {blocks} z = GlobalAveragePool(x16) y = Flatten(z) }}",
+        s=weights(512, 8, 1, 1),
+        **{f"{n}{i}": weights(*s, seed=i) / 4 for n, s in shapes.items() for i in range(16)},
+    )
+    check(tmp_path, proto, {"x": rows_of(6, 8, 28, 28)}, limit)
+
+
 @pytest.mark.parametrize("pattern", ["plain", "expanded mask", "causal"])
 def test_attention_is_linear_in_the_length(tmp_path, pattern):
     proto = block(f"{PATTERNS[pattern]} y = MatMul(p, v)")

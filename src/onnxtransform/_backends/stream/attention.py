@@ -11,7 +11,7 @@ import onnx
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
 from onnxtransform._backends.stream.masks import MaskProgram, block
-from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.memory import WorkingMemory
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._model import graph as g
@@ -87,7 +87,7 @@ class AttentionPattern(_Attention):
         self._zero_for = "nan" if nan_to_zero else ""
         self.out_axes: tuple[int, ...] | None = None
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: WorkingMemory) -> Array:
         values = dict(zip(self.inputs, inputs, strict=True))
         query, key, value = (operand.view(values) for operand in self._operands)
         leaves = [values[name] for name in self._masks.inputs]
@@ -127,7 +127,7 @@ class AttentionOperator(_Attention):
         self.node, self.inputs, self.output = node, list(filter(None, node.input)), node.output[0]
         self._values, self._masked = node.input[2], True
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: WorkingMemory) -> Array:
         query, key, value, *given = inputs
         merged = query.ndim == 3
         if merged:
@@ -184,7 +184,7 @@ def attend(
     zero_for: str,
     out_axes: tuple[int, ...] | None,
     pool: _native.ThreadPool,
-    memory: CallMemory,
+    memory: WorkingMemory,
 ) -> Array:
     """The result is contiguous, and transposed by ``out_axes``, which leave the last in place."""
     query, value = (x if x.strides[-1] == 4 else x.copy() for x in (query, value))

@@ -121,13 +121,13 @@ class StreamBackend:
                 interruptibly(run_waves)
             finally:
                 if self._loader and not self.settings.cache:
-                    self._loader.buffers.set_limit(0)
+                    self._loader.memory.allow(0)
 
     def release(self) -> None:
         with self._running:
             if self._loader:
                 self._loader.keep_only([])
-                self._loader.buffers.set_limit(0)
+                self._loader.memory.allow(0)
 
 
 class StreamSchedule:

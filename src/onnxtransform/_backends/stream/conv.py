@@ -13,7 +13,7 @@ import onnx
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
 from onnxtransform._backends.stream.matmul import WeightProduct
-from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.memory import WorkingMemory
 from onnxtransform._backends.stream.stored import Lookup, Stored
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.types import FLOAT32, Array
@@ -43,7 +43,7 @@ class Conv(WeightProduct):
         self.inputs.append(other)
         return True
 
-    def _operands(self, inputs: list[Any], memory: CallMemory) -> tuple[Array, tuple[int, ...]]:
+    def _operands(self, inputs: list[Any], memory: WorkingMemory) -> tuple[Array, tuple[int, ...]]:
         if inputs[0].ndim != 4 or inputs[0].shape[1] != self._channels:
             raise ValueError(
                 f"shape {inputs[0].shape} is not that of images with {self._channels} channels"

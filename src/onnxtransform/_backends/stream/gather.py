@@ -8,7 +8,7 @@ import onnx
 
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
-from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.memory import WorkingMemory
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.stored import Lookup, Stored
 from onnxtransform._core.types import Array
@@ -24,7 +24,7 @@ class Gather(NativeOp):
         self.node, self.inputs, self.dtype = node, [node.input[1]], stored.dtype
         self.output, self._stored = node.output[0], stored
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: WorkingMemory) -> Array:
         stored, weight = self._stored, self._stored.weight
         indices = np.ravel(inputs[0]).astype(np.int64, casting="safe")
         count, *row = weight.shape

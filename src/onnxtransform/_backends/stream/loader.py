@@ -11,7 +11,7 @@ from onnxtransform import _native
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream.matmul import WeightProduct
-from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES
+from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES, WorkingMemory
 from onnxtransform._backends.stream.native_op import NativeOp, Range
 from onnxtransform._backends.stream.ort_step import OrtStep, StepBuilder
 from onnxtransform._backends.stream.planner import Plan
@@ -44,14 +44,12 @@ class Loader:
         self._builder = StepBuilder(program, settings, profiler)
         self._loaded: dict[_Key, OrtStep | WeightProduct] = {}
         self._sizes: dict[_Key, int] = {}
-        self.buffers = _native.BufferPool()
-        """For held weights and for tensors. Idle pages last from call to call."""
-        self.session_bytes = self.product_bytes = 0
+        self.memory = WorkingMemory()
+        self.product_bytes = 0
         weights = {
             t.name: program.model.weight_of(t) for t in program.model.proto.graph.initializer
         }
         self._ranges: list[list[Range]] = []
-        self._threaded = [op.threaded and not op.native for op in program.ops]
         for op in program.ops:
             used = filter(None, (weights.get(name) for node in op.nodes for name in g.reads(node)))
             ranges = [] if op.native else [(each.file, each.offset, each.length) for each in used]
@@ -70,7 +68,7 @@ class Loader:
             steps = []
             for index in range(*bounds):
                 start, stop = spans[index]
-                heavy = any(self._threaded[start:stop])
+                heavy = bool(cutting.heavy[index])
                 # The plan counts one session's working memory at a time.
                 alone = sessions == [index] and (not resident[index] or len(cutting.tiled) == 1)
                 threads = self._threads if heavy and plan.workers == 1 else 1
@@ -100,13 +98,13 @@ class Loader:
     def load(self, step: Step, pool: _native.ThreadPool) -> None:
         native = self.program.ops[step.start].native
         if isinstance(native, WeightProduct):
-            native.kernel.hold(self.buffers.take(native.kernel.held_bytes).view(np.float32), pool)
+            native.kernel.hold(self.memory.take(native.kernel.held_bytes).view(np.float32), pool)
             self._loaded[step.key] = native
             self.product_bytes += native.kernel.held_bytes
         else:
             self._loaded[step.key] = self._builder.build(*step.key)
             self._sizes[step.key] = 2 * self.stored_bytes(step)
-            self.session_bytes += self._sizes[step.key]
+            self.memory.session_bytes += self._sizes[step.key]
             _trim_after(self.stored_bytes(step))
 
     def unload(self, steps: Iterable[Step]) -> None:
@@ -126,7 +124,7 @@ class Loader:
             else:
                 runner.session.close()
                 freed += self._sizes.pop(key)
-        self.session_bytes -= freed
+        self.memory.session_bytes -= freed
         _trim_after(freed // 2)
 
     @contextmanager

@@ -10,7 +10,7 @@ import onnx
 
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
-from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.memory import WorkingMemory
 from onnxtransform._backends.stream.native_op import NativeOp, Range
 from onnxtransform._backends.stream.stored import Lookup, Stored
 from onnxtransform._core.types import FLOAT32, Array
@@ -46,7 +46,7 @@ class WeightProduct(NativeOp):
         """Take over the addition of ``other`` to the result, if possible."""
 
     @abstractmethod
-    def _operands(self, inputs: list[Any], memory: CallMemory) -> tuple[Array, tuple[int, ...]]:
+    def _operands(self, inputs: list[Any], memory: WorkingMemory) -> tuple[Array, tuple[int, ...]]:
         """The left matrix, and the shape of the product."""
 
     def _start(self, out: Array, inputs: list[Any]) -> bool:
@@ -56,11 +56,11 @@ class WeightProduct(NativeOp):
     @abstractmethod
     def _finish(self, out: Array, inputs: list[Any]) -> Array: ...
 
-    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: WorkingMemory) -> Array:
         return self.run_all([inputs], pool, memory)[0]
 
     def run_all(
-        self, batches: Sequence[list[Any]], pool: _native.ThreadPool, memory: CallMemory
+        self, batches: Sequence[list[Any]], pool: _native.ThreadPool, memory: WorkingMemory
     ) -> list[Array]:
         """All batches in one pass over the weight."""
         lefts, shapes = zip(*(self._operands(inputs, memory) for inputs in batches), strict=True)
@@ -109,7 +109,7 @@ class MatMul(WeightProduct):
         self._bias = constant
         return True
 
-    def _operands(self, inputs: list[Any], memory: CallMemory) -> tuple[Array, tuple[int, ...]]:
+    def _operands(self, inputs: list[Any], memory: WorkingMemory) -> tuple[Array, tuple[int, ...]]:
         value = inputs[0]
         left = value.swapaxes(-1, -2) if self._flip_input and value.ndim > 1 else value
         if left.shape[-1:] != (self._depth,) or (self.node.op_type == "Gemm" and left.ndim != 2):

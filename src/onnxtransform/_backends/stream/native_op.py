@@ -7,7 +7,7 @@ import onnx
 
 from onnxtransform import _native
 from onnxtransform._backends.footprint import TensorSizes
-from onnxtransform._backends.stream.memory import CallMemory
+from onnxtransform._backends.stream.memory import WorkingMemory
 from onnxtransform._core.types import Array, DType
 
 Range = tuple[_native.File, int, int]
@@ -23,7 +23,7 @@ class NativeOp(ABC):
     dtype: DType
 
     @abstractmethod
-    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: CallMemory) -> Array:
+    def run(self, inputs: list[Any], pool: _native.ThreadPool, memory: WorkingMemory) -> Array:
         """Raises ValueError or IndexError for inputs that ONNX Runtime would refuse too."""
 
     def flops(self, sizes: TensorSizes) -> Array | float:

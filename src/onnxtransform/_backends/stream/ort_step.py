@@ -10,7 +10,7 @@ from onnx import helper
 from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.session import Session
 from onnxtransform._backends.settings import Settings
-from onnxtransform._backends.stream.memory import SMALLEST_POOLED_BYTES, CallMemory
+from onnxtransform._backends.stream.memory import SMALLEST_POOLED_BYTES, WorkingMemory
 from onnxtransform._backends.stream.program import Program
 from onnxtransform._core.errors import ExecutionError
 from onnxtransform._model import graph as g
@@ -27,7 +27,7 @@ class OrtStep:
         self._seen: dict[object, list[tuple[tuple[int, ...], Any]]] = {}
         self._predictable = True
 
-    def run(self, inputs: list[Any], memory: CallMemory, options: Any) -> list[Any]:
+    def run(self, inputs: list[Any], memory: WorkingMemory, options: Any) -> list[Any]:
         """Results are written into our own buffers once their shapes are known from a like run."""
         inputs = [memory.contiguous(x) if _is_numeric(x) else x for x in inputs]
         feeds = dict(zip(self.inputs, inputs, strict=True))

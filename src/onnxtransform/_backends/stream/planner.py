@@ -19,6 +19,7 @@ from onnxtransform._core.types import Array
 
 _POOL_FACTOR = 1.25  # idle buffers of other sizes are worth keeping
 _THREAD_BYTES = MIB  # stack, and the kernels' scratch
+_SESSION_THREAD_BYTES = MIB / 8  # each session has threads of its own
 _IDEAL_BATCH_BYTES = 16 * MIB
 _MOST_WAVE_BATCHES, _TRIAL_BATCHES = 1024, 8
 _SMALLEST_CAP = MIB / 4
@@ -74,7 +75,10 @@ class _Memory:
         self.heap = np.where(tiled, 1, workers) * heap
         running = np.maximum(self._pool + self.heap, cutting.per_stage(cutting.loading, np.maximum))
         fixed = _native.SLAB_BYTES * tiled.any() + threads * _THREAD_BYTES + HEAP_SLACK_BYTES
-        self._base: Array = np.where(tiled, 0, cutting.per_stage(cutting.held)) + running + fixed
+        self.held = (
+            cutting.held + cutting.heavy * (workers == 1) * (threads - 1) * _SESSION_THREAD_BYTES
+        )
+        self._base: Array = np.where(tiled, 0, cutting.per_stage(self.held)) + running + fixed
 
     def pool(self, wave_batches: int) -> Array:
         return np.asarray(self._pool + wave_batches * self._per_batch)
@@ -128,12 +132,12 @@ def make_trial_plan(costs: Costs, options: list[Cutting], request: Request) -> P
 
 def rows_that_fit(plan: Plan, costs: Costs, request: Request) -> int:
     """The batch size for rows of a smaller shape than ``plan`` was made for."""
-    kept = plan.cutting.held[plan.resident].sum() if len(plan.stage_bytes) > 1 else 0
     cutting = replace(plan.cutting, costs=costs)
     low, high = 1, _largest_batch(costs, request, plan.workers)
     while low < high:
         rows = (low + high + 1) // 2
         memory = _Memory(cutting, rows, plan.workers, request.threads)
+        kept = memory.held[plan.resident].sum() if len(plan.stage_bytes) > 1 else 0
         fits = memory.peaks(plan.wave_batches).max() + kept <= request.budget
         low, high = (rows, high) if fits else (low, rows - 1)
     return low
@@ -185,9 +189,9 @@ def _plan(
         resident[:] = True
     elif request.cache:
         # First what saves the most time for its size, which is the sessions without weights.
-        order = np.argsort(-cutting.load_seconds / np.maximum(cutting.held, 1), kind="stable")
-        resident[order] = np.cumsum(cutting.held[order]) <= request.budget - peaks.max()
-        peaks = peaks + cutting.held[resident].sum()
+        order = np.argsort(-cutting.load_seconds / np.maximum(memory.held, 1), kind="stable")
+        resident[order] = np.cumsum(memory.held[order]) <= request.budget - peaks.max()
+        peaks = peaks + memory.held[resident].sum()
 
     batches = math.ceil(request.rows / rows)
     heavy, light = (

@@ -12,6 +12,8 @@ from onnxtransform._core.types import Array
 _SESSION_BYTES = 80 * 1024
 # Freed blocks do not all fit the next tensors, and ONNX Runtime picks its own order of nodes.
 _HEAP_FACTOR = 1.6
+# Sessions that share a stage have no arena, and the holes that one leaves do not fit the next.
+_SHARED_HEAP_FACTOR = 2.0
 # Seconds to build a session, more for each node, and rates in bytes per second.
 _SESSION_SECONDS, _NODE_SECONDS = 1e-3, 6e-5
 _SESSION_RATE, _HOLD_RATE, _TILE_RATE = 3e8, 4e9, 8e9
@@ -28,8 +30,10 @@ class Cutting:
     """Each stage's first step, and the number of steps."""
     tiled: Array
     """Per stage: whether it is one product, whose weight is too large to hold."""
+    heavy: Array
+    """Per step: whether it is a session with enough arithmetic to share among threads."""
     held: Array
-    """Per step: bytes while it is loaded."""
+    """Per step: bytes while it is loaded, without threads."""
     loading: Array
     """Per step: further bytes while it loads."""
     load_seconds: Array
@@ -58,6 +62,9 @@ class Cutting:
         heap = lives.during(costs.amounts * ~crosses) * _HEAP_FACTOR
         native = costs.is_native[:, None]
         heap += brief.during(costs.amounts * crosses * fresh) + costs.scratch * ~native
+        sessions = self.per_stage(~costs.is_native[starts[:-1]] * 1)
+        shared = self.heavy & (sessions > 1).repeat(np.diff(self.stage_starts))
+        heap[shared.repeat(np.diff(starts))] *= _SHARED_HEAP_FACTOR
         copies = np.add.reduceat(costs.copies, starts[:-1]).repeat(np.diff(starts), axis=0)
         return whole.during(costs.amounts * crosses) + costs.scratch * native + copies, heap
 
@@ -99,6 +106,7 @@ def cut(costs: Costs, cap: float) -> Cutting:
         step_starts=steps,
         stage_starts=np.searchsorted(steps, starts),
         tiled=tiled[starts[:-1]],
+        heavy=session & np.logical_or.reduceat(costs.threaded, firsts),
         held=np.add.reduceat(held, firsts) + session * _SESSION_BYTES,
         loading=np.add.reduceat(costs.loading, firsts)
         + 2 * np.maximum.reduceat(costs.largest, firsts),

@@ -13,7 +13,7 @@ from onnxtransform._backends.profiler import Profiler
 from onnxtransform._backends.settings import Settings
 from onnxtransform._backends.stream.loader import Loader, Step
 from onnxtransform._backends.stream.matmul import WeightProduct
-from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES, CallMemory
+from onnxtransform._backends.stream.memory import HEAP_SLACK_BYTES
 from onnxtransform._backends.stream.native_op import NativeOp
 from onnxtransform._backends.stream.ort_step import OrtStep
 from onnxtransform._backends.stream.parking import park, unpark
@@ -46,7 +46,8 @@ class WaveRunner:
         self._settings, self._cancellation, self._profiler = settings, cancellation, profiler
         self._stages = loader.stages(plan)
         loader.keep_only(self._stages)
-        self._memory = CallMemory(loader.buffers, lambda: loader.session_bytes)
+        self._memory = loader.memory
+        self._memory.enter_call(plan.heap_bytes[0])
         self._pool = cancellation.new_pool(settings.threads)
         inner = settings.threads // plan.workers
         self._pools = [
@@ -95,6 +96,8 @@ class WaveRunner:
                 for_each(wave, run_batch, min(plan.workers, len(wave)), tidy)
         finally:
             self._loader.unload(step for step in steps if not step.resident)
+        if any(step.arena and not step.resident for step in steps):
+            memory.trim(int(2 * plan.heap_bytes[index]))  # its arena was in use until now
         logger.debug(
             "stage %d of %d: %d batches, loaded in %.1f ms, ran in %.1f ms",
             *(index + 1, len(self._stages), len(wave)),
@@ -104,20 +107,20 @@ class WaveRunner:
     def _run_steps(self, index: int, batch: _Batch, pool: _native.ThreadPool, parks: bool) -> None:
         values = batch.values
         if index == 0:
-            values.update(batch.job.feeds())
-        made: set[str] = set(values) if index == 0 else set()
+            self._store(values, batch.job.feeds().items())
+        made: set[str] = set()
         for step in self._stages[index]:
             self._cancellation.check()
             runner = self._loader.runner(step)
             inputs = [unpark(values[name], self._memory) for name in runner.inputs]
             if isinstance(runner, OrtStep):
                 results = runner.run(inputs, self._memory, self._cancellation.run_options)
-                values.update(zip(runner.outputs, results, strict=True))
+                self._store(values, zip(runner.outputs, results, strict=True))
                 made.update(runner.outputs)
                 del results
             else:
                 with self._native(runner):
-                    values[runner.output] = runner.run(inputs, pool, self._memory)
+                    self._store(values, [(runner.output, runner.run(inputs, pool, self._memory))])
                 made.add(runner.output)
             del inputs
             self._drop_dead(values, step)
@@ -132,18 +135,19 @@ class WaveRunner:
         memory = self._memory
         for batch in wave:
             if index == 0:
-                batch.values.update(
-                    {n: park(v, None, memory) for n, v in batch.job.feeds().items()}
-                )
+                self._store(batch.values, batch.job.feeds().items())
             batch.values.update({name: unpark(batch.values[name], memory) for name in op.inputs})
         with self._native(op):
             outs = op.run_all(
                 [[b.values[name] for name in op.inputs] for b in wave], self._pool, memory
             )
         for batch in wave:
-            batch.values[op.output] = outs.pop(0)
+            self._store(batch.values, [(op.output, outs.pop(0))])
             self._drop_dead(batch.values, step)
             self._leave_stage(index, batch, {op.output, *op.inputs} if len(wave) > 1 else set())
+
+    def _store(self, values: dict[str, Any], made: Iterable[tuple[str, Any]]) -> None:
+        values.update((name, self._memory.adopt(value)) for name, value in made)
 
     def _drop_dead(self, values: dict[str, Any], step: Step) -> None:
         last_use = self._program.last_use
@@ -155,11 +159,9 @@ class WaveRunner:
         if index == len(self._stages) - 1:
             batch.job.finish([values[name] for name in outputs])
             values.clear()
-        for name in to_park.intersection(values):
-            exact = name in outputs or name in self._program.inputs
-            values[name] = park(
-                values[name], None if exact else self._settings.activations, self._memory
-            )
+        if storage := self._settings.activations:
+            for name in to_park.intersection(values).difference(outputs, self._program.inputs):
+                values[name] = park(values[name], storage, self._memory)
 
     @contextmanager
     def _native(self, op: NativeOp) -> Iterator[None]:
