@@ -9,7 +9,7 @@ from pyspark.ml.linalg import Vectors
 
 from onnxtransform import OnnxTransformer, SchemaError
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
-from tests.spark import start_spark
+from tests.spark import connected_to, start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
 
 pytestmark = pytest.mark.skipif(
@@ -20,9 +20,18 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture(scope="module")
 def spark(tmp_path_factory):
-    session = start_spark(tmp_path_factory.mktemp("spark"))
-    yield session
-    session.stop()
+    cluster = start_spark(tmp_path_factory.mktemp("spark"), connect=True)
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture(params=["classic", "connect"])
+def session(request, spark):
+    if request.param == "classic":
+        yield spark
+    else:
+        with connected_to(spark) as client:
+            yield client
 
 
 def report_worker(batches):
@@ -50,8 +59,8 @@ def test_tensors_maps_and_nulls_survive(spark, backend):
     )
 
 
-def test_mllib_vectors_and_kept_types(spark):
-    data = spark.createDataFrame([(Vectors.sparse(2, {1: 3.0}),)], ["v"])
+def test_mllib_vectors_and_kept_types(session):
+    data = session.createDataFrame([(Vectors.sparse(2, {1: 3.0}),)], ["v"])
     data = data.selectExpr(
         "v", "timestamp'2020-01-02 03:04:05' t", "1.50 d", "named_struct('a', array(1)) s"
     )
@@ -79,8 +88,8 @@ def test_a_model_on_a_shared_path_is_checked(spark, tmp_path):
         stale.collect()
 
 
-def test_columns_that_spark_cannot_tell_apart_or_hand_over(spark):
-    data = spark.range(2).selectExpr(
+def test_columns_that_spark_cannot_tell_apart_or_hand_over(session):
+    data = session.range(2).selectExpr(
         "float(id) x", "id + 5 X", "1 twice", "2 twice", "interval 1 month gap"
     )
     result = OnnxTransformer(DOUBLE, keep=["X"]).fit_transform(data)

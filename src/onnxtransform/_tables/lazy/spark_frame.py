@@ -61,9 +61,10 @@ class SparkFrame(LazyTable):
                 "fit on a table with the same columns, and then transform the stream.",
             )
         places = self.places(self.names)
-        nulls = {f"c{p}": _spark("sql.functions").lit(None) for p in self._not_for_arrow(places)}
-        sample = self._select(places).withColumns(nulls).limit(rows)
-        return sample.toArrow().rename_columns(self.names)
+        sample = self._select(places)
+        for place in self._not_for_arrow(places):
+            sample = sample.withColumn(f"c{place}", _spark("sql.functions").lit(None))
+        return sample.limit(rows).toArrow().rename_columns(self.names)
 
     def empty(self, columns: list[Any]) -> Any:
         for place in self._not_for_arrow(self.places(columns)):
