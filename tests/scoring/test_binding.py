@@ -1,9 +1,17 @@
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from sklearn.pipeline import make_pipeline
 
-from onnxtransform import Constant, Input, OnnxTransformer, Output, SchemaError
+from onnxtransform import (
+    Constant,
+    Input,
+    OnnxTransformer,
+    OnnxTransformWarning,
+    Output,
+    SchemaError,
+)
 from tests.helpers import columns, identity, model
 
 
@@ -158,3 +166,22 @@ def test_the_plan_shows_which_column_feeds_which_input():
     assert ["a", "float32[N,", "1]", "'A'"] in lines
     assert "7 rows" in str(step.plan_)
     assert "&lt;b&gt;" in step.plan_._repr_html_()
+
+
+@pytest.mark.parametrize("kind", ["float[N,2]", "float[N,W]"])
+def test_a_stored_pandas_index_is_no_feature(kind):
+    data = pa.Table.from_pandas(pd.DataFrame({"a": [1.0, 2, 3], "b": 0.0}, index=[9, 4, 7]))
+    assert data.num_columns == 3
+    assert columns(OnnxTransformer(identity(kind)).transform(data)) == {
+        "y_0": [1, 2, 3],
+        "y_1": [0, 0, 0],
+    }
+
+
+@pytest.mark.parametrize("index", ["__index_level_0__", "Unnamed: 0", "", "column0"])
+def test_an_index_that_fills_in_for_a_missing_column_is_warned_of(table, index):
+    data = table({index: [7], "a": [1.0]})
+    with pytest.warns(OnnxTransformWarning, match="looks like a saved pandas index"):
+        OnnxTransformer(identity("float[N,2]")).fit(data)
+    named = OnnxTransformer(identity("float[N,2]"), inputs=[index, "a"])
+    assert columns(named.transform(data)) == {"y_0": [7], "y_1": [1]}

@@ -13,6 +13,7 @@ from onnxtransform._core.types import MapType, OptionalType, TensorType
 from onnxtransform._scoring.binding import layouts
 from onnxtransform._scoring.binding.image import fit_image
 from onnxtransform._scoring.binding.requests import Source, column_list
+from onnxtransform._scoring.binding.saved_index import warn_of_index, without_stored_index
 from onnxtransform._scoring.binding.text import fit_text
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
@@ -83,6 +84,12 @@ class _Binder:
         return layouts.fit_columns(
             name, self._types[name], dense, spec, columns, self._looks(columns)
         )
+
+    def _fit_all(self, name: str, columns: list[Hashable]) -> Binding | None:
+        features = without_stored_index(columns)
+        if binding := self._fit(name, features) or self._fit(name, columns):
+            warn_of_index(name, binding.columns)
+        return binding
 
     def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
         looks, width = self._looks(columns), layouts.declared_width(self._types[name])
@@ -184,7 +191,7 @@ class _Binder:
         numbered: list[Hashable] = []
         while (column := f"{name}_{len(numbered)}") in self._index:
             numbered.append(column)
-        if binding := self._fit(name, numbered) or self._fit(name, every or []) or match:
+        if binding := self._fit(name, numbered) or self._fit_all(name, every or []) or match:
             return binding
         example = f"inputs={{{name!r}: [...]}}"
         if name in _RAW_SOURCES:
