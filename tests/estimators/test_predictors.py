@@ -203,6 +203,17 @@ def test_a_row_without_scores_gets_no_class():
     assert ours.set_params(handle_missing="propagate").predict(data).tolist() == [0, None]
 
 
+@pytest.mark.parametrize("source", [linear_model.LogisticRegression, svm.LinearSVC])
+def test_a_label_that_was_picked_from_nan_is_no_prediction(source):
+    trained, rows = source().fit(ARRAY, WORDS), ARRAY[:2].copy()
+    rows[1, 0] = np.nan
+    ours = OnnxClassifier(exported(trained, None)).fit(rows)
+    with pytest.raises(ExecutionError, match="row 1 are NaN"):
+        ours.predict(rows)
+    ours.set_params(handle_missing="propagate")
+    assert ours.predict(rows).tolist() == [trained.predict(rows[:1])[0], None]
+
+
 ANY_WIDTH = "(double[N,W] X) => (double[N,K] logits) { n = IsNaN(X) x = Where(n, zero, X) s = ReduceSum(x, one) logits = Mul(s, w) }"
 NEEDS_TRAINING = {
     "OnnxClassifier": {

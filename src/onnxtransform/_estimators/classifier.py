@@ -186,16 +186,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         return scores[:, self._order_]
 
     def _codes(self, outputs: dict[str, Array]) -> Array:
-        """Each row's position in ``classes_``, or -1 for a null."""
+        """Each row's position in ``classes_``. For a row without scores, it is arbitrary or -1."""
         if "label" not in outputs:
-            scores = self._scores(outputs)
-            codes = np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1))
-            if not self._propagates and (codes < 0).any():
-                raise ExecutionError(
-                    f"The model's scores for row {codes.argmin()} are NaN, so it has no class.",
-                    "fill that row's missing values, or pass handle_missing='propagate'.",
-                )
-            return codes
+            return self._scores(outputs).argmax(axis=1)  # type: ignore[no-any-return]
         labels, own = outputs["label"][:, 0], self._own_classes_
         codes = np.full(len(labels), -1)
         for code, place in enumerate(self._order_):
@@ -211,7 +204,16 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def predict(self, X: Any) -> Array:
         """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
-        codes = self._codes(self._matrices(X))
+        outputs = self._matrices(X)
+        codes = self._codes(outputs)
+        for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
+            unscored = np.isnan(np.asarray(outputs[role], np.float64)).any(axis=1)
+            if unscored.any() and not self._propagates:
+                raise ExecutionError(
+                    f"The model's scores for row {unscored.argmax()} are NaN, so it has no class.",
+                    "fill that row's missing values, or pass handle_missing='propagate'.",
+                )
+            codes[unscored] = -1
         labels: Array = self.classes_[codes]
         return np.where(codes < 0, None, labels) if (codes < 0).any() else labels  # type: ignore[call-overload]
 
