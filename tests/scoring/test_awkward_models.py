@@ -190,14 +190,25 @@ def test_a_model_that_only_takes_one_row_despite_its_free_axis():
     np.testing.assert_array_equal(OnnxTransformer(traced).transform(X), X)
 
 
+ONE_HOT = model(
+    '(string[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings=["a"], zeros=0>(x) }'
+)
+
+
+def test_a_one_hot_model_is_fitted_without_a_usable_row_and_stays_strict(table, backend):
+    step = OnnxTransformer(ONE_HOT, backend=backend, handle_missing="propagate")
+    assert columns(step.transform(table({"x": ["a"]})[:0])) == {"y": []}
+    step.fit(table({"x": pa.nulls(2, pa.string())}))
+    assert columns(step.transform(table({"x": ["a"]}))) == {"y": [1]}
+    with pytest.raises(ExecutionError, match="a category that the model was not trained on"):
+        step.transform(table({"x": ["new"]}))
+
+
 @pytest.mark.parametrize("first", [1, 777, 4999])
 def test_the_first_failing_row_is_named(table, backend, first):
-    one_hot = model(
-        '(string[N] x) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_strings=["a"], zeros=0>(x) }'
-    )
     cells = ["new" if row in (first, first + 300, 4999) else "a" for row in range(5000)]
     with pytest.raises(ExecutionError, match=f"failed on row {first}: .*Unknown Category"):
-        OnnxTransformer(one_hot, batch_size=100, backend=backend).transform(table({"x": cells}))
+        OnnxTransformer(ONE_HOT, batch_size=100, backend=backend).transform(table({"x": cells}))
 
 
 def test_the_first_failing_row_is_named_when_rows_are_sorted(backend):

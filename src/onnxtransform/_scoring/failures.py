@@ -10,12 +10,20 @@ RowError = CastError | ExecutionError
 
 def failed_on_row(error: ExecutionError, row: int | None) -> ExecutionError:
     where = "made-up values, since the table has no usable row" if row is None else f"row {row}"
-    hint = (
-        None
-        if "\nHint: " in str(error)
-        else "check that row against what the model was trained on."
-    )
-    return ExecutionError(f"The model failed on {where}: {error}", hint, row=row)
+    return ExecutionError(f"The model failed on {where}: {error}", _hint(str(error), row), row=row)
+
+
+def _hint(cause: str, row: int | None) -> str | None:
+    if "\nHint: " in cause:
+        return None
+    if row is None:
+        return "pass a table with at least one complete row."
+    if "Unknown Category" in cause:
+        return (
+            "that row has a category that the model was not trained on. Letter case, spaces and "
+            "accents count. Correct it, or train with OneHotEncoder(handle_unknown='ignore')."
+        )
+    return "check that row against what the model was trained on."
 
 
 def first_failure(score: Callable[[Array], None], suspects: Array, error: RowError) -> RowError:

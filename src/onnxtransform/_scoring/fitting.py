@@ -1,6 +1,7 @@
 """What ``fit`` does: bind columns, try the model on a few rows, and fix the output schema."""
 
-from collections.abc import Hashable, Mapping
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
+from onnxtransform._model.rewrites.any_category import accepting_any_category
 from onnxtransform._model.row_analysis import find_row_mixer
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
 from onnxtransform._scoring.binding.heads import settle_heads
@@ -87,7 +89,8 @@ def fit_schema(
     engine = Engine(prepared, settings)
     feeds = make_feeds([*map(for_trials, bindings)])
     sample = sample_rows(feeds, table.rows, choices.propagate)
-    outputs, batching = _probe(engine, feeds, bindings, sample, choices.mix_rows, may_pad)
+    with contextlib.nullcontext(engine) if sample[0] else _for_made_up_rows(engine) as tried:
+        outputs, batching = _probe(tried, feeds, bindings, sample, choices.mix_rows, may_pad)
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
@@ -106,6 +109,17 @@ def fit_schema(
     )
     schema.check_names()
     return schema, engine, table
+
+
+@contextlib.contextmanager
+def _for_made_up_rows(engine: Engine) -> Iterator[Engine]:
+    model = engine.prepared.model
+    lenient = replace(model, proto=accepting_any_category(model.proto))
+    stand_in = Engine(replace(engine.prepared, model=lenient), engine.settings)
+    try:
+        yield stand_in
+    finally:
+        stand_in.backend.release()
 
 
 def _takes_one_cell(prepared: Prepared) -> bool:
