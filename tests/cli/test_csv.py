@@ -156,8 +156,9 @@ def test_formulas_are_escaped_with_a_notice(run):
         ("1,5\n2,5\n", ["--no-header", "--decimal", ","], "pass --separator"),
         ("x,id\nhello,1\nworld\nfoo,3\n", [], "unequal length"),
         ("encoding,x\n" + "a,1\n" * 30_000 + "encoding,1,2\n", [], "Line: 30002"),
+        ("a,b\n1,2\n3,4,5\n6,7,8\n9,10,11\n", [], "2 lines with other columns"),
     ],
-    ids=["joined", "wider", "commas", "short", "late"],
+    ids=["joined", "wider", "commas", "short", "late", "early"],
 )
 def test_the_sniffer_never_drops_or_splits_rows_quietly(run, tmp_path, text, flags, cause):
     save(identity("string[N]"), tmp_path / "m.onnx")
@@ -176,3 +177,14 @@ def test_a_null_in_a_single_column_is_no_empty_line(run, tmp_path):
     Path("in.csv").write_text("id,x\na,1\nb,NA\nc,3\n")
     assert main(["run", "m.onnx", "in.csv", "out.csv", "--handle-missing", "propagate"]) == 0
     assert list(csv.reader(Path("out.csv").read_text().splitlines())) == [["y"], ["1"], [""], ["3"]]
+
+
+def test_a_row_of_nulls_is_kept_on_request_and_else_named(run):
+    text = CLEAN.replace("\n007", "\n,,,\n007")
+    rows, message = run(text)
+    assert rows == SCORES and "1 empty row, starting with row 1" in message
+    assert run(text, "--handle-missing", "propagate") == ([*SCORES[:2], [""] * 4, SCORES[2]], "")
+
+
+def test_a_file_of_only_a_header_gives_only_a_header(run):
+    assert run(HEADER + "\n")[0] == SCORES[:1]

@@ -57,7 +57,7 @@ def _add_parameters(group: Any) -> None:
         "--inputs",
         type=read_inputs,
         metavar="JSON",
-        help='such as {"X": ["a", "b"]} or {"Text": "review"}',
+        help='such as a,b or {"age": {"columns": "age", "fill": 0}} or {"Text": "review"}',
     )
     add(
         "--outputs",

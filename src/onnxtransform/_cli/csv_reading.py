@@ -56,18 +56,30 @@ def open_csv(
     _refuse_guesses(path, flags, source.schema.names, separator, skipped)
     kind = CsvText(flags.decimal)
     schema = pa.schema([(name, kind) for name in _as_spelt(source.schema.names, flags)])
+    keeps_empty = getattr(flags, "handle_missing", None) == "propagate"
 
     def batches() -> Iterator[pa.RecordBatch]:
-        empty = 0
         with _explained(duckdb, path):
-            for batch in source:
-                filled = batch.filter(functools.reduce(pc.or_, map(pc.is_valid, batch.columns)))
-                empty += len(batch) - len(filled)
-                yield pa.record_batch([*map(kind.wrap_array, filled.columns)], schema)
-        if empty:
-            warn(f"Skipped {counted(empty, 'empty row')}.")
+            for batch in source if keeps_empty else _without_empty_rows(source):
+                yield pa.record_batch([*map(kind.wrap_array, batch.columns)], schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _without_empty_rows(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    """Spreadsheets leave such rows, but pandas writes a row of nulls in the same way."""
+    seen = empty = first = 0
+    for batch in batches:
+        filled = functools.reduce(pc.or_, map(pc.is_valid, batch.columns))
+        if filled.false_count and not empty:
+            first = seen + filled.index(False).as_py()
+        seen, empty = seen + len(batch), empty + filled.false_count
+        yield batch.filter(filled)
+    if empty:
+        warn(
+            f"Skipped {counted(empty, 'empty row')}, starting with row {first}.\n"
+            "Hint: pass --handle-missing propagate to keep such rows, as rows of nulls."
+        )
 
 
 def _refuse_guesses(
@@ -85,6 +97,11 @@ def _refuse_guesses(
         refuse("may have commas both in and between its numbers", "pass --separator, such as ';'.")
     if not flags.separator and not names[1:] and re.search("[,;\t]", names[0]):
         refuse("has rows of unequal length, or one column", "pass --separator to see which row.")
+    if flags.skip_rows is None and skipped > (0 if all(unnamed) else _MOST_TITLE_LINES):
+        refuse(
+            f"has {counted(skipped, 'line')} with other columns than the lines that follow",
+            f"give all rows the same columns, or pass --skip-rows {skipped} if those are no data.",
+        )
     if flags.header is None and all(unnamed):
         refuse(
             "has no line that looks like a header",
@@ -95,11 +112,6 @@ def _refuse_guesses(
         refuse(
             f"has a header that names only {names[0]!r}, so it may be a title",
             "pass --skip-rows with the number of lines above the real header, or else --header.",
-        )
-    if flags.skip_rows is None and skipped > _MOST_TITLE_LINES:
-        refuse(
-            f"has {skipped} lines with other columns than the lines after them",
-            f"give all rows the same columns, or pass --skip-rows {skipped} if those are no data.",
         )
     if flags.skip_rows is None and skipped:
         warn(f"Skipped {counted(skipped, 'line')} above the header.")
