@@ -139,3 +139,10 @@ step = onnxtransform.OnnxTransformer(sys.argv[1], threads=1).fit(np.ones((2, 800
 print(step.backend_, step.transform(np.zeros((2, 8000))).sum())
 """
     assert run_python(METER + code, save(mlp(8000, 8000), tmp_path / "model.onnx")) == "stream 0.0"
+
+
+@pytest.mark.parametrize(("backend", "suggested"), [("ort", True), ("auto", False)])
+def test_streaming_is_suggested_only_where_it_was_ruled_out(backend, suggested):
+    with pytest.raises(MemoryLimitError) as caught:
+        OnnxTransformer(mlp(2, 2), backend=backend, memory_limit="16MiB").fit(rows_of(1, 2))
+    assert ("backend='auto'" in str(caught.value)) == suggested

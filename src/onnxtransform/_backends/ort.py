@@ -81,11 +81,12 @@ class OrtBackend:
         settings, needs = self.settings, self.needs(largest)
         least = self.least_memory(largest) + reserve
         if settings.limit_given and least > settings.memory_limit:
-            reason = "backend='auto' to stream it" if settings.cpu_only else "stream it on the CPU"
+            other = ", or backend='auto' to stream it" if settings.backend == "ort" else ""
+            other = other if settings.cpu_only else ", or stream it on the CPU"
             raise MemoryLimitError(
                 f"With ONNX Runtime the model needs about {format_bytes(least)}, but memory_limit "
                 f"is {format_bytes(settings.memory_limit)}.{reserve_text(reserve)}",
-                f"pass {as_limit(least)}, or {reason}.",
+                f"pass {as_limit(least)}{other}.",
             )
         room = max(settings.memory_limit, least) - RUNTIME_BYTES - needs.weights - reserve
         # Either workers share a single-threaded session, or one session has all the threads.

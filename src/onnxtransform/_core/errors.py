@@ -6,6 +6,9 @@ import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
+_SHORT = reprlib.Repr()
+_SHORT.maxother = 64  # room for a timestamp
+
 
 class OnnxTransformError(ValueError):
     """Base class of all errors. The message says what went wrong, then how to fix it."""
@@ -76,7 +79,7 @@ def suggestion(name: Hashable, known: Iterable[Hashable]) -> str:
 def short(value: object) -> str:
     """A user's value as a message shows it."""
     plain = value.item() if getattr(value, "shape", None) == () else value  # type: ignore[attr-defined]
-    return reprlib.repr(plain)
+    return _SHORT.repr(plain)
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

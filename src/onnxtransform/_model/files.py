@@ -33,8 +33,8 @@ class ModelFiles:
             problem = "is a folder" if os.path.isdir(absolute) else "does not exist"
             raise ModelError(
                 f"The model file {str(absolute)!r} {problem}.",
-                "pass the path of an .onnx file. If a fitted estimator's model has moved, call "
-                "set_params(model=new_path).",
+                "pass the path of an .onnx file, or hf://owner/repo/file for one on the hub. If a "
+                "fitted estimator's model has moved, call set_params(model=new_path).",
             )
         return cls(absolute.name, absolute.parent, {})
 

@@ -57,7 +57,8 @@ def locate(source: ModelSource) -> ModelFiles:
         return ModelFiles.of_bytes(as_bytes(source))
     raise ModelError(
         f"model={short(source)} is not a model.",
-        "pass a path, an hf:// address, bytes or an onnx.ModelProto.",
+        "pass a path, an hf:// address, bytes or an onnx.ModelProto. to_onnx(estimator, X) makes "
+        "one from a scikit-learn estimator.",
     )
 
 

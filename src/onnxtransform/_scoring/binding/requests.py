@@ -52,7 +52,7 @@ def read_inputs(
         if len(needed) != 1:
             raise SchemaError(
                 f"inputs={short(inputs)} does not say which input it feeds: {listing(needed)}.",
-                "pass a dict, {model input: columns}.",
+                "pass a dict, {model input: columns}, or for text, inputs=Text(column).",
             )
         inputs = dict.fromkeys(needed, inputs)
     for name in inputs:
