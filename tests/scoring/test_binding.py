@@ -183,5 +183,5 @@ def test_an_index_that_fills_in_for_a_missing_column_is_warned_of(table, index):
     data = table({index: [7], "a": [1.0]})
     with pytest.warns(OnnxTransformWarning, match="looks like a saved pandas index"):
         OnnxTransformer(identity("float[N,2]")).fit(data)
-    named = OnnxTransformer(identity("float[N,2]"), inputs=[index, "a"])
+    named = OnnxTransformer(identity("float[N,2]"), inputs=[0, 1])
     assert columns(named.transform(data)) == {"y_0": [7], "y_1": [1]}
