@@ -1,13 +1,13 @@
 """Arrow datasets. A reader comes back.
 
 Arrow's scanner reads on however slowly its batches are taken, until a whole file is in memory. So
-Parquet and IPC files are read directly, and only other datasets are left to it.
+Parquet and IPC files are read directly, and only other datasets are left to it. They are read on
+the calling thread: any other would keep a heap of freed pages, better spent on larger batches.
 """
 
 import contextlib
 import sys
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,8 @@ from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._tables.lazy.arrow_stream import no_rows, scored_reader
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
-_BATCH_ROWS, _BATCH_BYTES = 2**14, 2**23
-_BUFFER_BYTES = 64 * KIB  # for each column
+_BATCH_ROWS, _BATCH_BYTES = 2**15, 2**24
+_BUFFER_BYTES = 4 * KIB  # for each column; a larger page is read whole
 
 
 class ArrowDataset(LazyTable):
@@ -55,17 +55,8 @@ class ArrowDataset(LazyTable):
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         total = self.data.count_rows() if scorer.shows_progress else None
-        batches = _one_ahead(self._batches(columns, _BATCH_ROWS))
+        batches = self._batches(columns, _BATCH_ROWS)
         return scored_reader(scorer, batches, empty_result.schema, total)
-
-
-def _one_ahead(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """On one thread, since each of Arrow's own would keep a heap of freed pages."""
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, batches, None)
-            yield batch
 
 
 def _parquet_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Iterator[Any]:

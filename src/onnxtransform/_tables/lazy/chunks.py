@@ -10,6 +10,7 @@ from onnxtransform._core.byte_sizes import MIB
 
 _MOST_ROWS = 2**16
 _LEAST_BYTES, _MOST_BYTES = 12 * MIB, 128 * MIB
+_LEEWAY = 4 / 3  # the tail of a split batch keeps all of it in memory beside the next
 _MOST_PARTS = 64
 _RAGGED_CELL_BYTES = 2**15  # a vector for each of some twenty tokens
 
@@ -49,7 +50,8 @@ def rechunked(
     for batch in batches:
         row_bytes, start = size(batch) / max(len(batch), 1), 0
         while start < len(batch):
-            room = min(most.rows - rows, math.ceil(most.nbytes / max(row_bytes, 1)))
+            fitting = math.ceil((_LEEWAY * most.nbytes - held) / max(row_bytes, 1))
+            room = min(most.rows - rows, fitting)
             parts.append(batch[start : start + room])
             start, rows = start + len(parts[-1]), rows + len(parts[-1])
             held += row_bytes * len(parts[-1])
