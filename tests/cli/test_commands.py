@@ -119,6 +119,17 @@ def test_categories_that_change_between_batches():
         assert READERS[target](f"out.{target}")["c"].to_pylist() == data["c"].to_pylist()
 
 
+def test_parquet_has_dictionaries_for_categories_and_repeated_values_only():
+    grades = pa.DictionaryArray.from_arrays([3, 2, 1, 0], list("abcde"), ordered=True)
+    more = {"grade": grades, "town": list("ppqq"), "none": [None] * 4, "list": [[1]] * 4}
+    pq.write_table(pa.table({**numbers(4).to_pydict(), **more}), "in.parquet")
+    assert main(["run", "m.onnx", "in.parquet", "out.parquet", "--keep", "all"]) == 0
+    group = pq.read_metadata("out.parquet").row_group(0).to_dict()["columns"]
+    coded = {c["path_in_schema"] for c in group if "RLE_DICTIONARY" in c["encodings"]}
+    assert coded - {"none"} == {"grade", "town"}
+    assert pq.read_table("out.parquet")["grade"].chunk(0).dictionary.to_pylist() == list("abcde")
+
+
 @pytest.mark.skipif(
     pa.cpp_version_info.major <= 20, reason="it cannot write a null tensor to Parquet"
 )

@@ -19,18 +19,21 @@ def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool
     schema = pa.schema(
         [f.with_type(pa.string()) if isinstance(f.type, CsvText) else f for f in result.schema]
     )
+    batches = (
+        pa.record_batch(
+            [c.storage if isinstance(c.type, CsvText) else c for c in b.columns], schema
+        )
+        for b in result
+    )
     with replacing(path) as file:
-        writer = _writer(file, schema, path, escape_formulas)
+        batch = next(batches, None)
+        writer = _writer(file, schema, batch, path, escape_formulas)
         try:
             with ThreadPoolExecutor(1) as thread:
-                written = thread.submit(lambda: None)
-                for batch in result:
-                    columns = [
-                        c.storage if isinstance(c.type, CsvText) else c for c in batch.columns
-                    ]
+                while batch is not None:
+                    written = thread.submit(writer.write_batch, batch)
+                    batch = next(batches, None)
                     written.result()
-                    written = thread.submit(writer.write_batch, pa.record_batch(columns, schema))
-                written.result()
         except BaseException:
             with contextlib.suppress(Exception):  # or it would close itself later, on a closed file
                 writer.close()
@@ -38,17 +41,40 @@ def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool
         writer.close()
 
 
-def _writer(file: BinaryIO, schema: pa.Schema, path: Path, escape_formulas: bool) -> Any:
+def _writer(
+    file: BinaryIO,
+    schema: pa.Schema,
+    first: pa.RecordBatch | None,
+    path: Path,
+    escape_formulas: bool,
+) -> Any:
     match format_of(path):
         case "parquet":
-            # Scores hardly ever repeat, and trying a dictionary on them takes most of the time.
-            repeating = [field.name for field in schema if not pa.types.is_floating(field.type)]
+            repeating = [] if first is None else _repeating(first)
             return pq.ParquetWriter(file, schema, use_dictionary=repeating)
         case "ipc":
             return _IpcFile(file, schema)
         case "ipc stream":
             return pa.ipc.new_stream(file, schema)
     return CsvWriter(file, schema, "\t" if path.suffix.lower() == ".tsv" else ",", escape_formulas)
+
+
+def _repeating(batch: pa.RecordBatch) -> list[str]:
+    """Parquet's dictionaries cost time, memory and room on ids and scores, which do not repeat."""
+
+    def repeats(values: Any) -> bool:
+        if pa.types.is_dictionary(values.type):  # or the categories would lose their order
+            return True
+        try:
+            return 2 * len(values.unique()) <= len(values)
+        except pa.ArrowNotImplementedError:  # nested columns, among others
+            return False
+
+    return [
+        field.name
+        for field, values in zip(batch.schema, batch.columns, strict=True)
+        if repeats(values)
+    ]
 
 
 class _IpcFile:
