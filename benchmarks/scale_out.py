@@ -120,7 +120,7 @@ def spark(folder: Path, model: Path) -> None:
     (source := folder / "parts").mkdir()
     for part in range(4):
         write_table(source / f"{part}.parquet", 500_000)
-    cluster = start_spark(folder)
+    cluster = start_spark(folder, unix_sockets=True)  # loopback TCP can stall under this load
     data = cluster.read.parquet(str(source))
     kind = types.StructType.fromDDL("label long, probabilities_0 float, probabilities_1 float")
     udf = predict_batch_udf(

@@ -13,12 +13,11 @@ from pyspark.sql import SparkSession
 CONNECT_PORT = "spark.connect.grpc.binding.port"
 
 
-def start_spark(folder, executors=2, connect=False):
+def start_spark(folder, executors=2, connect=False, unix_sockets=False):
     os.environ.update(
         SPARK_LOCAL_IP="127.0.0.1",
         SPARK_HOME=str(Path(pyspark.__file__).parent),
         SPARK_SCALA_VERSION="2.13",
-        SPARK_WORKER_DIR=str(folder),
         PYSPARK_PYTHON=sys.executable,
     )
     settings = {
@@ -26,6 +25,7 @@ def start_spark(folder, executors=2, connect=False):
         "spark.ui.showConsoleProgress": False,
         "spark.driver.host": "127.0.0.1",
         "spark.task.maxFailures": 1,
+        "spark.python.unix.domain.socket.enabled": unix_sockets,
         "spark.sql.warehouse.dir": str(folder),
         "spark.scheduler.minRegisteredResourcesRatio": 1.0,
         "spark.executorEnv.PYTHONPATH": str(Path(__file__).parent.parent),
