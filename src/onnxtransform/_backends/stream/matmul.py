@@ -64,7 +64,7 @@ class WeightProduct(NativeOp):
     ) -> list[Array]:
         """All batches in one pass over the weight."""
         lefts, shapes = zip(*(self._operands(inputs, memory) for inputs in batches), strict=True)
-        outs = [memory.empty(shape, FLOAT32) for shape in shapes]
+        outs = memory.empties(shapes, FLOAT32)
         started, *_ = map(self._start, outs, batches)
         flat = [out.reshape(-1, self._columns) for out in outs]
         self.kernel.multiply(

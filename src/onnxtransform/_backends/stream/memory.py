@@ -6,6 +6,7 @@ grown by more than the plan allows for.
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ class WorkingMemory:
         if nbytes < SMALLEST_POOLED_BYTES:
             return np.empty(shape, dtype)
         return np.reshape(self.take(nbytes).view(dtype), shape)
+
+    def empties(self, shapes: Sequence[tuple[int, ...]], dtype: Any) -> list[Array]:
+        """Cut from one range, which can have huge pages where its pieces are too small for them."""
+        if len(shapes) > 1:
+            self.take(sum(map(math.prod, shapes)) * np.dtype(dtype).itemsize)  # idle again at once
+        return [self.empty(shape, dtype) for shape in shapes]
 
     def adopt(self, value: Any) -> Any:
         """Move a value into our buffers, where the plan counts it.
