@@ -1,6 +1,7 @@
 """Write the result of ``run``, under a temporary name until it is complete."""
 
 import contextlib
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,21 +20,18 @@ def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool
     schema = pa.schema(
         [f.with_type(pa.string()) if isinstance(f.type, CsvText) else f for f in result.schema]
     )
-    batches = (
-        pa.record_batch(
-            [c.storage if isinstance(c.type, CsvText) else c for c in b.columns], schema
-        )
-        for b in result
-    )
     with replacing(path) as file:
-        batch = next(batches, None)
-        writer = _writer(file, schema, batch, path, escape_formulas)
+        writer = _writer(file, schema, path, escape_formulas)
         try:
             with ThreadPoolExecutor(1) as thread:
-                while batch is not None:
-                    written = thread.submit(writer.write_batch, batch)
-                    batch = next(batches, None)
+                written = thread.submit(lambda: None)
+                for batch in result:
+                    columns = [
+                        c.storage if isinstance(c.type, CsvText) else c for c in batch.columns
+                    ]
                     written.result()
+                    written = thread.submit(writer.write_batch, pa.record_batch(columns, schema))
+                written.result()
         except BaseException:
             with contextlib.suppress(Exception):  # or it would close itself later, on a closed file
                 writer.close()
@@ -41,17 +39,10 @@ def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool
         writer.close()
 
 
-def _writer(
-    file: BinaryIO,
-    schema: pa.Schema,
-    first: pa.RecordBatch | None,
-    path: Path,
-    escape_formulas: bool,
-) -> Any:
+def _writer(file: BinaryIO, schema: pa.Schema, path: Path, escape_formulas: bool) -> Any:
     match format_of(path):
         case "parquet":
-            repeating = [] if first is None else _repeating(first)
-            return pq.ParquetWriter(file, schema, use_dictionary=repeating)
+            return _ParquetFile(file, schema)
         case "ipc":
             return _IpcFile(file, schema)
         case "ipc stream":
@@ -59,22 +50,30 @@ def _writer(
     return CsvWriter(file, schema, "\t" if path.suffix.lower() == ".tsv" else ",", escape_formulas)
 
 
-def _repeating(batch: pa.RecordBatch) -> list[str]:
-    """Parquet's dictionaries cost time, memory and room on ids and scores, which do not repeat."""
+class _ParquetFile:
+    """Dictionaries cost time, memory and room on ids and scores. The first batch decides."""
 
-    def repeats(values: Any) -> bool:
-        if pa.types.is_dictionary(values.type):  # or the categories would lose their order
-            return True
-        try:
-            return 2 * len(values.unique()) <= len(values)
-        except pa.ArrowNotImplementedError:  # nested columns, among others
-            return False
+    def __init__(self, file: BinaryIO, schema: pa.Schema) -> None:
+        self._open = functools.partial(pq.ParquetWriter, file, schema)
+        self._writer: Any = None
 
-    return [
-        field.name
-        for field, values in zip(batch.schema, batch.columns, strict=True)
-        if repeats(values)
-    ]
+    def write_batch(self, batch: pa.RecordBatch) -> None:
+        if self._writer is None:
+            columns = zip(batch.schema.names, batch.columns, strict=True)
+            self._writer = self._open(use_dictionary=[n for n, c in columns if _repeats(c)])
+        self._writer.write_batch(batch)
+
+    def close(self) -> None:
+        (self._writer or self._open(use_dictionary=[])).close()
+
+
+def _repeats(values: Any) -> bool:
+    if pa.types.is_dictionary(values.type):  # or the categories would lose their order
+        return True
+    try:
+        return 2 * len(values.unique()) <= len(values)
+    except pa.ArrowNotImplementedError:  # nested columns, among others
+        return False
 
 
 class _IpcFile:
