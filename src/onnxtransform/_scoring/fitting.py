@@ -13,7 +13,7 @@ from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._model import graph as g
 from onnxtransform._model.model import Model
-from onnxtransform._model.rewrites.any_category import accepting_any_category
+from onnxtransform._model.rewrites.any_category import accepting_any_category, refuses_categories
 from onnxtransform._model.row_analysis import find_row_mixer
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
 from onnxtransform._scoring.binding.heads import settle_heads
@@ -89,7 +89,7 @@ def fit_schema(
     engine = Engine(prepared, settings)
     feeds = make_feeds([*map(for_trials, bindings)])
     sample = sample_rows(feeds, table.rows, choices.propagate)
-    with contextlib.nullcontext(engine) if sample[0] else _for_made_up_rows(engine) as tried:
+    with _trial_engine(engine, made_up=not sample[0]) as tried:
         outputs, batching = _probe(tried, feeds, bindings, sample, choices.mix_rows, may_pad)
     schema = Schema(
         columns_in=list(table.names),
@@ -112,8 +112,12 @@ def fit_schema(
 
 
 @contextlib.contextmanager
-def _for_made_up_rows(engine: Engine) -> Iterator[Engine]:
+def _trial_engine(engine: Engine, made_up: bool) -> Iterator[Engine]:
+    """``engine`` itself, unless its model would refuse the made-up rows."""
     model = engine.prepared.model
+    if not (made_up and refuses_categories(model.proto)):
+        yield engine
+        return
     lenient = replace(model, proto=accepting_any_category(model.proto))
     stand_in = Engine(replace(engine.prepared, model=lenient), engine.settings)
     try:
