@@ -12,7 +12,7 @@ demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-dev
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
 
 # Every dependency at the lowest version that pyproject.toml declares for it.
 test-lowest:
@@ -35,9 +35,11 @@ format: $(VENV)/extra-dev
 
 benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.tables
+	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.text
 	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
+	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.lossy
 	$(BIN)/python -m benchmarks.limits
 	$(BIN)/python -m benchmarks.soak

@@ -9,12 +9,12 @@ import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from benchmarks.harness import alternate, memory_meter, report
-from onnxtransform import ModelError, OnnxTransformer, describe
-from onnxtransform._backends.choice import ChosenBackend
-from onnxtransform._backends.settings import resolve_settings
+from benchmarks.harness import alternate, memory_meter, report, session
+from onnxtransform import ModelError, OnnxTransformer, Output, describe
 from onnxtransform._core.batch_shape import BatchShape, InputShape
-from onnxtransform._core.specs import Output
+from onnxtransform._executor.executor import Executor, analyse
+from onnxtransform._executor.settings import resolve_settings
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.model import locate, open_model
 from onnxtransform._scoring.prepared import prepare
 from tests.model.test_hostile import PAST_THE_LIMITS
@@ -23,7 +23,7 @@ WIDTH = 32
 
 
 def write_chain(path: Path, count: int) -> None:
-    """Residual blocks of five nodes: a Constant, a product with its own weight, and three more."""
+    """Residual blocks of five nodes: a Constant, a MatMul with its own weight, and three more."""
     nodes, weight = [], np.eye(WIDTH, dtype=np.float32)
     half = onnx.numpy_helper.from_array(np.float32(0.5))
     for i in range(blocks := count // 5):
@@ -47,10 +47,9 @@ def write_chain(path: Path, count: int) -> None:
 
 def plan(path: Path, backend: str) -> None:
     """All that fit does before the first session is built."""
-    model = open_model(locate(path))
-    prepared = prepare(model, {"y": Output(model.proto.graph.output[0].name)}, ())
-    chosen = ChosenBackend(prepared.model, resolve_settings(backend=backend))
-    chosen.schedule(BatchShape((InputShape("x0", (WIDTH,), 0),)), 1000).sections()
+    graph, settings = Graph.of(open_model(locate(path))), resolve_settings(backend=backend)
+    prepared = prepare(analyse(graph, settings.ort), {"y": Output(graph.outputs[0])}, ())
+    Executor(prepared.analysis, settings).plan(BatchShape((InputShape("x0", (WIDTH,), 0),)), 1000)
 
 
 def planning(folder: Path) -> None:
@@ -66,10 +65,15 @@ def planning(folder: Path) -> None:
             + ", ".join(f"{n:,} nodes {s:.2f} s" for n, s in seconds.items())
         )
         report("time for ten times the nodes", seconds[50_000] / seconds[5_000], 15, at_most=True)
-        for count, path in paths.items():
-            start = time.perf_counter()
-            OnnxTransformer(path, backend=backend).fit(np.ones((3, WIDTH)))
-            print(f"  all of fit, {count:,} nodes: {time.perf_counter() - start:.1f} s", flush=True)
+
+    def fit(**options):
+        return lambda: OnnxTransformer(paths[50_000], **options).fit(np.ones((3, WIDTH)))
+
+    fits = {backend: fit(backend=backend) for backend in ("auto", "stream")}
+    seconds = alternate({"open": lambda: session(paths[50_000]), **fits}, 3)
+    print(f"50,000 nodes: ONNX Runtime opens the graph in {seconds['open']:.1f} s")
+    for name in fits:
+        report(f"all of fit, backend {name}", seconds[name], 3 * seconds["open"] + 2, " s", True)
 
 
 def refusals(folder: Path) -> None:

@@ -24,7 +24,7 @@ from onnxtransform import (
     Output,
     Text,
 )
-from onnxtransform._estimators.stored import FORMAT_VERSION
+from onnxtransform._estimators.migrations import FORMAT_VERSION
 from tests.helpers import identity, model, save
 from tests.text_models import save_encoder
 

@@ -188,7 +188,7 @@ def hidden_weights():
 def test_weights_wherever_they_hide(backend, proto):
     step = OnnxTransformer(proto, backend=backend).fit(X)
     assert_close(step.transform(X), plain_ort(proto, {"x": X})[0])
-    assert step._engine().prepared.model.proto.ByteSize() < 2000
+    assert step._engine().prepared.graph.to_proto().ByteSize() < 2000
 
 
 def test_describe():

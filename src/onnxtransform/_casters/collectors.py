@@ -6,8 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._casters import arrow_values
-from onnxtransform._core.bindings import OutputColumn
 from onnxtransform._core.columns import Block, Column, Piece, Rows, positions
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import STRING, Array, TensorType, widened
 
 

@@ -18,7 +18,7 @@ from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, NARROW_FLOATS, Array, DType, widened
+from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, widened
 
 Chunk: TypeAlias = tuple[Array, Array | None, int]
 """Values, their Arrow validity bitmap, and its first bit."""
@@ -33,7 +33,7 @@ _ARROW_NUMBERS = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bBhH
 @functools.cache
 def _limits(dtype: DType) -> tuple[DType, int, float, bool]:
     """The dtype to pack into; for a float, its digits, where it overflows, and if it has inf."""
-    if dtype.kind != "f" and dtype not in NARROW_FLOATS:
+    if dtype.kind != "f" and dtype not in SMALL_FLOATS:
         return dtype, 0, math.inf, False
     info = ml_dtypes.finfo(dtype)
     largest = float(info.max)
@@ -181,15 +181,19 @@ class NumberCaster:
 
 
 def _is_float(dtype: DType) -> bool:
-    return dtype.kind == "f" or dtype in NARROW_FLOATS
+    return dtype.kind == "f" or dtype in SMALL_FLOATS
+
+
+def is_packable(values: Array) -> bool:
+    """Whether the packer can read these numbers where they lie."""
+    dtype = values.dtype
+    return dtype.isnative and dtype.char in "?bBhHiIlLqQfd" and values.flags.aligned
 
 
 def view(values: Any) -> Chunk | None:
     """The values as the packer reads them in place, if it can."""
     if isinstance(values, np.ndarray):
-        dtype = values.dtype
-        readable = dtype.isnative and dtype.char in "?bBhHiIlLqQfd" and values.flags.aligned
-        return (values, None, 0) if readable and values.ndim == 1 else None
+        return (values, None, 0) if values.ndim == 1 and is_packable(values) else None
     element = _ARROW_NUMBERS.get(values.type.id)
     if element is None:
         return None

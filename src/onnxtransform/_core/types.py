@@ -21,11 +21,11 @@ FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 
 # NumPy arrays of these cannot pass to or from ONNX Runtime, so they travel as float32.
-NARROW_FLOATS: frozenset[DType] = frozenset(
+SMALL_FLOATS: frozenset[DType] = frozenset(
     np.dtype(getattr(ml_dtypes, name))
     for name in ("bfloat16", "float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz")
 )
-_SUPPORTED = {*NARROW_FLOATS, STRING, *map(np.dtype, "?bBhHiIqQefd")}
+_SUPPORTED = {*SMALL_FLOATS, STRING, *map(np.dtype, "?bBhHiIqQefd")}
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ def has_shape(shape: Sequence[int | None], wanted: Sequence[int | None]) -> bool
 
 def widened(dtype: DType) -> DType:
     """The dtype in which elements of this type pass to and from a backend."""
-    return FLOAT32 if dtype in NARROW_FLOATS else dtype
+    return FLOAT32 if dtype in SMALL_FLOATS else dtype
 
 
 def required(kind: ValueType) -> ValueType:

@@ -1,15 +1,13 @@
 """What all our estimators do: fit a schema, keep an engine in each process, and score."""
 
-import contextlib
 import copy
+import operator
 import tempfile
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 
-from onnxtransform._backends.profiler import Profiler
-from onnxtransform._backends.settings import resolve_settings
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice
 from onnxtransform._core.fork import PerProcess
@@ -17,16 +15,19 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._estimators.export.skl2onnx_hooks import Skl2OnnxHooks
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.stored import StoredEstimator
+from onnxtransform._executor.executor import Executor, analyse
+from onnxtransform._executor.settings import Settings, resolve_settings
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.model import Model
+from onnxtransform._model.fields import Field
+from onnxtransform._ort.session import OrtSettings
+from onnxtransform._runtime.profiler import Profiler
 from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
 from onnxtransform._scoring.engine import Engine
-from onnxtransform._scoring.export.fields import Field
 from onnxtransform._scoring.export.step import append_step
 from onnxtransform._scoring.fitting import Choices, fit_schema
-from onnxtransform._scoring.plan import Plan
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
-from onnxtransform._scoring.schema import Schema
+from onnxtransform._scoring.report import PlanReport
 from onnxtransform._tables import Table, frame_of_records, read_lazy, read_table
 
 _RUNTIME_PARAMETERS = (
@@ -39,6 +40,7 @@ _RUNTIME_PARAMETERS = (
     "fallback_to_cpu",
     "session_options",
 )
+_read_runtime_parameters = operator.attrgetter(*_RUNTIME_PARAMETERS)
 _LAZY_SAMPLE_ROWS = 64
 
 
@@ -48,7 +50,7 @@ class _Live:
 
     engine: Engine
     origin: Origin
-    parameters: dict[str, Any]
+    parameters: tuple[Any, ...]
 
 
 class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
@@ -62,7 +64,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _choices(self, model: Model) -> Choices:
+    def _choices(self, graph: Graph) -> Choices:
         raise NotImplementedError
 
     @property
@@ -70,8 +72,11 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         check_choice("handle_missing", self.handle_missing, ("error", "propagate"))
         return self.handle_missing == "propagate"
 
-    def _runtime_parameters(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _RUNTIME_PARAMETERS}
+    def _settings(self) -> Settings:
+        return resolve_settings(**{name: getattr(self, name) for name in _RUNTIME_PARAMETERS})
+
+    def _live_with(self, engine: Engine) -> _Live:
+        return _Live(engine, self._origin, copy.deepcopy(_read_runtime_parameters(self)))
 
     def _fit(self, X: Any, *, for_keeps: bool = True) -> Table:
         """Without ``for_keeps``, this is a stand-in that scores one table and is dropped."""
@@ -80,11 +85,10 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self._unfit()
         if lazy := read_lazy(X):
             X = lazy.head(_LAZY_SAMPLE_ROWS)
-        parameters = self._runtime_parameters()
-        settings = resolve_settings(**parameters)
-        model = origin.open()
+        settings = self._settings()
+        graph = Graph.of(origin.open())
         schema, engine, table = fit_schema(
-            model, X, self._choices(model), settings, origin.tokenizer
+            graph, X, self._choices(graph), settings, origin.tokenizer
         )
         if for_keeps:
             if table.rows == 0:
@@ -92,22 +96,22 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
                 )
             origin.pin()
-            self._set_plan(schema, engine)
+            self._set_plan(engine)
         self._origin, self._schema, self._live = origin, schema, PerProcess()
-        self._live.value = _Live(engine, origin, copy.deepcopy(parameters))
+        self._live.value = self._live_with(engine)
         self.n_features_in_ = len(schema.columns_in)
         if schema.named and all(isinstance(name, str) for name in schema.columns_in):
             self.feature_names_in_ = np.array(schema.columns_in, object)
         return table
 
-    def _set_plan(self, schema: Schema, engine: Engine) -> None:
-        self.plan_ = Plan(schema, engine)
-        self.backend_ = engine.backend.name
+    def _set_plan(self, engine: Engine) -> None:
+        self.plan_ = PlanReport(engine)
+        self.backend_ = engine.executor.backend
 
     def __getattr__(self, name: str) -> Any:
         # Not properties: scikit-learn's HTML repr would evaluate those, and open the model.
         if name in ("backend_", "plan_") and self.__sklearn_is_fitted__():
-            self._set_plan(self._schema, self._engine())
+            self._set_plan(self._engine())
             return vars(self)[name]
         return object.__getattribute__(self, name)
 
@@ -120,11 +124,11 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self.__dict__.pop("backend_", None)
         self.__dict__.pop("plan_", None)
 
-    def _prepare(self) -> Prepared:
+    def _prepare(self, settings: OrtSettings | None = None) -> Prepared:
         origin = self._current_origin()
-        model, schema = origin.open(), self._schema
+        opened, schema = analyse(Graph.of(origin.open()), settings or OrtSettings()), self._schema
         self._origin = origin
-        prepared = prepare(model, schema.requests, [binding.input for binding in schema.bindings])
+        prepared = prepare(opened, schema.requests, [binding.input for binding in schema.bindings])
         return add_heads(prepared, schema.heads)
 
     def _export_model(self, add: Builder, fields: list[Field]) -> list[list[Field]]:
@@ -132,16 +136,21 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         return append_step(add, self._prepare(), self._schema, fields)
 
     def _engine(self) -> Engine:
-        parameters = self._runtime_parameters()
+        live = self._live.value
+        if live is None or not self._is_current(live):
+            live = self._live.get(self._build, self._is_current)
+        return live.engine
 
-        def build() -> _Live:
-            engine = Engine(self._prepare(), resolve_settings(**parameters))
-            return _Live(engine, self._origin, copy.deepcopy(parameters))
+    def _is_current(self, live: _Live) -> bool:
+        return live.parameters == _read_runtime_parameters(self) and live.origin.stands_for(
+            self.model
+        )
 
-        def usable(live: _Live) -> bool:
-            return live.parameters == parameters and live.origin.stands_for(self.model)
-
-        return self._live.get(build, usable).engine
+    def _build(self) -> _Live:
+        settings = self._settings()
+        prepared = self._prepare(settings.ort)
+        executor = Executor(prepared.analysis, settings)
+        return self._live_with(Engine(prepared, self._schema, executor, settings))
 
     def _score(
         self, X: Any, notices: Notices | None = None, engine: Engine | None = None
@@ -152,26 +161,26 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         index = index_like_fitted(
             table, schema.columns_in, schema.named, schema.needed, type(self).__name__
         )
-
-        def score() -> list[Piece]:
-            used = engine or self._engine()
-            scope = (
-                contextlib.nullcontext(notices) if notices else Notices(self.verbose, table.rows)
-            )
-            with scope as shown:
-                pieces = used.score(schema, table, index, self._propagates, shown)
-            if vars(self).get("backend_", used.backend.name) != used.backend.name:
-                self._forget_plan()  # these rows did not fit beside the whole model
-            return pieces
-
         try:
-            return table, index, score()
+            return table, index, self._run(engine or self._engine(), table, index, notices)
         except ModelError:
             if self._live.value is None or not self._origin.changed():
                 raise
         # The files were written to. If they hold the same bytes as before, that does no harm.
         self._live.value = None
-        return table, index, score()
+        return table, index, self._run(engine or self._engine(), table, index, notices)
+
+    def _run(
+        self, engine: Engine, table: Table, index: ColumnIndex, notices: Notices | None
+    ) -> list[Piece]:
+        if notices:
+            pieces = engine.score(table, index, self._propagates, notices)
+        else:
+            with Notices(self.verbose, table.rows) as own:
+                pieces = engine.score(table, index, self._propagates, own)
+        if self.__dict__.get("backend_") == "ort" != engine.executor.backend:
+            self._forget_plan()  # these rows did not fit beside the whole model
+        return pieces
 
     def _stand_in(self, X: Any) -> Self:
         """This estimator if it is fitted, else a copy that is, to leave this one as it is."""
@@ -191,13 +200,15 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
             ``kind`` is ``"ort"``, ``"native"``, ``"load"`` (preparing weights) or ``"disk"``.
         """
         fitted = self._stand_in(X)
-        settings = fitted._engine().settings
-        fitted._engine().backend.release()  # both at once would break the memory limit
+        engine = fitted._engine()
+        engine.executor.release()  # both at once would break the memory limit
+        settings = engine.settings
+        prepared = fitted._prepare(settings.ort)
         with tempfile.TemporaryDirectory() as folder:
-            profiler = Profiler(folder)
-            engine = Engine(fitted._prepare(), settings, profiler)
+            profiler = Profiler(folder, prepared.graph.model.files)
+            executor = Executor(prepared.analysis, settings, profiler)
             try:
-                fitted._score(X, engine=engine)
+                fitted._score(X, engine=Engine(prepared, engine.schema, executor, settings))
             finally:
-                engine.backend.release()
+                executor.release()
         return frame_of_records(profiler.records(), Profiler.COLUMNS)

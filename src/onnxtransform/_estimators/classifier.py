@@ -18,12 +18,12 @@ from onnxtransform._estimators.predictor import (
     holds_scores,
     sole_output,
 )
+from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.classifier_graph import class_labels, gives_margins, score_kind
+from onnxtransform._model.fields import Field
 from onnxtransform._model.hub import is_on_hub
-from onnxtransform._model.model import Model
 from onnxtransform._scoring.export.classes import append_classes
-from onnxtransform._scoring.export.fields import Field
 from onnxtransform._tables import first_rows
 
 _SAMPLE_ROWS = 8
@@ -93,20 +93,20 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return self._score_kind_
         if self.proba is None and self.logits is None and not is_on_hub(self.model):
             with contextlib.suppress(ModelError):
-                if gives_margins(self._current_origin().unfitted(self.model).open().proto.graph):
+                if gives_margins(Graph.of(self._current_origin().unfitted(self.model).open())):
                     return "margins"
         return "proba"
 
-    def _outputs(self, model: Model) -> dict[str, Any]:
+    def _outputs(self, graph: Graph) -> dict[str, Any]:
         if self.proba is not None and self.logits is not None:
             raise SchemaError("Both proba and logits are given.", "keep one of the two.")
         given = {role: getattr(self, role) for role in ("label", "proba", "logits")}
         outputs = {role: tensor for role, tensor in given.items() if tensor is not None}
         if outputs.keys() - {"label"}:
             return outputs
-        label = self.label or sole_output(model, holds_labels, "its label", _NAME_THEM)
+        label = self.label or sole_output(graph, holds_labels, "its label", _NAME_THEM)
         try:
-            scores = sole_output(model, holds_scores, "its scores", _NAME_THEM)
+            scores = sole_output(graph, holds_scores, "its scores", _NAME_THEM)
         except SchemaError:
             if not outputs:
                 raise
@@ -116,7 +116,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 raise SchemaError("The model has no output of labels or scores.", _NAME_THEM)
             return {"label": label}
         # Beside a label, skl2onnx also calls margins 'probabilities'. fit tells them apart.
-        kind = score_kind(model.proto.graph, scores)
+        kind = score_kind(graph, scores)
         if label and (kind != "logits" or "prob" in scores.lower()):
             kind = "proba"
         if kind is None:
@@ -136,20 +136,20 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
         sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
-        model = self._origin.open()
+        graph = Graph.of(self._engine().prepared.graph.model)
         raw = beside_label and not _are_probabilities(sample["proba"]).all()
-        if raw or (beside_label and gives_margins(model.proto.graph)):
+        if raw or (beside_label and gives_margins(graph)):
             self._score_kind_ = "margins"
-        self._own_classes_ = self._find_classes(model, sample)
+        self._own_classes_ = self._find_classes(graph, sample)
         names = name_classes(self._own_classes_, self.classes)
         self.classes_, self._order_ = classes_for(names, y)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
         self._codes(sample)
 
-    def _find_classes(self, model: Model, sample: dict[str, Array]) -> list[Any]:
+    def _find_classes(self, graph: Graph, sample: dict[str, Array]) -> list[Any]:
         requests = self._schema.requests
-        own = class_labels(model, [output.tensor for output in requests.values()])
+        own = class_labels(graph, [output.tensor for output in requests.values()])
         scores = next((values for role, values in sample.items() if role != "label"), None)
         count = None if scores is None else max(scores.shape[1], 2)
         if own and (count in (None, len(own)) or self._score_kind_ == "margins"):

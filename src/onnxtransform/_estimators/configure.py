@@ -2,9 +2,9 @@
 
 from typing import Any, TypeVar
 
-from onnxtransform._backends.session_options import thread_counts
 from onnxtransform._core.errors import OnnxTransformError, suggestion
 from onnxtransform._estimators.composites import our_steps
+from onnxtransform._ort.session_options import thread_counts
 
 T = TypeVar("T")
 _SETTINGS = ("threads", "providers", "session_options", "memory_limit")

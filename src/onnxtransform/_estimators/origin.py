@@ -114,5 +114,6 @@ class Origin:
             (source,) = plain["embedded"][1].values()
         if plain["form"] == "proto":
             source = onnx.ModelProto.FromString(source)
-        tokenizers = plain.get("tokenizers", {})  # format 1 has none
-        return cls(source, plain["path"], plain["embedded"], plain["fingerprint"], tokenizers)
+        return cls(
+            source, plain["path"], plain["embedded"], plain["fingerprint"], plain["tokenizers"]
+        )

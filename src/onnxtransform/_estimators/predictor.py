@@ -9,8 +9,8 @@ from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, widened
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
-from onnxtransform._model.model import Model
 from onnxtransform._scoring.fitting import Choices
 from onnxtransform._tables import check_in_memory, to_matrix
 
@@ -26,9 +26,9 @@ def holds_labels(kind: ValueType) -> bool:
 
 
 def sole_output(
-    model: Model, fits: Callable[[ValueType], bool], what: str, hint: str
+    graph: Graph, fits: Callable[[ValueType], bool], what: str, hint: str
 ) -> str | None:
-    names = [name for name, kind in output_types(model.proto).items() if fits(kind)]
+    names = [name for name, kind in output_types(graph.model.proto).items() if fits(kind)]
     if len(names) > 1:
         raise SchemaError(
             f"The model has several outputs that may be {what}: {listing(names)}.", hint
@@ -46,12 +46,12 @@ class OptionalTarget:
 
 
 class OnnxPredictor(OnnxEstimator):
-    def _outputs(self, model: Model) -> dict[str, Any]:
+    def _outputs(self, graph: Graph) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _choices(self, model: Model) -> Choices:
+    def _choices(self, graph: Graph) -> Choices:
         return Choices(
-            self.inputs, self._outputs(model), "flat", None, self._propagates, self.mix_rows
+            self.inputs, self._outputs(graph), "flat", None, self._propagates, self.mix_rows
         )
 
     def fit(self, X: Any, y: Any = None) -> Self:

@@ -14,9 +14,9 @@ from onnxtransform._estimators.predictor import (
     holds_scores,
     sole_output,
 )
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.model import Model
-from onnxtransform._scoring.export.fields import Field
+from onnxtransform._model.fields import Field
 
 _HINT = "name the one to predict with output=..., or use OnnxClassifier for a classifier."
 
@@ -56,8 +56,8 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
     ) -> None:
         self._store(locals())
 
-    def _outputs(self, model: Model) -> dict[str, Any]:
-        return {"variable": self.output or _find_output(model)}
+    def _outputs(self, graph: Graph) -> dict[str, Any]:
+        return {"variable": self.output or _find_output(graph)}
 
     def _settle(self, X: Any, y: Array | None) -> None:
         self._widths()
@@ -74,9 +74,9 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
         return self._export_model(add, fields)[0]
 
 
-def _find_output(model: Model) -> str:
-    name = sole_output(model, holds_scores, "its prediction", _HINT)
+def _find_output(graph: Graph) -> str:
+    name = sole_output(graph, holds_scores, "its prediction", _HINT)
     # Beside a label, floats are a classifier's scores.
-    if name is None or sole_output(model, holds_labels, "its prediction", _HINT):
+    if name is None or sole_output(graph, holds_labels, "its prediction", _HINT):
         raise SchemaError("The model's outputs are not just one tensor of floats.", _HINT)
     return name

@@ -10,13 +10,11 @@ from sklearn.exceptions import NotFittedError
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.fork import PerProcess
+from onnxtransform._estimators.migrations import FORMAT_VERSION, migrate
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._model.model import InMemory
 from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
-
-FORMAT_VERSION = 2
-"""Of the pickled state. Every version that was ever written must still load."""
 
 _FITTED = {"_origin", "_schema", "_live"}
 # Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
@@ -90,12 +88,7 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        if state["format"] > FORMAT_VERSION:
-            raise ModelError(
-                f"This estimator was saved in format {state['format']}, and this release reads "
-                f"up to {FORMAT_VERSION}.",
-                "upgrade onnxtransform.",
-            )
+        state = migrate(state)
         self.__dict__.update(state["attributes"])
         self._origin = Origin.from_plain(state["model"])
         self.model = self._origin.source

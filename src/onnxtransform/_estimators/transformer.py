@@ -13,10 +13,10 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.shipping import Shipment
+from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.model import Model
+from onnxtransform._model.fields import Field
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.export.fields import Field
 from onnxtransform._scoring.fitting import Choices
 from onnxtransform._tables import LIBRARIES, LazyTable, Table, read_lazy
 
@@ -109,7 +109,7 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _choices(self, model: Model) -> Choices:
+    def _choices(self, graph: Graph) -> Choices:
         return Choices(
             self.inputs, self.outputs, self.layout, self.keep, self._propagates, self.mix_rows
         )

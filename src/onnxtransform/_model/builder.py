@@ -8,7 +8,7 @@ import onnx
 from onnx import helper
 
 from onnxtransform._core.types import STRING, DType
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 
 # The opset from which an operator takes its axes as an input, and not as an attribute.
 _AXES_AS_INPUT = {
@@ -28,7 +28,7 @@ class Builder:
         self, graph: onnx.GraphProto, opset: int, fresh: Callable[[str], str] | None = None
     ) -> None:
         self.graph, self.opset = graph, opset
-        self.fresh = fresh or g.Namer(graph)
+        self.fresh = fresh or protos.Namer(protos.names_in(graph))
         self.domains: dict[str, int] = {}
         """The version of each other domain that the added nodes need."""
 

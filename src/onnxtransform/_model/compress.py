@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError, check_choice
 from onnxtransform._core.types import Array
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 from onnxtransform._model.model import Model, ModelSource, locate, open_model
 from onnxtransform._model.weights import Weight, point_to
 
@@ -94,9 +94,9 @@ class _Writer:
 def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
     """Points the graph's tensors to their copies, and adds the nodes that widen them again."""
     graph = model.proto.graph
-    axes, fresh = _channel_axes(graph), g.Namer(graph)
+    axes, fresh = _channel_axes(graph), protos.Namer(protos.names_in(graph))
     if model.proto.ir_version <= 4:  # then every initializer had to be an input
-        g.keep_only(graph.input, [value.name not in axes for value in graph.input])
+        protos.keep_only(graph.input, [value.name not in axes for value in graph.input])
     wanted = axes.keys() - {value.name for value in graph.input}
     nodes = []
     for tensor in list(graph.initializer):
@@ -116,7 +116,7 @@ def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
 
 def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
     """The weights to narrow, each with the axis along which scales run."""
-    nodes = list(g.all_nodes(graph.node))
+    nodes = list(protos.all_nodes(graph.node))
     aliases = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Identity"}
     axes: dict[str, int] = {}
     for node in nodes:
@@ -128,7 +128,7 @@ def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
 
 def _channel_axis(node: onnx.NodeProto, position: int) -> int:
     if node.op_type in ("MatMul", "Gemm", "Attention"):
-        return -1 if position == 1 and not g.attribute(node, "transB") else 0
+        return -1 if position == 1 and not protos.attribute(node, "transB") else 0
     return 1 if node.op_type in ("LSTM", "GRU", "RNN", "ConvTranspose") else 0
 
 
@@ -162,7 +162,7 @@ def _largest(weight: Weight, axis: int) -> Array:
 
 
 def _to_float16(
-    tensor: onnx.TensorProto, weight: Weight, writer: _Writer, fresh: g.Namer
+    tensor: onnx.TensorProto, weight: Weight, writer: _Writer, fresh: protos.Namer
 ) -> list[onnx.NodeProto]:
     if not _largest(weight, 0).max() <= np.finfo(np.float16).max:
         writer.write(tensor, _bytes(weight))
@@ -179,7 +179,7 @@ def _to_int8(
     weight: Weight,
     axis: int,
     writer: _Writer,
-    fresh: g.Namer,
+    fresh: protos.Namer,
 ) -> list[onnx.NodeProto]:
     scales = np.maximum(_largest(weight, axis) / 127, np.finfo(np.float32).tiny)
     if not np.isfinite(scales).all():
@@ -193,7 +193,7 @@ def _to_int8(
     )
     writer.write(tensor, (np.rint(block).astype(np.int8) for block in blocks))
 
-    per_axis = g.opset(model) >= _PER_AXIS_OPSET
+    per_axis = protos.opset(model) >= _PER_AXIS_OPSET
     scale = fresh(f"{name}_scale")
     model.graph.initializer.append(
         onnx.numpy_helper.from_array(scales if per_axis else broadcast, scale)

@@ -8,9 +8,8 @@ import onnx
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.report import Report, Section
 from onnxtransform._core.types import ValueType, type_from_proto
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 from onnxtransform._model.model import ModelSource, locate, open_model
-from onnxtransform._model.shapes import declared_and_inferred_types
 from onnxtransform._model.weights import tensor_bytes
 
 
@@ -64,7 +63,7 @@ def describe(model: ModelSource) -> ModelInfo:
     """
     proto = open_model(locate(model)).proto
     graph = proto.graph
-    constants = g.constant_names(graph)
+    constants = protos.constant_names(graph)
     return ModelInfo(
         inputs={
             value.name: type_from_proto(value.type, value.name)
@@ -72,9 +71,9 @@ def describe(model: ModelSource) -> ModelInfo:
             if value.name not in constants
         },
         outputs=output_types(proto),
-        tensors=list(g.producers(graph.node)),
+        tensors=list(protos.producers(graph.node)),
         opsets={each.domain or "ai.onnx": each.version for each in proto.opset_import},
-        weight_bytes=sum(_size(t) for each in g.all_graphs(graph) for t in each.initializer),
+        weight_bytes=sum(_size(t) for each in protos.all_graphs(graph) for t in each.initializer),
         metadata={
             "producer": f"{proto.producer_name} {proto.producer_version}".strip(),
             "graph_name": graph.name,
@@ -89,7 +88,7 @@ def describe(model: ModelSource) -> ModelInfo:
 def output_types(proto: onnx.ModelProto) -> dict[str, ValueType]:
     types = {value.name: value.type for value in proto.graph.output}
     if not all(kind.WhichOneof("value") for kind in types.values()):
-        inferred = declared_and_inferred_types(proto)
+        inferred = protos.infer_types(proto)
         types = {name: inferred.get(name, kind) for name, kind in types.items()}
     return {name: type_from_proto(kind, name) for name, kind in types.items()}
 

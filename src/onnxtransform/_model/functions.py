@@ -7,7 +7,7 @@ import onnx.inliner
 import onnx.version_converter
 
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 from onnxtransform._model.limits import check_expansion
 
 
@@ -16,7 +16,7 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     _apply_defaults(proto)
     try:
         opsets = (each for function in proto.functions for each in function.opset_import)
-        if any(g.opset(proto, each.domain) != each.version for each in opsets):
+        if any(protos.opset(proto, each.domain) != each.version for each in opsets):
             proto = onnx.shape_inference.infer_shapes(proto)  # to convert a call takes its types
         return onnx.inliner.inline_local_functions(proto, convert_version=True)
     except (
@@ -43,7 +43,7 @@ def _apply_defaults(proto: onnx.ModelProto) -> None:
     def visit(nodes: Iterable[onnx.NodeProto], available: frozenset[str] | None) -> None:
         for node in nodes:
             if available is not None:
-                g.keep_only(
+                protos.keep_only(
                     node.attribute, [a.ref_attr_name in {"", *available} for a in node.attribute]
                 )
             key = node.domain, node.op_type, node.overload
@@ -59,8 +59,8 @@ def _apply_defaults(proto: onnx.ModelProto) -> None:
                     copy.name = f"{function.name}_{len(copies)}"
                     visit(copy.node, given)
                 node.op_type = copies[key, given].name
-            for graph in g.subgraphs(node):
+            for graph in protos.subgraphs(node):
                 visit(graph.node, available)
 
     visit(proto.graph.node, None)
-    g.replace_all(proto.functions, copies.values())
+    protos.replace_all(proto.functions, copies.values())

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import onnx
 
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 
 # ONNX Runtime 1.28 takes twice as long to load a model for each level of subgraphs.
 MOST_NODES, MOST_DEPTH, MOST_RANK = 500_000, 16, 32
@@ -42,7 +42,7 @@ def check_expansion(proto: onnx.ModelProto) -> None:
         total = 0
         for node in nodes:
             key = node.domain, node.op_type, node.overload
-            inner = sum(count(graph.node, depth + 1) for graph in g.subgraphs(node))
+            inner = sum(count(graph.node, depth + 1) for graph in protos.subgraphs(node))
             inner += in_defaults(key, depth + 1) if key in functions else 0
             # A function may use a graph that it is given in any of its nodes.
             total += (in_function(key, depth + 1) if key in functions else 1) * (1 + inner)

@@ -8,10 +8,9 @@ import onnx
 import onnx.version_converter
 
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.model import Model
-from onnxtransform._model.shapes import declared_and_inferred_types
 from onnxtransform._model.weights import inline
 
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the rest of the graph
@@ -28,16 +27,16 @@ def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
         )
     proto = _in_opset(model, add.opset)
     _upgrade_label_encoders(proto)
-    used = {node.domain for node in g.all_nodes(proto.graph.node)} - {""}
+    used = {node.domain for node in protos.all_nodes(proto.graph.node)} - {""}
     for domain in used:
-        add.require(domain, g.opset(proto, domain) or 1)
+        add.require(domain, protos.opset(proto, domain) or 1)
 
     fresh = functools.cache(add.fresh)
 
     def renamed(name: str) -> str:
         return name and (inputs.get(name) or fresh(name))
 
-    for graph in g.all_graphs(proto.graph):
+    for graph in protos.all_graphs(proto.graph):
         graph.ClearField("value_info")
         sparse = [tensor.values for tensor in graph.sparse_initializer]
         for named in [*graph.input, *graph.output, *graph.initializer, *sparse]:
@@ -59,7 +58,7 @@ def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
 
 
 def _in_opset(model: Model, opset: int) -> onnx.ModelProto:
-    own = g.opset(model.proto)
+    own = protos.opset(model.proto)
     if own in (0, opset):
         return model.proto
     try:
@@ -79,21 +78,25 @@ def _in_opset(model: Model, opset: int) -> onnx.ModelProto:
 
 def _upgrade_label_encoders(proto: onnx.ModelProto) -> None:
     """onnx converts only its own domain, and version 2 of the ML one changed this operator."""
-    if g.opset(proto, "ai.onnx.ml") != 1:
+    if protos.opset(proto, "ai.onnx.ml") != 1:
         return
-    nodes = [n for n in g.all_nodes(proto.graph.node) if g.standard_op(n) == "LabelEncoder"]
-    types = declared_and_inferred_types(proto) if nodes else {}
+    nodes = [
+        n for n in protos.all_nodes(proto.graph.node) if protos.standard_op(n) == "LabelEncoder"
+    ]
+    types = protos.infer_types(proto) if nodes else {}
     for node in nodes:
-        texts = g.attribute(node, "classes_strings", [])
+        texts = protos.attribute(node, "classes_strings", [])
         codes = list(range(len(texts)))
         if (
             types.get(node.input[0], onnx.TypeProto()).tensor_type.elem_type
             == onnx.TensorProto.INT64
         ):
-            default = g.attribute(node, "default_string", b"_Unused")
+            default = protos.attribute(node, "default_string", b"_Unused")
             new = {"keys_int64s": codes, "values_strings": texts, "default_string": default}
         else:
-            default = g.attribute(node, "default_int64", -1)
+            default = protos.attribute(node, "default_int64", -1)
             new = {"keys_strings": texts, "values_int64s": codes, "default_int64": default}
-        g.replace_all(node.attribute, itertools.starmap(onnx.helper.make_attribute, new.items()))
+        protos.replace_all(
+            node.attribute, itertools.starmap(onnx.helper.make_attribute, new.items())
+        )
         next(each for each in proto.opset_import if each.domain == "ai.onnx.ml").version = 2

@@ -14,10 +14,10 @@ from onnxtransform._core.errors import ModelError, short
 from onnxtransform._core.types import Array
 from onnxtransform._model import limits
 from onnxtransform._model.files import ModelFiles
-from onnxtransform._model.graph import all_tensors, attribute_tensors
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
+from onnxtransform._model.protos import all_tensors, attribute_tensors
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
 InMemory = bytes | bytearray | memoryview | onnx.ModelProto

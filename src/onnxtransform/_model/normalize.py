@@ -11,7 +11,7 @@ import operator
 import onnx
 
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 from onnxtransform._model.functions import inline_functions
 from onnxtransform._model.weights import Weight, inline, stub_key
 
@@ -36,7 +36,7 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
     if proto.functions:
         proto = inline_functions(proto)
     proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
-    for owner in [*proto.opset_import, *g.all_nodes(proto.graph.node)]:
+    for owner in [*proto.opset_import, *protos.all_nodes(proto.graph.node)]:
         if owner.domain == "ai.onnx":
             owner.domain = ""
     # Of several imports of one domain, the highest holds.
@@ -44,7 +44,7 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
         ((each.domain, each.version) for each in proto.opset_import), key=operator.itemgetter(1)
     )
     if len(highest := dict(versions)) < len(versions):
-        g.replace_all(
+        protos.replace_all(
             proto.opset_import, itertools.starmap(onnx.helper.make_opsetid, highest.items())
         )
     _check_nodes(proto.graph)
@@ -57,38 +57,40 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
 
 def _check_nodes(graph: onnx.GraphProto) -> None:
     """What later passes take for granted: they read attributes without looking at their types."""
-    for node in g.all_nodes(graph.node):
+    for node in protos.all_nodes(graph.node):
         if not any(node.output):
-            raise _invalid(f"its {g.describe_node(node)} has no output")
+            raise _invalid(f"its {protos.describe_node(node)} has no output")
         for each in node.attribute:
-            wanted = _CONSTANT_TYPES.get(each.name) if g.standard_op(node) == "Constant" else None
+            wanted = (
+                _CONSTANT_TYPES.get(each.name) if protos.standard_op(node) == "Constant" else None
+            )
             lacks_tensor = each.type == each.TENSOR and not each.HasField("t")
             if each.ref_attr_name or lacks_tensor or wanted not in (None, each.type):
                 raise _invalid(
-                    f"its {g.describe_node(node)} has a malformed attribute {each.name!r}"
+                    f"its {protos.describe_node(node)} has a malformed attribute {each.name!r}"
                 )
 
 
 def _constants_to_initializers(graph: onnx.GraphProto) -> None:
     keep = []
     for node in graph.node:
-        is_constant = g.standard_op(node) == "Constant" and len(node.attribute) == 1
+        is_constant = protos.standard_op(node) == "Constant" and len(node.attribute) == 1
         form = node.attribute[0].name if is_constant and len(node.output) == 1 else ""
         keep.append(form != "value" and form not in _CONSTANT_FORMS)
         if keep[-1]:
             continue
-        value = g.attribute(node, form)
+        value = protos.attribute(node, form)
         if form != "value":
             shape, values = ([len(value)], value) if isinstance(value, list) else ([], [value])
             value = onnx.helper.make_tensor("", _CONSTANT_FORMS[form], shape, values)
         graph.initializer.append(value)
         graph.initializer[-1].name = node.output[0]
-    g.keep_only(graph.node, keep)
+    protos.keep_only(graph.node, keep)
 
 
 def _hoist_weights(main: onnx.GraphProto) -> None:
     """Move subgraphs' stubs to the main graph, and leave an Identity node in their place."""
-    fresh = g.Namer(main)
+    fresh = protos.Namer(protos.names_in(main))
 
     def hoist(tensor: onnx.TensorProto, name: str) -> onnx.NodeProto:
         main.initializer.append(tensor)
@@ -96,43 +98,51 @@ def _hoist_weights(main: onnx.GraphProto) -> None:
         return onnx.helper.make_node("Identity", [main.initializer[-1].name], [name])
 
     # Innermost first: rebuilding a graph's node list copies the graphs nested in it.
-    for graph in reversed(list(g.all_graphs(main))[1:]):
+    for graph in reversed(list(protos.all_graphs(main))[1:]):
         for node in graph.node:
-            if g.standard_op(node) == "Constant" and any(stub_key(a.t) for a in node.attribute):
+            if protos.standard_op(node) == "Constant" and any(
+                stub_key(a.t) for a in node.attribute
+            ):
                 node.CopyFrom(hoist(node.attribute[0].t, node.output[0]))
         aliases = [hoist(tensor, tensor.name) for tensor in graph.initializer if stub_key(tensor)]
         if aliases:
             hoisted = {alias.output[0] for alias in aliases}  # which IR 3 lists as inputs too
-            g.keep_only(graph.input, [value.name not in hoisted for value in graph.input])
-            g.keep_only(graph.initializer, [not stub_key(tensor) for tensor in graph.initializer])
-            g.replace_all(graph.node, [*aliases, *graph.node])
+            protos.keep_only(graph.input, [value.name not in hoisted for value in graph.input])
+            protos.keep_only(
+                graph.initializer, [not stub_key(tensor) for tensor in graph.initializer]
+            )
+            protos.replace_all(graph.node, [*aliases, *graph.node])
 
 
 def _inline_other_stubs(main: onnx.GraphProto, weights: dict[str, Weight]) -> None:
-    for tensor in itertools.islice(g.all_tensors(main), len(main.initializer), None):
+    for tensor in itertools.islice(protos.all_tensors(main), len(main.initializer), None):
         if key := stub_key(tensor):
             inline(tensor, weights[key])
 
 
 def _sort(graph: onnx.GraphProto) -> None:
     nodes = list(graph.node)
-    ordered = sorted_nodes(nodes, g.constant_names(graph) | {value.name for value in graph.input})
+    ordered = _sorted_nodes(
+        nodes, protos.constant_names(graph) | {value.name for value in graph.input}
+    )
     if any(map(operator.is_not, nodes, ordered)):
-        g.replace_all(graph.node, ordered)
+        protos.replace_all(graph.node, ordered)
 
 
-def sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
+def _sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
     """Each node after those it reads, with as few moved as possible."""
-    made_by = {name: index for index, node in enumerate(nodes) for name in g.writes(node)}
+    made_by = {name: index for index, node in enumerate(nodes) for name in protos.writes(node)}
     waiting = [0] * len(nodes)
     followers: list[list[int]] = [[] for _ in nodes]
     for index, node in enumerate(nodes):
-        for name in g.reads(node):
+        for name in protos.reads(node):
             if name in made_by:
                 waiting[index] += 1
                 followers[made_by[name]].append(index)
             elif name not in given:
-                raise _invalid(f"{g.describe_node(node)} reads {name!r}, which nothing produces")
+                raise _invalid(
+                    f"{protos.describe_node(node)} reads {name!r}, which nothing produces"
+                )
     ready = [index for index, count in enumerate(waiting) if count == 0]
     order = []
     while ready:

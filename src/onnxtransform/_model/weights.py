@@ -4,6 +4,7 @@ In a graph such a tensor is a stub: ONNX external data whose location is a key i
 table of weights. The stub survives any copying or renaming of the graph around it.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -70,6 +71,7 @@ class Weight:
         return raw
 
 
+@functools.cache
 def element_bits(element_type: int) -> int:
     dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type)
     if dtype.isbuiltin == 1:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.bindings import OutputColumn
 from onnxtransform._core.errors import ExecutionError, counted
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import Array, OptionalType, TensorType, has_shape
 
 

@@ -2,11 +2,11 @@
 
 import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from onnxtransform._backends.backend import Schedule
+from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.columns import part_of, positions, row_count
 from onnxtransform._core.types import Array
 from onnxtransform._scoring.feeds import Batch, Feeds, Window
@@ -38,7 +38,11 @@ def without_copies(feeds: Feeds, window: Window) -> tuple[Window, Copies | None]
 
 
 def split_into_batches(
-    feeds: Feeds, window: Window, schedule: Schedule, batching: Batching, most: int | None
+    feeds: Feeds,
+    window: Window,
+    batch_rows: Callable[[BatchShape], int],
+    batching: Batching,
+    most: int | None,
 ) -> Iterator[Batch]:
     """``most`` is the user's limit on a batch's rows."""
 
@@ -48,7 +52,7 @@ def split_into_batches(
             return 1
         if feeds.fixed_rows:
             return min(feeds.fixed_rows, most or feeds.fixed_rows)
-        return schedule.batch_rows(feeds.batch_shape(shape, alone=False))
+        return batch_rows(feeds.batch_shape(shape, alone=False))
 
     rows, shapes = window
     if shapes is None:

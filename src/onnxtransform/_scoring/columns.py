@@ -1,5 +1,6 @@
 """Find columns in a table, at ``fit`` and afterwards."""
 
+import functools
 import numbers
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
@@ -14,17 +15,24 @@ class ColumnIndex:
         self._positions = {name: position for position, name in enumerate(names)}
         repeats = len(self._positions) < len(names)
         self._repeated = {name for name, n in Counter(names).items() if n > 1} if repeats else set()
+        self._found: dict[tuple[Hashable, ...], Sequence[int]] = {}
 
     def __contains__(self, name: Hashable) -> bool:
         return name in self._positions
 
-    def positions(self, names: Iterable[Hashable]) -> list[int]:
-        names = list(names)
-        for name in self._repeated.intersection(names):
-            raise SchemaError(
-                f"The table has several columns named {name!r}.", "rename or drop all but one."
-            )
-        return [self._positions[name] for name in names]
+    def positions(self, names: Iterable[Hashable]) -> Sequence[int]:
+        """A range, if the columns stand side by side. Raises KeyError for one that is missing."""
+        names = tuple(names)
+        if (found := self._found.get(names)) is None:
+            for name in self._repeated.intersection(names):
+                raise SchemaError(
+                    f"The table has several columns named {name!r}.", "rename or drop all but one."
+                )
+            found = [self._positions[name] for name in names]
+            if found and found == list(span := range(found[0], found[-1] + 1)):
+                found = span
+            self._found[names] = found
+        return found
 
     def resolve(self, given: Iterable[Hashable], purpose: str) -> list[Hashable]:
         """The names of columns that a user gave by name or by position."""
@@ -46,8 +54,11 @@ class ColumnIndex:
         return names
 
 
+_index_of = functools.lru_cache(maxsize=32)(ColumnIndex)
+
+
 def index_like_fitted(
-    table: Table, fitted: Sequence[Hashable], named: bool, needed: Iterable[Hashable], owner: str
+    table: Table, fitted: Sequence[Hashable], named: bool, needed: tuple[Hashable, ...], owner: str
 ) -> ColumnIndex:
     """By name if both this table and the fitted one have names, else by position."""
     if not (named and table.named):
@@ -57,8 +68,10 @@ def index_like_fitted(
                 "features as input.",
                 "without names, columns bind by position, so pass the same ones as in fit.",
             )
-        return ColumnIndex(fitted)
-    index = ColumnIndex(table.names)
+        return _index_of(tuple(fitted))
+    index = _index_of(tuple(table.names))
+    if table.names == fitted:
+        return index
     if missing := [name for name in needed if name not in index]:
         known = set(fitted)
         new = [name for name in table.names if name not in known]

@@ -1,42 +1,53 @@
-"""The one loop: table to batches to backend to result columns."""
+"""The one loop: from a table to batches, through the executor, to result columns."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from onnxtransform._backends.choice import ChosenBackend
-from onnxtransform._backends.profiler import Profiler
-from onnxtransform._backends.settings import Settings
 from onnxtransform._casters.collectors import make_collector
 from onnxtransform._core.columns import Piece, Rows, positions, row_count
 from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
+from onnxtransform._executor.executor import Executor
+from onnxtransform._executor.settings import Settings
+from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.failures import first_failure
-from onnxtransform._scoring.feeds import Batch, Feeds
+from onnxtransform._scoring.feeds import Batch, Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import Table
 
+_FEW_ROWS = 256
+
 
 class Engine:
-    """A model made ready in this process. Any number of threads may score with it."""
+    """A fitted model, made ready in this process. Any number of threads may score with it."""
 
     def __init__(
-        self, prepared: Prepared, settings: Settings, profiler: Profiler | None = None
+        self, prepared: Prepared, schema: Schema, executor: Executor, settings: Settings
     ) -> None:
-        self.prepared, self.settings = prepared, settings
-        self.backend = ChosenBackend(prepared.model, settings, profiler)
+        self.prepared, self.schema, self.executor, self.settings = (
+            prepared,
+            schema,
+            executor,
+            settings,
+        )
+        self._layout = InputLayout(prepared, schema.bindings)
+        self._plain = not self._layout.blank_shape and not self._layout.fixed_rows
+        """Whether all rows have one shape, and a batch may hold any number of them."""
+        self._inline_plans: dict[tuple[str, int], Plan | None] = {}
 
     def score(
-        self, schema: Schema, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
+        self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
     ) -> list[Piece]:
-        feeds = Feeds(self.prepared, schema.bindings, table, index, propagate, notices)
+        feeds = Feeds(self._layout, table, index, propagate, notices)
+        call = _Call(self, feeds, table, notices.advance)
         missing = np.zeros(table.rows, bool) if propagate else None
-        call = _Call(self, schema, feeds, table, notices.advance)
         for rows in feeds.windows(table.rows, missing):
             call.score(rows)
         if missing is not None:
@@ -44,26 +55,38 @@ class Engine:
             missing[feeds.dropped] = True
         return [piece for collector in call.collectors for piece in collector.finish(missing)]
 
+    def inline_plan(self, feeds: Feeds, rows: int) -> Plan | None:
+        """The plan for so many rows, if they are one batch that the calling thread runs."""
+        alone = bool(self.schema.batching.alone_because)
+        if not self._plain or rows > (1 if alone else _FEW_ROWS):
+            return None
+        key = self.executor.backend, rows
+        if key not in self._inline_plans:
+            plan = self.executor.plan(feeds.batch_shape((), alone), rows)
+            self._inline_plans[key] = plan if plan.inline and rows <= plan.batch_rows else None
+        return self._inline_plans[key]
+
 
 class _Call:
     def __init__(
-        self,
-        engine: Engine,
-        schema: Schema,
-        feeds: Feeds,
-        table: Table,
-        advance: Callable[[int], None],
+        self, engine: Engine, feeds: Feeds, table: Table, advance: Callable[[int], None]
     ) -> None:
-        self.engine, self.schema, self.feeds, self.advance = engine, schema, feeds, advance
+        self._engine, self.feeds, self._advance = engine, feeds, advance
+        schema = engine.schema
         self.collectors = [
             make_collector(output, names, schema.layout, table.rows, table.row_major)
             for output, names in zip(schema.outputs, schema.result_names, strict=True)
         ]
-        self.unfinished: set[_Job] = set()
+        self.unfinished: set[_BatchJob] = set()
 
     def score(self, rows: Rows) -> None:
         try:
-            self._run(rows)
+            if plan := self._engine.inline_plan(self.feeds, row_count(rows)):
+                self.collect(
+                    rows, self._engine.executor.run_inline(plan, self.feeds.make(Batch(rows)))
+                )
+            else:
+                self._run_in_batches(rows)
         except (CastError, ExecutionError) as error:
             # Batches of equal rows are started in order. Ragged ones are not.
             started = [positions(job.batch.rows) for job in self.unfinished]
@@ -72,19 +95,43 @@ class _Call:
                 if started and not self.feeds.blank_shape
                 else positions(rows)
             )
-            raise first_failure(self._run, suspects, error) from None
+            raise first_failure(self._run_in_batches, suspects, error) from None
 
-    def _run(self, rows: Rows) -> None:
-        feeds, batching, settings = self.feeds, self.schema.batching, self.engine.settings
+    def _run_in_batches(self, rows: Rows) -> None:
+        feeds, executor, settings = self.feeds, self._engine.executor, self._engine.settings
+        batching = self._engine.schema.batching
         window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
         reserve = feeds.reserve(settings.threads, settings.memory_limit)
-        schedule = self.engine.backend.schedule(largest, row_count(window.rows), reserve)
-        batches = split_into_batches(feeds, window, schedule, batching, settings.batch_size)
-        schedule.run(_Job(self, batch, copies) for batch in batches)
+        plan = executor.plan(largest, row_count(window.rows), reserve)
+        batch_rows = functools.partial(executor.batch_rows, plan)
+        batches = split_into_batches(feeds, window, batch_rows, batching, settings.batch_size)
+        executor.run(plan, (_BatchJob(self, batch, copies) for batch in batches))
+
+    def collect(self, rows: Rows, values: list[Any], copies: Copies | None = None) -> None:
+        """Hand the model's outputs for these rows to the collectors."""
+        engine, count, sources = self._engine, row_count(rows), None
+        if copies:
+            rows, sources = copies.of(positions(rows))
+        for output, result, collector in zip(
+            engine.schema.outputs, engine.prepared.results, self.collectors, strict=True
+        ):
+            cells = split_rows(output, values[result.index], self.feeds.fixed_rows or count)[:count]
+            if sources is not None:
+                cells = (
+                    cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]
+                )
+            if not output.padded_axes:
+                collector.add(rows, cells)
+                continue
+            lengths = self.feeds.lengths(rows)
+            for length in np.unique(lengths).tolist():
+                alike = lengths == length
+                collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
+        self._advance(row_count(rows))
 
 
-class _Job:
+class _BatchJob:
     def __init__(self, call: _Call, batch: Batch, copies: Copies | None) -> None:
         self._call, self.batch, self._copies = call, batch, copies
         call.unfinished.add(self)
@@ -93,24 +140,5 @@ class _Job:
         return self._call.feeds.make(self.batch)
 
     def finish(self, values: list[Any]) -> None:
-        call, rows, sources = self._call, self.batch.rows, None
-        count = row_count(rows)
-        if self._copies:
-            rows, sources = self._copies.of(positions(rows))
-        for output, result, collector in zip(
-            call.schema.outputs, call.engine.prepared.results, call.collectors, strict=True
-        ):
-            cells = split_rows(output, values[result.index], call.feeds.fixed_rows or count)[:count]
-            if sources is not None:
-                cells = (
-                    cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]
-                )
-            if not output.padded_axes:
-                collector.add(rows, cells)
-                continue
-            lengths = call.feeds.lengths(rows)
-            for length in np.unique(lengths).tolist():
-                alike = lengths == length
-                collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
-        call.unfinished.remove(self)
-        call.advance(row_count(rows))
+        self._call.collect(self.batch.rows, values, self._copies)
+        self._call.unfinished.remove(self)

@@ -5,10 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtransform import _native
-from onnxtransform._casters import Feeder, make_feeder
+from onnxtransform._bindings.binding import Binding, ShapedBinding, Slot, fixed_rows, padded
+from onnxtransform._bindings.feeder import Feeder
 from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.bindings import Binding, fixed_rows
 from onnxtransform._core.columns import Rows, part_of, positions, row_count
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
@@ -20,6 +19,7 @@ WINDOW_ROWS = 16_384
 """Ragged rows are sorted, and nulls looked for, this many rows at a time."""
 _LOOK_ELEMENTS = 2**18
 _DECODING_SHARE = 4
+_BLANK_LENGTH = 8
 
 
 class Batch(NamedTuple):
@@ -34,41 +34,55 @@ class Window(NamedTuple):
     """A joined shape per row, if any input is ragged."""
 
 
+class InputLayout:
+    """What a model's bindings say about its feeds, whatever the table. Calls share it."""
+
+    def __init__(self, prepared: Prepared, bindings: Sequence[Binding]) -> None:
+        self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
+        self.inputs: list[tuple[Binding, Slot, bool, slice]] = []
+        """Each binding, its slot, whether it only casts to numbers, and its part of a shape."""
+        self.padded: list[int] = []
+        """The places, in a joined shape, of the lengths that may be padded."""
+        sizes: list[int | None] = []
+        pads = padded(bindings)
+        for binding in bindings:
+            shape = binding.shape if isinstance(binding, ShapedBinding) and binding.ragged else ()
+            if shape and binding in pads and shape[0] is None:
+                self.padded.append(len(sizes))
+            slot, part = prepared.slot(binding), slice(len(sizes), len(sizes) + len(shape))
+            self.inputs.append((binding, slot, binding.casts_to_numbers(slot), part))
+            sizes += shape
+        self.free = [place for place, size in enumerate(sizes) if size is None]
+        """The places of all sizes that may differ between rows."""
+        self.blank_shape = tuple(size or _BLANK_LENGTH for size in sizes)
+        """That of a made-up row."""
+
+
 class Feeds:
     """The feeders of one table."""
 
     def __init__(
         self,
-        prepared: Prepared,
-        bindings: Sequence[Binding],
+        layout: InputLayout,
         table: Table,
         index: ColumnIndex,
         propagate: bool,
         notices: Notices,
     ) -> None:
-        self.fixed_rows = fixed_rows(bindings)
-        self._scaled = prepared.scaled_inputs
-        self._parts: list[tuple[Feeder, slice]] = []
-        self.padded: list[int] = []
-        """The places, in a joined shape, of the lengths that may be padded."""
-        self.free: list[int] = []
-        """The places of all sizes that may differ between rows."""
-        start = 0
-        for binding in bindings:
-            pieces = table.select(index.positions(binding.columns))
-            feeder = make_feeder(prepared.slot(binding), pieces, notices)
-            rank = len(binding.shape) if feeder.ragged else 0
-            self._parts.append((feeder, slice(start, start + rank)))
-            self.free += [start + axis for axis in range(rank) if binding.shape[axis] is None]
-            if rank and binding.pad is not None and binding.shape[0] is None:
-                self.padded.append(start)
-            start += rank
-        self._ragged = [feeder for feeder, _ in self._parts if feeder.ragged]
+        self.bindings, self.fixed_rows = layout.bindings, layout.fixed_rows
+        self.padded, self.free, self.blank_shape = layout.padded, layout.free, layout.blank_shape
         self.dropped: list[int] = []
         """The rows that were found unreadable only as they were fed."""
-        for feeder, _ in self._parts if propagate else ():
-            feeder.dropped = self.dropped
-        self.blank_shape = tuple(size or 8 for each in self._ragged for size in each.binding.shape)
+        self._parts: list[tuple[Feeder[Any], slice]] = []
+        self._ragged: list[Feeder[Any]] = []
+        for binding, slot, as_numbers, part in layout.inputs:
+            select = table.select_numbers if as_numbers else table.select
+            feeder = binding.feeder(slot, select(index.positions(binding.columns)), notices)
+            self._parts.append((feeder, part))
+            if binding.ragged:
+                self._ragged.append(feeder)
+            if propagate:
+                feeder.dropped = self.dropped
 
     def make(self, batch: Batch) -> dict[str, Any]:
         rows, count = batch.rows, row_count(batch.rows)
@@ -77,9 +91,6 @@ class Feeds:
         feeds = {}
         for feeder, part in self._parts:
             feeds.update(feeder.feed(rows, batch.shape[part]))
-        for name, (offsets, scales) in self._scaled.items():
-            values, feeds[name] = feeds[name], np.empty(feeds[name].shape, np.float32)
-            _native.scale_columns(values, offsets, scales, feeds[name])
         return feeds
 
     def blank(self, batch: Batch) -> dict[str, Any]:
@@ -90,7 +101,7 @@ class Feeds:
 
     def lengths(self, rows: Rows) -> Array:
         """The rows' lengths before the first padded input pads them."""
-        return next(each for each in self._ragged if each.binding.pad is not None).lengths(rows)
+        return next(each for each in self._ragged if padded([each.binding])).lengths(rows)
 
     def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
         inputs = (each for feeder, part in self._parts for each in feeder.input_shapes(shape[part]))
@@ -143,7 +154,7 @@ class Feeds:
         return tuple(window.shapes[np.argmax(sizes)].tolist())
 
 
-def _in_small_parts(rows: Rows, feeder: Feeder) -> list[Rows]:
+def _in_small_parts(rows: Rows, feeder: Feeder[Any]) -> list[Rows]:
     """Looking at cells may copy them, and a whole window of large ones would break the limit."""
     size = max(_LOOK_ELEMENTS // max(feeder.row_elements(), 1), 1)
     return [part_of(rows, start, start + size) for start in range(0, row_count(rows), size)]

@@ -1,31 +1,32 @@
 """What ``fit`` does: bind columns, try the model on a few rows, and fix the output schema."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from onnxtransform._backends.settings import Settings
-from onnxtransform._core.bindings import Binding, OutputColumn, fixed_rows
+from onnxtransform._bindings.binding import Binding, fixed_rows, padded
+from onnxtransform._bindings.text import TextBinding
 from onnxtransform._core.errors import SchemaError, check_choice
 from onnxtransform._core.notices import Notices
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
-from onnxtransform._model import graph as g
-from onnxtransform._model.model import Model
-from onnxtransform._model.rewrites.any_category import accepting_any_category, refuses_categories
-from onnxtransform._model.row_analysis import find_row_mixer
+from onnxtransform._executor.executor import Executor, analyse
+from onnxtransform._executor.settings import Settings
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.rewrites.any_category import accepting_any_category, refuses_categories
+from onnxtransform._graph.rows import find_row_mixer
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
 from onnxtransform._scoring.binding.heads import settle_heads
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
-from onnxtransform._scoring.feeds import Feeds
+from onnxtransform._scoring.feeds import Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
 from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
 from onnxtransform._scoring.probing.outputs import OutputProbe
 from onnxtransform._scoring.probing.trials import (
-    for_trials,
     largest_early_row,
     run_trials,
     sample_rows,
@@ -47,21 +48,18 @@ class Choices:
 
 
 def fit_schema(
-    model: Model, data: Any, choices: Choices, settings: Settings, find_tokenizer: FindTokenizer
+    graph: Graph, data: Any, choices: Choices, settings: Settings, find_tokenizer: FindTokenizer
 ) -> tuple[Schema, Engine, Table]:
     check_choice("layout", choices.layout, ("flat", "nested"))
     check_choice("mix_rows", choices.mix_rows, (True, False))
-    graph = model.proto.graph
-    constants = g.constant_names(graph)
-    declared = sorted((value.name for value in graph.input), key=constants.__contains__)
-    requests = read_outputs(choices.outputs, [value.name for value in graph.output])
-    prepared = prepare(
-        model, requests, choices.inputs if isinstance(choices.inputs, Mapping) else ()
-    )
+    declared = sorted(graph.inputs, key=graph.stored.__contains__)
+    requests = read_outputs(choices.outputs, graph.outputs)
+    named_inputs = choices.inputs if isinstance(choices.inputs, Mapping) else ()
+    prepared = prepare(analyse(graph, settings.ort), requests, named_inputs)
     sources = read_inputs(choices.inputs, prepared.input_types, declared)
 
     table = read_table(
-        data, one_column=isinstance(data, list | tuple) and _takes_one_cell(prepared)
+        data, one_column=isinstance(data, list | tuple | Mapping) and _takes_one_cell(prepared)
     )
     if not table.names:
         raise SchemaError(
@@ -75,22 +73,22 @@ def fit_schema(
         listed = index.resolve(column_list(choices.keep), "to keep")
     bindings = bind(prepared, sources, table, listed, find_tokenizer)
     # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
-    may_pad = choices.mix_rows or any(binding.mask for binding in bindings)
+    may_pad = choices.mix_rows or any(binding.mask for binding in padded(bindings))
 
     def make_feeds(bindings: list[Binding]) -> Feeds:
-        return Feeds(prepared, bindings, table, index, choices.propagate, Notices())
+        return Feeds(InputLayout(prepared, bindings), table, index, choices.propagate, Notices())
 
     feeds = make_feeds(bindings)
     usual = largest_early_row(feeds, table.rows, choices.propagate)
-    heads, bindings = settle_heads(prepared, bindings, feeds, usual, settings)
+    heads, bindings = settle_heads(prepared, bindings, feeds, usual)
     may_pad = may_pad and not any(head.sees_padding for head in heads.values())
     prepared = add_heads(prepared, heads)
 
-    engine = Engine(prepared, settings)
-    feeds = make_feeds([*map(for_trials, bindings)])
+    executor = Executor(prepared.analysis, settings)
+    feeds = make_feeds([binding.for_trials() for binding in bindings])
     sample = sample_rows(feeds, table.rows, choices.propagate)
-    with _trial_engine(engine, made_up=not sample[0]) as tried:
-        outputs, batching = _probe(tried, feeds, bindings, sample, choices.mix_rows, may_pad)
+    with _trial_executor(executor, prepared, settings, made_up=not sample[0]) as tried:
+        outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
@@ -108,22 +106,22 @@ def fit_schema(
         heads=heads,
     )
     schema.check_names()
-    return schema, engine, table
+    return schema, Engine(prepared, schema, executor, settings), table
 
 
 @contextlib.contextmanager
-def _trial_engine(engine: Engine, made_up: bool) -> Iterator[Engine]:
-    """``engine`` itself, unless its model would refuse the made-up rows."""
-    model = engine.prepared.model
-    if not (made_up and refuses_categories(model.proto)):
-        yield engine
+def _trial_executor(
+    executor: Executor, prepared: Prepared, settings: Settings, made_up: bool
+) -> Iterator[Executor]:
+    """``executor`` itself, unless its model would refuse the made-up rows."""
+    if not (made_up and refuses_categories(prepared.graph)):
+        yield executor
         return
-    lenient = replace(model, proto=accepting_any_category(model.proto))
-    stand_in = Engine(replace(engine.prepared, model=lenient), engine.settings)
+    stand_in = Executor(prepared.analysis.of(accepting_any_category(prepared.graph)), settings)
     try:
         yield stand_in
     finally:
-        stand_in.backend.release()
+        stand_in.release()
 
 
 def _takes_one_cell(prepared: Prepared) -> bool:
@@ -131,7 +129,7 @@ def _takes_one_cell(prepared: Prepared) -> bool:
     return len(kinds) == 1 and isinstance(kinds[0], MapType | SequenceType)
 
 
-def _alone_because(prepared: Prepared, bindings: list[Binding]) -> str | None:
+def _alone_because(prepared: Prepared, bindings: Sequence[Binding]) -> str | None:
     for binding in bindings:
         slot = prepared.slot(binding)
         if binding.columns and isinstance(slot.type, OptionalType):
@@ -144,16 +142,16 @@ def _alone_because(prepared: Prepared, bindings: list[Binding]) -> str | None:
 
 
 def _probe(
-    engine: Engine,
+    prepared: Prepared,
+    executor: Executor,
     feeds: Feeds,
-    bindings: list[Binding],
     sample: tuple[list[int], tuple[int, ...]],
     mix_rows: bool,
     may_pad: bool,
 ) -> tuple[list[OutputColumn], Batching]:
-    prepared = engine.prepared
+    bindings = feeds.bindings
     reasons = [_alone_because(prepared, bindings)]
-    trials = run_trials(engine.backend, feeds, bindings, sample, may_batch=not reasons[0])
+    trials = run_trials(executor, feeds, sample, may_batch=not reasons[0])
     if not trials.together:
         reasons.append(
             "the model fails on several rows"
@@ -161,13 +159,13 @@ def _probe(
             else "only one row fit in memory at fit"
         )
     elif not mix_rows and (
-        node := find_row_mixer(prepared.model.proto, feeds.batch_shape(sample[1], False))
+        node := find_row_mixer(prepared.analysis, feeds.batch_shape(sample[1], False))
     ):
         reasons.append(f"the {node} mixes rows")
 
-    sizes = FixedSizes(prepared, bindings, feeds)
+    sizes = FixedSizes(prepared, feeds)
     batched = any(binding.is_batched for binding in bindings)
-    padded = [binding for binding in bindings if binding.pad is not None]
+    pads = padded(bindings)
     shares_padding = bool(feeds.padded) and may_pad
     outputs = []
     for result in prepared.results:
@@ -179,12 +177,12 @@ def _probe(
         if shares_padding:
             column, unchanged = probe.with_padding(column, sample[1][feeds.padded[0]])
             shares_padding = (unchanged or (mix_rows and column.fixed_shape is not None)) and not (
-                column.padded_axes and len(padded) > 1
+                column.padded_axes and len(pads) > 1
             )
         outputs.append(column)
     if not shares_padding:
         outputs = [replace(column, padded_axes=()) for column in outputs]
-    if len(padded) == 1 and padded[0].kind == "text" and (length := padded[0].shape[0]):
+    if len(pads) == 1 and isinstance(pads[0], TextBinding) and (length := pads[0].shape[0]):
         outputs = [
             _cut_to_tokens(c, r.spec, length)
             for c, r in zip(outputs, prepared.results, strict=True)

@@ -1,4 +1,4 @@
-"""Rewrite an opened model into the graph that the backends run."""
+"""Rewrite an opened model into the graph that the executor runs."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
@@ -6,22 +6,22 @@ from typing import Any
 
 import onnx
 
-from onnxtransform._casters import Slot
-from onnxtransform._core.bindings import Binding, Head
+from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._core.errors import SchemaError, suggestion
+from onnxtransform._core.outputs import Head
 from onnxtransform._core.specs import Output
-from onnxtransform._core.types import FLOAT32, Array, TensorType, ValueType, type_from_proto
-from onnxtransform._model import graph as g
-from onnxtransform._model.model import Model
-from onnxtransform._model.rewrites.declared_shapes import forget_declared_shapes
-from onnxtransform._model.rewrites.heads import append_head
-from onnxtransform._model.rewrites.locale import use_builtin_locale
-from onnxtransform._model.rewrites.map_inputs import DenseMap, densify_map_inputs
-from onnxtransform._model.rewrites.narrow_floats import widen_boundary
-from onnxtransform._model.rewrites.scaler import replace_scalers
-from onnxtransform._model.rewrites.select import select_outputs
-from onnxtransform._model.rewrites.zipmap import before_zipmap
-from onnxtransform._model.shapes import declared_and_inferred_types
+from onnxtransform._core.types import FLOAT32, TensorType, ValueType, type_from_proto
+from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.rewrites.declared_shapes import forget_declared_shapes
+from onnxtransform._graph.rewrites.float32_boundary import with_float32_boundary
+from onnxtransform._graph.rewrites.heads import append_head
+from onnxtransform._graph.rewrites.locale import use_builtin_locale
+from onnxtransform._graph.rewrites.map_inputs import DenseMap, densify_map_inputs
+from onnxtransform._graph.rewrites.scaler import replace_scalers
+from onnxtransform._graph.rewrites.select import select_outputs
+from onnxtransform._graph.rewrites.zipmap import before_zipmap
+from onnxtransform._model.builder import element_type
 
 
 @dataclass(frozen=True)
@@ -39,91 +39,87 @@ class Result:
 
 @dataclass(frozen=True)
 class Prepared:
-    model: Model
+    analysis: Analysis
     input_types: dict[str, ValueType]
     """The inputs that must be fed, as the model declares them."""
     dense_maps: dict[str, DenseMap]
-    scaled_inputs: dict[str, tuple[Array, Array]]
-    """Offsets and scales that were taken out of the graph, to be applied to its feeds."""
     results: list[Result]
     shared: dict[Any, Any] = field(default_factory=dict)
     """What feeders build once, and all calls use."""
 
+    @property
+    def graph(self) -> Graph:
+        return self.analysis.graph
+
     def slot(self, binding: Binding) -> Slot:
         types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
-        return Slot(binding, types, self.shared, dense.vocabulary if dense else None)
+        return Slot(types[binding.input], types, self.shared, dense.vocabulary if dense else None)
 
 
-def prepare(model: Model, outputs: Mapping[str, Output], named_inputs: Collection[str]) -> Prepared:
-    """Edits ``model``. Of its overridable initializers, only ``named_inputs`` stay inputs."""
-    graph = model.proto.graph
-    made_by, known = g.producers(graph.node), g.defined_names(graph)
+def prepare(
+    opened: Analysis, outputs: Mapping[str, Output], named_inputs: Collection[str]
+) -> Prepared:
+    """Of the model's overridable initializers, only ``named_inputs`` stay inputs."""
+    graph = opened.graph
     sources = {}
     for name, output in outputs.items():
-        if output.tensor not in known:
-            choices = [*(value.name for value in graph.output), *made_by]
+        if not any(
+            output.tensor in names for names in (graph.producers, graph.inputs, graph.stored)
+        ):
+            choices = [*graph.outputs, *graph.producers]
             raise SchemaError(
                 f"The model has no tensor {output.tensor!r}.", suggestion(output.tensor, choices)
             )
-        sources[name] = before_zipmap(made_by, output.tensor)
+        sources[name] = before_zipmap(graph, output.tensor)
     tensors = list(dict.fromkeys(tensor for tensor, _ in sources.values()))
-    select_outputs(graph, tensors, {value.name for value in graph.input} & set(named_inputs))
+    graph = select_outputs(graph, tensors, graph.inputs.keys() & named_inputs)
 
-    input_types = {value.name: type_from_proto(value.type, value.name) for value in graph.input}
-    declared = _types(graph.output)
-    forget_declared_shapes(graph)
-    if len(declared) < len(tensors):
-        inferred = declared_and_inferred_types(model.proto)
-        unknown = [name for name in tensors if name not in declared and name in inferred]
-        declared.update(_types([onnx.helper.make_value_info(n, inferred[n]) for n in unknown]))
-    dense_maps = densify_map_inputs(graph)
-    use_builtin_locale(graph)
-    widen_boundary(
-        graph,
-        {
-            name: onnx.helper.np_dtype_to_tensor_dtype(kind.dtype)
-            for name, kind in declared.items()
-            if isinstance(kind, TensorType)
-        },
-    )
+    input_types = {name: type_from_proto(kind, name) for name, kind in graph.inputs.items()}
+    declared = _types_of(tensors, graph.declared)
+    graph = forget_declared_shapes(graph)
+    if unknown := [name for name in tensors if name not in declared]:
+        declared.update(_types_of(unknown, opened.of(graph).types))
+    graph, dense_maps = densify_map_inputs(graph)
+    elements = {n: element_type(t.dtype) for n, t in declared.items() if isinstance(t, TensorType)}
+    graph = with_float32_boundary(use_builtin_locale(graph), elements)
     results = [
         Result(name, outputs[name], tensors.index(tensor), declared.get(tensor), keys)
         for name, (tensor, keys) in sources.items()
     ]
-    return Prepared(model, input_types, dense_maps, replace_scalers(model.proto), results)
+    return Prepared(opened.of(replace_scalers(opened.of(graph))), input_types, dense_maps, results)
 
 
 def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
-    """Edits the model, so that each result with a head is that head's output."""
+    """Each result that has a head becomes the output of that head."""
     if not heads:
         return prepared
-    proto, input_types = prepared.model.proto, dict(prepared.input_types)
-    graph, results, tensors = proto.graph, [], []
+    graph, input_types = prepared.graph, dict(prepared.input_types)
+    results, tensors = [], []
     for result in prepared.results:
-        tensor = graph.output[result.index].name
+        tensor = graph.outputs[result.index]
         if head := heads.get(result.name):
             if head.mask and head.mask not in input_types:
                 shape = (None,) * (1 + (head.mask_row_axis is not None))
-                graph.input.append(
-                    onnx.helper.make_tensor_value_info(head.mask, onnx.TensorProto.FLOAT, shape)
-                )
+                kind = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, shape)
+                graph = replace(graph, inputs={**graph.inputs, head.mask: kind})
                 input_types[head.mask] = TensorType(FLOAT32, shape)
-            tensor = append_head(proto, tensor, head)
+            graph, tensor = append_head(graph, tensor, head)
             axis = head.row_axis and head.row_axis - sum(a < head.row_axis for a in head.axes)
             spec = result.spec if axis is None else replace(result.spec, row_axis=axis)
             result = replace(result, spec=spec, declared=None)
         if tensor not in tensors:
             tensors.append(tensor)
         results.append(replace(result, index=tensors.index(tensor)))
-    select_outputs(graph, tensors, input_types)
-    return replace(prepared, input_types=input_types, results=results)
+    analysis = prepared.analysis.of(select_outputs(graph, tensors, input_types))
+    return replace(prepared, analysis=analysis, input_types=input_types, results=results)
 
 
-def _types(values: Any) -> dict[str, ValueType]:
-    typed = (
-        v
-        for v in values
-        if v.type.WhichOneof("value") not in (None, "tensor_type") or v.type.tensor_type.elem_type
-    )
-    return {value.name: type_from_proto(value.type, value.name) for value in typed}
+def _types_of(names: list[str], kinds: Mapping[str, onnx.TypeProto]) -> dict[str, ValueType]:
+    """The types of those tensors for which ``kinds`` has at least an element type."""
+    return {
+        name: type_from_proto(kind, name)
+        for name in names
+        if (kind := kinds.get(name)) is not None
+        and (kind.WhichOneof("value") not in (None, "tensor_type") or kind.tensor_type.elem_type)
+    }

@@ -3,12 +3,14 @@
 import functools
 from collections import Counter
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
+from onnxtransform._bindings import binding_from_plain
+from onnxtransform._bindings.binding import Binding
 from onnxtransform._casters.collectors import column_names
-from onnxtransform._core.bindings import Binding, Head, OutputColumn
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import type_from_plain, type_to_plain
 
@@ -43,15 +45,15 @@ class Schema:
         return [column_names(output, self.layout) for output in self.outputs]
 
     @functools.cached_property
-    def needed(self) -> list[Hashable]:
+    def needed(self) -> tuple[Hashable, ...]:
         """The columns that are kept or bound."""
         bound = (column for binding in self.bindings for column in binding.columns)
-        return list(dict.fromkeys([*self.keep, *bound]))
+        return tuple(dict.fromkeys([*self.keep, *bound]))
 
-    @property
+    @functools.cached_property
     def one_column(self) -> bool:
         """Whether X was an array or a list of cells."""
-        cells = any(b.columns and b.widths != (0,) for b in self.bindings)
+        cells = any(binding.takes_whole_cells for binding in self.bindings)
         return not self.named and len(self.columns_in) == 1 and cells
 
     def check_names(self) -> None:
@@ -73,20 +75,26 @@ class Schema:
 
     def to_plain(self) -> dict[str, Any]:
         return {
-            **{name: getattr(self, name) for name in self.__dataclass_fields__},
-            "bindings": [dict(vars(binding)) for binding in self.bindings],
-            "outputs": [{**vars(each), "type": type_to_plain(each.type)} for each in self.outputs],
-            "batching": dict(vars(self.batching)),
-            "heads": {name: dict(vars(head)) for name, head in self.heads.items()},
+            **_fields(self),
+            "bindings": [binding.to_plain() for binding in self.bindings],
+            "outputs": [
+                {**_fields(each), "type": type_to_plain(each.type)} for each in self.outputs
+            ],
+            "batching": _fields(self.batching),
+            "heads": {name: _fields(head) for name, head in self.heads.items()},
         }
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Schema":
         outputs = [{**each, "type": type_from_plain(each["type"])} for each in plain["outputs"]]
         parts = {
-            "bindings": [Binding(**binding) for binding in plain["bindings"]],
+            "bindings": [binding_from_plain(binding) for binding in plain["bindings"]],
             "outputs": [OutputColumn(**output) for output in outputs],
             "batching": Batching(**plain["batching"]),
-            "heads": {name: Head(**head) for name, head in plain.get("heads", {}).items()},
+            "heads": {name: Head(**head) for name, head in plain["heads"].items()},
         }
         return cls(**{**plain, **parts})
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    return {each.name: getattr(instance, each.name) for each in fields(instance)}

@@ -1,6 +1,7 @@
 """An adapter per table library: columns out, and a table of the same kind back."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -58,20 +59,31 @@ def _adapter(data: Any, adapters: list[tuple[str, tuple[str, ...], Any]]) -> Any
     return None
 
 
-def _lazy_adapter(data: Any) -> Any:
-    if _adapter(data, _IN_MEMORY):
-        return None
-    return _adapter(data, _LAZY) or (ArrowStream if hasattr(data, "__arrow_c_stream__") else None)
+_adapters_by_class: dict[type, tuple[Any, Any]] = {}
+_MOST_CLASSES = 256
+
+
+def _adapters(data: Any) -> tuple[Any, Any]:
+    """The adapter for a table in memory, and that for a lazy one. At most one is not None."""
+    if (found := _adapters_by_class.get(type(data))) is None:
+        if in_memory := _adapter(data, _IN_MEMORY):
+            found = in_memory, None
+        else:
+            is_stream = hasattr(data, "__arrow_c_stream__")
+            found = None, _adapter(data, _LAZY) or (ArrowStream if is_stream else None)
+        if len(_adapters_by_class) < _MOST_CLASSES and found[1] is not ArrowStream:
+            _adapters_by_class[type(data)] = found
+    return found
 
 
 def read_lazy(data: Any) -> LazyTable | None:
     """None if ``data`` is no lazy table."""
-    adapter = _lazy_adapter(data)
+    adapter = _adapters(data)[1]
     return adapter(data) if adapter else None
 
 
 def check_in_memory(data: Any) -> None:
-    if _lazy_adapter(data):
+    if _adapters(data)[1]:
         raise SchemaError(
             f"X is a lazy table ({type(data).__name__}), which only OnnxTransformer takes, in fit "
             "and transform.",
@@ -81,9 +93,11 @@ def check_in_memory(data: Any) -> None:
 
 def read_table(data: Any, *, one_column: bool = False) -> Table:
     """Wrap ``data``. With ``one_column``, each item of a list or an array is one cell."""
-    if adapter := _adapter(data, _IN_MEMORY):
-        return adapter(data)  # type: ignore[no-any-return]
-    check_in_memory(data)
+    in_memory, lazy = _adapters(data)
+    if in_memory:
+        return in_memory(data)  # type: ignore[no-any-return]
+    if lazy:
+        check_in_memory(data)
     return read_array(data, one_column)
 
 
@@ -92,4 +106,6 @@ def first_rows(data: Any, count: int) -> Any:
     if isinstance(data, pd.DataFrame | pd.Series):
         return data.iloc[:count]
     table = read_table(data)
+    if isinstance(data, Mapping) and table.named:
+        return data
     return (data if isinstance(data, list | tuple) or not table.row_major else table.data)[:count]

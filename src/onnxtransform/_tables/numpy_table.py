@@ -1,5 +1,6 @@
 """NumPy arrays, SciPy sparse matrices, and lists of rows or dicts. All give a NumPy array back."""
 
+import itertools
 import os
 import sys
 from collections.abc import Hashable, Mapping, Sequence
@@ -12,6 +13,8 @@ from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._core.types import Array
 from onnxtransform._tables.conversions import to_objects
 from onnxtransform._tables.table import Table, runs
+
+_MOST_CONVERTED_AT_ONCE = 2**16  # a larger copy would count against the memory limit
 
 
 class NumpyTable(Table):
@@ -26,7 +29,9 @@ class NumpyTable(Table):
         self._one_column = one_column or data.ndim != 2
         self.rows = data.shape[0]
         self.named = names is not None
-        self.names = names or list(range(1 if self._one_column else data.shape[1]))
+        self.names = (
+            names if names is not None else list(range(1 if self._one_column else data.shape[1]))
+        )
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
         data = self.data
@@ -39,6 +44,18 @@ class NumpyTable(Table):
         whole = slice(0, data.shape[1])
         return [Block(self.names[r], data if r == whole else data[:, r]) for r in runs(positions)]
 
+    def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
+        """Python numbers, as in a list of dicts, are converted all at once."""
+        data = self.data
+        if data.dtype != object or self._one_column or type(data) is not np.ndarray:
+            return self.select(positions)
+        if len(spans := runs(positions)) == 1:
+            cells, names = data[:, spans[0]], self.names[spans[0]]
+        else:
+            cells, names = data[:, positions], [self.names[i] for i in positions]
+        numbers = _as_numbers(cells) if cells.size <= _MOST_CONVERTED_AT_ONCE else None
+        return self.select(positions) if numbers is None else [Block(names, numbers)]
+
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         if not keep and len(results) == 1:
             return to_matrix(results[0])
@@ -50,14 +67,30 @@ class NumpyTable(Table):
         return np.concatenate(parts, axis=1, dtype=_lossless_dtype(parts), casting="unsafe")
 
 
+def _as_numbers(cells: Array) -> Array | None:
+    """The cells in a numeric type, if each is a plain number that it holds without a doubt."""
+    values = cells.ravel().tolist()
+    kinds = set(map(type, values))
+    if kinds <= {float, np.float64}:
+        return cells.astype(np.float64)
+    if not kinds <= {float, np.float64, int}:
+        return None
+    # Larger integers may be rounded or refused, and the message should show them as they were.
+    if any(abs(each) > 2**24 for each in values if type(each) is int):
+        return None
+    return cells.astype(np.int64 if kinds == {int} else np.float64)
+
+
 def read_array(data: Any, one_column: bool) -> NumpyTable:
-    sparse = sys.modules.get("scipy.sparse")
-    if sparse and sparse.issparse(data) and data.ndim == 2:
+    if type(data) is np.ndarray and data.ndim == 2 and not (one_column or data.dtype.names):
+        return NumpyTable(data)
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(data) and data.ndim == 2:
         return NumpyTable(sparse.csr_array(data))
+    if isinstance(data, Mapping):
+        data = [_as_row(data)]
     if isinstance(data, list | tuple):
         if data and not one_column and all(isinstance(row, Mapping) for row in data):
-            names = list(dict.fromkeys(name for row in data for name in row))
-            return NumpyTable(_objects([[row.get(name) for name in names] for row in data]), names)
+            return _read_dicts(data)
         data = object_array(data) if one_column else _objects(data)
     elif hasattr(data, "__array__") and not isinstance(data, np.ma.MaskedArray):
         data = np.asarray(data)
@@ -81,6 +114,24 @@ def read_array(data: Any, one_column: bool) -> NumpyTable:
     return NumpyTable(data, one_column=cells)
 
 
+def _as_row(data: Mapping[Hashable, Any]) -> Mapping[Hashable, Any]:
+    if all(getattr(cell, "ndim", isinstance(cell, list | tuple)) for cell in data.values()):
+        raise SchemaError(
+            f"X is {short(data)}, which is not a table: it could be one row, or columns.",
+            "pass [X] for one row, or pd.DataFrame(X) for columns.",
+        )
+    return data
+
+
+def _read_dicts(rows: Sequence[Mapping[Hashable, Any]]) -> NumpyTable:
+    """A key that a row lacks is a null there."""
+    names = list(rows[0] if len(rows) == 1 else dict.fromkeys(itertools.chain.from_iterable(rows)))
+    cells = itertools.chain.from_iterable(map(row.get, names) for row in rows)
+    return NumpyTable(
+        object_array(cells, len(rows) * len(names)).reshape(len(rows), len(names)), names
+    )
+
+
 def _objects(rows: Sequence[Any]) -> Array:
     """Rows of one length as a matrix, else one column. NumPy would coerce mixed values."""
     if rows and all(isinstance(row, list | tuple | np.ndarray) for row in rows):
@@ -97,6 +148,8 @@ def _objects(rows: Sequence[Any]) -> Array:
 
 def _unmasked(values: Array) -> Array:
     """Masked cells become NaN, or None where there is no NaN."""
+    if type(values) is np.ndarray:
+        return values
     if not np.ma.is_masked(values):
         return np.asarray(values)
     null = np.nan if values.dtype.kind == "f" else None

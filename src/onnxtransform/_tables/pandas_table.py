@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from onnxtransform._core.columns import Block, Column, Piece, single_columns
+from onnxtransform._tables import pandas_blocks
 from onnxtransform._tables.conversions import as_chunked, to_objects
 from onnxtransform._tables.table import Table, runs
 
@@ -25,17 +26,16 @@ class PandasTable(Table):
             data = data.to_frame()
         self.data = data
         self.rows = len(data.index)
-        self.names = np.asarray(data.columns, dtype=object).tolist() if self.named else [0]
+        self.names = _names(data.columns) if self.named else [0]
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
-        # The public way builds a Series per column, which for one row takes longer than the model.
-        manager = self.data._mgr
-        if len(manager.blocks) == 1 and _is_numeric(manager.blocks[0].values):
-            order = manager.blklocs.tolist()
-            if order == list(range(len(order))):
-                matrix = manager.blocks[0].values.T
-                return [Block(self.names[run], matrix[:, run]) for run in runs(positions)]
-        return [Column(self.names[i], _values(manager.iget_values(i))) for i in positions]
+        if not pandas_blocks.READABLE:
+            return [Column(self.names[i], _values(_public_array(self.data, i))) for i in positions]
+        if (matrix := pandas_blocks.numeric_matrix(self.data)) is not None:
+            return [Block(self.names[run], matrix[:, run]) for run in runs(positions)]
+        return [
+            Column(self.names[i], _values(pandas_blocks.column(self.data, i))) for i in positions
+        ]
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         frame = _frame(results, self.data.index)
@@ -52,8 +52,23 @@ def frame_of_records(records: Sequence[Sequence[Any]], columns: Sequence[str]) -
     return pd.DataFrame(records, columns=columns)
 
 
-def _is_numeric(values: Any) -> bool:
-    return isinstance(values, np.ndarray) and values.dtype.kind in "biuf"
+_last_names: tuple[Any, list[Hashable]] = (None, [])
+
+
+def _names(columns: Any) -> list[Hashable]:
+    """Slices of one frame share its immutable index of columns, so the last one is remembered."""
+    global _last_names
+    seen, names = _last_names
+    if seen is not columns:
+        names = np.asarray(columns, dtype=object).tolist()
+        _last_names = columns, names
+    return names
+
+
+def _public_array(frame: Any, position: int) -> Any:
+    series = frame.iloc[:, position]
+    plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+    return series.to_numpy() if plain else series.array
 
 
 def _values(array: Any) -> Any:

@@ -20,6 +20,10 @@ class Table(ABC):
     def select(self, positions: Sequence[int]) -> list[Piece]:
         """These columns in this order, touching no others."""
 
+    def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
+        """The same for a caller that casts each cell to a number, and so needs only its value."""
+        return self.select(positions)
+
     @abstractmethod
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         """A table of this kind: the kept columns as they are, then the results."""
@@ -32,6 +36,8 @@ class Table(ABC):
 
 def runs(positions: Sequence[int]) -> list[slice]:
     """The positions as runs of neighbours."""
+    if isinstance(positions, range) and positions:
+        return [slice(positions.start, positions.stop)]
     found: list[list[int]] = []
     for position in positions:
         if found and found[-1][1] == position:

@@ -69,9 +69,9 @@ def calls(monkeypatch):
     """The columns and the number of rows of each table that gets scored."""
     seen, score = [], Engine.score
 
-    def spy(self, schema, table, *others):
+    def spy(self, table, *others):
         seen.extend([(table.names, table.rows)] * bool(table.rows))
-        return score(self, schema, table, *others)
+        return score(self, table, *others)
 
     monkeypatch.setattr(Engine, "score", spy)
     return seen

@@ -13,7 +13,7 @@ from onnxtransform._core.notices import warn
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.export.steps import transforms
 from onnxtransform._estimators.transformer import OnnxTransformer
-from onnxtransform._scoring.export.fields import Field
+from onnxtransform._model.fields import Field
 from onnxtransform._tables import Table, read_table, to_matrix
 
 _TOLERANCE = 1e-3

@@ -14,10 +14,9 @@ from onnxtransform._core.types import STRING
 from onnxtransform._estimators.composites import our_steps
 from onnxtransform._estimators.export.comparison import compare
 from onnxtransform._estimators.export.steps import append
-from onnxtransform._model import graph as g
 from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._model.fields import Field, common_dtype, dtype_of, matrix, width_of
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.export.fields import Field, common_dtype, dtype_of, matrix, width_of
 from onnxtransform._scoring.export.inputs import add_inputs
 from onnxtransform._scoring.export.step import check_step
 from onnxtransform._tables import Table, first_rows, read_table
@@ -49,7 +48,7 @@ def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     for step in steps:
         prepared = step._prepare()
         check_step(prepared, step._schema)
-        opset = max(opset, g.opset(prepared.model.proto))
+        opset = max(opset, prepared.graph.opset)
     sample = first_rows(X, _CHECKED_ROWS)
     table = read_table(sample)
     if not table.rows or not table.names:

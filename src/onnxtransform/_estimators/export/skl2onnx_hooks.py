@@ -1,7 +1,7 @@
 """The three methods through which skl2onnx converts a step that it does not know."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,10 @@ from sklearn.base import is_classifier
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import STRING, DType, TensorType, widened
-from onnxtransform._model.builder import Builder
-from onnxtransform._model.normalize import sorted_nodes
+from onnxtransform._model import protos
+from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._model.fields import Field, matrix, matrix_fields, width_of
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.export.fields import Field, matrix, matrix_fields, width_of
 from onnxtransform._scoring.schema import Schema
 
 _USE_OURS = "call onnxtransform.to_onnx(pipeline, X) instead."
@@ -102,29 +102,65 @@ def _declare_outputs(step: Any, scope: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _convert(step: Skl2OnnxHooks, scope: Any, operator: Any, container: Any) -> None:
-    graph = onnx.GraphProto()
-    add = Builder(graph, container.target_opset, scope.get_unique_variable_name)
-    fields = step._export(add, _input_fields(add, step._schema, operator.inputs))
-    groups = [fields[:1], fields[1:]] if is_classifier(step) else [fields]
-    for variable, group in zip(operator.outputs, groups, strict=False):
-        # An ensemble declares integer labels for a member, whatever they are, and ignores them.
-        value = matrix(add, group, STRING if group[0].dtype == STRING else _dtype(variable))
-        shape = add.integers([-1] if group[0].cell == () else [-1, width_of(group)])
-        graph.node.append(onnx.helper.make_node("Reshape", [value, shape], [variable.full_name]))
-    if graph.sparse_initializer:
+    graph, own = onnx.GraphProto(), onnx.GraphProto(name=scope.get_unique_variable_name("step"))
+    outer = Builder(graph, container.target_opset, scope.get_unique_variable_name)
+    add = outer.inside(own)
+    inputs = _input_fields(outer, step._schema, operator.inputs)
+    fields = step._export(add, inputs)
+    if own.sparse_initializer:
         raise SchemaError(f"skl2onnx cannot hold the sparse weights of {step!r}.", _USE_OURS)
+    groups = ([fields[:1], fields[1:]] if is_classifier(step) else [fields])[
+        : len(operator.outputs)
+    ]
+    results = {}
+    for variable, group in zip(operator.outputs, groups, strict=True):
+        # An ensemble declares integer labels for a member, whatever they are, and ignores them.
+        dtype = STRING if group[0].dtype == STRING else _dtype(variable)
+        results[add.reshape(matrix(add, group, dtype), [-1])] = dtype
+    container.initializers.extend(own.initializer)
+    own.ClearField("initializer")
+    if all(map(_can_be_sorted, own.node)):
+        graph.node.extend(own.node)
+        values = list(results)
+    else:
+        values = _as_one_node(outer, own, results, {field.tensor: None for field in inputs})
+    for variable, group, value in zip(operator.outputs, groups, values, strict=True):
+        shape = outer.integers([-1] if group[0].cell == () else [-1, width_of(group)])
+        graph.node.append(onnx.helper.make_node("Reshape", [value, shape], [variable.full_name]))
     for node in graph.node:
         node.name = scope.get_unique_operator_name(node.name or node.op_type)
     container.initializers.extend(graph.initializer)
     container.nodes.extend(graph.node)
     container.node_domain_version_pair_sets.update([("", add.opset), *add.domains.items()])
-    container.ensure_topological_order = functools.partial(_sort, container)
 
 
-def _sort(container: Any) -> None:
-    """skl2onnx's own sort trips on an omitted input, and does not see what a subgraph reads."""
-    given = {each.name for each in [*container.inputs, *container.initializers]}
-    container.nodes = sorted_nodes(container.nodes, given)
+def _can_be_sorted(node: onnx.NodeProto) -> bool:
+    """skl2onnx's sort trips on an omitted input or output, and does not see into subgraphs."""
+    return all(node.input) and all(node.output) and not any(protos.subgraphs(node))
+
+
+def _as_one_node(
+    add: Builder, nodes: onnx.GraphProto, results: dict[str, DType], inputs: Iterable[str]
+) -> list[str]:
+    """Put the nodes into an If that is always taken, and whose condition reads all their inputs."""
+    count = add.integers(1)
+    for name in inputs:
+        count = add("Add", count, add("Size", name))
+    never = add.inside(onnx.GraphProto(name=add.fresh("never")))
+    for name, dtype in results.items():
+        empty = never("Constant", value=onnx.numpy_helper.from_array(np.empty(0, dtype)))
+        for branch, output in ((nodes, name), (never.graph, empty)):
+            branch.output.append(
+                onnx.helper.make_tensor_value_info(output, element_type(dtype), [None])
+            )
+    outputs = [add.fresh("result") for _ in results]
+    condition = add.cast(count, np.dtype(bool))
+    add.graph.node.append(
+        onnx.helper.make_node(
+            "If", [condition], outputs, then_branch=nodes, else_branch=never.graph
+        )
+    )
+    return outputs
 
 
 def _input_fields(add: Builder, schema: Schema, variables: list[Any]) -> list[Field]:
@@ -132,7 +168,8 @@ def _input_fields(add: Builder, schema: Schema, variables: list[Any]) -> list[Fi
     for variable in variables:
         tensor, dtype, cell = variable.full_name, _dtype(variable), tuple(variable.type.shape[1:])
         if len(cell) > 1 or (len(names) == 1 and cell not in ((), (1,))):
-            fields.append(Field(variable.raw_name, tensor, dtype, cell, None))
+            own = add("Reshape", tensor, add("Shape", tensor))  # skl2onnx may rename its own
+            fields.append(Field(variable.raw_name, own, dtype, cell, None))
         else:
             width = len(names) if len(variables) == 1 and cell == (None,) else (*cell, 1)[0] or 1
             fields += matrix_fields(

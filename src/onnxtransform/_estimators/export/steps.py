@@ -4,29 +4,26 @@ Composite estimators are walked here, so that every column keeps its own type. O
 steps of scikit-learn go to skl2onnx, each as a model of its own.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import onnx
 from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
 
-from onnxtransform._backends.session import runtime_output_types
 from onnxtransform._core.errors import ModelError, OnnxTransformError
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.composites import our_steps
 from onnxtransform._estimators.export.skl2onnx_hooks import register, skl2onnx_type
-from onnxtransform._model import graph as g
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.rewrites.select import select_outputs
+from onnxtransform._graph.rewrites.zipmap import before_zipmap
 from onnxtransform._model.builder import Builder
-from onnxtransform._model.merge import include
-from onnxtransform._model.model import locate, open_model
-from onnxtransform._model.rewrites.select import select_outputs
-from onnxtransform._model.rewrites.zipmap import before_zipmap
-from onnxtransform._scoring.export.fields import (
+from onnxtransform._model.fields import (
     Field,
     common_dtype,
     dtype_of,
@@ -34,6 +31,10 @@ from onnxtransform._scoring.export.fields import (
     matrix_fields,
     width_of,
 )
+from onnxtransform._model.merge import include
+from onnxtransform._model.model import locate, open_model
+from onnxtransform._ort.session import OrtSettings
+from onnxtransform._ort.types import output_types
 
 _INT64 = np.dtype(np.int64)
 
@@ -95,8 +96,8 @@ def _weighted(add: Builder, fields: list[Field], weight: float | None) -> list[F
     if weight is None:
         return fields
     dtype = np.result_type(FLOAT32, *map(dtype_of, fields))
-    product = add("Mul", matrix(add, fields, dtype), add.constant(weight, dtype))
-    return matrix_fields([fields[0].name] * width_of(fields), product, dtype)
+    scaled = add("Mul", matrix(add, fields, dtype), add.constant(weight, dtype))
+    return matrix_fields([fields[0].name] * width_of(fields), scaled, dtype)
 
 
 def _append_converted(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
@@ -109,15 +110,13 @@ def _append_converted(add: Builder, step: Any, fields: list[Field]) -> list[Fiel
         attempts = [[(fields, FLOAT64)], [(fields, FLOAT32)]]
     for groups in attempts:
         try:
-            proto, types = _convert(step, groups, add.opset)
+            graph, types = _convert(step, groups, add.opset)
             break
         except (OnnxTransformError, ImportError):
             if groups is attempts[-1]:
                 raise
-    inputs = {
-        v.name: matrix(add, *group) for v, group in zip(proto.graph.input, groups, strict=True)
-    }
-    tensors = include(add, open_model(locate(proto)), inputs)
+    inputs = {name: matrix(add, *group) for name, group in zip(graph.inputs, groups, strict=True)}
+    tensors = include(add, graph.to_model(), inputs)
     if is_classifier(step):
         label = Field("label", add.reshape(tensors[0], [-1]), types[0].dtype, (), None)
         return [label, Field("probabilities", tensors[1], types[1].dtype, (None,), None)]
@@ -145,7 +144,7 @@ def _width(step: Any, kind: TensorType) -> int | None:
 
 def _convert(
     step: Any, groups: list[tuple[list[Field], DType]], opset: int
-) -> tuple[onnx.ModelProto, list[TensorType]]:
+) -> tuple[Graph, list[TensorType]]:
     """The step as a model, and its outputs' types as ONNX Runtime sees them."""
     skl2onnx = import_extra("skl2onnx", "export")
     for kind in set(map(type, our_steps(step))):
@@ -167,13 +166,11 @@ def _convert(
             "register a converter for it with skl2onnx.update_registered_converter, or export it "
             "separately and put an OnnxTransformer, OnnxClassifier or OnnxRegressor in its place.",
         ) from error
-    graph = proto.graph
-    tensors = [before_zipmap(g.producers(graph.node), value.name)[0] for value in graph.output]
-    graph.ClearField("output")  # skl2onnx often declares float for what is double
-    inputs = list(graph.input)
-    select_outputs(graph, tensors, ())
-    g.replace_all(graph.input, inputs)
-    kinds = [type_from_proto(kind, repr(step)) for kind in runtime_output_types(proto)]
+    whole = Graph.of(open_model(locate(proto)))
+    tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
+    # skl2onnx often declares float for what is double.
+    graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
+    kinds = [type_from_proto(kind, repr(step)) for kind in output_types(graph, OrtSettings())]
     if not all(isinstance(kind, TensorType) for kind in kinds):
         raise ModelError(f"The step {step!r} gives more than tensors.", "export it on its own.")
-    return proto, kinds  # type: ignore[return-value]
+    return graph, kinds  # type: ignore[return-value]

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnxtransform._model import graph as g
+from onnxtransform._model import protos
 
 _BINARY = {"Mul", "Add", "Sub", "Div", "Equal", "Less", "Greater"}
 
@@ -14,16 +14,18 @@ def restore_standard_forms(
 ) -> onnx.ModelProto:
     """``shapes`` are the activations' shapes as written. The outputs get their types, too."""
     graph = model.graph
-    fresh = g.Namer(graph)
+    fresh = protos.Namer(protos.names_in(graph))
     stored = {tensor.name.removesuffix(":stored"): tensor for tensor in graph.initializer}
     constants = set(stored)
     nodes = []
     for node in graph.node:
         if node.op_type == "Gemm":  # the weight is already transposed
-            g.keep_only(node.attribute, [each.name != "transB" for each in node.attribute])
+            protos.keep_only(node.attribute, [each.name != "transB" for each in node.attribute])
         elif node.op_type == "Conv" and len(node.input) > 1 and node.input[1] in stored:
             weight = stored[node.input[1]]
-            spatial = g.attribute(node, "kernel_shape") or (shapes.get(node.input[0]) or [])[2:]
+            spatial = (
+                protos.attribute(node, "kernel_shape") or (shapes.get(node.input[0]) or [])[2:]
+            )
             if len(spatial) == 1 and len(weight.dims) == 4:  # it gained a last axis
                 axes, squeezed = fresh("axes"), fresh(node.input[1])
                 graph.initializer.append(onnx.numpy_helper.from_array(np.array([3]), axes))
@@ -32,7 +34,7 @@ def restore_standard_forms(
         elif node.op_type == "ConstantOfShape":
             constants.update(node.output)
         nodes.append(node)
-    g.replace_all(graph.node, nodes)
+    protos.replace_all(graph.node, nodes)
     _match_constant_types(model, constants, fresh)
 
     inferred = {value.name: value for value in _infer(model).graph.output}
@@ -42,7 +44,7 @@ def restore_standard_forms(
     return model
 
 
-def _match_constant_types(model: onnx.ModelProto, constants: set[str], fresh: g.Namer) -> None:
+def _match_constant_types(model: onnx.ModelProto, constants: set[str], fresh: protos.Namer) -> None:
     """A Mul's int64 constant is written as float32, and a tensor attribute has no type at all."""
     nodes = []
     for node in model.graph.node:
@@ -53,7 +55,7 @@ def _match_constant_types(model: onnx.ModelProto, constants: set[str], fresh: g.
                 nodes.append(helper.make_node("CastLike", [node.input[fixed[0]], like], [cast]))
                 node.input[fixed[0]] = cast
         nodes.append(node)
-    g.replace_all(model.graph.node, nodes)
+    protos.replace_all(model.graph.node, nodes)
 
     # Now that inference gets through, each CastLike becomes a Cast, or nothing.
     graph = _infer(model).graph
@@ -67,8 +69,10 @@ def _match_constant_types(model: onnx.ModelProto, constants: set[str], fresh: g.
             node.CopyFrom(
                 helper.make_node("Cast", node.input[:1], node.output, to=types[node.input[1]])
             )
-    g.keep_only(model.graph.node, [node.output[0] not in unchanged for node in model.graph.node])
-    g.rename_uses(model.graph, unchanged)
+    protos.keep_only(
+        model.graph.node, [node.output[0] not in unchanged for node in model.graph.node]
+    )
+    protos.rename_uses(model.graph, unchanged)
 
 
 def _infer(model: onnx.ModelProto) -> onnx.ModelProto:

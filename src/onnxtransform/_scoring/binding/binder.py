@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+from onnxtransform._bindings.binding import Binding
 from onnxtransform._casters.inspection import Look, look_at
-from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Text
@@ -35,7 +35,7 @@ def bind(
 ) -> list[Binding]:
     """``kept`` are the columns listed in ``keep``, which are not taken just for being there."""
     binder = _Binder(prepared, table)
-    bound = {}
+    bound: dict[str, Binding] = {}
     for name, source in sources.items():
         if isinstance(source, Text):
             columns, options = binder.columns(name, source.column), find_tokenizer(source.tokenizer)

@@ -2,18 +2,17 @@
 
 from dataclasses import replace
 
-import onnx
 from onnx import TensorProto
 
-from onnxtransform._backends.footprint import shape_inference
-from onnxtransform._backends.settings import Settings
-from onnxtransform._core.bindings import Binding, Head
+from onnxtransform._bindings.binding import Binding, PaddableBinding, padded
+from onnxtransform._bindings.image import ImageBinding
 from onnxtransform._core.errors import SchemaError, check_choice
+from onnxtransform._core.outputs import Head
 from onnxtransform._core.types import Shape, TensorType, known_sizes
-from onnxtransform._model import graph as g
+from onnxtransform._graph.channels import ChannelsLost, channel_axis
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.tensors import Shapes
 from onnxtransform._model.builder import element_type
-from onnxtransform._model.channels import ChannelsLost, channel_axis
-from onnxtransform._model.shapes import Size
 from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
@@ -26,14 +25,12 @@ def settle_heads(
     bindings: list[Binding],
     feeds: Feeds,
     shape: tuple[int, ...],
-    settings: Settings,
 ) -> tuple[dict[str, Head], list[Binding]]:
     """A head for each output that asks for one, and the bindings with any mask that those add."""
     wanted = [result for result in prepared.results if result.spec.pool or result.spec.apply]
     if not wanted:
         return {}, bindings
-    proto = prepared.model.proto
-    inference = shape_inference(proto, settings)
+    graph, analysis = prepared.graph, prepared.analysis
     # An axis whose size differs between these two follows the size of an input.
     shapes = [
         tuple(
@@ -42,18 +39,16 @@ def settle_heads(
         )
         for turn, length in enumerate(_LENGTHS)
     ]
-    sizes = [inference.sizes(feeds.batch_shape(s, False).at(feeds.fixed_rows or 1)) for s in shapes]
+    sizes = [analysis.shapes(feeds.batch_shape(s, False).at(feeds.fixed_rows or 1)) for s in shapes]
     heads, by_input = {}, {binding.input: binding for binding in bindings}
     for result in wanted:
-        tensor = proto.graph.output[result.index].name
-        reader = _Reader(
-            proto.graph, result, list(by_input.values()), sizes[0], sizes[1][tensor].shape
-        )
-        head, padded = reader.head(sizes[0][tensor].element_type)
-        if padded:
-            mask = padded.mask or g.Namer(proto.graph)(f"{padded.input}_mask")
-            by_input[padded.input] = replace(padded, mask=mask)
-            head = replace(head, mask=mask, mask_row_axis=padded.row_axis)
+        tensor = graph.outputs[result.index]
+        reader = _Reader(graph, result, list(by_input.values()), sizes[0], sizes[1][tensor].shape)
+        head, masked = reader.head(sizes[0][tensor].element_type)
+        if masked:
+            mask = masked.mask or graph.namer()(f"{masked.input}_mask")
+            by_input[masked.input] = replace(masked, mask=mask)
+            head = replace(head, mask=mask, mask_row_axis=masked.row_axis)
         heads[result.name] = head
     return heads, list(by_input.values())
 
@@ -61,18 +56,18 @@ def settle_heads(
 class _Reader:
     def __init__(
         self,
-        graph: onnx.GraphProto,
+        graph: Graph,
         result: Result,
         bindings: list[Binding],
-        sizes: dict[str, Size],
+        sizes: Shapes,
         large: Shape | None,
     ) -> None:
         self._graph, self._result, self._spec = graph, result, result.spec
-        self._tensor = graph.output[result.index].name
+        self._tensor = graph.outputs[result.index]
         self._sizes = sizes
         small: Shape | None = sizes[self._tensor].shape
-        nodes = g.needed_nodes(graph.node, [self._tensor])
-        read = {self._tensor, *(name for node in nodes for name in g.reads(node))}
+        nodes = graph.upstream([self._tensor])
+        read = {self._tensor, *(name for node in nodes for name in node.reads)}
         self._sources = [b for b in bindings if b.columns and read.intersection(b.fed_inputs)]
         declared = result.declared
         if declared is not None and not isinstance(declared, TensorType) and not result.keys:
@@ -100,7 +95,7 @@ class _Reader:
         time_major = axis == 0 and self._varying == [0] and len(self._shape) > 2
         return 1 if time_major else axis % len(self._shape)
 
-    def head(self, element: int) -> tuple[Head, Binding | None]:
+    def head(self, element: int) -> tuple[Head, PaddableBinding | None]:
         """Also the binding whose padding the head has to leave out."""
         pool, apply, declared = self._spec.pool, self._spec.apply, self._result.declared
         check_choice("pool", pool, (None, "mean", "max", "first", "last"))
@@ -110,7 +105,7 @@ class _Reader:
         )
         if element == TensorProto.STRING:
             raise self._error("it holds strings", "name a numeric tensor.")
-        axes, padded = self._pooled_axes() if pool else ([], None)
+        axes, masked = self._pooled_axes() if pool else ([], None)
         left = [axis for axis in range(len(self._shape)) if axis not in axes]
         combines = apply not in (None, "sigmoid")
         along = left[-1] if left and combines else None
@@ -120,26 +115,27 @@ class _Reader:
                 "its last axis does not hold several values of one row",
                 "a single score per row takes apply='sigmoid'.",
             )
-        narrow = element in _COMPUTED_AS_FLOAT32
-        pools_padding = not padded and any(axis in self._varying for axis in axes)
+        pools_padding = not masked and any(axis in self._varying for axis in axes)
         head = Head(
             rank=len(self._shape),
-            element_type=TensorProto.FLOAT if narrow else TensorProto.DOUBLE,
+            element_type=TensorProto.FLOAT
+            if element in _COMPUTED_AS_FLOAT32
+            else TensorProto.DOUBLE,
             row_axis=self._row_axis,
             pool=pool,
             axes=tuple(axes),
             apply=apply,
             sees_padding=along in self._varying or pools_padding,
         )
-        return head, padded
+        return head, masked
 
-    def _pooled_axes(self) -> tuple[list[int], Binding | None]:
+    def _pooled_axes(self) -> tuple[list[int], PaddableBinding | None]:
         cell, shape = self._cell, self._shape
-        padded = [binding for binding in self._sources if binding.pad is not None]
-        if len(padded) > 1:
+        candidates = padded(self._sources)
+        if len(candidates) > 1:
             raise self._error("it depends on several padded inputs", "pool inside the model.")
-        if padded:
-            (binding,) = padded
+        if candidates:
+            (binding,) = candidates
             fixed = binding.shape[0]
             tokens = [a for a in cell if shape[a] == fixed][:1] if fixed else self._varying
             if not tokens or (len(tokens) > 1 and shape[tokens[0]] is not None):
@@ -157,7 +153,7 @@ class _Reader:
         images = {
             b.input: -1 if b.options["channels_last"] else -len(b.shape)
             for b in self._sources
-            if b.kind == "image" and len(b.shape) == 3
+            if isinstance(b, ImageBinding) and len(b.shape) == 3
         }
         try:
             channel = channel_axis(self._graph, self._tensor, self._sizes, images)

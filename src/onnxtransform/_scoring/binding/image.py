@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.bindings import Binding
+from onnxtransform._bindings.image import ImageBinding
 from onnxtransform._core.errors import SchemaError, check_choice, short
 from onnxtransform._core.specs import Image
 from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, widened
@@ -14,7 +14,7 @@ from onnxtransform._core.types import TensorType, ValueType, has_shape, known_si
 _RESAMPLING = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
 
 
-def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) -> Binding:
+def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) -> ImageBinding:
     check_choice("channels", spec.channels, ("RGB", "BGR", "RGBA", "L"))
     check_choice("resample", spec.resample, _RESAMPLING)
     if len(columns) != 1:
@@ -48,12 +48,10 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
         raise misfit(f"pass crop={declared} too.")
     sides = final or declared
     channels = () if grey_rows else (count,)
-    return Binding(
-        name,
-        "image",
-        tuple(columns),
+    return ImageBinding(
+        input=name,
+        columns=tuple(columns),
         shape=(*sides, *channels) if last else (*channels, *sides),
-        widths=(0,),
         row_axis=0 if batched else None,
         fixed_rows=dims[0] if batched else None,
         options={

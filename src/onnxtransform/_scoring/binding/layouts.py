@@ -2,16 +2,20 @@
 
 import math
 from collections.abc import Collection, Hashable, Iterator, KeysView, Mapping, Set
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from onnxtransform._bindings.binding import Binding
+from onnxtransform._bindings.constant import ConstantBinding
+from onnxtransform._bindings.maps import MapBinding
+from onnxtransform._bindings.ragged import RaggedBinding
+from onnxtransform._bindings.tensor import TensorBinding
+from onnxtransform._bindings.values import ValueBinding
 from onnxtransform._casters.cells import Refusal
 from onnxtransform._casters.inspection import Look
 from onnxtransform._casters.tensors import conform, element_caster
 from onnxtransform._casters.values import cast_values
-from onnxtransform._core.bindings import Binding
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
 from onnxtransform._core.specs import Constant, Input
@@ -37,27 +41,22 @@ def fit_columns(
 ) -> Binding | None:
     """None if the columns' width does not fit."""
     kind = required(declared)
-    base = Binding(name, "value", tuple(columns), fill=spec.fill)
     if not columns:
         return None
     if isinstance(kind, TensorType):
-        base = _with_options(base, kind, spec)
-        for column, look in zip(columns, looks, strict=True) if base.categories else ():
-            if look.shape and column in (base.categories or ()):
-                raise SchemaError(
-                    f"categories takes columns of single values, but {column!r} holds lists.",
-                    "replace the values in those lists by their codes first.",
-                )
+        _check_values(name, kind, spec)
+        categories = _categories(name, spec, dict(zip(columns, looks, strict=True)))
         fitted = (
-            _fit_tensor(base, reading, looks) for reading in _readings(name, kind, spec, looks)
+            _fit_tensor(name, spec, tuple(columns), categories, reading, looks)
+            for reading in _readings(name, kind, spec, looks)
         )
         return next(filter(None, fitted), None)
     cells = len(looks) == 1 and (looks[0].shape != () or looks[0].maps)
     if isinstance(kind, MapType) and dense_map:
         if cells or not any(look.maps for look in looks):
-            return replace(base, kind="map", widths=() if cells else (0,) * len(columns))
+            return MapBinding(input=name, columns=tuple(columns), keyed_by_name=not cells)
         return None
-    return base if cells else None
+    return ValueBinding(input=name, columns=tuple(columns), fill=spec.fill) if cells else None
 
 
 def declared_width(declared: ValueType) -> int | None:
@@ -118,10 +117,33 @@ def _readings(name: str, kind: TensorType, spec: Input, looks: list[Look]) -> It
     yield from matches
 
 
-def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding | None:
-    base = replace(base, row_axis=reading.row_axis, fixed_rows=reading.fixed_rows)
+def _fit_tensor(
+    name: str,
+    spec: Input,
+    columns: tuple[Hashable, ...],
+    categories: dict[Hashable, list[Any]],
+    reading: _Reading,
+    looks: list[Look],
+) -> Binding | None:
+    common: dict[str, Any] = {
+        "input": name,
+        "columns": columns,
+        "row_axis": reading.row_axis,
+        "fixed_rows": reading.fixed_rows,
+        "fill": spec.fill,
+    }
+
+    def tensor(shape: Shape, widths: tuple[int, ...]) -> TensorBinding:
+        return TensorBinding(
+            **common,
+            shape=shape,
+            widths=widths,
+            categories=categories or None,
+            unknown=spec.unknown,
+        )
+
     dims, (first, *others) = reading.shape, looks
-    pads = base.pad is not None
+    pads = spec.pad is not None
     scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
     if others or scalars:
         widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
@@ -129,7 +151,7 @@ def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding 
         if shape is None and widths == (0,) and set(dims) <= {None, 1}:
             shape = (1,) * len(dims)
         fits = shape is not None and not pads and (bool(others) or set(shape) <= {1})
-        return replace(base, kind="tensor", shape=shape or (), widths=widths) if fits else None
+        return tensor(shape or (), widths) if fits else None
     if pads and not dims:
         return None
     shape = (
@@ -140,10 +162,8 @@ def _fit_tensor(base: Binding, reading: _Reading, looks: list[Look]) -> Binding 
     if shape is None:
         return None
     if pads or (None in dims and not first.fixed):
-        return replace(base, kind="ragged", shape=dims)
-    return replace(
-        base, kind="tensor", shape=shape, widths=(math.prod(size or 0 for size in shape),)
-    )
+        return RaggedBinding(**common, shape=dims, pad=spec.pad, mask=spec.mask)
+    return tensor(shape, (math.prod(size or 0 for size in shape),))
 
 
 def _conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
@@ -153,25 +173,27 @@ def _conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
         return None
 
 
-def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
+def _check_values(name: str, kind: TensorType, spec: Input) -> None:
     for option in ("fill", "pad", "unknown"):
         try:
             element_caster(kind.dtype, getattr(spec, option))
         except Refusal as refusal:
             raise _bad_value(
-                f"{option}={short(getattr(spec, option))}", base.input, kind, refusal
+                f"{option}={short(getattr(spec, option))}", name, kind, refusal
             ) from None
     if spec.mask is not None and spec.pad is None:
         raise SchemaError(
             f"Input(mask={spec.mask!r}) marks padding, but there is none.", "pass pad=0 too."
         )
+
+
+def _categories(name: str, spec: Input, looks: dict[Hashable, Look]) -> dict[Hashable, list[Any]]:
     categories = {}
     for column, values in (spec.categories or {}).items():
-        if column not in base.columns:
+        if column not in looks:
             raise SchemaError(
-                f"categories names column {column!r}, which does not feed model input "
-                f"{base.input!r}.",
-                suggestion(column, base.columns),
+                f"categories names column {column!r}, which does not feed model input {name!r}.",
+                suggestion(column, looks),
             )
         ordered = isinstance(values, Collection) and not isinstance(values, Set | str | Mapping)
         ordered = ordered or isinstance(values, KeysView)
@@ -180,10 +202,13 @@ def _with_options(base: Binding, kind: TensorType, spec: Input) -> Binding:
                 f"The categories of column {column!r} ({short(values)}) have no clear positions.",
                 "pass a list that has each value once, in training order.",
             )
+        if looks[column].shape:
+            raise SchemaError(
+                f"categories takes columns of single values, but {column!r} holds lists.",
+                "replace the values in those lists by their codes first.",
+            )
         categories[column] = list(values)
-    return replace(
-        base, categories=categories or None, unknown=spec.unknown, pad=spec.pad, mask=spec.mask
-    )
+    return categories
 
 
 def fit_constant(name: str, declared: ValueType, spec: Constant) -> Binding:
@@ -199,7 +224,7 @@ def fit_constant(name: str, declared: ValueType, spec: Constant) -> Binding:
         )
     except Refusal as refusal:
         raise _bad_value(repr(spec), name, declared, refusal) from None
-    return Binding(name, "constant", row_axis=axis, fixed_rows=fixed_rows, value=value)
+    return ConstantBinding(input=name, row_axis=axis, fixed_rows=fixed_rows, value=value)
 
 
 def _bad_value(what: str, name: str, kind: ValueType, refusal: Refusal) -> CastError:

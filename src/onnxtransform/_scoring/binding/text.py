@@ -4,8 +4,8 @@ import numbers
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
+from onnxtransform._bindings.text import TextBinding
 from onnxtransform._casters.tokenizer import shared_tokenizer
-from onnxtransform._core.bindings import Binding
 from onnxtransform._core.errors import SchemaError, listing, short
 from onnxtransform._core.specs import Text
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
@@ -55,7 +55,7 @@ def fit_text(
     columns: list[Hashable],
     options: dict[str, Any],
     taken: Collection[str],
-) -> Binding:
+) -> TextBinding:
     """``options`` describe the tokenizer. The ``taken`` inputs have sources of their own."""
     kind = prepared.input_types[name]
     if not isinstance(kind, TensorType) or not _takes_ids(kind):
@@ -81,12 +81,10 @@ def fit_text(
             f"pass an integer of at least {least}{ceiling}.",
         )
     companions = _companions(name, [each for each in prepared.input_types if each not in taken])
-    return Binding(
-        name,
-        "text",
-        tuple(columns),
+    return TextBinding(
+        input=name,
+        columns=tuple(columns),
         shape=(sizes[-1],),
-        widths=(0,) * len(columns),
         row_axis=0 if len(sizes) == 2 else None,
         fixed_rows=sizes[0] if len(sizes) == 2 else None,
         pad=tokenizer.pad_id,

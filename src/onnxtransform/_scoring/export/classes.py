@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, STRING, Array
 from onnxtransform._model.builder import Builder
-from onnxtransform._scoring.export.fields import Field, dtype_of, look_up, matrix, matrix_fields
+from onnxtransform._model.fields import Field, dtype_of, look_up, matrix, matrix_fields
 
 
 def append_classes(

@@ -12,7 +12,7 @@ from onnxtransform._casters.tensors import measure
 from onnxtransform._core.columns import single_columns
 from onnxtransform._core.types import STRING, DType
 from onnxtransform._model.builder import Builder, element_type
-from onnxtransform._scoring.export.fields import Field, matrix_fields
+from onnxtransform._model.fields import Field, matrix_fields
 from onnxtransform._tables import Table
 
 

@@ -1,24 +1,23 @@
 """One fitted step as nodes: columns to inputs, the model, and its outputs back to columns."""
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from onnxtransform._core.bindings import OutputColumn, fixed_rows
+from onnxtransform._bindings.binding import Exported, fixed_rows
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, widened
 from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._model.fields import Field, matrix_fields
 from onnxtransform._model.merge import include
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.export.feeds import check_exportable, rows_first
-from onnxtransform._scoring.export.fields import Field, matrix_fields
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 
 
 def check_step(prepared: Prepared, schema: Schema) -> None:
     for binding in schema.bindings:
-        check_exportable(prepared.slot(binding))
+        binding.check_exportable(prepared.slot(binding))
 
 
 def append_step(
@@ -26,12 +25,12 @@ def append_step(
 ) -> list[list[Field]]:
     """``fields`` are the columns of the fitted table, in its order. Returns each output's."""
     check_step(prepared, schema)
-    index, feeds = ColumnIndex(schema.columns_in), {}
+    index, feeds = ColumnIndex(schema.columns_in), dict[str, Exported]()
     for binding in schema.bindings:
         if binding.columns:
             columns = [fields[place] for place in index.positions(binding.columns)]
-            feeds.update(rows_first(add, prepared.slot(binding), columns))
-    rows = _row_count(add, next(iter(feeds.values()), fields[0].tensor))
+            feeds.update(binding.export(add, prepared.slot(binding), columns))
+    rows = _row_count(add, next((each.tensor for each in feeds.values()), fields[0].tensor))
     fixed = fixed_rows(schema.bindings)
     if schema.batching.alone_because or fixed:
         results = _row_by_row(add, prepared, schema, feeds, rows, fixed or 1)
@@ -63,27 +62,21 @@ def _row_count(add: Builder, tensor: str) -> str:
 
 
 def _run(
-    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, str], rows: str
+    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, Exported], rows: str
 ) -> list[str]:
     """One run of the model. Feeds and results have their rows on the first axis."""
     inputs = {}
     for binding in schema.bindings:
+        fed = feeds if binding.columns else binding.export(add, prepared.slot(binding), [])
         for name in binding.fed_inputs:
-            if binding.kind == "constant":
-                value, rank = add.constant(binding.value[None]), np.ndim(binding.value)
-                if binding.row_axis is not None:
-                    value = _repeated(add, value, rows)
-            else:
-                value, rank = feeds[name], len(binding.shape) if name == binding.input else 1
+            value, rank = fed[name]
             if binding.row_axis is None:
                 inputs[name] = add.along("Squeeze", value, [0])
             else:
+                value = value if binding.columns else _repeated(add, value, rows)
                 inputs[name] = add.move_axis(value, rank + 1, 0, binding.row_axis)
-    for name, (offsets, scales) in prepared.scaled_inputs.items():
-        centred = add("Sub", inputs[name], add.constant(offsets))
-        inputs[name] = add("Mul", centred, add.constant(scales))
 
-    tensors, results = include(add, prepared.model, inputs), []
+    tensors, results = include(add, prepared.graph.to_model(), inputs), []
     for output, result in zip(schema.outputs, prepared.results, strict=True):
         value, cell = tensors[result.index], _cell(output)[1]
         if output.row_axis is None:
@@ -103,7 +96,12 @@ def _repeated(add: Builder, row: str, count: str) -> str:
 
 
 def _row_by_row(
-    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, str], rows: str, copies: int
+    add: Builder,
+    prepared: Prepared,
+    schema: Schema,
+    feeds: dict[str, Exported],
+    rows: str,
+    copies: int,
 ) -> list[str]:
     """A Loop, for a model that takes one row a run or a fixed number. That frees the batch axis."""
     row, go_on = add.fresh("row"), add.fresh("go_on")
@@ -113,7 +111,10 @@ def _row_by_row(
     inner = add.inside(body)
     count = inner.integers([copies])
     places = inner("Expand", row, count)
-    own = {name: inner("Gather", value, places, axis=0) for name, value in feeds.items()}
+    own = {
+        name: each._replace(tensor=inner("Gather", each.tensor, places, axis=0))
+        for name, each in feeds.items()
+    }
     body.output.append(
         helper.make_tensor_value_info(inner("Identity", go_on), TensorProto.BOOL, [])
     )

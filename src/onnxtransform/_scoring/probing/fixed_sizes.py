@@ -4,10 +4,9 @@ import functools
 
 import onnx
 
-from onnxtransform._core.bindings import Binding
 from onnxtransform._core.types import Shape, TensorType
-from onnxtransform._model.row_analysis import shaped_by_values
-from onnxtransform._model.shapes import ShapeInference, Size, declared_and_inferred_types
+from onnxtransform._graph.rows import shaped_by_values
+from onnxtransform._graph.tensors import Shapes
 from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
@@ -16,17 +15,14 @@ _LENGTHS = (3, 64, 997)
 
 
 class FixedSizes:
-    def __init__(self, prepared: Prepared, bindings: list[Binding], feeds: Feeds) -> None:
-        self._proto, self._feeds = prepared.model.proto, feeds
-        unsized = [
-            b.input
-            for b in bindings
-            if b.kind == "value" or (b.kind == "map" and not prepared.slot(b).vocabulary)
-        ]
-        self._loose = shaped_by_values(self._proto.graph, unsized)
+    def __init__(self, prepared: Prepared, feeds: Feeds) -> None:
+        self._analysis, self._feeds = prepared.analysis, feeds
+        sized = {each.name for each in feeds.batch_shape(feeds.blank_shape, False).inputs}
+        unsized = [b.input for b in feeds.bindings if b.columns and b.input not in sized]
+        self._loose = shaped_by_values(self._analysis, unsized)
 
     def _tensor(self, result: Result) -> str:
-        return str(self._proto.graph.output[result.index].name)
+        return self._analysis.graph.outputs[result.index]
 
     def depend_on_values(self, result: Result) -> bool:
         return self._tensor(result) in self._loose
@@ -40,7 +36,7 @@ class FixedSizes:
         if len(known) > 1:
             alike = [len(set(sizes)) == 1 for sizes in zip(*known, strict=True)]
         else:
-            tensor = self._symbolic.get(self._tensor(result), onnx.TypeProto()).tensor_type
+            tensor = self._analysis.types.get(self._tensor(result), onnx.TypeProto()).tensor_type
             inferred = tuple(dimension.dim_value for dimension in tensor.shape.dim)
             declared = result.declared.shape if isinstance(result.declared, TensorType) else None
             claims = [each for each in (inferred, declared) if each and len(each) == len(observed)]
@@ -52,16 +48,13 @@ class FixedSizes:
         )
 
     @functools.cached_property
-    def _symbolic(self) -> dict[str, onnx.TypeProto]:
-        return declared_and_inferred_types(self._proto)
-
-    @functools.cached_property
-    def _inferred(self) -> list[dict[str, Size]]:
-        feeds, inference = self._feeds, ShapeInference(self._proto)
+    def _inferred(self) -> list[Shapes]:
+        feeds = self._feeds
         shapes = [
             tuple(n if i in feeds.free else size for i, size in enumerate(feeds.blank_shape))
             for n in _LENGTHS
         ]
         return [
-            inference.sizes(feeds.batch_shape(s, False).at(feeds.fixed_rows or 1)) for s in shapes
+            self._analysis.shapes(feeds.batch_shape(s, False).at(feeds.fixed_rows or 1))
+            for s in shapes
         ]

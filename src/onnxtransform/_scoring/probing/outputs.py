@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.bindings import OutputColumn
 from onnxtransform._core.errors import ExecutionError, SchemaError
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import (
     STRING,
     MapType,

@@ -6,16 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._backends.choice import ChosenBackend
-from onnxtransform._core.bindings import Binding
+from onnxtransform._bindings.binding import Binding
 from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.types import Array
+from onnxtransform._executor.executor import Executor
 from onnxtransform._scoring.failures import failed_on_row
 from onnxtransform._scoring.feeds import Batch, Feeds
 
 EXTRA_PADDING = 3
 _SAMPLE_ROWS = 64
-_TRIAL_TOKENS = 12
 
 
 @dataclass
@@ -69,14 +68,6 @@ class Trials:
         return next(iter(self.alone.values()))
 
 
-def for_trials(binding: Binding) -> Binding:
-    """Texts are cut short: rows then have one length, and there is room to pad them."""
-    if binding.kind != "text":
-        return binding
-    most = min(binding.options["max_length"] or _TRIAL_TOKENS, _TRIAL_TOKENS)
-    return replace(binding, options={**binding.options, "max_length": most})
-
-
 def _early_rows(feeds: Feeds, total: int, propagate: bool) -> Array | None:
     missing = np.zeros(total, bool) if propagate else None
     rows = next(feeds.windows(total, missing, _SAMPLE_ROWS), None)
@@ -104,9 +95,8 @@ def sample_rows(feeds: Feeds, total: int, propagate: bool) -> tuple[list[int], t
 
 
 def run_trials(
-    backend: ChosenBackend,
+    executor: Executor,
     feeds: Feeds,
-    bindings: list[Binding],
     sample: tuple[list[int], tuple[int, ...]],
     may_batch: bool,
 ) -> Trials:
@@ -121,20 +111,20 @@ def run_trials(
         size + EXTRA_PADDING * (place in feeds.padded) for place, size in enumerate(shape)
     )
     largest = feeds.batch_shape(longer if may_batch else shape, alone=not may_batch)
-    schedule = backend.schedule(largest, 3, trial=True)
-    most = feeds.fixed_rows or schedule.batch_rows(largest) if may_batch else 1
+    plan = executor.plan(largest, 3, trial=True)
+    most = feeds.fixed_rows or plan.batch_rows if may_batch else 1
     together = [
         trial(*picked)
         for picked in ((b, a), (c, a, b))
         if min(len(picked), feeds.fixed_rows or 3) <= most > 1
     ]
-    fed = [each for each in bindings if each.columns]
+    fed = [each for each in feeds.bindings if each.columns]
     distorted = [replace(trial(a, a), distort=fed, spared=at) for at in (0, 1) if together]
     padded = trial(a, shape=longer) if together and feeds.padded and rows else None
 
     def passes(*trials: Trial | None) -> bool:
         try:
-            schedule.run([each for each in trials if each and not each.values])
+            executor.run(plan, [each for each in trials if each and not each.values])
         except ExecutionError:
             return False
         return True
@@ -143,7 +133,7 @@ def run_trials(
     if not passes(*alone.values(), *together, *distorted, padded):
         for row, each in alone.items():
             try:
-                schedule.run([] if each.values else [each])
+                executor.run(plan, [] if each.values else [each])
             except ExecutionError as error:
                 raise failed_on_row(error, row if rows else None) from None
         fails_together = not passes(*together)

@@ -1,0 +1,132 @@
+"""The peak that ``plan_`` predicts beside the measured one, for unlike models and thread counts.
+
+Usage: python -m benchmarks.memory [name of a case] ...
+"""
+
+import pickle
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from benchmarks import models
+from benchmarks.harness import MIB, Child, report
+from benchmarks.streaming import BERT, floats, tokens
+from onnxtransform import OnnxTransformer, compress
+from tests.helpers import mlp, model, save, weights
+
+THREADS = (1, 2, 8)
+COMPARED_FROM_MIB = 64
+MINILM_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+
+
+def saved(proto, folder):
+    return save(proto, folder / "model.onnx", location="weights")
+
+
+def minilm(file="model.onnx"):
+    return models.downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
+
+
+def forest(folder):
+    from skl2onnx import to_onnx
+    from sklearn.ensemble import RandomForestRegressor
+
+    x = floats("X", 4000, 20)["X"]
+    trees = RandomForestRegressor(60, max_features=3, random_state=0).fit(x, x[:, 0] * x[:, 1])
+    return saved(to_onnx(trees, x[:1]), folder)
+
+
+def lstm(folder):
+    body = """(float[N,40,256] x) => (y) { t = Transpose<perm=[1,0,2]>(x)
+        all, h = LSTM<hidden_size=1024>(t, w, r) y = Squeeze(h, first) }"""
+    constants = {"w": weights(4096, 256)[None], "r": weights(4096, 1024)[None], "first": [0]}
+    return saved(model(body, **constants), folder)
+
+
+def embedding_bag(folder):
+    body = "(int64[N,64] input_ids) => (y) { e = Gather(t, input_ids) y = ReduceMax<keepdims=0>(e, a) }"
+    return saved(model(body, t=weights(100_000, 256), a=[1]), folder)
+
+
+def long_chain(folder):
+    from benchmarks.limits import write_chain
+
+    write_chain(folder / "model.onnx", 10_000)
+    return folder / "model.onnx"
+
+
+def int8_weights(folder):
+    return compress(minilm(), folder / "int8.onnx", weights="int8")
+
+
+def resnet(_):
+    return models.exported("microsoft/resnet-50")
+
+
+# Each has a function from a folder to the model's path, the feeds, and the limits in MiB to try.
+CASES = {
+    "small-mlp": (lambda f: saved(mlp(50, 128, 64, 2), f), floats("x0", 200_000, 50), [None]),
+    "wide-mlp": (
+        lambda f: saved(mlp(256, *[2048] * 6, 8), f),
+        floats("x0", 3000, 256),
+        [None, 400, 80],
+    ),
+    "forest": (forest, floats("X", 20_000, 20), [None]),
+    "lstm": (lstm, floats("x", 128, 40, 256), [None, 400]),
+    "embedding-bag": (embedding_bag, tokens(20_000, ["input_ids"]), [None, 400, 64]),
+    "long-chain": (long_chain, floats("x0", 2000, 32), [None]),
+    "minilm": (lambda _: minilm(), tokens(64, MINILM_INPUTS), [None, 400, 96]),
+    "minilm-int8": (int8_weights, tokens(64, MINILM_INPUTS), [None, 80]),
+    "bert": (lambda _: models.exported(BERT), tokens(32), [None, 1500, 128]),
+    "resnet": (resnet, floats("pixel_values", 16, 3, 224, 224), [None, 500, 128]),
+    "attention": (lambda _: models.attention_block(), floats("x", 8, 1024, 512), [None, 96]),
+}
+
+
+def scoring(path, feeds_file, limit, threads):
+    feeds = pickle.loads(feeds_file.read_bytes())
+    table = pa.table({n: pa.FixedShapeTensorArray.from_numpy_ndarray(x) for n, x in feeds.items()})
+
+    def set_up():
+        options = {"memory_limit": limit and limit * MIB, "threads": threads}
+        step = OnnxTransformer(path, layout="nested", **options).fit(table)
+        return lambda: (step.backend_, str(step.plan_), step.transform(table).nbytes)
+
+    return set_up
+
+
+def measure(path, feeds_file, limit, threads):
+    """The backend, and the predicted and the measured peak in MiB."""
+    child = Child(scoring, path, feeds_file, limit, threads)
+    for _ in range(2):
+        child()
+    child.close()
+    backend, plan, result_bytes = child.result
+    number, unit = re.search(r"predicted peak +([\d.]+) (MiB|GiB)", plan).groups()
+    return backend, float(number) * (1024 if unit == "GiB" else 1), child.peak - result_bytes / MIB
+
+
+def main(names):
+    ratios = []
+    for name in names:
+        make, feeds, limits = CASES[name]
+        with tempfile.TemporaryDirectory() as folder:
+            path, feeds_file = make(Path(folder)), Path(folder, "feeds")
+            feeds_file.write_bytes(pickle.dumps(feeds))
+            for limit in limits:
+                found = [measure(path, feeds_file, limit, threads) for threads in THREADS]
+                ratios += [(predicted / measured, measured) for _, predicted, measured in found]
+                cells = [f"{b:6} {p:5.0f} / {m:5.0f} = {p / m:.2f}" for b, p, m in found]
+                print(f"{name:14} {limit or 'none':>5}  " + " | ".join(cells), flush=True)
+    large = [ratio for ratio, measured in ratios if measured > COMPARED_FROM_MIB]
+    print(f"{len(ratios)} runs, predicted over measured, with {THREADS} threads")
+    report("the least", min(ratio for ratio, _ in ratios), 1)
+    report(f"the most, above {COMPARED_FROM_MIB} MiB", np.max(large, initial=0), 1.3, at_most=True)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:] or CASES)

@@ -1,0 +1,119 @@
+"""What every feeder offers: it turns some rows of a table into the value of a model input."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from onnxtransform._bindings.binding import Binding, Slot
+from onnxtransform._casters.cells import Refusal
+from onnxtransform._casters.numbers import OnRounded
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.columns import Rows, positions
+from onnxtransform._core.errors import CastError, short
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, required, widened
+
+B = TypeVar("B", bound=Binding)
+PROPAGATE = "handle_missing='propagate' for a null result in such rows."
+
+
+class Feeder(ABC, Generic[B]):
+    """Made for one call. Its methods may run on several threads at once."""
+
+    window_rows: int | None = None
+    """The most rows that ``start_window`` should be given."""
+    dropped: list[int] | None = None
+    """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
+
+    def __init__(self, binding: B, slot: Slot, notices: Notices) -> None:
+        self.binding, self.slot, self.notices = binding, slot, notices
+
+    @abstractmethod
+    def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The inputs for these rows. ``shape`` is what ragged rows have, or are padded to."""
+
+    @abstractmethod
+    def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
+        """Made-up inputs, to try the model on when the table has no usable row."""
+
+    def row_elements(self) -> int:
+        """About how many elements a row has."""
+        return 1
+
+    def missing(self, rows: Rows) -> Array | None:
+        """Which rows hold a null that the input cannot. None if none can."""
+        return None
+
+    def start_window(self, rows: Rows) -> None:
+        """Until the next window, only these rows are measured and fed."""
+        return
+
+    def identities(self, rows: Rows) -> Array | None:
+        """A number per row, equal for rows that are fed alike. None if that is not known."""
+        return None
+
+    def reserve(self, threads: int, budget: int) -> int:
+        """The bytes that feeding this window takes besides the feeds, within budget if it can."""
+        return 0
+
+    def shapes(self, rows: Rows) -> Array:
+        """For a ragged feeder: each row's shape."""
+        raise NotImplementedError
+
+    def lengths(self, rows: Rows) -> Array:
+        """For a feeder that pads: each row's own length."""
+        raise NotImplementedError
+
+    def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
+        return []
+
+    def place(self, batch: Array) -> Array:
+        """Move the rows of ``batch`` to where the model wants them."""
+        axis = self.binding.row_axis
+        if axis is None:
+            return batch[0, ...]
+        return np.ascontiguousarray(np.moveaxis(batch, 0, axis)) if axis else batch
+
+    @contextmanager
+    def blaming(self, column: Hashable, rows: Rows) -> Iterator[None]:
+        try:
+            yield
+        except Refusal as refusal:
+            raise self.error(refusal, column, int(positions(rows)[refusal.position])) from None
+
+    def error(self, refusal: Refusal, column: Hashable, row: int) -> CastError:
+        return CastError(
+            f"Column {column!r} has {refusal.found} in row {row}, but model input "
+            f"{self.binding.input!r} is {self.described_input()}, {refusal.because}.",
+            self.null_hint(column) if refusal.is_null else refusal.hint,
+            row=row,
+        )
+
+    def described_input(self) -> str:
+        kind = required(self.slot.type)
+        return dtype_name(kind.dtype) if isinstance(kind, TensorType) else str(kind)
+
+    def null_hint(self, column: Hashable) -> str:
+        return f"pass {PROPAGATE}"
+
+    def on_rounded(self, column: Hashable) -> OnRounded:
+        def note(value: Any) -> None:
+            self.notices.messages.setdefault(
+                column,
+                f"Column {column!r} has whole numbers such as {short(value)}, which model input "
+                f"{self.binding.input!r} ({self.slot.type}) has to round.\n"
+                "Hint: results may differ from those of the source model. Subtract an offset "
+                "before training, or export with a wider input type. To accept the rounding, cast "
+                "the column yourself.",
+            )
+
+        return note
+
+
+def zeros(shape: tuple[int, ...], kind: TensorType) -> Array:
+    return (
+        np.full(shape, "", object) if kind.dtype == STRING else np.zeros(shape, widened(kind.dtype))
+    )

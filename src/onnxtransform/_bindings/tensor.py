@@ -1,0 +1,246 @@
+"""Feed a tensor whose rows all have one shape, from any number of columns side by side."""
+
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._bindings.binding import Exported, ShapedBinding, Slot
+from onnxtransform._bindings.feeder import PROPAGATE, Feeder, zeros
+from onnxtransform._bindings.graph_casts import category_codes, checked_cast
+from onnxtransform._bindings.optional import maybe_optional
+from onnxtransform._casters import cells as c
+from onnxtransform._casters.categories import Categories
+from onnxtransform._casters.csv_numbers import parse_numbers
+from onnxtransform._casters.numbers import NumberCaster, is_packable, views
+from onnxtransform._casters.tensors import conform, element_caster, measure
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.columns import (
+    Block,
+    Column,
+    Piece,
+    Rows,
+    object_array,
+    positions,
+    row_count,
+    single_columns,
+)
+from onnxtransform._core.csv_text import CsvText
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.types import STRING, Array, TensorType, required
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.fields import Field, dtype_of, matrix, matrix_fields, width_of
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TensorBinding(ShapedBinding):
+    kind = "tensor"
+    ragged = False
+
+    widths: tuple[int, ...]
+    """How many elements each column gives, with 0 for a column of scalars."""
+    fill: Any = None
+    categories: dict[Hashable, list[Any]] | None = None
+    unknown: float | None = None
+
+    def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> Feeder[Any]:
+        return maybe_optional(TensorFeeder(self, slot, pieces, notices), pieces)
+
+    def export(self, add: Builder, slot: Slot, columns: Sequence[Field]) -> dict[str, Exported]:
+        dtype, shape = slot.dtype(self.input), [size or 0 for size in self.shape]
+        if (width := width_of(columns)) != math.prod(shape):
+            raise SchemaError(
+                f"Model input {self.input!r} takes rows of shape {self.shape}, but "
+                f"{listing(f.name for f in columns)} hold {width} values.",
+                "pass an X like the one in fit.",
+            )
+        categories = self.categories or {}
+        coded = [
+            category_codes(add, field, categories[name], self.unknown)
+            if name in categories
+            else field
+            for name, field in zip(self.columns, columns, strict=True)
+        ]
+        cast = []
+        for own, group in itertools.groupby(coded, dtype_of):
+            run = list(group)
+            value = matrix(add, run, own if (own == STRING) == (dtype == STRING) else dtype)
+            value = checked_cast(add, value, own, dtype, self.fill)
+            cast += matrix_fields([""] * width_of(run), value, dtype)
+        return {
+            self.input: Exported(add.reshape(matrix(add, cast, dtype), [-1, *shape]), len(shape))
+        }
+
+    def casts_to_numbers(self, slot: Slot) -> bool:
+        return not self.categories and not any(self.widths) and slot.dtype(self.input) != STRING
+
+    @property
+    def takes_whole_cells(self) -> bool:
+        return self.widths != (0,)
+
+
+class _Casting:
+    """What the feeders of one binding have in common, whatever the table."""
+
+    def __init__(self, binding: TensorBinding, slot: Slot) -> None:
+        kind = required(slot.type)
+        assert isinstance(kind, TensorType)
+        self.type, self.caster = kind, element_caster(kind.dtype, binding.fill)
+        self.shape = tuple(size or 0 for size in binding.shape)
+        self.width = math.prod(self.shape)
+        self.categories = {
+            name: Categories(values, binding.unknown)
+            for name, values in (binding.categories or {}).items()
+        }
+        self.takes_blocks = binding.casts_to_numbers(slot)
+
+
+class TensorFeeder(Feeder[TensorBinding]):
+    def __init__(
+        self, binding: TensorBinding, slot: Slot, pieces: list[Piece], notices: Notices
+    ) -> None:
+        super().__init__(binding, slot, notices)
+        if (casting := slot.shared.get(binding)) is None:
+            casting = slot.shared[binding] = _Casting(binding, slot)
+        self._type, self._caster, self._categories = (
+            casting.type,
+            casting.caster,
+            casting.categories,
+        )
+        self._shape, self._width = casting.shape, casting.width
+        if not casting.takes_blocks:
+            pieces = [*single_columns(pieces)]
+
+        # Each part is a piece, its first element in a row, and its cells' width (0 for scalars).
+        self._parts: list[tuple[Piece, int, int]] = []
+        column = first = 0
+        for piece in pieces:
+            count = len(piece.names) if isinstance(piece, Block) else 1
+            self._parts.append((piece, first, binding.widths[column]))
+            first += binding.widths[column] or count
+            column += count
+
+        # The packer is told once of all that it can read in place. The rest is cast batch by batch.
+        self._packer = None
+        self._unpacked = self._parts
+        if isinstance(self._caster, NumberCaster):
+            self._packer = self._caster.packer(self._width)
+            self._unpacked = [part for part in self._parts if not self._add_to_packer(*part)]
+
+    def _add_to_packer(self, piece: Piece, first: int, width: int) -> bool:
+        assert self._packer is not None
+        if isinstance(piece, Block):
+            readable = isinstance(piece.values, np.ndarray) and is_packable(piece.values)
+            if readable:
+                self._packer.add(first, len(piece.names), [(piece.values, None, 0)])
+            return readable
+        chunks = None if width or piece.name in self._categories else views(piece.values)
+        if chunks:
+            self._packer.add(first, 1, chunks)
+        return bool(chunks)
+
+    def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        caster = self._caster
+        out = np.empty(
+            (row_count(rows), self._width),
+            caster.packed if isinstance(caster, NumberCaster) else object,
+        )
+        parts = self._parts
+        if self._packer and isinstance(rows, slice):
+            parts = self._unpacked
+            for fault, row, element in self._packer.pack(rows.start, out):
+                self._report(fault, row, element)
+        for piece, first, width in parts:
+            if isinstance(piece, Block):
+                out[:, first : first + len(piece.names)] = self._from_block(piece, rows, first)
+                continue
+            with self.blaming(piece.name, rows):
+                cells = self._cells(piece, rows)
+                out[:, first : first + (width or 1)] = self._from_cells(piece.name, cells, width)
+        batch = caster.finish(out) if isinstance(caster, NumberCaster) else out
+        return {self.binding.input: self.place(batch.reshape(len(batch), *self._shape))}
+
+    def _report(self, fault: str, row: int, element: int) -> None:
+        assert isinstance(self._caster, NumberCaster)
+        piece, first, _ = next(part for part in reversed(self._parts) if part[1] <= element)
+        if isinstance(piece, Block):
+            name, value = piece.names[element - first], piece.values[row, element - first]
+        else:
+            name, value = piece.name, c.cell(piece.values, row)
+        if fault != "rounded":
+            raise self.error(self._caster.refusal(fault, row, value), name, row)
+        self.on_rounded(name)(value)
+
+    def null_hint(self, column: Hashable) -> str:
+        source = repr(column) if len(self.binding.columns) == 1 else "[...]"
+        fill = "''" if self._type.dtype == STRING else 0
+        return (
+            f"pass inputs={{{self.binding.input!r}: Input({source}, fill={fill})}}, or {PROPAGATE}"
+        )
+
+    def _cells(self, column: Column, rows: Rows) -> Any:
+        cells = c.take(column.values, rows)
+        categories = self._categories.get(column.name)
+        return categories.encode(cells) if categories else cells
+
+    def _from_block(self, block: Block, rows: Rows, first: int) -> Array:
+        assert isinstance(self._caster, NumberCaster)
+        values = _dense(block, rows)
+        if not is_packable(values):
+            values = values.astype(f"{values.dtype.kind}8")
+        packer = self._caster.packer(len(block.names))
+        packer.add(0, len(block.names), [(values, None, 0)])
+        out = np.empty(values.shape, self._caster.packed)
+        for fault, position, element in packer.pack(0, out):
+            self._report(fault, int(positions(rows)[position]), first + element)
+        return out
+
+    def _from_cells(self, name: Hashable, cells: Any, width: int) -> Array:
+        if not width and not c.holds_lists(cells):
+            return self._caster.cast(cells, self.on_rounded(name))[:, None]
+        null = c.nulls(cells)
+        if null.any():
+            with c.within(null):
+                filler = self._caster.cast(object_array([None]))
+            out = np.tile(filler, (len(cells), width or 1))
+            if not null.all():
+                with c.within(~null):
+                    out[~null] = self._from_cells(name, c.take(cells, np.flatnonzero(~null)), width)
+            return out
+        tensors = measure(cells)
+        conform(tensors.shapes, self._shape if len(self._parts) == 1 else (width or 1,))
+        return tensors.cast(self._caster, self.on_rounded(name)).reshape(len(cells), -1)
+
+    def row_elements(self) -> int:
+        return self._width
+
+    def missing(self, rows: Rows) -> Array | None:
+        if self._caster.takes_nulls:
+            return None
+        found = np.zeros(row_count(rows), bool)
+        for piece, _, _ in self._parts:
+            if isinstance(piece, Column):
+                with self.blaming(piece.name, rows):
+                    cells = self._cells(piece, rows)
+                    if self._packer and isinstance(getattr(cells, "type", None), CsvText):
+                        cells = parse_numbers(cells, exact=False)
+                    found |= c.nulls_inside(cells)
+            elif piece.values.dtype.kind == "f":
+                values = piece.values[rows]
+                found |= np.asarray((values != values).sum(axis=1)).ravel() > 0
+        return found
+
+    def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
+        return {self.binding.input: self.place(zeros((count, *self._shape), self._type))}
+
+    def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
+        return [InputShape(self.binding.input, self._shape, self.binding.row_axis)]
+
+
+def _dense(block: Block, rows: Rows) -> Array:
+    values = block.values[rows]
+    return np.asarray(values if isinstance(values, np.ndarray) else values.toarray())

@@ -1,0 +1,1 @@
+"""Graph rewrites. Each takes a graph and returns a new one, and changes nothing in place."""

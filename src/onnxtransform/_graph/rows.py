@@ -1,0 +1,87 @@
+"""What a graph's structure says about its rows: whether they mix, and what fixes their shapes."""
+
+from collections.abc import Iterable
+
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.node import Node
+from onnxtransform._graph.tensors import BatchSizes
+from onnxtransform._model import protos
+
+_SOFTMAX_ALONG_ONE_AXIS = 13
+
+
+def shaped_by_values(analysis: Analysis, unsized_inputs: Iterable[str]) -> set[str]:
+    """The tensors whose shapes may differ even when all other inputs keep theirs."""
+    data, loose = analysis.data_dependent, set(unsized_inputs)
+    for node in analysis.graph.nodes:
+        traits = node.traits
+        inherits = not traits.fixed_width and not loose.isdisjoint(node.reads)
+        sized = traits.sized_by and not data.isdisjoint(map(node.input, traits.sized_by))
+        inside = node.bodies and (
+            any(each.traits.sized_by for each in node.nested()) or _may_stop_early(node)
+        )
+        if inherits or sized or inside:
+            loose.update(node.writes)
+    return loose
+
+
+def _may_stop_early(node: Node) -> bool:
+    """Whether it is a Loop whose body computes its own condition."""
+    body = node.attribute("body") if node.op == "Loop" else None
+    if not body or not body.output:
+        return False
+    producers, name = protos.producers(body.node), body.output[0].name
+    while name in producers and producers[name].op_type == "Identity":
+        name = producers.pop(name).input[0]
+    return name in producers and producers[name].op_type != "Constant"
+
+
+def find_row_mixer(analysis: Analysis, batch: BatchShape) -> Node | None:
+    """A node through which one row may change another's result, if there is one."""
+    data = analysis.data_dependent
+    nodes = [node for node in analysis.graph.nodes if not data.isdisjoint(node.reads)]
+    for outer in nodes:
+        for node in (outer, *outer.nested()) if outer.bodies else (outer,):
+            training = node.op == "BatchNormalization" and node.attribute("training_mode")
+            if training or node.traits.one_scale_per_batch:
+                return node
+    suspects = [node for node in nodes if _combines_elements(node) and node.inputs[0] in data]
+    if batch.fixed_rows or not suspects:
+        return None
+    sizes = analysis.sizes(batch)
+    return next((node for node in suspects if _works_along_rows(node, sizes, analysis)), None)
+
+
+def _combines_elements(node: Node) -> bool:
+    traits = node.traits
+    listed = traits.reduces or traits.default_axis is not None
+    return bool(node.inputs) and (listed or node.op == "MeanVarianceNormalization")
+
+
+def _works_along_rows(node: Node, sizes: BatchSizes, analysis: Analysis) -> bool:
+    """What could not be inferred is no evidence of safety, and so counts as working along them."""
+    axes = _combined_axes(node, sizes, analysis.graph.opset)
+    rows, shape = sizes.row_axes(node.inputs[0]), sizes[node.inputs[0]].axes
+    if rows is None or shape is None:
+        return axes != []
+    if axes is None:
+        return bool(rows)
+    return any(axis in rows or axis + len(shape) in rows for axis in axes)
+
+
+def _combined_axes(node: Node, sizes: BatchSizes, opset: int) -> list[int] | None:
+    """The axes along which the node combines elements. None stands for any or all of them."""
+    if node.op in ("Softmax", "LogSoftmax", "Hardmax") and opset < _SOFTMAX_ALONG_ONE_AXIS:
+        first, rank = node.attribute("axis", 1), len(sizes[node.inputs[0]].axes or ())
+        return list(range(first, 0 if first < 0 else max(rank, first + 1)))
+    if node.traits.default_axis is not None:
+        return [node.attribute("axis", node.traits.default_axis)]
+    if node.op == "MeanVarianceNormalization":
+        return list(node.attribute("axes", [0, 2, 3]))
+    axes = node.attribute("axes")
+    if node.input(1):
+        if (given := sizes[node.inputs[1]].value) is None:
+            return None
+        axes = given.ravel().tolist()
+    return list(axes) if axes else [] if node.attribute("noop_with_empty_axes") else None

@@ -1,0 +1,106 @@
+"""Lower a graph to a program: native steps where a rule matches, and segments in between."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.node import Node
+from onnxtransform._lowering.rule import GraphView, Rule
+from onnxtransform._ort.session import OrtSettings
+from onnxtransform._runtime.step import Program, Step
+from onnxtransform._steps.native import NativeStep
+from onnxtransform._steps.segment import SegmentContext, UncutRun, WholeModel
+from onnxtransform._steps.segment_graph import Operation, SegmentGraphs
+
+_Work = NativeStep[Any] | Operation
+_MOST_SIBLINGS = 3  # a layer's queries, keys and values
+
+
+def lower(
+    analysis: Analysis,
+    batch: BatchShape,
+    rules: Sequence[Rule],
+    settings: OrtSettings,
+    in_place: bool,
+) -> Program:
+    """The program runs batches of any shape. ``batch`` only lets the rules see ranks and types."""
+    graph, graphs = analysis.graph, SegmentGraphs(analysis)
+    work = _match(graphs, batch, rules)
+    natives = [each for each in work if isinstance(each, NativeStep)]
+    for step in natives:
+        element_type = onnx.helper.np_dtype_to_tensor_dtype(step.dtype)
+        graphs.learnt[step.outputs[0]] = onnx.helper.make_tensor_type_proto(element_type, None)
+    strided = {step.outputs[0] for step in natives if not step.contiguous}
+    context = SegmentContext(graphs, settings, in_place, strided)
+    inputs, needed = tuple(graph.inputs), set(graph.outputs)
+    if not natives:
+        operations = [each for each in _arrange(work) if isinstance(each, Operation)]
+        whole = WholeModel(UncutRun(context, operations or [Operation(None, inputs, ())], needed))
+        return Program((whole,), inputs, graph.outputs)
+
+    steps: list[Step[Any]] = []
+    for _, group in itertools.groupby(reversed(_arrange(work)), lambda w: isinstance(w, Operation)):
+        later_first = list(group)
+        if operations := [each for each in later_first[::-1] if isinstance(each, Operation)]:
+            steps.append(UncutRun(context, operations, needed).segment(0, len(operations)))
+        steps += [each for each in later_first if isinstance(each, NativeStep)]
+        needed.update(name for each in later_first for name in each.inputs)
+    return Program(tuple(steps[::-1]), inputs, graph.outputs)
+
+
+def _match(graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule]) -> list[_Work]:
+    """This goes backwards, so that a node is left out once all its consumers have been replaced."""
+    graph = graphs.graph
+    by_end: dict[str, list[tuple[Rule, GraphView]]] = {}
+    for rule in rules:
+        view = GraphView(graphs.analysis, batch, rule.forms)
+        for operator in rule.ends:
+            by_end.setdefault(operator, []).append((rule, view))
+    first: list[_Work] = []
+    others: list[_Work] = []
+
+    def take(node: Node) -> _Work:
+        for rule, view in by_end.get(node.op, ()):
+            if view.understands(node) and (step := rule.match(node, view)):
+                # A step that only reads the feeds goes first, where it splits no session in two.
+                at_once = rule.saves == "time" and all(n in graph.inputs for n in step.inputs)
+                (first if at_once else others).append(step)
+                return step
+        others.append(graphs.operation(node))
+        return others[-1]
+
+    wanted = set(graph.outputs)
+    for node in reversed(graph.nodes):
+        if not wanted.isdisjoint(node.writes):
+            wanted.update(take(node).inputs)
+    # An initializer that is needed as a value comes out of an operation without a node.
+    values = [Operation(None, (), (name,)) for name in sorted(wanted & graph.stored)]
+    return [*first[::-1], *values, *others[::-1]]
+
+
+def _arrange(work: list[_Work]) -> list[_Work]:
+    """Put native steps on the same inputs side by side, which saves the sessions between them.
+
+    Constants are computed just before their first use.
+    """
+    constants = {each.outputs[0]: each for each in work if _is_constant(each)}
+    groups: list[list[_Work]] = []
+    siblings: dict[tuple[str, ...], list[_Work]] = {}
+    for each in itertools.filterfalse(_is_constant, work):
+        native = isinstance(each, NativeStep)
+        if native and 0 < len(group := siblings.get(each.inputs, [])) < _MOST_SIBLINGS:
+            group.append(each)
+            continue
+        groups += [[constants.pop(name)] for name in each.inputs if name in constants]
+        groups.append([each])
+        if native:
+            siblings[each.inputs] = groups[-1]
+    return [*itertools.chain.from_iterable(groups), *constants.values()]
+
+
+def _is_constant(work: _Work) -> bool:
+    return not work.inputs and len(work.outputs) == 1

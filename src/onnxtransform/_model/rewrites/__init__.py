@@ -1,1 +1,0 @@
-"""Graph rewrites. Each is one pass that edits a normalized model in place."""

@@ -1,0 +1,108 @@
+"""Plan a program as one stage that stays loaded."""
+
+import functools
+import math
+
+import numpy as np
+
+from onnxtransform._core.amounts import at, rows_within
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.types import Array
+from onnxtransform._graph.tensors import BatchSizes
+from onnxtransform._runtime.costs import CostTable
+from onnxtransform._runtime.plan import Plan, PlannedStep, Request, Stage
+from onnxtransform._runtime.step import Program, Setup
+
+# A batch's tensors should stay in cache, but a large model must spread its weights over more rows.
+_SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES = 2 * MIB, 32 * MIB
+_DEVICE_BATCH_BYTES = 256 * MIB
+# For less work than this, starting a thread takes longer than the work.
+_INLINE_SECONDS = 4e-4
+# A larger model is not loaded twice just to have both ways of using threads.
+_LOAD_TWICE_BYTES = 256 * MIB
+_THREAD_BYTES = MIB / 2
+
+
+def is_brief(table: CostTable, rows: int) -> bool:
+    """Whether these rows take so little time that the calling thread should run them."""
+    costs = table.costs
+    one_row = sum((cost.serial_seconds + cost.parallel_seconds).at(1) for cost in costs)
+    return one_row * rows < _INLINE_SECONDS and all(cost.bounded for cost in costs)
+
+
+class Residence:
+    """What a program takes when all of it is loaded."""
+
+    def __init__(self, table: CostTable) -> None:
+        self.table = table
+        self.held = float(table.numbers("weights.held").sum())
+        self.loading = float(table.numbers("weights.loading").max())
+        # Casting a batch's feeds may copy them once.
+        self.batch: Array = table.buffers + table.feeds + table.amounts("arena").sum(axis=0)
+        """The bytes of one batch in flight, during each step."""
+
+    def batch_bytes(self, rows: int) -> float:
+        return float(at(self.batch, rows).max())
+
+    @property
+    def least_bytes(self) -> float:
+        return self.held + max(self.loading, self.batch_bytes(1))
+
+
+def plan_resident(residence: Residence, request: Request) -> Plan:
+    """Where not even one row fits the budget, the plan is for one row at a time all the same."""
+    table, held, threads = residence.table, residence.held, request.threads
+    room = max(request.budget, residence.least_bytes) - held
+    # With many rows, workers share steps that have one thread each. With few, one worker runs steps
+    # that have all the threads. To switch freely, there must be room to load the steps both ways.
+    spare = room - held - residence.loading - (threads + 1) * residence.batch_bytes(1)
+    both_ways = not request.one_at_a_time and held <= _LOAD_TWICE_BYTES and spare >= 0
+    inline = both_ways and is_brief(table, request.rows)
+    if not both_ways:
+        workers, own_threads = 1, threads
+    elif inline or request.trial:
+        workers, own_threads = 1, 1
+    else:
+        workers, own_threads = (threads, 1) if request.rows >= threads else (1, threads)
+    if both_ways and threads > 1:
+        room = (room - held) / 2
+
+    rows_for = functools.partial(_batch_rows, table.program, request, workers, room)
+    rows = _rows_within(residence, request, workers, room)
+    running = workers * residence.batch_bytes(rows) + (threads - 1) * _THREAD_BYTES
+    copies = 2 if both_ways and own_threads > 1 else 1
+    steps = [
+        PlannedStep(step, Setup(True, own_threads if cost.thread_bytes else 1), cost, True, uses)
+        for step, cost, uses in zip(
+            table.program.steps, table.costs, table.last_uses(), strict=True
+        )
+    ]
+    stage = Stage(tuple(steps), copies * held + max(residence.loading, running))
+    return Plan(
+        table.program,
+        (stage,),
+        resident=True,
+        batch_rows=rows,
+        rows_for=rows_for,
+        workers=workers,
+        threads=1 if inline else threads,
+        inline=inline,
+        exact=table.exact,
+        keeps_other_setups=both_ways,
+    )
+
+
+def _batch_rows(
+    program: Program, request: Request, workers: int, room: float, sizes: BatchSizes
+) -> int:
+    return _rows_within(Residence(CostTable(program, sizes)), request, workers, room)
+
+
+def _rows_within(residence: Residence, request: Request, workers: int, room: float) -> int:
+    ideal = float(np.clip(residence.held / 8, _SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES))
+    wanted = rows_within(
+        residence.table.working_set, _DEVICE_BATCH_BYTES if request.on_device else ideal
+    )
+    wanted = request.rows if request.trial else request.batch_size or wanted
+    fitting = rows_within(residence.batch, (room - (request.threads - 1) * _THREAD_BYTES) / workers)
+    return max(min(wanted, math.ceil(request.rows / workers), fitting), 1)

@@ -1,0 +1,51 @@
+"""The ``plan_`` attribute: how a fitted estimator will score a table like the one it was given."""
+
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.byte_sizes import format_bytes
+from onnxtransform._core.errors import counted, listing
+from onnxtransform._core.report import Report, Section
+from onnxtransform._executor.messages import plan_sections
+from onnxtransform._scoring.engine import Engine
+
+
+class PlanReport(Report):
+    """For reading only. It holds text, and nothing of the model."""
+
+    def __init__(self, engine: Engine) -> None:
+        schema, executor = engine.schema, engine.executor
+        shape, rows = BatchShape.from_plain(schema.sample[0]), schema.sample[1]
+        plan = executor.plan(shape, rows)
+        if reason := schema.batching.alone_because:
+            batch = f"1 row, because {reason}"
+        else:
+            count = shape.fixed_rows or min(plan.batch_rows, rows)
+            batch = counted(count, "row")
+            batch += " (fixed by the model)" if shape.fixed_rows else f", for a table of {rows}"
+        settings, types = engine.settings, engine.prepared.input_types
+        limit = format_bytes(settings.memory_limit) + (
+            "" if settings.limit_given else " (from free memory)"
+        )
+        facts = [
+            ("backend", executor.backend),
+            ("batch size", batch),
+            ("threads", settings.threads),
+            ("memory limit", limit),
+        ]
+        inputs = [(n, types[n], text) for b in schema.bindings for n, text in b.sources().items()]
+        outputs = [
+            (o.name, o.type, listing(names, 4))
+            for o, names in zip(schema.outputs, schema.result_names, strict=True)
+        ]
+        self._parts = [
+            Section("Plan", (), facts),
+            Section(
+                "Inputs", ("model input", "type", "fed from"), [[*map(str, row)] for row in inputs]
+            ),
+            Section(
+                "Outputs", ("output", "one row", "columns"), [[*map(str, row)] for row in outputs]
+            ),
+            *plan_sections(plan, settings, executor.own_bytes(not plan.resident)),
+        ]
+
+    def _sections(self) -> list[Section]:
+        return self._parts
