@@ -6,6 +6,7 @@ namespace ot {
 namespace {
 
 using Numbers = nb::ndarray<nb::ro, nb::device::cpu>;
+using Batch = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 using Bitmap = Dense<const uint8_t, 1>;
 using PythonChunk = std::tuple<Numbers, std::optional<Bitmap>, size_t>;
 
@@ -42,8 +43,7 @@ struct OwningPacker {
     arrays.push_back(std::move(given));
   }
 
-  std::vector<std::tuple<std::string, size_t, size_t>> Pack(
-      size_t start, const nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>& out) const {
+  std::vector<std::tuple<std::string, size_t, size_t>> Pack(size_t start, const Batch& out) const {
     static constexpr const char* kNames[] = {"", "null", "fraction", "range", "rounded"};
     Require(out.shape(1) == packer.width() && out.itemsize() == packer.element_bytes() &&
                 start <= SIZE_MAX - out.shape(0),
@@ -54,6 +54,13 @@ struct OwningPacker {
       findings.emplace_back(kNames[static_cast<int>(found.fault)], found.row, found.column);
     }
     return findings;
+  }
+
+  // For a few rows, where making a packer from Python would take longer than the work.
+  bool PackMatrix(const Numbers& values, const Batch& out) const {
+    OwningPacker alone{Packer(packer.target(), packer.width()), {}};
+    alone.Add(0, packer.width(), {{values, std::nullopt, 0}});
+    return alone.Pack(0, out).empty();
   }
 };
 
@@ -86,7 +93,8 @@ void BindPack(nb::module_& module) {
           },
           "width"_a, "kind"_a, "itemsize"_a, "digits"_a, "overflow"_a, "has_infinity"_a, "fill"_a)
       .def("add", &OwningPacker::Add, "first"_a, "columns"_a, "chunks"_a)
-      .def("pack", &OwningPacker::Pack, "start"_a, "out"_a.noconvert(), WithoutGil());
+      .def("pack", &OwningPacker::Pack, "start"_a, "out"_a.noconvert(), WithoutGil())
+      .def("pack_matrix", &OwningPacker::PackMatrix, "values"_a, "out"_a.noconvert());
 }
 
 }  // namespace ot

@@ -27,6 +27,7 @@ class Packer {
  public:
   Packer(Target target, size_t width);
 
+  const Target& target() const { return target_; }
   size_t width() const { return width_; }
   size_t element_bytes() const { return target_.type.bytes; }
 

@@ -165,6 +165,9 @@ class Packer:
         A 'null', 'fraction' or 'range' comes first; 'rounded' is reported once per column.
         """
 
+    def pack_matrix(self, values: NDArray[Any], out: NDArray[Any]) -> bool:
+        """Fill `out` from a matrix, in place of any added source. False if there is a finding."""
+
 def look_up_dicts(
     cells: list[Any], vocabulary: dict[Any, int]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]] | None:

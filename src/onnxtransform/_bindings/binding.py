@@ -62,6 +62,12 @@ class Binding(ABC):
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "Feeder[Any]":
         """A feeder for one table, whose bound columns are ``pieces``."""
 
+    def feed_all(
+        self, slot: Slot, pieces: list[Piece], rows: int, notices: Notices
+    ) -> dict[str, Any]:
+        """The inputs for all rows of a small table, for a binding that is not ragged."""
+        return self.feeder(slot, pieces, notices).feed(slice(0, rows), ())
+
     def check_exportable(self, slot: Slot) -> None:
         if not isinstance(slot.type, TensorType):
             raise SchemaError(

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onnxtransform import _native
 from onnxtransform._bindings.binding import Exported, ShapedBinding, Slot
 from onnxtransform._bindings.feeder import PROPAGATE, Feeder, zeros
 from onnxtransform._bindings.graph_casts import category_codes, checked_cast
@@ -49,6 +50,17 @@ class TensorBinding(ShapedBinding):
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> Feeder[Any]:
         return maybe_optional(TensorFeeder(self, slot, pieces, notices), pieces)
+
+    def feed_all(
+        self, slot: Slot, pieces: list[Piece], rows: int, notices: Notices
+    ) -> dict[str, Any]:
+        """One block of numbers that all fit is cast without the feeder."""
+        casting = _casting(self, slot)
+        if len(pieces) == 1 and casting.packer and isinstance(block := pieces[0], Block):
+            out = np.empty((rows, casting.width), casting.type.dtype)
+            if is_packable(block.values) and casting.packer.pack_matrix(block.values, out):
+                return {self.input: out.reshape(rows, *casting.shape)}
+        return super().feed_all(slot, pieces, rows, notices)
 
     def export(self, add: Builder, slot: Slot, columns: Sequence[Field]) -> dict[str, Exported]:
         dtype, shape = slot.dtype(self.input), [size or 0 for size in self.shape]
@@ -97,6 +109,17 @@ class _Casting:
             for name, values in (binding.categories or {}).items()
         }
         self.takes_blocks = binding.casts_to_numbers(slot)
+        self.packer: _native.Packer | None = None
+        """Set if a block of numbers is the input itself, once the packer has cast it."""
+        plain = self.takes_blocks and binding.row_axis == 0 and kind is slot.type
+        if plain and isinstance(self.caster, NumberCaster) and self.caster.packed == kind.dtype:
+            self.packer = self.caster.packer(self.width)
+
+
+def _casting(binding: TensorBinding, slot: Slot) -> _Casting:
+    if (casting := slot.shared.get(binding)) is None:
+        casting = slot.shared[binding] = _Casting(binding, slot)
+    return casting
 
 
 class TensorFeeder(Feeder[TensorBinding]):
@@ -104,8 +127,7 @@ class TensorFeeder(Feeder[TensorBinding]):
         self, binding: TensorBinding, slot: Slot, pieces: list[Piece], notices: Notices
     ) -> None:
         super().__init__(binding, slot, notices)
-        if (casting := slot.shared.get(binding)) is None:
-            casting = slot.shared[binding] = _Casting(binding, slot)
+        casting = _casting(binding, slot)
         self._type, self._caster, self._categories = (
             casting.type,
             casting.caster,
@@ -134,7 +156,7 @@ class TensorFeeder(Feeder[TensorBinding]):
     def _add_to_packer(self, piece: Piece, first: int, width: int) -> bool:
         assert self._packer is not None
         if isinstance(piece, Block):
-            readable = isinstance(piece.values, np.ndarray) and is_packable(piece.values)
+            readable = is_packable(piece.values)
             if readable:
                 self._packer.add(first, len(piece.names), [(piece.values, None, 0)])
             return readable

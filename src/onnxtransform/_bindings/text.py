@@ -91,6 +91,7 @@ class TextFeeder(Feeder[TextBinding]):
         self._identities = np.empty(len(self._rows), np.intp)
         seen: dict[Tokens, int] = {}
         counts, subject = self.notices.counts, (self.binding.input, "truncated")
+        counts.setdefault(subject, 0)
         for done, (tokens, cut) in enumerate(self._encoded(self._rows)):
             self._identities[done] = seen.setdefault(tokens, len(seen))
             counts[subject] += cut

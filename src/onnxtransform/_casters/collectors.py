@@ -20,6 +20,13 @@ def column_names(output: OutputColumn, layout: str) -> list[str]:
     return [output.name] if width == 1 else [f"{output.name}_{i}" for i in range(width)]
 
 
+def flat_columns(names: list[str], values: Array) -> list[Piece]:
+    """The result columns for a matrix that has a row for each row of the table."""
+    if values.dtype != STRING:
+        return [Block(names, values)]
+    return list(map(Column, names, (pa.array(column, pa.large_string()) for column in values.T)))
+
+
 class DenseCollector:
     """For cells of one fixed shape, which are written straight into the final array."""
 
@@ -52,12 +59,9 @@ class DenseCollector:
             if missing is not None and missing.any():
                 cells = cells.take(pa.array(np.arange(len(missing)), mask=missing))
             return [Column(self._names[0], cells)]
-        if values.dtype == STRING:
-            texts = (pa.array(column, pa.large_string()) for column in values.T)
-            return list(map(Column, self._names, texts))
-        if missing is not None:
+        if missing is not None and values.dtype != STRING:
             values = np.ma.MaskedArray(values, np.broadcast_to(missing[:, None], values.shape))
-        return [Block(self._names, values)]
+        return flat_columns(self._names, values)
 
 
 class CellCollector:

@@ -184,8 +184,10 @@ def _is_float(dtype: DType) -> bool:
     return dtype.kind == "f" or dtype in SMALL_FLOATS
 
 
-def is_packable(values: Array) -> bool:
+def is_packable(values: Any) -> bool:
     """Whether the packer can read these numbers where they lie."""
+    if not isinstance(values, np.ndarray):
+        return False
     dtype = values.dtype
     return dtype.isnative and dtype.char in "?bBhHiIlLqQfd" and values.flags.aligned
 

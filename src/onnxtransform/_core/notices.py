@@ -3,7 +3,6 @@
 import inspect
 import threading
 import warnings
-from collections import Counter
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -18,7 +17,7 @@ class Notices:
     def __init__(self, verbose: bool = False, total: int | None = None) -> None:
         self.messages: dict[Hashable, str] = {}
         """One for each subject."""
-        self.counts: Counter[Hashable] = Counter()
+        self.counts: dict[Hashable, int] = {}
         self._bar = tqdm(total=total, unit=" rows") if verbose else None
         self._lock = threading.Lock()
 

@@ -1,5 +1,6 @@
 """What all our estimators do: fit a schema, keep an engine in each process, and score."""
 
+import contextlib
 import copy
 import operator
 import tempfile
@@ -41,6 +42,7 @@ _RUNTIME_PARAMETERS = (
     "session_options",
 )
 _read_runtime_parameters = operator.attrgetter(*_RUNTIME_PARAMETERS)
+_MISSING_CHOICES = ("error", "propagate")
 _LAZY_SAMPLE_ROWS = 64
 
 
@@ -69,8 +71,10 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
 
     @property
     def _propagates(self) -> bool:
-        check_choice("handle_missing", self.handle_missing, ("error", "propagate"))
-        return self.handle_missing == "propagate"
+        choice = self.handle_missing
+        if not isinstance(choice, str) or choice not in _MISSING_CHOICES:
+            check_choice("handle_missing", choice, _MISSING_CHOICES)
+        return choice == "propagate"
 
     def _settings(self) -> Settings:
         return resolve_settings(**{name: getattr(self, name) for name in _RUNTIME_PARAMETERS})
@@ -87,16 +91,16 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
             X = lazy.head(_LAZY_SAMPLE_ROWS)
         settings = self._settings()
         graph = Graph.of(origin.open())
-        schema, engine, table = fit_schema(
-            graph, X, self._choices(graph), settings, origin.tokenizer
-        )
-        if for_keeps:
-            if table.rows == 0:
+        with origin.pinning() if for_keeps else contextlib.nullcontext():
+            choices = self._choices(graph)
+            schema, engine, table = fit_schema(graph, X, choices, settings, origin.tokenizer)
+            if for_keeps and table.rows == 0:
                 raise SchemaError(
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
                 )
-            origin.pin()
-            self._set_plan(engine)
+            report = PlanReport(engine) if for_keeps else None
+        if report:
+            self.plan_, self.backend_ = report, engine.executor.backend
         self._origin, self._schema, self._live = origin, schema, PerProcess()
         self._live.value = self._live_with(engine)
         self.n_features_in_ = len(schema.columns_in)
@@ -104,14 +108,11 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
             self.feature_names_in_ = np.array(schema.columns_in, object)
         return table
 
-    def _set_plan(self, engine: Engine) -> None:
-        self.plan_ = PlanReport(engine)
-        self.backend_ = engine.executor.backend
-
     def __getattr__(self, name: str) -> Any:
         # Not properties: scikit-learn's HTML repr would evaluate those, and open the model.
         if name in ("backend_", "plan_") and self.__sklearn_is_fitted__():
-            self._set_plan(self._engine())
+            engine = self._engine()
+            self.plan_, self.backend_ = PlanReport(engine), engine.executor.backend
             return vars(self)[name]
         return object.__getattribute__(self, name)
 

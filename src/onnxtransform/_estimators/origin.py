@@ -1,6 +1,10 @@
 """Where an estimator's model comes from, and the proof that it is still the fitted one."""
 
+import contextlib
 import os
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -14,6 +18,7 @@ from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_m
 from onnxtransform._model.tokenizer_files import read_tokenizer
 
 _AUTO_EMBED_BYTES = 256 * MIB
+_HASH_ASIDE_BYTES = 4 * MIB
 
 
 @dataclass
@@ -53,6 +58,22 @@ class Origin:
         """Note the opened files' fingerprint, unless that was done."""
         if self.files and not self.fingerprint:
             self.fingerprint = self.files.fingerprint()
+
+    @contextlib.contextmanager
+    def pinning(self) -> Iterator[None]:
+        """The same, on another thread while the block runs. It takes half as long as loading."""
+        if self.files is None or self.files.size < _HASH_ASIDE_BYTES:
+            yield
+            self.pin()
+            return
+        abandoned = threading.Event()
+        with ThreadPoolExecutor(1) as thread:
+            try:
+                fingerprint = thread.submit(self.files.fingerprint, abandoned)
+                yield
+                self.fingerprint = fingerprint.result()
+            finally:
+                abandoned.set()
 
     def changed(self) -> bool:
         return self.files is not None and any(file.changed() for file in self.files.opened)

@@ -30,6 +30,9 @@ _LIBRARY_BYTES = 28 * MIB
 """What ONNX Runtime and onnx add to a process on first use: their code and operator tables."""
 # A streamed graph is held as parsed, as nodes with their shapes, and as the planner's tables.
 _GRAPH_FACTOR, _NODE_BYTES = 4, 8192
+# Using our weight buffers in place halves the time to load a session, and lowers its peak. It also
+# keeps most weights in memory twice, so a larger model does it only where a limit calls for it.
+_IN_PLACE_BYTES = 256 * MIB
 _MOST_PLANS = 64
 
 
@@ -137,7 +140,8 @@ class Executor:
     def _costs(self, shape: BatchShape, streamed: bool) -> CostTable:
         if streamed not in self._programs:
             rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
-            in_place = streamed or self._settings.limit_given
+            size = self._analysis.graph.model.files.size
+            in_place = streamed or self._settings.limit_given or size <= _IN_PLACE_BYTES
             self._programs[streamed] = lower(
                 self._analysis, shape, rules, self._settings.ort, in_place
             )

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import posixpath
+import threading
 from pathlib import Path, PureWindowsPath
 
 from onnxtransform import _native
@@ -121,7 +122,7 @@ class ModelFiles:
             name: file.read(0, file.size) for name, file in self._opened.items()
         }
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, abandoned: threading.Event | None = None) -> str:
         """SHA-256 of the opened files' sizes and bytes, the main file first and then by name."""
         digest = hashlib.sha256()
         buffer = _native.pages(MIB)
@@ -129,6 +130,8 @@ class ModelFiles:
             file = self._opened[name]
             digest.update(file.size.to_bytes(8, "little"))
             for offset in range(0, file.size, MIB):
+                if abandoned and abandoned.is_set():
+                    return ""
                 part = buffer[: file.size - offset]
                 file.read_into(offset, part)
                 digest.update(part.data)

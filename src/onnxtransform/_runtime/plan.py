@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.step import Cost, Program, Setup, Step
 
+TRIAL_BATCHES = 8
+"""About how many batches ``fit`` runs to try a model."""
+
 
 @dataclass(frozen=True)
 class Request:

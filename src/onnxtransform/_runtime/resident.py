@@ -10,7 +10,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.types import Array
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.costs import CostTable
-from onnxtransform._runtime.plan import Plan, PlannedStep, Request, Stage
+from onnxtransform._runtime.plan import TRIAL_BATCHES, Plan, PlannedStep, Request, Stage
 from onnxtransform._runtime.step import Program, Setup
 
 # A batch's tensors should stay in cache, but a large model must spread its weights over more rows.
@@ -60,8 +60,11 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
     inline = both_ways and is_brief(table, request.rows)
     if not both_ways:
         workers, own_threads = 1, threads
-    elif inline or request.trial:
+    elif inline:
         workers, own_threads = 1, 1
+    elif request.trial:
+        side_by_side = spare / 2 >= threads * residence.batch_bytes(request.rows)
+        workers, own_threads = min(threads, TRIAL_BATCHES) if side_by_side else 1, 1
     else:
         workers, own_threads = (threads, 1) if request.rows >= threads else (1, threads)
     if both_ways and threads > 1:
@@ -103,6 +106,7 @@ def _rows_within(residence: Residence, request: Request, workers: int, room: flo
     wanted = rows_within(
         residence.table.working_set, _DEVICE_BATCH_BYTES if request.on_device else ideal
     )
-    wanted = request.rows if request.trial else request.batch_size or wanted
+    share = math.ceil(request.rows / workers)
+    wanted = request.rows if request.trial else min(request.batch_size or wanted, share)
     fitting = rows_within(residence.batch, (room - (request.threads - 1) * _THREAD_BYTES) / workers)
-    return max(min(wanted, math.ceil(request.rows / workers), fitting), 1)
+    return max(min(wanted, fitting), 1)

@@ -10,12 +10,11 @@ from onnxtransform._core.amounts import at, rows_within
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.types import Array
 from onnxtransform._runtime.costs import CostTable
-from onnxtransform._runtime.plan import Request
+from onnxtransform._runtime.plan import TRIAL_BATCHES, Request
 from onnxtransform._runtime.stages import Footprint, Staging
 
 _IDEAL_BATCH_BYTES = 16 * MIB
 _MOST_WAVE_BATCHES = 1024
-TRIAL_BATCHES = 8
 _STEP_SECONDS, _STAGE_SECONDS = 1e-4, 4e-4
 _CACHE_BYTES_PER_SECOND = 20e9  # every batch draws all weights through the processor's caches
 _SHARED_EFFICIENCY = 0.9  # of threads inside one step

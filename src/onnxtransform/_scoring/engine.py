@@ -12,17 +12,15 @@ from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
 from onnxtransform._executor.executor import Executor
 from onnxtransform._executor.settings import Settings
-from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
 from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.direct import DirectPath
 from onnxtransform._scoring.failures import first_failure
 from onnxtransform._scoring.feeds import Batch, Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import Table
-
-_FEW_ROWS = 256
 
 
 class Engine:
@@ -38,13 +36,14 @@ class Engine:
             settings,
         )
         self._layout = InputLayout(prepared, schema.bindings)
-        self._plain = not self._layout.blank_shape and not self._layout.fixed_rows
-        """Whether all rows have one shape, and a batch may hold any number of them."""
-        self._inline_plans: dict[tuple[str, int], Plan | None] = {}
+        self._direct = DirectPath(prepared, schema, self._layout, executor)
 
     def score(
         self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
     ) -> list[Piece]:
+        if not propagate and (results := self._direct.score(table, index, notices)):
+            notices.advance(table.rows)
+            return results
         feeds = Feeds(self._layout, table, index, propagate, notices)
         call = _Call(self, feeds, table, notices.advance)
         missing = np.zeros(table.rows, bool) if propagate else None
@@ -54,17 +53,6 @@ class Engine:
             notices.advance(int(missing.sum()))
             missing[feeds.dropped] = True
         return [piece for collector in call.collectors for piece in collector.finish(missing)]
-
-    def inline_plan(self, feeds: Feeds, rows: int) -> Plan | None:
-        """The plan for so many rows, if they are one batch that the calling thread runs."""
-        alone = bool(self.schema.batching.alone_because)
-        if not self._plain or rows > (1 if alone else _FEW_ROWS):
-            return None
-        key = self.executor.backend, rows
-        if key not in self._inline_plans:
-            plan = self.executor.plan(feeds.batch_shape((), alone), rows)
-            self._inline_plans[key] = plan if plan.inline and rows <= plan.batch_rows else None
-        return self._inline_plans[key]
 
 
 class _Call:
@@ -81,12 +69,7 @@ class _Call:
 
     def score(self, rows: Rows) -> None:
         try:
-            if plan := self._engine.inline_plan(self.feeds, row_count(rows)):
-                self.collect(
-                    rows, self._engine.executor.run_inline(plan, self.feeds.make(Batch(rows)))
-                )
-            else:
-                self._run_in_batches(rows)
+            self._run(rows)
         except (CastError, ExecutionError) as error:
             # Batches of equal rows are started in order. Ragged ones are not.
             started = [positions(job.batch.rows) for job in self.unfinished]
@@ -95,9 +78,9 @@ class _Call:
                 if started and not self.feeds.blank_shape
                 else positions(rows)
             )
-            raise first_failure(self._run_in_batches, suspects, error) from None
+            raise first_failure(self._run, suspects, error) from None
 
-    def _run_in_batches(self, rows: Rows) -> None:
+    def _run(self, rows: Rows) -> None:
         feeds, executor, settings = self.feeds, self._engine.executor, self._engine.settings
         batching = self._engine.schema.batching
         window, copies = without_copies(feeds, feeds.window(rows))
@@ -108,7 +91,7 @@ class _Call:
         batches = split_into_batches(feeds, window, batch_rows, batching, settings.batch_size)
         executor.run(plan, (_BatchJob(self, batch, copies) for batch in batches))
 
-    def collect(self, rows: Rows, values: list[Any], copies: Copies | None = None) -> None:
+    def collect(self, rows: Rows, values: list[Any], copies: Copies | None) -> None:
         """Hand the model's outputs for these rows to the collectors."""
         engine, count, sources = self._engine, row_count(rows), None
         if copies:

@@ -15,6 +15,8 @@ from onnxtransform._tables.conversions import to_objects
 from onnxtransform._tables.table import Table, runs
 
 _MOST_CONVERTED_AT_ONCE = 2**16  # a larger copy would count against the memory limit
+_FEW_CELLS = 32  # up to here, Python's max is quicker than starting NumPy's
+_EXACT_INTEGERS = {np.dtype(code).itemsize: 2 ** (np.finfo(code).nmant + 1) for code in "efdg"}
 
 
 class NumpyTable(Table):
@@ -41,8 +43,9 @@ class NumpyTable(Table):
             return [Column(0, _unmasked(data)) for _ in positions]
         if data.dtype.kind not in "biuf" or isinstance(data, np.ma.MaskedArray):
             return [Column(self.names[i], _unmasked(data[:, i])) for i in positions]
-        whole = slice(0, data.shape[1])
-        return [Block(self.names[r], data if r == whole else data[:, r]) for r in runs(positions)]
+        if positions == range(data.shape[1]):
+            return [Block(self.names, data)]
+        return [Block(self.names[run], data[:, run]) for run in runs(positions)]
 
     def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
         """Python numbers, as in a list of dicts, are converted all at once."""
@@ -57,13 +60,13 @@ class NumpyTable(Table):
         return self.select(positions) if numbers is None else [Block(names, numbers)]
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
-        if not keep and len(results) == 1:
-            return to_matrix(results[0])
-        return self.build([*self.select(keep), *results], self)
+        if keep:
+            return self.build([*self.select(keep), *results], self)
+        return to_matrix(results[0]) if len(results) == 1 else self.build(results, self)
 
     @staticmethod
     def build(pieces: list[Piece], like: Table) -> Any:
-        parts = [to_matrix(piece) for piece in pieces]
+        parts = list(map(to_matrix, pieces))
         return np.concatenate(parts, axis=1, dtype=_lossless_dtype(parts), casting="unsafe")
 
 
@@ -148,8 +151,6 @@ def _objects(rows: Sequence[Any]) -> Array:
 
 def _unmasked(values: Array) -> Array:
     """Masked cells become NaN, or None where there is no NaN."""
-    if type(values) is np.ndarray:
-        return values
     if not np.ma.is_masked(values):
         return np.asarray(values)
     null = np.nan if values.dtype.kind == "f" else None
@@ -161,6 +162,8 @@ def _unmasked(values: Array) -> Array:
 def to_matrix(piece: Piece) -> Array:
     values = piece.values
     if isinstance(piece, Block):
+        if type(values) is np.ndarray:
+            return values
         return _unmasked(values) if isinstance(values, np.ndarray) else np.asarray(values.toarray())
     plain = isinstance(values, np.ndarray) and values.ndim == 1 and values.dtype.kind in "biufO"
     return np.reshape(values if plain else to_objects(values), (-1, 1))
@@ -169,12 +172,13 @@ def to_matrix(piece: Piece) -> Array:
 def _lossless_dtype(parts: list[Array]) -> Any:
     common = np.result_type(*parts)
     if common.kind == "f":
-        exact = 2 ** (np.finfo(common).nmant + 1)
         for part in parts:
-            if (
-                part.dtype.kind in "iu"
-                and part.size
-                and max(int(part.max()), -int(part.min())) > exact
-            ):
+            if part.dtype.kind in "iu" and _magnitude(part) > _EXACT_INTEGERS[common.itemsize]:
                 return object
     return common
+
+
+def _magnitude(integers: Array) -> int:
+    if integers.size > _FEW_CELLS:
+        return max(int(integers.max()), -int(integers.min()))
+    return max(map(abs, integers.ravel().tolist()), default=0)  # type: ignore[no-any-return]

@@ -13,6 +13,8 @@ from onnxtransform import CastError, ModelError, OnnxTransformer
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
 
+pytestmark = pytest.mark.xdist_group("dask")  # so that one worker starts a cluster
+
 
 @pytest.fixture(scope="module")
 def client():

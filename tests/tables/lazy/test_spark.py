@@ -12,10 +12,11 @@ from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_
 from tests.spark import connected_to, start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
 
-pytestmark = pytest.mark.skipif(
+needs_java = pytest.mark.skipif(
     not shutil.which("java") and not os.environ.get("CI"),
     reason="Spark needs Java 17, and there is no java on the PATH",
 )
+pytestmark = [needs_java, pytest.mark.xdist_group("spark")]  # so that one worker starts Spark
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,70 @@
+"""A short way through the engine for a few rows, where fixed costs are all that counts."""
+
+from typing import Any
+
+from onnxtransform._casters.collectors import flat_columns
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.types import TensorType
+from onnxtransform._executor.executor import Executor
+from onnxtransform._runtime.plan import Plan
+from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.feeds import Feeds, InputLayout
+from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.schema import Schema
+from onnxtransform._tables import Table
+
+_MOST_ROWS = 256
+
+
+class DirectPath:
+    """Scores a table as one batch on the calling thread, with no windows, jobs or collectors.
+
+    It casts with the same code as the general path. Whenever anything goes wrong it declines, and
+    leaves it to the general path to say what.
+    """
+
+    def __init__(
+        self, prepared: Prepared, schema: Schema, layout: InputLayout, executor: Executor
+    ) -> None:
+        self._layout, self._executor = layout, executor
+        self._outputs = [
+            (result.index, output.fixed_shape or (), names)
+            for result, output, names in zip(
+                prepared.results, schema.outputs, schema.result_names, strict=True
+            )
+        ]
+        plain_rows = not (layout.blank_shape or layout.fixed_rows or schema.batching.alone_because)
+        plain_results = schema.layout == "flat" and all(
+            isinstance(each.type, TensorType) and each.width and each.row_axis == 0
+            for each in schema.outputs
+        )
+        self._most_rows = _MOST_ROWS if plain_rows and plain_results else 0
+        self._plans: dict[int, Plan | None] = {}
+
+    def score(self, table: Table, index: ColumnIndex, notices: Notices) -> list[Piece] | None:
+        rows = table.rows
+        if not 0 < rows <= self._most_rows:
+            return None
+        if rows not in self._plans:
+            shape = Feeds(self._layout, table, index, False, notices).batch_shape((), alone=False)
+            new = self._executor.plan(shape, rows)
+            self._plans[rows] = new if new.inline and rows <= new.batch_rows else None
+        if (plan := self._plans[rows]) is None:
+            return None
+        feeds: dict[str, Any] = {}
+        try:
+            for binding, slot, as_numbers, _ in self._layout.inputs:
+                positions = index.positions(binding.columns)
+                pieces = table.select_numbers(positions) if as_numbers else table.select(positions)
+                feeds.update(binding.feed_all(slot, pieces, rows, notices))
+            values = self._executor.run_inline(plan, feeds)
+        except (CastError, ExecutionError):
+            return None
+        results: list[Piece] = []
+        for place, cell, names in self._outputs:
+            if (value := values[place]).shape != (rows, *cell):
+                return None
+            results += flat_columns(names, value.reshape(rows, -1).copy())
+        return results
