@@ -10,6 +10,7 @@ import pandas as pd
 import pyarrow as pa
 from skl2onnx import to_onnx
 from sklearn.linear_model import LogisticRegression
+from tokenizers import Tokenizer
 
 from benchmarks.harness import alternate, check_close, report, session
 from benchmarks.models import downloaded
@@ -36,22 +37,28 @@ def one_row():
         report(f"{name}, over the bare run", seconds[name] / seconds["bare"], target, at_most=True)
 
 
+def token_table(length):
+    ids = np.random.default_rng(0).integers(5, 30_000, (8, length))
+    columns = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
+    return pa.table({name: values.tolist() for name, values in columns.items()})
+
+
 def fitting():
     path = downloaded(MINILM, "onnx/model.onnx")
-    downloaded(MINILM, "tokenizer.json")
-    ids = np.random.default_rng(0).integers(5, 30_000, (8, 64))
-    columns = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
-    table = pa.table({name: values.tolist() for name, values in columns.items()})
+    tokenizer = downloaded(MINILM, "tokenizer.json")
+    short, long = token_table(12), token_table(64)
     texts = ["a first text", "and a second one, which is longer"]
     pooled = {"inputs": Text(0), "outputs": Output("last_hidden_state", pool="mean")}
     contenders = {
         "open": lambda: session(path),
-        "token ids": lambda: OnnxTransformer(path).fit(table),
+        "open and tokenizer": lambda: (session(path), Tokenizer.from_file(str(tokenizer))),
+        "rows of 12 token ids": lambda: OnnxTransformer(path).fit(short),
+        "rows of 64 token ids": lambda: OnnxTransformer(path).fit(long),
         "text, with its tokenizer and pooling": lambda: OnnxTransformer(path, **pooled).fit(texts),
     }
     seconds = alternate(contenders, 11)
     print("MiniLM: " + ", ".join(f"{name} {each * 1e3:.0f} ms" for name, each in seconds.items()))
-    for name in list(seconds)[1:]:
+    for name in list(seconds)[2:]:
         report(f"fit on {name}", seconds[name] / seconds["open"], 1.5, at_most=True)
 
 

@@ -27,8 +27,8 @@ def saved(proto, folder):
     return save(proto, folder / "model.onnx", location="weights")
 
 
-def minilm(file="model.onnx"):
-    return models.downloaded("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
+def minilm():
+    return models.downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
 def forest(folder):
@@ -48,7 +48,8 @@ def lstm(folder):
 
 
 def embedding_bag(folder):
-    body = "(int64[N,64] input_ids) => (y) { e = Gather(t, input_ids) y = ReduceMax<keepdims=0>(e, a) }"
+    body = """(int64[N,64] input_ids) => (y) {
+        e = Gather(t, input_ids) y = ReduceMax<keepdims=0>(e, a) }"""
     return saved(model(body, t=weights(100_000, 256), a=[1]), folder)
 
 
@@ -67,24 +68,25 @@ def resnet(_):
     return models.exported("microsoft/resnet-50")
 
 
-# Each has a function from a folder to the model's path, the feeds, and the limits in MiB to try.
-CASES = {
-    "small-mlp": (lambda f: saved(mlp(50, 128, 64, 2), f), floats("x0", 200_000, 50), [None]),
-    "wide-mlp": (
-        lambda f: saved(mlp(256, *[2048] * 6, 8), f),
-        floats("x0", 3000, 256),
-        [None, 400, 80],
-    ),
-    "forest": (forest, floats("X", 20_000, 20), [None]),
-    "lstm": (lstm, floats("x", 128, 40, 256), [None, 400]),
-    "embedding-bag": (embedding_bag, tokens(20_000, ["input_ids"]), [None, 400, 64]),
-    "long-chain": (long_chain, floats("x0", 2000, 32), [None]),
-    "minilm": (lambda _: minilm(), tokens(64, MINILM_INPUTS), [None, 400, 96]),
-    "minilm-int8": (int8_weights, tokens(64, MINILM_INPUTS), [None, 80]),
-    "bert": (lambda _: models.exported(BERT), tokens(32), [None, 1500, 128]),
-    "resnet": (resnet, floats("pixel_values", 16, 3, 224, 224), [None, 500, 128]),
-    "attention": (lambda _: models.attention_block(), floats("x", 8, 1024, 512), [None, 96]),
-}
+def cases():
+    """For each: a function from a folder to the model's path, the feeds, and limits in MiB."""
+    return {
+        "small-mlp": (lambda f: saved(mlp(50, 128, 64, 2), f), floats("x0", 200_000, 50), [None]),
+        "wide-mlp": (
+            lambda f: saved(mlp(256, *[2048] * 6, 8), f),
+            floats("x0", 3000, 256),
+            [None, 96],
+        ),
+        "forest": (forest, floats("X", 20_000, 20), [None]),
+        "lstm": (lstm, floats("x", 64, 40, 256), [None]),
+        "embedding-bag": (embedding_bag, tokens(5000, ["input_ids"]), [None, 64]),
+        "long-chain": (long_chain, floats("x0", 2000, 32), [None]),
+        "minilm": (lambda _: minilm(), tokens(64, MINILM_INPUTS), [None, 96]),
+        "minilm-int8": (int8_weights, tokens(64, MINILM_INPUTS), [None, 80]),
+        "bert": (lambda _: models.exported(BERT), tokens(16), [None, 1500, 128]),
+        "resnet": (resnet, floats("pixel_values", 16, 3, 224, 224), [None, 128]),
+        "attention": (lambda _: models.attention_block(), floats("x", 8, 1024, 512), [None, 96]),
+    }
 
 
 def scoring(path, feeds_file, limit, threads):
@@ -112,8 +114,9 @@ def measure(path, feeds_file, limit, threads):
 
 def main(names):
     ratios = []
-    for name in names:
-        make, feeds, limits = CASES[name]
+    for name, (make, feeds, limits) in cases().items():
+        if names and name not in names:
+            continue
         with tempfile.TemporaryDirectory() as folder:
             path, feeds_file = make(Path(folder)), Path(folder, "feeds")
             feeds_file.write_bytes(pickle.dumps(feeds))
@@ -129,4 +132,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or CASES)
+    main(sys.argv[1:])

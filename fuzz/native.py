@@ -160,6 +160,8 @@ def pack(a: Arguments) -> None:
         packer.add(a.number(sum(widths[:place])), a.number(width), chunks)
     start = a.random.randint(0, rows)
     packer.pack(a.number(start), a.array(rows - start, sum(widths), dtype=target.char))
+    matrix = a.array(rows, sum(widths), dtype=a.pick(DTYPES), strided=True)
+    packer.pack_matrix(matrix, a.array(rows, sum(widths), dtype=target.char))
 
 
 def scale_columns(a: Arguments) -> None:

@@ -36,7 +36,7 @@ void Multiply(const ot::File& file, ot::BufferPool& buffers, unsigned seed) {
   const std::vector<float> in(rows * kDepth, 1);
   const std::span<std::byte> buffer = buffers.Take(2 * rows * kColumns * sizeof(float));
   float* const out = reinterpret_cast<float*>(buffer.data());
-  const ot::Product batches[] = {{in.data(), out, rows}, {in.data(), out + rows * kColumns, rows}};
+  const ot::Operands batches[] = {{in.data(), out, rows}, {in.data(), out + rows * kColumns, rows}};
   std::vector<float> held(weight.held_bytes() / sizeof(float));
   std::thread canceller([&pool, cancels = random() % 3 == 0] {
     if (cancels) pool.Cancel();

@@ -38,7 +38,7 @@ void Multiply(const MatMul& weight, const std::vector<Dense<const float, 2>>& in
   Require(activation.empty() || activation == "Relu" || activation == "Gelu", "unknown activation");
   Require(inputs.size() == outputs.size(), "each input needs an output");
   Require(!bias || bias->size() == weight.columns(), "the bias does not match the weight");
-  std::vector<Product> batches;
+  std::vector<Operands> batches;
   for (size_t i = 0; i < inputs.size(); ++i) {
     Require(inputs[i].shape(1) == weight.depth() && outputs[i].shape(1) == weight.columns() &&
                 inputs[i].shape(0) == outputs[i].shape(0),

@@ -23,7 +23,7 @@ void WidenEach(const void* in, size_t count, float* __restrict out, Convert conv
   for (size_t i = 0; i < count; ++i) out[i] = convert(Load<Stored>(bytes + i * sizeof(Stored)));
 }
 
-void Widen(const void* in, Storage storage, size_t count, float* out) {
+void ToFloat32(const void* in, Storage storage, size_t count, float* out) {
   const auto cast = [](auto value) { return static_cast<float>(value); };
   switch (storage) {
     case Storage::kFloat32:
@@ -40,7 +40,7 @@ void Widen(const void* in, Storage storage, size_t count, float* out) {
   }
 }
 
-bool Narrow(const void* doubles, size_t count, float bound, float* __restrict out) {
+bool RoundDoubles(const void* doubles, size_t count, float bound, float* __restrict out) {
   const char* bytes = static_cast<const char*>(doubles);
   int32_t large = 0;
   for (size_t i = 0; i < count; ++i) {

@@ -11,8 +11,9 @@ enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat
 
 enum class Activation { kNone, kRelu, kGelu };
 
-// The right-hand side of a product is laid out in panels: each holds `panel_columns` columns, row
-// after row, so that the innermost loop reads memory in order. The last one is padded with zeros.
+// The right-hand side of a multiplication is laid out in panels: each holds `panel_columns`
+// columns, row after row, so that the innermost loop reads memory in order. The last one is padded
+// with zeros.
 struct Panels {
   float* data;
   size_t stride;  // floats from one panel to the next
@@ -31,9 +32,9 @@ struct Kernels {
   // out[column, row] = in[row, column], for any 4-byte elements.
   void (*transpose)(const float* in, size_t in_stride, size_t rows, size_t columns, float* out,
                     size_t out_stride);
-  void (*widen)(const void* in, Storage storage, size_t count, float* out);
+  void (*to_float32)(const void* in, Storage storage, size_t count, float* out);
   // Rounds to float32, and tells whether no magnitude reaches `bound`. NaN passes.
-  bool (*narrow)(const void* doubles, size_t count, float bound, float* out);
+  bool (*round_doubles)(const void* doubles, size_t count, float bound, float* out);
   // out[row, column] = (in[row, column] - offsets[column]) * scales[column], both contiguous.
   void (*scale_columns)(const float* in, size_t rows, size_t columns, const float* offsets,
                         const float* scales, float* out);

@@ -1,4 +1,4 @@
-// The register-blocked matrix product.
+// The register-blocked matrix multiplication.
 #pragma once
 
 #include "kernels/kernels.h"

@@ -5,9 +5,9 @@
 #include "kernels/layout.h"
 #include "kernels/multiply.h"
 
-#define DEFINE_NAMED_KERNELS(name)                                                        \
-  extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply, Pack,   \
-                                         PackTransposed, Transpose,     Widen,    Narrow, \
+#define DEFINE_NAMED_KERNELS(name)                                                               \
+  extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply,  Pack,         \
+                                         PackTransposed, Transpose,     ToFloat32, RoundDoubles, \
                                          ScaleColumns,   SoftmaxStep,   Activate}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 

@@ -10,7 +10,7 @@
 namespace ot {
 namespace {
 
-// A tile of the product is 6 rows by kTileVectors vectors, which leaves a register for each
+// A tile of the result is 6 rows by kTileVectors vectors, which leaves a register for each
 // vector of b and one for a: 29 of the 32 that AVX-512 and NEON have, 15 of the others' 16.
 #if defined(__AVX512F__)
 constexpr size_t kLanes = 16, kTileVectors = 4;

@@ -114,7 +114,7 @@ bool CastQuickly(const std::byte* data, size_t count, const Target& target, To* 
     if (std::is_floating_point_v<From> && target.has_fill) return false;
     const To exact = std::min<To>(uint64_t{1} << target.digits, target.overflow);
     if constexpr (std::is_same_v<From, double> && std::is_same_v<To, float>) {
-      return BestKernels().narrow(data, count, exact, out);
+      return BestKernels().round_doubles(data, count, exact, out);
     }
     for (size_t i = 0; i < count; ++i) {
       out[i] = static_cast<To>(LoadNumber<From>(data + i * sizeof(From)));

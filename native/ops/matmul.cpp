@@ -7,7 +7,7 @@
 namespace ot {
 namespace {
 
-// A block is read, widened and laid out while it is still in L2.
+// A block is read, converted to float32 and laid out while it is still in L2.
 constexpr size_t kBlockFloats = 32 << 10;
 // A slab spans at most this much of a stored row: long reads, yet 256 or more rows per slab.
 constexpr size_t kSlabRowFloats = 4096;
@@ -17,7 +17,7 @@ constexpr size_t kTaskRows = 516, kTaskColumns = 256;
 
 // Up to this size, each thread may have a copy of the result.
 constexpr size_t kFewRowsFloats = 200 << 10;
-// A shallower product spends its time loading and storing the result.
+// A shallower multiplication spends its time loading and storing the result.
 constexpr size_t kShallowestPart = 32;
 
 // Stands in for a pool, on one of its threads.
@@ -93,14 +93,14 @@ const float* MatMul::ReadBlock(size_t row, size_t rows, size_t column, size_t co
   const size_t count = rows * columns, row_bytes = columns * element_bytes_;
   scratch.Reserve(count * (sizeof(float) + element_bytes_));
   float* values = scratch.as<float>();
-  const bool narrow = stored_.storage != Storage::kFloat32;
-  char* raw = reinterpret_cast<char*>(narrow ? values + count : values);
+  const bool converts = stored_.storage != Storage::kFloat32;
+  char* raw = reinterpret_cast<char*>(converts ? values + count : values);
   const size_t rows_per_read = columns == stored_.columns ? rows : 1;
   for (size_t i = 0; i < rows; i += rows_per_read) {
     stored_.file->Read(stored_.offset + ((row + i) * stored_.columns + column) * element_bytes_,
                        rows_per_read * row_bytes, raw + i * row_bytes);
   }
-  if (narrow) kernels_.widen(raw, stored_.storage, count, values);
+  if (converts) kernels_.to_float32(raw, stored_.storage, count, values);
   if (stored_.scales.empty()) return values;
   for (size_t i = 0; i < rows; ++i) {
     float* line = values + i * columns;
@@ -146,10 +146,10 @@ void MatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
 }
 
 template <class Pool>
-void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> batches,
+void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Operands> batches,
                    Epilogue epilogue, Pool& pool) const {
-  std::vector<Product> pieces;
-  for (const Product& batch : batches) {
+  std::vector<Operands> pieces;
+  for (const Operands& batch : batches) {
     for (size_t row = 0; row < batch.rows; row += kTaskRows) {
       pieces.push_back({batch.in + row * depth(), batch.out + row * columns(),
                         std::min(kTaskRows, batch.rows - row)});
@@ -161,7 +161,7 @@ void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> bat
   const size_t steps = DivideUp(slab.columns, step);
   pool.ForEach(pieces.size() * steps, [&](size_t task, size_t) {
     // Pieces inside, so that a block of the weight stays in cache for all of them.
-    const Product& piece = pieces[task % pieces.size()];
+    const Operands& piece = pieces[task % pieces.size()];
     const size_t first = task / pieces.size() * step, width = std::min(step, slab.columns - first);
     float* out = piece.out + slab.first_column + first;
     if (epilogue.bias && slab.first_k == 0) {
@@ -182,7 +182,7 @@ void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Product> bat
 
 // With few rows, moving the weight costs as much as the arithmetic. So each thread reads and
 // applies its own part of every slab, which never passes between caches, and the sums are added up.
-void MatMul::MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool& pool) const {
+void MatMul::MultiplyFewRows(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const {
   const Slab& largest = slabs_.front();
   const size_t parts = std::clamp<size_t>(largest.depth / kShallowestPart, 1, pool.threads());
   const size_t part_depth = DivideUp(largest.depth, parts), count = batch.rows * columns();
@@ -193,7 +193,7 @@ void MatMul::MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool
 
   pool.ForEach(parts, [&](size_t part, size_t thread) {
     OneThread alone{pool.scratch(thread)};
-    const Product own{batch.in, part ? sums + (part - 1) * count : batch.out, batch.rows};
+    const Operands own{batch.in, part ? sums + (part - 1) * count : batch.out, batch.rows};
     if (part) std::fill_n(own.out, count, 0.0f);
     for (Slab slab : slabs_) {
       if (part * part_depth >= slab.depth) continue;
@@ -216,7 +216,8 @@ void MatMul::MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool
   });
 }
 
-void MatMul::Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const {
+void MatMul::Multiply(std::span<const Operands> batches, Epilogue epilogue,
+                      ThreadPool& pool) const {
   if (held_) {
     for (const Slab& slab : slabs_) {
       Apply(slab, PanelsAt(held_.get() + slab.held_at, slab), batches, epilogue, pool);

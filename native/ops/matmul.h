@@ -1,4 +1,4 @@
-// Products with a weight matrix that lives in a file.
+// Multiplication with a weight matrix that lives in a file.
 #pragma once
 
 #include <memory>
@@ -23,13 +23,13 @@ struct StoredMatrix {
 };
 
 // One batch: out[rows, columns] = in[rows, depth] * weight, both contiguous.
-struct Product {
+struct Operands {
   const float* in;
   float* out;
   size_t rows;
 };
 
-// What is done to a product while it is still in cache.
+// What is done to a result while it is still in cache.
 struct Epilogue {
   const float* bias;  // null, or a value per column
   Activation activation;
@@ -51,7 +51,7 @@ class MatMul {
   // `buffer` has room for held_bytes().
   void Hold(std::shared_ptr<float> buffer, ThreadPool& pool);
   void Release() { held_.reset(); }
-  void Multiply(std::span<const Product> batches, Epilogue epilogue, ThreadPool& pool) const;
+  void Multiply(std::span<const Operands> batches, Epilogue epilogue, ThreadPool& pool) const;
 
  private:
   struct Slab {
@@ -60,13 +60,13 @@ class MatMul {
   };
 
   Panels PanelsAt(float* data, const Slab& slab) const;
-  void MultiplyFewRows(const Product& batch, Epilogue epilogue, ThreadPool& pool) const;
+  void MultiplyFewRows(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const;
   template <class Pool>
   void Load(const Slab& slab, Panels panels, Pool& pool) const;
   const float* ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                          Pages& scratch) const;
   template <class Pool>
-  void Apply(const Slab& slab, Panels panels, std::span<const Product> batches, Epilogue epilogue,
+  void Apply(const Slab& slab, Panels panels, std::span<const Operands> batches, Epilogue epilogue,
              Pool& pool) const;
 
   StoredMatrix stored_;

@@ -78,14 +78,23 @@ void Packer::ForEachChunk(const Source& source, size_t start, size_t stop, Visit
 
 void Packer::PackRows(const Source& source, size_t start, size_t stop, std::byte* out,
                       Findings& findings) const {
+  const auto pack_row = [&](const std::byte* from, ptrdiff_t stride, size_t row) {
+    std::byte* const to = out + ((row - start) * width_ + source.first) * element_bytes();
+    const auto cast = [&](size_t first, size_t count) {
+      const Run run{from + static_cast<ptrdiff_t>(first) * stride, stride, count, nullptr, 0};
+      const RunReport report = source.cast(run, target_, to + first * element_bytes());
+      findings.Note(report, [&](size_t i) { return std::pair(row, source.first + first + i); });
+      return report;
+    };
+    // A run reports only its first rounded value, and each column needs its own.
+    const RunReport whole = cast(0, source.columns);
+    if (!whole.rounded || whole.fault != Fault::kNone) return;
+    for (size_t column = whole.rounded_at + 1; column < source.columns; ++column) cast(column, 1);
+  };
   ForEachChunk(source, start, stop,
                [&](const Chunk& chunk, ptrdiff_t skip, size_t first, size_t n) {
                  for (size_t row = first; row < first + n; ++row, ++skip) {
-                   const Run run{chunk.data + skip * chunk.row_stride, chunk.column_stride,
-                                 source.columns, nullptr, 0};
-                   std::byte* to = out + ((row - start) * width_ + source.first) * element_bytes();
-                   findings.Note(source.cast(run, target_, to),
-                                 [&](size_t i) { return std::pair(row, source.first + i); });
+                   pack_row(chunk.data + skip * chunk.row_stride, chunk.column_stride, row);
                  }
                });
 }

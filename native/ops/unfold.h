@@ -1,4 +1,4 @@
-// Lay out the patches of images as the rows of a matrix, so that a convolution is a product.
+// Lay out the patches of images as the rows of a matrix, to convolve by matrix multiplication.
 #pragma once
 
 #include <array>

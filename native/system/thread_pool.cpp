@@ -8,7 +8,7 @@ namespace ot {
 namespace {
 
 // Waking a sleeping thread takes as long as several tiles, most of all in a virtual machine. This
-// spans the light operators between two products.
+// spans the light operators between two matrix multiplications.
 constexpr std::chrono::microseconds kSpin{1500};
 
 }  // namespace

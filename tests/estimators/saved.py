@@ -97,9 +97,21 @@ def regressor(folder):
     return OnnxRegressor(identity("float[N]")), pd.DataFrame({"x": [1, 2]}), [1, 2]
 
 
+def maps(folder):
+    proto = model(
+        """(map(string, float) cell, map(string, float) named, seq(float[T]) items) => (y) {
+        a = ai.onnx.ml.DictVectorizer<string_vocabulary=["u", "v"]>(cell)
+        b = ai.onnx.ml.DictVectorizer<string_vocabulary=["u", "v"]>(named)
+        c = ConcatFromSequence<axis=0>(items) t = ReduceSum(c) y = Sum(a, b, t) }"""
+    )
+    inputs = {"cell": "cell", "named": ["v", "u"], "items": Input("items", fill=100)}
+    table = pd.DataFrame({"cell": [{"v": 1}], "u": [10], "v": [20], "items": [[[None], [1000]]]})
+    return OnnxTransformer(proto, inputs=inputs), table, {"y_0": [1110], "y_1": [1121]}
+
+
 CASES = {
     case.__name__: case
-    for case in (external_data, classifier, ragged, text, image, predictor, regressor)
+    for case in (external_data, classifier, ragged, text, image, predictor, regressor, maps)
 }
 
 

@@ -322,3 +322,24 @@ def test_binary_margins_keep_their_sign(make):
     source = make().fit(ARRAY, (TARGET > 0).astype(int))
     ours = OnnxClassifier(skl2onnx.to_onnx(source, ARRAY[:1])).fit(ARRAY)
     assert_close(run(to_onnx(ours, ARRAY), ARRAY)[1][:, 1], source.decision_function(ARRAY))
+
+
+@pytest.mark.parametrize(
+    "proto",
+    [
+        model("(float[N,4] x) => (y) { y = Clip(x, , top) }", 18, top=np.float32(0.1)),
+        model("(float[2,4] x) => (y) { n = Neg(x) y = Mul(n, w) }", 18, w=weights(4)),
+    ],
+    ids=["omitted input", "loop"],
+)
+def test_skl2onnx_sorts_our_nodes_without_being_patched(monkeypatch, proto):
+    from skl2onnx.common._container import ModelComponentContainer as Container
+
+    sorts, sort = [], Container.ensure_topological_order
+    monkeypatch.setattr(
+        Container, "ensure_topological_order", lambda self: sorts.append(sort(self))
+    )
+    scaler = preprocessing.StandardScaler
+    pipeline = make_pipeline(scaler(), OnnxTransformer(proto), scaler()).fit(ARRAY)
+    assert_close(run(skl2onnx.to_onnx(pipeline, ARRAY), ARRAY)[0], pipeline.transform(ARRAY))
+    assert sorts

@@ -163,3 +163,14 @@ def test_pickles_of_every_released_format_load(tmp_path, file):
 
 def test_the_current_format_has_its_fixtures():
     assert {file.stem for file in saved.current_folder().glob("*.pickle")} == set(saved.CASES)
+
+
+@pytest.mark.parametrize(
+    "file",
+    sorted(saved.FOLDER.glob("format-[12]/*.pickle")),
+    ids=lambda f: f"{f.parent.name}-{f.stem}",
+)
+def test_a_migrated_pickle_has_the_bindings_of_a_new_fit(tmp_path, file):
+    step, data, _ = saved.CASES[file.stem](tmp_path)
+    old, new = (each.__getstate__() for each in (pickle.loads(file.read_bytes()), step.fit(data)))
+    assert (old["format"], old["schema"]["bindings"]) == (new["format"], new["schema"]["bindings"])

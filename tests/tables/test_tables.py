@@ -4,7 +4,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from onnxtransform import OnnxTransformer, SchemaError
+from onnxtransform import Input, OnnxTransformer, SchemaError
+from onnxtransform._tables import pandas_blocks
 from tests.helpers import columns, identity, model, run_python
 
 NEGATE = model("(float[N] x) => (float[N] y) { y = Neg(x) }")
@@ -106,3 +107,24 @@ def test_kept_columns_stay_exact_in_another_library():
     assert columns(result)["k"] == lists
     result = step.set_output(transform="polars").transform(pd.DataFrame({"x": [1, 2], "k": mixed}))
     assert columns(result)["k"] == mixed
+
+
+@pytest.mark.parametrize("private", [True, False])
+def test_pandas_columns_come_the_same_without_its_block_manager(monkeypatch, private):
+    assert pandas_blocks.READABLE
+    if not private:
+        monkeypatch.setattr(pandas_blocks, "column", lambda *_: [][0])
+        monkeypatch.setattr(pandas_blocks, "READABLE", pandas_blocks.behaves_as_expected())
+    frame = pd.DataFrame(
+        {
+            "f": [0.5, None],
+            "i": pd.array([2**40, None]),
+            "b": [True, False],
+            "c": pd.Categorical(["v", "u"]),
+            "t": pd.to_datetime(["2020-01-01", "2021-01-01"]),
+        }
+    )
+    source = Input(list(frame), fill=-1, categories={"c": ["u", "v"], "t": list(frame.t)})
+    step = OnnxTransformer(identity("double[N,5]"), inputs=source)
+    expected = [[0.5, 2**40, 1, 1, 0], [-1, -1, 0, 0, 1]]
+    assert step.transform(frame).to_numpy().tolist() == expected

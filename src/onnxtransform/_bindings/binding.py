@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import DType, Shape, TensorType, ValueType, required, widened
+from onnxtransform._core.types import DType, Shape, TensorType, ValueType, passed_as, required
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 
@@ -31,7 +31,7 @@ class Slot(NamedTuple):
         """The type in which a tensor input is fed."""
         kind = required(self.types[name])
         assert isinstance(kind, TensorType)
-        return widened(kind.dtype)
+        return passed_as(kind.dtype)
 
 
 class Exported(NamedTuple):

@@ -14,7 +14,7 @@ from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import Rows, positions
 from onnxtransform._core.errors import CastError, short
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, required, widened
+from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
 
 B = TypeVar("B", bound=Binding)
 PROPAGATE = "handle_missing='propagate' for a null result in such rows."
@@ -115,5 +115,7 @@ class Feeder(ABC, Generic[B]):
 
 def zeros(shape: tuple[int, ...], kind: TensorType) -> Array:
     return (
-        np.full(shape, "", object) if kind.dtype == STRING else np.zeros(shape, widened(kind.dtype))
+        np.full(shape, "", object)
+        if kind.dtype == STRING
+        else np.zeros(shape, passed_as(kind.dtype))
     )

@@ -17,12 +17,12 @@ from onnxtransform._core.types import (
     SequenceType,
     TensorType,
     ValueType,
-    widened,
+    passed_as,
 )
 
 
 def element_type(dtype: DType) -> Any:
-    return pa.large_string() if dtype == STRING else pa.from_numpy_dtype(widened(dtype))
+    return pa.large_string() if dtype == STRING else pa.from_numpy_dtype(passed_as(dtype))
 
 
 def from_batch(batch: Array, kind: TensorType) -> Any:
@@ -54,7 +54,7 @@ def from_values(values: Sequence[Any], kind: ValueType) -> Any:
             entries = [list(value.items()) for value in values]
             return pa.array(entries, pa.map_(element_type(key), element_type(dtype)))
         case TensorType(dtype, tuple(shape)):
-            none = np.empty((0, *(d if isinstance(d, int) else 0 for d in shape)), widened(dtype))
+            none = np.empty((0, *(d if isinstance(d, int) else 0 for d in shape)), passed_as(dtype))
             batches = [none, *(value[None] for value in values)]
             return pa.concat_arrays([from_batch(batch, kind) for batch in batches])
     raise NotImplementedError(kind)

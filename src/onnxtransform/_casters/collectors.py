@@ -8,7 +8,7 @@ import pyarrow as pa
 from onnxtransform._casters import arrow_values
 from onnxtransform._core.columns import Block, Column, Piece, Rows, positions
 from onnxtransform._core.outputs import OutputColumn
-from onnxtransform._core.types import STRING, Array, TensorType, widened
+from onnxtransform._core.types import STRING, Array, TensorType, passed_as
 
 
 def column_names(output: OutputColumn, layout: str) -> list[str]:
@@ -37,7 +37,7 @@ class DenseCollector:
         self._output, self._names, self._type = output, names, output.type
         self._shape = output.fixed_shape
         self._nested = nested and bool(output.keys or self._shape not in ((), (1,)))
-        dtype, shape = widened(output.type.dtype), (rows, output.width)
+        dtype, shape = passed_as(output.type.dtype), (rows, output.width)
         order: Any = "C" if row_major or self._nested else "F"
         self._values = np.empty(shape, dtype, order)
 

@@ -18,7 +18,7 @@ from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, widened
+from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, passed_as
 
 Chunk: TypeAlias = tuple[Array, Array | None, int]
 """Values, their Arrow validity bitmap, and its first bit."""
@@ -65,15 +65,15 @@ class NumberCaster:
         )
 
     def finish(self, packed: Array) -> Array:
-        """A packed batch in the dtype that the backend takes."""
-        return packed.astype(widened(self.dtype), copy=False)
+        """A packed batch in the dtype that the executor takes."""
+        return packed.astype(passed_as(self.dtype), copy=False)
 
     def cast(self, cells: Any, on_rounded: OnRounded | None = None) -> Array:
         if isinstance(getattr(cells, "type", None), CsvText):
             cells = parse_numbers(cells, exact=self.packed.kind != "f")
         cells = c.unwrapped(cells)
         if len(cells) == 0:
-            return np.empty(0, widened(self.dtype))
+            return np.empty(0, passed_as(self.dtype))
         chunk = view(cells) or self._converted(cells)
         packer = self.packer(1)
         packer.add(0, 1, [chunk])

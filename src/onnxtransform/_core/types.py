@@ -106,8 +106,8 @@ def has_shape(shape: Sequence[int | None], wanted: Sequence[int | None]) -> bool
     )
 
 
-def widened(dtype: DType) -> DType:
-    """The dtype in which elements of this type pass to and from a backend."""
+def passed_as(dtype: DType) -> DType:
+    """The dtype in which elements of this type pass to and from the executor."""
     return FLOAT32 if dtype in SMALL_FLOATS else dtype
 
 

@@ -7,7 +7,7 @@ from sklearn.utils import check_array, column_or_1d
 
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, widened
+from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
@@ -17,7 +17,7 @@ from onnxtransform._tables import check_in_memory, to_matrix
 
 def holds_scores(kind: ValueType) -> bool:
     if isinstance(kind, TensorType):
-        return widened(kind.dtype).kind == "f"
+        return passed_as(kind.dtype).kind == "f"
     return isinstance(kind.element if isinstance(kind, SequenceType) else kind, MapType)
 
 

@@ -28,8 +28,9 @@ from onnxtransform._runtime.step import Program
 
 _LIBRARY_BYTES = 28 * MIB
 """What ONNX Runtime and onnx add to a process on first use: their code and operator tables."""
-# A streamed graph is held as parsed, as nodes with their shapes, and as the planner's tables.
-_GRAPH_FACTOR, _NODE_BYTES = 4, 8192
+# A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
+# a copy, and the planner keeps tables for each way to cut it.
+_GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
 # Using our weight buffers in place halves the time to load a session, and lowers its peak. It also
 # keeps most weights in memory twice, so a larger model does it only where a limit calls for it.
 _IN_PLACE_BYTES = 256 * MIB
@@ -64,6 +65,7 @@ class Executor:
         self._programs: dict[bool, Program] = {}
         self._plans: dict[tuple[BatchShape, int, int, bool], Plan] = {}
         self._batch_rows: dict[tuple[Plan, BatchShape], int] = {}
+        self._trial_bytes = 0.0
         self._planning = threading.Lock()
         self.run_inline = self._runner.run_inline
 
@@ -85,6 +87,8 @@ class Executor:
                 self._plans, self._batch_rows = {}, {}
             plan = self._plans.get(key) or self._new_plan(*key)
             self._plans[key], self._batch_rows[plan, largest] = plan, plan.batch_rows
+            if trial:
+                self._trial_bytes = self.peak_bytes(plan)
             return plan
 
     def batch_rows(self, plan: Plan, shape: BatchShape) -> int:
@@ -102,12 +106,18 @@ class Executor:
 
     def own_bytes(self, streamed: bool) -> float:
         """What the process takes whatever the plan."""
-        return _LIBRARY_BYTES + (self._graph_bytes if streamed else 0)
+        nodes, graph_bytes = len(self._analysis.graph.nodes), self._graph_bytes
+        return (
+            _LIBRARY_BYTES + _GRAPH_FACTOR[streamed] * graph_bytes + _NODE_BYTES[streamed] * nodes
+        )
+
+    def peak_bytes(self, plan: Plan) -> float:
+        """The most that the process adds under this plan, or did while ``fit`` tried the model."""
+        return max(self.own_bytes(not plan.resident) + plan.peak_bytes, self._trial_bytes)
 
     @functools.cached_property
     def _graph_bytes(self) -> int:
-        graph = self._analysis.graph
-        return int(_GRAPH_FACTOR * graph.model.proto.ByteSize() + _NODE_BYTES * len(graph.nodes))
+        return int(self._analysis.graph.model.proto.ByteSize())
 
     def _new_plan(self, largest: BatchShape, rows: int, reserve: int, trial: bool) -> Plan:
         settings, resident_need = self._settings, math.inf

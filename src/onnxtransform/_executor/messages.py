@@ -10,8 +10,10 @@ from onnxtransform._executor.settings import Settings
 from onnxtransform._runtime.plan import DoesNotFit, Plan, Stage
 
 
-def plan_sections(plan: Plan, settings: Settings, own_bytes: float) -> list[Section]:
-    peak = format_bytes(own_bytes + plan.peak_bytes)
+def plan_sections(
+    plan: Plan, settings: Settings, own_bytes: float, peak_bytes: float
+) -> list[Section]:
+    peak = format_bytes(peak_bytes)
     peak += "" if plan.exact else " (best effort: some shapes depend on values)"
     if plan.resident:
         facts = [

@@ -1,4 +1,4 @@
-"""Write a copy of a model with narrow weights, as standard ONNX, in bounded memory."""
+"""Write a copy of a model with float16 or int8 weights, as standard ONNX, in bounded memory."""
 
 import math
 import os
@@ -33,10 +33,10 @@ _WEIGHT_INPUTS = {
 
 
 def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights: str) -> Path:
-    """Write a copy of ``model`` whose large float32 weights are stored narrow. This is lossy.
+    """Write a copy of ``model`` whose large float32 weights are stored in a smaller type.
 
-    The copy is standard ONNX and still computes in float32. Its weights go into a second file,
-    named like ``destination`` with ``.data`` added.
+    This is lossy. The copy is standard ONNX and still computes in float32. Its weights go into a
+    second file, named like ``destination`` with ``.data`` added.
 
     Parameters
     ----------
@@ -91,8 +91,8 @@ class _Writer:
         point_to(tensor, self._location, start, self._file.tell() - start)
 
 
-def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
-    """Points the graph's tensors to their copies, and adds the nodes that widen them again."""
+def _write_weights(model: Model, stored_type: str, writer: _Writer) -> None:
+    """Points the graph's tensors to their copies, and adds the nodes that convert them back."""
     graph = model.proto.graph
     axes, fresh = _channel_axes(graph), protos.Namer(protos.names_in(graph))
     if model.proto.ir_version <= 4:  # then every initializer had to be an input
@@ -105,7 +105,7 @@ def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
         large = len(weight.shape) > 1 and weight.nbytes >= _SMALLEST_BYTES
         if tensor.name not in wanted or weight.element_type != TensorProto.FLOAT or not large:
             writer.write(tensor, _bytes(weight))
-        elif narrow_type == "float16":
+        elif stored_type == "float16":
             nodes += _to_float16(tensor, weight, writer, fresh)
         else:
             axis = axes[tensor.name] % len(weight.shape)
@@ -115,7 +115,7 @@ def _write_weights(model: Model, narrow_type: str, writer: _Writer) -> None:
 
 
 def _channel_axes(graph: onnx.GraphProto) -> dict[str, int]:
-    """The weights to narrow, each with the axis along which scales run."""
+    """The weights to compress, each with the axis along which scales run."""
     nodes = list(protos.all_nodes(graph.node))
     aliases = {node.output[0]: node.input[0] for node in nodes if node.op_type == "Identity"}
     axes: dict[str, int] = {}

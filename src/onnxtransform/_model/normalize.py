@@ -36,7 +36,8 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
     if proto.functions:
         proto = inline_functions(proto)
     proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
-    for owner in [*proto.opset_import, *protos.all_nodes(proto.graph.node)]:
+    nodes = list(protos.all_nodes(proto.graph.node))
+    for owner in [*proto.opset_import, *nodes]:
         if owner.domain == "ai.onnx":
             owner.domain = ""
     # Of several imports of one domain, the highest holds.
@@ -47,17 +48,19 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
         protos.replace_all(
             proto.opset_import, itertools.starmap(onnx.helper.make_opsetid, highest.items())
         )
-    _check_nodes(proto.graph)
+    _check_nodes(nodes)
+    has_subgraphs = len(nodes) > len(proto.graph.node)
     _constants_to_initializers(proto.graph)
-    _hoist_weights(proto.graph)
+    if has_subgraphs:
+        _hoist_weights(proto.graph)
     _inline_other_stubs(proto.graph, weights)
     _sort(proto.graph)
     return proto
 
 
-def _check_nodes(graph: onnx.GraphProto) -> None:
+def _check_nodes(nodes: list[onnx.NodeProto]) -> None:
     """What later passes take for granted: they read attributes without looking at their types."""
-    for node in protos.all_nodes(graph.node):
+    for node in nodes:
         if not any(node.output):
             raise _invalid(f"its {protos.describe_node(node)} has no output")
         for each in node.attribute:
@@ -131,14 +134,14 @@ def _sort(graph: onnx.GraphProto) -> None:
 
 def _sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
     """Each node after those it reads, with as few moved as possible."""
-    made_by = {name: index for index, node in enumerate(nodes) for name in protos.writes(node)}
+    producers = {name: index for index, node in enumerate(nodes) for name in protos.writes(node)}
     waiting = [0] * len(nodes)
     followers: list[list[int]] = [[] for _ in nodes]
     for index, node in enumerate(nodes):
         for name in protos.reads(node):
-            if name in made_by:
+            if name in producers:
                 waiting[index] += 1
-                followers[made_by[name]].append(index)
+                followers[producers[name]].append(index)
             elif name not in given:
                 raise _invalid(
                     f"{protos.describe_node(node)} reads {name!r}, which nothing produces"

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import onnx
+from google.protobuf.message import Message
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
@@ -55,19 +56,24 @@ def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
     for sparse in graph.sparse_initializer:
         yield from (sparse.values, sparse.indices)
     for node in graph.node:
-        yield from attribute_tensors(node.attribute)
+        if node.attribute:
+            yield from attribute_tensors(node.attribute)
 
 
 def attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
-    def held(attribute: onnx.AttributeProto, one: str, several: str) -> list[Any]:
-        return [getattr(attribute, one)] * attribute.HasField(one) + [*getattr(attribute, several)]
-
     for each in attributes:
-        yield from held(each, "t", "tensors")
-        for sparse in held(each, "sparse_tensor", "sparse_tensors"):
-            yield from (sparse.values, sparse.indices)
-        for graph in held(each, "g", "graphs"):
-            yield from all_tensors(graph)
+        for field, value in each.ListFields():
+            for item in () if field.message_type is None else _one_or_several(value):
+                if isinstance(item, onnx.TensorProto):
+                    yield item
+                elif isinstance(item, onnx.SparseTensorProto):
+                    yield from (item.values, item.indices)
+                elif isinstance(item, onnx.GraphProto):
+                    yield from all_tensors(item)
+
+
+def _one_or_several(value: Any) -> Any:
+    return [value] if isinstance(value, Message) else value
 
 
 def constant_names(graph: onnx.GraphProto) -> set[str]:

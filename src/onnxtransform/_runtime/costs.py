@@ -13,6 +13,8 @@ from onnxtransform._runtime.activations import stored_share
 from onnxtransform._runtime.lifetimes import Lifetimes
 from onnxtransform._runtime.step import Cost, Program, Step
 
+_CASTING_COPIES = 2  # list cells are gathered and cast before they are laid out as a batch
+
 
 class CostTable:
     """Arrays have an entry for each step. Those of amounts are tables, as in ``_core.amounts``."""
@@ -46,8 +48,9 @@ class CostTable:
         return np.asarray(np.maximum(self.buffers, self.amounts("live")))
 
     @functools.cached_property
-    def feeds(self) -> Array:
-        return np.asarray(self._bytes[: len(self.program.inputs)].sum(axis=0))
+    def casting(self) -> Array:
+        """What it takes to make a batch's feeds, beside the feeds themselves."""
+        return np.asarray(_CASTING_COPIES * self._bytes[: len(self.program.inputs)].sum(axis=0))
 
     def waiting(self, storage: str | None) -> Array:
         """What a batch holds before each step and after the last, if it has to wait there."""

@@ -20,6 +20,8 @@ _DEVICE_BATCH_BYTES = 256 * MIB
 _INLINE_SECONDS = 4e-4
 # A larger model is not loaded twice just to have both ways of using threads.
 _LOAD_TWICE_BYTES = 256 * MIB
+# In a row this large, threads inside the steps are as fast as workers, and take less memory.
+_LARGE_ROW_BYTES = 64 * MIB
 _THREAD_BYTES = MIB / 2
 
 
@@ -37,8 +39,7 @@ class Residence:
         self.table = table
         self.held = float(table.numbers("weights.held").sum())
         self.loading = float(table.numbers("weights.loading").max())
-        # Casting a batch's feeds may copy them once.
-        self.batch: Array = table.buffers + table.feeds + table.amounts("arena").sum(axis=0)
+        self.batch: Array = table.buffers + table.casting + table.amounts("arena").sum(axis=0)
         """The bytes of one batch in flight, during each step."""
 
     def batch_bytes(self, rows: int) -> float:
@@ -55,16 +56,18 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
     room = max(request.budget, residence.least_bytes) - held
     # With many rows, workers share steps that have one thread each. With few, one worker runs steps
     # that have all the threads. To switch freely, there must be room to load the steps both ways.
-    spare = room - held - residence.loading - (threads + 1) * residence.batch_bytes(1)
-    both_ways = not request.one_at_a_time and held <= _LOAD_TWICE_BYTES and spare >= 0
+    one_row = residence.batch_bytes(1)
+    spare = room - held - residence.loading - (threads + 1) * (one_row + _THREAD_BYTES)
+    small = held <= _LOAD_TWICE_BYTES and one_row <= _LARGE_ROW_BYTES
+    both_ways = small and spare >= 0 and not request.one_at_a_time
     inline = both_ways and is_brief(table, request.rows)
     if not both_ways:
         workers, own_threads = 1, threads
     elif inline:
         workers, own_threads = 1, 1
     elif request.trial:
-        side_by_side = spare / 2 >= threads * residence.batch_bytes(request.rows)
-        workers, own_threads = min(threads, TRIAL_BATCHES) if side_by_side else 1, 1
+        fitting = min(spare / 2, held / 4) // max(residence.batch_bytes(request.rows), 1)
+        workers, own_threads = int(np.clip(fitting, 1, min(threads, TRIAL_BATCHES))), 1
     else:
         workers, own_threads = (threads, 1) if request.rows >= threads else (1, threads)
     if both_ways and threads > 1:
@@ -72,7 +75,7 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
 
     rows_for = functools.partial(_batch_rows, table.program, request, workers, room)
     rows = _rows_within(residence, request, workers, room)
-    running = workers * residence.batch_bytes(rows) + (threads - 1) * _THREAD_BYTES
+    running = workers * residence.batch_bytes(rows) + (workers - 1) * _THREAD_BYTES
     copies = 2 if both_ways and own_threads > 1 else 1
     steps = [
         PlannedStep(step, Setup(True, own_threads if cost.thread_bytes else 1), cost, True, uses)
@@ -102,11 +105,12 @@ def _batch_rows(
 
 
 def _rows_within(residence: Residence, request: Request, workers: int, room: float) -> int:
-    ideal = float(np.clip(residence.held / 8, _SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES))
+    # All batches in flight take about a quarter as much as the weights.
+    share = residence.held / max(4 * workers, 8)
+    ideal = float(np.clip(share, _SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES))
     wanted = rows_within(
         residence.table.working_set, _DEVICE_BATCH_BYTES if request.on_device else ideal
     )
-    share = math.ceil(request.rows / workers)
-    wanted = request.rows if request.trial else min(request.batch_size or wanted, share)
-    fitting = rows_within(residence.batch, (room - (request.threads - 1) * _THREAD_BYTES) / workers)
-    return max(min(wanted, fitting), 1)
+    wanted = min(request.batch_size or wanted, math.ceil(request.rows / workers))
+    fitting = rows_within(residence.batch, (room - (workers - 1) * _THREAD_BYTES) / workers)
+    return max(min(request.rows if request.trial else wanted, fitting), 1)

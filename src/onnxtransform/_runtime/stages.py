@@ -45,7 +45,7 @@ class Staging:
         uses_heap = np.asarray(self.heap.any(axis=1))
         self.sole_heap_user: Array = uses_heap & (self.per_step(self.per_stage(uses_heap * 1)) == 1)
         self.heap[self.threaded & ~self.sole_heap_user] *= _SHARED_HEAP_FACTOR
-        self.heap[0] += table.feeds
+        self.heap[0] += table.casting
 
     def per_stage(self, per_step: Array, combine: np.ufunc = np.add) -> Array:
         return combine.reduceat(per_step, self.starts[:-1])

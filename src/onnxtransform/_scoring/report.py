@@ -44,7 +44,9 @@ class PlanReport(Report):
             Section(
                 "Outputs", ("output", "one row", "columns"), [[*map(str, row)] for row in outputs]
             ),
-            *plan_sections(plan, settings, executor.own_bytes(not plan.resident)),
+            *plan_sections(
+                plan, settings, executor.own_bytes(not plan.resident), executor.peak_bytes(plan)
+            ),
         ]
 
     def _sections(self) -> list[Section]:

@@ -131,7 +131,11 @@ class Segment(Step[SegmentSession]):
     def load(self, setup: Setup, work: Workspace) -> SegmentSession:
         """Segments are first loaded in order, so each can tell the next the types that it gives."""
         context, graphs = self._context, self._context.graphs
-        options: dict[str, Any] = {"intra_op_num_threads": setup.threads}
+        # A memory pattern takes a second block for all tensors, beside those of the first run.
+        options: dict[str, Any] = {
+            "enable_mem_pattern": context.settings.options.get("enable_mem_pattern", False),
+            "intra_op_num_threads": setup.threads,
+        }
         if not setup.resident:
             options.update(enable_cpu_mem_arena=setup.keeps_heap, enable_mem_pattern=False)
         if work.profiler:

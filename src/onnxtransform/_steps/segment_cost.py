@@ -19,11 +19,14 @@ from onnxtransform._steps.speeds import BYTES_PER_SECOND, FLOPS_PER_SECOND
 _SESSION_BYTES, _THREAD_BYTES = 80 * KIB, MIB / 8
 # What a node takes in protobuf objects and in a session, apart from its tensors. A forest is one
 # node, whose attributes are parsed several times over into wider types.
-_NODE_BYTES, _ATTRIBUTE_FACTOR = 1024, 12
+_NODE_BYTES, _ATTRIBUTE_FACTOR = 5120, 18
 # Without an arena, freed blocks do not all fit the next tensors, and ONNX Runtime picks its own
-# order of nodes. An arena rounds up and fragments.
-_HEAP_FACTOR, _ARENA_FACTOR = 1.6, 3
-_CONVOLUTION_FACTOR = 1.3  # a blocked layout pads the channels of a weight
+# order of nodes. An arena fragments too.
+_HEAP_FACTOR, _ARENA_FACTOR = 1.6, 1.4
+_CONVOLUTION_COPIES = 2.6  # two, in a blocked layout that pads the channels
+_REPACKING_FACTOR = 2
+_COPY_FACTOR = 1.04  # a kernel's own layout of a weight is padded
+_RUNNING_NODE_BYTES = 256  # each run keeps a slot for every tensor
 _SESSION_SECONDS, _NODE_SECONDS, _LOAD_BYTES_PER_SECOND = 1e-3, 6e-5, 3e8
 # A cut between two sessions keeps ONNX Runtime from fusing, and from keeping its own layout.
 _CUT_BYTES_PER_SECOND = 1e9
@@ -85,8 +88,8 @@ class SegmentCosts:
             parallel_seconds=Amount(*seconds[threaded].sum(axis=0).tolist()),
             buffers=self.sizes.total(*copied),
             heap=upper_bound(inside.during(self._bytes[own] * factors) + self._scratch[part]),
-            arena=upper_bound(inside.during(self._bytes[own]) + self._scratch[part])
-            * _ARENA_FACTOR,
+            arena=upper_bound(inside.during(self._bytes[own]) + self._scratch[part]) * _ARENA_FACTOR
+            + Amount(_RUNNING_NODE_BYTES * len(nodes)),
             live=upper_bound(self._live[part]),
             thread_bytes=_THREAD_BYTES,
             exact=self.sizes.exact(inside.names) and not any(node.bodies for node in nodes),
@@ -124,27 +127,31 @@ class SegmentCosts:
         ]
 
     def _weights(self, nodes: Sequence[Node], in_place: bool) -> Weights:
-        stored_names, sizes = self._graphs.graph.stored, self.sizes
+        producers, sizes = self._graphs.graph.producers, self.sizes
         stored: dict[str, int] = {}
         folded: dict[str, int] = {}
+        interim: dict[str, int] = {}  # constants that only serve to compute other constants
         structure = copies = convolved = largest = 0.0
         for node in nodes:
             structure += _structure_bytes(node)
             for name in self._constants.intersection(node.reads):
-                nbytes = sizes[name].nbytes
-                if name in stored_names:
+                nbytes, source = sizes[name].nbytes, producers.get(name)
+                if source is None:
                     stored[name] = nbytes
-                elif self._graphs.graph.producers[name].op != "Identity":
-                    folded[name] = nbytes
+                elif source.op == "DequantizeLinear":  # never folded, but maybe fused and repacked
+                    nbytes = _REPACKING_FACTOR * sizes[source.reads[0]].nbytes
+                elif source.op != "Identity":
+                    (interim if self._constants.issuperset(node.writes) else folded)[name] = nbytes
                 if not node.traits.reads_weights_in_place:
-                    copies += nbytes
-                    convolved += nbytes * node.traits.convolution
-                    largest = max(
-                        largest, nbytes * (_CONVOLUTION_FACTOR if node.traits.convolution else 1)
-                    )
+                    copies += nbytes * _COPY_FACTOR
+                    if node.traits.convolution:
+                        convolved, largest = convolved + nbytes, max(largest, nbytes)
         stored_bytes, folded_bytes = sum(stored.values()), sum(folded.values())
-        # The largest weight is there twice more while it is laid out, and convolutions leave holes.
-        loading = folded_bytes + convolved / 2 + 2 * largest + (0 if in_place else stored_bytes)
+        # Convolutions leave holes in the heap, and the largest is there several times for a moment.
+        loading = convolved / 2 + _CONVOLUTION_COPIES * largest
+        # Folding comes before the kernels make their copies, and holds each result twice at first.
+        loading += max(sum(interim.values()) - copies, 0) + max(folded.values(), default=0)
+        loading += 0 if in_place else stored_bytes
         return Weights(
             held=_SESSION_BYTES + structure + stored_bytes + folded_bytes + copies,
             loading=loading,
@@ -166,10 +173,10 @@ class SegmentCosts:
 
     def _scratch_bytes(self, node: Node, operation: Operation) -> Amount:
         """What ONNX Runtime's kernel takes beyond its inputs and outputs."""
-        sizes, scratch = self.sizes, NOTHING
+        sizes, scratch, producers = self.sizes, NOTHING, self._graphs.graph.producers
         for name in node.reads:
-            if name not in self._constants and name not in operation.inputs:
-                scratch += sizes.total(name)  # it is dequantized just before
+            if (source := producers.get(name)) and source.op == "DequantizeLinear":
+                scratch += sizes.total(name)  # which is computed just before, in every run
         match "recurrent" if node.bodies else node.traits.scratch:
             case "recurrent":
                 return scratch + sizes.total(*operation.inputs, *operation.outputs) * 4

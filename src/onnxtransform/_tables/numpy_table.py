@@ -181,4 +181,4 @@ def _lossless_dtype(parts: list[Array]) -> Any:
 def _magnitude(integers: Array) -> int:
     if integers.size > _FEW_CELLS:
         return max(int(integers.max()), -int(integers.min()))
-    return max(map(abs, integers.ravel().tolist()), default=0)  # type: ignore[no-any-return]
+    return max(map(abs, integers.ravel().tolist()), default=0)

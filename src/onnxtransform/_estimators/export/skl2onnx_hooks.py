@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.types import STRING, DType, TensorType, widened
+from onnxtransform._core.types import STRING, DType, TensorType, passed_as
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._model.fields import Field, matrix, matrix_fields, width_of
@@ -81,7 +81,7 @@ def _dtype(variable: Any) -> DType:
 def _declare_outputs(step: Any, scope: Any, inputs: list[Any]) -> list[Any]:
     """One matrix, since skl2onnx hands only a step's first output on."""
     schema = step._schema
-    dtypes = [widened(o.type.dtype) for o in schema.outputs if isinstance(o.type, TensorType)]
+    dtypes = [passed_as(o.type.dtype) for o in schema.outputs if isinstance(o.type, TensorType)]
     if is_classifier(step):
         label = skl2onnx_type(step.classes_.dtype, [None])
         scores = skl2onnx_type(np.dtype(np.float32), [None, len(step.classes_)])

@@ -118,9 +118,9 @@ class _Reader:
         source, length = self._files.open(file), tensor_bytes(stored, shape)
         if source.size != length:
             raise ValueError(f"{file} should hold {length} bytes, not {source.size}")
-        narrow = stored in (TensorProto.FLOAT16, TensorProto.UINT8)
+        converted = stored in (TensorProto.FLOAT16, TensorProto.UINT8)
         tensor = self.graph.initializer.add(
-            name=f"{name}:stored" if narrow else name, data_type=stored, dims=shape
+            name=f"{name}:stored" if converted else name, data_type=stored, dims=shape
         )
         add_weight(
             tensor, Weight(source, 0, length, stored, shape, stored_axes=axes), self._weights

@@ -9,7 +9,7 @@ import numpy as np
 from onnxtransform._bindings.image import ImageBinding
 from onnxtransform._core.errors import SchemaError, check_choice, short
 from onnxtransform._core.specs import Image
-from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, widened
+from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, passed_as
 
 _RESAMPLING = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
 
@@ -66,7 +66,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
 
 
 def _levels(spec: Image, kind: TensorType, misfit: Any) -> dict[str, Any]:
-    count, dtype = len(spec.channels), widened(kind.dtype)
+    count, dtype = len(spec.channels), passed_as(kind.dtype)
     if dtype.kind != "f":
         if dtype.kind not in "iu" or np.iinfo(dtype).max < 255:
             raise misfit("Image needs an input that holds the numbers 0 to 255.")

@@ -6,7 +6,7 @@ from onnx import TensorProto, helper
 from onnxtransform._bindings.binding import Exported, fixed_rows
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.outputs import OutputColumn
-from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, widened
+from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, passed_as
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._model.fields import Field, matrix_fields
 from onnxtransform._model.merge import include
@@ -54,7 +54,7 @@ def _cell(output: OutputColumn) -> tuple[DType, Shape]:
             f"Output {output.name!r} is a {kind}, and only tensors can be exported.",
             "leave it out with outputs=[...].",
         )
-    return widened(kind.dtype), known_sizes(kind.shape or ())
+    return passed_as(kind.dtype), known_sizes(kind.shape or ())
 
 
 def _row_count(add: Builder, tensor: str) -> str:

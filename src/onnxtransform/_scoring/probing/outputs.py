@@ -16,7 +16,7 @@ from onnxtransform._core.types import (
     Shape,
     TensorType,
     ValueType,
-    widened,
+    passed_as,
 )
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.binding.requests import row_shape
@@ -218,7 +218,7 @@ def _cell_type(declared: ValueType | None, value: Any, name: str) -> ValueType:
         case _, np.ndarray():
             return TensorType(value.dtype, (None,) * value.ndim)
         case TensorType(dtype, shape), _:
-            return TensorType(widened(dtype), (None,) * (1 if shape is None else len(shape)))
+            return TensorType(passed_as(dtype), (None,) * (1 if shape is None else len(shape)))
     raise SchemaError(
         f"The type of output {name!r} is unknown.", "fit on rows for which it has a value."
     )
