@@ -28,6 +28,7 @@ bool ReadNumber(PyObject* value, double& number) {
 nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
   std::vector<int64_t> rows, places;
   std::vector<double> numbers;
+  nb::set unknown_texts;
   for (size_t row = 0; row < cells.size(); ++row) {
     PyObject *cell = PyList_GET_ITEM(cells.ptr(), row), *key, *value;
     if (!PyDict_CheckExact(cell)) return nb::none();
@@ -45,11 +46,13 @@ nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
         rows.push_back(row);
         Require(nb::try_cast(nb::handle(place), places.emplace_back()), "a place is no integer");
         numbers.push_back(number);
+      } else if (name.ptr() != key) {
+        unknown_texts.add(nb::handle(key));
       }
     }
   }
   return nb::make_tuple(ToArray(std::move(rows)), ToArray(std::move(places)),
-                        ToArray(std::move(numbers)));
+                        ToArray(std::move(numbers)), unknown_texts);
 }
 
 }  // namespace

@@ -23,6 +23,7 @@ void BindIo(nb::module_& module) {
       .def_prop_ro("bytes_read", &File::bytes_read)
       .def_prop_ro("seconds_reading", &File::seconds_reading)
       .def("changed", &File::Changed)
+      .def("status_time", &File::StatusTime)
       .def("check_range", &File::CheckRange, "offset"_a, "length"_a)
       .def(
           "read",

@@ -122,6 +122,18 @@ bool File::Changed() const {
   }
 }
 
+int64_t File::StatusTime() const {
+  if (in_memory_) return 0;
+  struct stat status;
+  if (fstat(Handle(*this).get(), &status) != 0) Fail(LastError());
+#ifdef __APPLE__
+  const timespec time = status.st_ctimespec;
+#else
+  const timespec time = status.st_ctim;
+#endif
+  return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
+
 void File::CheckUnchanged() const {
   if (Changed()) Fail("it was changed while in use");
 }

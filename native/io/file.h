@@ -34,6 +34,9 @@ class File {
   void Advise(size_t offset, size_t length) const noexcept;
 
   bool Changed() const;
+  // In nanoseconds. Unlike the modification time, no program can set it back. But it also moves on
+  // a chmod, a link or a rename, so only the file's contents can tell whether it was written to.
+  int64_t StatusTime() const;
   // Call after a series of reads: if it passes, they all saw the file as it was when opened.
   void CheckUnchanged() const;
 

@@ -51,6 +51,8 @@ class File:
     @property
     def seconds_reading(self) -> float: ...
     def changed(self) -> bool: ...
+    def status_time(self) -> int:
+        """When the file was last written to, renamed, linked or given other permissions."""
     def check_range(self, offset: int, length: int) -> None: ...
     def read(self, offset: int, length: int) -> bytes: ...
     def read_into(self, offset: int, out: NDArray[np.uint8]) -> None: ...
@@ -170,9 +172,10 @@ class Packer:
 
 def look_up_dicts(
     cells: list[Any], vocabulary: dict[Any, int]
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64]] | None:
+) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64], set[str]] | None:
     """The row, vocabulary place and value of each known entry. Text is 1 under 'key=text'.
 
+    Last come the keys under which a text was not found.
     None unless all cells are plain dicts from text to text, None or numbers.
     """
 

@@ -1,6 +1,7 @@
 import io
 import pickle
 import socket
+import struct
 
 import numpy as np
 import pandas as pd
@@ -185,3 +186,35 @@ def test_memory_does_not_grow_with_the_number_of_images(tmp_path):
         print(peak())
     """
     assert float(run_python(code, tmp_path)) < 64  # decoded at once they would take 860 MiB
+
+
+def tiff(bits, photometric, data, width):
+    tags = {
+        256: width,
+        257: 1,
+        258: bits,
+        259: 1,
+        262: photometric,
+        273: 8,
+        277: 1,
+        278: 1,
+        279: len(data),
+    }
+    entries = b"".join(struct.pack("<HHII", tag, 3, 1, value) for tag, value in tags.items())
+    directory = struct.pack("<H", len(tags)) + entries + bytes(4)
+    return b"II*\0" + struct.pack("<I", 8 + len(data)) + data + directory
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        tiff(12, 1, bytes.fromhex("000400800fff"), 4),
+        tiff(16, 0, struct.pack("<4H", 0xFFFF, 0xBFFF, 0x7FFF, 0), 4),
+        b"P5 4 1 65535\n" + struct.pack(">4H", 0, 0x4000, 0x8000, 0xFFFF),
+        b"P5 4 1 1023\n" + struct.pack(">4H", 0, 256, 512, 1023),
+    ],
+    ids=["12-bit TIFF", "white is zero", "16-bit PGM", "10-bit PGM"],
+)
+def test_deep_grey_looks_as_in_a_viewer(file):
+    step = OnnxTransformer(identity("uint8[N,1,1,4]"), inputs=Image(0, channels="L"))
+    assert step.fit_transform([file]).tolist() == [[0, 64, 128, 255]]

@@ -25,7 +25,9 @@ def late(value, filler, rows=5000):
 @pytest.mark.parametrize("null", [None, np.nan, pd.NA])
 def test_a_null_never_becomes_text(null):
     frame = pd.DataFrame({"x": pd.Series(["a", null], dtype=object)})
-    with pytest.raises(CastError, match=r"Column 'x' has a null in row 1.*\nHint: .*fill=''"):
+    with pytest.raises(
+        CastError, match=r"Column 'x' has a null in row 1.*\nHint: .*fill=.* changes what it sees"
+    ):
         through("string[N]", frame)
 
 

@@ -248,14 +248,14 @@ def test_a_full_disk(old_output):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_an_interruption(folder, old_output, number):
     pq.write_table(pa.table({"x": np.zeros(3_000_000, "f")}), "in.parquet")
     process = subprocess.Popen(
         [*old_output, "--batch-size", "1"],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),
     )
     while (
         not any(part.stat().st_size for part in folder.glob(".*.part")) and process.poll() is None
@@ -283,10 +283,10 @@ def test_progress_shows_on_a_terminal_only():
 def test_partition_values_and_far_timestamps_are_kept_as_written():
     end = datetime.datetime(9999, 12, 31)
     for name in ("x=00123", "x=123", "x=__HIVE_DEFAULT_PARTITION__"):
-        Path("in", name, "t=1").mkdir(parents=True)
+        Path("in", name).mkdir(parents=True)
         pq.write_table(
             pa.table({"t": [end]}),
-            f"in/{name}/t=1/a.parquet",
+            f"in/{name}/a.parquet",
             use_deprecated_int96_timestamps=True,
             store_schema=False,
         )

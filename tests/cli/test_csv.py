@@ -83,7 +83,7 @@ def test_files_as_people_save_them(run, text):
             "'price' has '1,5' in row 0",
             ["--decimal", ","],
         ),
-        ("Prices,,,\n,,,\n" + CLEAN, "utf-8", "may be a title", ["--skip-rows", "2"]),
+        ("Prices,,,\n" * 6 + CLEAN, "utf-8", "may be a title", ["--skip-rows", "6"]),
         (CLEAN, "cp1252", "not UTF-8", ["--encoding", "cp1252"]),
         (CLEAN, "utf-16", "not UTF-8", ["--encoding", "utf-16"]),
     ],
@@ -188,3 +188,43 @@ def test_a_row_of_nulls_is_kept_on_request_and_else_named(run):
 
 def test_a_file_of_only_a_header_gives_only_a_header(run):
     assert run(HEADER + "\n")[0] == SCORES[:1]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace("\n", "\r\n", 1),
+        CLEAN.replace("NA\n", "NA\r"),
+        CLEAN.replace("NA\n", "NA\n   \n") + " ",
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", "; ").replace("Zoë", '"Zoë"'),
+        "Prices,,,\n" + CLEAN,
+        '\ufeff"Prices, 2024",,,\r\n,,,\r\n' + CLEAN,
+    ],
+)
+def test_a_file_as_people_save_it(run, text):
+    assert run(text)[0] == SCORES
+
+
+def test_tidying_leaves_the_inside_of_cells_alone(run):
+    rows, _ = run(f'{HEADER}\r\n1,1,1,"a\r\n  \n""b"""\n2,1,1,5" disk\n  \n3,1,1, c\n')
+    assert [row[-1] for row in rows[1:]] == ['a\r\n  \n"b"', '5" disk', " c"]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["x" * 5_000_000, "x" * 40_000_000, '"' + "xxxxxxx\n" * 5_000_000 + '"'],
+    ids=["5 MB", "40 MB", "of many lines"],
+)
+def test_a_huge_cell_is_never_lost(run, cell):
+    rows, message = run(f"{HEADER}\n" + "1,1,1,a\n" * 50_000 + f"2,1,1,{cell}\n")
+    assert (
+        rows is None and "Row 50000" in message and "line 50002" in message and "2.0 MiB" in message
+    )
+
+
+def test_a_cell_just_within_the_limit_is_scored(run):
+    limit = csv.field_size_limit(2**22)
+    rows, _ = run(CLEAN + "2,1,1," + "x" * (2**21 - 7) + "\n")
+    csv.field_size_limit(limit)
+    assert rows[:3] == SCORES and len(rows[3][-1]) == 2**21 - 7

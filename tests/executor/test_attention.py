@@ -84,3 +84,24 @@ def test_anything_else_stays_with_onnx_runtime(body):
 )
 def test_the_attention_operator(body, length):
     check(block(body, 23), length)
+
+
+def attention(attribute, opset, **constants):
+    inputs = ", ".join(["x, x, x", *constants])
+    return model(
+        f"(float[N,1,3,1] x) => (y) {{ y = Attention{attribute}({inputs}) }}", opset, **constants
+    )
+
+
+@pytest.mark.parametrize(
+    ("side", "expected"), [("right", [0, 0.73106, 1.85094]), ("left", [1, 1.73106, 2])]
+)
+def test_a_window_of_zero_is_a_window(side, expected, backend):
+    step = OnnxTransformer(attention(f"<{side}_window_size=0>", 25), backend=backend)
+    assert_close(step.fit_transform(np.arange(3, dtype="f").reshape(1, 3)), expected)
+
+
+@pytest.mark.parametrize("mask", [np.ones((3, 1), bool), np.zeros((3, 1), "f")])
+def test_a_short_mask_hides_the_keys_past_its_end(mask):
+    step = OnnxTransformer(attention("", 24, mask=mask), backend="stream")
+    assert_close(step.fit_transform(np.array([[1, 2, 3]], "f")), [1, 1, 1])

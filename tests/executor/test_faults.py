@@ -99,3 +99,23 @@ def test_a_pickle_with_external_data_writes_nothing(tmp_path, backend):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_short_soak_leaves_no_threads_descriptors_or_memory():
     assert run_python("from benchmarks.soak import main; main(share=0.05)").count(": met") == 9
+
+
+@pytest.mark.parametrize("external", [{}, {"location": "weights"}])
+def test_a_copy_that_keeps_size_and_time_is_noticed(tmp_path, external):
+    path = save(NET, tmp_path / "a" / "m.onnx", **external)
+    other = save(mlp(*[1500] * 6, 4, seed=9), tmp_path / "b" / "m.onnx", **external)
+    file = path.with_name(external.get("location", path.name))
+    step = OnnxTransformer(path, memory_limit="48MiB").fit(X)
+    file.chmod(0o600)
+    os.link(file, tmp_path / "link")
+    file.rename(tmp_path / "moved").rename(file)
+    assert_close(step.transform(X), EXPECTED)
+    before, times = file.read_bytes(), file.stat()
+    file.write_bytes(other.with_name(file.name).read_bytes())
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    for call in (lambda: step.transform(X), lambda: step.transform(X), lambda: pickle.dumps(step)):
+        with pytest.raises(ModelError, match="not the one that this estimator was fitted with"):
+            call()
+    file.write_bytes(before)
+    assert_close(step.transform(X), EXPECTED)

@@ -368,3 +368,11 @@ def test_a_fusion_does_not_rest_on_the_sizes_that_fit_saw():
         step.transform(pa.table({"x": large.tolist()}))["y"].to_pylist(),
         plain_ort(proto, {"x": large})[0],
     )
+
+
+@pytest.mark.parametrize("sides", ["3,2", "H,W"])
+def test_a_sum_that_is_larger_than_the_convolution_before_it(cut, sides):
+    body = "p = GlobalAveragePool(x) c = Conv(p, w) s = Add(c, x) y = Relu(s)"
+    proto = model(f"(float[N,520,{sides}] x) => (y) {{ {body} }}", w=weights(520, 520, 1, 1))
+    x = rows_of(3, 520, 3, 2)
+    assert_close(stream(proto, x)[1], plain_ort(proto, {"x": x})[0], 1e-5)

@@ -135,3 +135,16 @@ def test_addresses(address, parts):
 def test_an_address_without_a_file_is_refused(address):
     with pytest.raises(ModelError, match="does not name a file"):
         describe(address)
+
+
+@pytest.mark.parametrize(
+    ("address", "parts"),
+    [
+        ("hf://models/owner/repo/a/m.onnx", ("owner/repo", None, "a/m.onnx")),
+        ("hf://datasets/owner/repo@v1/m.onnx", ("datasets/owner/repo", "v1", "m.onnx")),
+        ("hf://owner/repo@refs%2Fpr%2F1/m.onnx", ("owner/repo", "refs/pr/1", "m.onnx")),
+        ("hf://owner/repo@a%2Fb/m.onnx", ("owner/repo", "a/b", "m.onnx")),
+    ],
+)
+def test_addresses_are_read_as_the_hubs_file_system_reads_them(address, parts):
+    assert HubFile.parse(address) == HubFile.parse(str(HubFile.parse(address))) == parts

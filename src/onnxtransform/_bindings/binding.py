@@ -1,7 +1,7 @@
 """What every kind of binding offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
@@ -9,6 +9,7 @@ from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import DType, Shape, TensorType, ValueType, passed_as, required
+from onnxtransform._graph.missing import MissingMarker
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 
@@ -24,6 +25,8 @@ class Slot(NamedTuple):
     """Those of all the inputs that the binding feeds."""
     shared: dict[Any, Any]
     """For what a feeder builds once, and later calls use again."""
+    missing_marker: Callable[[int], MissingMarker | None]
+    """How the model marks a missing value at this place in a row of the input."""
     vocabulary: list[Any] | None = None
     """The keys of a map input that was made dense."""
 

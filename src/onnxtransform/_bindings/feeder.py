@@ -1,5 +1,6 @@
 """What every feeder offers: it turns some rows of a table into the value of a model input."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -10,8 +11,8 @@ import numpy as np
 from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._casters.cells import Refusal
 from onnxtransform._casters.numbers import OnRounded
-from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Rows, positions
+from onnxtransform._core.batch_shape import InputShape, Reserve
+from onnxtransform._core.columns import Column, Rows, positions
 from onnxtransform._core.errors import CastError, short
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
@@ -28,6 +29,9 @@ class Feeder(ABC, Generic[B]):
     dropped: list[int] | None = None
     """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
 
+    memory_limit: float = math.inf
+    """Set by the caller, so that a cell that is far too large is never looked into."""
+
     def __init__(self, binding: B, slot: Slot, notices: Notices) -> None:
         self.binding, self.slot, self.notices = binding, slot, notices
 
@@ -43,6 +47,10 @@ class Feeder(ABC, Generic[B]):
         """About how many elements a row has."""
         return 1
 
+    def string_columns(self) -> list[Column]:
+        """The columns whose strings are copied into a batch. No shape tells their size."""
+        return []
+
     def missing(self, rows: Rows) -> Array | None:
         """Which rows hold a null that the input cannot. None if none can."""
         return None
@@ -55,9 +63,9 @@ class Feeder(ABC, Generic[B]):
         """A number per row, equal for rows that are fed alike. None if that is not known."""
         return None
 
-    def reserve(self, threads: int, budget: int) -> int:
-        """The bytes that feeding this window takes besides the feeds, within budget if it can."""
-        return 0
+    def reserve(self, threads: int, budget: int) -> Reserve:
+        """What feeding this window takes besides the feeds, within the budget if it can."""
+        return Reserve()
 
     def shapes(self, rows: Rows) -> Array:
         """For a ragged feeder: each row's shape."""

@@ -12,8 +12,8 @@ from onnxtransform._bindings.feeder import Feeder
 from onnxtransform._bindings.graph_casts import done_outside_onnx
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.images import Decoder, Unreadable
-from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.batch_shape import InputShape, Reserve
+from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import listing
 from onnxtransform._core.notices import Notices
@@ -57,7 +57,8 @@ class ImageFeeder(Feeder[ImageBinding]):
         # For each channel, what each of the 256 pixel values becomes.
         mean, std = (np.array(options[name])[:, None] for name in ("mean", "std"))
         self._levels = ((np.arange(256) * options["scale"] - mean) / std).astype(self._dtype)
-        self._largest_bytes = 0
+        self._largest = 0, 0
+        """The most bytes that decoding an image of this window takes, and its row."""
         self._decoders = threading.Semaphore(1)
 
     def described_input(self) -> str:
@@ -73,15 +74,15 @@ class ImageFeeder(Feeder[ImageBinding]):
         return (height, width, *channels) if self._last else (*channels, height, width)
 
     def start_window(self, rows: Rows) -> None:
-        self._largest_bytes = 0
+        self._largest = 0, 0
 
     def shapes(self, rows: Rows) -> Array:
         shapes = np.empty((row_count(rows), len(self.binding.shape)), np.int64)
         for place, (row, cell) in enumerate(self._cells(rows)):
             with self.blaming(self._name, row):
-                size, decoding_bytes = self._decoder.header(cell)
+                size, decoding_bytes = self._decoder.header(cell, self.memory_limit)
                 shapes[place] = self._checked(size, self.binding.shape)
-            self._largest_bytes = max(self._largest_bytes, int(decoding_bytes))
+            self._largest = max(self._largest, (decoding_bytes, row.start))
         return shapes
 
     def _checked(self, size: tuple[int, ...], wanted: Shape) -> tuple[int, ...]:
@@ -95,20 +96,23 @@ class ImageFeeder(Feeder[ImageBinding]):
             )
         return shape
 
-    def reserve(self, threads: int, budget: int) -> int:
-        # In coarse steps, so that most windows share a plan.
-        step = max(2 ** (self._largest_bytes.bit_length() - 3), MIB)
-        each = int(-(-self._largest_bytes // step) * step)
+    def reserve(self, threads: int, budget: int) -> Reserve:
+        nbytes, row = self._largest
+        each = rounded_up(nbytes, MIB)
         at_once = min(max(budget // max(each, 1), 1), threads)
         self._decoders = threading.Semaphore(at_once)
-        return at_once * each
+        reason = (
+            f" Decoding the largest image takes {format_bytes(each)}. "
+            f"It is in row {row} of column {self._name!r}."
+        )
+        return Reserve(at_once * each, reason if each else "")
 
     def missing(self, rows: Rows) -> Array:
         found = np.zeros(row_count(rows), bool)
         for place, (row, cell) in enumerate(self._cells(rows)):
             with self.blaming(self._name, row):
                 try:
-                    self._decoder.header(cell)
+                    self._decoder.header(cell, self.memory_limit)
                 except c.Refusal as refusal:
                     if not refusal.is_null and not isinstance(refusal, Unreadable):
                         raise

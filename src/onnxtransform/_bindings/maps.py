@@ -1,5 +1,6 @@
 """Feed the tensor that stands in for a map input, from map cells or from columns keyed by name."""
 
+import functools
 import itertools
 from collections.abc import Hashable
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._bindings.feeder import Feeder, zeros
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.numbers import NumberCaster
+from onnxtransform._casters.separators import TextNames
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tensors import element_caster
 from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Piece, Rows, object_array, row_count, single_columns
+from onnxtransform._core.columns import Column, Piece, Rows, object_array, row_count, single_columns
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, MapType, TensorType, required
 
@@ -47,8 +49,9 @@ class MapBinding(Binding):
 class MapFeeder(Feeder[MapBinding]):
     """A key that the vocabulary lacks is ignored, and one that a row lacks is zero.
 
-    As in scikit-learn's DictVectorizer, text under ``key`` stands for 1 under ``key=text``. A null
-    value is NaN, except in a struct, which has no other way to say that a key is not there.
+    As in scikit-learn's DictVectorizer, text under ``key`` stands for 1 under ``key=text``, or
+    with the separator that the vocabulary shows. A null value is NaN,
+    except in a struct, which has no other way to say that a key is not there.
     """
 
     def __init__(
@@ -63,7 +66,11 @@ class MapFeeder(Feeder[MapBinding]):
         self._one_hot = kind.key == STRING and isinstance(self._values, NumberCaster)
         self._columns = single_columns(pieces)
         self._keyed_by_name = binding.keyed_by_name
-        self._places = {key: place for place, key in enumerate(slot.vocabulary or ())}
+        if (subject := (binding.input, "vocabulary")) not in slot.shared:
+            places = {key: place for place, key in enumerate(slot.vocabulary or ())}
+            slot.shared[subject] = places, TextNames(places)
+        self._places: dict[Any, int] = slot.shared[subject][0]
+        self._names: TextNames = slot.shared[subject][1]
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         found = []
@@ -100,8 +107,9 @@ class MapFeeder(Feeder[MapBinding]):
 
     def _read_maps(self, name: Hashable, cells: Any) -> list[_Entries]:
         plain = self._one_hot and self._places and isinstance(cells, np.ndarray)
-        if plain and (quick := _native.look_up_dicts(cells.tolist(), self._places)):
-            owners, places, numbers = quick
+        quick = _native.look_up_dicts(cells.tolist(), self._places) if plain else None
+        if quick and not any(map(self._names.other_endings, quick[3])):
+            owners, places, numbers, _ = quick
             with c.within(np.bincount(owners)):
                 return [(owners, places, self._values.cast(numbers, self.on_rounded(name)))]
         lengths, keys, values = c.entries(cells)
@@ -117,7 +125,8 @@ class MapFeeder(Feeder[MapBinding]):
         if text.any():
             with c.within(text):
                 counts, words = _words(c.take(values, np.flatnonzero(text)))
-            joined = np.repeat(keys[text], counts) + "=" + words
+                with c.within(counts):
+                    joined = self._joined(np.repeat(keys[text], counts), words)
             found.append((np.repeat(owners[text], counts), joined, np.ones(len(joined), np.int8)))
             values = c.take(values, np.flatnonzero(~text))
         with c.within(~text):
@@ -126,11 +135,26 @@ class MapFeeder(Feeder[MapBinding]):
             )
         return [self._known(entries) for entries in found] if self._places else found
 
+    def _joined(self, keys: Array, words: Array) -> Array:
+        if not any(map(self._names.other_endings, set(keys))):
+            return np.asarray(keys + "=" + words)
+        name_of, names = functools.cache(self._names.name), np.empty(len(keys), object)
+        for position, pair in enumerate(zip(keys, words, strict=True)):
+            try:
+                names[position] = name_of(*pair)
+            except c.Refusal as refusal:
+                refusal.position = position
+                raise
+        return names
+
     def _known(self, entries: _Entries) -> _Entries:
         owners, keys, values = entries
         looked_up = map(self._places.get, keys.tolist(), itertools.repeat(-1))
         places = np.fromiter(looked_up, np.intp, len(keys))
         return owners[places >= 0], places[places >= 0], values[places >= 0]
+
+    def string_columns(self) -> list[Column]:
+        return self._columns
 
     def missing(self, rows: Rows) -> Array | None:
         return None if self._keyed_by_name else c.nulls(c.take(self._columns[0].values, rows))

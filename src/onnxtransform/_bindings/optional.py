@@ -8,7 +8,7 @@ from onnxtransform._bindings.binding import ShapedBinding
 from onnxtransform._bindings.feeder import Feeder
 from onnxtransform._casters import cells as c
 from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Piece, Rows, positions, single_columns
+from onnxtransform._core.columns import Column, Piece, Rows, positions, single_columns
 from onnxtransform._core.types import Array, OptionalType
 
 
@@ -32,6 +32,9 @@ class OptionalFeeder(Feeder[ShapedBinding]):
         return (
             self._inner.feed(rows, shape) if self._present(rows)[0] else {self.binding.input: None}
         )
+
+    def string_columns(self) -> list[Column]:
+        return self._inner.string_columns()
 
     def missing(self, rows: Rows) -> Array | None:
         missing = self._inner.missing(rows)

@@ -15,10 +15,10 @@ from onnxtransform._casters import cells as c
 from onnxtransform._casters.inspection import look_at
 from onnxtransform._casters.tensors import Tensors, conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Piece, Rows, object_array, single_columns
+from onnxtransform._core.columns import Column, Piece, Rows, object_array, single_columns
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import Array, TensorType, required
+from onnxtransform._core.types import STRING, Array, TensorType, required
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field, dtype_of
 
@@ -115,6 +115,9 @@ class RaggedFeeder(Feeder[RaggedBinding]):
         if mask := self.binding.mask:
             feeds[mask] = self.place(real.astype(self.slot.dtype(mask)))
         return feeds
+
+    def string_columns(self) -> list[Column]:
+        return [Column(self._name, self._values)] if self._type.dtype == STRING else []
 
     def row_elements(self) -> int:
         return math.prod(look_at(self._values).shape or ())

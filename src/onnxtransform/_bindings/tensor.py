@@ -10,8 +10,9 @@ import numpy as np
 
 from onnxtransform import _native
 from onnxtransform._bindings.binding import Exported, ShapedBinding, Slot
-from onnxtransform._bindings.feeder import PROPAGATE, Feeder, zeros
+from onnxtransform._bindings.feeder import Feeder, zeros
 from onnxtransform._bindings.graph_casts import category_codes, checked_cast
+from onnxtransform._bindings.hints import fill_hint
 from onnxtransform._bindings.optional import maybe_optional
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.categories import Categories
@@ -44,6 +45,8 @@ class TensorBinding(ShapedBinding):
 
     widths: tuple[int, ...]
     """How many elements each column gives, with 0 for a column of scalars."""
+    column_axis: int | None = None
+    """The axis of a row along which the columns are joined. With None they lie end to end."""
     fill: Any = None
     categories: dict[Hashable, list[Any]] | None = None
     unknown: float | None = None
@@ -83,9 +86,29 @@ class TensorBinding(ShapedBinding):
             value = matrix(add, run, own if (own == STRING) == (dtype == STRING) else dtype)
             value = checked_cast(add, value, own, dtype, self.fill)
             cast += matrix_fields([""] * width_of(run), value, dtype)
-        return {
-            self.input: Exported(add.reshape(matrix(add, cast, dtype), [-1, *shape]), len(shape))
-        }
+        rows = matrix(add, cast, dtype)
+        if (order := self.element_order()) is not None:
+            rows = add("Gather", rows, add.integers(order), axis=1)
+        return {self.input: Exported(add.reshape(rows, [-1, *shape]), len(shape))}
+
+    def cell_shape(self, width: int) -> tuple[int, ...]:
+        """The part of a row that a column of this width fills."""
+        shape, axis = tuple(size or 0 for size in self.shape), self.column_axis
+        if len(self.columns) == 1:
+            return shape
+        if axis is None:
+            return (width or 1,)
+        return (*shape[:axis], (width or 1) * shape[axis] // math.prod(shape), *shape[axis + 1 :])
+
+    def element_order(self) -> Array | None:
+        """Where each element of a row is when the columns lie end to end, if that is elsewhere."""
+        if self.column_axis is None:
+            return None
+        ends = list(itertools.accumulate(width or 1 for width in self.widths))
+        parts = np.split(np.arange(ends[-1]), ends[:-1])
+        cells = [part.reshape(self.cell_shape(len(part))) for part in parts]
+        order = np.concatenate(cells, self.column_axis).ravel()
+        return None if (np.diff(order) == 1).all() else order
 
     def casts_to_numbers(self, slot: Slot) -> bool:
         return not self.categories and not any(self.widths) and slot.dtype(self.input) != STRING
@@ -108,6 +131,7 @@ class _Casting:
             name: Categories(values, binding.unknown)
             for name, values in (binding.categories or {}).items()
         }
+        self.order = binding.element_order()
         self.takes_blocks = binding.casts_to_numbers(slot)
         self.packer: _native.Packer | None = None
         """Set if a block of numbers is the input itself, once the packer has cast it."""
@@ -133,7 +157,7 @@ class TensorFeeder(Feeder[TensorBinding]):
             casting.caster,
             casting.categories,
         )
-        self._shape, self._width = casting.shape, casting.width
+        self._shape, self._width, self._order = casting.shape, casting.width, casting.order
         if not casting.takes_blocks:
             pieces = [*single_columns(pieces)]
 
@@ -184,6 +208,8 @@ class TensorFeeder(Feeder[TensorBinding]):
                 cells = self._cells(piece, rows)
                 out[:, first : first + (width or 1)] = self._from_cells(piece.name, cells, width)
         batch = caster.finish(out) if isinstance(caster, NumberCaster) else out
+        if self._order is not None:
+            batch = batch.take(self._order, axis=1)
         return {self.binding.input: self.place(batch.reshape(len(batch), *self._shape))}
 
     def _report(self, fault: str, row: int, element: int) -> None:
@@ -198,11 +224,10 @@ class TensorFeeder(Feeder[TensorBinding]):
         self.on_rounded(name)(value)
 
     def null_hint(self, column: Hashable) -> str:
-        source = repr(column) if len(self.binding.columns) == 1 else "[...]"
-        fill = "''" if self._type.dtype == STRING else 0
-        return (
-            f"pass inputs={{{self.binding.input!r}: Input({source}, fill={fill})}}, or {PROPAGATE}"
-        )
+        binding = self.binding
+        place = sum(width or 1 for width in binding.widths[: binding.columns.index(column)])
+        marker = None if column in self._categories else self.slot.missing_marker(place)
+        return fill_hint(binding, self._type.dtype, marker)
 
     def _cells(self, column: Column, rows: Rows) -> Any:
         cells = c.take(column.values, rows)
@@ -234,8 +259,14 @@ class TensorFeeder(Feeder[TensorBinding]):
                     out[~null] = self._from_cells(name, c.take(cells, np.flatnonzero(~null)), width)
             return out
         tensors = measure(cells)
-        conform(tensors.shapes, self._shape if len(self._parts) == 1 else (width or 1,))
+        conform(tensors.shapes, self.binding.cell_shape(width))
         return tensors.cast(self._caster, self.on_rounded(name)).reshape(len(cells), -1)
+
+    def string_columns(self) -> list[Column]:
+        pieces = (piece for piece, _, _ in self._parts if isinstance(piece, Column))
+        return [
+            each for each in pieces if self._type.dtype == STRING or each.name in self._categories
+        ]
 
     def row_elements(self) -> int:
         return self._width

@@ -33,6 +33,8 @@ class TextBinding(PaddableBinding):
     """The inputs that get the "types" and the "positions" of the tokens."""
     options: dict[str, Any]
     """The tokenizer as plain data, and ``max_length``."""
+    pad_left: bool = False
+    """Whether a row of fixed length is padded at its start, for a model that reads its end."""
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "TextFeeder":
         return TextFeeder(self, slot, pieces, notices)
@@ -137,6 +139,7 @@ class TextFeeder(Feeder[TextBinding]):
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         tokens = [self._tokens[each] for each in self.identities(rows)]
         real = np.arange(shape[0]) < self.lengths(rows)[:, None]
+        real = real[:, ::-1] if self.binding.pad_left else real
         ids, types = np.full(real.shape, self.binding.pad), np.zeros(real.shape, np.int64)
         ids[real] = np.concatenate([each.ids for each in tokens])
         types[real] = np.concatenate([each.types for each in tokens])
@@ -148,7 +151,14 @@ class TextFeeder(Feeder[TextBinding]):
 
     def _feeds(self, ids: Array, types: Array, real: Array) -> dict[str, Any]:
         binding = self.binding
-        extras = {"types": types, "positions": np.arange(real.shape[1]) * real}
+        first = binding.options["first_position"]
+        # Models that count from after the pad id give that id as the position of any pad token.
+        numbered = real & (ids != first - 1) if first else real
+        places = np.cumsum(numbered, axis=1) - 1 + (first or 0)
+        extras = {
+            "types": types,
+            "positions": np.where(numbered, places, first - 1 if first else 0),
+        }
         values = {binding.input: ids, **{n: extras[role] for role, n in binding.companions.items()}}
         if binding.mask:
             values[binding.mask] = real

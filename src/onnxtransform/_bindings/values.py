@@ -9,7 +9,7 @@ from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._bindings.feeder import Feeder, zeros
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.values import cast_values, holds_refused_null
-from onnxtransform._core.columns import Piece, Rows, positions, single_columns
+from onnxtransform._core.columns import Column, Piece, Rows, positions, single_columns
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import (
     Array,
@@ -45,6 +45,9 @@ class ValueFeeder(Feeder[ValueBinding]):
                 self.slot.type, cells, self.binding.fill, self.on_rounded(self._name)
             )
         return {self.binding.input: values[0]}
+
+    def string_columns(self) -> list[Column]:
+        return [Column(self._name, self._values)]
 
     def missing(self, rows: Rows) -> Array | None:
         cells = (c.take(self._values, slice(row, row + 1)) for row in positions(rows).tolist())

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from onnxtransform._core.columns import Rows, is_list, object_array, tensor_as_lists
+from onnxtransform._casters.extensions import logical_values
+from onnxtransform._core.columns import Rows, is_list, object_array, run_positions
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 
-LISTS = (list, tuple, np.ndarray)
+LISTS = (list, tuple, range, np.ndarray)
 _NULL_TYPES = {"NoneType", "NAType", "NaTType", "MaskedConstant"}
 _MAY_BE_NAN = (float, np.floating)
 
@@ -67,7 +67,7 @@ def take(values: Any, rows: Rows) -> Any:
     if isinstance(part, pa.ChunkedArray):
         part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
     if pa.types.is_run_end_encoded(part.type):
-        part = pc.run_end_decode(part)
+        return take(part.values, run_positions(part))
     kind = _without_views(part.type)
     return part if kind == part.type else part.cast(kind)
 
@@ -94,19 +94,10 @@ def _without_views(kind: Any) -> Any:
 
 
 def unwrapped(cells: Any) -> Any:
-    """Arrow cells without an extension type. A tensor becomes nested lists."""
-    if isinstance(cells, np.ndarray):
+    """Cells without an extension type."""
+    if isinstance(cells, np.ndarray) or not isinstance(cells.type, pa.BaseExtensionType):
         return cells
-    kind = cells.type
-    if getattr(kind, "extension_name", "").startswith("pandas."):
-        return np.asarray(cells.to_pandas(), object)  # a period's storage is only an ordinal
-    if not isinstance(kind, pa.FixedShapeTensorType):
-        return cells.storage if isinstance(kind, pa.BaseExtensionType) else cells
-    return (
-        tensor_as_lists(cells)
-        if kind.storage_type.list_size
-        else np.empty((len(cells), *kind.shape))
-    )
+    return logical_values(cells)
 
 
 def is_null(value: object) -> bool:
@@ -155,7 +146,28 @@ def holds_lists(cells: Any) -> bool:
     if cells.ndim > 1 or cells.dtype != object:
         return cells.ndim > 1
     first = next((each for each in cells if not is_null(each)), None)
-    return isinstance(first, LISTS) and getattr(first, "ndim", 1) > 0
+    return is_list_cell(first)
+
+
+def is_list_cell(value: object) -> bool:
+    return (isinstance(value, LISTS) or _is_array_like(type(value))) and getattr(
+        value, "ndim", 1
+    ) > 0
+
+
+def _is_array_like(kind: type) -> bool:
+    """A series, a sparse row or a tensor of another library."""
+    convertible = hasattr(kind, "__array__") or hasattr(kind, "toarray")
+    return convertible and not issubclass(kind, np.ndarray | np.generic)
+
+
+def _as_array(value: Any) -> Any:
+    if not _is_array_like(type(value)):
+        return value
+    if not hasattr(value, "toarray"):
+        return np.asarray(value)
+    dense = value.toarray()
+    return dense[0] if dense.shape[:-1] == (1,) else dense  # a sparse matrix has two axes, always
 
 
 class Lists(NamedTuple):
@@ -176,6 +188,8 @@ def unnest(cells: Any) -> Lists:
     if cells.ndim > 1:
         flat = (len(cells) * cells.shape[1], *cells.shape[2:])
         return Lists(np.full(len(cells), cells.shape[1]), lambda: cells.reshape(flat))
+    if any(map(_is_array_like, set(map(type, cells)))):
+        cells = object_array(map(_as_array, cells))
     _require(cells, LISTS, "a list")
     try:
         lengths = np.fromiter(map(len, cells), np.int64, len(cells))

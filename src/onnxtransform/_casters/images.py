@@ -17,7 +17,10 @@ from onnxtransform._core.types import Array
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 # Pillow keeps 4 bytes a pixel, and holds two copies while it rotates, converts or resizes.
-_DECODING_BYTES = 8
+_PIXEL_BYTES = 8
+_LINE_BYTES = 64  # for each row and column: a pointer, and the weights of the widest filter
+_VERY_TALL = 100
+_BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags
 
 
 class Unreadable(c.Refusal):
@@ -46,16 +49,25 @@ class Decoder:
         self._channels = options["channels"]
         self._resample = self._pil.Resampling[options["resample"].upper()]
 
-    def header(self, cell: Any) -> Header:
+    def header(self, cell: Any, memory_limit: float) -> Header:
         with self._open(cell) as image:
-            # Where the size is given, rotation does not matter, and a PNG would be decoded for it.
+            # To find the rotation, a PNG is decoded. It does not matter where the size is given,
+            # or for an image that is about to be refused for its size.
             fixed = isinstance(self._size, tuple) or (self._size and self._crop)
+            fixed = fixed or self._decoding_bytes(image.height, image.width) > memory_limit
             if not fixed and image.format == "TIFF":
                 image.load()  # Pillow rotates these itself, as it opens or as it loads them
             stored = image.height, image.width
             sideways = not fixed and image.getexif().get(_ORIENTATION) in _SIDEWAYS
-        resized = self._resized(*(stored[::-1] if sideways else stored))
-        return Header(self._crop or resized, _DECODING_BYTES * max(np.prod([stored, resized], 1)))
+        upright = stored[::-1] if sideways else stored
+        return Header(self._crop or self._resized(*upright), self._decoding_bytes(*upright))
+
+    def _decoding_bytes(self, height: int, width: int) -> int:
+        new_height, new_width = self._resized(height, width)
+        # Pillow resizes one axis at a time: first the width, but for a very tall image.
+        halfway = width * new_height if height > _VERY_TALL * width else height * new_width
+        pixels = max(height * width, halfway, new_height * new_width)
+        return _PIXEL_BYTES * pixels + _LINE_BYTES * (height + width)
 
     def pixels(self, cell: Any) -> Array:
         """Bytes of shape (height, width, channels)."""
@@ -92,8 +104,10 @@ class Decoder:
 
     def _converted(self, image: Any) -> Any:
         # Pillow's own conversion would clip these three to 255.
-        if image.mode.startswith("I;16"):
-            image = self._pil.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            tags = getattr(image, "tag_v2", {})
+            grey = (np.asarray(image) >> tags.get(_BITS_PER_SAMPLE, [16])[0] - 8).astype(np.uint8)
+            image = self._pil.fromarray(~grey if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO else grey)
         elif image.mode in ("I", "F"):
             because, hint = "which needs pixels of a known range", "save it with 8 or 16 bits."
             raise c.Refusal(0, "an image of 32-bit pixels", because, hint)

@@ -1,5 +1,6 @@
 """Cast scalar cells to Python strings, the only form in which ONNX Runtime takes text unharmed."""
 
+import uuid
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ def is_text(kind: Any) -> bool:
 
 
 def _text(position: int, value: Any) -> str:
+    if isinstance(value, uuid.UUID):
+        return str(value)
     if not isinstance(value, str | bytes):
         hint = "convert the column to text as it was in training, for example with astype(str)."
         raise c.Refusal(position, short(value), "which takes only text", hint)

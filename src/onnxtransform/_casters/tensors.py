@@ -67,8 +67,10 @@ def _is_nested(lists: Any) -> bool:
     if not isinstance(lists, np.ndarray):
         kind = lists.type.value_type
         return is_list(kind) or isinstance(kind, pa.FixedShapeTensorType)
-    first = next((each[0] for each in lists if len(each)), None)
-    return isinstance(first, c.LISTS) and getattr(first, "ndim", 1) > 0
+    for position in range(len(lists)):
+        if len(items := c.unnest(lists[position : position + 1]).elements()):
+            return c.is_list_cell(items[0])
+    return False
 
 
 def conform(shapes: Array, wanted: Shape) -> Array:
@@ -109,3 +111,11 @@ def conform(shapes: Array, wanted: Shape) -> Array:
             "inputs.",
         )
     return fitted
+
+
+def conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
+    """The same for one cell, with None if it does not fit."""
+    try:
+        return tuple(conform(np.array([shape], np.int64), wanted)[0].tolist())
+    except c.Refusal:
+        return None

@@ -12,6 +12,7 @@ from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import Array
 
 ID, TYPE = np.dtype(np.uint32), np.dtype(np.uint8)
+_PAD_TOKENS = ("<pad>", "[PAD]")  # the defaults of transformers' classes, which files leave out
 
 
 class Tokens(NamedTuple):
@@ -58,8 +59,13 @@ class Tokenizer:
                 "pass a tokenizer.json as the tokenizers library saves it, or upgrade that "
                 "library.",
             ) from None
-        known = self._tokenizer.token_to_id(options["pad_token"]) if options["pad_token"] else None
-        self.pad_id: int = (pad_id or 0) if known is None else known
+        find = self._tokenizer.token_to_id
+        named, usual = (
+            find(options["pad_token"]) if options["pad_token"] else None,
+            map(find, _PAD_TOKENS),
+        )
+        candidates = (named, options["pad_id"], pad_id, *usual, 0)
+        self.pad_id: int = next(each for each in candidates if each is not None)
 
     def special_tokens(self, texts: int) -> int:
         """How many tokens are added to one text, or to a pair."""
@@ -88,7 +94,9 @@ class Tokenizer:
 
 
 def shared_tokenizer(shared: dict[Any, Any], options: dict[str, Any]) -> Tokenizer:
-    key = tuple(options[name] for name in ("definition", "lowercase", "cut_side", "pad_token"))
+    key = tuple(
+        options[name] for name in ("definition", "lowercase", "cut_side", "pad_token", "pad_id")
+    )
     if key not in shared:
         shared[key] = Tokenizer(options)
     return shared[key]  # type: ignore[no-any-return]

@@ -4,17 +4,19 @@ import argparse
 import contextlib
 import functools
 import glob
+import itertools
 import re
 import shutil
 import tempfile
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from onnxtransform._cli.csv_lines import MOST_ROW_BYTES, CsvLines
 from onnxtransform._cli.specs import columns_named
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError, counted
@@ -30,6 +32,7 @@ _DIALECT: dict[str, Any] = {
     "comment": "",
     "allow_quoted_nulls": False,
     "hive_partitioning": False,
+    "max_line_size": MOST_ROW_BYTES + 2,
 }
 _MOST_TITLE_LINES = 5
 _ENCODING_HINT = "pass its encoding, such as --encoding cp1252 or --encoding utf-16."
@@ -39,34 +42,86 @@ def open_csv(
     path: Path, flags: argparse.Namespace, stack: contextlib.ExitStack
 ) -> pa.RecordBatchReader:
     duckdb = import_extra("duckdb", "csv")
-    file = _as_utf8(path, flags.encoding, stack) if flags.encoding else path
+    folder = functools.cache(lambda: Path(stack.enter_context(tempfile.TemporaryDirectory())))
+    file = _as_utf8(path, flags.encoding, folder()) if flags.encoding else path
     given = {
         "sep": flags.separator or ("\t" if path.suffix.lower() == ".tsv" else None),
         "skip": 0 if flags.header is False and flags.skip_rows is None else flags.skip_rows,
         "header": flags.header,
     }
+    lines = CsvLines(file, path, given["sep"], (given["skip"] or 0) + (flags.header is not False))
+    survey = lines.survey()
+    if survey.trips_duckdb or survey.lines_of_spaces:
+        file = folder() / "tidy.csv"
+        lines.write_tidy(file, blank_spaces=True)
     options = {**_DIALECT, **{name: value for name, value in given.items() if value is not None}}
-    call = f"($path, {', '.join(f'{name} = ${name}' for name in options)})"
     options["path"] = glob.escape(str(file.absolute()))
     with _explained(duckdb, path):
         connection = stack.enter_context(duckdb.connect(config=_SETTINGS))
-        query = f"SELECT Delimiter, SkipRows FROM sniff_csv{call}"
-        ((separator, skipped),) = connection.execute(query, options).fetchall()
-        source = connection.sql(f"FROM read_csv{call}", params=options).to_arrow_reader(_BATCH_ROWS)
+        separator, skipped, columns = _sniff(connection, options)
+        if len(columns) == 1 and survey.lines_of_spaces:
+            lines.write_tidy(file, blank_spaces=False)  # in a single column, such a line is a cell
+        titles = _padded_title(survey.first_rows, separator)
+        may_skip = "skip" not in options and flags.header is None and len(columns) > 1
+        if may_skip and skipped < titles <= _MOST_TITLE_LINES:
+            below = {**options, "skip": titles}
+            names = [each["name"] for each in _sniff(connection, below)[2]]
+            if names[1:] and not any(map(_is_unnamed, names[1:])):
+                options, skipped = below, titles
+        source = connection.sql(f"FROM read_csv{_call(options)}", params=options).to_arrow_reader(
+            _BATCH_ROWS
+        )
     _refuse_guesses(path, flags, source.schema.names, separator, skipped)
+    spaced = _is_spaced(survey.first_rows[skipped : skipped + 1], separator)
     kind = CsvText(flags.decimal)
     schema = pa.schema([(name, kind) for name in _as_spelt(source.schema.names, flags)])
     keeps_empty = getattr(flags, "handle_missing", None) == "propagate"
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _explained(duckdb, path):
-            for batch in source if keeps_empty else _without_empty_rows(source):
+            cells = map(_without_first_spaces, source) if spaced else source
+            for batch in cells if keeps_empty else _without_empty_rows(cells):
                 yield pa.record_batch([*map(kind.wrap_array, batch.columns)], schema)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-def _without_empty_rows(batches: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+def _call(options: dict[str, Any]) -> str:
+    return f"($path, {', '.join(f'{name} = ${name}' for name in options if name != 'path')})"
+
+
+def _sniff(connection: Any, options: dict[str, Any]) -> Any:
+    query = f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv{_call(options)}"
+    return connection.execute(query, options).fetchall()[0]
+
+
+def _is_unnamed(name: str) -> bool:
+    return bool(re.fullmatch(r"column\d+", name))  # as DuckDB calls them
+
+
+def _padded_title(rows: list[str], separator: str) -> int:
+    """How many of the first rows have nothing past their first cell, as a spreadsheet's title."""
+    title = re.compile(
+        rf'(?:"(?:[^"]|"")*"|[^{re.escape(separator)}]*)(?:{re.escape(separator)} ?)*'
+    )
+    return len([*itertools.takewhile(title.fullmatch, rows)])
+
+
+def _is_spaced(header: list[str], separator: str) -> bool:
+    """Only the header can show that a space after each separator is no part of the cell."""
+    names = re.sub(r'"[^"]*"', "name", "".join(header)).split(separator)
+    return len(names) > 1 and all(name.startswith(" ") for name in names[1:])
+
+
+def _without_first_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
+    def trimmed(cells: Any) -> Any:
+        text = pc.if_else(pc.starts_with(cells, " "), pc.utf8_slice_codeunits(cells, 1), cells)
+        return pc.if_else(pc.equal(cells, " "), None, text)
+
+    return pa.record_batch([batch.column(0), *map(trimmed, batch.columns[1:])], batch.schema)
+
+
+def _without_empty_rows(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     """Spreadsheets leave such rows, but pandas writes a row of nulls in the same way."""
     seen = empty = first = 0
     for batch in batches:
@@ -90,7 +145,7 @@ def _refuse_guesses(
     def refuse(problem: str, hint: str) -> NoReturn:
         raise OnnxTransformError(f"{str(path)!r} {problem}.", hint)
 
-    unnamed = [bool(re.fullmatch(r"column\d+", name)) for name in names]  # as DuckDB calls them
+    unnamed = [*map(_is_unnamed, names)]
     if not path.stat().st_size:
         refuse("is empty", "check the path of INPUT.")
     if not flags.separator and separator == flags.decimal:
@@ -124,8 +179,8 @@ def _as_spelt(header: list[str], flags: argparse.Namespace) -> list[str]:
     return [spellings.get(name.casefold(), name) for name in header]
 
 
-def _as_utf8(path: Path, encoding: str, stack: contextlib.ExitStack) -> Path:
-    copy = Path(stack.enter_context(tempfile.TemporaryDirectory()), "input.csv")
+def _as_utf8(path: Path, encoding: str, folder: Path) -> Path:
+    copy = folder / "input.csv"
     try:
         with (
             path.open(encoding=encoding, newline="") as text,
@@ -152,6 +207,5 @@ def _explained(duckdb: Any, path: Path) -> Iterator[None]:
             raise OnnxTransformError(f"{str(path)!r} is not UTF-8 text.", _ENCODING_HINT) from None
         raise OnnxTransformError(
             f"{str(path)!r} cannot be read as CSV: {textwrap.shorten(cause, 400)}",
-            "give all rows one kind of line end and the header's number of cells, or pass "
-            "--separator and --skip-rows.",
+            "give all rows the header's number of cells, or pass --separator and --skip-rows.",
         ) from None

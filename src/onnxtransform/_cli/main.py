@@ -5,7 +5,6 @@ import contextlib
 import dataclasses
 import inspect
 import json
-import re
 import signal
 import sys
 import warnings
@@ -18,6 +17,7 @@ from tqdm import tqdm
 
 from onnxtransform._cli.arguments import make_parser
 from onnxtransform._cli.formats import format_of
+from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
 from onnxtransform._cli.writing import write_output
 from onnxtransform._core.errors import OnnxTransformError, SchemaError
@@ -32,13 +32,19 @@ _INTERRUPTED = 130
 
 def main(arguments: Sequence[str] | None = None) -> int:
     flags = make_parser().parse_args(arguments)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    previous = {
+        number: signal.signal(number, signal.default_int_handler)
+        for number in (signal.SIGTERM, signal.SIGHUP)
+        if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+    }
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
-            warnings.showwarning = lambda message, *_, **__: _say("Warning", str(message))
+            warnings.showwarning = lambda message, *_, **__: _say(
+                "Warning", with_flags(str(message), _PARAMETERS[1:])
+            )
             {"describe": _describe, "run": _run, "compress": _compress}[flags.command](flags)
     except (OnnxTransformError, ImportError) as error:
-        _say("Error", _with_flags(str(error)))
+        _say("Error", with_flags(str(error), _PARAMETERS[1:]))
     except (OSError, pa.ArrowException) as error:
         hint = "check the paths, their permissions, the free space, and that INPUT is complete."
         _say("Error", f"{error}\nHint: {hint}")
@@ -48,25 +54,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     else:
         return 0
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
     return 1
 
 
 def _say(kind: str, message: str) -> None:
     tqdm.write(f"{kind}: " + "\n".join(map(printable, message.splitlines())), sys.stderr)
-
-
-def _with_flags(message: str) -> str:
-    """Hints are written for Python. Parameters in them become flags."""
-    cause, separator, hint = message.partition("\nHint: ")
-    simple = rf"\b({'|'.join(_PARAMETERS[1:])})=(?:'([\w.]+)'|True|(\d+|\[\.\.\.\]))"
-    hint = re.sub(
-        simple, lambda m: f"--{m[1].replace('_', '-')} {m[2] or m[3] or ''}".strip(), hint
-    )
-    hint = re.sub(r" If a fitted estimator's.*|, or point to an intact copy[^)]*\)", "", hint)
-    if re.search(r"\b(inputs|outputs)=|\b(Input|Output|Text|Image|Constant)\(", hint):
-        hint += " Here, --inputs and --outputs take that as JSON: see 'onnxtransform run --help'."
-    return cause + separator + hint
 
 
 def _describe(flags: argparse.Namespace) -> None:

@@ -56,7 +56,7 @@ def _open_folder(path: Path, decimal: str) -> Any:
     found = dict.fromkeys(part.partition("=")[0] for part in parts if "=" in part)
     keys = [key for key in found if key not in columns]
     stored = pa.unify_schemas(list(schemas.values()), promote_options="permissive")
-    partitioning = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in keys]))
+    partitioning = ds.HivePartitioning(pa.schema([(key, pa.string()) for key in found]))
     schema = pa.schema([*stored, *((key, CsvText(decimal)) for key in keys)])
     return ds.FileSystemDataset.from_paths(
         list(schemas),

@@ -30,3 +30,11 @@ class BatchShape(NamedTuple):
     @classmethod
     def from_plain(cls, plain: tuple[Any, ...]) -> "BatchShape":
         return cls(tuple(InputShape(*shape) for shape in plain[0]), plain[1])
+
+
+class Reserve(NamedTuple):
+    """Memory that feeding some rows takes, and that no shape shows."""
+
+    nbytes: int = 0
+    reason: str = ""
+    """Sentences for the message when the limit is too small."""

@@ -41,3 +41,9 @@ def format_bytes(count: float) -> str:
 def as_limit(count: float) -> str:
     """A ``memory_limit`` argument that is at least ``count``."""
     return f"memory_limit='{math.ceil(count / MIB)}MiB'"
+
+
+def rounded_up(count: int, least_step: int) -> int:
+    """To one of four sizes per doubling, so that similar needs share a plan."""
+    step = max(1 << max(count.bit_length() - 3, 0), least_step)
+    return -(-count // step) * step

@@ -62,6 +62,12 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+def run_positions(cells: Any) -> NDArray[np.intp]:
+    """For each cell of a run-end encoded array, the position of its value in ``cells.values``."""
+    rows = np.arange(cells.offset, cells.offset + len(cells))
+    return np.searchsorted(np.asarray(cells.run_ends), rows, "right")
+
+
 def object_array(items: Any, count: int = -1) -> NDArray[np.object_]:
     """A 1-D array of the items themselves, even if they are lists of equal length."""
     return np.fromiter(items, dtype=object, count=count)

@@ -32,7 +32,8 @@ class Input(Spec):
     shape : tuple, optional
         One row's shape. ``None`` or -1 leaves an axis free.
     row_axis : int or None, default=0
-        Where rows go: 1 for a time-major input, ``None`` if the input has no such axis.
+        Where rows go, or ``None`` if the input has no such axis. The default gives way to the
+        batch axis of a recurrent operator that the input feeds.
     fill : scalar, optional
         Replaces nulls and NaN.
     categories : dict, optional
@@ -43,6 +44,9 @@ class Input(Spec):
         Right-pads rows of unequal length. Without it only rows of equal shape share a batch.
     mask : str, optional
         The model input that gets 1 for real positions and 0 for padding.
+    column_axis : int, optional
+        The axis of one row's shape along which several columns of lists are joined, where more
+        than one would fit.
     """
 
     columns: Hashable | Sequence[Hashable]
@@ -54,6 +58,7 @@ class Input(Spec):
     unknown: float | None = None
     pad: Any = None
     mask: str | None = None
+    column_axis: int | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -99,6 +99,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
                 )
             report = PlanReport(engine) if for_keeps else None
+        graph.model.files.check_reads(origin.fingerprint)
         if report:
             self.plan_, self.backend_ = report, engine.executor.backend
         self._origin, self._schema, self._live = origin, schema, PerProcess()
@@ -179,6 +180,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         else:
             with Notices(self.verbose, table.rows) as own:
                 pieces = engine.score(table, index, self._propagates, own)
+        engine.prepared.graph.model.files.check_reads(self._origin.fingerprint)
         if self.__dict__.get("backend_") == "ort" != engine.executor.backend:
             self._forget_plan()  # these rows did not fit beside the whole model
         return pieces

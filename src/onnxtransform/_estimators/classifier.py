@@ -8,7 +8,7 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
 from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, listing, short
-from onnxtransform._core.notices import Notices
+from onnxtransform._core.notices import Notices, warn
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
@@ -18,8 +18,10 @@ from onnxtransform._estimators.predictor import (
     holds_scores,
     sole_output,
 )
+from onnxtransform._estimators.scores import are_probabilities, first_disagreement, per_class
 from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
 from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.hub import is_on_hub
@@ -27,7 +29,6 @@ from onnxtransform._scoring.export.classes import append_classes
 from onnxtransform._tables import first_rows
 
 _SAMPLE_ROWS = 8
-_TOLERANCE = 0.01  # float16 probabilities add up to 1 only this well
 _NAME_THEM = "name them with label=..., and proba=... or logits=...."
 
 
@@ -62,6 +63,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     logits: Any
     classes: Any
     _score_kind_: str | None
+    _multi_label_ = False
 
     def __init__(
         self,
@@ -92,10 +94,32 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if "_score_kind_" in vars(self):
             return self._score_kind_
         if self.proba is None and self.logits is None and not is_on_hub(self.model):
-            with contextlib.suppress(ModelError):
-                if gives_margins(Graph.of(self._current_origin().unfitted(self.model).open())):
+            with contextlib.suppress(ModelError, SchemaError):
+                graph = Graph.of(self._current_origin().unfitted(self.model).open())
+                if gives_margins(graph) or self._are_margins(graph, self._outputs(graph)):
                     return "margins"
         return "proba"
+
+    @staticmethod
+    def _are_margins(graph: Graph, outputs: dict[str, Any]) -> bool:
+        """Whether the way in which the label follows from the scores shows that."""
+        label, scores = (
+            str(getattr(each, "tensor", each)) for each in map(outputs.get, ("label", "proba"))
+        )
+        if label not in graph.producers or scores not in graph.producers:
+            return False
+        return label_rule(graph, label, scores).least_wins or bool(
+            classes_by_sign(graph, label, scores)
+        )
+
+    def _label_rule(self) -> LabelRule:
+        prepared = self._engine().prepared
+        if LabelRule not in prepared.shared:
+            tensors = [prepared.graph.outputs[result.index] for result in prepared.results]
+            prepared.shared[LabelRule] = (
+                label_rule(prepared.graph, *tensors) if tensors[1:] else LabelRule()
+            )
+        return prepared.shared[LabelRule]  # type: ignore[no-any-return]
 
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         if self.proba is not None and self.logits is not None:
@@ -137,23 +161,28 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
         graph = Graph.of(self._engine().prepared.graph.model)
-        raw = beside_label and not _are_probabilities(sample["proba"]).all()
-        if raw or (beside_label and gives_margins(graph)):
+        self._multi_label_ = kind is not None and self._origin.is_multi_label()
+        if beside_label and (
+            not are_probabilities(sample["proba"], self._multi_label_).all()
+            or gives_margins(graph)
+            or self._are_margins(graph, self._schema.requests)
+        ):
             self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(graph, sample)
         names = name_classes(self._own_classes_, self.classes)
         self.classes_, self._order_ = classes_for(names, y)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
-        self._codes(sample)
+        self._read(sample)
 
     def _find_classes(self, graph: Graph, sample: dict[str, Array]) -> list[Any]:
         requests = self._schema.requests
-        own = class_labels(graph, [output.tensor for output in requests.values()])
+        tensors = [output.tensor for output in requests.values()]
+        own = class_labels(graph, tensors) or (tensors[1:] and classes_by_sign(graph, *tensors))
         scores = next((values for role, values in sample.items() if role != "label"), None)
         count = None if scores is None else max(scores.shape[1], 2)
         if own and (count in (None, len(own)) or self._score_kind_ == "margins"):
-            return own
+            return list(own)
         texts = any(isinstance(each, str) for each in sample.get("label", np.empty(0)).flat)
         if self.classes is not None and (texts or not count):
             names = read_classes(self.classes)
@@ -168,7 +197,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """A column per class of ``classes_``: probabilities, or margins if it has only those."""
         kind = self._score_kind_
         scores = np.asarray(outputs["logits" if kind == "logits" else "proba"], np.float64)
-        if kind == "proba" and not (valid := _are_probabilities(scores)).all():
+        if kind == "proba" and not (valid := are_probabilities(scores, self._multi_label_)).all():
             row, tensor = int(valid.argmin()), self._schema.requests["proba"].tensor
             raise ExecutionError(
                 f"Output {tensor!r} is {short(scores[row].round(3).tolist())} for row {row}, which "
@@ -176,19 +205,37 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 f"pass logits={tensor!r} if they are logits. For a model that may give a row "
                 "several classes, use OnnxTransformer.",
             )
-        if scores.shape[1] == 1:
-            other = {"proba": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}
-            scores = np.hstack([other[str(kind)], scores])
-        if kind == "logits":
-            scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-        if kind != "margins":  # scikit-learn's metrics check the sum to the precision of float64
-            scores = scores / scores.sum(axis=1, keepdims=True)
-        return scores[:, self._order_]
+        if kind == "margins" and self._label_rule().least_wins:
+            scores = -scores
+        return per_class(scores, str(kind), self._multi_label_)[:, self._order_]
+
+    def _read(self, outputs: dict[str, Array]) -> tuple[Array, Array]:
+        """Each row's position in ``classes_``, and its scores. The two have to agree."""
+        if not self._score_kind_:
+            return self._codes(outputs), np.empty(0)
+        scores = self._scores(outputs)
+        if "label" not in outputs:
+            return scores.argmax(axis=1), scores
+        codes, rule = self._codes(outputs), self._label_rule()
+        signed_by_label = self._score_kind_ == "margins" and len(self.classes_) == 2
+        if self.label is not None or rule.by_vote or signed_by_label:
+            return codes, scores
+        if (row := first_disagreement(codes, scores)) is None:
+            return codes, scores
+        label, scored = (output.tensor for output in self._schema.requests.values())
+        own, best = self.classes_[[codes[row], scores[row].argmax()]].tolist()
+        problem = f"The model's label for row {row} is {own!r}, but {best!r} has the best score."
+        role = "logits" if self._score_kind_ == "logits" else "proba"
+        hint = (
+            f"pass label={label!r} to trust its labels, or only {role}={scored!r} for its scores."
+        )
+        if not rule.by_threshold:
+            raise ExecutionError(problem, hint)
+        warn(f"{problem} The label is used, as the model compares with a threshold.\nHint: {hint}")
+        return codes, scores
 
     def _codes(self, outputs: dict[str, Array]) -> Array:
-        """Each row's position in ``classes_``. For a row without scores, it is arbitrary or -1."""
-        if "label" not in outputs:
-            return self._scores(outputs).argmax(axis=1)  # type: ignore[no-any-return]
+        """The position of each row's label in ``classes_``, or -1 for a null."""
         labels, own = outputs["label"][:, 0], self._own_classes_
         codes = np.full(len(labels), -1)
         for code, place in enumerate(self._order_):
@@ -205,7 +252,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def predict(self, X: Any) -> Array:
         """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
         outputs = self._matrices(X)
-        codes = self._codes(outputs)
+        codes = self._read(outputs)[0]
         for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
             unscored = np.isnan(np.asarray(outputs[role], np.float64)).any(axis=1)
             if unscored.any() and not self._propagates:
@@ -220,26 +267,26 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """A probability for each row and class of ``classes_``."""
-        return self._scores(self._matrices(X))
+        outputs = self._matrices(X)
+        return self._read(outputs)[1] if "label" in outputs else self._scores(outputs)
 
     @_scores_are("margins")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """For a model that gives margins in place of probabilities, such as a linear SVM."""
-        outputs = self._matrices(X)
-        margins = self._scores(outputs)
+        codes, margins = self._read(self._matrices(X))
         if len(self.classes_) > 2:
             return margins
+        if self._label_rule().least_wins:
+            return np.subtract(margins[:, 1], margins[:, 0])
         # Converters differ in which of two columns has the sign of the second class.
-        return np.abs(margins[:, 1]) * np.where(self._codes(outputs) == 1, 1.0, -1.0)
+        return np.abs(margins[:, 1]) * np.where(codes == 1, 1.0, -1.0)
 
     def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
         outputs = dict(zip(self._schema.requests, self._export_model(add, fields), strict=True))
         own = [self._own_classes_[place] for place in self._order_]
-        return append_classes(add, outputs, self._score_kind_, own, self._order_, self.classes_)
-
-
-def _are_probabilities(scores: Array) -> Array:
-    """For each row. One of NaN passes."""
-    sums = scores.sum(axis=1) if scores.shape[1] > 1 else 1
-    outside = (np.abs(scores - 0.5) > 0.5 + _TOLERANCE).any(axis=1)
-    return ~(outside | (np.abs(sums - 1) > _TOLERANCE))  # type: ignore[no-any-return]
+        kind = self._score_kind_
+        if kind == "logits" and self._multi_label_:
+            kind = "independent logits"
+        elif kind == "margins" and self._label_rule().least_wins:
+            kind = "distances"
+        return append_classes(add, outputs, kind, own, self._order_, self.classes_)

@@ -29,10 +29,11 @@ def _from_format_1(state: State) -> State:
     return {**state, "model": {**state["model"], "tokenizers": {}}, "schema": schema}
 
 
+_NEW_TEXT_OPTIONS = {"pad_id": None, "pad_side": "right", "first_position": None}
 _FIELDS_IN_FORMAT_3 = {
-    "tensor": ("shape", "widths", "fill", "categories", "unknown"),
+    "tensor": ("shape", "widths", "column_axis", "fill", "categories", "unknown"),
     "ragged": ("shape", "pad", "mask", "fill"),
-    "text": ("shape", "pad", "mask", "companions", "options"),
+    "text": ("shape", "pad", "mask", "companions", "options", "pad_left"),
     "image": ("shape", "options"),
     "value": ("fill",),
     "map": ("keyed_by_name",),
@@ -41,16 +42,46 @@ _FIELDS_IN_FORMAT_3 = {
 
 
 def _from_format_2(state: State) -> State:
-    """In format 2, every binding had the fields of all kinds. In format 3 it has only its own."""
+    """In format 2, every binding had the fields of all kinds. In format 3 it has only its own.
+
+    Format 3 also added the axis along which columns are joined, and more of a text's settings.
+    """
 
     def trimmed(binding: State) -> State:
-        every = {**binding, "keyed_by_name": bool(binding["widths"])}
+        every = {
+            **binding,
+            "keyed_by_name": bool(binding["widths"]),
+            "column_axis": _column_axis(binding),
+            "pad_left": False,
+        }
+        if binding["kind"] == "text":
+            every["options"] = {**_NEW_TEXT_OPTIONS, **binding["options"]}
         names = ("kind", "input", "columns", "row_axis", "fixed_rows")
         return {name: every[name] for name in (*names, *_FIELDS_IN_FORMAT_3[binding["kind"]])}
 
-    if not (schema := state["schema"]):
-        return state
-    return {**state, "schema": {**schema, "bindings": [*map(trimmed, schema["bindings"])]}}
+    tokenizers = {
+        name: {**_NEW_TEXT_OPTIONS, **each} for name, each in state["model"]["tokenizers"].items()
+    }
+    if schema := state["schema"]:
+        schema = {
+            **schema,
+            "bindings": [*map(trimmed, schema["bindings"])],
+            "batching": {**schema["batching"], "least_rows": 1},
+        }
+    return {
+        **state,
+        "model": {**state["model"], "tokenizers": tokenizers, "multi_label": None},
+        "schema": schema,
+    }
+
+
+def _column_axis(binding: State) -> int | None:
+    """Format 2 put equal lists end to end, even where only a later axis has one place for each."""
+    if binding["kind"] != "tensor" or len(set(binding["widths"])) != 1 or not binding["widths"][0]:
+        return None
+    long = [axis for axis, size in enumerate(binding["shape"]) if size != 1]
+    fits = [axis for axis in long if binding["shape"][axis] == len(binding["columns"])]
+    return fits[0] if len(fits) == 1 and fits[0] != long[0] else None
 
 
 _TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2}

@@ -12,6 +12,7 @@ import onnx
 
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
+from onnxtransform._model.configs import MODEL_CONFIG, MODEL_LEVELS, folders_of, read_model_config
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
@@ -33,6 +34,8 @@ class Origin:
     """That of the fitted model."""
     tokenizers: dict[str | None, dict[str, Any]] = field(default_factory=dict, repr=False)
     """Those that were read so far, by ``Text.tokenizer``."""
+    multi_label: bool | None = None
+    """Whether the model's configuration says that a row may have several classes, once read."""
     files: ModelFiles | None = field(default=None, repr=False)
 
     def stands_for(self, source: Any) -> bool:
@@ -45,7 +48,13 @@ class Origin:
     def unfitted(self, source: Any) -> "Origin":
         """For a clone or a new fit, which take the files as they are now."""
         if self.embedded:
-            return Origin(source, self.path, self.embedded, tokenizers=dict(self.tokenizers))
+            return Origin(
+                source,
+                self.path,
+                self.embedded,
+                tokenizers=dict(self.tokenizers),
+                multi_label=self.multi_label,
+            )
         return Origin(source, None if is_on_hub(source) else self.path)
 
     def tokenizer(self, given: Any) -> dict[str, Any]:
@@ -53,6 +62,19 @@ class Origin:
         if key not in self.tokenizers:
             self.tokenizers[key] = read_tokenizer(given, self.path or self.source)
         return self.tokenizers[key]
+
+    def is_multi_label(self) -> bool:
+        if self.multi_label is None:
+            path = self.path or self.source
+            folders = (
+                []
+                if self.embedded or isinstance(path, InMemory)
+                else folders_of(path, [MODEL_CONFIG], MODEL_LEVELS)
+            )
+            self.multi_label = (
+                read_model_config(folders).get("problem_type") == "multi_label_classification"
+            )
+        return self.multi_label
 
     def pin(self) -> None:
         """Note the opened files' fingerprint, unless that was done."""
@@ -76,7 +98,7 @@ class Origin:
                 abandoned.set()
 
     def changed(self) -> bool:
-        return self.files is not None and any(file.changed() for file in self.files.opened)
+        return self.files is not None and self.files.changed(self.fingerprint)
 
     def open(self) -> Model:
         if self.files is not None and not self.changed():
@@ -112,6 +134,7 @@ class Origin:
             "embedded": embedded,
             "fingerprint": self.fingerprint,
             "tokenizers": self.tokenizers,
+            "multi_label": self.multi_label,
         }
 
     def _contents(self, always: bool) -> tuple[str, dict[str, bytes]] | None:
@@ -135,6 +158,5 @@ class Origin:
             (source,) = plain["embedded"][1].values()
         if plain["form"] == "proto":
             source = onnx.ModelProto.FromString(source)
-        return cls(
-            source, plain["path"], plain["embedded"], plain["fingerprint"], plain["tokenizers"]
-        )
+        names = ("path", "embedded", "fingerprint", "tokenizers", "multi_label")
+        return cls(source, **{name: plain[name] for name in names})

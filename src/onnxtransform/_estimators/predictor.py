@@ -9,6 +9,7 @@ from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
 from onnxtransform._scoring.fitting import Choices
@@ -28,7 +29,8 @@ def holds_labels(kind: ValueType) -> bool:
 def sole_output(
     graph: Graph, fits: Callable[[ValueType], bool], what: str, hint: str
 ) -> str | None:
-    names = [name for name, kind in output_types(graph.model.proto).items() if fits(kind)]
+    types, repeats = output_types(graph.model.proto), echoes(graph)
+    names = [name for name, kind in types.items() if fits(kind) and name not in repeats]
     if len(names) > 1:
         raise SchemaError(
             f"The model has several outputs that may be {what}: {listing(names)}.", hint

@@ -4,7 +4,7 @@ import contextlib
 from typing import Any, Self
 
 import onnx
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, is_classifier
 from sklearn.exceptions import NotFittedError
 
 from onnxtransform._core.byte_sizes import format_bytes
@@ -78,6 +78,9 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
             for name in tokenizers_named(self.inputs):
                 with contextlib.suppress(ModelError):
                     origin.tokenizer(name)
+            if is_classifier(self):
+                with contextlib.suppress(ModelError):
+                    origin.is_multi_label()
         return {
             "format": FORMAT_VERSION,
             "attributes": {

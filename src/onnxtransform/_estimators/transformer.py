@@ -7,7 +7,7 @@ import numpy as np
 import sklearn
 from sklearn.base import TransformerMixin
 
-from onnxtransform._core.columns import single_columns
+from onnxtransform._core.columns import Column, single_columns
 from onnxtransform._core.errors import SchemaError, check_choice, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
@@ -157,7 +157,12 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         if library is None or (isinstance(table, library) and table.named):
             return table.assemble(keep, results)
         kept = zip(single_columns(table.select(keep)), schema.keep, strict=True)
-        return library.build([*(c._replace(name=_text(name)) for c, name in kept), *results], table)
+        # A frame may adopt an array as it is, and a write into the result would then change X.
+        own = [
+            Column(_text(name), v.copy() if isinstance(v, np.ndarray) else v)
+            for (_, v), name in kept
+        ]
+        return library.build([*own, *results], table)
 
     def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
         kept = [

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Iterable
 
-from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import OnnxTransformError, listing
 from onnxtransform._executor import messages
@@ -35,6 +35,7 @@ _GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
 # keeps most weights in memory twice, so a larger model does it only where a limit calls for it.
 _IN_PLACE_BYTES = 256 * MIB
 _MOST_PLANS = 64
+_NO_RESERVE = Reserve()
 
 
 def analyse(graph: Graph, settings: OrtSettings) -> Analysis:
@@ -73,22 +74,24 @@ class Executor:
     def backend(self) -> str:
         return "stream" if self._streams else "ort"
 
-    def plan(self, largest: BatchShape, rows: int, reserve: int = 0, trial: bool = False) -> Plan:
-        """A plan for so many rows, none larger than ``largest``, that leaves ``reserve`` bytes.
+    def plan(
+        self, largest: BatchShape, rows: int, reserve: Reserve = _NO_RESERVE, trial: bool = False
+    ) -> Plan:
+        """A plan for so many rows, none larger than ``largest``, beside the ``reserve``.
 
         Raises MemoryLimitError if not even one row fits.
         """
         unit = 1 << max(rows.bit_length() - 5, 0)  # tables of nearly one length share a plan
-        key = largest, -(-rows // unit) * unit, reserve, trial
+        key = largest, -(-rows // unit) * unit, reserve.nbytes, trial
         if plan := self._plans.get(key):
             return plan
         with self._planning:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans, self._batch_rows = {}, {}
-            plan = self._plans.get(key) or self._new_plan(*key)
+            plan = self._plans.get(key) or self._new_plan(largest, key[1], reserve, trial)
             self._plans[key], self._batch_rows[plan, largest] = plan, plan.batch_rows
             if trial:
-                self._trial_bytes = self.peak_bytes(plan)
+                self._trial_bytes = self.peak_bytes(plan, reserve.nbytes)
             return plan
 
     def batch_rows(self, plan: Plan, shape: BatchShape) -> int:
@@ -111,20 +114,20 @@ class Executor:
             _LIBRARY_BYTES + _GRAPH_FACTOR[streamed] * graph_bytes + _NODE_BYTES[streamed] * nodes
         )
 
-    def peak_bytes(self, plan: Plan) -> float:
+    def peak_bytes(self, plan: Plan, reserve: int = 0) -> float:
         """The most that the process adds under this plan, or did while ``fit`` tried the model."""
-        return max(self.own_bytes(not plan.resident) + plan.peak_bytes, self._trial_bytes)
+        return max(self.own_bytes(not plan.resident) + plan.peak_bytes + reserve, self._trial_bytes)
 
     @functools.cached_property
     def _graph_bytes(self) -> int:
         return int(self._analysis.graph.model.proto.ByteSize())
 
-    def _new_plan(self, largest: BatchShape, rows: int, reserve: int, trial: bool) -> Plan:
+    def _new_plan(self, largest: BatchShape, rows: int, reserve: Reserve, trial: bool) -> Plan:
         settings, resident_need = self._settings, math.inf
-        request = functools.partial(self._request, largest, rows, reserve, trial)
+        request = functools.partial(self._request, largest, rows, reserve.nbytes, trial)
         if not self._streams:
             residence = Residence(self._costs(largest, streamed=False))
-            resident_need = self.own_bytes(False) + residence.least_bytes + reserve
+            resident_need = self.own_bytes(False) + residence.least_bytes + reserve.nbytes
             if resident_need <= settings.memory_limit:
                 return plan_resident(residence, request(streamed=False))
         if self._may_lower:
@@ -133,7 +136,7 @@ class Executor:
                 plan = planner.plan(request(streamed=True))
             except DoesNotFit as shortage:
                 own = self.own_bytes(True)
-                if own + shortage.least_bytes + reserve < resident_need:
+                if own + shortage.least_bytes + reserve.nbytes < resident_need:
                     raise messages.cannot_stream(
                         settings, largest, shortage, own, reserve
                     ) from None
@@ -142,7 +145,9 @@ class Executor:
                     self._streams, self._plans = True, {}
                 return plan
         if settings.limit_given:
-            raise messages.cannot_stay_resident(settings, resident_need, reserve)
+            raise messages.cannot_stay_resident(
+                settings, resident_need, residence.largest_part(), reserve
+            )
         return plan_resident(
             residence, request(streamed=False)
         )  # the default limit is only a guide

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import as_limit, format_bytes
 from onnxtransform._core.errors import MemoryLimitError
 from onnxtransform._core.report import Section
@@ -14,7 +14,8 @@ def plan_sections(
     plan: Plan, settings: Settings, own_bytes: float, peak_bytes: float
 ) -> list[Section]:
     peak = format_bytes(peak_bytes)
-    peak += "" if plan.exact else " (best effort: some shapes depend on values)"
+    if plan.estimated:
+        peak += f" (best effort: the size of the {plan.estimated} depends on values)"
     if plan.resident:
         facts = [
             ("providers", ", ".join(provider.name for provider in settings.ort.providers)),
@@ -55,29 +56,28 @@ def _when_loaded(stage: Stage) -> str:
     return "in tiles" if stage.tiled else "each wave"
 
 
-def cannot_stay_resident(settings: Settings, least: float, reserve: int) -> MemoryLimitError:
+def cannot_stay_resident(
+    settings: Settings, least: float, largest_part: str, reserve: Reserve
+) -> MemoryLimitError:
     other = ", or backend='auto' to stream it" if settings.backend == "ort" else ""
     other = other if settings.ort.cpu_only else ", or stream it on the CPU"
     return MemoryLimitError(
         f"With ONNX Runtime the model needs about {format_bytes(least)}, but memory_limit "
-        f"is {format_bytes(settings.memory_limit)}.{_reserved(reserve)}",
+        f"is {format_bytes(settings.memory_limit)}. Its largest part is the {largest_part}."
+        f"{reserve.reason}",
         f"pass {as_limit(least)}{other}.",
     )
 
 
 def cannot_stream(
-    settings: Settings, row: BatchShape, shortage: DoesNotFit, own_bytes: float, reserve: int
+    settings: Settings, row: BatchShape, shortage: DoesNotFit, own_bytes: float, reserve: Reserve
 ) -> MemoryLimitError:
     shapes = ", ".join(f"{each.name!r} of shape {each.row}" for each in row.inputs)
-    least = shortage.least_bytes + own_bytes + reserve
+    least = shortage.least_bytes + own_bytes + reserve.nbytes
     return MemoryLimitError(
         f"One row ({shapes}) needs {format_bytes(least)}, but the memory limit is "
         f"{format_bytes(settings.memory_limit)}. The runtime itself takes "
         f"{format_bytes(own_bytes)}, and the largest part that cannot be cut is the "
-        f"{shortage.largest_part}.{_reserved(reserve)}",
+        f"{shortage.largest_part}.{reserve.reason}",
         f"pass {as_limit(least + 1)} or more.",
     )
-
-
-def _reserved(reserve: int) -> str:
-    return f" Decoding the largest image takes {format_bytes(reserve)}." if reserve else ""

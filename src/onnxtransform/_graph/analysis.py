@@ -1,14 +1,15 @@
 """The one analysis of a graph: its types, shapes and constants, and where its rows are."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.shapes import Answers, AskRuntime, ShapeInference
-from onnxtransform._graph.tensors import BatchSizes, Shapes
+from onnxtransform._graph.tensors import BatchSizes, Shapes, TensorInfo
 from onnxtransform._model import protos
 
 _MOST_SHAPES = 64
@@ -71,6 +72,26 @@ class Analysis:
     def sizes(self, batch: BatchShape) -> BatchSizes:
         small, large = (self.shapes(batch.at(batch.fixed_rows or n)) for n in BatchSizes.ROWS)
         return BatchSizes(small, large)
+
+    def sizes_inside(
+        self, body: Graph, captured: Sequence[str], sources: Mapping[str, str], outer: BatchSizes
+    ) -> BatchSizes:
+        """The sizes in a subgraph. ``sources`` has the outer tensor behind some of its inputs."""
+        inference = ShapeInference(body, self._answers, captured)
+
+        def given(shapes: Shapes) -> list[TensorInfo]:
+            inputs = [
+                # Its value changes from one iteration to the next.
+                replace(shapes[sources[name]], value=None)
+                if sources.get(name)
+                else self._answers.of_type(kind)
+                for name, kind in body.inputs.items()
+            ]
+            return [*(shapes[name] for name in captured), *inputs]
+
+        return BatchSizes(
+            *(inference.propagate(given(shapes)) for shapes in (outer.small, outer.large))
+        )
 
     def typical_shapes(self, batch: BatchShape) -> Shapes:
         """The shapes for a batch in which no free axis has size 1, and so none broadcasts."""

@@ -9,6 +9,7 @@ import onnx
 from onnxtransform._graph.node import Node
 from onnxtransform._model import protos
 from onnxtransform._model.model import Model
+from onnxtransform._model.validation import check_signatures
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +31,7 @@ class Graph:
     @classmethod
     def of(cls, model: Model) -> "Graph":
         opsets = {each.domain: each.version for each in model.proto.opset_import}
+        check_signatures(protos.all_nodes(model.proto.graph.node), opsets)
         return cls.of_proto(model.proto.graph, opsets, model)
 
     @classmethod

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.bodies import Body, bodies
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._model import protos
@@ -37,26 +38,51 @@ def _may_stop_early(node: Node) -> bool:
     return name in producers and producers[name].op_type != "Constant"
 
 
+def _takes_batch_statistics(node: Node) -> bool:
+    """Before opset 14, a BatchNormalization trains if it has further outputs."""
+    return node.op == "BatchNormalization" and bool(
+        node.attribute("training_mode") or node.writes[1:]
+    )
+
+
+def find_degenerate_normalization(analysis: Analysis, batch: BatchShape) -> Node | None:
+    """A BatchNormalization in training mode that gives only its bias for a row that runs alone."""
+    for node in filter(_takes_batch_statistics, analysis.graph.nodes):
+        axes = analysis.sizes(batch)[node.inputs[0]].axes
+        if node.inputs[0] in analysis.data_dependent and set((axes or ())[2:]) <= {1}:
+            return node
+    return None
+
+
 def find_row_mixer(analysis: Analysis, batch: BatchShape) -> Node | None:
     """A node through which one row may change another's result, if there is one."""
-    data = analysis.data_dependent
-    nodes = [node for node in analysis.graph.nodes if not data.isdisjoint(node.reads)]
+    data, graph = analysis.data_dependent, analysis.graph
+    nodes = [node for node in graph.nodes if not data.isdisjoint(node.reads)]
     for outer in nodes:
         for node in (outer, *outer.nested()) if outer.bodies else (outer,):
-            training = node.op == "BatchNormalization" and node.attribute("training_mode")
-            if training or node.traits.one_scale_per_batch:
+            if _takes_batch_statistics(node) or node.traits.one_scale_per_batch:
                 return node
     suspects = [node for node in nodes if _combines_elements(node) and node.inputs[0] in data]
-    if batch.fixed_rows or not suspects:
+    branches = [node for node in nodes if node.op == "If"]
+    if batch.fixed_rows or not (suspects or branches):
         return None
-    sizes = analysis.sizes(batch)
-    return next((node for node in suspects if _works_along_rows(node, sizes, analysis)), None)
+    whole = Body(graph, analysis.sizes(batch), set(analysis.constants))
+    candidates = [(node, whole) for node in suspects]
+    for body in (body for node in branches for body in bodies(node, whole, analysis)):
+        varying = (node for node in body.graph.nodes if not body.constants.issuperset(node.reads))
+        # A tensor whose value is known here was computed from shapes alone.
+        candidates += [
+            (n, body)
+            for n in varying
+            if _combines_elements(n) and body.sizes[n.inputs[0]].value is None
+        ]
+    return next((n for n, body in candidates if _works_along_rows(n, body.sizes, analysis)), None)
 
 
 def _combines_elements(node: Node) -> bool:
     traits = node.traits
     listed = traits.reduces or traits.default_axis is not None
-    return bool(node.inputs) and (listed or node.op == "MeanVarianceNormalization")
+    return bool(node.input(0)) and (listed or node.op == "MeanVarianceNormalization")
 
 
 def _works_along_rows(node: Node, sizes: BatchSizes, analysis: Analysis) -> bool:

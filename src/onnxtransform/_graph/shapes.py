@@ -69,7 +69,7 @@ class Answers:
 class ShapeInference:
     def __init__(self, graph: Graph, answers: Answers, outer: Sequence[str] = ()) -> None:
         """``outer`` names the tensors that a subgraph captures from the graph around it."""
-        self._graph, self._answers = graph, answers
+        self._graph, self._answers, self._captured = graph, answers, len(outer)
         self._opsets = [onnx.helper.make_opsetid(*each) for each in graph.opsets.items()]
         self._constants = [
             answers.info(tensor.data_type, tuple(tensor.dims), small_constant(tensor))
@@ -78,7 +78,7 @@ class ShapeInference:
             answers.info(sparse.values.data_type, tuple(sparse.dims))
             for sparse in graph.sparse_initializers.values()
         ]
-        names = [*graph.initializers, *graph.sparse_initializers, *outer, *graph.inputs]
+        names = [*outer, *graph.initializers, *graph.sparse_initializers, *graph.inputs]
         names += [name for node in graph.nodes for name in node.outputs]
         self._places = places = {name: place for place, name in enumerate(names)}
         signatures: dict[Hashable, Hashable] = {}
@@ -104,7 +104,8 @@ class ShapeInference:
 
     def propagate(self, given: Sequence[TensorInfo]) -> Shapes:
         """``given`` describes the captured tensors, and then the graph's inputs."""
-        infos, known = [*self._constants, *given], self._answers.outputs
+        infos = [*given[: self._captured], *self._constants, *given[self._captured :]]
+        known = self._answers.outputs
         for node, signature, places in self._questions:
             inputs = [infos[place] for place in places]
             question = (signature, *inputs)
@@ -166,7 +167,7 @@ def _signature(node: Node) -> Hashable:
     return (
         node.op or (proto.domain, proto.op_type),
         len(node.outputs) if plain else tuple(map(bool, node.outputs)),
-        None if plain else tuple(node.reads.index(name) if name else None for name in node.inputs),
+        None if plain else tuple(map({n: i for i, n in enumerate(node.reads)}.get, node.inputs)),
         *(each.SerializeToString() for each in proto.attribute),
     )
 
@@ -191,7 +192,14 @@ def _from_traits(node: Node, inputs: dict[str, TensorInfo]) -> tuple[int, Shape 
 
 def _value(node: Node, result: TensorInfo, inputs: dict[str, TensorInfo]) -> Array | None:
     shape = result.shape
-    if shape is None or math.prod(shape) > small_values.MOST_ELEMENTS or not node.input(0):
+    if shape is None or math.prod(shape) > small_values.MOST_ELEMENTS:
+        return None
+    if node.op == "Constant" and len(node.proto.attribute) == 1:  # only subgraphs have these
+        given = node.attribute(node.proto.attribute[0].name)
+        if isinstance(given, onnx.TensorProto):
+            return small_constant(given)
+        return np.array(given, np.int64) if result.element_type == onnx.TensorProto.INT64 else None
+    if not node.input(0):
         return None
     if node.traits.reads_only_shape:
         whole = inputs[node.inputs[0]].shape

@@ -66,16 +66,16 @@ class BatchSizes:
 
     def __init__(self, small: Shapes, large: Shapes) -> None:
         """For a model whose batch size is fixed, the two are the same."""
-        self._small, self._large = small, large
+        self.small, self.large = small, large
 
     def __getitem__(self, name: str) -> TensorInfo:
         """The tensor in the smaller batch."""
-        return self._small[name]
+        return self.small[name]
 
     def bytes(self, name: str) -> tuple[float, float]:
         """The two parts of the tensor's size: that in any batch, and that for each row."""
-        small = self._small[name].nbytes
-        per_row = max(self._large[name].nbytes - small, 0) / 2
+        small = self.small[name].nbytes
+        per_row = max(self.large[name].nbytes - small, 0) / 2
         return max(small - 2 * per_row, 0), per_row
 
     def total(self, *names: str) -> Amount:
@@ -83,14 +83,14 @@ class BatchSizes:
         return Amount(*map(sum, zip(*map(self.bytes, names), strict=True)))
 
     def exact(self, names: Iterable[str]) -> bool:
-        return all(self._small[name].shape is not None for name in names)
+        return all(self.small[name].shape is not None for name in names)
 
     def row_axes(self, name: str) -> list[int] | None:
         """The axes of a tensor that may run over the rows, or None if its rank is unknown.
 
         An axis of unknown size is among them, unless another axis is known to carry the rows.
         """
-        small, large = self._small[name].axes, self._large[name].axes
+        small, large = self.small[name].axes, self.large[name].axes
         if small is None or large is None or len(small) != len(large):
             return None
         pairs = list(enumerate(zip(small, large, strict=True)))

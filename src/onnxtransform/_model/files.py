@@ -24,6 +24,9 @@ class ModelFiles:
         self._contents = contents
         self._opened: dict[str, _native.File] = {}
         self._hub: HubFile | None = None
+        self._status_times: list[int] = []
+        """Those of the opened files, when their contents were last known."""
+        self._checked_reads = 0
 
     @classmethod
     def at(cls, path: str | os.PathLike[str]) -> "ModelFiles":
@@ -83,6 +86,7 @@ class ModelFiles:
         name = location if location == self.main else posixpath.normpath(location)
         if name not in self._opened:
             self._opened[name] = self._open(name)
+            self._status_times.append(self._opened[name].status_time())
         return self._opened[name]
 
     def _open(self, name: str) -> _native.File:
@@ -115,6 +119,28 @@ class ModelFiles:
             Path(os.path.realpath(self._folder / self.main)).parent,
         )
         return any(real.is_relative_to(home) for home in homes)
+
+    def changed(self, fingerprint: str | None) -> bool:
+        """Whether the opened files were written to, even by a copy that kept size and time."""
+        if any(file.changed() for file in self.opened):
+            return True
+        times = [file.status_time() for file in self.opened]
+        if times != self._status_times and fingerprint:
+            if self.fingerprint() != fingerprint:
+                return True
+            self._status_times = times
+        return False
+
+    def check_reads(self, fingerprint: str | None) -> None:
+        """Raise if the files have changed, and were read since the last check."""
+        if self._folder is None:
+            return
+        reads = sum([file.bytes_read for file in self._opened.values()])
+        if reads != self._checked_reads and self.changed(fingerprint):
+            raise ModelError(
+                f"The model {self} was overwritten while in use.", "restore it, or fit again."
+            )
+        self._checked_reads = reads
 
     def contents(self) -> dict[str, bytes]:
         """Every file that was opened, whole."""

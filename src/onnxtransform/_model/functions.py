@@ -10,15 +10,17 @@ from onnxtransform._core.errors import ModelError
 from onnxtransform._model import protos
 from onnxtransform._model.limits import check_expansion
 
+_LATER = "_later"  # hides a nested call from the inliner
+
 
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     check_expansion(proto)
     _apply_defaults(proto)
     try:
         opsets = (each for function in proto.functions for each in function.opset_import)
-        if any(protos.opset(proto, each.domain) != each.version for each in opsets):
-            proto = onnx.shape_inference.infer_shapes(proto)  # to convert a call takes its types
-        return onnx.inliner.inline_local_functions(proto, convert_version=True)
+        if all(protos.opset(proto, each.domain) == each.version for each in opsets):
+            return onnx.inliner.inline_local_functions(proto)
+        return _inline_level_by_level(proto)
     except (
         RuntimeError,
         ValueError,
@@ -29,6 +31,30 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
         raise ModelError(
             f"The model's local functions cannot be expanded: {error}", "export the model again."
         ) from error
+
+
+def _inline_level_by_level(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """To convert a call to another opset takes its types, which only calls in the graph have."""
+    functions = list(proto.functions)
+    names = {(each.domain, each.name) for each in functions}
+
+    def calls(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
+        found = protos.all_nodes(nodes)
+        return [node for node in found if (node.domain, node.op_type.removesuffix(_LATER)) in names]
+
+    while calls(proto.graph.node):
+        protos.replace_all(proto.functions, functions)
+        proto = onnx.shape_inference.infer_shapes(proto)
+        for node in (node for function in proto.functions for node in calls(function.node)):
+            node.op_type += _LATER
+        proto = onnx.inliner.inline_local_functions(proto, convert_version=True)
+        remaining = calls(proto.graph.node)
+        if not all(node.op_type.endswith(_LATER) for node in remaining):
+            raise ValueError(f"{remaining[0].op_type} cannot be converted to the graph's opset")
+        for node in remaining:
+            node.op_type = node.op_type.removesuffix(_LATER)
+    del proto.functions[:]
+    return proto
 
 
 def _apply_defaults(proto: onnx.ModelProto) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 from tqdm import tqdm
 
@@ -15,7 +15,7 @@ from onnxtransform._core.extras import import_extra
 
 SCHEME = "hf://"
 _ADDRESS = re.compile(
-    r"(?P<repo>[^/@]+(?:/[^/@]+)?)"
+    r"(?:models/)?(?P<repo>(?:datasets/|spaces/)?[^/@]+(?:/[^/@]+)?)"
     r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]+))?(?:/(?P<file>.+))?"
 )
 
@@ -39,15 +39,27 @@ class HubFile(NamedTuple):
                 "write 'hf://owner/repo/path/model.onnx', or "
                 "'hf://owner/repo@revision/model.onnx'.",
             )
-        return cls(found["repo"], found["revision"] and unquote(found["revision"]), name)
+        return cls(
+            found["repo"],
+            found["revision"] and unquote(found["revision"]),
+            name,
+        )
 
     def __str__(self) -> str:
-        return f"{SCHEME}{self.repo}{'@' + self.revision if self.revision else ''}/{self.name}"
+        revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
+        return f"{SCHEME}{self.repo}{revision}/{self.name}"
+
+    def _repository(self) -> dict[str, Any]:
+        """As huggingface_hub's functions take it."""
+        kind, _, rest = self.repo.partition("/")
+        if kind in ("datasets", "spaces"):
+            return {"repo_id": rest, "repo_type": kind[:-1], "revision": self.revision}
+        return {"repo_id": self.repo, "revision": self.revision}
 
     def download(self) -> tuple[Path, "HubFile"]:
         """Its path in the cache, and this file at the commit that it came from."""
         with self._hub() as hub:
-            path = Path(hub.hf_hub_download(self.repo, self.name, revision=self.revision))
+            path = Path(hub.hf_hub_download(filename=self.name, **self._repository()))
         # The cache keeps a file at snapshots/<commit>/<name>.
         return path, self._replace(revision=path.parents[self.name.count("/")].name)
 
@@ -58,9 +70,7 @@ class HubFile(NamedTuple):
         """Fetch those of the repository's files that exist, and return its root in the cache."""
         with self._hub() as hub:
             return Path(
-                hub.snapshot_download(
-                    self.repo, revision=self.revision, allow_patterns=names, tqdm_class=_NoBar
-                )
+                hub.snapshot_download(**self._repository(), allow_patterns=names, tqdm_class=_NoBar)
             )
 
     @contextlib.contextmanager

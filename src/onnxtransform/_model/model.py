@@ -92,8 +92,12 @@ def _parse(files: ModelFiles) -> onnx.ModelProto:
     except (DecodeError, ValueError) as error:
         reason = str(error)
     hint = "check that the file is a complete .onnx file, and not a pickle or an archive."
-    if file.read(0, min(file.size, LARGE_BYTES)).startswith(b"version https://git-lfs"):
+    start = file.read(0, min(file.size, LARGE_BYTES))
+    if start.startswith(b"version https://git-lfs"):
         reason, hint = "it is a Git LFS pointer", "fetch the real file with 'git lfs pull'."
+    elif start[4:8] == b"ORTM":
+        reason = "it is in ONNX Runtime's own .ort format"
+        hint = "pass the .onnx file that it was converted from."
     raise ModelError(f"The model {files} is not an ONNX model: {reason}.", hint)
 
 

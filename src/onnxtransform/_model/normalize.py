@@ -10,9 +10,9 @@ import operator
 
 import onnx
 
-from onnxtransform._core.errors import ModelError
 from onnxtransform._model import protos
 from onnxtransform._model.functions import inline_functions
+from onnxtransform._model.validation import check_names, check_nodes, invalid_graph
 from onnxtransform._model.weights import Weight, inline, stub_key
 
 # From this version on, an initializer need not be a graph input too.
@@ -23,16 +23,10 @@ _CONSTANT_FORMS = {
     "value_float": onnx.TensorProto.FLOAT,
     "value_floats": onnx.TensorProto.FLOAT,
 }
-_CONSTANT_TYPES = {
-    "value": onnx.AttributeProto.TENSOR,
-    **{
-        name: getattr(onnx.AttributeProto, name.removeprefix("value_").upper())
-        for name in _CONSTANT_FORMS
-    },
-}
 
 
 def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelProto:
+    check_names(proto)
     if proto.functions:
         proto = inline_functions(proto)
     proto.ir_version = max(proto.ir_version, _IR_WITH_CONSTANTS)
@@ -48,30 +42,14 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
         protos.replace_all(
             proto.opset_import, itertools.starmap(onnx.helper.make_opsetid, highest.items())
         )
-    _check_nodes(nodes)
+    check_nodes(nodes)
     has_subgraphs = len(nodes) > len(proto.graph.node)
     _constants_to_initializers(proto.graph)
     if has_subgraphs:
         _hoist_weights(proto.graph)
     _inline_other_stubs(proto.graph, weights)
-    _sort(proto.graph)
+    _sort(proto.graph, set(), has_subgraphs)
     return proto
-
-
-def _check_nodes(nodes: list[onnx.NodeProto]) -> None:
-    """What later passes take for granted: they read attributes without looking at their types."""
-    for node in nodes:
-        if not any(node.output):
-            raise _invalid(f"its {protos.describe_node(node)} has no output")
-        for each in node.attribute:
-            wanted = (
-                _CONSTANT_TYPES.get(each.name) if protos.standard_op(node) == "Constant" else None
-            )
-            lacks_tensor = each.type == each.TENSOR and not each.HasField("t")
-            if each.ref_attr_name or lacks_tensor or wanted not in (None, each.type):
-                raise _invalid(
-                    f"its {protos.describe_node(node)} has a malformed attribute {each.name!r}"
-                )
 
 
 def _constants_to_initializers(graph: onnx.GraphProto) -> None:
@@ -123,11 +101,14 @@ def _inline_other_stubs(main: onnx.GraphProto, weights: dict[str, Weight]) -> No
             inline(tensor, weights[key])
 
 
-def _sort(graph: onnx.GraphProto) -> None:
+def _sort(graph: onnx.GraphProto, outer: set[str], has_subgraphs: bool) -> None:
+    """``outer`` names the tensors of the graphs around this one."""
     nodes = list(graph.node)
-    ordered = _sorted_nodes(
-        nodes, protos.constant_names(graph) | {value.name for value in graph.input}
-    )
+    given = outer | protos.constant_names(graph) | {value.name for value in graph.input}
+    for node in nodes if has_subgraphs else ():
+        for body in protos.subgraphs(node):
+            _sort(body, set(protos.reads(node)), has_subgraphs)
+    ordered = _sorted_nodes(nodes, given)
     if any(map(operator.is_not, nodes, ordered)):
         protos.replace_all(graph.node, ordered)
 
@@ -143,7 +124,7 @@ def _sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.Nod
                 waiting[index] += 1
                 followers[producers[name]].append(index)
             elif name not in given:
-                raise _invalid(
+                raise invalid_graph(
                     f"{protos.describe_node(node)} reads {name!r}, which nothing produces"
                 )
     ready = [index for index, count in enumerate(waiting) if count == 0]
@@ -155,9 +136,5 @@ def _sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.Nod
             if waiting[follower] == 0:
                 heapq.heappush(ready, follower)
     if len(order) < len(nodes):
-        raise _invalid("its nodes form a cycle")
+        raise invalid_graph("its nodes form a cycle")
     return [nodes[index] for index in order]
-
-
-def _invalid(problem: str) -> ModelError:
-    return ModelError(f"The model's graph is invalid: {problem}.", "export the model again.")

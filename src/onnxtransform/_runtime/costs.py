@@ -62,8 +62,10 @@ class CostTable:
         return self._lifetimes.before(self._bytes * np.reshape(shares, (-1, 1)))
 
     @property
-    def exact(self) -> bool:
-        return all(cost.exact for cost in self.costs) and self.sizes.exact(self._lifetimes.names)
+    def estimated(self) -> str:
+        """Names the first thing whose size cannot be known beforehand, if there is one."""
+        inputs = (f"input {name!r}" for name in self.program.inputs if not self.sizes.exact([name]))
+        return next(filter(None, [*inputs, *(cost.estimated for cost in self.costs)]), "")
 
     def last_uses(self) -> list[tuple[str, ...]]:
         """For each step, the tensors that nothing needs once it has run."""

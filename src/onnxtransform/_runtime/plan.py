@@ -69,7 +69,8 @@ class Plan:
     threads: int
     inline: bool
     """Whether there is so little to do that the calling thread does it, without ceremony."""
-    exact: bool
+    estimated: str
+    """Names a part whose size depends on values, which makes the peak an estimate."""
     wave_batches: int = 1
     keeps_pages: bool = True
     """Whether the pool keeps its idle pages when the call ends."""

@@ -143,7 +143,7 @@ def _make_plan(staging: Staging, request: Request, choice: timing.Choice) -> Pla
         workers=workers,
         threads=1 if inline else request.threads,
         inline=inline,
-        exact=table.exact,
+        estimated=table.estimated,
         wave_batches=wave,
         keeps_pages=request.cache,
     )

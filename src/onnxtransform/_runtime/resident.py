@@ -49,6 +49,10 @@ class Residence:
     def least_bytes(self) -> float:
         return self.held + max(self.loading, self.batch_bytes(1))
 
+    def largest_part(self) -> str:
+        place = int((self.table.numbers("weights.held") + at(self.batch, 1)).argmax())
+        return self.table.program.steps[place].largest_part(self.table.sizes)
+
 
 def plan_resident(residence: Residence, request: Request) -> Plan:
     """Where not even one row fits the budget, the plan is for one row at a time all the same."""
@@ -93,7 +97,7 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
         workers=workers,
         threads=1 if inline else threads,
         inline=inline,
-        exact=table.exact,
+        estimated=table.estimated,
         keeps_other_setups=both_ways,
     )
 

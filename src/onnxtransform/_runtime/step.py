@@ -54,8 +54,8 @@ class Cost:
     """The most bytes of tensors that are alive at once inside it. This guides the batch size."""
     thread_bytes: float = 0.0
     """Set by a step that starts threads of its own: what each of them takes."""
-    exact: bool = True
-    """False if some size depends on values, so that these figures are estimates."""
+    estimated: str = ""
+    """Names a part whose size depends on values, if these figures are only estimates."""
     bounded: bool = True
     """False if it may run for any length of time, as a loop does."""
 

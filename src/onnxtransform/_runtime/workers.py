@@ -1,6 +1,7 @@
 """Threads that last for one call, so none idles between calls and none is lost in a fork."""
 
 import threading
+import traceback
 from collections.abc import Callable, Iterable
 from typing import Protocol, TypeVar
 
@@ -22,23 +23,23 @@ class Cancellation:
     """Stops one call's work, inside the steps too."""
 
     def __init__(self) -> None:
-        self._cancelled = False
+        self.cancelled = False
         self._watched: list[Cancellable] = []
 
     def watch(self, work: C) -> C:
         """Pass a cancellation on to ``work``, whether it has come already or comes later."""
         self._watched.append(work)
-        if self._cancelled:
+        if self.cancelled:
             work.cancel()
         return work
 
     def cancel(self) -> None:
-        self._cancelled = True
+        self.cancelled = True
         for work in self._watched:
             work.cancel()
 
     def check(self) -> None:
-        if self._cancelled:
+        if self.cancelled:
             raise Cancelled
 
 
@@ -59,6 +60,7 @@ def interruptibly(work: Callable[[Cancellation], None]) -> None:
         try:
             work(cancellation)
         except BaseException as error:
+            traceback.clear_frames(error.__traceback__)
             errors.append(error)
         finally:
             finished.set()
@@ -74,6 +76,8 @@ def interruptibly(work: Callable[[Cancellation], None]) -> None:
     finally:
         if thread.ident is not None:
             thread.join()
+        if cancellation.cancelled:
+            errors.clear()  # whose frames would keep the worker's tensors alive
     if errors:
         raise errors.pop()
 

@@ -40,12 +40,17 @@ class DirectPath:
             isinstance(each.type, TensorType) and each.width and each.row_axis == 0
             for each in schema.outputs
         )
-        self._most_rows = _MOST_ROWS if plain_rows and plain_results else 0
+        # Under a limit, strings have to be measured first.
+        unmeasured = layout.settings.limit_given and not all(
+            numbers for *_, numbers, _ in layout.inputs
+        )
+        usable = plain_rows and plain_results and not unmeasured
+        self._row_counts = range(layout.least_rows, _MOST_ROWS + 1 if usable else 0)
         self._plans: dict[int, Plan | None] = {}
 
     def score(self, table: Table, index: ColumnIndex, notices: Notices) -> list[Piece] | None:
         rows = table.rows
-        if not 0 < rows <= self._most_rows:
+        if rows not in self._row_counts:
             return None
         if rows not in self._plans:
             shape = Feeds(self._layout, table, index, False, notices).batch_shape((), alone=False)

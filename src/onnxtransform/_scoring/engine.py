@@ -35,7 +35,7 @@ class Engine:
             executor,
             settings,
         )
-        self._layout = InputLayout(prepared, schema.bindings)
+        self._layout = InputLayout(prepared, schema.bindings, settings, schema.batching.least_rows)
         self._direct = DirectPath(prepared, schema, self._layout, executor)
 
     def score(
@@ -85,10 +85,14 @@ class _Call:
         batching = self._engine.schema.batching
         window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
-        reserve = feeds.reserve(settings.threads, settings.memory_limit)
-        plan = executor.plan(largest, row_count(window.rows), reserve)
+        strings = feeds.string_budget(window.rows)
+        plan = executor.plan(largest, row_count(window.rows), feeds.reserve(strings))
         batch_rows = functools.partial(executor.batch_rows, plan)
         batches = split_into_batches(feeds, window, batch_rows, batching, settings.batch_size)
+        if strings:
+            batches = (
+                Batch(part, each.shape) for each in batches for part in strings.split(each.rows)
+            )
         executor.run(plan, (_BatchJob(self, batch, copies) for batch in batches))
 
     def collect(self, rows: Rows, values: list[Any], copies: Copies | None) -> None:
@@ -99,7 +103,7 @@ class _Call:
         for output, result, collector in zip(
             engine.schema.outputs, engine.prepared.results, self.collectors, strict=True
         ):
-            cells = split_rows(output, values[result.index], self.feeds.fixed_rows or count)[:count]
+            cells = split_rows(output, values[result.index], self.feeds.rows_in_run(count))[:count]
             if sources is not None:
                 cells = (
                     cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]

@@ -7,12 +7,14 @@ import numpy as np
 
 from onnxtransform._bindings.binding import Binding, ShapedBinding, Slot, fixed_rows, padded
 from onnxtransform._bindings.feeder import Feeder
-from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.columns import Rows, part_of, positions, row_count
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
+from onnxtransform._executor.settings import Settings
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.string_budget import StringBudget
 from onnxtransform._tables import Table
 
 WINDOW_ROWS = 16_384
@@ -37,8 +39,15 @@ class Window(NamedTuple):
 class InputLayout:
     """What a model's bindings say about its feeds, whatever the table. Calls share it."""
 
-    def __init__(self, prepared: Prepared, bindings: Sequence[Binding]) -> None:
+    def __init__(
+        self,
+        prepared: Prepared,
+        bindings: Sequence[Binding],
+        settings: Settings,
+        least_rows: int = 1,
+    ) -> None:
         self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
+        self.analysis, self.settings, self.least_rows = prepared.analysis, settings, least_rows
         self.inputs: list[tuple[Binding, Slot, bool, slice]] = []
         """Each binding, its slot, whether it only casts to numbers, and its part of a shape."""
         self.padded: list[int] = []
@@ -71,6 +80,7 @@ class Feeds:
     ) -> None:
         self.bindings, self.fixed_rows = layout.bindings, layout.fixed_rows
         self.padded, self.free, self.blank_shape = layout.padded, layout.free, layout.blank_shape
+        self._layout, self._settings = layout, layout.settings
         self.dropped: list[int] = []
         """The rows that were found unreadable only as they were fed."""
         self._parts: list[tuple[Feeder[Any], slice]] = []
@@ -83,11 +93,21 @@ class Feeds:
                 self._ragged.append(feeder)
             if propagate:
                 feeder.dropped = self.dropped
+            feeder.memory_limit = layout.settings.memory_limit
+        # Without a limit, batches that are sized by their shapes hold few enough strings.
+        counted = layout.settings.limit_given
+        self._strings = [
+            each for feeder, _ in self._parts if counted for each in feeder.string_columns()
+        ]
+
+    def rows_in_run(self, count: int) -> int:
+        """How many rows the model sees for a batch of this many. The others are copies."""
+        return self.fixed_rows or max(count, self._layout.least_rows)
 
     def make(self, batch: Batch) -> dict[str, Any]:
         rows, count = batch.rows, row_count(batch.rows)
-        if self.fixed_rows and count < self.fixed_rows:
-            rows = np.pad(positions(rows), (0, self.fixed_rows - count), "edge")
+        if (copies := self.rows_in_run(count) - count) > 0:
+            rows = np.pad(positions(rows), (0, copies), "edge")
         feeds = {}
         for feeder, part in self._parts:
             feeds.update(feeder.feed(rows, batch.shape[part]))
@@ -96,7 +116,7 @@ class Feeds:
     def blank(self, batch: Batch) -> dict[str, Any]:
         feeds = {}
         for feeder, part in self._parts:
-            feeds.update(feeder.blank(self.fixed_rows or row_count(batch.rows), batch.shape[part]))
+            feeds.update(feeder.blank(self.rows_in_run(row_count(batch.rows)), batch.shape[part]))
         return feeds
 
     def lengths(self, rows: Rows) -> Array:
@@ -105,7 +125,7 @@ class Feeds:
 
     def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
         inputs = (each for feeder, part in self._parts for each in feeder.input_shapes(shape[part]))
-        return BatchShape(tuple(inputs), self.fixed_rows or (1 if alone else None))
+        return BatchShape(tuple(inputs), self.rows_in_run(1) if alone else self.fixed_rows)
 
     def missing(self, rows: Rows) -> Array:
         found = np.zeros(row_count(rows), bool)
@@ -130,13 +150,22 @@ class Feeds:
         known = [each for each in fed if each is not None]
         return known if len(known) == len(fed) else None
 
-    def reserve(self, threads: int, memory_limit: int) -> int:
-        """The bytes that feeding the current window takes, besides the feeds themselves."""
-        return sum(each.reserve(threads, memory_limit // _DECODING_SHARE) for each in self._ragged)
+    def string_budget(self, rows: Rows) -> StringBudget | None:
+        if not self._strings:
+            return None
+        inputs = self.batch_shape(self.blank_shape, alone=False)
+        return StringBudget(self._strings, rows, self._layout.analysis, inputs, self._settings)
+
+    def reserve(self, strings: StringBudget | None) -> Reserve:
+        """What feeding the current window takes, besides the feeds themselves."""
+        threads, share = self._settings.threads, self._settings.memory_limit // _DECODING_SHARE
+        parts = [each.reserve(threads, share) for each in self._ragged]
+        parts += [strings.reserve] if strings else []
+        return Reserve(sum(each.nbytes for each in parts), "".join(each.reason for each in parts))
 
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
         """All rows, except those that this marks in ``missing``."""
-        size = size if self._ragged or missing is not None else max(total, 1)
+        size = size if self._ragged or self._strings or missing is not None else max(total, 1)
         size = min([size, *filter(None, (feeder.window_rows for feeder in self._ragged))])
         for start in range(0, total, size):
             rows = slice(start, min(start + size, total))

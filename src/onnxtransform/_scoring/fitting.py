@@ -1,32 +1,41 @@
 """What ``fit`` does: bind columns, try the model on a few rows, and fix the output schema."""
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxtransform._bindings.binding import Binding, fixed_rows, padded
 from onnxtransform._bindings.text import TextBinding
-from onnxtransform._core.errors import SchemaError, check_choice
+from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, check_choice
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._executor.executor import Executor, analyse
 from onnxtransform._executor.settings import Settings
+from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.rewrites.any_category import accepting_any_category, refuses_categories
-from onnxtransform._graph.rows import find_row_mixer
+from onnxtransform._graph.rows import (
+    find_degenerate_normalization,
+    find_row_mixer,
+    shaped_by_values,
+)
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
 from onnxtransform._scoring.binding.heads import settle_heads
+from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.feeds import Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
+from onnxtransform._scoring.probing.batch_sizes import working_size
 from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
 from onnxtransform._scoring.probing.outputs import OutputProbe
 from onnxtransform._scoring.probing.trials import (
+    Sample,
     largest_early_row,
     run_trials,
     sample_rows,
@@ -55,12 +64,15 @@ def fit_schema(
     declared = sorted(graph.inputs, key=graph.stored.__contains__)
     requests = read_outputs(choices.outputs, graph.outputs)
     named_inputs = choices.inputs if isinstance(choices.inputs, Mapping) else ()
-    prepared = prepare(analyse(graph, settings.ort), requests, named_inputs)
-    sources = read_inputs(choices.inputs, prepared.input_types, declared)
-
+    opened = analyse(graph, settings.ort)
+    prepared = prepare(opened, requests, named_inputs)
     table = read_table(
         data, one_column=isinstance(data, list | tuple | Mapping) and _takes_one_cell(prepared)
     )
+    if choices.outputs is None and (unfed := _unfed_echoes(graph, table, named_inputs)):
+        requests = {name: output for name, output in requests.items() if name not in unfed}
+        prepared = prepare(opened, requests, named_inputs)
+    sources = read_inputs(choices.inputs, prepared.input_types, declared)
     if not table.names:
         raise SchemaError(
             f"X has 0 feature(s) (shape=({table.rows}, 0)) while a minimum of 1 is required.",
@@ -71,12 +83,18 @@ def fit_schema(
     listed: list[Hashable] = []
     if choices.keep is not None and not keep_all:
         listed = index.resolve(column_list(choices.keep), "to keep")
-    bindings = bind(prepared, sources, table, listed, find_tokenizer)
+    bindings = bind(prepared, sources, table, listed, find_tokenizer, choices.mix_rows)
     # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
     may_pad = choices.mix_rows or any(binding.mask for binding in padded(bindings))
 
-    def make_feeds(bindings: list[Binding]) -> Feeds:
-        return Feeds(InputLayout(prepared, bindings), table, index, choices.propagate, Notices())
+    def make_feeds(bindings: list[Binding], least_rows: int = 1) -> Feeds:
+        return Feeds(
+            InputLayout(prepared, bindings, settings, least_rows),
+            table,
+            index,
+            choices.propagate,
+            Notices(),
+        )
 
     feeds = make_feeds(bindings)
     usual = largest_early_row(feeds, table.rows, choices.propagate)
@@ -87,8 +105,18 @@ def fit_schema(
     executor = Executor(prepared.analysis, settings)
     feeds = make_feeds([binding.for_trials() for binding in bindings])
     sample = sample_rows(feeds, table.rows, choices.propagate)
-    with _trial_executor(executor, prepared, settings, made_up=not sample[0]) as tried:
-        outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
+    if not choices.mix_rows:
+        _refuse_training_mode(prepared, feeds.batch_shape(sample.shape, alone=False))
+    with _trial_executor(executor, prepared, settings, made_up=not sample.rows) as tried:
+        try:
+            outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
+        except ExecutionError:
+            if not (found := working_size(prepared.graph, tried, feeds, sample, bindings)):
+                raise
+            bindings, least_rows = found
+            feeds = make_feeds([binding.for_trials() for binding in bindings], least_rows)
+            sample = sample_rows(feeds, table.rows, choices.propagate)
+            outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
@@ -124,6 +152,30 @@ def _trial_executor(
         stand_in.release()
 
 
+def _unfed_echoes(graph: Graph, table: Table, named_inputs: Collection[str]) -> set[str]:
+    """The outputs that only repeat an input for which the table has no column."""
+    if not table.named or not (found := echoes(graph)):
+        return set()
+    matcher = NameMatcher(graph.inputs, table.names)
+
+    def is_fed(name: str) -> bool:
+        columns = (
+            matcher.similar(name) or matcher.similar(f"{name}_0") or matcher.without_suffix(name)
+        )
+        return name in named_inputs or bool(columns)
+
+    return {output for output, name in found.items() if not is_fed(name)}
+
+
+def _refuse_training_mode(prepared: Prepared, batch: BatchShape) -> None:
+    if node := find_degenerate_normalization(prepared.analysis, batch):
+        raise ModelError(
+            f"The {node} is in training mode. It normalizes each row by the others in its batch, "
+            "and gives only its bias for a row on its own.",
+            "export the model in evaluation mode, such as after model.eval() in PyTorch.",
+        )
+
+
 def _takes_one_cell(prepared: Prepared) -> bool:
     kinds = [required(kind) for kind in prepared.input_types.values()]
     return len(kinds) == 1 and isinstance(kinds[0], MapType | SequenceType)
@@ -145,13 +197,15 @@ def _probe(
     prepared: Prepared,
     executor: Executor,
     feeds: Feeds,
-    sample: tuple[list[int], tuple[int, ...]],
+    sample: Sample,
     mix_rows: bool,
     may_pad: bool,
 ) -> tuple[list[OutputColumn], Batching]:
     bindings = feeds.bindings
     reasons = [_alone_because(prepared, bindings)]
-    trials = run_trials(executor, feeds, sample, may_batch=not reasons[0])
+    has_text = any(isinstance(binding, TextBinding) for binding in bindings)
+    may_grow = not has_text and not shaped_by_values(prepared.analysis, ())
+    trials = run_trials(executor, feeds, sample, not reasons[0], may_grow)
     if not trials.together:
         reasons.append(
             "the model fails on several rows"
@@ -159,7 +213,7 @@ def _probe(
             else "only one row fit in memory at fit"
         )
     elif not mix_rows and (
-        node := find_row_mixer(prepared.analysis, feeds.batch_shape(sample[1], False))
+        node := find_row_mixer(prepared.analysis, feeds.batch_shape(sample.shape, False))
     ):
         reasons.append(f"the {node} mixes rows")
 
@@ -175,7 +229,7 @@ def _probe(
         if mixes and not mix_rows:
             reasons.append(f"rows change each other's {result.name!r}")
         if shares_padding:
-            column, unchanged = probe.with_padding(column, sample[1][feeds.padded[0]])
+            column, unchanged = probe.with_padding(column, sample.shape[feeds.padded[0]])
             shares_padding = (unchanged or (mix_rows and column.fixed_shape is not None)) and not (
                 column.padded_axes and len(pads) > 1
             )
@@ -187,7 +241,8 @@ def _probe(
             _cut_to_tokens(c, r.spec, length)
             for c, r in zip(outputs, prepared.results, strict=True)
         ]
-    return outputs, Batching(next(filter(None, reasons), None), shares_padding)
+    least_rows = 1 if feeds.fixed_rows else feeds.rows_in_run(1)
+    return outputs, Batching(next(filter(None, reasons), None), shares_padding, least_rows)
 
 
 def _cut_to_tokens(column: OutputColumn, spec: Output, length: int) -> OutputColumn:

@@ -1,5 +1,6 @@
 """Rewrite an opened model into the graph that the executor runs."""
 
+import functools
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -13,6 +14,8 @@ from onnxtransform._core.specs import Output
 from onnxtransform._core.types import FLOAT32, TensorType, ValueType, type_from_proto
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.missing import missing_marker
+from onnxtransform._graph.rewrites.binary_labels import look_up_binary_labels
 from onnxtransform._graph.rewrites.declared_shapes import forget_declared_shapes
 from onnxtransform._graph.rewrites.float32_boundary import with_float32_boundary
 from onnxtransform._graph.rewrites.heads import append_head
@@ -54,7 +57,10 @@ class Prepared:
     def slot(self, binding: Binding) -> Slot:
         types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
-        return Slot(types[binding.input], types, self.shared, dense.vocabulary if dense else None)
+        marker = functools.partial(missing_marker, self.analysis, binding.input)
+        return Slot(
+            types[binding.input], types, self.shared, marker, dense.vocabulary if dense else None
+        )
 
 
 def prepare(
@@ -82,7 +88,7 @@ def prepare(
         declared.update(_types_of(unknown, opened.of(graph).types))
     graph, dense_maps = densify_map_inputs(graph)
     elements = {n: element_type(t.dtype) for n, t in declared.items() if isinstance(t, TensorType)}
-    graph = with_float32_boundary(use_builtin_locale(graph), elements)
+    graph = with_float32_boundary(use_builtin_locale(look_up_binary_labels(graph)), elements)
     results = [
         Result(name, outputs[name], tensors.index(tensor), declared.get(tensor), keys)
         for name, (tensor, keys) in sources.items()

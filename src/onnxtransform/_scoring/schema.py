@@ -23,6 +23,8 @@ class Batching:
     """Why each row needs a run of its own, if it does."""
     shares_padding: bool = False
     """Whether rows of different lengths may be padded into one batch."""
+    least_rows: int = 1
+    """A smaller batch is filled up with copies of its last row, since the model fails on it."""
 
 
 @dataclass(frozen=True)

@@ -124,9 +124,19 @@ class AttentionPattern(_Attention):
 class AttentionOperator(_Attention):
     """ONNX's Attention, without a cache, a window or a soft cap."""
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, pads_mask: bool) -> None:
+        self._pads_mask = pads_mask
         self.node, self.inputs, self.outputs = node, tuple(filter(None, node.inputs)), node.writes
         self._values, self._masked = node.inputs[2], True
+
+    def _for_all_keys(self, mask: Array, keys: int) -> Array:
+        """Since opset 24, the keys past the end of a mask are hidden."""
+        if mask.shape[-1] == keys:
+            return mask
+        if not self._pads_mask or mask.shape[-1] > keys:
+            raise ValueError(f"the mask has {mask.shape[-1]} entries for {keys} keys")
+        hidden = False if mask.dtype == bool else -np.inf
+        return np.pad(mask, [(0, 0)] * 3 + [(0, keys - mask.shape[-1])], constant_values=hidden)
 
     def compute(self, loaded: None, inputs: list[Any], work: Workspace) -> Array:
         query, key, value, *given = inputs
@@ -141,7 +151,7 @@ class AttentionOperator(_Attention):
         groups, keys = key.shape[1:3]
         # Query heads that share a key head get an axis of their own, along which keys broadcast.
         grouped = (batch, groups, heads // groups, length)
-        masks = [m.reshape((1,) * (4 - m.ndim) + m.shape) for m in given]
+        masks = [self._for_all_keys(m.reshape((1,) * (4 - m.ndim) + m.shape), keys) for m in given]
         masks = [
             m.reshape(len(m), *(grouped[1:3] if m.shape[1] > 1 else (1, 1)), *m.shape[2:])
             for m in masks

@@ -5,7 +5,7 @@ longer than running it. Results have their channels last in memory, behind a vie
 so that a chain of these steps needs no transposition.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.memory import Memory
+from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.weight_matmul import WeightMatMul
 
 
@@ -55,6 +56,23 @@ class Conv(WeightMatMul):
         padded = size + self.pads[axis] + self.pads[axis + 2]
         reach = (self._taps[axis] - 1) * self.dilations[axis] + 1
         return (padded - reach) // self.strides[axis] + 1
+
+    def multiply(
+        self, kernel: _native.MatMul, wave: list[list[Any]], work: Workspace
+    ) -> list[Array]:
+        if all(map(self._residual_fits, wave)):
+            return super().multiply(kernel, wave, work)
+        # The Add broadcasts to a larger shape for these rows, so it cannot be done in the kernel.
+        alone = replace(self, inputs=self.inputs[:1], activation="")
+        results = alone.multiply(kernel, [inputs[:1] for inputs in wave], work)
+        sums = [result + inputs[1] for result, inputs in zip(results, wave, strict=True)]
+        return [np.maximum(each, 0, out=each) if self.activation else each for each in sums]
+
+    def _residual_fits(self, inputs: list[Any]) -> bool:
+        if len(inputs) == 1 or inputs[0].ndim != 4:
+            return True
+        sizes = (self._output_size(axis, size) for axis, size in enumerate(inputs[0].shape[2:]))
+        return bool(inputs[1].shape == (len(inputs[0]), self.columns, *sizes))
 
     def prefill(self, out: Array, inputs: list[Any]) -> bool:
         if len(inputs) > 1:

@@ -62,6 +62,7 @@ class NativeStep(Step[Loaded]):
             serial_seconds=NOTHING if self.threaded else seconds,
             parallel_seconds=seconds if self.threaded else NOTHING,
             buffers=self.scratch_bytes(sizes),
+            estimated="" if sizes.exact(self.outputs) else str(self.node),
         )
 
     def largest_part(self, sizes: BatchSizes) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from onnxtransform._core.amounts import NOTHING, Amount, as_table, at, upper_bound
 from onnxtransform._core.byte_sizes import KIB, MIB
 from onnxtransform._core.types import Array
+from onnxtransform._graph.bodies import Body, bodies
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.lifetimes import Lifetimes
@@ -58,6 +59,8 @@ class SegmentCosts:
         np.add.at(self._seconds, owners, self._bytes[touched] / BYTES_PER_SECOND)
         self._scratch = np.zeros((len(operations), 2))
         self._threaded = np.zeros(len(operations), bool)
+        self._folded_inside: dict[Node, list[int]] = {}
+        """The constants that ONNX Runtime computes in each node's subgraphs as it loads."""
         for index, each in enumerate(operations):
             if (node := each.node) is None:
                 continue
@@ -65,7 +68,8 @@ class SegmentCosts:
                 seconds = self._arithmetic_seconds(node)
                 self._seconds[index] += seconds.fixed, seconds.per_row
                 self._threaded[index] = True
-            if scratch := self._scratch_bytes(node, each):
+            inside = self._look_inside(node) if node.bodies else NOTHING
+            if scratch := self._scratch_bytes(node, each) + inside:
                 self._scratch[index] = scratch.fixed, scratch.per_row
         self._live = lifetimes.during(self._bytes) + self._scratch
 
@@ -92,7 +96,9 @@ class SegmentCosts:
             + Amount(_RUNNING_NODE_BYTES * len(nodes)),
             live=upper_bound(self._live[part]),
             thread_bytes=_THREAD_BYTES,
-            exact=self.sizes.exact(inside.names) and not any(node.bodies for node in nodes),
+            estimated=next(
+                (str(n) for n in nodes if n.bodies or not self.sizes.exact(n.writes)), ""
+            ),
             bounded=not any(
                 n.traits.loops for node in nodes if node.bodies for n in (node, *node.nested())
             ),
@@ -119,7 +125,7 @@ class SegmentCosts:
         copies = 1 if node.traits.reads_weights_in_place else 2
         constants = [name for name in node.reads if name in self._constants]
         weights = sum(copies * self.sizes[name].nbytes + behind.get(name, 0) for name in constants)
-        return weights + _structure_bytes(node)
+        return weights + _structure_bytes(node) + sum(self._folded_inside.get(node, ()))
 
     def largest_operation(self, start: int, stop: int) -> Operation:
         return self._operations[
@@ -131,9 +137,12 @@ class SegmentCosts:
         stored: dict[str, int] = {}
         folded: dict[str, int] = {}
         interim: dict[str, int] = {}  # constants that only serve to compute other constants
+        inner: list[int] = []
         structure = copies = convolved = largest = 0.0
         for node in nodes:
             structure += _structure_bytes(node)
+            if node.bodies:
+                inner += self._folded_inside.get(node, [])
             for name in self._constants.intersection(node.reads):
                 nbytes, source = sizes[name].nbytes, producers.get(name)
                 if source is None:
@@ -146,11 +155,13 @@ class SegmentCosts:
                     copies += nbytes * _COPY_FACTOR
                     if node.traits.convolution:
                         convolved, largest = convolved + nbytes, max(largest, nbytes)
-        stored_bytes, folded_bytes = sum(stored.values()), sum(folded.values())
+        stored_bytes, folded_bytes = sum(stored.values()), sum([*folded.values(), *inner])
         # Convolutions leave holes in the heap, and the largest is there several times for a moment.
         loading = convolved / 2 + _CONVOLUTION_COPIES * largest
         # Folding comes before the kernels make their copies, and holds each result twice at first.
-        loading += max(sum(interim.values()) - copies, 0) + max(folded.values(), default=0)
+        loading += max(sum(interim.values()) - copies, 0) + max(
+            [*folded.values(), *inner], default=0
+        )
         loading += 0 if in_place else stored_bytes
         return Weights(
             held=_SESSION_BYTES + structure + stored_bytes + folded_bytes + copies,
@@ -159,6 +170,24 @@ class SegmentCosts:
             + _NODE_SECONDS * len(nodes)
             + stored_bytes / _LOAD_BYTES_PER_SECOND,
         )
+
+    def _look_inside(self, node: Node) -> Amount:
+        """Note the constants in a node's subgraphs, and return the peak of their tensors."""
+        analysis, folded, computed = self._graphs.analysis, [], NOTHING
+        for graph, sizes, constants in bodies(
+            node, Body(analysis.graph, self.sizes, set(self._constants)), analysis
+        ):
+            running = []
+            for inner in graph.nodes:
+                if not constants.issuperset(inner.writes):
+                    running.append(Operation(inner, inner.reads, inner.writes))
+                elif inner.op != "Identity":
+                    folded += [sizes[name].nbytes for name in inner.writes]
+            lifetimes = Lifetimes.of(running, (), graph.outputs)
+            table = np.array([*map(sizes.bytes, lifetimes.names)], float).reshape(-1, 2)
+            computed += upper_bound(lifetimes.during(table))
+        self._folded_inside[node] = folded
+        return computed
 
     def _arithmetic_seconds(self, node: Node) -> Amount:
         """Each position of the output meets every weight once, in Conv and MatMul alike."""

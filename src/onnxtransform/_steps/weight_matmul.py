@@ -97,14 +97,14 @@ class WeightMatMul(NativeStep[_native.MatMul]):
         return kernel
 
     def compute(self, loaded: _native.MatMul, inputs: list[Any], work: Workspace) -> Array:
-        return self._multiply(loaded, [inputs], work)[0]
+        return self.multiply(loaded, [inputs], work)[0]
 
     def run_wave(
         self, loaded: _native.MatMul, wave: list[list[Any]], work: Workspace
     ) -> list[list[Any]]:
-        return [[out] for out in self._guarded(self._multiply, loaded, wave, work)]
+        return [[out] for out in self._guarded(self.multiply, loaded, wave, work)]
 
-    def _multiply(
+    def multiply(
         self, kernel: _native.MatMul, wave: list[list[Any]], work: Workspace
     ) -> list[Array]:
         lefts, shapes = zip(*(self.left_matrix(each, work.memory) for each in wave), strict=True)

@@ -25,12 +25,15 @@ def as_chunked(values: Any) -> Any:
 def to_objects(values: Any) -> Array:
     """One Python object per row: an array for a tensor, a dict for a map, and None for a null."""
     if isinstance(values, np.ndarray):
-        return object_array(values if values.ndim > 1 else values.tolist(), len(values))
+        as_they_are = values.ndim > 1 or values.dtype.kind in "mM"  # nanoseconds would turn to int
+        return object_array(values if as_they_are else values.tolist(), len(values))
     if isinstance(values, pa.ChunkedArray):
         return np.concatenate([object_array(()), *map(to_objects, values.chunks)])
     kind = values.type
     if isinstance(kind, pa.FixedShapeTensorType):
-        cells = (None if c is None else c.reshape(kind.shape) for c in to_objects(values.storage))
+        order = kind.permutation or range(len(kind.shape))
+        stored = to_objects(values.storage)
+        cells = (None if c is None else c.reshape(kind.shape).transpose(order) for c in stored)
         return object_array(cells, len(values))
     if not is_list(kind):
         return object_array(values.to_pylist(maps_as_pydicts="strict"), len(values))

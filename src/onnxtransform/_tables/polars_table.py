@@ -36,7 +36,7 @@ class PolarsTable(Table):
 
 
 def _values(series: Any) -> Any:
-    if series.dtype.is_object() or str(series.dtype) in ("Int128", "UInt128"):  # not in Arrow
+    if series.dtype.is_object() or "Int128" in str(series.dtype):  # not in Arrow, at any depth
         return object_array(series.to_list())
     return pa.chunked_array(series)
 

@@ -49,6 +49,8 @@ def compare(
     rows = [np.concatenate(parts) for parts in zip(*expected, strict=True)]
     wrong = [row for row, pair in enumerate(zip(rows, results, strict=True)) if not _agree(*pair)]
     if not wrong:
+        if methods == ["predict"] and is_classifier(estimator) and outputs[1:]:
+            _compare_margins(runner.set_params(outputs=outputs[1]), estimator, sample)
         return
     message = (
         f"The exported model differs from the estimator in {len(wrong)} of the first {len(rows)} "
@@ -61,6 +63,23 @@ def compare(
         f"{message}\nHint: trees do that for values within float32 rounding of a threshold, and "
         f"for NaN. Otherwise, {hint}"
     )
+
+
+def _compare_margins(runner: OnnxTransformer, estimator: Any, sample: Any) -> None:
+    if not hasattr(estimator, "decision_function"):
+        return
+    with warnings.catch_warnings(action="ignore", category=OnnxTransformWarning):
+        expected, results = (
+            _flat(estimator.decision_function(sample)),
+            _flat(runner.transform(sample)),
+        )
+    if len(expected[0]) == 1:  # of two classes, converters give either sign, and the label decides
+        expected, results = [*map(np.abs, expected)], [np.abs(each[-1:]) for each in results]
+    if not all(map(_agree, expected, results)):
+        warn(
+            "The exported model gives the estimator's labels, but other scores than its "
+            "decision_function.\nHint: use only the labels."
+        )
 
 
 def _flat(result: Any) -> list[Array]:

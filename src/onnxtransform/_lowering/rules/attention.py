@@ -10,6 +10,7 @@ from onnxtransform._lowering.weights import WEIGHT_FORMS, is_dequantized, stored
 from onnxtransform._steps.attention import AttentionOperator, AttentionPattern, Edit, Operand
 
 _MOST_EDITS = 8
+_SHORT_MASKS_ARE_PADDED = 24
 _SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
 _FORMS = {
     "Attention": Form(
@@ -50,12 +51,17 @@ def _are_matrices(view: GraphView, *names: str) -> bool:
 
 
 def _operator(node: Node, view: GraphView) -> AttentionOperator | None:
+    pads_mask = view.graph.opset >= _SHORT_MASKS_ARE_PADDED
     if node.input(3):
         mask, keys = view.shapes[node.inputs[3]], view.shapes[node.inputs[1]].shape
         plain = mask.element_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.BOOL)
-        if not plain or not mask.shape or not keys or mask.shape[-1] != keys[-2:][0]:
+        if not plain or not mask.shape or not keys:
             return None
-    return AttentionOperator(node) if _are_matrices(view, *node.inputs[:3]) else None
+        if not pads_mask and mask.shape[-1] != keys[-2:][0]:
+            return None
+    if not _are_matrices(view, *node.inputs[:3]):
+        return None
+    return AttentionOperator(node, pads_mask)
 
 
 def _producer(name: str, view: GraphView, consumers: int = 1) -> Node | None:

@@ -18,7 +18,9 @@ _FORM = Form(1, 22, 3, ("dilations", "kernel_shape", "pads", "strides"), ("auto_
 
 
 def match(node: Node, view: GraphView) -> Conv | None:
-    return _alone(node, view) or with_epilogue(node, view, _alone, _with_residual)
+    step = _alone(node, view) or with_epilogue(node, view, _alone, _with_residual)
+    # A residual that broadcasts is added outside the kernel, where only Relu can follow it.
+    return None if step and step.inputs[1:] and step.activation == "Gelu" else step
 
 
 def _alone(node: Node, view: GraphView) -> Conv | None:

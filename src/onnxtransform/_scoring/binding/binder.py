@@ -1,7 +1,7 @@
 """Decide which columns feed which model input."""
 
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnxtransform._bindings.binding import Binding
@@ -10,8 +10,10 @@ from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Text
 from onnxtransform._core.types import MapType, OptionalType, TensorType
+from onnxtransform._graph.batch_axes import batch_axes
 from onnxtransform._scoring.binding import layouts
 from onnxtransform._scoring.binding.image import fit_image
+from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import Source, column_list
 from onnxtransform._scoring.binding.saved_index import warn_of_index, without_stored_index
 from onnxtransform._scoring.binding.text import fit_text
@@ -32,14 +34,18 @@ def bind(
     table: Table,
     kept: Sequence[Hashable],
     find_tokenizer: FindTokenizer,
+    mix_rows: bool,
 ) -> list[Binding]:
     """``kept`` are the columns listed in ``keep``, which are not taken just for being there."""
-    binder = _Binder(prepared, table)
+    # Whoever lets rows mix may well mean them as the time steps of a recurrent model.
+    binder = _Binder(prepared, table, {} if mix_rows else batch_axes(prepared.analysis))
     bound: dict[str, Binding] = {}
     for name, source in sources.items():
         if isinstance(source, Text):
             columns, options = binder.columns(name, source.column), find_tokenizer(source.tokenizer)
-            bound[name] = fit_text(name, prepared, source, columns, options, sources)
+            bound[name] = fit_text(
+                name, prepared, source, columns, options, sources, binder.batch_axes.get(name, 0)
+            )
         else:
             bound[name] = binder.as_given(name, source)
     fed = {name for binding in bound.values() for name in binding.fed_inputs}
@@ -59,14 +65,12 @@ def bind(
     return [bound[name] for name in prepared.input_types if name in bound]
 
 
-def _loose(name: Hashable) -> str:
-    return "".join(filter(str.isalnum, str(name))).casefold() or str(name)
-
-
 class _Binder:
-    def __init__(self, prepared: Prepared, table: Table) -> None:
+    def __init__(self, prepared: Prepared, table: Table, axes: Mapping[str, int]) -> None:
+        self.batch_axes = axes
         self._prepared, self._types, self._table = prepared, prepared.input_types, table
         self._index = ColumnIndex(table.names)
+        self._unnamed: dict[str, Binding | None] = {}
 
     def _looks(self, columns: list[Hashable]) -> list[Look]:
         looks = []
@@ -80,10 +84,10 @@ class _Binder:
 
     def _fit(self, name: str, columns: list[Hashable], spec: Input | None = None) -> Binding | None:
         dense = name in self._prepared.dense_maps
-        spec = spec or Input(columns)
-        return layouts.fit_columns(
-            name, self._types[name], dense, spec, columns, self._looks(columns)
-        )
+        spec, kind, looks = spec or Input(columns), self._types[name], self._looks(columns)
+        if spec.row_axis == 0 and not layouts.is_whole_input(kind, spec, looks):
+            spec = replace(spec, row_axis=self.batch_axes.get(name, 0))
+        return layouts.fit_columns(name, kind, dense, spec, columns, looks)
 
     def _fit_all(self, name: str, columns: list[Hashable]) -> Binding | None:
         features = without_stored_index(columns)
@@ -147,20 +151,14 @@ class _Binder:
 
     def by_name(self, names: list[str], every: list[Hashable] | None) -> dict[str, Binding]:
         """``every`` holds the columns that a model's only input may take all together."""
-        similar = defaultdict(list)
-        for column in self._table.names:
-            similar[_loose(column)].append(column)
-        # A converter that meets 'a b' and then 'a_b' names its inputs 'a_b' and 'a_b1'.
-        twins = any(
-            name[cut:].isdecimal() and name[:cut] in self._types
-            for name in self._types
-            for cut in range(1, len(name))
-        )
-        trust_exact = not twins and all(name in self._index for name in names)
+        matcher = NameMatcher(self._types, self._table.names)
+        trust_exact = not matcher.has_twins and all(name in self._index for name in names)
         bound = {}
         claimed: dict[Hashable, str] = {}
         for name in names:
-            matches: list[Hashable] = [name] if trust_exact else similar[_loose(name)]
+            matches: list[Hashable] = [name] if trust_exact else matcher.similar(name)
+            if not matches and not self._fit_unnamed(name, every):
+                matches = matcher.without_suffix(name)
             fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
             if len(fitting) > 1:
                 raise SchemaError(
@@ -178,6 +176,20 @@ class _Binder:
             bound[name] = self._choose(name, fitting[0] if fitting else None, matches, every)
         return bound
 
+    def _numbered(self, name: str) -> list[Hashable]:
+        found: list[Hashable] = []
+        while (column := f"{name}_{len(found)}") in self._index:
+            found.append(column)
+        return found
+
+    def _fit_unnamed(self, name: str, every: list[Hashable] | None) -> Binding | None:
+        """Without a column of the input's own name: from numbered ones, or else from all."""
+        if name not in self._unnamed:
+            self._unnamed[name] = self._fit(name, self._numbered(name)) or self._fit_all(
+                name, every or []
+            )
+        return self._unnamed[name]
+
     def _choose(
         self,
         name: str,
@@ -188,11 +200,9 @@ class _Binder:
         # One column fits an input of shape [4] as a fixed batch of 4, but four fit better.
         if match and (match.fixed_rows or 1) == 1:
             return match
-        numbered: list[Hashable] = []
-        while (column := f"{name}_{len(numbered)}") in self._index:
-            numbered.append(column)
-        if binding := self._fit(name, numbered) or self._fit_all(name, every or []) or match:
+        if binding := self._fit_unnamed(name, every) or match:
             return binding
+        numbered = self._numbered(name)
         example = f"inputs={{{name!r}: [...]}}"
         if name in _RAW_SOURCES:
             example += f" (or for {_RAW_SOURCES[name]})"

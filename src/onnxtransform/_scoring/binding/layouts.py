@@ -14,12 +14,13 @@ from onnxtransform._bindings.tensor import TensorBinding
 from onnxtransform._bindings.values import ValueBinding
 from onnxtransform._casters.cells import Refusal
 from onnxtransform._casters.inspection import Look
-from onnxtransform._casters.tensors import conform, element_caster
+from onnxtransform._casters.tensors import conformed, element_caster
 from onnxtransform._casters.values import cast_values
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
 from onnxtransform._core.specs import Constant, Input
 from onnxtransform._core.types import MapType, Shape, TensorType, ValueType, known_sizes, required
+from onnxtransform._scoring.binding.column_axis import join_columns
 from onnxtransform._scoring.binding.requests import row_shape
 
 
@@ -57,6 +58,23 @@ def fit_columns(
             return MapBinding(input=name, columns=tuple(columns), keyed_by_name=not cells)
         return None
     return ValueBinding(input=name, columns=tuple(columns), fill=spec.fill) if cells else None
+
+
+def is_whole_input(declared: ValueType, spec: Input, looks: list[Look]) -> bool:
+    """Whether a cell has as many axes as the input, and so has a batch axis of its own."""
+    kind = required(declared)
+    cell = (
+        row_shape(spec.shape)
+        if spec.shape is not None
+        else looks[0].shape
+        if len(looks) == 1
+        else ()
+    )
+    return (
+        isinstance(kind, TensorType)
+        and kind.shape is not None
+        and len(cell or ()) == len(kind.shape)
+    )
 
 
 def declared_width(declared: ValueType) -> int | None:
@@ -133,11 +151,12 @@ def _fit_tensor(
         "fill": spec.fill,
     }
 
-    def tensor(shape: Shape, widths: tuple[int, ...]) -> TensorBinding:
+    def tensor(shape: Shape, widths: tuple[int, ...], axis: int | None = None) -> TensorBinding:
         return TensorBinding(
             **common,
             shape=shape,
             widths=widths,
+            column_axis=axis,
             categories=categories or None,
             unknown=spec.unknown,
         )
@@ -147,7 +166,14 @@ def _fit_tensor(
     scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
     if others or scalars:
         widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
-        shape: Shape | None = _conformed((sum(width or 1 for width in widths),), dims)
+        cells = [look.shape or () for look in looks]
+        if (
+            others
+            and not pads
+            and (joined := join_columns(name, columns, cells, dims, spec.column_axis))
+        ):
+            return tensor(joined[1], widths, joined[0])
+        shape: Shape | None = conformed((sum(width or 1 for width in widths),), dims)
         if shape is None and widths == (0,) and set(dims) <= {None, 1}:
             shape = (1,) * len(dims)
         fits = shape is not None and not pads and (bool(others) or set(shape) <= {1})
@@ -155,22 +181,13 @@ def _fit_tensor(
     if pads and not dims:
         return None
     shape = (
-        dims
-        if first.shape is None
-        else _conformed(first.shape, (None, *dims[1:]) if pads else dims)
+        dims if first.shape is None else conformed(first.shape, (None, *dims[1:]) if pads else dims)
     )
     if shape is None:
         return None
     if pads or (None in dims and not first.fixed):
         return RaggedBinding(**common, shape=dims, pad=spec.pad, mask=spec.mask)
     return tensor(shape, (math.prod(size or 0 for size in shape),))
-
-
-def _conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
-    try:
-        return tuple(conform(np.array([shape], np.int64), wanted)[0].tolist())
-    except Refusal:
-        return None
 
 
 def _check_values(name: str, kind: TensorType, spec: Input) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from onnxtransform._bindings.text import TextBinding
 from onnxtransform._casters.tokenizer import shared_tokenizer
 from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.notices import warn
 from onnxtransform._core.specs import Text
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
 from onnxtransform._scoring.prepared import Prepared
@@ -55,6 +56,7 @@ def fit_text(
     columns: list[Hashable],
     options: dict[str, Any],
     taken: Collection[str],
+    batch_axis: int,
 ) -> TextBinding:
     """``options`` describe the tokenizer. The ``taken`` inputs have sources of their own."""
     kind = prepared.input_types[name]
@@ -67,6 +69,7 @@ def fit_text(
     if len(columns) not in (1, 2):
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
     sizes = known_sizes(kind.shape or (None, None))
+    sizes = sizes[::-1] if batch_axis else sizes
     tokenizer = shared_tokenizer(prepared.shared, options)
     most = spec.max_length
     if most is None:
@@ -81,17 +84,47 @@ def fit_text(
             f"pass an integer of at least {least}{ceiling}.",
         )
     companions = _companions(name, [each for each in prepared.input_types if each not in taken])
+    if "positions" in companions and options["first_position"] is None and tokenizer.pad_id == 1:
+        warn(
+            f"Model input {companions['positions']!r} gets 0, 1, 2, ..., but the tokenizer looks "
+            "like RoBERTa's, whose positions start at 2.\n"
+            "Hint: put the model's config.json beside it."
+        )
     return TextBinding(
         input=name,
         columns=tuple(columns),
         shape=(sizes[-1],),
-        row_axis=0 if len(sizes) == 2 else None,
+        row_axis=batch_axis if len(sizes) == 2 else None,
         fixed_rows=sizes[0] if len(sizes) == 2 else None,
         pad=tokenizer.pad_id,
         mask=companions.pop("mask", None),
         companions=companions,
         options={**options, "max_length": most and int(most)},
+        pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, sizes[-1]),
     )
+
+
+def _reads_the_end(prepared: Prepared, length: int | None) -> bool:
+    """Whether rows of a fixed length have to end in their last token.
+
+    Where the length is free, padding that changes a result is found by trial, and left out. And we
+    pool or cut an axis of tokens ourselves, which takes the padding to be at its end.
+    """
+    if not length:
+        return False
+    whole = [
+        result.name
+        for result in prepared.results
+        if not result.spec.pool
+        and length not in (getattr(result.declared, "shape", None) or ())[1:]
+    ]
+    if whole and len(whole) < len(prepared.results):
+        raise SchemaError(
+            f"The tokenizer pads on the left, which {listing(whole)} may depend on, but the other "
+            "outputs have an axis of tokens, which needs padding on the right.",
+            "ask for the two kinds of outputs with an estimator each.",
+        )
+    return bool(whole)
 
 
 def _companions(ids: str, inputs: list[str]) -> dict[str, str]:

@@ -18,17 +18,29 @@ def append_classes(
     classes: Array,
 ) -> list[Field]:
     """The label, then a score per class. The model calls ``classes[i]`` ``own[i]``, and has its
-    score at ``order[i]``."""
+    score at ``order[i]``.
+
+    ``kind`` is "proba", "logits", "independent logits", "margins" or "distances".
+    """
     if kind:
-        columns = outputs["logits" if kind == "logits" else "proba"]
+        columns = outputs["logits" if "logits" in kind else "proba"]
         dtype = np.promote_types(dtype_of(columns[0]), FLOAT32)
         scores = matrix(add, columns, dtype)
         if len(columns) == 1:
-            scores = add.sigmoid(scores, dtype) if kind == "logits" else scores
+            scores = add.sigmoid(scores, dtype) if "logits" in kind else scores
             other = add("Sub", add.constant(kind != "margins", dtype), scores)
             scores = add("Concat", other, scores, axis=1)
         elif kind == "logits":
             scores = add("Softmax", scores, axis=1)
+        elif kind == "independent logits":
+            scores = add.sigmoid(scores, dtype)
+        elif kind == "distances":
+            other = (
+                add("Gather", scores, add.integers([1, 0]), axis=1)
+                if len(columns) == 2
+                else add.constant(0, dtype)
+            )
+            scores = add("Sub", other, scores)
         scores = add("Gather", scores, add.integers(order), axis=1)
     if label := outputs.get("label"):
         codes = look_up(add, matrix(add, label, dtype_of(label[0])), dtype_of(label[0]), own)

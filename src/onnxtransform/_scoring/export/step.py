@@ -32,8 +32,9 @@ def append_step(
             feeds.update(binding.export(add, prepared.slot(binding), columns))
     rows = _row_count(add, next((each.tensor for each in feeds.values()), fields[0].tensor))
     fixed = fixed_rows(schema.bindings)
-    if schema.batching.alone_because or fixed:
-        results = _row_by_row(add, prepared, schema, feeds, rows, fixed or 1)
+    least = schema.batching.least_rows
+    if schema.batching.alone_because or fixed or least > 1:
+        results = _row_by_row(add, prepared, schema, feeds, rows, fixed or least)
     else:
         results = _run(add, prepared, schema, feeds, rows)
 

@@ -2,19 +2,28 @@
 
 import itertools
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtransform._bindings.binding import Binding
+from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.errors import ExecutionError
-from onnxtransform._core.types import Array
+from onnxtransform._core.types import STRING, Array
 from onnxtransform._executor.executor import Executor
 from onnxtransform._scoring.failures import failed_on_row
 from onnxtransform._scoring.feeds import Batch, Feeds
 
 EXTRA_PADDING = 3
 _SAMPLE_ROWS = 64
+
+
+class Sample(NamedTuple):
+    """The rows on which the model is tried."""
+
+    rows: list[int]
+    """Up to three. If there are none, rows are made up."""
+    shape: tuple[int, ...]
+    reserve: Reserve
 
 
 @dataclass
@@ -24,9 +33,11 @@ class Trial:
     source: Feeds
     batch: Batch
     made_up: bool
-    distort: list[Binding] = field(default_factory=list)
-    """Inputs in which every row but the one at ``spared`` gets very different values."""
+    distort: str = ""
+    """The kinds of dtype in which every row but the one at ``spared`` gets quite other values."""
     spared: int = 0
+    may_grow: bool = False
+    """Whether integers may be made larger. They may be sizes, or positions in a table."""
     values: list[Any] = field(default_factory=list)
 
     @property
@@ -36,18 +47,32 @@ class Trial:
     @property
     def count(self) -> int:
         """The number of rows that the model saw."""
-        return self.source.fixed_rows or len(self.rows)
+        return self.source.rows_in_run(len(self.rows))
 
     def feeds(self) -> dict[str, Any]:
         feeds = self.source.blank(self.batch) if self.made_up else self.source.make(self.batch)
-        for binding in self.distort:
+        for binding in self.source.bindings if self.distort else ():
             value = feeds[binding.input]
-            if binding.row_axis is not None and value.dtype in (np.float32, np.float64):
-                rows = np.moveaxis(value, binding.row_axis, 0)
+            if binding.is_batched and value.dtype.kind in self.distort:
+                rows = np.moveaxis(value, binding.row_axis or 0, 0)
                 others = np.arange(len(rows)) != self.spared
-                sizes = np.clip(np.abs(np.nan_to_num(rows[others])), 0, 1e30) * 7 + 3
-                rows[others] = np.resize([1, -1, -1], sizes.shape) * sizes * (-1) ** self.spared
+                rows[others] = self._distorted(rows[others])
         return feeds
+
+    def _distorted(self, values: Array) -> Array:
+        if values.dtype == STRING:
+            return values + " and more" if self.spared else np.full_like(values, "")
+        if values.dtype.kind == "b":
+            return ~values
+        if values.dtype.kind != "f":
+            if self.spared or not self.may_grow:
+                return np.asarray(values // 2 if self.spared else np.minimum(values, 1) ^ 1)
+            limit = np.iinfo(values.dtype).max // 8
+            return np.asarray(np.minimum(np.abs(values), limit) * 7 + 3)
+        sizes = np.clip(np.abs(np.nan_to_num(values)), 0, min(np.finfo(values.dtype).max / 8, 1e30))
+        return np.asarray(
+            np.resize([1, -1, -1], sizes.shape) * (sizes * 7 + 3) * (-1) ** self.spared
+        )
 
     def finish(self, values: list[Any]) -> None:
         self.values = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
@@ -81,26 +106,23 @@ def largest_early_row(feeds: Feeds, total: int, propagate: bool) -> tuple[int, .
     return feeds.blank_shape if rows is None else feeds.largest(feeds.window(rows))
 
 
-def sample_rows(feeds: Feeds, total: int, propagate: bool) -> tuple[list[int], tuple[int, ...]]:
-    """Up to three usable rows of one shape, and that shape."""
+def sample_rows(feeds: Feeds, total: int, propagate: bool) -> Sample:
     chosen = _early_rows(feeds, total, propagate)
     if chosen is None:
-        return [], feeds.blank_shape
-    shapes = feeds.window(chosen).shapes
-    if shapes is None:
-        return chosen[:3].tolist(), ()
-    # An empty row, or a size of 1, would hide which axis is which.
-    shape = shapes[np.argmax(np.minimum(shapes, 2).sum(axis=1))]
-    return chosen[(shapes == shape).all(axis=1)][:3].tolist(), tuple(shape.tolist())
+        return Sample([], feeds.blank_shape, Reserve())
+    shapes, shape = feeds.window(chosen).shapes, ()
+    if shapes is not None:
+        # An empty row, or a size of 1, would hide which axis is which.
+        shape = tuple(shapes[np.argmax(np.minimum(shapes, 2).sum(axis=1))].tolist())
+        chosen = chosen[(shapes == shape).all(axis=1)]
+    strings = feeds.string_budget(chosen[:3])
+    return Sample(chosen[:3].tolist(), shape, feeds.reserve(strings))
 
 
 def run_trials(
-    executor: Executor,
-    feeds: Feeds,
-    sample: tuple[list[int], tuple[int, ...]],
-    may_batch: bool,
+    executor: Executor, feeds: Feeds, sample: Sample, may_batch: bool, may_grow: bool
 ) -> Trials:
-    rows, shape = sample
+    rows, shape, reserve = sample
 
     def trial(*picked: int, shape: tuple[int, ...] = shape) -> Trial:
         return Trial(feeds, Batch(np.array(picked[: feeds.fixed_rows]), shape), made_up=not rows)
@@ -111,15 +133,18 @@ def run_trials(
         size + EXTRA_PADDING * (place in feeds.padded) for place, size in enumerate(shape)
     )
     largest = feeds.batch_shape(longer if may_batch else shape, alone=not may_batch)
-    plan = executor.plan(largest, 3, trial=True)
+    plan = executor.plan(largest, 3, reserve, trial=True)
     most = feeds.fixed_rows or plan.batch_rows if may_batch else 1
     together = [
         trial(*picked)
         for picked in ((b, a), (c, a, b))
         if min(len(picked), feeds.fixed_rows or 3) <= most > 1
     ]
-    fed = [each for each in feeds.bindings if each.columns]
-    distorted = [replace(trial(a, a), distort=fed, spared=at) for at in (0, 1) if together]
+    distorted = [
+        replace(trial(a, a), distort="fiubO", spared=at, may_grow=may_grow)
+        for at in (0, 1)
+        if together
+    ]
     padded = trial(a, shape=longer) if together and feeds.padded and rows else None
 
     def passes(*trials: Trial | None) -> bool:
@@ -128,6 +153,11 @@ def run_trials(
         except ExecutionError:
             return False
         return True
+
+    def first_that_passes(trial: Trial) -> Trial | None:
+        """The model may refuse an integer or a string that it does not know."""
+        gentler = [replace(trial, may_grow=False), replace(trial, distort="f")]
+        return next(filter(passes, [trial, *gentler]), None)
 
     fails_together = False
     if not passes(*alone.values(), *together, *distorted, padded):
@@ -138,6 +168,6 @@ def run_trials(
                 raise failed_on_row(error, row if rows else None) from None
         fails_together = not passes(*together)
         together = [] if fails_together else together
-        distorted = [each for each in distorted if together and passes(each)]
+        distorted = [*filter(None, map(first_that_passes, distorted if together else []))]
         padded = padded if together and passes(padded) else None
     return Trials(alone, together, distorted, padded, fails_together)

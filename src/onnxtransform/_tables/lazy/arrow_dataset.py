@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._core.byte_sizes import KIB
+from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._tables.lazy.arrow_stream import no_rows, scored_reader
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
@@ -44,6 +45,8 @@ class ArrowDataset(LazyTable):
             read = _parquet_batches if hasattr(fragment, "row_groups") else _ipc_batches
             with fragment.open() as file:
                 for batch in read(file, fragment, stored, rows):
+                    for name in keys.keys() & stored:
+                        _check_partition(batch[name], name, keys[name], fragment.path)
                     yield batch if batch.schema == schema else _completed(batch, schema, keys)
 
     def head(self, rows: int) -> Any:
@@ -80,6 +83,19 @@ def _ipc_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Ite
     fields = [*map(fragment.physical_schema.get_field_index, columns)]
     reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
     return map(reader.get_batch, range(reader.num_record_batches))
+
+
+def _check_partition(values: Any, name: str, key: Any, path: str) -> None:
+    """A partition key that the file has as a column too must not hide other values there."""
+    for value in values.unique().to_pylist():
+        with contextlib.suppress(pa.ArrowException):
+            key = pa.scalar(key).cast(values.type).as_py()
+        if value != key:
+            raise SchemaError(
+                f"Column {name!r} is {short(value)} in the file {path!r}, but {short(key)} in the "
+                "name of its folder.",
+                "rename the folder or the column, or drop the column from the files.",
+            )
 
 
 def _completed(batch: pa.RecordBatch, schema: pa.Schema, keys: dict[str, Any]) -> pa.RecordBatch:

@@ -1,0 +1,81 @@
+"""The settings beside a tokenizer count as they do in transformers."""
+
+import json
+
+import numpy as np
+import pytest
+
+from onnxtransform import OnnxTransformer, OnnxTransformWarning, Output, SchemaError, Text
+from tests.helpers import assert_close, model
+from tests.text_models import PLACES, TABLE, hidden_states, save_encoder
+
+TEXTS = ["a b c d", "e"]
+
+
+def echo(length, body="", name="input_ids"):
+    inputs = f"int64[N,{length}] input_ids, int64[N,{length}] position_ids"
+    sums = f"both = Add(input_ids, position_ids) other = Sub(both, {({'input_ids', 'position_ids'} - {name}).pop()})"
+    return model(
+        f"({inputs}) => (y) {{ {sums} {body or 'y = ReduceSum(other, second)'} }}",
+        second=[1],
+        last=-1,
+    )
+
+
+def saved(folder, proto, config=None, **settings):
+    path = save_encoder(folder, proto, **settings)
+    (folder / "config.json").write_text(json.dumps(config or {}))
+    return path
+
+
+def run(path, texts=TEXTS, **options):
+    return OnnxTransformer(path, inputs=Text(0), **options).fit_transform(texts)
+
+
+def test_the_pad_id_may_come_from_the_models_configuration(tmp_path):
+    path = saved(tmp_path, echo(6), {"model_type": "bart", "pad_token_id": 1})
+    assert run(path).ravel().tolist() == [2 + 4 + 5 + 6 + 7 + 3, 2 + 8 + 3 + 3 * 1]
+
+
+@pytest.mark.parametrize(("family", "sums"), [("xlm-roberta", [27, 12]), ("bert", [15, 3])])
+def test_positions_start_where_the_model_counts_from(tmp_path, family, sums):
+    path = saved(tmp_path, echo(6, name="position_ids"), {"model_type": family, "pad_token_id": 1})
+    assert run(path).ravel().tolist() == sums
+
+
+@pytest.mark.parametrize("length", ["T", 8])
+def test_a_model_that_reads_its_last_position_never_reads_padding(tmp_path, length, backend):
+    inputs = ", ".join(
+        f"int64[N,{length}] {n}" for n in ("input_ids", "attention_mask", "position_ids")
+    )
+    body = "ids = Mul(input_ids, attention_mask) a = Gather(table, ids) b = Gather(places, position_ids) h = Add(a, b) y = Gather<axis=1>(h, last)"
+    net = model(f"({inputs}) => (float[N,6] y) {{ {body} }}", table=TABLE, places=PLACES, last=-1)
+    path = saved(tmp_path, net, special=False, padding_side="left")
+    assert_close(run(path, backend=backend), [TABLE[7] + PLACES[3], TABLE[8] + PLACES[0]])
+    if length == 8:
+        with pytest.raises(SchemaError, match="pads on the left"):
+            run(path, outputs={"y": "y", "mean": Output("h", pool="mean")})
+
+
+def test_the_length_may_come_from_the_models_configuration(tmp_path):
+    path = saved(tmp_path, None, {"max_position_embeddings": 40}, model_max_length=1e30)
+    with pytest.warns(OnnxTransformWarning, match="truncated to 40"):
+        result = run(path, ["a b " * 50], outputs=Output("hidden", pool="mean"))
+    assert_close(result, hidden_states("a b " * 50).mean(axis=0))
+
+
+@pytest.mark.parametrize("lower", [True, False])
+def test_the_configurations_letter_case_wins(tmp_path, lower):
+    path = saved(tmp_path, echo("T"), do_lower_case=lower)
+    definition = json.loads((tmp_path / "tokenizer.json").read_text())
+    flags = {"clean_text": True, "handle_chinese_chars": True, "strip_accents": None}
+    definition["normalizer"] = {"type": "BertNormalizer", **flags, "lowercase": not lower}
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    assert np.ravel(run(path, ["A"])).tolist() == [2 + (4 if lower else 1) + 3]
+
+
+def test_another_programs_configuration_does_no_harm(tmp_path):
+    path = saved(tmp_path, echo("T"))
+    (tmp_path / "config.json").write_text("// not JSON")
+    with pytest.warns(OnnxTransformWarning, match="not a JSON object"):
+        assert run(path, ["a"]).tolist() == [[9]]
