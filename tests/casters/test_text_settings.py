@@ -1,12 +1,15 @@
 """The settings beside a tokenizer count as they do in transformers."""
 
 import json
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from huggingface_hub import snapshot_download
 
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, Output, SchemaError, Text
-from tests.helpers import assert_close, model
+from tests.helpers import assert_close, model, save
 from tests.text_models import PLACES, TABLE, hidden_states, save_encoder
 
 TEXTS = ["a b c d", "e"]
@@ -79,3 +82,64 @@ def test_another_programs_configuration_does_no_harm(tmp_path):
     (tmp_path / "config.json").write_text("// not JSON")
     with pytest.warns(OnnxTransformWarning, match="not a JSON object"):
         assert run(path, ["a"]).tolist() == [[9]]
+
+
+@pytest.mark.parametrize(
+    ("repository", "settings", "ids"),
+    [
+        ("google-bert/bert-base-cased", {}, [101, 145, 2744, 6643, 1291, 102, 21534, 102]),
+        (
+            "google-bert/bert-base-cased",
+            {"do_lower_case": True},
+            [101, 19082, 1362, 102, 21534, 102],
+        ),
+        (
+            "FacebookAI/roberta-base",
+            {"add_prefix_space": True},
+            [0, 289, 1140, 9905, 623, 2, 2, 15983, 2],
+        ),
+        (
+            "FacebookAI/xlm-roberta-base",
+            {"add_prefix_space": False},
+            [0, 841, 446, 9284, 70646, 2, 2, 685, 2],
+        ),
+        ("openai-community/gpt2", {}, [39, 2634, 18798, 2159, 482]),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", {}, [56, 2756, 31394, 2260, 2231]),
+    ],
+)
+def test_tokens_equal_those_of_transformers(tmp_path, repository, settings, ids):
+    """For the pair ("Héllo World", "ok"), by transformers 5.27."""
+    folder = Path(snapshot_download(repository, allow_patterns=["tokenizer*.json", "config.json"]))
+    for name in ("tokenizer.json", "config.json"):
+        (tmp_path / name).symlink_to(folder / name)
+    config = json.loads((folder / "tokenizer_config.json").read_text())
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config | settings))
+    path = save(
+        model("(int64[N,T] input_ids) => (y) { y = Identity(input_ids) }"), tmp_path / "m.onnx"
+    )
+    data = pd.DataFrame({"a": ["Héllo World", "a longer text than the first"], "b": ["ok", "ok"]})
+    assert OnnxTransformer(path, inputs=Text(["a", "b"])).fit_transform(data).y[0].tolist() == ids
+
+
+@pytest.mark.parametrize(("prefix", "ids"), [(True, [[3], [3]]), (False, [[2], [3]])])
+def test_a_llama_tokenizer_adds_its_space_only_where_there_is_none(tmp_path, prefix, ids):
+    net = model("(int64[N,T] input_ids) => (y) { y = Identity(input_ids) }")
+    path = saved(
+        tmp_path, net, special=False, tokenizer_class="LlamaTokenizer", add_prefix_space=prefix
+    )
+    definition = json.loads((tmp_path / "tokenizer.json").read_text())
+    steps = [
+        {"type": "Prepend", "prepend": "▁"},
+        {"type": "Replace", "pattern": {"String": " "}, "content": "▁"},
+    ]
+    definition["normalizer"], definition["pre_tokenizer"] = (
+        {"type": "Sequence", "normalizers": steps},
+        None,
+    )
+    definition["model"] = {
+        "type": "BPE",
+        "vocab": {"[PAD]": 0, "▁": 1, "a": 2, "▁a": 3},
+        "merges": ["▁ a"],
+    }
+    (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
+    assert [cell.tolist() for cell in run(path, ["a", " a"])[:, 0]] == ids

@@ -82,3 +82,11 @@ def test_a_classifier_takes_one_dict():
 def test_a_dict_of_lists_could_be_a_row_or_columns():
     with pytest.raises(SchemaError, match=r"(?s)one row, or columns.*\[X\]"):
         OnnxTransformer(identity("float[N,2]")).transform({"x": [1, 2]})
+
+
+def test_a_model_with_hundreds_of_inputs():
+    names = [f"c{i}" for i in range(300)]
+    inputs = ", ".join(f"float[N,1] {name}" for name in names)
+    net = model(f"({inputs}) => (y) {{ y = Concat<axis=1>({', '.join(names)}) }}")
+    data = pd.DataFrame([range(300)], columns=names, dtype=float)
+    assert OnnxTransformer(net).fit_transform(data).values.tolist() == data.values.tolist()

@@ -9,6 +9,7 @@ _BERT_SETTINGS = {
     "strip_accents": "strip_accents",
     "tokenize_chinese_chars": "handle_chinese_chars",
 }
+_GPT2_SPLITTER = {"type": "ByteLevel", "trim_offsets": True, "use_regex": True}
 
 
 def with_overrides(definition: str, config: dict[str, Any]) -> str:
@@ -17,7 +18,8 @@ def with_overrides(definition: str, config: dict[str, Any]) -> str:
         own: value for own, value in bert.items() if value is not None or own == "strip_accents"
     }
     prefix = config.get("add_prefix_space")
-    if not bert and prefix is None:
+    llama = str(config.get("tokenizer_class")).startswith("LlamaTokenizer")
+    if not bert and not llama and prefix is None:
         return definition
     tokenizer = dict(json.loads(definition))
     stages = ("normalizer", "pre_tokenizer")
@@ -25,10 +27,31 @@ def with_overrides(definition: str, config: dict[str, Any]) -> str:
     for part in _parts(tokenizer.get("normalizer"), "normalizers"):
         if part.get("type") == "BertNormalizer":
             part.update(bert)
-    if isinstance(prefix, bool):
+    if llama:
+        _as_llama(tokenizer, prefix is not False, bool(config.get("legacy")))
+    elif isinstance(prefix, bool):
+        if prefix and str(config.get("tokenizer_class")).startswith("GPT2Tokenizer"):
+            tokenizer["pre_tokenizer"] = dict(_GPT2_SPLITTER)  # which that class builds anew
         _set_prefix_space(tokenizer, prefix)
     changed = json.dumps([*map(tokenizer.get, stages)]) != before
     return json.dumps(tokenizer) if changed else definition
+
+
+def _as_llama(tokenizer: dict[str, Any], prefix: bool, legacy: bool) -> None:
+    """transformers marks spaces as it splits, also where the file does that as it normalizes."""
+    parts = [
+        *_parts(tokenizer.get("normalizer"), "normalizers"),
+        tokenizer.get("pre_tokenizer") or {},
+    ]
+    if any(part.get("type") in ("Prepend", "Metaspace") for part in parts):
+        scheme = ("always" if legacy else "first") if prefix else "never"
+        splitter = {
+            "type": "Metaspace",
+            "replacement": "\u2581",
+            "prepend_scheme": scheme,
+            "split": False,
+        }
+        tokenizer.update(normalizer=None, pre_tokenizer=splitter)
 
 
 def _set_prefix_space(tokenizer: dict[str, Any], prefix: bool) -> None:
@@ -42,6 +65,10 @@ def _set_prefix_space(tokenizer: dict[str, Any], prefix: bool) -> None:
             if adds != prefix:
                 part.pop("add_prefix_space", None)
                 part["prepend_scheme"] = "always" if prefix else "never"
+    # With no space left and none to add, Metaspace does nothing, and tokenizers 1.0 refuses it.
+    kinds = [part.get("type") for part in splitter.get("pretokenizers", ())]
+    if not prefix and kinds == ["WhitespaceSplit", "Metaspace"]:
+        tokenizer["pre_tokenizer"] = {"type": "WhitespaceSplit"}
     # Llama's first tokenizers add the space as they normalize.
     if not prefix and (steps := (tokenizer.get("normalizer") or {}).get("normalizers")):
         steps[:] = [step for step in steps if step.get("type") != "Prepend"]

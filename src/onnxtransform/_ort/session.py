@@ -41,6 +41,9 @@ class OrtSettings:
         return all(provider.name == ep.CPU for provider in self.providers)
 
 
+_MANY_INPUTS = 64
+
+
 class RunControl:
     """Lets another thread stop the runs that were given it."""
 
@@ -75,8 +78,12 @@ class Session:
         self._session = None  # before the buffers that it points into
 
     def run(self, feeds: dict[str, Any], control: RunControl | None = None) -> list[Any]:
+        session = self._session
+        if len(feeds) > _MANY_INPUTS:
+            # Its Python wrapper takes quadratic time to check the names, which the core does again.
+            session = getattr(session, "_sess", session)
         try:
-            return self._session.run(self._outputs, feeds, control and control.options)  # type: ignore[no-any-return]
+            return session.run(self._outputs, feeds, control and control.options)  # type: ignore[no-any-return]
         except MemoryError:
             raise
         except Exception as error:

@@ -27,11 +27,12 @@ class PandasTable(Table):
         self.data = data
         self.rows = len(data.index)
         self.names = _names(data.columns) if self.named else [0]
+        self._matrix = pandas_blocks.numeric_matrix(data) if pandas_blocks.READABLE else None
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
         if not pandas_blocks.READABLE:
             return [Column(self.names[i], _values(_public_array(self.data, i))) for i in positions]
-        if (matrix := pandas_blocks.numeric_matrix(self.data)) is not None:
+        if (matrix := self._matrix) is not None:
             return [Block(self.names[run], matrix[:, run]) for run in runs(positions)]
         return [
             Column(self.names[i], _values(pandas_blocks.column(self.data, i))) for i in positions
