@@ -177,6 +177,7 @@ def look_up_dicts(a: Arguments) -> None:
         {a.pick(things[:6]): a.pick(things) for _ in range(a.pick([0, 1, 3]))} for _ in range(3)
     ]
     _native.look_up_dicts([*cells, *a.pick([[], [], [None]])], {"a": a.number(0), "a=b": 1})
+    _native.measure_texts([*cells, *things])
 
 
 def read(a: Arguments) -> None:

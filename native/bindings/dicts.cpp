@@ -1,4 +1,4 @@
-// The common case of dict cells, without a Python call per entry.
+// The common cases of dict and text cells, without a Python call per entry.
 #include <cmath>
 
 #include "bindings/bindings.h"
@@ -55,10 +55,38 @@ nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
                         ToArray(std::move(numbers)), unknown_texts);
 }
 
+// Negative for a value that may hold text in a way that only Python can tell.
+int64_t TextBytes(PyObject* value, bool nested) {
+  if (PyUnicode_Check(value)) {
+    return PyUnicode_GET_LENGTH(value) * (PyUnicode_IS_ASCII(value) ? 1 : 4);
+  }
+  if (value == Py_None || PyFloat_Check(value) || PyLong_Check(value)) return 0;
+  if (nested || !PyDict_CheckExact(value)) return -1;
+  int64_t total = 0;
+  PyObject* entry[2];
+  for (Py_ssize_t at = 0; PyDict_Next(value, &at, &entry[0], &entry[1]);) {
+    for (PyObject* each : entry) {
+      const int64_t bytes = TextBytes(each, true);
+      if (bytes < 0) return -1;
+      total += bytes;
+    }
+  }
+  return total;
+}
+
+auto MeasureTexts(const nb::list& cells) {
+  std::vector<int64_t> sizes(cells.size());
+  for (size_t row = 0; row < sizes.size(); ++row) {
+    sizes[row] = TextBytes(PyList_GET_ITEM(cells.ptr(), row), false);
+  }
+  return ToArray(std::move(sizes));
+}
+
 }  // namespace
 
 void BindDicts(nb::module_& module) {
   module.def("look_up_dicts", LookUpDicts, "cells"_a, "vocabulary"_a);
+  module.def("measure_texts", MeasureTexts, "cells"_a);
 }
 
 }  // namespace ot

@@ -179,6 +179,9 @@ def look_up_dicts(
     None unless all cells are plain dicts from text to text, None or numbers.
     """
 
+def measure_texts(cells: list[Any]) -> NDArray[np.int64]:
+    """The most UTF-8 bytes in each text or flat dict, 0 for a number or None, and else -1."""
+
 def scale_columns(
     values: NDArray[np.float32],
     offsets: NDArray[np.float32],

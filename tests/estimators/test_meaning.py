@@ -228,3 +228,9 @@ def test_a_multi_label_model_gets_a_sigmoid_for_each_class(tmp_path):
         assert_close(each.predict_proba(rows), expected)
     assert_close(plain_ort(to_onnx(ours, rows), {"X": rows})[1], expected)
     assert_close(OnnxClassifier(path).fit(rows).predict_proba(rows).sum(), 1)
+
+
+def test_labels_need_no_scores_that_add_up():
+    body = "p = Sigmoid(x) label = ArgMax<axis=1, keepdims=0>(p)"
+    net = model(f"(float[N,2] x) => (int64[N] label, float[N,2] p) {{ {body} }}")
+    assert OnnxClassifier(net).fit([[0.0, 0.0]]).predict([[3.0, 5.0]]).tolist() == [1]

@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnxtransform._core.columns import Rows, is_list, positions, run_positions
+from onnxtransform import _native
+from onnxtransform._core.columns import Rows, is_list, positions, row_count, run_positions
 from onnxtransform._core.types import Array
 
 _VIEW_BYTES = 16  # a view starts with its string's length
@@ -16,13 +17,28 @@ _VIEW_BYTES = 16  # a view starts with its string's length
 def string_bytes(values: Any, rows: Rows) -> Array:
     """For each of these rows, the bytes of all strings in its cell, at any depth."""
     if isinstance(values, np.ndarray):
-        if values.dtype.kind not in "OUST":
-            return np.zeros(len(positions(rows)), np.int64)
-        return np.array([_of_object(values[row]) for row in positions(rows).tolist()], np.int64)
-    wanted = positions(rows)
-    span = values[int(wanted.min()) : int(wanted.max()) + 1]
+        if values.dtype.kind != "O":
+            return _of_numpy_text(values, rows)
+        cells = values[rows].tolist()
+        sizes = _native.measure_texts(cells)
+        for place in np.flatnonzero(sizes < 0).tolist():
+            sizes[place] = _of_object(cells[place])
+        return sizes
+    start, stop = (
+        (rows.start, rows.stop)
+        if isinstance(rows, slice)
+        else (int(rows.min()), int(rows.max()) + 1)
+    )
+    span = values[start:stop]
     lengths: Array = np.concatenate([*map(_of_arrow, getattr(span, "chunks", [span]))])
-    return np.asarray(lengths[wanted - wanted.min()])
+    return lengths if isinstance(rows, slice) else np.asarray(lengths[rows - start])
+
+
+def _of_numpy_text(values: Array, rows: Rows) -> Array:
+    if values.dtype.kind == "T":
+        return np.array([_of_object(values[row]) for row in positions(rows).tolist()], np.int64)
+    width = values[:1].nbytes if values.dtype.kind in "US" else 0
+    return np.full(row_count(rows), width)
 
 
 def _of_object(cell: Any) -> int:

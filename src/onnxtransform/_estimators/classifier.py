@@ -173,7 +173,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         self.classes_, self._order_ = classes_for(names, y)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
-        self._read(sample)
+        self._codes(sample)
 
     def _find_classes(self, graph: Graph, sample: dict[str, Array]) -> list[Any]:
         requests = self._schema.requests
@@ -209,19 +209,25 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             scores = -scores
         return per_class(scores, str(kind), self._multi_label_)[:, self._order_]
 
-    def _read(self, outputs: dict[str, Array]) -> tuple[Array, Array]:
-        """Each row's position in ``classes_``, and its scores. The two have to agree."""
-        if not self._score_kind_:
-            return self._codes(outputs), np.empty(0)
-        scores = self._scores(outputs)
+    def _codes(self, outputs: dict[str, Array]) -> Array:
+        """Each row's position in ``classes_``. For a row without scores, it is arbitrary or -1."""
         if "label" not in outputs:
-            return scores.argmax(axis=1), scores
-        codes, rule = self._codes(outputs), self._label_rule()
-        signed_by_label = self._score_kind_ == "margins" and len(self.classes_) == 2
-        if self.label is not None or rule.by_vote or signed_by_label:
-            return codes, scores
+            return self._scores(outputs).argmax(axis=1)  # type: ignore[no-any-return]
+        codes, kind = self._label_codes(outputs), self._score_kind_
+        # Of two margins, converters do not agree on which has the sign of the second class.
+        if kind and self.label is None and (kind != "margins" or len(self.classes_) > 2):
+            self._check_agreement(codes, outputs["logits" if kind == "logits" else "proba"])
+        return codes
+
+    def _check_agreement(self, codes: Array, raw: Array) -> None:
+        if (rule := self._label_rule()).by_vote:
+            return
+        scores = np.asarray(raw, np.float64) * (-1 if rule.least_wins else 1)
+        if scores.shape[1] == 1:
+            scores = per_class(scores, str(self._score_kind_), False)
+        scores = scores[:, self._order_]
         if (row := first_disagreement(codes, scores)) is None:
-            return codes, scores
+            return
         label, scored = (output.tensor for output in self._schema.requests.values())
         own, best = self.classes_[[codes[row], scores[row].argmax()]].tolist()
         problem = f"The model's label for row {row} is {own!r}, but {best!r} has the best score."
@@ -232,9 +238,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if not rule.by_threshold:
             raise ExecutionError(problem, hint)
         warn(f"{problem} The label is used, as the model compares with a threshold.\nHint: {hint}")
-        return codes, scores
 
-    def _codes(self, outputs: dict[str, Array]) -> Array:
+    def _label_codes(self, outputs: dict[str, Array]) -> Array:
         """The position of each row's label in ``classes_``, or -1 for a null."""
         labels, own = outputs["label"][:, 0], self._own_classes_
         codes = np.full(len(labels), -1)
@@ -252,7 +257,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def predict(self, X: Any) -> Array:
         """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
         outputs = self._matrices(X)
-        codes = self._read(outputs)[0]
+        codes = self._codes(outputs)
         for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
             unscored = np.isnan(np.asarray(outputs[role], np.float64)).any(axis=1)
             if unscored.any() and not self._propagates:
@@ -268,12 +273,16 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def predict_proba(self, X: Any) -> Array:
         """A probability for each row and class of ``classes_``."""
         outputs = self._matrices(X)
-        return self._read(outputs)[1] if "label" in outputs else self._scores(outputs)
+        scores = self._scores(outputs)
+        if "label" in outputs and self.label is None:
+            self._codes(outputs)  # which must agree with them
+        return scores
 
     @_scores_are("margins")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """For a model that gives margins in place of probabilities, such as a linear SVM."""
-        codes, margins = self._read(self._matrices(X))
+        outputs = self._matrices(X)
+        codes, margins = self._codes(outputs), self._scores(outputs)
         if len(self.classes_) > 2:
             return margins
         if self._label_rule().least_wins:

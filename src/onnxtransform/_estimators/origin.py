@@ -66,11 +66,8 @@ class Origin:
     def is_multi_label(self) -> bool:
         if self.multi_label is None:
             path = self.path or self.source
-            folders = (
-                []
-                if self.embedded or isinstance(path, InMemory)
-                else folders_of(path, [MODEL_CONFIG], MODEL_LEVELS)
-            )
+            has_folder = isinstance(path, str | os.PathLike) and not self.embedded
+            folders = folders_of(path, [MODEL_CONFIG], MODEL_LEVELS) if has_folder else []
             self.multi_label = (
                 read_model_config(folders).get("problem_type") == "multi_label_classification"
             )

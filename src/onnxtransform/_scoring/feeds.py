@@ -20,6 +20,7 @@ from onnxtransform._tables import Table
 WINDOW_ROWS = 16_384
 """Ragged rows are sorted, and nulls looked for, this many rows at a time."""
 _LOOK_ELEMENTS = 2**18
+_STRING_WINDOW_ROWS = 2**16  # each window makes the workers wait, and its lengths take memory
 _DECODING_SHARE = 4
 _BLANK_LENGTH = 8
 
@@ -154,7 +155,8 @@ class Feeds:
         if not self._strings:
             return None
         inputs = self.batch_shape(self.blank_shape, alone=False)
-        return StringBudget(self._strings, rows, self._layout.analysis, inputs, self._settings)
+        budget = StringBudget(self._strings, rows, self._layout.analysis, inputs, self._settings)
+        return budget if budget.reserve.nbytes else None
 
     def reserve(self, strings: StringBudget | None) -> Reserve:
         """What feeding the current window takes, besides the feeds themselves."""
@@ -165,7 +167,8 @@ class Feeds:
 
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
         """All rows, except those that this marks in ``missing``."""
-        size = size if self._ragged or self._strings or missing is not None else max(total, 1)
+        if not self._ragged and missing is None:
+            size = _STRING_WINDOW_ROWS if self._strings else max(total, 1)
         size = min([size, *filter(None, (feeder.window_rows for feeder in self._ragged))])
         for start in range(0, total, size):
             rows = slice(start, min(start + size, total))

@@ -34,19 +34,26 @@ class StringBudget:
         copies = _FEEDING_COPIES + min(
             sum(e == onnx.TensorProto.STRING for e in computed), _MOST_COPIES_IN_GRAPH
         )
-        lengths = [string_bytes(values, rows) for _, values in columns]
-        self._bytes = copies * np.maximum(np.stack(lengths) - _FREE_BYTES, 0).sum(axis=0)
+        self._bytes, longest, name = np.zeros(len(self._rows), np.int64), 0, columns[0].name
+        for column in columns:
+            lengths = string_bytes(column.values, rows)
+            if (most := lengths.max()) > _FREE_BYTES:
+                self._bytes += copies * np.maximum(lengths - _FREE_BYTES, 0)
+            if most > longest:
+                longest, name = most, column.name
+        self.reserve = Reserve()
+        if longest <= _FREE_BYTES:
+            return
         self._per_batch = max(settings.memory_limit // _SHARE_OF_LIMIT // settings.threads, 1)
         # Each worker holds one batch, or one row that is larger than a batch may be.
         largest = np.sort(self._bytes)[-settings.threads :]
         needed = min(np.maximum(largest, self._per_batch).sum(), self._bytes.sum())
         place = int(self._bytes.argmax())
-        name = max(zip(columns, lengths, strict=True), key=lambda pair: pair[1][place])[0].name
         reason = (
-            f" The strings in row {self._rows[place]}, most of all in column {name!r}, take "
-            f"{format_bytes(self._bytes[place])} with their copies."
+            f" The strings in row {self._rows[place]} take {format_bytes(self._bytes[place])} with "
+            f"their copies, and the longest cell is in column {name!r}."
         )
-        self.reserve = Reserve(rounded_up(int(needed), MIB // 4), reason if needed else "")
+        self.reserve = Reserve(rounded_up(int(needed), MIB // 4), reason)
 
     def split(self, batch: Rows) -> Iterator[Rows]:
         """The batch in parts that each fit, or are a single row."""
