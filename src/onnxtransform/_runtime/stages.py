@@ -35,6 +35,7 @@ class Staging:
         self.waiting = table.waiting(storage)[starts]
         self.waiting[[0, -1]] = 0  # feeds are made, and results are taken, batch by batch
         self.held, self.loading = table.numbers("weights.held"), table.numbers("weights.loading")
+        self.pool_scratch = float(table.numbers("pool_scratch").max())
         self.thread_bytes = table.numbers("thread_bytes")
         self.tile_bytes = float((table.numbers("weights.tile_bytes") * tiled_steps).max())
         self.load_seconds: Array = np.where(
@@ -100,7 +101,9 @@ class Footprint:
         self.held: Array = staging.held + own_threads * staging.thread_bytes
         """For each step."""
         running = np.maximum(self._pool + self.heap, staging.per_stage(staging.loading, np.maximum))
-        fixed = staging.tile_bytes + threads * _THREAD_BYTES + HEAP_SLACK_BYTES
+        fixed = (
+            staging.tile_bytes + threads * (_THREAD_BYTES + staging.pool_scratch) + HEAP_SLACK_BYTES
+        )
         self._base: Array = np.where(tiled, 0, staging.per_stage(self.held)) + running + fixed
 
     def pool(self, wave_batches: int) -> Array:

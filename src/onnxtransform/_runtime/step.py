@@ -52,6 +52,8 @@ class Cost:
     """Bytes that it takes for the same purpose in a resident plan, and then keeps."""
     live: Amount = NOTHING
     """The most bytes of tensors that are alive at once inside it. This guides the batch size."""
+    pool_scratch: float = 0.0
+    """What it makes each thread of the shared pool hold, until the call ends."""
     thread_bytes: float = 0.0
     """Set by a step that starts threads of its own: what each of them takes."""
     estimated: str = ""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,13 @@ from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import Array
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
+from onnxtransform._runtime.step import Cost
 from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.masks import MaskProgram, block
 from onnxtransform._steps.native import NativeStep
 
 _MASK_BLOCK_ELEMENTS = 2**19
+_TILE_QUERIES, _TILE_KEYS = 48, 512  # as in native/ops/attention.cpp
 
 Mask = tuple[Array | None, Array | None]
 """What to add to the scaled scores, and which of them to keep; the others count as 0."""
@@ -63,6 +65,12 @@ class _Attention(NativeStep[None]):
 
     def flops(self, sizes: BatchSizes) -> Amount:
         return sizes.total(*self.outputs) * self._keys(sizes)
+
+    def cost(self, sizes: BatchSizes) -> Cost:
+        # The kernel holds a tile each of keys, values and scores. Measured peaks show twice that.
+        width = (sizes[self._values].shape or (_TILE_QUERIES,))[-1] or _TILE_QUERIES
+        floats = min(self._keys(sizes), _TILE_KEYS) * (2 * width + _TILE_QUERIES)
+        return replace(super().cost(sizes), pool_scratch=2 * 4 * floats)
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
         # A few float arrays for one block of the mask, or for all of a small mask.
