@@ -67,10 +67,10 @@ class _Attention(NativeStep[None]):
         return sizes.total(*self.outputs) * self._keys(sizes)
 
     def cost(self, sizes: BatchSizes) -> Cost:
-        # The kernel holds a tile each of keys, values and scores. Measured peaks show twice that.
+        # The kernel holds a tile each of keys, values and scores.
         width = (sizes[self._values].shape or (_TILE_QUERIES,))[-1] or _TILE_QUERIES
         floats = min(self._keys(sizes), _TILE_KEYS) * (2 * width + _TILE_QUERIES)
-        return replace(super().cost(sizes), pool_scratch=2 * 4 * floats)
+        return replace(super().cost(sizes), pool_scratch=4 * floats)
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
         # A few float arrays for one block of the mask, or for all of a small mask.

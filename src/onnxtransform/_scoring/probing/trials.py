@@ -69,10 +69,15 @@ class Trial:
                 return np.asarray(values // 2 if self.spared else np.minimum(values, 1) ^ 1)
             limit = np.iinfo(values.dtype).max // 8
             return np.asarray(np.minimum(np.abs(values), limit) * 7 + 3)
-        sizes = np.clip(np.abs(np.nan_to_num(values)), 0, min(np.finfo(values.dtype).max / 8, 1e30))
-        return np.asarray(
-            np.resize([1, -1, -1], sizes.shape) * (sizes * 7 + 3) * (-1) ** self.spared
-        )
+        # In place, since these are a copy already, and a row may take much of the memory limit.
+        flat = values.ravel()
+        flat[np.isnan(flat)] = 0
+        np.minimum(np.abs(flat, out=flat), min(np.finfo(flat.dtype).max / 8, 1e30), out=flat)
+        flat *= 7
+        flat += 3
+        for start in (0,) if self.spared else (1, 2):
+            flat[start::3] *= -1
+        return flat.reshape(values.shape)
 
     def finish(self, values: list[Any]) -> None:
         self.values = [value.copy() if isinstance(value, np.ndarray) else value for value in values]
