@@ -40,10 +40,11 @@ MODELS = {
     "forest": lambda: converted(RandomForestClassifier(2, max_depth=2, random_state=0)),
     "functions": lambda: with_functions(21),
     "branches": lambda: model(
-        """(float[N,4] x) => (y) { r = Reshape(x, shape) c = Conv<pads=[0,0,0,0]>(r, w)
+        """(float[N,4] x) => (y) { shape = Constant<value_ints=[-1,1,2,2]>()
+        r = Reshape(x, shape) c = Conv<pads=[0,0,0,0]>(r, w)
         y = If<then_branch = a () => (float[N,2,2,2] p) { p = Softmax<axis=1>(c) },
                else_branch = b () => (float[N,2,2,2] q) { q = Neg(c) }>(yes) }""",
-        shape=[-1, 1, 2, 2], w=weights(2, 1, 1, 1), yes=True,
+        w=weights(2, 1, 1, 1), yes=True,
     ),
 }  # fmt: skip
 

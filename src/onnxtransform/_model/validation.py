@@ -14,6 +14,14 @@ from onnxtransform._model import protos
 
 _ELEMENT_TYPES = {0, *onnx.helper.get_all_tensor_dtypes()}
 _CASTS_TO = ("Cast", "to")
+# Constants are read before the other nodes' signatures are checked.
+_CONSTANT_TYPES = {
+    ("Constant", "value"): onnx.AttributeProto.TENSOR,
+    ("Constant", "value_int"): onnx.AttributeProto.INT,
+    ("Constant", "value_ints"): onnx.AttributeProto.INTS,
+    ("Constant", "value_float"): onnx.AttributeProto.FLOAT,
+    ("Constant", "value_floats"): onnx.AttributeProto.FLOATS,
+}
 
 
 def invalid_graph(problem: str) -> ModelError:
@@ -77,7 +85,11 @@ def check_nodes(nodes: Iterable[onnx.NodeProto]) -> None:
         for each in node.attribute:
             lacks_tensor = each.type == each.TENSOR and not each.HasField("t")
             bad_cast = (node.op_type, each.name) == _CASTS_TO and each.i not in _ELEMENT_TYPES
-            if each.ref_attr_name or lacks_tensor or not each.type or bad_cast:
+            mistyped = (
+                not each.type
+                or _CONSTANT_TYPES.get((node.op_type, each.name), each.type) != each.type
+            )
+            if each.ref_attr_name or lacks_tensor or mistyped or bad_cast:
                 raise _malformed(node, each)
 
 
