@@ -17,6 +17,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import Shapes, TensorInfo, bytes_of
 from onnxtransform._model.limits import MOST_RANK, limit_passed
+from onnxtransform._model.validation import invalid_graph
 from onnxtransform._model.weights import stub_key
 
 _BULKY_NODE_BYTES = 1 << 16
@@ -155,7 +156,10 @@ def small_constant(tensor: onnx.TensorProto) -> Array | None:
     small = math.prod(tensor.dims) <= small_values.MOST_ELEMENTS and not stub_key(tensor)
     if not small or tensor.data_type == onnx.TensorProto.STRING:
         return None
-    return onnx.numpy_helper.to_array(tensor)
+    try:
+        return onnx.numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError) as error:
+        raise invalid_graph(f"its constant {tensor.name!r} is damaged") from error
 
 
 def _signature(node: Node) -> Hashable:
