@@ -193,7 +193,9 @@ def test_quantized_models_give_the_same_results(tmp_path, cut, how):
     if how == "dynamic":
         quantization.quantize_dynamic(source, target)
     else:
-        quantization.quantize_static(source, target, Calibration(), quantization.QuantFormat[how])
+        # With 7-bit weights, ONNX Runtime's kernel does not saturate on a processor without VNNI.
+        form = quantization.QuantFormat[how]
+        quantization.quantize_static(source, target, Calibration(), form, reduce_range=True)
     x = rows_of(7, D, seed=3)
     expected = [plain_ort(target, {"x0": row[None]})[0][0] for row in x]
     assert_close(stream(target, x)[1], expected, 1e-6)
