@@ -18,7 +18,12 @@ from onnxtransform._estimators.predictor import (
     holds_scores,
     sole_output,
 )
-from onnxtransform._estimators.scores import are_probabilities, first_disagreement, per_class
+from onnxtransform._estimators.scores import (
+    as_floats,
+    first_disagreement,
+    first_improbable,
+    per_class,
+)
 from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
@@ -163,7 +168,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         graph = Graph.of(self._engine().prepared.graph.model)
         self._multi_label_ = kind is not None and self._origin.is_multi_label()
         if beside_label and (
-            not are_probabilities(sample["proba"], self._multi_label_).all()
+            first_improbable(sample["proba"], self._multi_label_) is not None
             or gives_margins(graph)
             or self._are_margins(graph, self._schema.requests)
         ):
@@ -196,18 +201,23 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def _scores(self, outputs: dict[str, Array]) -> Array:
         """A column per class of ``classes_``: probabilities, or margins if it has only those."""
         kind = self._score_kind_
-        scores = np.asarray(outputs["logits" if kind == "logits" else "proba"], np.float64)
-        if kind == "proba" and not (valid := are_probabilities(scores, self._multi_label_)).all():
-            row, tensor = int(valid.argmin()), self._schema.requests["proba"].tensor
+        scores = as_floats(outputs["logits" if kind == "logits" else "proba"])
+        if kind == "proba" and (row := first_improbable(scores, self._multi_label_)) is not None:
+            tensor, found = self._schema.requests["proba"].tensor, scores[row].astype(float)
             raise ExecutionError(
-                f"Output {tensor!r} is {short(scores[row].round(3).tolist())} for row {row}, which "
+                f"Output {tensor!r} is {short(found.round(3).tolist())} for row {row}, which "
                 "are not the probabilities of one class each.",
                 f"pass logits={tensor!r} if they are logits. For a model that may give a row "
                 "several classes, use OnnxTransformer.",
             )
         if kind == "margins" and self._label_rule().least_wins:
             scores = -scores
-        return per_class(scores, str(kind), self._multi_label_)[:, self._order_]
+        return self._in_order(per_class(scores, str(kind), self._multi_label_))
+
+    def _in_order(self, scores: Array) -> Array:
+        """The model's columns in the order of ``classes_``."""
+        unchanged = list(self._order_) == list(range(scores.shape[1]))
+        return scores if unchanged else scores.T[self._order_].T
 
     def _codes(self, outputs: dict[str, Array]) -> Array:
         """Each row's position in ``classes_``. For a row without scores, it is arbitrary or -1."""
@@ -222,10 +232,10 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def _check_agreement(self, codes: Array, raw: Array) -> None:
         if (rule := self._label_rule()).by_vote:
             return
-        scores = np.asarray(raw, np.float64) * (-1 if rule.least_wins else 1)
+        scores = -as_floats(raw) if rule.least_wins else as_floats(raw)
         if scores.shape[1] == 1:
             scores = per_class(scores, str(self._score_kind_), False)
-        scores = scores[:, self._order_]
+        scores = self._in_order(scores)
         if (row := first_disagreement(codes, scores)) is None:
             return
         label, scored = (output.tensor for output in self._schema.requests.values())
@@ -242,9 +252,10 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def _label_codes(self, outputs: dict[str, Array]) -> Array:
         """The position of each row's label in ``classes_``, or -1 for a null."""
         labels, own = outputs["label"][:, 0], self._own_classes_
-        codes = np.full(len(labels), -1)
+        codes = np.full(len(labels), -1, np.min_scalar_type(-len(own) - 1))
         for code, place in enumerate(self._order_):
-            codes[labels == own[place]] = code
+            # Assigning through a mask would mispredict a branch for most rows.
+            np.maximum(codes, (labels == own[place]) * codes.dtype.type(code + 1) - 1, out=codes)
         for row in np.flatnonzero(codes < 0).tolist():
             if labels[row] is not None:
                 raise ExecutionError(
@@ -259,7 +270,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         outputs = self._matrices(X)
         codes = self._codes(outputs)
         for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
-            unscored = np.isnan(np.asarray(outputs[role], np.float64)).any(axis=1)
+            unscored = np.isnan(as_floats(outputs[role])).any(axis=1)
             if unscored.any() and not self._propagates:
                 raise ExecutionError(
                     f"The model's scores for row {unscored.argmax()} are NaN, so it has no class.",

@@ -8,15 +8,24 @@ _TOLERANCE = 0.01  # float16 probabilities add up to 1 only this well
 _TIE = 2e-3  # of the best score: two steps of float16
 
 
-def are_probabilities(scores: Array, multi_label: bool) -> Array:
-    """For each row. One of NaN passes."""
-    sums = scores.sum(axis=1) if scores.shape[1] > 1 and not multi_label else 1
-    outside = (np.abs(scores - 0.5) > 0.5 + _TOLERANCE).any(axis=1)
-    return ~(outside | (np.abs(sums - 1) > _TOLERANCE))  # type: ignore[no-any-return]
+def as_floats(scores: Array) -> Array:
+    """Column-major, in which NumPy reduces a short row fastest, and no wider than they must be."""
+    return np.asarray(scores, np.float32 if scores.dtype == np.float32 else np.float64, "F")
+
+
+def first_improbable(scores: Array, multi_label: bool) -> int | None:
+    """The first row that holds no probabilities. One of NaN passes."""
+    scores = as_floats(scores)
+    wrong = (scores.min(axis=1) < -_TOLERANCE) | (scores.max(axis=1) > 1 + _TOLERANCE)
+    if scores.shape[1] > 1 and not multi_label:
+        sums = scores.sum(axis=1)
+        wrong |= (sums < 1 - _TOLERANCE) | (sums > 1 + _TOLERANCE)
+    return int(wrong.argmax()) if wrong.any() else None
 
 
 def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
     """A column for each class: margins if the scores are such, else probabilities."""
+    scores = np.array(scores, np.float64, order="F")
     if scores.shape[1] == 1:
         other = {"proba": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}
         scores, multi_label = np.hstack([other[kind], scores]), False
@@ -27,12 +36,15 @@ def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
     if kind == "logits":
         scores = np.exp(scores - scores.max(axis=1, keepdims=True))
     # scikit-learn's metrics check the sum to the precision of float64.
-    return scores / scores.sum(axis=1, keepdims=True)  # type: ignore[no-any-return]
+    scores /= scores.sum(axis=1, keepdims=True)
+    return np.asarray(scores)
 
 
 def first_disagreement(codes: Array, scores: Array) -> int | None:
     """The first row whose label has neither the best score nor one that ties with it."""
-    rows = np.flatnonzero((scores.argmax(axis=1) != codes) & (codes >= 0))
-    best = scores[rows].max(axis=1)
-    rows = rows[best - scores[rows, codes[rows]] > _TIE * np.abs(best)]
+    best, beaten = scores.max(axis=1), np.zeros(len(codes), bool)
+    for code, column in enumerate(scores.T):
+        beaten |= (codes == code) & (column < best)
+    rows = np.flatnonzero(beaten)
+    rows = rows[best[rows] - scores[rows, codes[rows]] > _TIE * np.abs(best[rows])]
     return int(rows[0]) if len(rows) else None
