@@ -17,21 +17,31 @@ if(SANITIZE)
 endif()
 
 add_library(core STATIC
+  native/io/attributes.cpp
   native/io/file.cpp
   native/io/model_walker.cpp
   native/io/read_ahead.cpp
   native/kernels/dispatch.cpp
   native/ops/attention.cpp
+  native/ops/features.cpp
   native/ops/gather.cpp
+  native/ops/linear.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
+  native/ops/scores.cpp
   native/ops/unfold.cpp
+  native/ops/vocabulary.cpp
   native/system/buffer_pool.cpp
   native/system/heap.cpp
   native/system/pages.cpp
-  native/system/thread_pool.cpp)
+  native/system/thread_pool.cpp
+  native/trees/compile.cpp
+  native/trees/ensemble.cpp
+  native/trees/forest.cpp
+  native/trees/tree.cpp)
 target_include_directories(core PUBLIC native)
-target_compile_options(core PRIVATE -Wall -Wextra)
+# Where a processor could fuse a multiplication and an addition, results would differ by processor.
+target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off)
 target_link_libraries(core PUBLIC Threads::Threads)
 
 # The one kernel source is compiled once per instruction set; dispatch.cpp picks at run time.
@@ -45,17 +55,19 @@ endfunction()
 
 add_kernels(baseline)  # SSE2 on x86-64, NEON on 64-bit Arm
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernels(avx2 -mavx2 -mfma -mf16c)
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  add_kernels(avx2 -mavx2 -mbmi2 -mfma -mf16c)
+  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c)
   target_compile_definitions(core PRIVATE HAVE_X86_KERNELS)
 endif()
 
 nanobind_add_module(_native
   native/bindings/dicts.cpp
+  native/bindings/features.cpp
   native/bindings/io.cpp
   native/bindings/module.cpp
   native/bindings/ops.cpp
-  native/bindings/pack.cpp)
+  native/bindings/pack.cpp
+  native/bindings/trees.cpp)
 target_link_libraries(_native PRIVATE core)
 install(TARGETS _native LIBRARY DESTINATION onnxtransform)
 

@@ -11,6 +11,9 @@
 
 #include <stdexcept>
 
+#include "kernels/kernels.h"
+#include "ops/number.h"
+
 namespace ot {
 
 namespace nb = nanobind;
@@ -24,9 +27,31 @@ inline void Require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+inline NumberType TypeOf(nb::dlpack::dtype dtype) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(dtype.code);
+  const char kind = code == Code::Float  ? 'f'
+                    : code == Code::Int  ? 'i'
+                    : code == Code::UInt ? 'u'
+                    : code == Code::Bool ? 'b'
+                                         : '?';
+  return {kind, dtype.bits / 8u};
+}
+
+using KernelName = std::optional<std::string>;
+
+inline const Kernels& KernelsNamed(const KernelName& name) {
+  for (size_t rank = 0; const Kernels* kernels = AvailableKernels(rank); ++rank) {
+    if (!name || *name == kernels->name) return *kernels;
+  }
+  throw std::invalid_argument("this processor has no such kernel set");
+}
+
 void BindDicts(nb::module_& module);
+void BindFeatures(nb::module_& module);
 void BindIo(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindPack(nb::module_& module);
+void BindTrees(nb::module_& module);
 
 }  // namespace ot

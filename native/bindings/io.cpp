@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "io/attributes.h"
 #include "io/file.h"
 #include "io/model_walker.h"
 #include "io/read_ahead.h"
@@ -60,6 +61,9 @@ void BindIo(nb::module_& module) {
         return nb::bytes(copy.data(), copy.size());
       },
       "file"_a, "large_bytes"_a, "nodes"_a, "depth"_a, "rank"_a);
+
+  module.def(
+      "is_tree_table", [](const std::string& name) { return IsTreeTable(name); }, "attribute"_a);
 
   nb::class_<ReadAhead>(module, "ReadAhead")
       .def(

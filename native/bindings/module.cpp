@@ -67,7 +67,9 @@ NB_MODULE(_native, module) {
       .def("cancel", &ThreadPool::Cancel);
 
   BindDicts(module);
+  BindFeatures(module);
   BindIo(module);
   BindOps(module);
   BindPack(module);
+  BindTrees(module);
 }

@@ -7,7 +7,6 @@
 namespace ot {
 namespace {
 
-using KernelName = std::optional<std::string>;
 using Vector = std::optional<Dense<const float, 1>>;
 template <class T>
 using Strided = nb::ndarray<T, nb::device::cpu>;
@@ -18,13 +17,6 @@ std::vector<std::string> KernelSets() {
   std::vector<std::string> names;
   while (const Kernels* kernels = AvailableKernels(names.size())) names.push_back(kernels->name);
   return names;
-}
-
-const Kernels& KernelsNamed(const KernelName& name) {
-  for (size_t rank = 0; const Kernels* kernels = AvailableKernels(rank); ++rank) {
-    if (!name || *name == kernels->name) return *kernels;
-  }
-  throw std::invalid_argument("this processor has no such kernel set");
 }
 
 std::vector<float> Copy(const Vector& values) {

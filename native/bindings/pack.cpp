@@ -6,20 +6,9 @@ namespace ot {
 namespace {
 
 using Numbers = nb::ndarray<nb::ro, nb::device::cpu>;
-using Batch = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
+using Batch = nb::ndarray<nb::ndim<2>, nb::any_contig, nb::device::cpu>;
 using Bitmap = Dense<const uint8_t, 1>;
 using PythonChunk = std::tuple<Numbers, std::optional<Bitmap>, size_t>;
-
-NumberType TypeOf(nb::dlpack::dtype dtype) {
-  using Code = nb::dlpack::dtype_code;
-  const auto code = static_cast<Code>(dtype.code);
-  const char kind = code == Code::Float  ? 'f'
-                    : code == Code::Int  ? 'i'
-                    : code == Code::UInt ? 'u'
-                    : code == Code::Bool ? 'b'
-                                         : '?';
-  return {kind, dtype.bits / 8u};
-}
 
 // Keeps alive the arrays that the packer points into.
 struct OwningPacker {
@@ -49,8 +38,10 @@ struct OwningPacker {
                 start <= SIZE_MAX - out.shape(0),
             "the batch has the wrong shape or type");
     std::vector<std::tuple<std::string, size_t, size_t>> findings;
+    const bool by_column = out.shape(0) > 1 && out.shape(1) > 1 && out.stride(0) == 1;
+    const auto pack = by_column ? &Packer::PackByColumn : &Packer::Pack;
     for (const Finding& found :
-         packer.Pack(start, start + out.shape(0), static_cast<std::byte*>(out.data()))) {
+         (packer.*pack)(start, start + out.shape(0), static_cast<std::byte*>(out.data()))) {
       findings.emplace_back(kNames[static_cast<int>(found.fault)], found.row, found.column);
     }
     return findings;

@@ -1,9 +1,10 @@
 #include "io/model_walker.h"
 
 #include <algorithm>
-#include <array>
 #include <optional>
 #include <string_view>
+
+#include "io/attributes.h"
 
 namespace ot {
 namespace {
@@ -44,7 +45,8 @@ constexpr Route kRoutes[] = {
     {Kind::kFunction, 11, Kind::kAttribute}, {Kind::kAttribute, 10, Kind::kTensor},
 };
 constexpr size_t kMostLevels = 100;  // of messages, as in protobuf itself
-enum WireType { kVarint = 0, kFixed64 = 1, kDelimited = 2, kFixed32 = 5 };
+constexpr size_t kLargeEnsembleBytes = 1 << 16;
+constexpr uint64_t kDocString = 6, kName = 1, kTensor = 5, kType = 20, kTensorAttribute = 4;
 constexpr uint64_t kDims = 1, kDataType = 2, kStringData = 6, kExternalData = 13,
                    kDataLocation = 14;
 
@@ -57,11 +59,6 @@ bool IsRaw(uint64_t field, uint64_t data_type) {
   return field == 9 || (field == 4 && data_type == 1) || (field == 10 && data_type == 11);
 }
 
-struct Field {
-  uint64_t number, wire_type, value;
-  size_t start, body, end;
-};
-
 void PutVarint(std::string& out, uint64_t value) {
   for (; value >= 0x80; value >>= 7) out += static_cast<char>(value | 0x80);
   out += static_cast<char>(value);
@@ -73,10 +70,15 @@ void PutDelimited(std::string& out, uint64_t field, std::string_view body) {
   out += body;
 }
 
-class Walker {
+void PutInteger(std::string& out, uint64_t field, uint64_t value) {
+  PutVarint(out, field << 3 | kVarint);
+  PutVarint(out, value);
+}
+
+class Walker : WireReader {
  public:
   Walker(const File& file, size_t large_bytes, ModelLimits limits)
-      : file_(file), large_bytes_(large_bytes), limits_(limits) {}
+      : WireReader(file), file_(file), large_bytes_(large_bytes), limits_(limits) {}
 
   void CheckLimits(Kind kind, size_t start, size_t end, size_t depth) {
     if (kind == Kind::kNode && ++nodes_ > limits_.nodes) throw LimitPassed("nodes");
@@ -89,6 +91,8 @@ class Walker {
         const bool nests =
             kind == Kind::kElement || (kind == Kind::kAttribute && inner == Kind::kGraph);
         CheckLimits(*inner, field.body, field.end, depth + nests);
+      } else if (kind == Kind::kAttribute) {
+        at = SkipList(field, end);
       } else if (field.number == kDims && (kind == Kind::kTensor || kind == Kind::kShape)) {
         const bool packed = kind == Kind::kTensor && field.wire_type == kDelimited;
         size_t next = field.body;
@@ -111,7 +115,11 @@ class Walker {
       const auto inner = Follow(kind, field);
       if (!inner || field.end - field.body < large_bytes_) continue;
       Append(out, copied, field.start);
-      PutDelimited(out, field.number, Copy(*inner, field.body, field.end, level + 1));
+      const bool in_main_graph = kind == Kind::kGraph && level == 1;
+      const auto ensemble =
+          in_main_graph && inner == Kind::kNode ? CopyEnsemble(field) : std::nullopt;
+      PutDelimited(out, field.number,
+                   ensemble ? *ensemble : Copy(*inner, field.body, field.end, level + 1));
       copied = field.end;
     }
     Append(out, copied, end);
@@ -160,53 +168,38 @@ class Walker {
     put("location", raw ? "\0"sv : "\0encoded"sv);
     put("offset", std::to_string(raw ? data->body : start));
     put("length", std::to_string(raw ? data->end - data->body : end - start));
-    PutVarint(out, kDataLocation << 3 | kVarint);
-    PutVarint(out, 1);  // EXTERNAL
+    PutInteger(out, kDataLocation, 1);  // EXTERNAL
     return out;
   }
 
-  Field FieldAt(size_t at, size_t end) {
-    const size_t start = at;
-    const uint64_t tag = Varint(at, end);
-    uint64_t value = 0, length = 0;
-    switch (tag & 7) {
-      case kVarint:
-        value = Varint(at, end);
-        break;
-      case kDelimited:
-        length = Varint(at, end);
-        break;
-      case kFixed64:
-        length = 8;
-        break;
-      case kFixed32:
-        length = 4;
-        break;
-      default:
-        throw std::invalid_argument("it is not in protobuf format");
+  // A large tree ensemble with its tables left empty, or nothing for any other node.
+  std::optional<std::string> CopyEnsemble(const Field& whole) {
+    if (whole.end - whole.body < kLargeEnsembleBytes) return {};
+    const NodeFields node = ReadNode(*this, whole.body, whole.end);
+    if (node.domain != "ai.onnx.ml" || !node.op_type.starts_with("TreeEnsemble")) return {};
+    std::map<size_t, std::pair<Field, std::string>> emptied;
+    for (const auto& [name, attribute] : node.attributes) {
+      if (!attribute.is_plain) return {};
+      if (!IsTreeTable(name)) continue;
+      std::string empty, tensor;
+      PutDelimited(empty, kName, name);
+      PutInteger(empty, kType, attribute.type);
+      PutInteger(tensor, kDims, 0);
+      PutInteger(tensor, kDataType, attribute.values.tensor_type);
+      if (attribute.type == kTensorAttribute) PutDelimited(empty, kTensor, tensor);
+      emptied[attribute.field.start] = {attribute.field, empty};
     }
-    if (length > end - at || tag >> 3 == 0) CutShort();
-    return {tag >> 3, tag & 7, value, start, at, at + length};
-  }
-
-  // Moves `at` past it.
-  uint64_t Varint(size_t& at, size_t end) {
-    uint64_t value = 0;
-    for (int shift = 0; shift < 64 && at < end; shift += 7) {
-      const uint8_t byte = ByteAt(at++);
-      value |= static_cast<uint64_t>(byte & 0x7F) << shift;
-      if (byte < 0x80) return value;
+    std::string out;
+    size_t copied = whole.body;
+    for (const auto& [start, replacement] : emptied) {
+      Append(out, copied, start);
+      PutDelimited(out, replacement.first.number, replacement.second);
+      copied = replacement.first.end;
     }
-    CutShort();
-  }
-
-  uint8_t ByteAt(size_t at) {
-    if (at < window_start_ || at >= window_end_) {
-      window_start_ = at;
-      window_end_ = at + std::min(window_.size(), file_.size() - at);
-      file_.Read(at, window_end_ - at, window_.data());
-    }
-    return window_[at - window_start_];
+    Append(out, copied, whole.end);
+    PutDelimited(out, kDocString,
+                 "\0"s + std::to_string(whole.body) + " " + std::to_string(whole.end - whole.body));
+    return out;
   }
 
   void Append(std::string& out, size_t start, size_t end) {
@@ -215,16 +208,10 @@ class Walker {
     file_.Read(start, end - start, out.data() + size);
   }
 
-  [[noreturn]] static void CutShort() {
-    throw std::invalid_argument("it is cut short, or not in protobuf format");
-  }
-
   const File& file_;
   size_t large_bytes_;
   ModelLimits limits_;
   size_t nodes_ = 0;
-  std::array<uint8_t, 4096> window_;
-  size_t window_start_ = 0, window_end_ = 0;
 };
 
 }  // namespace

@@ -2,7 +2,8 @@
 //
 // The walker follows the protobuf framing down to each large TensorProto, and turns it into
 // external data that points back into the file. Everything else is copied as it is, for protobuf
-// itself to parse.
+// itself to parse, except the tables of a large tree ensemble in the main graph: those are left
+// empty, and the node's doc_string becomes a NUL, its offset in the file, a space and its length.
 #pragma once
 
 #include <stdexcept>

@@ -12,7 +12,8 @@ std::vector<const Kernels*> Detect() {
   std::vector<const Kernels*> found;
 #ifdef HAVE_X86_KERNELS
   // Every processor with AVX2 and FMA also has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+      __builtin_cpu_supports("bmi2")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
       found.push_back(&kernels_avx512);

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/tree_kernels.h"
+
 namespace ot {
 
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
@@ -42,6 +44,7 @@ struct Kernels {
   // the row's `largest` and `sum`, and returns the factor that corrects what was summed before.
   float (*softmax_step)(float* scores, size_t count, float scale, float* largest, float* sum);
   void (*activate)(Activation activation, float* values, size_t count);
+  const TreeKernels* trees;
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

@@ -114,6 +114,16 @@ void Packer::Scatter(const std::byte* tile, size_t rows, size_t columns, std::by
   });
 }
 
+void Packer::CastColumn(const Source& source, size_t column, size_t start, size_t stop,
+                        std::byte* out, Findings& findings) const {
+  ForEachChunk(source, start, stop, [&](const Chunk& c, ptrdiff_t skip, size_t row, size_t n) {
+    const Run run{c.data + skip * c.row_stride + static_cast<ptrdiff_t>(column) * c.column_stride,
+                  c.row_stride, n, c.validity, c.first_bit + skip};
+    findings.Note(source.cast(run, target_, out + (row - start) * element_bytes()),
+                  [&](size_t i) { return std::pair(row + i, source.first + column); });
+  });
+}
+
 void Packer::PackColumns(size_t start, size_t stop, std::byte* out, Findings& findings) const {
   alignas(64) std::byte tile[kTileColumns * kTileStride * sizeof(double)];
   size_t tile_first = 0, filled = 0;
@@ -126,13 +136,7 @@ void Packer::PackColumns(size_t start, size_t stop, std::byte* out, Findings& fi
       const size_t column = source.first + j;
       if (filled == kTileColumns || column != tile_first + filled) flush();
       if (filled == 0) tile_first = column;
-      ForEachChunk(source, start, stop, [&](const Chunk& c, ptrdiff_t skip, size_t row, size_t n) {
-        const Run run{c.data + skip * c.row_stride + static_cast<ptrdiff_t>(j) * c.column_stride,
-                      c.row_stride, n, c.validity, c.first_bit + skip};
-        std::byte* to = tile + (filled * kTileStride + row - start) * element_bytes();
-        findings.Note(source.cast(run, target_, to),
-                      [&](size_t i) { return std::pair(row + i, column); });
-      });
+      CastColumn(source, j, start, stop, tile + filled * kTileStride * element_bytes(), findings);
       ++filled;
     }
   }
@@ -148,6 +152,17 @@ std::vector<Finding> Packer::Pack(size_t start, size_t stop, std::byte* out) con
       if (source.row_major) PackRows(source, first, last, to, findings);
     }
     PackColumns(first, last, to, findings);
+  }
+  return findings.All();
+}
+
+std::vector<Finding> Packer::PackByColumn(size_t start, size_t stop, std::byte* out) const {
+  Findings findings;
+  for (const Source& source : sources_) {
+    for (size_t j = 0; j < source.columns; ++j) {
+      std::byte* const to = out + (source.first + j) * (stop - start) * element_bytes();
+      CastColumn(source, j, start, stop, to, findings);
+    }
   }
   return findings.All();
 }

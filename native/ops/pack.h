@@ -1,4 +1,4 @@
-// Casts, checks and transposes many columns into one row-major batch, in a single pass.
+// Casts, checks and transposes many columns into one batch, in a single pass.
 #pragma once
 
 #include <optional>
@@ -37,6 +37,8 @@ class Packer {
   // Writes rows [start, stop) of the added columns to `out`, and leaves the other columns alone.
   // Returns the first refused value by row, and the first rounded value of each column.
   std::vector<Finding> Pack(size_t start, size_t stop, std::byte* out) const;
+  // The same for a column-major batch.
+  std::vector<Finding> PackByColumn(size_t start, size_t stop, std::byte* out) const;
 
  private:
   struct Source {
@@ -52,6 +54,8 @@ class Packer {
   static void ForEachChunk(const Source& source, size_t start, size_t stop, Visit visit);
   void PackRows(const Source& source, size_t start, size_t stop, std::byte* out,
                 Findings& findings) const;
+  void CastColumn(const Source& source, size_t column, size_t start, size_t stop, std::byte* out,
+                  Findings& findings) const;
   void PackColumns(size_t start, size_t stop, std::byte* out, Findings& findings) const;
   void Scatter(const std::byte* tile, size_t rows, size_t columns, std::byte* out) const;
 

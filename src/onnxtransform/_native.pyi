@@ -1,7 +1,7 @@
 """The C++ core. Calls that do real work release the GIL; a failed read raises ModelError."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -141,7 +141,7 @@ def attend(
     """
 
 class Packer:
-    """Casts, checks and transposes columns into row-major batches."""
+    """Casts, checks and transposes columns into batches, which are row-major or column-major."""
 
     def __init__(
         self,
@@ -189,3 +189,112 @@ def scale_columns(
     out: NDArray[np.float32],
 ) -> None:
     """out = (values - offsets) * scales, for matrices with an offset and a scale per column."""
+
+def is_tree_table(attribute: str) -> bool:
+    """Whether this attribute of a tree ensemble is one that `without_weights` may leave empty."""
+
+_Feature: TypeAlias = tuple[int, int, float, float, float, Sequence[float]]
+"""A matrix, a column of it, a fill for NaN, an offset, a scale, and maybe a table for its codes."""
+
+class Features:
+    def __init__(self, features: Sequence[_Feature]) -> None: ...
+    def weigh(
+        self,
+        inputs: Sequence[NDArray[Any]],
+        weights: NDArray[Any],
+        codes: Sequence[NDArray[np.int32]],
+        tables: Sequence[NDArray[Any]],
+        totals: NDArray[Any],
+    ) -> None:
+        """totals = (features @ weights).T, plus each table's column for the row's code."""
+
+    def expand(
+        self,
+        inputs: Sequence[NDArray[Any]],
+        places: NDArray[np.int64],
+        codes: Sequence[NDArray[np.int32]],
+        tables: Sequence[tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any]]],
+        out: NDArray[Any],
+    ) -> None:
+        """Fill `out` with the features at their places, and each CSR table's row for the code."""
+
+class Vocabulary:
+    """A word's code is its position. Anything else gets the code after the last."""
+
+    def __init__(self, words: Sequence[bytes]) -> None: ...
+    def encode_texts(
+        self, offsets: NDArray[Any], data: NDArray[np.uint8], codes: NDArray[np.int32]
+    ) -> None: ...
+    def encode_integers(self, values: NDArray[np.int64], codes: NDArray[np.int32]) -> None:
+        """Each is taken as a word of eight bytes."""
+
+    def encode_objects(self, cells: list[Any], codes: NDArray[np.int32]) -> bool:
+        """False unless each cell is a plain str that UTF-8 can encode."""
+
+class Ensemble:
+    """A tree ensemble's NodeProto in a file. Raises ValueError if its trees are malformed."""
+
+    trees: int
+    features: list[int]
+    """Those that are tested, sorted."""
+    targets: int
+    """One more than the largest that is voted for."""
+    votes: int
+    one_voted_target: bool
+    always_votes_for_second: bool
+    has_negative_weight: bool
+    weights_are_finite: bool
+    is_regular: bool
+    """False if it must be left to ONNX Runtime."""
+    has_float_tensor: bool
+    has_double_tensor: bool
+
+    def __init__(self, file: File, offset: int, length: int) -> None: ...
+    def sizes(self, value_bytes: int) -> list[list[int]]:
+        """Each tree's leaves, its targets, and the most bytes to hold it and to compile it."""
+
+    def scratch_bytes(self, columns: int, targets: int) -> int:
+        """The most that one thread takes to score it."""
+
+    def can_compile(self, columns: int) -> bool: ...
+
+class Forest:
+    """The trees from `first` up to `stop`. `combine` is 'sum', 'largest' or 'least'.
+
+    `sources` has a row for each of the ensemble's features. It holds the place in `columns`, and
+    then NaN or, for a one-hot feature, a code, the value for that code, and that for all others.
+    """
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        first: int,
+        stop: int,
+        doubles: bool,
+        columns: Features,
+        sources: NDArray[np.float64],
+        targets: int,
+        combine: str,
+        kernels: str | None = None,
+    ) -> None: ...
+    def add_votes(
+        self, inputs: Sequence[NDArray[Any]], totals: NDArray[Any], pool: ThreadPool | None
+    ) -> None:
+        """`totals` is [targets, rows], and starts at -0.0 for a sum and at -inf otherwise."""
+
+class Scoring:
+    """`labels` is 'none', 'best' or 'binary'. native/ops/scores.h explains the others."""
+
+    def __init__(
+        self,
+        labels: str,
+        transform: str,
+        base: Sequence[float],
+        divisor: float,
+        no_vote: float,
+        weights_are_probabilities: bool,
+    ) -> None: ...
+    def finish(
+        self, totals: NDArray[Any], scores: NDArray[Any], labels: NDArray[np.int64] | None
+    ) -> None:
+        """From [targets, rows] to [rows, targets], and the position of each row's label."""

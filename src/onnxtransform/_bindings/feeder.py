@@ -14,6 +14,7 @@ from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.columns import Column, Rows, positions
 from onnxtransform._core.errors import CastError, short
+from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
 
@@ -38,6 +39,10 @@ class Feeder(ABC, Generic[B]):
     @abstractmethod
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         """The inputs for these rows. ``shape`` is what ragged rows have, or are padded to."""
+
+    def feed_as(self, form: FeedForm, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        """The same, for a model that also takes the input in this form."""
+        return self.feed(rows, shape)
 
     @abstractmethod
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from onnxtransform._casters import cells as c
 from onnxtransform._casters.categories import Categories
 from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._casters.numbers import NumberCaster, is_packable, views
+from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tensors import conform, element_caster, measure
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import (
@@ -32,6 +33,7 @@ from onnxtransform._core.columns import (
 )
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, required
 from onnxtransform._model.builder import Builder
@@ -189,11 +191,46 @@ class TensorFeeder(Feeder[TensorBinding]):
             self._packer.add(first, 1, chunks)
         return bool(chunks)
 
+    def feed_as(self, form: FeedForm, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        if self.binding.row_axis != 0 or self._order is not None:
+            return self.feed(rows, shape)
+        if form.vocabularies:
+            plain = not self._categories and not any(self.binding.widths)
+            return (
+                {self.binding.input: self._codes(form, rows)} if plain else self.feed(rows, shape)
+            )
+        first = self._parts[0][0]
+        if len(self._shape) != 1 or not isinstance(rows, slice) or self._unpacked:
+            return self.feed(rows, shape)
+        if len(self._parts) == 1 and isinstance(first, Block):
+            if first.values.dtype == self._type.dtype and self.binding.fill is None:
+                return {self.binding.input: first.values[rows]}
+            if first.values.strides[1] <= first.values.strides[0]:
+                return self.feed(rows, shape)
+        return self._cast(rows, "F")
+
+    def _codes(self, form: FeedForm, rows: Rows) -> Array:
+        assert isinstance(self._caster, StringCaster)
+        codes = np.empty((row_count(rows), self._width), np.int32, "F")
+        for (column, _, _), vocabulary, out in zip(
+            self._parts, form.vocabularies, codes.T, strict=True
+        ):
+            assert isinstance(column, Column)
+            with self.blaming(column.name, rows):
+                cells = c.take(column.values, rows)
+                if not self._caster.encode(cells, vocabulary, out):
+                    vocabulary.encode(self._from_cells(column.name, cells, 0)[:, 0], out)
+        return codes
+
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
+        return self._cast(rows, "C")
+
+    def _cast(self, rows: Rows, order: Literal["C", "F"]) -> dict[str, Any]:
         caster = self._caster
         out = np.empty(
             (row_count(rows), self._width),
             caster.packed if isinstance(caster, NumberCaster) else object,
+            order,
         )
         parts = self._parts
         if self._packer and isinstance(rows, slice):

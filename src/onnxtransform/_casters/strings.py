@@ -10,6 +10,7 @@ from onnxtransform._casters import cells as c
 from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import short
+from onnxtransform._core.feed_forms import Vocabulary
 from onnxtransform._core.types import STRING, Array
 
 
@@ -33,6 +34,27 @@ class StringCaster:
         if cells.null_count or cells.dictionary.null_count or len(cells.dictionary) > len(cells):
             return self._from_objects(cells.dictionary_decode().to_numpy(zero_copy_only=False))
         return np.asarray(cells.dictionary.to_numpy(False).take(cells.indices.to_numpy()))
+
+    def encode(self, cells: Any, vocabulary: Vocabulary, codes: Array) -> bool:
+        """Fill ``codes`` without a Python object per cell. False if the cells need ``cast``."""
+        cells = c.unwrapped(cells)
+        if isinstance(cells, np.ndarray):
+            return cells.ndim == 1 and cells.dtype == object and vocabulary.encode(cells, codes)
+        if cells.null_count and self._fill is None:
+            return False
+        if is_text(cells.type):
+            return vocabulary.encode(
+                cells.fill_null(self._fill) if cells.null_count else cells, codes
+            )
+        if not pa.types.is_dictionary(cells.type) or not is_text(cells.type.value_type):
+            return False
+        dictionary = cells.dictionary
+        if cells.null_count or dictionary.null_count or len(dictionary) > len(cells):
+            return self.encode(cells.dictionary_decode(), vocabulary, codes)
+        known = np.empty(len(dictionary), np.int32)
+        vocabulary.encode(dictionary, known)
+        codes[:] = known.take(cells.indices.to_numpy())
+        return True
 
     def _from_objects(self, cells: Array) -> Array:
         if set(map(type, cells)) <= {str} and all(map(str.isascii, cells)):

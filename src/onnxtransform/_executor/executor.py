@@ -11,6 +11,7 @@ from onnxtransform._core.errors import OnnxTransformError, listing
 from onnxtransform._executor import messages
 from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.ensembles import check_ensembles
 from onnxtransform._graph.graph import Graph
 from onnxtransform._lowering.program import lower
 from onnxtransform._lowering.rules import RULES
@@ -126,7 +127,7 @@ class Executor:
         settings, resident_need = self._settings, math.inf
         request = functools.partial(self._request, largest, rows, reserve.nbytes, trial)
         if not self._streams:
-            residence = Residence(self._costs(largest, streamed=False))
+            residence = Residence(self._costs(largest, streamed=False), settings.threads)
             resident_need = self.own_bytes(False) + residence.least_bytes + reserve.nbytes
             if resident_need <= settings.memory_limit:
                 return plan_resident(residence, request(streamed=False))
@@ -154,6 +155,7 @@ class Executor:
 
     def _costs(self, shape: BatchShape, streamed: bool) -> CostTable:
         if streamed not in self._programs:
+            check_ensembles(self._analysis, shape)
             rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
             size = self._analysis.graph.model.files.size
             in_place = streamed or self._settings.limit_given or size <= _IN_PLACE_BYTES

@@ -7,7 +7,16 @@ from typing import Any
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 
-_CLASS_LISTS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
+CLASS_LISTS = ("classlabels_strings", "classlabels_ints", "classlabels_int64s")
+
+
+def class_list(node: Node) -> list[bytes] | list[int]:
+    """The labels of a tree or linear classifier."""
+    return next(filter(None, map(node.attribute, CLASS_LISTS)), [])
+
+
+def target_count(node: Node) -> int:
+    return len(class_list(node)) if node.traits.classifies else node.attribute("n_targets", 0)
 
 
 def _back_to_producer(graph: Graph, name: str) -> Iterator[Node]:
@@ -34,9 +43,8 @@ def score_kind(graph: Graph, name: str) -> str | None:
 def class_labels(graph: Graph, outputs: list[str]) -> list[Any] | None:
     """The classes in the order of the scores, if the nodes behind these outputs list them."""
     for node in (node for name in outputs for node in _back_to_producer(graph, name)):
-        for attribute in _CLASS_LISTS:
-            if labels := node.attribute(attribute):
-                return [each.decode() if isinstance(each, bytes) else each for each in labels]
+        if labels := class_list(node):
+            return [each.decode() if isinstance(each, bytes) else each for each in labels]
         # skl2onnx looks the best score's position up in a constant.
         if node.op == "ArrayFeatureExtractor" and (table := graph.initializers.get(node.input(0))):
             return list(graph.model.read(table).ravel().tolist())

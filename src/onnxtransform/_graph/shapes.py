@@ -13,9 +13,11 @@ import onnx
 
 from onnxtransform._core.types import Array, Shape
 from onnxtransform._graph import small_values
+from onnxtransform._graph.classifiers import target_count
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import Shapes, TensorInfo, bytes_of
+from onnxtransform._model import ensembles
 from onnxtransform._model.limits import MOST_RANK, limit_passed
 from onnxtransform._model.validation import invalid_graph
 from onnxtransform._model.weights import stub_key
@@ -124,6 +126,8 @@ class ShapeInference:
         at_least = max(computed, default=0)
         if (simple := _from_traits(node, inputs)) is not None:
             outputs = [answers.info(*simple, None, at_least)]
+        elif scores := _ensemble_outputs(node, inputs):
+            outputs = [answers.info(*each, None, at_least) for each in scores]
         else:
             outputs = [answers.of_type(kind, at_least) for kind in self._ask(node, inputs)]
         if (value := _value(node, outputs[0], inputs)) is not None:
@@ -165,7 +169,7 @@ def small_constant(tensor: onnx.TensorProto) -> Array | None:
 def _signature(node: Node) -> Hashable:
     """Equal for nodes that do the same to inputs that are alike."""
     proto = node.proto
-    if node.bodies or (proto.attribute and proto.ByteSize() > _BULKY_NODE_BYTES):
+    if node.bodies or (proto.attribute and ensembles.node_bytes(proto) > _BULKY_NODE_BYTES):
         return node
     plain = node.reads is node.inputs and node.writes is node.outputs
     return (
@@ -192,6 +196,18 @@ def _from_traits(node: Node, inputs: dict[str, TensorInfo]) -> tuple[int, Shape 
     aligned = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     sizes = [set(each) - {1} or {1} for each in aligned]
     return (element_type, tuple(map(min, sizes))) if all(len(s) == 1 for s in sizes) else None
+
+
+def _ensemble_outputs(node: Node, inputs: dict[str, TensorInfo]) -> list[tuple[int, Shape]]:
+    """onnx does not infer these for the oldest versions, which converters still write."""
+    given = inputs.get(node.input(0)) if node.op in ensembles.OPERATORS else None
+    if not given or not given.axes or len(given.axes) != 2 or (targets := target_count(node)) < 1:
+        return []
+    kinds, rows = onnx.TensorProto, given.axes[0]
+    label = kinds.STRING if node.attribute("classlabels_strings") else kinds.INT64
+    scores = given.element_type if node.op == "TreeEnsemble" else kinds.FLOAT
+    outputs: list[tuple[int, Shape]] = [(label, (rows,)), (scores, (rows, targets))]
+    return outputs[-len(node.outputs) :] if len(node.outputs) == 1 + node.traits.classifies else []
 
 
 def _value(node: Node, result: TensorInfo, inputs: dict[str, TensorInfo]) -> Array | None:

@@ -10,9 +10,11 @@ from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.rule import GraphView, Rule
+from onnxtransform._lowering.text_columns import text_operations
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._runtime.step import Program, Step
 from onnxtransform._steps.native import NativeStep
+from onnxtransform._steps.per_value import PerValueSegment
 from onnxtransform._steps.segment import SegmentContext, UncutRun, WholeModel
 from onnxtransform._steps.segment_graph import Operation, SegmentGraphs
 
@@ -32,16 +34,21 @@ def lower(
     work = _match(graphs, batch, rules)
     natives = [each for each in work if isinstance(each, NativeStep)]
     for step in natives:
-        element_type = onnx.helper.np_dtype_to_tensor_dtype(step.dtype)
-        graphs.learnt[step.outputs[0]] = onnx.helper.make_tensor_type_proto(element_type, None)
+        for name, dtype in zip(step.outputs, step.dtypes, strict=True):
+            element_type = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+            graphs.learnt[name] = onnx.helper.make_tensor_type_proto(element_type, None)
     strided = {step.outputs[0] for step in natives if not step.contiguous}
     context = SegmentContext(graphs, settings, in_place, strided)
     inputs, needed = tuple(graph.inputs), set(graph.outputs)
-    if not natives:
+    others = [each for each in work if isinstance(each, Operation)]
+    per_value = text_operations(graph, others) if rules and not batch.fixed_rows else []
+    if not natives and not per_value:
         operations = [each for each in _arrange(work) if isinstance(each, Operation)]
         whole = WholeModel(UncutRun(context, operations or [Operation(None, inputs, ())], needed))
         return Program((whole,), inputs, graph.outputs)
 
+    taken = {each for run in per_value for each in run}
+    work = [each for each in work if each not in taken]
     steps: list[Step[Any]] = []
     for _, group in itertools.groupby(reversed(_arrange(work)), lambda w: isinstance(w, Operation)):
         later_first = list(group)
@@ -49,6 +56,7 @@ def lower(
             steps.append(UncutRun(context, operations, needed).segment(0, len(operations)))
         steps += [each for each in later_first if isinstance(each, NativeStep)]
         needed.update(name for each in later_first for name in each.inputs)
+    steps += [PerValueSegment(UncutRun(context, run, needed), 0, len(run)) for run in per_value]
     return Program(tuple(steps[::-1]), inputs, graph.outputs)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 import onnx
@@ -11,8 +11,10 @@ from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.types import Array
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
-from onnxtransform._graph.tensors import Shapes
+from onnxtransform._graph.tensors import BatchSizes, Shapes
 from onnxtransform._steps.native import NativeStep
+
+T = TypeVar("T")
 
 
 class Form(NamedTuple):
@@ -22,10 +24,12 @@ class Form(NamedTuple):
     newest: int
     """The first and the last version of the operator that the rule was written against."""
     inputs: int
-    """How many of the inputs it handles. A node may have only its first output."""
+    """How many of the inputs it handles."""
     attributes: tuple[str, ...] = ()
     declines: tuple[str, ...] = ()
     """The operator's other attributes and inputs. Such an attribute may only have its default."""
+    outputs: int = 1
+    """A node must have exactly these first outputs."""
 
 
 class Rule(NamedTuple):
@@ -45,11 +49,23 @@ class GraphView:
     def __init__(self, analysis: Analysis, batch: BatchShape, forms: Mapping[str, Form]) -> None:
         self.analysis, self.graph = analysis, analysis.graph
         self._batch, self._forms = batch, forms
+        self._shared: dict[object, Any] = {}
 
     @functools.cached_property
     def shapes(self) -> Shapes:
         """Those of a typical batch. The step must also be right for any other."""
         return self.analysis.typical_shapes(self._batch)
+
+    @functools.cached_property
+    def sizes(self) -> BatchSizes:
+        """How the tensors grow with the rows."""
+        return self.analysis.sizes(self._batch)
+
+    def shared(self, make: Callable[["GraphView"], T]) -> T:
+        """What a rule works out once, for all its matches in the graph."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return self._shared[make]  # type: ignore[no-any-return]
 
     def understands(self, node: Node) -> bool:
         form, schema = self._forms.get(node.op), None
@@ -61,7 +77,9 @@ class GraphView:
         given = node.inputs[: schema.min_input]
         if len(given) < schema.min_input or not all(given) or any(node.inputs[form.inputs :]):
             return False
-        if len(node.inputs) > schema.max_input or node.writes != node.outputs[:1]:
+        if len(node.inputs) > schema.max_input or node.writes != node.outputs[: form.outputs]:
+            return False
+        if len(node.writes) < form.outputs:
             return False
         known, names = schema.attributes, {each.name for each in node.proto.attribute}
         return all(name in names for name, each in known.items() if each.required) and all(

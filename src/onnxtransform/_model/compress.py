@@ -15,6 +15,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError, check_choice
 from onnxtransform._core.types import Array
 from onnxtransform._model import protos
+from onnxtransform._model.ensembles import restore_tables
 from onnxtransform._model.model import Model, ModelSource, locate, open_model
 from onnxtransform._model.weights import Weight, point_to
 
@@ -67,6 +68,7 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             with open(Path(folder, data.name), "wb") as file:
                 _write_weights(opened, weights, _Writer(file, data.name))
+            restore_tables(opened.proto.graph.node, opened)
             Path(folder, target.name).write_bytes(opened.proto.SerializeToString())
             for path in (data, target):
                 os.replace(Path(folder, path.name), path)

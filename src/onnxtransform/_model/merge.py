@@ -10,6 +10,7 @@ import onnx.version_converter
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.ensembles import restore_tables, stored_range
 from onnxtransform._model.model import Model
 from onnxtransform._model.weights import inline
 
@@ -19,12 +20,14 @@ _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the rest of 
 def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
     """Append the model's nodes and weights, in the builder's opset. Returns its outputs' names."""
     stored = sum(w.nbytes for t in model.proto.graph.initializer if (w := model.weight_of(t)))
+    stored += sum(length for _, length in filter(None, map(stored_range, model.proto.graph.node)))
     if stored + add.graph.ByteSize() > _MOST_BYTES:
         raise ModelError(
             f"With the model {model.files}, the graph would exceed the 2 GB that a ModelProto "
             "holds.",
             "make the model smaller with compress(), or pickle the pipeline instead.",
         )
+    restore_tables(model.proto.graph.node, model)
     proto = _in_opset(model, add.opset)
     _upgrade_label_encoders(proto)
     used = {node.domain for node in protos.all_nodes(proto.graph.node)} - {""}

@@ -4,7 +4,7 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -30,9 +30,11 @@ _OWN_FILE, _OWN_FILE_ENCODED = "\0", "\0encoded"
 @dataclass(frozen=True)
 class Model:
     proto: onnx.ModelProto
-    """Normalized, with stubs for large tensors."""
+    """Normalized, with stubs for large tensors and tree ensembles."""
     weights: dict[str, Weight]
     files: ModelFiles
+    ensembles: dict[tuple[int, int], _native.Ensemble] = field(default_factory=dict)
+    """The large tree ensembles that were read so far, by their range in the file."""
 
     def weight_of(self, tensor: onnx.TensorProto) -> Weight | None:
         key = stub_key(tensor)

@@ -14,6 +14,7 @@ import onnxruntime as ort
 from onnxtransform._core.errors import ExecutionError, ModelError
 from onnxtransform._core.types import Array
 from onnxtransform._graph.graph import Graph
+from onnxtransform._model.ensembles import restore_tables
 from onnxtransform._model.weights import stub_key
 from onnxtransform._ort import providers as ep
 from onnxtransform._ort.session_options import make_session_options
@@ -70,7 +71,7 @@ class Session:
         # Left to itself, ONNX Runtime maps the files, and dies of SIGBUS if one is truncated.
         keys = filter(None, map(stub_key, graph.initializers.values()))
         buffers = {key: graph.model.weights[key].read() for key in keys}
-        self._session = _load(graph.to_proto().SerializeToString(), options, buffers, settings)
+        self._session = _load(_serialized(graph), options, buffers, settings)
         self._buffers = buffers if in_place else None
         self._outputs = list(graph.outputs)
 
@@ -115,6 +116,12 @@ class Session:
         os.remove(path)
         kernels = (e for e in events if e["cat"] == "Node" and e["name"].endswith("_kernel_time"))
         return [(event["args"]["op_name"], event["dur"] * 1e-6) for event in kernels]
+
+
+def _serialized(graph: Graph) -> bytes:
+    proto = graph.to_proto()
+    restore_tables(proto.graph.node, graph.model)
+    return bytes(proto.SerializeToString())
 
 
 def _load(

@@ -14,6 +14,7 @@ from onnxtransform._runtime.lifetimes import Lifetimes
 from onnxtransform._runtime.step import Cost, Program, Step
 
 _CASTING_COPIES = 2  # list cells are gathered and cast before they are laid out as a batch
+_SAVED_BY_CODES = 0.9  # of the bytes that are allowed for a string
 
 
 class CostTable:
@@ -45,7 +46,12 @@ class CostTable:
     @functools.cached_property
     def working_set(self) -> Array:
         """All that a batch has alive during each step, without what allocators waste."""
-        return np.asarray(np.maximum(self.buffers, self.amounts("live")))
+        forms, names = self.program.feed_forms, self._lifetimes.names
+        coded = [name in forms and bool(forms[name].vocabularies) for name in names]
+        strings = self._lifetimes.during(self._bytes * np.reshape(coded, (-1, 1)))
+        return np.asarray(
+            np.maximum(self.buffers - _SAVED_BY_CODES * strings, self.amounts("live"))
+        )
 
     @functools.cached_property
     def casting(self) -> Array:

@@ -35,9 +35,10 @@ def is_brief(table: CostTable, rows: int) -> bool:
 class Residence:
     """What a program takes when all of it is loaded."""
 
-    def __init__(self, table: CostTable) -> None:
+    def __init__(self, table: CostTable, threads: int = 1) -> None:
         self.table = table
-        self.held = float(table.numbers("weights.held").sum())
+        scratch = threads * table.numbers("pool_scratch").max()
+        self.held = float(table.numbers("weights.held").sum() + scratch)
         self.loading = float(table.numbers("weights.loading").max())
         self.batch: Array = table.buffers + table.casting + table.amounts("arena").sum(axis=0)
         """The bytes of one batch in flight, during each step."""
@@ -105,7 +106,9 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
 def _batch_rows(
     program: Program, request: Request, workers: int, room: float, sizes: BatchSizes
 ) -> int:
-    return _rows_within(Residence(CostTable(program, sizes)), request, workers, room)
+    return _rows_within(
+        Residence(CostTable(program, sizes), request.threads), request, workers, room
+    )
 
 
 def _rows_within(residence: Residence, request: Request, workers: int, room: float) -> int:

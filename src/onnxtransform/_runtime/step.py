@@ -1,12 +1,14 @@
 """The protocol between the runtime and a step, which is one unit of a model's work."""
 
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from onnxtransform import _native
 from onnxtransform._core.amounts import NOTHING, Amount
+from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.workspace import Workspace
 
@@ -86,6 +88,11 @@ class Step(ABC, Generic[Loaded]):
     ranges: Sequence[FileRange] = ()
     """The weights that loading it reads, in order."""
 
+    @property
+    def feed_forms(self) -> Mapping[str, FeedForm]:
+        """The inputs that it also takes in a cheaper form."""
+        return {}
+
     @abstractmethod
     def cost(self, sizes: BatchSizes) -> Cost: ...
 
@@ -120,3 +127,13 @@ class Program:
     steps: tuple[Step[Any], ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+
+    @functools.cached_property
+    def feed_forms(self) -> Mapping[str, FeedForm]:
+        """For each input on whose form all steps that read it agree."""
+        wanted: dict[str, set[FeedForm | None]] = {name: set() for name in self.inputs}
+        for step in self.steps:
+            for name in filter(wanted.__contains__, step.inputs):
+                wanted[name].add(step.feed_forms.get(name))
+        agreed = {name: forms.pop() for name, forms in wanted.items() if len(forms) == 1}
+        return {n: form for n, form in agreed.items() if form is not None and n not in self.outputs}

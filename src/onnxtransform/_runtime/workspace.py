@@ -6,7 +6,7 @@ from typing import Any
 from onnxtransform import _native
 from onnxtransform._runtime.memory import Memory
 from onnxtransform._runtime.profiler import Profiler
-from onnxtransform._runtime.workers import C, Cancellation
+from onnxtransform._runtime.workers import C, Cancellation, T
 
 
 class Workspace:
@@ -28,6 +28,12 @@ class Workspace:
             made = make(*arguments)
             self._made[make] = self.cancellation.watch(made) if self.cancellation else made
         return self._made[make]  # type: ignore[no-any-return]
+
+    def kept(self, owner: object, make: Callable[[], T]) -> T:
+        """What a step keeps from one of this worker's batches to the next."""
+        if owner not in self._made:
+            self._made[owner] = make()
+        return self._made[owner]  # type: ignore[no-any-return]
 
     @property
     def pool(self) -> _native.ThreadPool:

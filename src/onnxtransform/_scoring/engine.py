@@ -12,6 +12,7 @@ from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
 from onnxtransform._executor.executor import Executor
 from onnxtransform._executor.settings import Settings
+from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
 from onnxtransform._scoring.columns import ColumnIndex
@@ -93,7 +94,7 @@ class _Call:
             batches = (
                 Batch(part, each.shape) for each in batches for part in strings.split(each.rows)
             )
-        executor.run(plan, (_BatchJob(self, batch, copies) for batch in batches))
+        executor.run(plan, (_BatchJob(self, batch, copies, plan) for batch in batches))
 
     def collect(self, rows: Rows, values: list[Any], copies: Copies | None) -> None:
         """Hand the model's outputs for these rows to the collectors."""
@@ -119,12 +120,12 @@ class _Call:
 
 
 class _BatchJob:
-    def __init__(self, call: _Call, batch: Batch, copies: Copies | None) -> None:
-        self._call, self.batch, self._copies = call, batch, copies
+    def __init__(self, call: _Call, batch: Batch, copies: Copies | None, plan: Plan) -> None:
+        self._call, self.batch, self._copies, self._plan = call, batch, copies, plan
         call.unfinished.add(self)
 
     def feeds(self) -> dict[str, Any]:
-        return self._call.feeds.make(self.batch)
+        return self._call.feeds.make(self.batch, self._plan.program.feed_forms)
 
     def finish(self, values: list[Any]) -> None:
         self._call.collect(self.batch.rows, values, self._copies)

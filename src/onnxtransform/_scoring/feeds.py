@@ -1,6 +1,6 @@
 """A table's feeders, side by side: what shapes its rows have, and the feeds for a batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from onnxtransform._bindings.binding import Binding, ShapedBinding, Slot, fixed_
 from onnxtransform._bindings.feeder import Feeder
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.columns import Rows, part_of, positions, row_count
+from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._executor.settings import Settings
@@ -105,13 +106,16 @@ class Feeds:
         """How many rows the model sees for a batch of this many. The others are copies."""
         return self.fixed_rows or max(count, self._layout.least_rows)
 
-    def make(self, batch: Batch) -> dict[str, Any]:
+    def make(self, batch: Batch, forms: Mapping[str, FeedForm] | None = None) -> dict[str, Any]:
         rows, count = batch.rows, row_count(batch.rows)
         if (copies := self.rows_in_run(count) - count) > 0:
             rows = np.pad(positions(rows), (0, copies), "edge")
         feeds = {}
         for feeder, part in self._parts:
-            feeds.update(feeder.feed(rows, batch.shape[part]))
+            form, shape = forms.get(feeder.binding.input) if forms else None, batch.shape[part]
+            feeds.update(
+                feeder.feed(rows, shape) if form is None else feeder.feed_as(form, rows, shape)
+            )
         return feeds
 
     def blank(self, batch: Batch) -> dict[str, Any]:

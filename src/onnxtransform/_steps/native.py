@@ -19,7 +19,7 @@ T = TypeVar("T")
 class NativeStep(Step[Loaded]):
     """Stands in for ``node``, and for the nodes around it that its rule took over.
 
-    A subclass writes ``compute``, and gives its costs through the three methods below that.
+    A subclass writes ``compute``, and gives its costs through the four methods below that.
     """
 
     name: ClassVar[str]
@@ -30,10 +30,15 @@ class NativeStep(Step[Loaded]):
     """False if its result is a strided view, which ONNX Runtime needs a copy of."""
     node: Node
     dtype: DType = FLOAT32
-    """That of its one output."""
+    """That of its output."""
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        """A step with several outputs overrides this, and computes a list of them."""
+        return (self.dtype,)
 
     @abstractmethod
-    def compute(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> Array:
+    def compute(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> Array | list[Array]:
         """Raises ValueError or IndexError for inputs that ONNX Runtime would refuse too."""
 
     def weights(self) -> Weights:
@@ -45,6 +50,10 @@ class NativeStep(Step[Loaded]):
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
         """What it needs beyond its inputs and its output."""
         return NOTHING
+
+    def thread_scratch_bytes(self) -> float:
+        """What it needs on each thread, however few the rows."""
+        return 0.0
 
     def load(self, setup: Setup, work: Workspace) -> Loaded:
         """Only a step that has weights to hold overrides this."""
@@ -62,6 +71,7 @@ class NativeStep(Step[Loaded]):
             serial_seconds=NOTHING if self.threaded else seconds,
             parallel_seconds=seconds if self.threaded else NOTHING,
             buffers=self.scratch_bytes(sizes),
+            pool_scratch=self.thread_scratch_bytes(),
             estimated="" if sizes.exact(self.outputs) else str(self.node),
         )
 
@@ -69,7 +79,8 @@ class NativeStep(Step[Loaded]):
         return str(self.node)
 
     def run(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> list[Any]:
-        return [self._guarded(self.compute, loaded, inputs, work)]
+        result = self._guarded(self.compute, loaded, inputs, work)
+        return result if isinstance(result, list) else [result]
 
     def _guarded(
         self,

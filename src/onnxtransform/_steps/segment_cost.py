@@ -12,6 +12,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._graph.bodies import Body, bodies
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
+from onnxtransform._model.ensembles import node_bytes
 from onnxtransform._runtime.lifetimes import Lifetimes
 from onnxtransform._runtime.step import Cost, Weights
 from onnxtransform._steps.segment_graph import Operation, SegmentGraphs
@@ -191,7 +192,7 @@ class SegmentCosts:
 
     def _arithmetic_seconds(self, node: Node) -> Amount:
         """Each position of the output meets every weight once, in Conv and MatMul alike."""
-        walking = Amount(0, node.proto.ByteSize() * _ATTRIBUTE_SHARE / BYTES_PER_SECOND)
+        walking = Amount(0, node_bytes(node.proto) * _ATTRIBUTE_SHARE / BYTES_PER_SECOND)
         weights = [self.sizes[name].shape or () for name in node.reads if name in self._constants]
         shape = max(weights, key=math.prod, default=())
         if len(shape) < 2:
@@ -223,4 +224,4 @@ class SegmentCosts:
 
 
 def _structure_bytes(node: Node) -> int:
-    return _NODE_BYTES + _ATTRIBUTE_FACTOR * int(node.proto.ByteSize())
+    return _NODE_BYTES + _ATTRIBUTE_FACTOR * node_bytes(node.proto)

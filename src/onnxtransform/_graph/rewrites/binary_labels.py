@@ -11,12 +11,13 @@ import onnx
 
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
+from onnxtransform._model.ensembles import read_ensemble
 
 _OPSET_IF_NONE = 13
 
 
 def look_up_binary_labels(graph: Graph) -> Graph:
-    nodes = [node for node in graph.nodes if _gives_positions(node)]
+    nodes = [node for node in graph.nodes if _gives_positions(node, graph)]
     if not nodes:
         return graph
     fresh, initializers, replacements = graph.namer(), dict(graph.initializers), {}
@@ -32,7 +33,7 @@ def look_up_binary_labels(graph: Graph) -> Graph:
     return replace(graph.with_nodes(replacements), initializers=initializers, opsets=opsets)
 
 
-def _gives_positions(node: Node) -> bool:
+def _gives_positions(node: Node, graph: Graph) -> bool:
     labels = node.attribute("classlabels_int64s", []) if node.op == "TreeEnsembleClassifier" else []
     special = len(labels) == 2 and labels != [0, 1] and bool(node.outputs[0])
-    return special and len(set(node.attribute("class_ids", []))) > 1
+    return special and not read_ensemble(node.proto, graph.model).one_voted_target

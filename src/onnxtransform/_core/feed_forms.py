@@ -1,0 +1,43 @@
+"""Cheaper forms of a model input, which a native step takes in place of the plain tensor."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform import _native
+from onnxtransform._core.types import Array
+
+
+class Vocabulary:
+    """The categories that a model tells apart in one column. All other values share one code."""
+
+    def __init__(self, values: Sequence[str] | Sequence[int]) -> None:
+        self.values, self.size = values, len(values) + 1
+        self._native = _native.Vocabulary(
+            [v.encode() if isinstance(v, str) else np.int64(v).tobytes() for v in values]
+        )
+
+    def encode(self, cells: Any, codes: Array) -> bool:
+        """Fill ``codes``, from int64, from Arrow text without nulls, or from objects.
+
+        Returns False if one of the objects is not plain text.
+        """
+        if isinstance(cells, np.ndarray):
+            if cells.dtype == object:
+                return self._native.encode_objects(cells.tolist(), codes)
+            self._native.encode_integers(cells, codes)
+        elif len(cells):
+            _, offsets, data = cells.buffers()
+            kind = np.dtype(np.int64 if pa.types.is_large_string(cells.type) else np.int32)
+            ends = np.frombuffer(offsets, kind, len(cells) + 1, cells.offset * kind.itemsize)
+            self._native.encode_texts(ends, np.frombuffer(data or b"", np.uint8), codes)
+        return True
+
+
+class FeedForm(NamedTuple):
+    """A matrix with a row for each of the table's, which may have any strides and is only read."""
+
+    vocabularies: tuple[Vocabulary, ...] = ()
+    """For strings: each column holds int32 codes, by one of these."""

@@ -1,0 +1,99 @@
+"""A model's feature matrix, described by where each column comes from, and not built."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.feed_forms import FeedForm, Vocabulary
+from onnxtransform._core.types import Array, DType
+from onnxtransform._graph.node import Node
+
+
+class Number(NamedTuple):
+    """A column of one of the inputs, and the float32 arithmetic that the model does on it."""
+
+    input: int
+    column: int
+    fill: float = np.nan
+    offset: float = 0
+    scale: float = 1
+    table: Sequence[float] = ()
+    """If the column holds codes, the value for each."""
+
+
+@dataclass(frozen=True, eq=False)
+class Category:
+    """A column of one of the inputs, and the features that depend on it alone."""
+
+    input: int
+    column: int
+    vocabulary: Vocabulary
+    codes: Array
+    places: Array
+    values: Array
+    """With the last two: each nonzero feature of each code, sorted by code."""
+    refusals: dict[Node, Array]
+    """For each encoder that takes no unknown category, which codes those are."""
+
+    @property
+    def nbytes(self) -> int:
+        """With its hash table, and its categories as Python and C++ hold them."""
+        texts = sum(len(each) for each in self.vocabulary.values if isinstance(each, str))
+        return 24 * len(self.values) + 512 * self.vocabulary.size + 2 * texts
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    inputs: tuple[str, ...]
+    """Each has the rows on its first axis."""
+    dtype: DType
+    shape: tuple[int, ...]
+    """That of a row."""
+    numbers: dict[int, Number]
+    """By their place in a row."""
+    categories: tuple[Category, ...] = ()
+    texts: tuple[tuple[int, int], ...] = ()
+    """The position and the width of each input of strings."""
+
+    @property
+    def nbytes(self) -> int:
+        return 256 * len(self.numbers) + sum(each.nbytes for each in self.categories)
+
+    @functools.cached_property
+    def feed_forms(self) -> dict[str, FeedForm]:
+        forms, unused = dict.fromkeys(self.inputs, FeedForm()), Vocabulary([])
+        known = {(each.input, each.column): each.vocabulary for each in self.categories}
+        for input, width in self.texts:
+            vocabularies = (known.get((input, column), unused) for column in range(width))
+            forms[self.inputs[input]] = FeedForm(tuple(vocabularies))
+        return forms
+
+    def read(self, inputs: list[Array]) -> tuple[list[Array], list[Array]]:
+        """Each input as a matrix of numbers, and each category's codes."""
+        matrices = [each if each.ndim == 2 else each.reshape(len(each), -1) for each in inputs]
+        for input, _ in self.texts:
+            if matrices[input].dtype == object:
+                vocabularies = self.feed_forms[self.inputs[input]].vocabularies
+                matrices[input] = _encoded(matrices[input], vocabularies)
+        codes = []
+        for category in self.categories:
+            column = matrices[category.input][:, category.column]
+            if column.dtype == np.int64:
+                column = _encoded(column[:, None], [category.vocabulary])[:, 0]
+            for node, refused in category.refusals.items():
+                if refused.take(column).any():
+                    raise ExecutionError(f"{node} failed: Unknown Category and zeros = 0.")
+            codes.append(column)
+        return matrices, codes
+
+
+def _encoded(matrix: Array, vocabularies: Iterable[Vocabulary]) -> Array:
+    codes = np.empty(matrix.shape, np.int32, "F")
+    for column, vocabulary, out in zip(matrix.T, vocabularies, codes.T, strict=True):
+        if not vocabulary.encode(column, out):
+            raise ValueError("its input holds something other than text")
+    return codes
