@@ -180,6 +180,45 @@ def look_up_dicts(a: Arguments) -> None:
     _native.measure_texts([*cells, *things])
 
 
+def features(a: Arguments) -> None:
+    rows, count, width, dtype = a.size() * a.pick([1, 3]), a.pick([0, 1, 3]), a.size(), a.pick("fd")
+    inputs = [a.array(rows, 2, dtype=a.pick(DTYPES), strided=True), a.array(rows, 1, dtype="i")]
+    choices = [(a.number(0), a.number(1), 2, 0.5, 3, []), (a.number(1), 0, np.nan, 0, 1, [1, 2, 3])]
+    numbers, codes = (
+        _native.Features(a.random.choices(choices, k=count)),
+        [a.array(rows, dtype="i")],
+    )
+    if a.pick([True, False]):
+        weights, table = a.array(count, width, dtype=dtype), a.array(width, 3, dtype=dtype)
+        numbers.weigh(inputs, weights, codes, [table], a.array(width, rows, dtype=dtype))
+    else:
+        table = a.array(4, dtype="q"), a.array(2, dtype="q"), a.array(2, dtype=dtype)
+        numbers.expand(
+            inputs, a.array(count, dtype="q"), codes, [table], a.array(rows, width, dtype=dtype)
+        )
+
+
+def vocabulary(a: Arguments) -> None:
+    words = [a.array(a.size(), dtype="B").tobytes() for _ in range(a.size())]
+    known, codes = _native.Vocabulary(words), a.array(len(words), dtype="i")
+    offsets = np.array([a.number(int(n)) for n in np.cumsum([0, *map(len, words)])], a.pick("iq"))
+    known.encode_texts(offsets, np.frombuffer(b"".join(words), np.uint8).copy(), codes)
+    known.encode_integers(a.array(len(words), dtype="q"), codes)
+    known.encode_objects([a.pick(["", "a", "é" * 9, "\ud800", 1]) for _ in words], codes)
+
+
+def scoring(a: Arguments) -> None:
+    rows, targets = a.size(), a.pick([0, 1, 2, 2, 5])
+    transform = a.pick(["NONE", "LOGISTIC", "SOFTMAX", "SOFTMAX_ZERO", "PROBIT", "EXACT_LOGISTIC"])
+    base = [0.5] * a.pick([0, 1, targets])
+    how = _native.Scoring(a.pick(["none", "best", "binary"]), transform, base, a.size(), -0.0, True)
+    totals, scores = (
+        a.array(targets, rows, dtype=a.pick("fd")),
+        a.array(rows, targets, dtype=a.pick("ffd")),
+    )
+    how.finish(totals, scores, a.pick([None, *[a.array(rows, dtype="q")] * 3]))
+
+
 def read(a: Arguments) -> None:
     size = a.size()
     file, offset = a.file(size), a.random.randint(0, size)
@@ -212,6 +251,9 @@ def any_entry_point(random: Random, folder: Path) -> bool:
             unfold,
             scale_columns,
             look_up_dicts,
+            features,
+            vocabulary,
+            scoring,
             read,
             buffers,
         ]
