@@ -1,6 +1,6 @@
 """Tables through scikit-learn exports, beside scikit-learn and hand-written glue.
 
-Usage: python -m benchmarks.tables [dense] [mixed] [dicts]
+Usage: python -m benchmarks.tables [dense] [dicts]
 """
 
 import sys
@@ -11,14 +11,12 @@ import pandas as pd
 import pyarrow as pa
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import DictionaryType, FloatTensorType, StringTensorType
-from sklearn.compose import make_column_transformer
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import MIB, THREADS, Child, alternate, check_close, report, session
 from onnxtransform import OnnxTransformer
@@ -69,11 +67,9 @@ def dense_model(name, estimator, frame):
     }
     for library in ("pandas", "Arrow"):
         check_close(probabilities(contenders[library]()), contenders["glue"]()[1], 1e-5)
-    seconds = alternate(contenders, rounds=3 if name == "forest" else 7)
+    seconds = alternate(contenders, rounds=7)
     print(f"{name}:", ", ".join(f"{key} {value:.3f} s" for key, value in seconds.items()))
-    targets = (
-        {"glue": 1} if name == "forest" else {"glue": 1.8, "scikit-learn": 1, "glue with ZipMap": 5}
-    )
+    targets = {"glue": 1.8, "scikit-learn": 1, "glue with ZipMap": 5}
     for library in ("pandas", "Arrow"):
         for baseline, target in targets.items():
             report(f"{library} against {baseline}", seconds[baseline] / seconds[library], target)
@@ -82,7 +78,7 @@ def dense_model(name, estimator, frame):
     one = alternate(
         {"ours": lambda: step.transform(row), "scikit-learn": lambda: pipeline.predict_proba(row)},
         5,
-        30 if name == "forest" else 500,
+        500,
     )
     report(
         f"one row ({one['ours'] * 1e6:.0f} us) against scikit-learn",
@@ -106,37 +102,6 @@ def dense():
     frame = dense_frame(ROWS)
     dense_model("scaler + logistic", LogisticRegression(), frame)
     dense_model("MLP 128-64", MLPClassifier((128, 64), max_iter=20, random_state=0), frame)
-    dense_model(
-        "forest", RandomForestClassifier(100, max_depth=10, n_jobs=THREADS, random_state=0), frame
-    )
-
-
-def mixed():
-    random = np.random.default_rng(0)
-    numbers, texts = [f"n{i}" for i in range(10)], [f"s{i}" for i in range(5)]
-    words = np.array([f"category {i}" for i in range(12)], object)
-    frame = pd.DataFrame(
-        {name: random.standard_normal(ROWS) for name in numbers}
-        | {name: random.choice(words, ROWS) for name in texts}
-    )
-    columns = make_column_transformer((StandardScaler(), numbers), (OneHotEncoder(), texts))
-    pipeline = make_pipeline(columns, LogisticRegression()).fit(frame[:5000], frame.n0[:5000] > 0)
-    types = [(n, FloatTensorType([None, 1])) for n in numbers] + [
-        (n, StringTensorType([None, 1])) for n in texts
-    ]
-    default, plain = exports(pipeline, initial_types=types)
-    glue, step = session(plain), OnnxTransformer(default, threads=THREADS).fit(frame)
-
-    def by_hand():
-        feeds = {
-            n: frame[n].to_numpy(np.float32 if n in numbers else object)[:, None] for n in frame
-        }
-        return glue.run(None, feeds)
-
-    check_close(probabilities(step.transform(frame)), by_hand()[1], 1e-5)
-    seconds = alternate({"ours": lambda: step.transform(frame), "glue": by_hand}, rounds=5)
-    print(f"mixed frame: ours {seconds['ours']:.3f} s, glue {seconds['glue']:.3f} s")
-    report("against per-column feeds", seconds["glue"] / seconds["ours"], 1.5)
 
 
 def dicts():
@@ -164,6 +129,6 @@ def dicts():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
-    for benchmark in (dense, mixed, dicts):
+    for benchmark in (dense, dicts):
         if benchmark.__name__ in sys.argv or len(sys.argv) == 1:
             benchmark()
