@@ -92,9 +92,9 @@ def compiled_by_tl2cgen(estimator, name):
 def peers(estimator, name):
     found = {"its library": estimator.predict_proba}
     makers = {"oneDAL": one_dal}
-    if "LightGBM" in name:
+    if "LightGBM 500" in name:  # it takes over ten minutes to compile trees of 255 leaves
         makers["lleaves"] = compiled_by_lleaves
-    elif "CatBoost" not in name:
+    elif "XGBoost" in name or "Hist" in name:
         makers["TL2cgen"] = compiled_by_tl2cgen
     # A compiler would take hours over the forest, and oneDAL converts only boosted trees.
     for peer, make in makers.items() if "forest" not in name else ():
