@@ -37,6 +37,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.trees
 	$(BIN)/python -m benchmarks.categories
+	$(BIN)/python -m benchmarks.pipelines
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.text
 	$(BIN)/python -m benchmarks.scale_out

@@ -183,7 +183,8 @@ def look_up_dicts(a: Arguments) -> None:
 def features(a: Arguments) -> None:
     rows, count, width, dtype = a.size() * a.pick([1, 3]), a.pick([0, 1, 3]), a.size(), a.pick("fd")
     inputs = [a.array(rows, 2, dtype=a.pick(DTYPES), strided=True), a.array(rows, 1, dtype="i")]
-    choices = [(a.number(0), a.number(1), 2, 0.5, 3, []), (a.number(1), 0, np.nan, 0, 1, [1, 2, 3])]
+    operations = [(a.number(a.pick(range(6))), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
+    choices = [(a.number(0), a.number(1), operations, []), (a.number(1), 0, [], [1, 2, 3])]
     numbers, codes = (
         _native.Features(a.random.choices(choices, k=count)),
         [a.array(rows, dtype="i")],

@@ -44,7 +44,7 @@ def trees(random: Random, folder: Path) -> bool:
     dtype = random.choice([np.float32, np.float64])
     node, x = random_node(random, dtype)
     file = _native.File.of_bytes(damaged(random, node))
-    columns = _native.Features([(0, column, np.nan, 0, 1, []) for column in range(COLUMNS)])
+    columns = _native.Features([(0, column, [], []) for column in range(COLUMNS)])
     sources = [
         (c, random.choice([np.nan] * 3 + [1]), random.choice(x[:, 0]), 0) for c in range(COLUMNS)
     ]

@@ -52,8 +52,9 @@ def save(proto, path, **external):
     return path
 
 
-def plain_ort(source, feeds, **config):
+def plain_ort(source, feeds, threads=0, **config):
     options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
     options.log_severity_level = 4
     for key, value in config.items():
         options.add_session_config_entry(f"session.{key}", value)

@@ -1,5 +1,7 @@
 #include "bindings/features.h"
 
+#include <cmath>
+
 #include "ops/linear.h"
 #include "ops/vocabulary.h"
 
@@ -8,7 +10,8 @@ namespace {
 
 using Codes = Dense<const int32_t, 1>;
 using Places = Dense<const int64_t, 1>;
-using PythonFeature = std::tuple<size_t, size_t, float, float, float, std::vector<double>>;
+using PythonOperation = std::tuple<unsigned, double, double, double>;
+using PythonFeature = std::tuple<size_t, size_t, std::vector<PythonOperation>, std::vector<double>>;
 
 template <class T>
 void WeighFeatures(const Features& numbers, const std::vector<AnyMatrix>& inputs,
@@ -68,12 +71,17 @@ void EncodeIntegers(const Vocabulary& vocabulary, const Places& values,
   }
 }
 
+// The codes for NaN and for None are negative if those are not to be encoded.
 bool EncodeObjects(const Vocabulary& vocabulary, const nb::list& cells,
-                   const Dense<int32_t, 1>& codes) {
+                   const Dense<int32_t, 1>& codes, int32_t nan_code, int32_t none_code) {
   Require(cells.size() == codes.size(), "each cell needs a code");
   for (size_t i = 0; i < codes.size(); ++i) {
     PyObject* cell = PyList_GET_ITEM(cells.ptr(), i);
-    if (!PyUnicode_CheckExact(cell)) return false;
+    if (!PyUnicode_CheckExact(cell)) {
+      const bool is_nan = PyFloat_Check(cell) && std::isnan(PyFloat_AS_DOUBLE(cell));
+      if ((codes(i) = is_nan ? nan_code : cell == Py_None ? none_code : -1) < 0) return false;
+      continue;
+    }
     if (PyUnicode_IS_ASCII(cell)) {
       const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(cell));
       codes(i) = vocabulary.Find({static_cast<const char*>(PyUnicode_DATA(cell)), length});
@@ -103,10 +111,16 @@ void BindFeatures(nb::module_& module) {
   features.def(
       "__init__",
       [](Features* self, const std::vector<PythonFeature>& given) {
-        new (self) Features;
-        for (const auto& [matrix, column, fill, offset, scale, table] : given) {
-          self->features.push_back({matrix, column, fill, offset, scale, table});
+        std::vector<Feature> features;
+        for (const auto& [matrix, column, listed, table] : given) {
+          std::vector<Operation> operations;
+          for (const auto& [kind, operand, low, high] : listed) {
+            Require(kind < Operation::kKinds, "an operation is unknown");
+            operations.push_back({static_cast<Operation::Kind>(kind), operand, low, high});
+          }
+          features.push_back({matrix, column, std::move(operations), table});
         }
+        new (self) Features{std::move(features)};
       },
       "features"_a);
   BindTyped<float>(features);
@@ -126,7 +140,8 @@ void BindFeatures(nb::module_& module) {
       .def("encode_texts", EncodeTexts<int64_t>, "offsets"_a.noconvert(), "data"_a,
            "codes"_a.noconvert(), WithoutGil())
       .def("encode_integers", EncodeIntegers, "values"_a, "codes"_a.noconvert(), WithoutGil())
-      .def("encode_objects", EncodeObjects, "cells"_a, "codes"_a.noconvert());
+      .def("encode_objects", EncodeObjects, "cells"_a, "codes"_a.noconvert(), "nan_code"_a = -1,
+           "none_code"_a = -1);
 }
 
 }  // namespace ot

@@ -1,8 +1,56 @@
 #include "ops/features.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include "ops/cast.h"
 
 namespace ot {
+namespace {
+
+constexpr size_t kWideRows = 256;
+
+template <class T>
+void Read(NumberType type, const std::byte* from, ptrdiff_t stride, size_t rows,
+          T* __restrict out) {
+  WithType(type, [&]<class From>(From) {
+    if (std::is_same_v<From, T> && stride == sizeof(T)) {
+      std::memcpy(out, from, rows * sizeof(T));
+      return;
+    }
+    for (size_t i = 0; i < rows; ++i, from += stride)
+      out[i] = static_cast<T>(LoadNumber<From>(from));
+  });
+}
+
+template <class T>
+void Apply(const Operation& operation, size_t rows, T* __restrict values) {
+  const T operand = static_cast<T>(operation.operand);
+  const T low = static_cast<T>(operation.low), high = static_cast<T>(operation.high);
+  const auto each = [&](auto function) {
+    for (size_t i = 0; i < rows; ++i) values[i] = function(values[i]);
+  };
+  const auto tested = [&](auto choose) {
+    if (std::isnan(low)) return each([&](T x) { return choose(std::isnan(x), x); });
+    each([&](T x) { return choose((low <= x) & (x <= high), x); });
+  };
+  switch (operation.kind) {
+    case Operation::kAdd:
+      return each([&](T x) { return x + operand; });
+    case Operation::kMultiply:
+      return each([&](T x) { return x * operand; });
+    case Operation::kDivide:
+      return each([&](T x) { return x / operand; });
+    case Operation::kReplace:
+      return tested([&](bool found, T x) { return found ? operand : x; });
+    case Operation::kIndicate:
+      return tested([](bool found, T) { return found ? T{1} : T{0}; });
+    default:
+      return each([](T x) { return static_cast<T>(static_cast<float>(x)); });
+  }
+}
+
+}  // namespace
 
 void CheckFeatures(const std::vector<Feature>& features, const std::vector<Matrix>& matrices,
                    size_t rows) {
@@ -33,20 +81,18 @@ void LoadFeature(const Feature& feature, const std::vector<Matrix>& matrices, si
     }
     return;
   }
-  WithType(matrix.type, [&]<class From>(From) {
-    if (std::is_same_v<From, T> && stride == sizeof(T)) {
-      std::memcpy(out, from, rows * sizeof(T));
-      return;
-    }
-    for (size_t i = 0; i < rows; ++i, from += stride)
-      out[i] = static_cast<T>(LoadNumber<From>(from));
-  });
-  const T fill = feature.fill, offset = feature.offset, scale = feature.scale;
-  if (!std::isnan(fill)) {
-    for (size_t i = 0; i < rows; ++i) out[i] = std::isnan(out[i]) ? fill : out[i];
-  }
-  if (offset != 0 || scale != 1) {
-    for (size_t i = 0; i < rows; ++i) out[i] = (out[i] - offset) * scale;
+  const auto load = [&](size_t first, size_t count, auto* values) {
+    Read(matrix.type, from + static_cast<ptrdiff_t>(first) * stride, stride, count, values);
+    for (const Operation& operation : feature.operations) Apply(operation, count, values);
+  };
+  const bool rounds = std::ranges::any_of(
+      feature.operations, [](const Operation& each) { return each.kind == Operation::kRound; });
+  if (std::is_same_v<T, double> || !rounds) return load(0, rows, out);
+  for (size_t first = 0; first < rows; first += kWideRows) {
+    double wide[kWideRows];
+    const size_t count = std::min(kWideRows, rows - first);
+    load(first, count, wide);
+    for (size_t i = 0; i < count; ++i) out[first + i] = static_cast<T>(wide[i]);
   }
 }
 

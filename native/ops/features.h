@@ -1,7 +1,6 @@
 // The columns of a model's feature matrix, read from where they lie. The matrix is never built.
 #pragma once
 
-#include <cmath>
 #include <cstddef>
 #include <vector>
 
@@ -16,11 +15,19 @@ struct Matrix {
   ptrdiff_t row_stride, column_stride;  // in bytes
 };
 
-// A column of one of several matrices, and the float32 arithmetic that the model does on it.
+// What a model does to each value of a column.
+struct Operation {
+  enum Kind { kAdd, kMultiply, kDivide, kReplace, kIndicate, kRound, kKinds } kind;
+  double operand;    // for kReplace, the new value
+  double low, high;  // the values to replace or indicate. A `low` of NaN stands for NaN alone
+};
+
+// A column of one of several matrices, and the operations that the model does on it. They are
+// computed in the type of the result. If one of them rounds to float32, they are computed in
+// double.
 struct Feature {
   size_t matrix = 0, column = 0;
-  float fill = NAN;  // replaces NaN
-  float offset = 0, scale = 1;
+  std::vector<Operation> operations;
   // If it is not empty, the column holds int32 positions in this.
   std::vector<double> table;
 };

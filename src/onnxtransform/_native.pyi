@@ -193,7 +193,7 @@ def scale_columns(
 def is_tree_table(attribute: str) -> bool:
     """Whether this attribute of a tree ensemble is one that `without_weights` may leave empty."""
 
-_Feature: TypeAlias = tuple[int, int, float, float, float, Sequence[float]]
+_Feature: TypeAlias = tuple[int, int, Sequence[tuple[int, float, float, float]], Sequence[float]]
 """A matrix, a column of it, a fill for NaN, an offset, a scale, and maybe a table for its codes."""
 
 class Features:
@@ -228,8 +228,10 @@ class Vocabulary:
     def encode_integers(self, values: NDArray[np.int64], codes: NDArray[np.int32]) -> None:
         """Each is taken as a word of eight bytes."""
 
-    def encode_objects(self, cells: list[Any], codes: NDArray[np.int32]) -> bool:
-        """False unless each cell is a plain str that UTF-8 can encode."""
+    def encode_objects(
+        self, cells: list[Any], codes: NDArray[np.int32], nan_code: int = -1, none_code: int = -1
+    ) -> bool:
+        """False unless each cell is a plain str that UTF-8 can encode, or a null with a code."""
 
 class Ensemble:
     """A tree ensemble's NodeProto in a file. Raises ValueError if its trees are malformed."""

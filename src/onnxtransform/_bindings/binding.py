@@ -29,6 +29,10 @@ class Slot(NamedTuple):
     """How the model marks a missing value at this place in a row of the input."""
     vocabulary: list[Any] | None = None
     """The keys of a map input that was made dense."""
+    nulls: tuple[Any, Any] | None = None
+    """What a model from ``to_onnx`` is fed for a null: for NaN, and for None."""
+    takes_categories: bool = False
+    """Whether the model is known to want the values of a categorical column, and not its codes."""
 
     def dtype(self, name: str) -> DType:
         """The type in which a tensor input is fed."""

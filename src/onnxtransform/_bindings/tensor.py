@@ -19,7 +19,7 @@ from onnxtransform._casters.categories import Categories
 from onnxtransform._casters.csv_numbers import parse_numbers
 from onnxtransform._casters.numbers import NumberCaster, is_packable, views
 from onnxtransform._casters.strings import StringCaster
-from onnxtransform._casters.tensors import conform, element_caster, measure
+from onnxtransform._casters.tensors import ElementCaster, conform, measure
 from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import (
     Block,
@@ -59,12 +59,12 @@ class TensorBinding(ShapedBinding):
     def feed_all(
         self, slot: Slot, pieces: list[Piece], rows: int, notices: Notices
     ) -> dict[str, Any]:
-        """One block of numbers that all fit is cast without the feeder."""
+        """One column or block whose cells all fit as they are is cast without the feeder."""
         casting = _casting(self, slot)
-        if len(pieces) == 1 and casting.packer and isinstance(block := pieces[0], Block):
-            out = np.empty((rows, casting.width), casting.type.dtype)
-            if is_packable(block.values) and casting.packer.pack_matrix(block.values, out):
-                return {self.input: out.reshape(rows, *casting.shape)}
+        if len(pieces) == 1 and (out := casting.at_once(pieces[0].values, rows)) is not None:
+            return {
+                self.input: out if len(casting.shape) == 1 else out.reshape(rows, *casting.shape)
+            }
         return super().feed_all(slot, pieces, rows, notices)
 
     def export(self, add: Builder, slot: Slot, columns: Sequence[Field]) -> dict[str, Exported]:
@@ -126,7 +126,13 @@ class _Casting:
     def __init__(self, binding: TensorBinding, slot: Slot) -> None:
         kind = required(slot.type)
         assert isinstance(kind, TensorType)
-        self.type, self.caster = kind, element_caster(kind.dtype, binding.fill)
+        fills = slot.nulls if slot.nulls and binding.fill is None else (binding.fill, binding.fill)
+        self.type = kind
+        self.caster: ElementCaster = (
+            StringCaster(*fills)
+            if kind.dtype == STRING
+            else NumberCaster(kind.dtype, fills[0], takes_categories=slot.takes_categories)
+        )
         self.shape = tuple(size or 0 for size in binding.shape)
         self.width = math.prod(self.shape)
         self.categories = {
@@ -137,14 +143,30 @@ class _Casting:
         self.takes_blocks = binding.casts_to_numbers(slot)
         self.packer: _native.Packer | None = None
         """Set if a block of numbers is the input itself, once the packer has cast it."""
-        plain = self.takes_blocks and binding.row_axis == 0 and kind is slot.type
-        if plain and isinstance(self.caster, NumberCaster) and self.caster.packed == kind.dtype:
+        self._texts: StringCaster | None = None
+        """Set if a column of strings is the input itself."""
+        if binding.row_axis != 0 or kind is not slot.type or self.categories or any(binding.widths):
+            return
+        if isinstance(self.caster, StringCaster):
+            self._texts = self.caster
+        elif self.caster.packed == kind.dtype:
             self.packer = self.caster.packer(self.width)
+
+    def at_once(self, values: Any, rows: int) -> Array | None:
+        """A few rows as a matrix, or None if they need the feeder."""
+        if self._texts:
+            return self._texts.cast_plain(values)
+        if not self.packer or not is_packable(values):
+            return None
+        if values.ndim == 1:
+            values = values[:, None]
+        out = np.empty((rows, self.width), self.type.dtype)
+        return out if values.shape == out.shape and self.packer.pack_matrix(values, out) else None
 
 
 def _casting(binding: TensorBinding, slot: Slot) -> _Casting:
-    if (casting := slot.shared.get(binding)) is None:
-        casting = slot.shared[binding] = _Casting(binding, slot)
+    if (casting := slot.shared.get(key := (binding, slot.nulls))) is None:
+        casting = slot.shared[key] = _Casting(binding, slot)
     return casting
 
 

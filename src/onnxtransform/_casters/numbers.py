@@ -48,9 +48,9 @@ def _limits(dtype: DType) -> tuple[DType, int, float, bool]:
 
 
 class NumberCaster:
-    def __init__(self, dtype: DType, fill: Any = None) -> None:
+    def __init__(self, dtype: DType, fill: Any = None, *, takes_categories: bool = False) -> None:
         """Raises Refusal if ``dtype`` cannot hold ``fill``."""
-        self.dtype = dtype
+        self.dtype, self._takes_categories = dtype, takes_categories
         self.packed, *self._float_limits = _limits(dtype)
         self.takes_nulls = fill is not None or self.packed.kind == "f"
         self._fill = b""
@@ -111,7 +111,8 @@ class NumberCaster:
             return self._from_objects(cells if cells.dtype == object else object_array(cells))
         kind = cells.type
         if pa.types.is_dictionary(kind):
-            if self.packed.kind == "f" or not pa.types.is_integer(kind.value_type):
+            may_be_codes = self.packed.kind == "f" or not pa.types.is_integer(kind.value_type)
+            if may_be_codes and not self._takes_categories:
                 raise c.Refusal(
                     0,
                     "a category",

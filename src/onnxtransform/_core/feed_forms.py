@@ -18,21 +18,36 @@ class Vocabulary:
         self._native = _native.Vocabulary(
             [v.encode() if isinstance(v, str) else np.int64(v).tobytes() for v in values]
         )
+        self._codes: dict[str, int] = {}
 
-    def encode(self, cells: Any, codes: Array) -> bool:
-        """Fill ``codes``, from int64, from Arrow text without nulls, or from objects.
+    def code_of(self, fill: str | None) -> int:
+        """-1 for None."""
+        if fill is not None and fill not in self._codes:
+            self._native.encode_objects([fill], code := np.empty(1, np.int32))
+            self._codes[fill] = int(code[0])
+        return -1 if fill is None else self._codes[fill]
 
-        Returns False if one of the objects is not plain text.
+    def encode(
+        self, cells: Any, codes: Array, fill: str | None = None, for_none: str | None = None
+    ) -> bool:
+        """Fill ``codes``, from int64, from Arrow text, or from objects.
+
+        None counts as the text ``for_none``, and Arrow's null and NaN as ``fill``. Returns False if
+        a cell is something other than plain text.
         """
         if isinstance(cells, np.ndarray):
             if cells.dtype == object:
-                return self._native.encode_objects(cells.tolist(), codes)
+                nulls = self.code_of(fill), self.code_of(for_none)
+                return self._native.encode_objects(cells.tolist(), codes, *nulls)
             self._native.encode_integers(cells, codes)
         elif len(cells):
             _, offsets, data = cells.buffers()
             kind = np.dtype(np.int64 if pa.types.is_large_string(cells.type) else np.int32)
             ends = np.frombuffer(offsets, kind, len(cells) + 1, cells.offset * kind.itemsize)
             self._native.encode_texts(ends, np.frombuffer(data or b"", np.uint8), codes)
+            if cells.null_count:
+                codes[cells.is_null().to_numpy(False)] = self.code_of(fill)
+                return fill is not None
         return True
 
 

@@ -30,6 +30,7 @@ from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.hub import is_on_hub
+from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._scoring.export.classes import append_classes
 from onnxtransform._tables import first_rows
 
@@ -39,6 +40,14 @@ _NAME_THEM = "name them with label=..., and proba=... or logits=...."
 
 def _scores_are(*kinds: str | None) -> Any:
     return available_if(lambda self: self._expected_score_kind() in kinds)
+
+
+def _recorded_outputs(graph: Graph) -> dict[str, str] | None:
+    """A label's position is quicker to read than its text."""
+    recorded = read_metadata(graph.model.proto)
+    if not recorded or (label := recorded.class_positions or "") not in graph.producers:
+        return None
+    return {"label": label, "proba": graph.outputs[-1]}
 
 
 class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
@@ -101,6 +110,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if self.proba is None and self.logits is None and not is_on_hub(self.model):
             with contextlib.suppress(ModelError, SchemaError):
                 graph = Graph.of(self._current_origin().unfitted(self.model).open())
+                if (read_metadata(graph.model.proto) or Metadata()).probabilities:
+                    return "proba"
                 if gives_margins(graph) or self._are_margins(graph, self._outputs(graph)):
                     return "margins"
         return "proba"
@@ -133,6 +144,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         outputs = {role: tensor for role, tensor in given.items() if tensor is not None}
         if outputs.keys() - {"label"}:
             return outputs
+        if not outputs and (recorded := _recorded_outputs(graph)):
+            return recorded
         label = self.label or sole_output(graph, holds_labels, "its label", _NAME_THEM)
         try:
             scores = sole_output(graph, holds_scores, "its scores", _NAME_THEM)
@@ -166,11 +179,18 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
         graph = Graph.of(self._engine().prepared.graph.model)
-        self._multi_label_ = kind is not None and self._origin.is_multi_label()
-        if beside_label and (
-            first_improbable(sample["proba"], self._multi_label_) is not None
-            or gives_margins(graph)
-            or self._are_margins(graph, self._schema.requests)
+        recorded = self._recorded()
+        self._multi_label_ = kind is not None and (
+            recorded.probabilities == "independent" or self._origin.is_multi_label()
+        )
+        if (
+            beside_label
+            and not recorded.probabilities
+            and (
+                first_improbable(sample["proba"], self._multi_label_) is not None
+                or gives_margins(graph)
+                or self._are_margins(graph, self._schema.requests)
+            )
         ):
             self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(graph, sample)
@@ -180,7 +200,26 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             self._score_kind_ = None  # one for each pair of classes, say
         self._codes(sample)
 
+    def _recorded(self) -> Metadata:
+        """What ``to_onnx`` recorded, if the outputs in use are those that it is about."""
+        prepared = self._engine().prepared
+        if Metadata not in prepared.shared:
+            found = prepared.metadata or Metadata()
+            own = {
+                found.class_positions,
+                *(v.name for v in prepared.graph.model.proto.graph.output),
+            }
+            in_use = all(output.tensor in own for output in self._schema.requests.values())
+            prepared.shared[Metadata] = found if in_use else Metadata()
+        return prepared.shared[Metadata]  # type: ignore[no-any-return]
+
+    def _trusts_labels(self) -> bool:
+        """Those of an export were held against its source, whose threshold may be any."""
+        return self.label is not None or self._recorded().classes is not None
+
     def _find_classes(self, graph: Graph, sample: dict[str, Array]) -> list[Any]:
+        if classes := self._recorded().classes:
+            return classes
         requests = self._schema.requests
         tensors = [output.tensor for output in requests.values()]
         own = class_labels(graph, tensors) or (tensors[1:] and classes_by_sign(graph, *tensors))
@@ -225,7 +264,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return self._scores(outputs).argmax(axis=1)  # type: ignore[no-any-return]
         codes, kind = self._label_codes(outputs), self._score_kind_
         # Of two margins, converters do not agree on which has the sign of the second class.
-        if kind and self.label is None and (kind != "margins" or len(self.classes_) > 2):
+        trusted = self._trusts_labels()
+        if kind and not trusted and (kind != "margins" or len(self.classes_) > 2):
             self._check_agreement(codes, outputs["logits" if kind == "logits" else "proba"])
         return codes
 
@@ -249,9 +289,15 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             raise ExecutionError(problem, hint)
         warn(f"{problem} The label is used, as the model compares with a threshold.\nHint: {hint}")
 
+    def _labels_given(self) -> list[Any]:
+        """What the label output holds for each of the model's classes."""
+        own, label = self._own_classes_, self._schema.requests.get("label")
+        by_position = label and label.tensor == self._recorded().class_positions
+        return list(range(len(own))) if by_position else own
+
     def _label_codes(self, outputs: dict[str, Array]) -> Array:
         """The position of each row's label in ``classes_``, or -1 for a null."""
-        labels, own = outputs["label"][:, 0], self._own_classes_
+        labels, own = outputs["label"][:, 0], self._labels_given()
         codes = np.full(len(labels), -1, np.min_scalar_type(-len(own) - 1))
         for code, place in enumerate(self._order_):
             # Assigning through a mask would mispredict a branch for most rows.
@@ -285,7 +331,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """A probability for each row and class of ``classes_``."""
         outputs = self._matrices(X)
         scores = self._scores(outputs)
-        if "label" in outputs and self.label is None:
+        if "label" in outputs and not self._trusts_labels():
             self._codes(outputs)  # which must agree with them
         return scores
 
@@ -303,7 +349,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
         outputs = dict(zip(self._schema.requests, self._export_model(add, fields), strict=True))
-        own = [self._own_classes_[place] for place in self._order_]
+        own = [self._labels_given()[place] for place in self._order_]
         kind = self._score_kind_
         if kind == "logits" and self._multi_label_:
             kind = "independent logits"

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
 
 from onnxtransform._estimators.base import OnnxEstimator
 
@@ -22,3 +23,13 @@ def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
             pending += item.values() if isinstance(item, dict) else item
         elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
             pending += getattr(item, "__dict__", {}).values()
+
+
+def step_at(estimator: Any, place: int) -> Any:
+    """The first (0) or the last (-1) single step inside pipelines, searches and frozen ones."""
+    if isinstance(estimator, Pipeline):
+        return step_at(estimator.steps[place][1], place)
+    if type(estimator).__name__ == "FrozenEstimator":
+        return step_at(estimator.estimator, place)
+    best = getattr(estimator, "best_estimator_", None)
+    return estimator if best is None else step_at(best, place)

@@ -1,17 +1,19 @@
 """What the classifier and the regressor share."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Self
 
 from sklearn.utils import check_array, column_or_1d
 
-from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.errors import ModelError, SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
+from onnxtransform._model.metadata import read_metadata
 from onnxtransform._scoring.fitting import Choices
 from onnxtransform._tables import check_in_memory, to_matrix
 
@@ -83,9 +85,20 @@ class OnnxPredictor(OnnxEstimator):
                 )
         return {output.name: output.width for output in self._schema.outputs}
 
+    def _fit_on_first_use(self, X: Any) -> None:
+        """A model from ``to_onnx`` says all that ``fit`` needs, so its first rows will do."""
+        exported = None
+        with contextlib.suppress(ModelError):
+            exported = read_metadata(self._current_origin().unfitted(self.model).open().proto)
+        if exported:
+            # Other threads may be predicting, and must never see half of a fit.
+            self.__dict__.update(vars(self._twin().fit(X)))
+        self._check_fitted()
+
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
         """Each output with a row per row of X. A null is NaN, or else None."""
-        self._check_fitted()
+        if not self.__sklearn_is_fitted__():
+            self._fit_on_first_use(X)
         pieces = self._score(X, notices)[2]
         return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
 

@@ -14,7 +14,9 @@ from onnx import TensorProto, numpy_helper
 from onnxtransform._core.types import Array
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.forms import ARITHMETIC, CAST, IDENTITY
+from onnxtransform._lowering.programs import Programs
 from onnxtransform._lowering.rule import Form, GraphView
+from onnxtransform._steps.features import ADD, DIVIDE, INDICATE, MULTIPLY, REPLACE, Operation
 
 _VALUES = ("floats", "int64s", "strings", "tensor")
 LOOKUPS = {
@@ -39,8 +41,11 @@ _ELEMENTWISE = {
     **ARITHMETIC,
     **CAST,
     **dict.fromkeys(["Abs", "Exp", "Log", "Neg", "Sqrt"], Form(6, 13, 1)),
+    **dict.fromkeys(["Ceil", "Floor"], Form(6, 13, 1)),
     **dict.fromkeys(["And", "Or"], Form(7, 7, 2)),
     **dict.fromkeys(["Less", "Greater"], Form(7, 13, 2)),
+    **dict.fromkeys(["LessOrEqual", "GreaterOrEqual"], Form(12, 16, 2)),
+    "IsNaN": Form(9, 20, 1),
     "Not": Form(1, 1, 1),
     "Where": Form(9, 16, 3),
     "Scaler": Form(1, 1, 1, ("offset", "scale")),
@@ -59,16 +64,14 @@ FORMS = {
     "Unsqueeze": Form(1, 25, 2, ("axes",)),
 }
 
-# What has happened to an element. A number's arithmetic must come in this order. An element that
-# was looked up has only as many values as its origin has categories, whatever is done to it later.
-PLAIN, CONVERTED, FILLED, OFFSET, SCALED, LOOKED_UP = range(6)
-_ELEMENT = np.dtype(
-    [
-        *((name, np.int32) for name in ("origin", "column", "state", "type")),
-        *((name, np.float32) for name in ("fill", "offset", "scale")),
-    ]
-)
-_NUMBER_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT32, TensorProto.INT64)
+# What has happened to an element. A number's program lists the operations that changed it, and that
+# of a tested one ends with the test. An element that was looked up has only as many values as its
+# origin has categories, whatever is done to it later.
+PLAIN, CHANGED, TESTED, LOOKED_UP = range(4)
+_ELEMENT = np.dtype([(name, np.int32) for name in ("origin", "column", "state", "type", "program")])
+_FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
+_NUMBER_TYPES = (*_FLOAT_TYPES, TensorProto.INT32, TensorProto.INT64)
+_TESTS = ("IsNaN", "Equal", "LessOrEqual", "GreaterOrEqual")
 _MOST_DEPTH, _MOST_ELEMENTS = 100, 2**17
 
 
@@ -93,6 +96,7 @@ class Tracer:
         """The tensors that are no origins, each with its node."""
         self.keys: dict[Node, tuple[Array, list[Any]]] = {}
         """For a lookup: the trace of what it looks up, and the keys that it tells apart."""
+        self.programs = Programs()
         self._traces: dict[str, Array | None] = {}
         self._static = _statically_shaped(view)
 
@@ -122,7 +126,7 @@ class Tracer:
         size, kind = math.prod(small.shape[1:]), small.element_type
         if not 0 < size <= _MOST_ELEMENTS or kind not in (*_NUMBER_TYPES, TensorProto.STRING):
             return None
-        trace = np.full(size, np.array((len(self.origins), 0, PLAIN, kind, np.nan, 0, 1), _ELEMENT))
+        trace = np.full(size, np.array((len(self.origins), 0, PLAIN, kind, 0), _ELEMENT))
         trace["column"] = np.arange(size)
         self.origins.append(Origin(name, kind, small.shape[1:]))
         return trace.reshape(1, *small.shape[1:])
@@ -134,13 +138,13 @@ class Tracer:
         if not traces or len(known) < len(traces):
             return None
         step: Callable[[Node, dict[str, Array]], Array]
-        step = (
-            self._look_up
-            if node.op in LOOKUPS
-            else self._elementwise
-            if node.op in _ELEMENTWISE
-            else self._move
-        )
+        first = next(iter(known.values()))
+        raw = first["type"][first["state"] != LOOKED_UP]
+        tests_floats = node.op == "Equal" and len(raw) > 0 and np.isin(raw, _FLOAT_TYPES).all()
+        if node.op in LOOKUPS and not tests_floats:
+            step = self._look_up
+        else:
+            step = self._elementwise if node.op in _ELEMENTWISE or tests_floats else self._move
         try:
             return step(node, known)
         except (_Untraceable, IndexError, KeyError, ValueError):
@@ -244,38 +248,92 @@ class Tracer:
             _require(trace.ndim == 2)  # at other ranks their lists may run along the rows
         if all((each["state"] == LOOKED_UP).all() for each in traces.values()):
             return trace
-        if node.op == "Where":
-            # This imputes strings. The result may still be any text, until it is looked up.
-            condition, *choices = traces.values()
-            _require(node.inputs[0] in traces and (condition["state"] == LOOKED_UP).all())
-            _require(all((each["type"] == TensorProto.STRING).all() for each in choices))
-            trace["state"], trace["type"] = PLAIN, TensorProto.STRING
-            return trace
-        _require(len(traces) == 1 and list(node.inputs).count(next(iter(traces))) == 1)
         numbers = trace["state"] != LOOKED_UP
+        if node.op == "Where":
+            return self._choose(node, traces, trace)
+        _require(len(traces) == 1 and list(node.inputs).count(next(iter(traces))) == 1)
         if node.op == "Cast":
-            _cast(trace, numbers, node.attribute("to"))
+            self._cast(trace, numbers, node.attribute("to"))
             return trace
-        _require((trace["type"][numbers] == TensorProto.FLOAT).all())
-        for state, field, value in self._arithmetic(node, node.inputs[0] in traces):
-            _require((trace["state"][numbers] < state).all())
-            trace[field] = np.where(numbers, value, trace[field]).reshape(trace.shape)
-            trace["state"][numbers] = state
+        _require((trace["state"][numbers] != TESTED).all())
+        _require(np.isin(trace["type"][numbers], _FLOAT_TYPES).all())
+        for operation in self._operations(node, node.inputs[0] in traces):
+            self._extend(trace, numbers, *operation)
+        trace["state"][numbers] = TESTED if node.op in _TESTS else CHANGED
         return trace
 
-    def _arithmetic(self, node: Node, number_is_first: bool) -> list[tuple[int, str, Any]]:
+    def _choose(self, node: Node, traces: dict[str, Array], trace: Array) -> Array:
+        condition, *choices = traces.values()
+        _require(node.inputs[0] in traces)
+        if all((each["type"] == TensorProto.STRING).all() for each in choices) and (
+            (condition["state"] == LOOKED_UP).all()
+        ):
+            # This imputes strings. The result may still be any text, until it is looked up.
+            trace["state"], trace["type"] = PLAIN, TensorProto.STRING
+            return trace
+        # This replaces the numbers that pass a test, and keeps the others.
+        test, kept = self.traced.get(node.inputs[0]), node.inputs[2]
+        _require(test is not None and test.op in _TESTS and test.inputs[0] == kept)
+        _require(kept in traces and len(traces) == 2)
+        assert test is not None
+        trace = np.broadcast_to(traces[kept], trace.shape).copy()
+        numbers, ((_, _, low, high),) = trace["state"] != LOOKED_UP, self._operations(test, True)
+        _require((np.broadcast_to(condition["state"], trace.shape)[numbers] == TESTED).all())
+        self._extend(trace, numbers, REPLACE, self._constant(node.inputs[1]), low, high)
+        trace["state"][numbers] = CHANGED
+        return trace
+
+    def _operations(self, node: Node, number_is_first: bool) -> list[tuple[int, Any, Any, Any]]:
+        """The fields of each ``Operation``, for all elements at once."""
         if node.op == "Scaler":
             offsets, scales = node.attribute("offset", []), node.attribute("scale", [])
             _require(len(offsets) == len(scales))
-            return [(OFFSET, "offset", offsets), (SCALED, "scale", scales)]
+            return [(ADD, np.negative(offsets), 0, 0), (MULTIPLY, scales, 0, 0)]
         if node.op == "Imputer":
             _require(math.isnan(node.attribute("replaced_value_float", 0)))
-            return [(FILLED, "fill", node.attribute("imputed_value_floats", []))]
-        _require(node.op in ("Add", "Mul") or (node.op == "Sub" and number_is_first))
+            return [(REPLACE, node.attribute("imputed_value_floats", []), np.nan, np.nan)]
+        if node.op == "IsNaN":
+            return [(INDICATE, 0, np.nan, np.nan)]
+        _require(
+            node.op in ("Add", "Mul") or (node.op in ("Sub", "Div", *_TESTS) and number_is_first)
+        )
         value = self._constant(node.inputs[number_is_first])
-        if node.op == "Mul":
-            return [(SCALED, "scale", value)]
-        return [(OFFSET, "offset", value if node.op == "Sub" else -value)]
+        if node.op in _TESTS:
+            _require(not np.isnan(value).any())
+            low, high = (
+                -np.inf if node.op == "LessOrEqual" else value,
+                np.inf if node.op == "GreaterOrEqual" else value,
+            )
+            return [(INDICATE, 0, low, high)]
+        kind = {"Mul": MULTIPLY, "Div": DIVIDE}.get(node.op, ADD)
+        return [(kind, -value if node.op == "Sub" else value, 0, 0)]
+
+    def _extend(self, trace: Array, numbers: Array, kind: int, *fields: Any) -> None:
+        chosen = trace[numbers]
+        values = (np.broadcast_to(each, trace.shape)[numbers].tolist() for each in fields)
+        trace["program"][numbers] = [
+            self.programs.extended(program, Operation(kind, *each), own == TensorProto.FLOAT)
+            for program, own, *each in zip(
+                chosen["program"].tolist(), chosen["type"].tolist(), *values, strict=True
+            )
+        ]
+
+    def _cast(self, trace: Array, numbers: Array, to: int) -> None:
+        """A number is converted to a float as it is read, and may then change its precision."""
+        changed = numbers & ((trace["type"] != to) | (trace["state"] == TESTED))
+        if not changed.any():
+            return
+        _require(to in _FLOAT_TYPES and np.isin(trace["type"][changed], _NUMBER_TYPES).all())
+        programs = []
+        for origin, _, state, own, program in trace[changed].tolist():
+            read_as = self.origins[origin].element_type
+            if state != PLAIN and own != to:
+                # By way of a double, an int64 would be rounded twice.
+                _require(own == TensorProto.DOUBLE or read_as != TensorProto.INT64)
+                program = self.programs.converted(program, to_float32=to == TensorProto.FLOAT)
+            programs.append(program)
+        trace["program"][changed] = programs
+        trace["state"][changed], trace["type"][changed] = CHANGED, to
 
 
 def _require(condition: bool | np.bool_) -> None:
@@ -292,16 +350,6 @@ def _spread(trace: Array, axes: tuple[int, ...]) -> Array:
     """Each element becomes a tensor of this shape."""
     _require(0 < trace.size * math.prod(axes) <= _MOST_ELEMENTS)
     return trace.ravel().repeat(math.prod(axes)).reshape(*trace.shape, *axes)
-
-
-def _cast(trace: Array, numbers: Array, to: int) -> None:
-    """A number may be converted once, to a float, as it is read."""
-    changed = numbers & (trace["type"] != to)
-    if changed.any():
-        _require(to in (TensorProto.FLOAT, TensorProto.DOUBLE))
-        _require((trace["state"][changed] == PLAIN).all())
-        _require(np.isin(trace["type"][changed], _NUMBER_TYPES).all())
-        trace["state"][changed], trace["type"][changed] = CONVERTED, to
 
 
 def _statically_shaped(view: GraphView) -> set[str]:

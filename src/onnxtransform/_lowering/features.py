@@ -8,7 +8,7 @@ import onnx
 from onnxtransform._core.errors import OnnxTransformError
 from onnxtransform._core.types import FLOAT32
 from onnxtransform._lowering.category_table import CategoryTable
-from onnxtransform._lowering.elements import FORMS, LOOKED_UP, LOOKUPS, Tracer
+from onnxtransform._lowering.elements import FORMS, LOOKED_UP, LOOKUPS, TESTED, Tracer
 from onnxtransform._lowering.rule import GraphView
 from onnxtransform._steps.features import Features, Number
 
@@ -36,13 +36,13 @@ def features_of(name: str, view: GraphView, integers: bool = False) -> Features 
     """
     tracer = view.shared(Tracer)
     trace = tracer.trace(name)
-    if trace is None or len(trace) != 1:
+    if trace is None or len(trace) != 1 or (trace["state"] == TESTED).any():
         return None
     table = CategoryTable(name, trace.ravel(), tracer, view.graph)
     numbers, dtype = {}, None
-    for place, (origin, column, state, kind, *arithmetic) in enumerate(trace.ravel().tolist()):
+    for place, (origin, column, state, kind, program) in enumerate(trace.ravel().tolist()):
         if state != LOOKED_UP:
-            numbers[place] = Number(table.positions[origin], column, *arithmetic)
+            numbers[place] = Number(table.positions[origin], column, tracer.programs[program])
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind)
     try:
         categories = table.categories()

@@ -11,6 +11,8 @@ from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.types import FLOAT64, STRING, DType, Shape
 from onnxtransform._model.builder import Builder
 
+ML = "ai.onnx.ml"
+
 
 class Field(NamedTuple):
     """One column: of a tensor whose first axis runs over rows."""
@@ -41,12 +43,6 @@ def dtype_of(field: Field) -> DType:
     return field.dtype
 
 
-def common_dtype(fields: Sequence[Field]) -> DType | None:
-    """None if the columns mix text and numbers."""
-    dtypes = {dtype_of(field) for field in fields}
-    return None if STRING in dtypes and len(dtypes) > 1 else np.result_type(*dtypes)
-
-
 def width_of(fields: Sequence[Field]) -> int:
     for field in fields:
         if None in field.cell:
@@ -58,14 +54,19 @@ def width_of(fields: Sequence[Field]) -> int:
     return sum(1 if f.place is not None else math.prod(n or 0 for n in f.cell) for f in fields)
 
 
-def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
-    """The columns side by side."""
+def require(fields: Sequence[Field], dtype: DType) -> None:
+    """Raise unless the columns can be cast to this type."""
     if wrong := [f.name for f in fields if (dtype_of(f) == STRING) != (dtype == STRING)]:
         wanted = "text" if dtype == STRING else "numbers"
         raise SchemaError(
             f"The graph needs {wanted} in {listing(wrong)}.",
             "pass an X whose columns have the types that they had in fit.",
         )
+
+
+def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
+    """The columns side by side."""
+    require(fields, dtype)
     parts = []
     for (tensor, whole), group in itertools.groupby(fields, lambda f: (f.tensor, f.place is None)):
         run = list(group)
@@ -89,10 +90,10 @@ def look_up(add: Builder, value: str, dtype: DType, keys: Sequence[object]) -> s
         )
         found = add.cast(add("Or", add("Or", equal, nans), last), np.dtype(np.int32))
         return add("ArgMax", found, axis=1, keepdims=1)
-    add.require("ai.onnx.ml", 2)
+    add.require(ML, 2)
     if dtype == STRING:
         table = {"keys_strings": keys}
     else:
         value, table = add.cast(value, np.dtype("q")), {"keys_int64s": np.array(keys, int).tolist()}
     positions = {"values_int64s": list(range(len(keys))), "default_int64": len(keys)}
-    return add("LabelEncoder", value, domain="ai.onnx.ml", **table, **positions)
+    return add("LabelEncoder", value, domain=ML, **table, **positions)

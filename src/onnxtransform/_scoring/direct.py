@@ -60,10 +60,10 @@ class DirectPath:
             return None
         feeds: dict[str, Any] = {}
         try:
-            for binding, slot, as_numbers, _ in self._layout.inputs:
+            for binding, slots, as_numbers, _ in self._layout.inputs:
                 positions = index.positions(binding.columns)
                 pieces = table.select_numbers(positions) if as_numbers else table.select(positions)
-                feeds.update(binding.feed_all(slot, pieces, rows, notices))
+                feeds.update(binding.feed_all(slots[table.has_two_nulls], pieces, rows, notices))
             values = self._executor.run_inline(plan, feeds)
         except (CastError, ExecutionError):
             return None

@@ -50,8 +50,9 @@ class InputLayout:
     ) -> None:
         self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
         self.analysis, self.settings, self.least_rows = prepared.analysis, settings, least_rows
-        self.inputs: list[tuple[Binding, Slot, bool, slice]] = []
-        """Each binding, its slot, whether it only casts to numbers, and its part of a shape."""
+        self.inputs: list[tuple[Binding, tuple[Slot, Slot], bool, slice]] = []
+        """Each binding, its slot by whether a table has two kinds of null, whether it only casts to
+        numbers, and its part of a shape."""
         self.padded: list[int] = []
         """The places, in a joined shape, of the lengths that may be padded."""
         sizes: list[int | None] = []
@@ -60,8 +61,9 @@ class InputLayout:
             shape = binding.shape if isinstance(binding, ShapedBinding) and binding.ragged else ()
             if shape and binding in pads and shape[0] is None:
                 self.padded.append(len(sizes))
-            slot, part = prepared.slot(binding), slice(len(sizes), len(sizes) + len(shape))
-            self.inputs.append((binding, slot, binding.casts_to_numbers(slot), part))
+            slots = prepared.slot(binding, False), prepared.slot(binding, True)
+            part = slice(len(sizes), len(sizes) + len(shape))
+            self.inputs.append((binding, slots, binding.casts_to_numbers(slots[0]), part))
             sizes += shape
         self.free = [place for place, size in enumerate(sizes) if size is None]
         """The places of all sizes that may differ between rows."""
@@ -87,7 +89,8 @@ class Feeds:
         """The rows that were found unreadable only as they were fed."""
         self._parts: list[tuple[Feeder[Any], slice]] = []
         self._ragged: list[Feeder[Any]] = []
-        for binding, slot, as_numbers, part in layout.inputs:
+        for binding, slots, as_numbers, part in layout.inputs:
+            slot = slots[table.has_two_nulls]
             select = table.select_numbers if as_numbers else table.select
             feeder = binding.feeder(slot, select(index.positions(binding.columns)), notices)
             self._parts.append((feeder, part))

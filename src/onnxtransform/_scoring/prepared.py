@@ -11,7 +11,7 @@ from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.specs import Output
-from onnxtransform._core.types import FLOAT32, TensorType, ValueType, type_from_proto
+from onnxtransform._core.types import FLOAT32, STRING, TensorType, ValueType, type_from_proto
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.missing import missing_marker
@@ -23,8 +23,10 @@ from onnxtransform._graph.rewrites.locale import use_builtin_locale
 from onnxtransform._graph.rewrites.map_inputs import DenseMap, densify_map_inputs
 from onnxtransform._graph.rewrites.scaler import replace_scalers
 from onnxtransform._graph.rewrites.select import select_outputs
+from onnxtransform._graph.rewrites.wider_inputs import widen_inputs
 from onnxtransform._graph.rewrites.zipmap import before_zipmap
 from onnxtransform._model.builder import element_type
+from onnxtransform._model.metadata import Metadata, read_metadata
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,7 @@ class Prepared:
     """The inputs that must be fed, as the model declares them."""
     dense_maps: dict[str, DenseMap]
     results: list[Result]
+    metadata: Metadata | None
     shared: dict[Any, Any] = field(default_factory=dict)
     """What feeders build once, and all calls use."""
 
@@ -54,13 +57,26 @@ class Prepared:
     def graph(self) -> Graph:
         return self.analysis.graph
 
-    def slot(self, binding: Binding) -> Slot:
+    def slot(self, binding: Binding, two_nulls: bool = True) -> Slot:
+        """For a table that tells NaN from None, or for one that has only one kind of null."""
         types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
         marker = functools.partial(missing_marker, self.analysis, binding.input)
-        return Slot(
+        slot = Slot(
             types[binding.input], types, self.shared, marker, dense.vocabulary if dense else None
         )
+        if self.metadata is None:
+            return slot
+        markers, nulls = self.metadata.missing.get(binding.input), None
+        if markers and _can_hold(slot.type, markers.null):
+            nulls = (markers.nan, markers.none) if two_nulls else (markers.null, markers.null)
+        return slot._replace(nulls=nulls, takes_categories=True)
+
+
+def _can_hold(kind: ValueType, marker: str | int) -> bool:
+    return isinstance(kind, TensorType) and kind.dtype == (
+        STRING if isinstance(marker, str) else "i8"
+    )
 
 
 def prepare(
@@ -80,6 +96,8 @@ def prepare(
         sources[name] = before_zipmap(graph, output.tensor)
     tensors = list(dict.fromkeys(tensor for tensor, _ in sources.values()))
     graph = select_outputs(graph, tensors, graph.inputs.keys() & named_inputs)
+    if metadata := read_metadata(graph.model.proto):
+        graph = widen_inputs(graph, metadata.missing)
 
     input_types = {name: type_from_proto(kind, name) for name, kind in graph.inputs.items()}
     declared = _types_of(tensors, graph.declared)
@@ -93,7 +111,8 @@ def prepare(
         Result(name, outputs[name], tensors.index(tensor), declared.get(tensor), keys)
         for name, (tensor, keys) in sources.items()
     ]
-    return Prepared(opened.of(replace_scalers(opened.of(graph))), input_types, dense_maps, results)
+    analysis = opened.of(replace_scalers(opened.of(graph)))
+    return Prepared(analysis, input_types, dense_maps, results, metadata)
 
 
 def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:

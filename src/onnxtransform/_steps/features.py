@@ -12,15 +12,24 @@ from onnxtransform._core.feed_forms import FeedForm, Vocabulary
 from onnxtransform._core.types import Array, DType
 from onnxtransform._graph.node import Node
 
+ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND = range(6)
+
+
+class Operation(NamedTuple):
+    """As native/ops/features.h describes it."""
+
+    kind: int
+    operand: float = 0
+    low: float = 0
+    high: float = 0
+
 
 class Number(NamedTuple):
-    """A column of one of the inputs, and the float32 arithmetic that the model does on it."""
+    """A column of one of the inputs, and what the model does to each of its values."""
 
     input: int
     column: int
-    fill: float = np.nan
-    offset: float = 0
-    scale: float = 1
+    operations: tuple[Operation, ...] = ()
     table: Sequence[float] = ()
     """If the column holds codes, the value for each."""
 
@@ -61,7 +70,8 @@ class Features:
 
     @property
     def nbytes(self) -> int:
-        return 256 * len(self.numbers) + sum(each.nbytes for each in self.categories)
+        numbers = sum(256 + 128 * len(each.operations) for each in self.numbers.values())
+        return numbers + sum(each.nbytes for each in self.categories)
 
     @functools.cached_property
     def feed_forms(self) -> dict[str, FeedForm]:

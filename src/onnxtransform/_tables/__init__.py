@@ -8,6 +8,7 @@ import pandas as pd
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.arrow_table import ArrowTable
+from onnxtransform._tables.edits import Edit, can_edit, with_cells
 from onnxtransform._tables.lazy.arrow_dataset import ArrowDataset
 from onnxtransform._tables.lazy.arrow_stream import ArrowStream
 from onnxtransform._tables.lazy.dask_frame import DaskFrame
@@ -22,15 +23,18 @@ from onnxtransform._tables.table import Table
 
 __all__ = [
     "LIBRARIES",
+    "Edit",
     "LazyTable",
     "Table",
     "Worker",
+    "can_edit",
     "check_in_memory",
     "first_rows",
     "frame_of_records",
     "read_lazy",
     "read_table",
     "to_matrix",
+    "with_cells",
 ]
 
 LIBRARIES: dict[str, type[Table]] = {"pandas": PandasTable, "polars": PolarsTable}

@@ -22,7 +22,7 @@ _EXACT_INTEGERS = {np.dtype(code).itemsize: 2 ** (np.finfo(code).nmant + 1) for 
 class NumpyTable(Table):
     """A matrix is a column per column. Any other array is one column, of scalars or of tensors."""
 
-    row_major = True
+    row_major = has_two_nulls = True
 
     def __init__(
         self, data: Any, names: list[Hashable] | None = None, *, one_column: bool = False
@@ -130,9 +130,10 @@ def _read_dicts(rows: Sequence[Mapping[Hashable, Any]]) -> NumpyTable:
     """A key that a row lacks is a null there."""
     names = list(rows[0] if len(rows) == 1 else dict.fromkeys(itertools.chain.from_iterable(rows)))
     cells = itertools.chain.from_iterable(map(row.get, names) for row in rows)
-    return NumpyTable(
-        object_array(cells, len(rows) * len(names)).reshape(len(rows), len(names)), names
-    )
+    matrix = object_array(cells, len(rows) * len(names)).reshape(len(rows), len(names))
+    table = NumpyTable(matrix, names)
+    table.has_two_nulls = False
+    return table
 
 
 def _objects(rows: Sequence[Any]) -> Array:

@@ -20,6 +20,8 @@ except ImportError:  # pandas 2
 
 
 class PandasTable(Table):
+    has_two_nulls = True
+
     def __init__(self, data: Any) -> None:
         if isinstance(data, pd.Series):
             self.named = data.name is not None
@@ -76,6 +78,8 @@ def _values(array: Any) -> Any:
     """Extension arrays go through Arrow, which keeps nulls and exact integers."""
     if isinstance(array, np.ndarray):
         return array
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        return as_chunked(array.__arrow_array__())
     if isinstance(array.dtype, pd.SparseDtype):
         return np.asarray(array)
     if isinstance(getattr(array, "categories", None), pd.PeriodIndex | pd.IntervalIndex):

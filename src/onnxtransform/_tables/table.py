@@ -15,6 +15,8 @@ class Table(ABC):
     """False if the names are only positions."""
     row_major: ClassVar[bool] = False
     """Whether results should be laid out row by row."""
+    has_two_nulls: bool = False
+    """Whether a column of objects may hold NaN or None, which scikit-learn tells apart."""
 
     @abstractmethod
     def select(self, positions: Sequence[int]) -> list[Piece]:

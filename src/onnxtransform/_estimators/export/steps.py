@@ -1,86 +1,93 @@
 """Append each step of a fitted pipeline to one graph.
 
-Composite estimators are walked here, so that every column keeps its own type. Only the single
-steps of scikit-learn go to skl2onnx, each as a model of its own.
+Composite estimators are walked here, so that every column keeps its own type. A single step goes to
+our converter for it, or else to skl2onnx.
 """
 
-from dataclasses import replace
+import functools
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
 from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion, Pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import _safe_indexing
 
-from onnxtransform._core.errors import ModelError, OnnxTransformError
+from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.composites import our_steps
-from onnxtransform._estimators.export.skl2onnx_hooks import register, skl2onnx_type
-from onnxtransform._graph.graph import Graph
-from onnxtransform._graph.rewrites.select import select_outputs
-from onnxtransform._graph.rewrites.zipmap import before_zipmap
-from onnxtransform._model.builder import Builder
-from onnxtransform._model.fields import (
-    Field,
-    common_dtype,
-    dtype_of,
-    matrix,
-    matrix_fields,
-    width_of,
-)
-from onnxtransform._model.merge import include
-from onnxtransform._model.model import locate, open_model
-from onnxtransform._ort.session import OrtSettings
-from onnxtransform._ort.types import output_types
-
-_INT64 = np.dtype(np.int64)
+from onnxtransform._estimators.export.converters.table import converter_for
+from onnxtransform._estimators.export.features import Feature, computed, one_per_value
+from onnxtransform._estimators.export.models import append_converted, classes_from
+from onnxtransform._estimators.export.operations import Arithmetic
+from onnxtransform._estimators.export.skl2onnx_hooks import register
+from onnxtransform._estimators.export.step import Classes, Declined, Result, Step
+from onnxtransform._model.fields import dtype_of
 
 
-def append(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
-    """The columns that ``step`` makes of these, which are in the order of its fit."""
-    if step is None or step == "passthrough":
-        return fields
-    if isinstance(step, FunctionTransformer) and step.func is None:
-        return fields
-    if isinstance(step, OnnxEstimator):
-        step._check_fitted()
-        return step._export(add, fields)
-    if isinstance(step, Pipeline):
-        for _, inner in step.steps:
-            fields = append(add, inner, fields)
-        return fields
-    if isinstance(step, ColumnTransformer):
-        parts = [
-            (name, inner, [fields[place] for place in _places(step, columns)])
-            for name, inner, columns in step.transformers_
-        ]
-    elif isinstance(step, FeatureUnion):
-        parts = [(name, inner, fields) for name, inner in step.transformer_list]
-    elif type(step).__name__ == "FrozenEstimator":
-        return append(add, step.estimator, fields)
-    elif hasattr(step, "best_estimator_"):
-        return append(add, step.best_estimator_, fields)
+def append(step: Step) -> Result:
+    estimator = step.estimator
+    if _passes_through(estimator):
+        return step.inputs
+    if isinstance(estimator, Pipeline):
+        return _append_pipeline(step)
+    if type(estimator).__name__ == "FrozenEstimator":
+        return append(step.inner("", estimator.estimator))
+    if hasattr(estimator, "best_estimator_"):
+        return append(step.inner("", estimator.best_estimator_))
+    if isinstance(estimator, ColumnTransformer | FeatureUnion):
+        return _in_result_types(step, _append_side_by_side(step))
+    result = _append_ours(step) if isinstance(estimator, OnnxEstimator) else _append_single(step)
+    step.export.converted.append((step, result))
+    return result
+
+
+def transforms(estimator: Any) -> bool:
+    """Whether it is exported for its transform, which ensembles of predictors also have."""
+    predicts = is_regressor(estimator) or is_classifier(estimator)
+    return hasattr(estimator, "transform") and not predicts
+
+
+def _passes_through(estimator: Any) -> bool:
+    if type(estimator) is FunctionTransformer:
+        return estimator.func is None and not estimator.validate
+    return estimator is None or (isinstance(estimator, str) and estimator == "passthrough")
+
+
+def _append_pipeline(step: Step) -> Result:
+    *earlier, last = step.estimator.steps
+    inputs, data = step.inputs, step.data
+    for name, estimator in earlier:
+        if not _passes_through(estimator):
+            inner = step.inner(name, estimator, inputs=inputs, data=data, transforms=True)
+            inputs, data = inner.transform(), inner.result
+    return append(step.inner(*last, inputs=inputs, data=data))
+
+
+def _append_side_by_side(step: Step) -> list[Feature]:
+    whole, parts = step.estimator, []
+    if isinstance(whole, FeatureUnion):
+        parts = [step.inner(name, estimator) for name, estimator in whole.transformer_list]
     else:
-        return _append_converted(add, step, fields)
-    weights = step.transformer_weights or {}
+        given = step.inputs if len(step.inputs) == whole.n_features_in_ else step.features
+        for name, estimator, columns in whole.transformers_:
+            places = _places(whole, columns)
+            data = step.data.then(functools.partial(_columns, whole, places, np.isscalar(columns)))
+            parts.append(step.inner(name, estimator, inputs=[given[p] for p in places], data=data))
+    weights = whole.transformer_weights or {}
     return [
-        field
-        for name, inner, columns in parts
-        if inner != "drop" and columns
-        for field in _weighted(add, append(add, inner, columns), weights.get(name))
+        feature
+        for part in parts
+        if part.estimator != "drop" and part.inputs
+        for feature in _weighted(part, part.transform(), weights.get(part.path[-1]))
     ]
 
 
-def transforms(step: Any) -> bool:
-    """Whether it is exported for its transform, which ensembles of predictors also have."""
-    return hasattr(step, "transform") and not is_regressor(step) and not is_classifier(step)
-
-
-def _places(step: ColumnTransformer, columns: Any) -> list[int]:
-    names = list(getattr(step, "feature_names_in_", ()))
+def _places(transformer: ColumnTransformer, columns: Any) -> list[int]:
+    names = list(getattr(transformer, "feature_names_in_", ()))
 
     def place(column: Any, past: int = 0) -> Any:
         return names.index(column) + past if isinstance(column, str) else column
@@ -89,88 +96,91 @@ def _places(step: ColumnTransformer, columns: Any) -> list[int]:
         key: Any = slice(place(columns.start), place(columns.stop, 1), columns.step)
     else:
         key = [place(column) for column in np.ravel(np.asarray(columns, object))]
-    return list(np.arange(step.n_features_in_)[key].tolist())
+    return list(np.arange(transformer.n_features_in_)[key].tolist())
 
 
-def _weighted(add: Builder, fields: list[Field], weight: float | None) -> list[Field]:
+def _columns(transformer: ColumnTransformer, places: list[int], as_vector: bool, X: Any) -> Any:
+    by_name = hasattr(transformer, "feature_names_in_") and hasattr(X, "columns")
+    keys = transformer.feature_names_in_[places].tolist() if by_name else places
+    data = np.array(X, object) if isinstance(X, list) else X
+    return _safe_indexing(data, keys[0] if as_vector else keys, axis=1)
+
+
+def _weighted(step: Step, features: list[Feature], weight: float | None) -> list[Feature]:
     if weight is None:
-        return fields
-    dtype = np.result_type(FLOAT32, *map(dtype_of, fields))
-    scaled = add("Mul", matrix(add, fields, dtype), add.constant(weight, dtype))
-    return matrix_fields([fields[0].name] * width_of(fields), scaled, dtype)
-
-
-def _append_converted(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
-    common = common_dtype(fields)
-    if common is None or isinstance(step, OneHotEncoder | OrdinalEncoder):
-        attempts = [[([field], _fed_as(dtype_of(field))) for field in fields]]
-    elif common in (STRING, FLOAT32):
-        attempts = [[(fields, common)]]
-    else:  # as scikit-learn computes, or in the only type that some converters know
-        attempts = [[(fields, FLOAT64)], [(fields, FLOAT32)]]
-    for groups in attempts:
-        try:
-            graph, types = _convert(step, groups, add.opset)
-            break
-        except (OnnxTransformError, ImportError):
-            if groups is attempts[-1]:
-                raise
-    inputs = {name: matrix(add, *group) for name, group in zip(graph.inputs, groups, strict=True)}
-    tensors = include(add, graph.to_model(), inputs)
-    if is_classifier(step):
-        label = Field("label", add.reshape(tensors[0], [-1]), types[0].dtype, (), None)
-        return [label, Field("probabilities", tensors[1], types[1].dtype, (None,), None)]
-    # A clusterer has its label first, and then the distances that transform returns.
-    at = -1 if transforms(step) else 0
-    width = _width(step, types[at]) if transforms(step) else None
-    if width is None:
-        return [Field("variable", tensors[at], types[at].dtype, (None,), None)]
-    return matrix_fields(
-        ["variable"] * width, add.reshape(tensors[at], [-1, width]), types[at].dtype
-    )
-
-
-def _fed_as(dtype: DType) -> DType:
-    return dtype if dtype == STRING else FLOAT32 if dtype.kind == "f" else _INT64
-
-
-def _width(step: Any, kind: TensorType) -> int | None:
-    try:
-        return len(step.get_feature_names_out())
-    except AttributeError:
-        last = kind.shape[-1] if kind.shape and kind.shape[1:] else None
-        return last if isinstance(last, int) else None
-
-
-def _convert(
-    step: Any, groups: list[tuple[list[Field], DType]], opset: int
-) -> tuple[Graph, list[TensorType]]:
-    """The step as a model, and its outputs' types as ONNX Runtime sees them."""
-    skl2onnx = import_extra("skl2onnx", "export")
-    for kind in set(map(type, our_steps(step))):
-        register(kind)
-    names = list(getattr(step, "feature_names_in_", ())) if groups[1:] else []
-    types = [
-        (names[place] if names else f"input{place}", skl2onnx_type(dtype, [None, width_of(fields)]))
-        for place, (fields, dtype) in enumerate(groups)
+        return features
+    output_type = np.result_type(FLOAT32, *(feature.given_as for feature in features))
+    return [
+        feature.as_float().then(Arithmetic("Mul", weight)).giving(output_type)
+        for feature in one_per_value(step.add, features)
     ]
-    target = {"": min(opset, skl2onnx.__max_supported_opset__), "ai.onnx.ml": 3}
+
+
+def _in_result_types(step: Step, features: list[Feature]) -> list[Feature]:
+    """Joining columns widens them, and a later step computes in the wider type."""
+    if any(feature.field.place is None or feature.field.dtype is None for feature in features):
+        return features
+    types = step.result_types
+    if len(types) != len(features):
+        return features
+    return [
+        feature.cast(dtype) if dtype.kind == "f" and feature.dtype != STRING else feature
+        for feature, dtype in zip(features, types, strict=True)
+    ]
+
+
+def _append_ours(step: Step) -> Result:
+    step.estimator._check_fitted()
+    inputs = [f.cast(FLOAT64) if f.marked and _takes_floats(step) else f for f in step.inputs]
+    fields = step.estimator._export(step.add, computed(step.add, inputs))
+    step.export.in_float32 = True
+    if is_classifier(step.estimator):
+        return classes_from(step, fields, dtype_of(fields[-1]))
+    # What it gives is in the model's own types, except for the columns that it keeps.
+    kept = {f.field: f for f in step.inputs if not f.operations}
+    return [kept.get(field) or Feature(field) for field in fields]
+
+
+def _takes_floats(step: Step) -> bool:
+    """Whether a marker for a missing integer has to reach one of our steps as NaN."""
+    types = step.estimator._prepare().input_types.values()
+    return all(getattr(kind, "dtype", STRING).kind == "f" for kind in types)
+
+
+def _append_single(step: Step) -> Result:
+    # Which steps need skl2onnx is our affair, so all of them ask for it.
+    import_extra("skl2onnx", "export")
+    for kind in set(map(type, our_steps(step.estimator))):
+        register(kind)
+    for feature in step.inputs:
+        if not feature.field.tensor:
+            dtype_of(feature.field)  # our error for a column that X lacks, before scikit-learn's
     try:
-        proto = skl2onnx.convert_sklearn(step, initial_types=types, target_opset=target)
-    except OnnxTransformError:
-        raise
-    except Exception as error:  # converters raise many kinds
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise ModelError(
-            f"skl2onnx cannot convert the step {type(step).__name__}: {cause}",
-            "register a converter for it with skl2onnx.update_registered_converter, or export it "
-            "separately and put an OnnxTransformer, OnnxClassifier or OnnxRegressor in its place.",
-        ) from error
-    whole = Graph.of(open_model(locate(proto)))
-    tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
-    # skl2onnx often declares float for what is double.
-    graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
-    kinds = [type_from_proto(kind, repr(step)) for kind in output_types(graph, OrtSettings())]
-    if not all(isinstance(kind, TensorType) for kind in kinds):
-        raise ModelError(f"The step {step!r} gives more than tensors.", "export it on its own.")
-    return graph, kinds  # type: ignore[return-value]
+        return _convert(step)
+    except SchemaError as error:
+        untyped = [feature.field.name for feature in step.inputs if feature.field.dtype is None]
+        if not untyped or "the step" in str(error):
+            raise
+        raise SchemaError(
+            f"Column {untyped[0]!r} is not of a type that a graph's input can have, and the step "
+            f"{step} reads it.",
+            "convert it to numbers or strings before the pipeline, or keep the step that does so "
+            "in front of ours and export the later ones.",
+        ) from None
+
+
+def _convert(step: Step) -> Result:
+    if (converter := converter_for(step.estimator, step.transforms)) is None:
+        return append_converted(step)
+    recorded = len(step.export.converted)
+    try:
+        result = converter(step)
+    except Declined as declined:
+        del step.export.converted[recorded:]
+        try:
+            return append_converted(step)
+        except (ModelError, SchemaError):
+            raise step.refusal(declined.reason, declined.hint) from None
+    if isinstance(result, Classes) or not step.transforms:
+        return result
+    return _in_result_types(step, result)

@@ -15,6 +15,8 @@ from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._model.fields import Field, matrix_fields
 from onnxtransform._tables import Table
 
+TYPED_ROWS = 200
+
 
 def add_inputs(add: Builder, table: Table) -> list[Field]:
     """An input of shape [N, 1] for each named column, or one named X for an array."""
@@ -36,8 +38,13 @@ def add_inputs(add: Builder, table: Table) -> list[Field]:
 
 
 def _field(name: str, values: Any) -> Field:
-    cells = c.take(values, slice(0, len(values)))
-    look = look_at(values)
+    """Typed by its first cells, or if those are all null, by the first that are not."""
+    cells = c.take(values, slice(0, TYPED_ROWS))
+    if c.nulls(cells).all():
+        rest = c.take(values, slice(0, len(values)))
+        if (present := ~c.nulls(rest)).any():
+            cells = c.take(rest, slice(0, int(present.argmax()) + TYPED_ROWS))
+    look = look_at(cells)
     if not look.shape:
         return Field(name, name, _dtype(cells))
     tensors = measure(c.take(cells, np.flatnonzero(~c.nulls(cells))))
@@ -53,13 +60,14 @@ def _dtype(cells: Any) -> DType | None:
             cells = pa.array(cells, from_pandas=True)
         except pa.ArrowException:
             return None
-    kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
+    coded = pa.types.is_dictionary(cells.type)
+    kind = cells.type.value_type if coded else cells.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return STRING
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return np.dtype(
             np.float64
-            if cells.null_count and not pa.types.is_floating(kind)
+            if cells.null_count and not coded and not pa.types.is_floating(kind)
             else kind.to_pandas_dtype()
         )
     return None

@@ -1,0 +1,1 @@
+"""The steps that skl2onnx converts inexactly or not at all."""

@@ -1,0 +1,74 @@
+"""SimpleImputer and MissingIndicator, for numbers and for strings."""
+
+import math
+from typing import Any
+
+from onnxtransform._casters.cells import is_null
+from onnxtransform._core.errors import short
+from onnxtransform._core.types import FLOAT32, STRING
+from onnxtransform._estimators.export.features import Feature
+from onnxtransform._estimators.export.lookups import as_text, encoded
+from onnxtransform._estimators.export.operations import (
+    BOOL,
+    Indicate,
+    Replace,
+    ReplaceText,
+    Span,
+)
+from onnxtransform._estimators.export.step import Declined, Step
+from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT
+
+
+def impute(step: Step) -> list[Feature]:
+    imputer, dtype = step.estimator, step.result_types[0]
+    results = [
+        _filled(step, feature.cast(dtype) if dtype.kind == "f" else feature, fill)
+        for feature, fill in zip(step.features, imputer.statistics_, strict=True)
+        if imputer.keep_empty_features or fill is None or not is_null(fill)
+    ]
+    if imputer.add_indicator:
+        indicators = [_indicator(step, step.features[i]) for i in imputer.indicator_.features_]
+        results += [feature.giving(FLOAT32) for feature in indicators]
+    return results
+
+
+def indicate_missing(step: Step) -> list[Feature]:
+    places = step.estimator.features_
+    return [_indicator(step, step.features[place]).giving(BOOL) for place in places]
+
+
+def _missing_texts(step: Step, feature: Feature) -> list[str]:
+    missing = step.estimator.missing_values
+    if missing is None:
+        step.export.takes_none.add(feature.field)
+    if type(missing).__name__ == "NAType":  # which matches every kind of null
+        return [MISSING_TEXT, NONE_TEXT]
+    return [text] if isinstance(text := as_text(missing), str) else []
+
+
+def _missing_number(step: Step) -> Span | None:
+    missing = step.estimator.missing_values
+    if isinstance(missing, str):
+        return None
+    return Span.of(math.nan if is_null(missing) else float(missing))
+
+
+def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
+    if isinstance(as_text(fill), str) != (feature.dtype == STRING):
+        raise Declined(
+            f"it fills column {feature.field.name!r} with {short(fill)}, which mixes text and "
+            "numbers",
+            "give text and numbers an imputer each",
+        )
+    if feature.dtype == STRING:
+        missing = _missing_texts(step, feature)
+        return feature.then(*(ReplaceText(text, as_text(fill)) for text in missing))
+    span, feature = _missing_number(step), feature.as_float().giving(FLOAT32)
+    return feature.then(Replace(span, float(fill))) if span else feature
+
+
+def _indicator(step: Step, feature: Feature) -> Feature:
+    if feature.dtype == STRING:
+        missing = _missing_texts(step, feature)
+        return encoded(step, feature, missing, [1] * len(missing) + [0])[0]
+    return feature.as_float().then(Indicate(_missing_number(step) or Span(math.inf, -math.inf)))

@@ -1,0 +1,148 @@
+"""Steps that come as whole models: those that skl2onnx converts, and our own."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.linear_model import LogisticRegression
+
+from onnxtransform._core.errors import ModelError, OnnxTransformError
+from onnxtransform._core.extras import import_extra
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
+from onnxtransform._estimators.export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+)
+from onnxtransform._estimators.export.skl2onnx_hooks import skl2onnx_type
+from onnxtransform._estimators.export.step import Classes, Result, Step, is_sparse
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.rewrites.select import select_outputs
+from onnxtransform._graph.rewrites.zipmap import before_zipmap
+from onnxtransform._model.fields import Field, dtype_of, look_up, matrix, width_of
+from onnxtransform._model.merge import include
+from onnxtransform._model.model import locate, open_model
+from onnxtransform._ort.session import OrtSettings
+from onnxtransform._ort.types import output_types
+
+_INT64 = np.dtype(np.int64)
+_Group = tuple[list[Feature], DType]
+"""The features that make one input of a converted model, and its type."""
+
+
+def append_converted(step: Step) -> Result:
+    add, estimator = step.add, step.estimator
+    if step.transforms and is_classifier(estimator):
+        raise step.refusal("skl2onnx gives a classifier's predictions, and not its transform")
+    attempts = _attempts(step.inputs)
+    for groups in attempts:
+        try:
+            graph, types = _convert(step, groups)
+            break
+        except OnnxTransformError as error:
+            if groups is attempts[-1]:
+                if str(step) in str(error) or not isinstance(error, ModelError):
+                    raise
+                cause = str(error).partition("\n")[0]
+                raise step.refusal(f"what skl2onnx makes of it is not valid. {cause}") from error
+    inputs = {
+        name: as_matrix(add, *group) for name, group in zip(graph.inputs, groups, strict=True)
+    }
+    tensors = include(add, graph.to_model(), inputs)
+    # A clusterer has its label first, and then the distances that transform returns.
+    at = 1 if is_classifier(estimator) else -1 if step.transforms else 0
+    tensor, dtype = tensors[at], types[at].dtype
+    output_type = float_type(step.inputs) if dtype == FLOAT64 == groups[0][1] else dtype
+    step.export.in_float32 |= FLOAT32 in (dtype, groups[0][1]) or any(
+        n.proto.domain for n in graph.nodes if n.op != "ArrayFeatureExtractor"
+    )
+    if is_classifier(estimator):
+        label = Field("label", add.reshape(tensors[0], [-1]), types[0].dtype, (), None)
+        fields = [label, Field("probabilities", tensor, dtype, (None,), None)]
+        return classes_from(step, fields, output_type)
+    width = _width(estimator, types[at]) if step.transforms else None
+    if width is None:
+        return [Feature(Field("variable", tensor, dtype, (None,), None), output_type=output_type)]
+    return matrix_features(add.reshape(tensor, [-1, width]), width, dtype, output_type)
+
+
+def classes_from(step: Step, fields: list[Field], output_type: DType) -> Classes:
+    """``fields`` are a model's label, and then its scores if it has any."""
+    add, estimator, (label, *columns) = step.add, step.estimator, fields
+    classes = np.ravel(np.asarray(estimator.classes_, object)).tolist()
+    if any(np.ndim(each) for each in classes):  # it has several targets
+        return Classes("", None, None, output_type, fields)
+    found = look_up(add, add.reshape(label.tensor, [-1, 1]), dtype_of(label), classes)
+    given = None
+    if columns:
+        whole = columns[0].place is None
+        given = add.cast(columns[0].tensor, FLOAT64) if whole else matrix(add, columns, FLOAT64)
+    probabilities, margins = (given, None) if hasattr(estimator, "predict_proba") else (None, given)
+    if getattr(type(estimator), "decision_function", None) is LogisticRegression.decision_function:
+        margins = _linear_margins(step)
+    elif margins and len(classes) == 2:  # converters give either sign, so the label decides
+        size = add("Abs", add("Gather", margins, add.integers([-1]), axis=1))
+        margins = add("Mul", size, add("Gather", add.constant([-1.0, 1.0]), found))
+    return Classes(add.reshape(found, [-1]), probabilities, margins, output_type, fields)
+
+
+def _linear_margins(step: Step) -> str:
+    """skl2onnx gives either these or the probabilities, and some ensembles need both."""
+    add, weights = step.add, step.estimator.coef_
+    weights = np.atleast_2d(weights.toarray() if is_sparse(weights) else weights)
+    sums = add("MatMul", as_matrix(add, step.inputs, FLOAT64), add.constant(weights.T, FLOAT64))
+    return add("Add", sums, add.constant(step.estimator.intercept_, FLOAT64))
+
+
+def _attempts(features: list[Feature]) -> list[list[_Group]]:
+    """The ways to feed a converter, the best first."""
+    types = {feature.dtype for feature in features}
+    if STRING in types and len(types) > 1:
+        return [[([feature], _fed_as(feature.dtype)) for feature in features]]
+    if (common := np.result_type(*types)) in (STRING, FLOAT32):
+        return [[(features, common)]]
+    # As scikit-learn computes, or in the only type that some converters know.
+    return [[(features, FLOAT64)], [(features, FLOAT32)]]
+
+
+def _fed_as(dtype: DType) -> DType:
+    return dtype if dtype == STRING else FLOAT32 if dtype.kind == "f" else _INT64
+
+
+def _width(estimator: Any, kind: TensorType) -> int | None:
+    try:
+        return len(estimator.get_feature_names_out())
+    except AttributeError:
+        last = kind.shape[-1] if kind.shape and kind.shape[1:] else None
+        return last if isinstance(last, int) else None
+
+
+def _convert(step: Step, groups: list[_Group]) -> tuple[Graph, list[TensorType]]:
+    """The step as a model, and its outputs' types as ONNX Runtime sees them."""
+    skl2onnx, estimator = import_extra("skl2onnx", "export"), step.estimator
+    names = list(getattr(estimator, "feature_names_in_", ())) if groups[1:] else []
+    types = [
+        (
+            names[place] if names else f"input{place}",
+            skl2onnx_type(dtype, [None, width_of([each.field for each in features])]),
+        )
+        for place, (features, dtype) in enumerate(groups)
+    ]
+    target = {"": min(step.add.opset, skl2onnx.__max_supported_opset__), "ai.onnx.ml": 3}
+    try:
+        proto = skl2onnx.convert_sklearn(estimator, initial_types=types, target_opset=target)
+    except OnnxTransformError:
+        raise
+    except Exception as error:  # converters raise many kinds
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise step.refusal(f"skl2onnx says: {cause}") from error
+    whole = Graph.of(open_model(locate(proto)))
+    tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
+    # skl2onnx often declares float for what is double.
+    graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
+    kinds = [type_from_proto(kind, str(step)) for kind in output_types(graph, OrtSettings())]
+    if not all(isinstance(kind, TensorType) for kind in kinds):
+        raise step.refusal("it gives more than tensors", "export it on its own")
+    return graph, kinds  # type: ignore[return-value]

@@ -1,0 +1,42 @@
+"""From a classifier's scores, as doubles, to its probabilities and labels."""
+
+import numpy as np
+
+from onnxtransform._core.types import FLOAT64
+from onnxtransform._model.builder import Builder
+
+
+def column(add: Builder, scores: str, place: int) -> str:
+    return add.slice(scores, place, place + 1, 1)
+
+
+def both_classes(add: Builder, second: str) -> str:
+    return add("Concat", add("Sub", add.constant(1.0), second), second, axis=1)
+
+
+def best(add: Builder, scores: str) -> str:
+    return add("ArgMax", scores, axis=1, keepdims=0)
+
+
+def second_class_if(add: Builder, comparison: str, scores: str, threshold: float) -> str:
+    passes = add(comparison, scores, add.constant(threshold, FLOAT64))
+    return add.reshape(add.cast(passes, np.dtype(np.int64)), [-1])
+
+
+def scaled(add: Builder, scores: str, operator: str, operand: float) -> str:
+    return scores if operand == 1 else add(operator, scores, add.constant(operand, FLOAT64))
+
+
+def normalized(add: Builder, scores: str, if_all_zero: float) -> str:
+    total = add("ReduceSum", scores, add.integers([1]), keepdims=1)
+    empty = add("Equal", total, add.constant(0.0))
+    return add("Where", empty, add.constant(if_all_zero, FLOAT64), add("Div", scores, total))
+
+
+def average(add: Builder, scores: list[str], weights: list[float] | None = None) -> str:
+    """Summed in order, as NumPy does, so that ties fall the same way."""
+    weights = [1.0] * len(scores) if weights is None else weights
+    total, *others = (scaled(add, s, "Mul", w) for s, w in zip(scores, weights, strict=True))
+    for each in others:
+        total = add("Add", total, each)
+    return scaled(add, total, "Div", float(np.sum(weights)))

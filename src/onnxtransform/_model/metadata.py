@@ -1,0 +1,57 @@
+"""What ``to_onnx`` records in a model's metadata, because a graph cannot say it."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
+
+import onnx
+
+from onnxtransform._core.errors import ModelError, short
+
+KEY = "onnxtransform"
+MISSING_TEXT, NONE_TEXT = "<missing>", "<missing:None>"
+"""scikit-learn's imputers and encoders tell NaN from None, so each has its own marker."""
+MISSING_INTEGER = -(2**53 - 1)
+"""A double holds it exactly, so a graph may look for it after a cast."""
+
+
+class Markers(NamedTuple):
+    """What an input is fed in place of each kind of null."""
+
+    nan: str | int
+    none: str | int
+    null: str | int
+    """For a table that has only one kind: Arrow, Polars, or rows as dicts."""
+
+
+@dataclass(frozen=True)
+class Metadata:
+    missing: dict[str, Markers] = field(default_factory=dict)
+    """By input. One that is not listed takes no null, unless it holds floats."""
+    classes: list[Any] | None = None
+    """In the order of the scores."""
+    class_positions: str | None = None
+    """The tensor with the position of each row's label in ``classes``."""
+    probabilities: str | None = None
+    """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
+
+    def write(self, proto: onnx.ModelProto) -> None:
+        missing = {name: markers._asdict() for name, markers in self.missing.items()}
+        given = {key: value for key, value in asdict(self).items() if value is not None}
+        onnx.helper.set_model_props(proto, {KEY: json.dumps({**given, "missing": missing})})
+
+
+def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
+    """None for a model that ``to_onnx`` did not write."""
+    text = next((each.value for each in proto.metadata_props if each.key == KEY), None)
+    if text is None:
+        return None
+    try:
+        given = json.loads(text)
+        missing = {name: Markers(**markers) for name, markers in given.pop("missing").items()}
+        return Metadata(missing, **given)
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise ModelError(
+            f"The model's metadata {KEY!r} is {short(text)}, which this release cannot read.",
+            "upgrade onnxtransform, or export the model again.",
+        ) from None
