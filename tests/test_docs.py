@@ -13,12 +13,18 @@ from onnxtransform._cli.main import main
 from tests.helpers import ROOT, mlp, rows_of, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+CONTINUOUS = {"faster-pipeline", "export"}  # each block goes on from the one before
+
+
+def blocks_of(page):
+    found = re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S)
+    return [("python", "".join(code for _, code in found))] if page.stem in CONTINUOUS else found
+
+
 BLOCKS = [
     pytest.param(language, code, id=f"{page.stem}-{number}")
     for page in PAGES
-    for number, (language, code) in enumerate(
-        re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S)
-    )
+    for number, (language, code) in enumerate(blocks_of(page))
     if language == "python" or code.startswith("onnxtransform ")
 ]
 

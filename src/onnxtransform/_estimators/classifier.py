@@ -241,7 +241,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """A column per class of ``classes_``: probabilities, or margins if it has only those."""
         kind = self._score_kind_
         scores = as_floats(outputs["logits" if kind == "logits" else "proba"])
-        if kind == "proba" and (row := first_improbable(scores, self._multi_label_)) is not None:
+        unchecked = kind == "proba" and not self._recorded().probabilities
+        if unchecked and (row := first_improbable(scores, self._multi_label_)) is not None:
             tensor, found = self._schema.requests["proba"].tensor, scores[row].astype(float)
             raise ExecutionError(
                 f"Output {tensor!r} is {short(found.round(3).tolist())} for row {row}, which "

@@ -36,7 +36,8 @@ def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
     if kind == "logits":
         scores = np.exp(scores - scores.max(axis=1, keepdims=True))
     # scikit-learn's metrics check the sum to the precision of float64.
-    scores /= scores.sum(axis=1, keepdims=True)
+    sums = scores.sum(axis=1, keepdims=True)
+    scores /= sums + (sums == 0)  # one against the rest may give no class any share
     return np.asarray(scores)
 
 

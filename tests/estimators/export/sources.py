@@ -131,5 +131,7 @@ def check(source, X, *others):
         assert_near(outputs[-1], expected_plain)
         if classifies:
             assert ours.predict(table).tolist() == labels.tolist()
-            assert outputs[0].tolist() == labels_plain.tolist()
+            second, first = np.sort(expected_plain)[:, -2:].T
+            clear = first - second > 1e-12  # threads add the trees in another order
+            assert outputs[0][clear].tolist() == labels_plain[clear].tolist()
     return ours
