@@ -252,6 +252,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         if kind == "margins" and self._label_rule().least_wins:
             scores = -scores
+        if len(self.classes_) == 1 == scores.shape[1]:  # trained on one class, which has that score
+            return scores.astype(np.float64)
         return self._in_order(per_class(scores, str(kind), self._multi_label_))
 
     def _in_order(self, scores: Array) -> Array:

@@ -27,6 +27,11 @@ class Edit(NamedTuple):
     def has_nulls(self) -> bool:
         return bool(pd.isna(list(self.values)).any())
 
+    @property
+    def has_floats(self) -> bool:
+        """Which a column of integers or booleans has to be widened for."""
+        return any(isinstance(value, float) and value == value for value in self.values)
+
 
 def can_edit(data: Any) -> bool:
     if type(data) is np.ndarray:
@@ -44,10 +49,12 @@ def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
     if isinstance(data, pa.Table):
         return _edit_arrow(data.take(rows), edits)
     copy = data[rows]
-    return copy.with_columns(
-        type(column)(column.name, _as_nulls(edit.of(column.to_list())), column.dtype)
-        for column, edit in ((copy.to_series(position), edit) for position, edit in edits.items())
-    )
+    for position, edit in edits.items():
+        column = copy.to_series(position)
+        column = column.cast(float) if edit.has_floats and not column.dtype.is_float() else column
+        cells = _as_nulls(edit.of(column.to_list()))
+        copy = copy.with_columns(type(column)(column.name, cells, column.dtype))
+    return copy
 
 
 def _as_nulls(cells: Array) -> list[Any]:
@@ -71,14 +78,19 @@ def _edit_frame(copy: Any, edits: Mapping[int, Edit]) -> Any:
         if isinstance(kind, pd.CategoricalDtype):
             new = {each for each in edit.values if not pd.isna(each)} - set(kind.categories)
             kind = columns[position].cat.add_categories(sorted(new)).dtype
-        elif isinstance(kind, np.dtype) and kind.kind in "biu" and edit.has_nulls:
-            kind = np.float64
+        elif kind.kind in "biu" and (
+            edit.has_floats or (isinstance(kind, np.dtype) and edit.has_nulls)
+        ):
+            columns[position] = columns[position].astype(kind := np.float64)
         columns[position] = pd.Series(edit.of(columns[position]), dtype=kind)
     return pd.concat(columns, axis=1).set_axis(copy.columns, axis=1)
 
 
 def _edit_arrow(copy: Any, edits: Mapping[int, Edit]) -> Any:
     for position, edit in edits.items():
-        field, cells = copy.field(position), _as_nulls(edit.of(copy.column(position).to_pylist()))
-        copy = copy.set_column(position, field.with_nullable(True), pa.array(cells, field.type))
+        column = copy.column(position)
+        if edit.has_floats and not pa.types.is_floating(column.type):
+            column = column.cast(pa.float64(), safe=False)
+        cells = pa.array(_as_nulls(edit.of(column.to_pylist())), column.type)
+        copy = copy.set_column(position, copy.column_names[position], cells)
     return copy

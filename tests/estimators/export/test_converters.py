@@ -3,12 +3,14 @@
 import numpy as np
 import onnx
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 from sklearn import ensemble, linear_model, model_selection, svm
 from sklearn import preprocessing as p
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.multioutput import MultiOutputRegressor
@@ -198,3 +200,31 @@ def test_a_subclass_with_its_own_transform_is_not_taken_for_its_base():
 def test_outputs_have_the_types_that_skl2onnx_gives_those_steps(steps, outputs):
     proto = to_onnx(make_pipeline(*steps).fit(ARRAY, Y > 4), ARRAY)
     assert [onnx.helper.printable_type(each.type) for each in proto.graph.output] == outputs
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_polynomial_terms_reach_the_same_leaves(dtype):
+    source = make_pipeline(p.StandardScaler(), p.PolynomialFeatures(3), xgb())
+    check(fitted(source, ARRAY.astype(dtype), Y > 4), ARRAY.astype(dtype))
+
+
+@pytest.mark.parametrize("lowercase", [False, True])
+def test_a_vectorizer_finds_the_same_words(lowercase):
+    texts = pd.DataFrame({"t": ["good fine", "fine good", "bad", "Good bad"] * 25})
+    words = make_column_transformer((TfidfVectorizer(lowercase=lowercase, ngram_range=(1, 2)), "t"))
+    source = make_pipeline(words, Logistic()).fit(texts, [1, 0, 0, 0] * 25)
+    check(source, texts, pd.DataFrame({"t": ["good a fine", "goodé fine", "GOOD, FINE!", "x"]}))
+
+
+def test_a_model_that_saw_one_class():
+    ours = OnnxClassifier(to_onnx(forest().fit(ARRAY, np.zeros(len(ARRAY), int)), ARRAY))
+    assert ours.predict_proba(ARRAY[:2]).tolist() == [[1], [1]]
+
+
+@pytest.mark.parametrize("convert", [lambda X: X, pl.from_pandas], ids=["pandas", "polars"])
+def test_nullable_integers_in_front_of_trees(convert):
+    columns = {"a": pd.array([1, 2, None, 4] * 25), "b": pd.array([True, None, False, True] * 25)}
+    frame = convert(pd.DataFrame(columns))
+    source = make_pipeline(SimpleImputer(), forest()).fit(frame, [0, 1, 0, 2] * 25)
+    ours = OnnxClassifier(to_onnx(source, frame))
+    s.assert_near(ours.predict_proba(frame), source.predict_proba(frame))

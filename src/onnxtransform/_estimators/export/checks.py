@@ -159,8 +159,8 @@ class Checker:
 
     def _explained(self, problem: str, X: Any, differences: Array) -> tuple[str, str]:
         step = self._first_to_differ(X, differences > self._tolerance)
-        sizes = differences[np.isfinite(differences) & (differences < np.finfo(float).max)]
-        size = f", by up to {sizes.max():.2g}" if len(sizes) == len(differences) else ""
+        sizes = differences[(self._tolerance < differences) & (differences < np.finfo(float).max)]
+        size = f", by {sizes.max():.2g}" if len(sizes) else ""
         way = "in front of" if step.transforms else "behind"
         return (
             f"{problem}{size}. The first step that differs is {step}.",

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
 from onnxtransform._core.errors import ModelError, OnnxTransformError
@@ -19,6 +20,7 @@ from onnxtransform._estimators.export.features import (
 from onnxtransform._estimators.export.skl2onnx_hooks import skl2onnx_type
 from onnxtransform._estimators.export.step import Classes, Result, Step, is_sparse
 from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.rewrites.locale import use_builtin_locale
 from onnxtransform._graph.rewrites.select import select_outputs
 from onnxtransform._graph.rewrites.zipmap import before_zipmap
 from onnxtransform._model.fields import Field, dtype_of, look_up, matrix, width_of
@@ -119,6 +121,14 @@ def _width(estimator: Any, kind: TensorType) -> int | None:
         return last if isinstance(last, int) else None
 
 
+def _options(estimator: Any) -> dict[str, str] | None:
+    """In place of the usual pattern for words, skl2onnx would take ASCII words of any length."""
+    is_vectorizer = isinstance(estimator, CountVectorizer) and estimator.analyzer == "word"
+    if is_vectorizer and estimator.token_pattern == CountVectorizer().token_pattern:
+        return {"tokenexp": r"[\pL\pN_]{2,}"}
+    return None
+
+
 def _convert(step: Step, groups: list[_Group]) -> tuple[Graph, list[TensorType]]:
     """The step as a model, and its outputs' types as ONNX Runtime sees them."""
     skl2onnx, estimator = import_extra("skl2onnx", "export"), step.estimator
@@ -132,13 +142,15 @@ def _convert(step: Step, groups: list[_Group]) -> tuple[Graph, list[TensorType]]
     ]
     target = {"": min(step.add.opset, skl2onnx.__max_supported_opset__), "ai.onnx.ml": 3}
     try:
-        proto = skl2onnx.convert_sklearn(estimator, initial_types=types, target_opset=target)
+        proto = skl2onnx.convert_sklearn(
+            estimator, initial_types=types, target_opset=target, options=_options(estimator)
+        )
     except OnnxTransformError:
         raise
     except Exception as error:  # converters raise many kinds
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise step.refusal(f"skl2onnx says: {cause}") from error
-    whole = Graph.of(open_model(locate(proto)))
+    whole = use_builtin_locale(Graph.of(open_model(locate(proto))))
     tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
     # skl2onnx often declares float for what is double.
     graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})

@@ -1,11 +1,18 @@
-"""FunctionTransformer, and the steps that select features."""
+"""The steps that apply a function to features, multiply them or select some."""
 
 from typing import Any
 
 import numpy as np
 
 from onnxtransform._core.errors import listing
-from onnxtransform._estimators.export.features import Feature, float_type
+from onnxtransform._core.types import FLOAT32
+from onnxtransform._estimators.export.converters.scalers import floats
+from onnxtransform._estimators.export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+)
 from onnxtransform._estimators.export.functions import FUNCTIONS
 from onnxtransform._estimators.export.operations import Function
 from onnxtransform._estimators.export.step import Declined, Step
@@ -38,3 +45,18 @@ def select(step: Step) -> list[Feature]:
     return [
         feature.giving(output_type) if feature.dtype.kind != "O" else feature for feature in kept
     ]
+
+
+def polynomial(step: Step) -> list[Feature]:
+    """Each term is multiplied from its last factor to its first, as scikit-learn does."""
+    add, powers, features = step.add, step.estimator.powers_, floats(step)
+    dtype, width = features[0].dtype, len(features)
+    factors = np.full((len(powers), max(powers.sum(axis=1).max(), 1)), width)
+    for row, own in zip(factors, powers, strict=True):
+        row[: own.sum()] = np.repeat(np.arange(width), own)[::-1]
+    pads = add.integers([0, 0, 0, 1]), add.constant(1, dtype)
+    with_ones = add("Pad", as_matrix(add, features, dtype), *pads)
+    terms, *others = (add("Gather", with_ones, add.integers(each), axis=1) for each in factors.T)
+    for each in others:
+        terms = add("Mul", terms, each)
+    return matrix_features(terms, len(powers), dtype, FLOAT32)

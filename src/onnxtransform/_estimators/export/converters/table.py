@@ -39,6 +39,7 @@ _TRANSFORMERS: dict[str, Converter] = {
     "sklearn.MissingIndicator": imputers.indicate_missing,
     "sklearn.OneHotEncoder": encoders.encode_one_hot,
     "sklearn.OrdinalEncoder": encoders.encode_ordinal,
+    "sklearn.PolynomialFeatures": columnwise.polynomial,
     "sklearn.PowerTransformer": power_transform,
     "sklearn.SimpleImputer": imputers.impute,
     "sklearn.TargetEncoder": encoders.encode_target,
