@@ -23,8 +23,10 @@ add_library(core STATIC
   native/io/read_ahead.cpp
   native/kernels/dispatch.cpp
   native/ops/attention.cpp
+  native/ops/blocks.cpp
   native/ops/features.cpp
   native/ops/gather.cpp
+  native/ops/integer_matmul.cpp
   native/ops/linear.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
@@ -35,6 +37,8 @@ add_library(core STATIC
   native/system/heap.cpp
   native/system/pages.cpp
   native/system/thread_pool.cpp
+  native/tokens/checks.cpp
+  native/tokens/program.cpp
   native/trees/compile.cpp
   native/trees/ensemble.cpp
   native/trees/forest.cpp
@@ -55,8 +59,12 @@ endfunction()
 
 add_kernels(baseline)  # SSE2 on x86-64, NEON on 64-bit Arm
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_kernels(avx2 -mavx2 -mbmi2 -mfma -mf16c)
-  add_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mbmi2 -mfma -mf16c)
+  set(AVX2 -mavx2 -mbmi2 -mfma -mf16c)
+  set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+  add_kernels(avx2 ${AVX2})
+  add_kernels(avx2vnni ${AVX2} -mavxvnni)
+  add_kernels(avx512 ${AVX512})
+  add_kernels(avx512vnni ${AVX512} -mavx512vnni)
   target_compile_definitions(core PRIVATE HAVE_X86_KERNELS)
 endif()
 
@@ -67,6 +75,7 @@ nanobind_add_module(_native
   native/bindings/module.cpp
   native/bindings/ops.cpp
   native/bindings/pack.cpp
+  native/bindings/tokens.cpp
   native/bindings/trees.cpp)
 target_link_libraries(_native PRIVATE core)
 install(TARGETS _native LIBRARY DESTINATION onnxtransform)

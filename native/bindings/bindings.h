@@ -9,10 +9,12 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include <memory>
 #include <stdexcept>
 
 #include "kernels/kernels.h"
 #include "ops/number.h"
+#include "system/thread_pool.h"
 
 namespace ot {
 
@@ -47,11 +49,32 @@ inline const Kernels& KernelsNamed(const KernelName& name) {
   throw std::invalid_argument("this processor has no such kernel set");
 }
 
+inline std::vector<float> Copy(const std::optional<Dense<const float, 1>>& values) {
+  if (!values) return {};
+  return {values->data(), values->data() + values->size()};
+}
+
+// What the two kinds of matrix multiplication have in common.
+template <class Kernel>
+void BindHolding(nb::class_<Kernel>& kernel) {
+  kernel.def_prop_ro("held_bytes", &Kernel::held_bytes)
+      .def_prop_ro("slab_bytes", &Kernel::slab_bytes)
+      .def_prop_ro("thread_bytes", &Kernel::thread_bytes)
+      .def(
+          "hold",
+          [](Kernel& self, const Dense<float, 1>& buffer, ThreadPool& pool) {
+            Require(buffer.nbytes() >= self.held_bytes(), "the buffer is too small");
+            self.Hold({std::make_shared<Dense<float, 1>>(buffer), buffer.data()}, pool);
+          },
+          "buffer"_a.noconvert(), "pool"_a, WithoutGil());
+}
+
 void BindDicts(nb::module_& module);
 void BindFeatures(nb::module_& module);
 void BindIo(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindPack(nb::module_& module);
+void BindTokens(nb::module_& module);
 void BindTrees(nb::module_& module);
 
 }  // namespace ot

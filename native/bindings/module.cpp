@@ -71,5 +71,6 @@ NB_MODULE(_native, module) {
   BindIo(module);
   BindOps(module);
   BindPack(module);
+  BindTokens(module);
   BindTrees(module);
 }

@@ -19,11 +19,6 @@ std::vector<std::string> KernelSets() {
   return names;
 }
 
-std::vector<float> Copy(const Vector& values) {
-  if (!values) return {};
-  return {values->data(), values->data() + values->size()};
-}
-
 void Multiply(const MatMul& weight, const std::vector<Dense<const float, 2>>& inputs,
               const std::vector<Dense<float, 2>>& outputs, const Vector& bias, ThreadPool& pool,
               const std::string& activation, bool accumulate) {
@@ -100,27 +95,28 @@ void BindOps(nb::module_& module) {
   module.def("kernel_sets", KernelSets);
   module.attr("SLAB_BYTES") = MatMul::kSlabBytes;
 
-  nb::class_<MatMul>(module, "MatMul")
+  nb::class_<MatMul> matmul(module, "MatMul");
+  BindHolding(matmul);
+  matmul
       .def(
           "__init__",
           [](MatMul* self, const File& file, size_t offset, size_t rows, size_t columns,
              int element_type, bool transposed, const Vector& scales, const Vector& zeros,
-             int scale_axis, const KernelName& kernels) {
-            new (self) MatMul({&file, offset, rows, columns, static_cast<Storage>(element_type),
-                               Copy(scales), Copy(zeros), scale_axis},
-                              transposed, KernelsNamed(kernels));
+             int scale_axis, const KernelName& kernels, size_t stride) {
+            new (self)
+                MatMul({&file, offset, rows, columns, stride ? stride : columns,
+                        static_cast<Storage>(element_type), Copy(scales), Copy(zeros), scale_axis},
+                       transposed, KernelsNamed(kernels));
           },
           "file"_a, "offset"_a, "rows"_a, "columns"_a, "element_type"_a, "transposed"_a = false,
           "scales"_a = nb::none(), "zeros"_a = nb::none(), "scale_axis"_a = 0,
-          "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
-      .def_prop_ro("held_bytes", &MatMul::held_bytes)
+          "kernels"_a = nb::none(), "stride"_a = 0, nb::keep_alive<1, 2>())
       .def(
-          "hold",
-          [](MatMul& self, const Dense<float, 1>& buffer, ThreadPool& pool) {
-            Require(buffer.nbytes() >= self.held_bytes(), "the buffer is too small");
-            self.Hold({std::make_shared<Dense<float, 1>>(buffer), buffer.data()}, pool);
+          "__init__",
+          [](MatMul* self, const BlockMatrix& matrix, const KernelName& kernels) {
+            new (self) MatMul(matrix, KernelsNamed(kernels));
           },
-          "buffer"_a.noconvert(), "pool"_a, WithoutGil())
+          "blocks"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
       .def("release", &MatMul::Release)
       .def("multiply", Multiply, "inputs"_a, "outputs"_a.noconvert(), "bias"_a.none(), "pool"_a,
            "activation"_a = "", "accumulate"_a = false, WithoutGil());

@@ -1,4 +1,4 @@
-// What is built on exp: the running softmax of tiled attention, and GELU.
+// What is built on exp: the running softmax of tiled attention, and the activations.
 #pragma once
 
 #include "kernels/kernels.h"
@@ -68,13 +68,43 @@ inline Floats GeluOf(Floats x) {
   return x * (x < 0 ? tail : 1.0f - tail);
 }
 
+inline Floats SigmoidOf(Floats x) {
+  const Floats power = Exp(x < 0 ? x : -x);
+  return (x < 0 ? power : Splat(1)) / (1.0f + power);
+}
+
+inline Floats TanhOf(Floats x) {
+  // Near zero, the difference from 1 would cancel.
+  const Floats square = x * x, series = x + x * square * (-1.0f / 3 + square * (2.0f / 15));
+  return square < 0.004f ? series : 2.0f * SigmoidOf(2.0f * x) - 1.0f;
+}
+
+template <class Function>
+inline void MapEach(float* values, size_t count, Function function) {
+#pragma GCC unroll 2
+  for (size_t i = 0; i < count; i += kLanes) {
+    StoreUpTo(values + i, count - i, function(LoadUpTo(values + i, count - i, 0)));
+  }
+}
+
 void Activate(Activation activation, float* values, size_t count) {
-  if (activation == Activation::kRelu) {
-    for (size_t i = 0; i < count; ++i) values[i] = values[i] < 0 ? 0 : values[i];
-  } else if (activation == Activation::kGelu) {
-    const size_t whole = count / kLanes * kLanes;
-    for (size_t i = 0; i < whole; i += kLanes) Store(values + i, GeluOf(Load<Floats>(values + i)));
-    for (size_t i = whole; i < count; ++i) values[i] = GeluOf(Splat(values[i]))[0];
+  switch (activation) {
+    case Activation::kRelu:
+      return MapEach(values, count, [](Floats x) { return x < 0 ? Floats{} : x; });
+    case Activation::kGelu:
+      return MapEach(values, count, [](Floats x) { return GeluOf(x); });
+    case Activation::kTanhGelu:
+      return MapEach(values, count, [](Floats x) {
+        return x * SigmoidOf(x * (1.5957691216f + 0.0713548163f * x * x));
+      });
+    case Activation::kSilu:
+      return MapEach(values, count, [](Floats x) { return x * SigmoidOf(x); });
+    case Activation::kSigmoid:
+      return MapEach(values, count, [](Floats x) { return SigmoidOf(x); });
+    case Activation::kTanh:
+      return MapEach(values, count, [](Floats x) { return TanhOf(x); });
+    default:
+      return;
   }
 }
 

@@ -4,7 +4,8 @@
 
 namespace ot {
 
-extern const Kernels kernels_baseline, kernels_avx2, kernels_avx512;
+extern const Kernels kernels_baseline, kernels_avx2, kernels_avx2vnni, kernels_avx512,
+    kernels_avx512vnni;
 
 namespace {
 
@@ -16,8 +17,10 @@ std::vector<const Kernels*> Detect() {
       __builtin_cpu_supports("bmi2")) {
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      if (__builtin_cpu_supports("avx512vnni")) found.push_back(&kernels_avx512vnni);
       found.push_back(&kernels_avx512);
     }
+    if (__builtin_cpu_supports("avxvnni")) found.push_back(&kernels_avx2vnni);
     found.push_back(&kernels_avx2);
   }
 #endif

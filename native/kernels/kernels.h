@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kernels/token_kernels.h"
 #include "kernels/tree_kernels.h"
 
 namespace ot {
@@ -11,7 +12,7 @@ namespace ot {
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
 enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
 
-enum class Activation { kNone, kRelu, kGelu };
+enum class Activation { kNone, kRelu, kGelu, kTanhGelu, kSilu, kSigmoid, kTanh, kCount };
 
 // The right-hand side of a multiplication is laid out in panels: each holds `panel_columns`
 // columns, row after row, so that the innermost loop reads memory in order. The last one is padded
@@ -45,6 +46,7 @@ struct Kernels {
   float (*softmax_step)(float* scores, size_t count, float scale, float* largest, float* sum);
   void (*activate)(Activation activation, float* values, size_t count);
   const TreeKernels* trees;
+  const TokenKernels* tokens;
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

@@ -4,12 +4,14 @@
 #include "kernels/kernels.h"
 #include "kernels/layout.h"
 #include "kernels/multiply.h"
+#include "kernels/tokens.h"
 #include "kernels/trees.h"
 
-#define DEFINE_NAMED_KERNELS(name)                                                               \
-  extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply,  Pack,         \
-                                         PackTransposed, Transpose,     ToFloat32, RoundDoubles, \
-                                         ScaleColumns,   SoftmaxStep,   Activate,  &kTreeKernels}
+#define DEFINE_NAMED_KERNELS(name)                                                                \
+  extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply,  Pack,          \
+                                         PackTransposed, Transpose,     ToFloat32, RoundDoubles,  \
+                                         ScaleColumns,   SoftmaxStep,   Activate,  &kTreeKernels, \
+                                         &kTokenKernels}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 namespace ot {

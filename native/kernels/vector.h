@@ -42,5 +42,47 @@ void Store(void* to, T value) {
 inline Floats Splat(float value) { return value - Floats{}; }
 inline size_t Min(size_t a, size_t b) { return a < b ? a : b; }
 
+// `a`, where `b` is NaN.
+template <class Vector>
+inline Vector Larger(Vector a, Vector b) {
+  return b > a ? b : a;
+}
+
+// The first `count` lanes, which may be more than there are. The others get `fill`.
+inline Floats LoadUpTo(const float* from, size_t count, float fill) {
+  if (__builtin_expect(count >= kLanes, true)) return Load<Floats>(from);
+  Floats values = Splat(fill);
+  for (size_t i = 0; i < count; ++i) values[i] = from[i];
+  return values;
+}
+
+inline void StoreUpTo(float* to, size_t count, Floats values) {
+  if (__builtin_expect(count >= kLanes, true)) return Store(to, values);
+  for (size_t i = 0; i < count; ++i) to[i] = values[i];
+}
+
+// Combines all lanes into one.
+template <class Vector, class Combine>
+inline auto Fold(Vector v, Combine combine) {
+#if defined(__AVX512F__)
+  v = combine(v,
+              __builtin_shufflevector(v, v, 8, 9, 10, 11, 12, 13, 14, 15, 0, 1, 2, 3, 4, 5, 6, 7));
+  v = combine(v,
+              __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3, 12, 13, 14, 15, 8, 9, 10, 11));
+  v = combine(v,
+              __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5, 10, 11, 8, 9, 14, 15, 12, 13));
+  v = combine(v,
+              __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6, 9, 8, 11, 10, 13, 12, 15, 14));
+#elif defined(__AVX2__)
+  v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3));
+  v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1, 6, 7, 4, 5));
+  v = combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2, 5, 4, 7, 6));
+#else
+  v = combine(v, __builtin_shufflevector(v, v, 2, 3, 0, 1));
+  v = combine(v, __builtin_shufflevector(v, v, 1, 0, 3, 2));
+#endif
+  return v[0];
+}
+
 }  // namespace
 }  // namespace ot

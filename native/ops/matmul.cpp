@@ -4,6 +4,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "ops/sizes.h"
+
 namespace ot {
 namespace {
 
@@ -30,14 +32,6 @@ struct OneThread {
   }
 };
 
-size_t DivideUp(size_t a, size_t b) { return (a + b - 1) / b; }
-size_t RoundUp(size_t a, size_t unit) { return DivideUp(a, unit) * unit; }
-
-// The size, in whole units, that cuts `total` evenly into pieces of at most `most`.
-size_t EvenPiece(size_t total, size_t most, size_t unit) {
-  return RoundUp(DivideUp(total, DivideUp(total, most / unit * unit)), unit);
-}
-
 size_t ElementBytes(Storage storage) {
   switch (storage) {
     case Storage::kFloat32:
@@ -54,22 +48,58 @@ size_t ElementBytes(Storage storage) {
 
 }  // namespace
 
-MatMul::MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels)
-    : stored_(std::move(stored)),
-      transposed_(transposed),
-      kernels_(kernels),
-      element_bytes_(ElementBytes(stored_.storage)) {
-  if (depth() == 0 || columns() == 0) throw std::invalid_argument("the weight is empty");
-  stored_.file->CheckRange(stored_.offset,
-                           CheckedProduct(CheckedProduct(depth(), columns()), element_bytes_));
-  const size_t scaled = stored_.scale_axis == 0 ? stored_.rows : stored_.columns;
-  if (stored_.zeros.size() != stored_.scales.size() ||
-      (!stored_.scales.empty() && stored_.scales.size() != scaled)) {
+void StoredMatrix::Check() const {
+  if (rows == 0 || columns == 0 || stride < columns)
+    throw std::invalid_argument("the weight is empty");
+  const size_t whole_rows = CheckedProduct(CheckedProduct(rows, stride), ElementBytes(storage));
+  file->CheckRange(offset, whole_rows - (stride - columns) * ElementBytes(storage));
+  const size_t scaled = scale_axis == 0 ? rows : columns;
+  if (zeros.size() != scales.size() || (!scales.empty() && scales.size() != scaled)) {
     throw std::invalid_argument("scales do not match the weight");
   }
+}
 
-  // Slabs follow the order of the file, which is the order of the read-ahead.
-  const size_t across = EvenPiece(stored_.columns, kSlabRowFloats, transposed_ ? 1 : kColumnUnit);
+void StoredMatrix::Read(size_t row, size_t count, size_t column, size_t width, void* out) const {
+  const size_t bytes = ElementBytes(storage), rows_per_read = width == stride ? count : 1;
+  for (size_t i = 0; i < count; i += rows_per_read) {
+    file->Read(offset + ((row + i) * stride + column) * bytes, rows_per_read * width * bytes,
+               static_cast<char*>(out) + i * width * bytes);
+  }
+}
+
+MatMul::MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels)
+    : stored_(std::move(stored)), transposed_(transposed), kernels_(kernels) {
+  stored_.Check();
+  CutIntoSlabs(EvenPiece(stored_.columns, kSlabRowFloats, transposed_ ? 1 : kColumnUnit));
+}
+
+MatMul::MatMul(BlockMatrix blocks, const Kernels& kernels)
+    : stored_{blocks.values.file, 0, blocks.columns, blocks.depth, 0, Storage::kUint8, {}, {}, 0},
+      transposed_(true),
+      kernels_(kernels),
+      blocks_(blocks) {
+  blocks.Check();
+  CutIntoSlabs(blocks.depth);
+}
+
+size_t MatMul::slab_bytes() const {
+  return sizeof(float) * slabs_[0].depth * RoundUp(slabs_[0].columns, kColumnUnit);
+}
+
+size_t MatMul::thread_bytes() const {
+  const size_t depth = slabs_[0].depth;
+  if (!transposed_) return 2 * sizeof(float) * (kBlockFloats + slabs_[0].columns);
+  const size_t columns = RoundUp(DivideUp(kBlockFloats, depth), kernels_.panel_columns);
+  return blocks_ ? sizeof(float) * columns * depth + blocks_->ScratchBytes(columns)
+                 : 2 * sizeof(float) * columns * depth;
+}
+
+void MatMul::CheckUnchanged() const {
+  blocks_ ? blocks_->CheckUnchanged() : stored_.file->CheckUnchanged();
+}
+
+// Slabs follow the order of the file, which is the order of the read-ahead.
+void MatMul::CutIntoSlabs(size_t across) {
   const size_t down =
       EvenPiece(stored_.rows, kSlabBytes / sizeof(float) / across, transposed_ ? kColumnUnit : 1);
   for (size_t row = 0; row < stored_.rows; row += down) {
@@ -88,18 +118,33 @@ Panels MatMul::PanelsAt(float* data, const Slab& slab) const {
   return {data, slab.depth * kernels_.panel_columns};
 }
 
+const float* MatMul::Dequantize(size_t column, size_t columns, Pages& scratch) const {
+  const size_t count = columns * depth(), blocks = blocks_->blocks(), block = blocks_->block;
+  scratch.Reserve(count * sizeof(float) + blocks_->ScratchBytes(columns));
+  float* const values = scratch.as<float>();
+  const auto read =
+      blocks_->Read(column, columns, kernels_, reinterpret_cast<std::byte*>(values + count));
+  for (size_t i = 0; i < columns; ++i) {
+    float* const line = values + i * depth();
+    kernels_.to_float32(read.values + i * blocks * block, Storage::kUint8, depth(), line);
+    for (size_t j = 0; j < blocks; ++j) {
+      const float zero = read.zeros[i * blocks + j], scale = read.scales[i * blocks + j];
+      const size_t stop = std::min((j + 1) * block, depth());
+      for (size_t k = j * block; k < stop; ++k) line[k] = (line[k] - zero) * scale;
+    }
+  }
+  return values;
+}
+
 const float* MatMul::ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                                Pages& scratch) const {
-  const size_t count = rows * columns, row_bytes = columns * element_bytes_;
-  scratch.Reserve(count * (sizeof(float) + element_bytes_));
+  if (blocks_) return Dequantize(row, rows, scratch);
+  const size_t count = rows * columns;
+  scratch.Reserve(count * (sizeof(float) + ElementBytes(stored_.storage)));
   float* values = scratch.as<float>();
   const bool converts = stored_.storage != Storage::kFloat32;
-  char* raw = reinterpret_cast<char*>(converts ? values + count : values);
-  const size_t rows_per_read = columns == stored_.columns ? rows : 1;
-  for (size_t i = 0; i < rows; i += rows_per_read) {
-    stored_.file->Read(stored_.offset + ((row + i) * stored_.columns + column) * element_bytes_,
-                       rows_per_read * row_bytes, raw + i * row_bytes);
-  }
+  float* raw = converts ? values + count : values;
+  stored_.Read(row, rows, column, columns, raw);
   if (converts) kernels_.to_float32(raw, stored_.storage, count, values);
   if (stored_.scales.empty()) return values;
   for (size_t i = 0; i < rows; ++i) {
@@ -141,7 +186,7 @@ void MatMul::Load(const Slab& slab, Panels panels, Pool& pool) const {
 
 void MatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
   for (const Slab& slab : slabs_) Load(slab, PanelsAt(held.get() + slab.held_at, slab), pool);
-  stored_.file->CheckUnchanged();
+  CheckUnchanged();
   held_ = std::move(held);
 }
 
@@ -227,14 +272,14 @@ void MatMul::Multiply(std::span<const Operands> batches, Epilogue epilogue,
   if (!transposed_ && batches.size() == 1 && batches[0].rows * columns() <= kFewRowsFloats) {
     MultiplyFewRows(batches[0], epilogue, pool);
   } else {
-    pool.shared_scratch().Reserve(kSlabBytes);
+    pool.shared_scratch().Reserve(slab_bytes());
     for (const Slab& slab : slabs_) {
       const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
       Load(slab, panels, pool);
       Apply(slab, panels, batches, epilogue, pool);
     }
   }
-  stored_.file->CheckUnchanged();
+  CheckUnchanged();
 }
 
 }  // namespace ot

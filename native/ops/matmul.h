@@ -7,6 +7,7 @@
 
 #include "io/file.h"
 #include "kernels/kernels.h"
+#include "ops/blocks.h"
 #include "system/pages.h"
 #include "system/thread_pool.h"
 
@@ -16,10 +17,14 @@ namespace ot {
 // has an entry for each stored row (`scale_axis` 0) or column (1), and `zeros` is as long.
 struct StoredMatrix {
   const File* file;
-  size_t offset, rows, columns;
+  size_t offset, rows, columns, stride;  // the last counts the elements from one row to the next
   Storage storage;
   std::vector<float> scales, zeros;
   int scale_axis;
+
+  // Throws unless the sizes make sense, and all lies inside the file.
+  void Check() const;
+  void Read(size_t row, size_t count, size_t column, size_t width, void* out) const;
 };
 
 // One batch: out[rows, columns] = in[rows, depth] * weight, both contiguous.
@@ -43,15 +48,24 @@ class MatMul {
   static constexpr size_t kSlabBytes = 4 << 20;
 
   MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels);
+  // The weight is converted to float32 as it is read.
+  MatMul(BlockMatrix blocks, const Kernels& kernels);
 
   size_t depth() const { return transposed_ ? stored_.columns : stored_.rows; }
   size_t columns() const { return transposed_ ? stored_.rows : stored_.columns; }
+  size_t in_floats() const { return depth(); }
 
+  // What it takes from the pool's shared scratch memory and from each thread's, unless it is held.
+  size_t slab_bytes() const;
+  size_t thread_bytes() const;
   size_t held_bytes() const { return held_floats_ * sizeof(float); }
   // `buffer` has room for held_bytes().
   void Hold(std::shared_ptr<float> buffer, ThreadPool& pool);
   void Release() { held_.reset(); }
   void Multiply(std::span<const Operands> batches, Epilogue epilogue, ThreadPool& pool) const;
+  void Multiply(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const {
+    Multiply({&batch, 1}, epilogue, pool);
+  }
 
  private:
   struct Slab {
@@ -59,6 +73,9 @@ class MatMul {
     size_t held_at;  // in floats
   };
 
+  void CutIntoSlabs(size_t across);
+  void CheckUnchanged() const;
+  const float* Dequantize(size_t column, size_t columns, Pages& scratch) const;
   Panels PanelsAt(float* data, const Slab& slab) const;
   void MultiplyFewRows(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const;
   template <class Pool>
@@ -72,7 +89,7 @@ class MatMul {
   StoredMatrix stored_;
   bool transposed_;
   const Kernels& kernels_;
-  size_t element_bytes_;
+  std::optional<BlockMatrix> blocks_;
   std::vector<Slab> slabs_;
   size_t held_floats_ = 0;
   std::shared_ptr<float> held_;

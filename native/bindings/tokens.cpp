@@ -1,0 +1,142 @@
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/variant.h>
+
+#include "bindings/bindings.h"
+#include "tokens/program.h"
+
+namespace ot {
+namespace {
+
+using Vector = std::optional<Dense<const float, 1>>;
+using Integers = Dense<const int64_t, 1>;
+using PythonOperand = std::tuple<bool, size_t, size_t, size_t, size_t>;
+using PythonInstruction = std::tuple<size_t, std::vector<PythonOperand>, PythonOperand,
+                                     std::vector<size_t>, float, Vector, Vector, bool>;
+using PythonPlace = std::tuple<const File*, size_t>;
+// [sequences, heads or 1, queries or 1, keys]
+using BatchMask = nb::ndarray<const float, nb::ndim<4>, nb::device::cpu>;
+
+Operand OperandOf(const PythonOperand& given) {
+  return std::apply([](auto... parts) { return Operand{parts...}; }, given);
+}
+
+Instruction InstructionOf(const PythonInstruction& given) {
+  const auto& [kind, inputs, out, sizes, number, gain, bias, joins_next] = given;
+  Require(kind < Instruction::kKinds, "an instruction is unknown");
+  std::vector<Operand> operands;
+  for (const PythonOperand& each : inputs) operands.push_back(OperandOf(each));
+  return {static_cast<Instruction::Kind>(kind),
+          operands,
+          OperandOf(out),
+          sizes,
+          number,
+          Copy(gain),
+          Copy(bias),
+          joins_next};
+}
+
+std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, const Integers& starts) {
+  std::vector<Mask> masks;
+  for (const BatchMask& batch : batches) {
+    if (batch.shape(0) == 0) continue;
+    Require(batch.size() > 0 && (batch.shape(3) == 1 || batch.stride(3) == 1) &&
+                batch.stride(1) >= 0 && batch.stride(2) >= 0,
+            "an attention mask is not contiguous along its keys");
+    const auto stride = [&](size_t axis) {
+      return batch.shape(axis) == 1 ? 0 : static_cast<size_t>(batch.stride(axis));
+    };
+    for (size_t i = 0; i < batch.shape(0); ++i) {
+      Require(masks.size() + 1 < starts.size(), "there are more masks than sequences");
+      const size_t keys =
+          static_cast<size_t>(starts(masks.size() + 1)) - static_cast<size_t>(starts(masks.size()));
+      Require(keys <= batch.shape(3) && (batch.shape(2) == 1 || keys <= batch.shape(2)),
+              "an attention mask is shorter than its sequence");
+      masks.push_back({batch.data() + static_cast<ptrdiff_t>(i) * batch.stride(0), batch.shape(1),
+                       stride(1), stride(2)});
+    }
+  }
+  return masks;
+}
+
+std::vector<double> Run(const TokenProgram& program, const Dense<float, 1>& arena,
+                        const Integers& starts, const std::vector<Integers>& picks,
+                        const std::vector<std::vector<BatchMask>>& masks, ThreadPool& pool,
+                        bool timed) {
+  Sequences sequences{{starts.data(), starts.size()}, {}, {}};
+  for (const Integers& each : picks) sequences.picks.emplace_back(each.data(), each.size());
+  for (const auto& each : masks) sequences.masks.push_back(MasksOf(each, starts));
+  std::vector<double> seconds(timed ? Instruction::kKinds : 0);
+  program.Run({arena.data(), arena.size()}, sequences, pool, seconds);
+  return seconds;
+}
+
+Place PlaceOf(const PythonPlace& given) {
+  Require(std::get<0>(given), "a place needs a file");
+  return {std::get<0>(given), std::get<1>(given)};
+}
+
+}  // namespace
+
+void BindTokens(nb::module_& module) {
+  nb::class_<BlockMatrix>(module, "BlockMatrix")
+      .def(
+          "__init__",
+          [](BlockMatrix* self, const PythonPlace& values, const PythonPlace& scales,
+             const std::optional<PythonPlace>& zeros, size_t depth, size_t columns, size_t bits,
+             size_t block, int scale_type, bool float_zeros) {
+            const BlockMatrix matrix{PlaceOf(values),
+                                     PlaceOf(scales),
+                                     zeros ? std::optional(PlaceOf(*zeros)) : std::nullopt,
+                                     depth,
+                                     columns,
+                                     bits,
+                                     block,
+                                     static_cast<Storage>(scale_type),
+                                     float_zeros};
+            matrix.Check();
+            new (self) BlockMatrix(matrix);
+          },
+          "values"_a, "scales"_a, "zeros"_a.none(), "depth"_a, "columns"_a, "bits"_a, "block"_a,
+          "scale_type"_a, "float_zeros"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
+          nb::keep_alive<1, 4>());
+
+  nb::class_<IntegerMatMul> integers(module, "IntegerMatMul");
+  integers
+      .def(
+          "__init__",
+          [](IntegerMatMul* self, const BlockMatrix& matrix, const KernelName& kernels) {
+            new (self) IntegerMatMul(matrix, KernelsNamed(kernels));
+          },
+          "blocks"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
+      .def(
+          "__init__",
+          [](IntegerMatMul* self, const File& file, size_t offset, size_t rows, size_t columns,
+             int element_type, const Vector& scales, const Vector& zeros, size_t stride,
+             const KernelName& kernels) {
+            new (self)
+                IntegerMatMul({&file, offset, rows, columns, stride,
+                               static_cast<Storage>(element_type), Copy(scales), Copy(zeros), 1},
+                              KernelsNamed(kernels));
+          },
+          "file"_a, "offset"_a, "rows"_a, "columns"_a, "element_type"_a, "scales"_a, "zeros"_a,
+          "stride"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>());
+  BindHolding(integers);
+
+  nb::class_<TokenProgram>(module, "TokenProgram")
+      .def(
+          "__init__",
+          [](TokenProgram* self, const std::vector<PythonInstruction>& given,
+             std::vector<Linear> linears, size_t token_floats, size_t sequence_floats,
+             const KernelName& kernels) {
+            std::vector<Instruction> instructions;
+            for (const PythonInstruction& each : given) instructions.push_back(InstructionOf(each));
+            new (self) TokenProgram(std::move(instructions), std::move(linears), token_floats,
+                                    sequence_floats, KernelsNamed(kernels));
+          },
+          "instructions"_a, "linears"_a, "token_floats"_a, "sequence_floats"_a,
+          "kernels"_a = nb::none())
+      .def("run", Run, "arena"_a.noconvert(), "starts"_a, "picks"_a, "masks"_a, "pool"_a,
+           "timed"_a = false, WithoutGil());
+}
+
+}  // namespace ot

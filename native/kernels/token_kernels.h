@@ -1,0 +1,83 @@
+// The inner loops of a transformer, other than its float32 matrix multiplications.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ot {
+
+// A quantized row of activations is its depth in unsigned bytes, padded to whole blocks, and then:
+//   by blocks:   a float scale for each block, and each block's sum times its scale. Its zero is
+//   128. as a whole:  a WholeRow. It is one block, padded to a multiple of 4.
+struct WholeRow {
+  float scale;
+  int32_t zero, sum;  // of the bytes, less the zero
+};
+
+// A quantized weight is laid out in panels of `integer_columns` columns. Each block of a panel has
+// a few 4-byte numbers for each column, and then signed bytes, four of a column side by side.
+// The numbers are:
+//   by blocks:   -128 times the sum of the bytes, the scale, and maybe what the bytes are short by
+//   as a whole:  -128 times the sum of the bytes, the scale, and the zero
+struct IntegerLayout {
+  size_t block, blocks;  // the depth of a block is a multiple of 4
+  bool whole, has_third;
+};
+
+struct IntegerTile {
+  const uint8_t* in;
+  size_t in_stride;  // in bytes
+  const int8_t* panel;
+  const float* bias;  // or null
+  float* out;
+  size_t out_stride, rows, columns;  // at most one panel's
+  bool seven_bits;  // whether the weight is so small that pairs of products cannot saturate
+};
+
+// One head of one sequence. A query's position is `first_position` plus its number.
+struct AttentionBlock {
+  const float *query, *key, *value;
+  float* out;
+  size_t query_stride, key_stride, value_stride, out_stride;
+  size_t queries, keys, depth, width, first_position;
+  float scale;
+  const float* mask;   // null, or what to add to each scaled score
+  size_t mask_stride;  // from one query to the next, and 0 if they share the mask
+  size_t window;       // 0 to see all keys, else the number of keys up to the query's own
+  bool blind_to_zero, nan_to_zero;  // as in ops/attention.h
+};
+
+// The floats of scratch memory that `attend` needs, with the widest vectors.
+constexpr size_t kAttentionKeys = 192;
+constexpr size_t AttentionScratch(size_t depth, size_t width) {
+  return 32 * (depth + width + 2 * kAttentionKeys);
+}
+
+struct TokenKernels {
+  size_t integer_columns;
+  void (*multiply_integers)(const IntegerLayout& layout, const IntegerTile& tile);
+  // Fills in the first number of each block of a panel, and tells whether it has seven bits.
+  bool (*finish_panel)(const IntegerLayout& layout, int8_t* panel);
+  // Four rows of bytes as groups of four, with `flip` xored in. A null row gives zeros.
+  void (*interleave)(const uint8_t* const rows[4], size_t columns, uint8_t flip, int8_t* out);
+  void (*split_nibbles)(const uint8_t* in, size_t bytes, uint8_t* out);
+  // Takes one byte for each column from each group of four in a block.
+  void (*subtract_zeros)(const uint8_t* zeros, size_t block, int8_t* bytes);
+  void (*quantize_blocks)(const float* in, size_t count, size_t block, uint8_t* out);
+  void (*quantize_whole)(const float* in, size_t count, float scale, int32_t zero, uint8_t* out);
+  // Widens [*low, *high] to hold the values. NaN is passed over.
+  void (*extend_range)(const float* in, size_t count, float* low, float* high);
+
+  // (in - mean) / sqrt(variance + epsilon) * gain + bias. Without `centre` the mean counts as 0.
+  void (*normalize)(const float* in, size_t count, bool centre, float epsilon, const float* gain,
+                    const float* bias, float* out);
+  void (*add)(const float* a, const float* b, size_t count, float* out);
+  void (*multiply)(const float* a, const float* b, size_t count, float* out);
+  // Rotates element i with element i + half. The tables have 2 * half entries.
+  void (*rotate)(const float* in, const float* cosines, const float* sines, size_t half,
+                 float* out);
+  float (*log_sum_exp)(const float* in, size_t count);
+  void (*attend)(const AttentionBlock& block, float* scratch);
+};
+
+}  // namespace ot

@@ -1,0 +1,244 @@
+#include "tokens/program.h"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+
+#include "ops/sizes.h"
+
+namespace ot {
+namespace {
+
+constexpr size_t kTaskLines = 16, kTaskQueries = 256;
+
+const float* OrNull(const std::vector<float>& values) {
+  return values.empty() ? nullptr : values.data();
+}
+
+}  // namespace
+
+class TokenProgram::Execution {
+ public:
+  Execution(const TokenProgram& program, float* arena, const Sequences& sequences, ThreadPool& pool)
+      : program_(program),
+        kernels_(*program.kernels_.tokens),
+        arena_(arena),
+        sequences_(sequences),
+        pool_(pool),
+        count_(sequences.starts.size() - 1),
+        tokens_(Start(count_)) {}
+
+  // `group` is one instruction, or several that are joined.
+  void Run(std::span<const Instruction> group) {
+    const Instruction& first = group[0];
+    const size_t lines = first.out.per_token ? tokens_ : count_;
+    if (first.kind < Instruction::kQuantizeSequences) {
+      return pool_.ForEach(DivideUp(lines, kTaskLines), [&](size_t task, size_t) {
+        for (size_t i = task * kTaskLines; i < std::min(lines, (task + 1) * kTaskLines); ++i) {
+          for (const Instruction& each : group) RunOnLine(each, i);
+        }
+      });
+    }
+    if (first.kind == Instruction::kAttend) return Attend(first);
+    if (first.kind != Instruction::kLinear) {
+      return pool_.ForEach(count_, [&](size_t i, size_t) { RunOnSequence(first, i); });
+    }
+    const Operands operands{Line(first.inputs[0], 0), Line(first.out, 0), lines};
+    const Epilogue epilogue{OrNull(first.bias), static_cast<Activation>(first.sizes[1]), false};
+    std::visit([&](const auto& linear) { linear->Multiply(operands, epilogue, pool_); },
+               program_.linears_[first.sizes[0]]);
+  }
+
+ private:
+  size_t Start(size_t sequence) const { return static_cast<size_t>(sequences_.starts[sequence]); }
+
+  float* Line(const Operand& of, size_t line) const {
+    const size_t before = of.per_token ? 0 : program_.token_floats_ * tokens_;
+    return arena_ + before + of.place * (of.per_token ? tokens_ : count_) + line * of.stride +
+           of.first;
+  }
+
+  void RunOnLine(const Instruction& instruction, size_t line) const {
+    const auto& [kind, inputs, result, sizes, number, gain, bias, joins_next] = instruction;
+    const size_t width = inputs[0].width;
+    const float *x = Line(inputs[0], line), *y = Line(inputs.back(), line);
+    float* const out = Line(result, line);
+    const auto copy = [&] { x == out || std::memmove(out, x, width * sizeof(float)); };
+    switch (kind) {
+      case Instruction::kAffine:
+        gain.empty() ? copy() : kernels_.multiply(x, gain.data(), width, out);
+        if (!bias.empty()) kernels_.add(out, bias.data(), width, out);
+        return;
+      case Instruction::kAdd:
+        return kernels_.add(x, y, width, out);
+      case Instruction::kMultiply:
+        return kernels_.multiply(x, y, width, out);
+      case Instruction::kActivate:
+        copy();
+        return program_.kernels_.activate(static_cast<Activation>(sizes[0]), out, width);
+      case Instruction::kNormalize:
+        for (size_t i = 0; i < width; i += sizes[0]) {
+          kernels_.normalize(x + i, sizes[0], sizes[1], number, OrNull(gain), OrNull(bias),
+                             out + i);
+        }
+        return;
+      case Instruction::kRotate:
+        copy();
+        for (size_t i = 0; i < width; i += sizes[0]) {
+          Rotate(out + i, Line(inputs[1], line), y, inputs[1].width, sizes[1]);
+        }
+        return;
+      case Instruction::kQuantizeBlocks:
+        return kernels_.quantize_blocks(x, width, sizes[0], reinterpret_cast<uint8_t*>(out));
+      case Instruction::kQuantizeGiven: {
+        const WholeRow row{y[0], y[1] > 0 ? static_cast<int32_t>(std::min(y[1], 255.0f)) : 0, 0};
+        kernels_.quantize_whole(x, width, 1, row.zero, reinterpret_cast<uint8_t*>(out));
+        std::memcpy(out + result.width - 3, &row.scale, sizeof(float));
+        return;
+      }
+      default: {
+        const double column = static_cast<double>(*y) - static_cast<double>(sizes[0]);
+        const bool inside = column >= 0 && column < static_cast<double>(width);
+        const float chosen = inside ? x[static_cast<size_t>(column)] : 0;
+        out[0] = kernels_.log_sum_exp(x, width);
+        out[1] = chosen;
+      }
+    }
+  }
+
+  void Rotate(float* head, const float* cosines, const float* sines, size_t width,
+              bool neighbours) const {
+    if (!neighbours) return kernels_.rotate(head, cosines, sines, width / 2, head);
+    for (size_t i = 0; i < width; i += 2) {
+      const float first = head[i], second = head[i + 1];
+      head[i] = first * cosines[i / 2] - second * sines[i / 2];
+      head[i + 1] = second * cosines[i / 2] + first * sines[i / 2];
+    }
+  }
+
+  void RunOnSequence(const Instruction& instruction, size_t sequence) const {
+    const Operand& x = instruction.inputs[0];
+    const size_t start = x.per_token ? Start(sequence) : sequence;
+    const size_t stop = x.per_token ? Start(sequence + 1) : sequence + 1;
+    if (instruction.kind == Instruction::kQuantizeSequences) {
+      return Quantize(x, instruction.out, start, stop);
+    }
+    float* const out = Line(instruction.out, sequence);
+    if (instruction.kind == Instruction::kPick) {
+      const auto position = static_cast<size_t>(sequences_.picks[instruction.sizes[0]][sequence]);
+      std::memmove(out, Line(x, start + position), x.width * sizeof(float));
+      return;
+    }
+    const bool mean = instruction.kind == Instruction::kMean;
+    std::fill_n(out, x.width, mean ? 0 : -INFINITY);
+    float count = 0;
+    for (size_t token = start; token < stop; ++token) {
+      if (*Line(instruction.inputs[1], token) == 0) continue;
+      const float* values = Line(x, token);
+      count += 1;
+      if (mean) kernels_.add(out, values, x.width, out);
+      for (size_t i = 0; !mean && i < x.width; ++i) {
+        out[i] = values[i] > out[i] || std::isnan(values[i]) ? values[i] : out[i];
+      }
+    }
+    for (size_t i = 0; i < x.width; ++i) out[i] = count == 0 ? NAN : mean ? out[i] / count : out[i];
+  }
+
+  // As DynamicQuantizeLinear does for these lines alone.
+  void Quantize(const Operand& x, const Operand& out, size_t start, size_t stop) const {
+    float low = 0, high = 0;
+    for (size_t i = start; i < stop; ++i) kernels_.extend_range(Line(x, i), x.width, &low, &high);
+    const float scale = high == low ? 1 : (high - low) / 255, middle = -low / scale;
+    const int32_t zero =
+        middle > 0 ? static_cast<int32_t>(std::nearbyint(std::min(middle, 255.0f))) : 0;
+    for (size_t i = start; i < stop; ++i) {
+      kernels_.quantize_whole(Line(x, i), x.width, scale, zero,
+                              reinterpret_cast<uint8_t*>(Line(out, i)));
+    }
+  }
+
+  void Attend(const Instruction& instruction) {
+    const Operand &query = instruction.inputs[0], &key = instruction.inputs[1];
+    const Operand &value = instruction.inputs[2], &out = instruction.out;
+    const std::vector<size_t>& sizes = instruction.sizes;
+    const size_t heads = sizes[0], shared = heads / sizes[1], mask = sizes[2], pick = sizes[3];
+    const size_t depth = query.width / heads, width = out.width / heads;
+    std::vector<std::pair<size_t, size_t>> pieces;  // a sequence, and the position of a query
+    for (size_t i = 0; i < count_; ++i) {
+      if (mask && sequences_.masks[mask - 1][i].heads != 1 &&
+          sequences_.masks[mask - 1][i].heads != heads) {
+        throw std::invalid_argument("the attention mask does not fit the heads");
+      }
+      if (pick) pieces.emplace_back(i, sequences_.picks[pick - 1][i]);
+      for (size_t at = 0; !pick && at < Start(i + 1) - Start(i); at += kTaskQueries)
+        pieces.emplace_back(i, at);
+    }
+    pool_.ForEach(pieces.size() * heads, [&](size_t task, size_t thread) {
+      const auto [sequence, position] = pieces[task / heads];
+      const size_t head = task % heads, start = Start(sequence), keys = Start(sequence + 1) - start;
+      const size_t line = pick ? sequence : start + position;
+      const Mask own = mask ? sequences_.masks[mask - 1][sequence] : Mask{};
+      pool_.scratch(thread).Reserve(sizeof(float) * AttentionScratch(depth, width));
+      kernels_.attend({.query = Line(query, line) + head * depth,
+                       .key = Line(key, start) + head / shared * depth,
+                       .value = Line(value, start) + head / shared * width,
+                       .out = Line(out, line) + head * width,
+                       .query_stride = query.stride,
+                       .key_stride = key.stride,
+                       .value_stride = value.stride,
+                       .out_stride = out.stride,
+                       .queries = pick ? 1 : std::min(kTaskQueries, keys - position),
+                       .keys = keys,
+                       .depth = depth,
+                       .width = width,
+                       .first_position = position,
+                       .scale = instruction.number,
+                       .mask = own.data + head * own.head_stride + position * own.query_stride,
+                       .mask_stride = own.query_stride,
+                       .window = sizes[4],
+                       .blind_to_zero = sizes[5] > 0,
+                       .nan_to_zero = sizes[5] > 1},
+                      pool_.scratch(thread).as<float>());
+    });
+  }
+
+  const TokenProgram& program_;
+  const TokenKernels& kernels_;
+  float* arena_;
+  const Sequences& sequences_;
+  ThreadPool& pool_;
+  size_t count_, tokens_;
+};
+
+void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
+                       std::span<double> seconds) const {
+  const auto require = [](bool condition) {
+    if (!condition) throw std::invalid_argument("the sequences do not fit the program");
+  };
+  const auto& [starts, picks, masks] = sequences;
+  require(!starts.empty() && starts[0] == 0 && starts.back() < int64_t{1} << 31);
+  require(picks.size() >= picks_ && masks.size() >= masks_);
+  const size_t count = starts.size() - 1;
+  for (size_t i = 0; i < count; ++i) require(starts[i] < starts[i + 1]);
+  for (const auto& each : masks) require(each.size() == count);
+  for (const auto& each : picks) {
+    require(each.size() == count);
+    for (size_t i = 0; i < count; ++i) require(each[i] >= 0 && each[i] < starts[i + 1] - starts[i]);
+  }
+  require(arena.size() >=
+          static_cast<size_t>(starts.back()) * token_floats_ + count * sequence_floats_);
+
+  Execution execution(*this, arena.data(), sequences, pool);
+  for (size_t first = 0, stop; first < instructions_.size(); first = stop) {
+    // To be timed, each instruction runs on its own.
+    for (stop = first + 1; seconds.empty() && instructions_[stop - 1].joins_next;) ++stop;
+    const auto started = std::chrono::steady_clock::now();
+    execution.Run(std::span(instructions_).subspan(first, stop - first));
+    if (seconds.empty()) continue;
+    seconds[instructions_[first].kind] +=
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - started).count();
+  }
+}
+
+}  // namespace ot

@@ -1,0 +1,88 @@
+// A transformer as a list of instructions, which runs on sequences that are packed end to end.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "ops/integer_matmul.h"
+#include "ops/matmul.h"
+
+namespace ot {
+
+// Some columns of a matrix in the arena. The matrix has a line for each token or for each sequence,
+// and starts after as many floats as `place` times that number of lines.
+struct Operand {
+  bool per_token;
+  size_t place, stride, first, width;
+};
+
+using Linear = std::variant<std::shared_ptr<MatMul>, std::shared_ptr<IntegerMatMul>>;
+
+// What each kind reads is listed as: inputs; sizes; number; gain; bias.
+struct Instruction {
+  enum Kind {
+    // These treat each line on its own.
+    kAffine,     // x; ; ; maybe a gain; maybe a bias
+    kAdd,        // x, y
+    kMultiply,   // x, y
+    kActivate,   // x; an Activation
+    kNormalize,  // x; the width of a group, whether to centre; epsilon; maybe a gain and a bias
+    kRotate,     // x, cosines, sines; the width of a head, whether pairs are neighbours
+    kQuantizeBlocks,  // x; the width of a block
+    kQuantizeGiven,   // whole numbers less their zero; their scale and that zero, from 0 to 255
+    kLogSumExp,  // x, a column of x; the number of x's first column. Gives that element too, or 0
+    // These work on all lines.
+    kQuantizeSequences,  // x
+    kLinear,             // x; a linear, an Activation; ; ; maybe a bias
+    kAttend,  // query, key, value; heads, key heads, mask + 1, pick + 1, window, 1 if blind queries
+              // give zero and 2 if NaN does too; scale
+    kPick,    // x; a pick
+    kMean,    // x, a weight for each token
+    kLargest,  // x, a weight for each token, which leaves it out if it is 0
+    kKinds
+  } kind;
+  std::vector<Operand> inputs;
+  Operand out;
+  std::vector<size_t> sizes;
+  float number;
+  std::vector<float> gain, bias;
+  // Whether each few lines go on to the next instruction while they are in cache.
+  bool joins_next;
+};
+
+// What to add to the scores of one sequence. Strides are 0 along a broadcast axis.
+struct Mask {
+  const float* data;
+  size_t heads, head_stride, query_stride;
+};
+
+struct Sequences {
+  std::span<const int64_t> starts;  // the first token of each, and then the number of tokens
+  std::vector<std::span<const int64_t>> picks;  // each has a position in every sequence
+  std::vector<std::vector<Mask>> masks;         // each has an entry for every sequence
+};
+
+class TokenProgram {
+ public:
+  // The arena has `token_floats` for each token, and then `sequence_floats` for each sequence.
+  // Throws std::invalid_argument unless all operands fit each other and the arena.
+  TokenProgram(std::vector<Instruction> instructions, std::vector<Linear> linears,
+               size_t token_floats, size_t sequence_floats, const Kernels& kernels);
+
+  // Adds each kind's time to `seconds`, which has kKinds entries or none.
+  void Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
+           std::span<double> seconds) const;
+
+ private:
+  class Execution;
+  void Check(const Instruction& instruction);
+
+  std::vector<Instruction> instructions_;
+  std::vector<Linear> linears_;
+  size_t token_floats_, sequence_floats_, picks_ = 0, masks_ = 0;
+  const Kernels& kernels_;
+};
+
+}  // namespace ot
