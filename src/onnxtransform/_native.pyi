@@ -1,7 +1,7 @@
 """The C++ core. Calls that do real work release the GIL; a failed read raises ModelError."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -72,9 +72,84 @@ class ReadAhead:
     def __init__(self, ranges: tuple[tuple[File, int, int], ...], window_bytes: int) -> None: ...
     def stop(self) -> None: ...
 
-class MatMul:
+class BlockMatrix:
+    """A weight as MatMulNBits stores it. Each part is a file and an offset."""
+
+    def __init__(
+        self,
+        values: tuple[File, int],
+        scales: tuple[File, int],
+        zeros: tuple[File, int] | None,
+        depth: int,
+        columns: int,
+        bits: int,
+        block: int,
+        scale_type: int,
+        float_zeros: bool,
+    ) -> None: ...
+
+class _Holding:
+    @property
+    def held_bytes(self) -> int: ...
+    @property
+    def slab_bytes(self) -> int:
+        """What it takes from the pool unless it is held, beside `thread_bytes` for each thread."""
+
+    @property
+    def thread_bytes(self) -> int: ...
+    def hold(self, buffer: NDArray[np.float32], pool: ThreadPool) -> None:
+        """Keep the whole weight in `buffer`, rather than reading it at each use."""
+
+class IntegerMatMul(_Holding):
+    """A weight that is multiplied as integers, inside a TokenProgram."""
+
+    @overload
+    def __init__(self, blocks: BlockMatrix, kernels: str | None = None) -> None: ...
+    @overload
+    def __init__(
+        self,
+        file: File,
+        offset: int,
+        rows: int,
+        columns: int,
+        element_type: int,
+        scales: NDArray[np.float32] | None,
+        zeros: NDArray[np.float32] | None,
+        stride: int,
+        kernels: str | None = None,
+    ) -> None: ...
+
+class TokenProgram:
+    """native/tokens/program.h describes the instructions and the arena."""
+
+    def __init__(
+        self,
+        instructions: Sequence[Any],
+        linears: Sequence[MatMul | IntegerMatMul],
+        token_floats: int,
+        sequence_floats: int,
+        kernels: str | None = None,
+    ) -> None: ...
+    def run(
+        self,
+        arena: NDArray[np.float32],
+        starts: NDArray[np.int64],
+        picks: Sequence[NDArray[np.int64]],
+        masks: Sequence[Sequence[NDArray[np.float32]]],
+        pool: ThreadPool,
+        timed: bool = False,
+    ) -> list[float]:
+        """Each mask comes in batches of [sequences, heads or 1, queries or 1, keys].
+
+        If `timed`, returns the seconds for each kind of instruction.
+        """
+
+class MatMul(_Holding):
     """A weight matrix in a file, whose values are (stored - zeros) * scales."""
 
+    @overload
+    def __init__(self, blocks: BlockMatrix, kernels: str | None = None) -> None: ...
+    @overload
     def __init__(
         self,
         file: File,
@@ -87,12 +162,8 @@ class MatMul:
         zeros: NDArray[np.float32] | None = None,
         scale_axis: int = 0,
         kernels: str | None = None,
+        stride: int = 0,
     ) -> None: ...
-    @property
-    def held_bytes(self) -> int: ...
-    def hold(self, buffer: NDArray[np.float32], pool: ThreadPool) -> None:
-        """Keep the whole weight in `buffer`, rather than reading it at each use."""
-
     def release(self) -> None: ...
     def multiply(
         self,

@@ -13,6 +13,7 @@ from onnxtransform._core.types import Array
 
 ID, TYPE = np.dtype(np.uint32), np.dtype(np.uint8)
 _PAD_TOKENS = ("<pad>", "[PAD]")  # the defaults of transformers' classes, which files leave out
+_UNKNOWN_TOKENS = ("<unk>", "[UNK]")
 
 
 class Tokens(NamedTuple):
@@ -70,6 +71,14 @@ class Tokenizer:
     def special_tokens(self, texts: int) -> int:
         """How many tokens are added to one text, or to a pair."""
         return self.encode(("",) * texts, None)[0].length
+
+    def ids_of(self, word: str) -> list[int]:
+        """Without the tokens that are added to every text. Empty if the vocabulary lacks it."""
+        added, ids = (self.encode((text,), None)[0].ids.tolist() for text in ("", word))
+        for each in added:
+            ids.remove(each)
+        unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN_TOKENS if token != word}
+        return [each for each in ids if each not in unknown]
 
     def encode(self, texts: tuple[str, ...], most: int | None) -> tuple[Tokens, bool]:
         """The tokens of a text or a pair, and whether they had to be cut to ``most``."""

@@ -41,7 +41,7 @@ def make_parser() -> argparse.ArgumentParser:
 
     compress = command("compress", "write a copy with float16 or int8 weights")
     compress.add_argument("destination", metavar="DESTINATION")
-    compress.add_argument("--weights", required=True, choices=["float16", "int8"])
+    compress.add_argument("--weights", required=True, choices=["float16", "int8", "int4"])
     return parser
 
 

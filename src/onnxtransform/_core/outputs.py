@@ -10,7 +10,7 @@ from onnxtransform._core.types import TensorType, ValueType
 
 @dataclass(frozen=True)
 class Head:
-    """The nodes that are appended to a tensor for ``Output(pool=, apply=)``."""
+    """The nodes that are appended to a tensor for ``Output(pool=, take=, apply=)``."""
 
     rank: int
     element_type: int
@@ -25,6 +25,10 @@ class Head:
     apply: str | None = None
     sees_padding: bool = False
     """Whether the result would take in padding, so that rows must not be padded."""
+    take: tuple[int, ...] | None = None
+    """The positions to keep along the last axis."""
+    ids: str | None = None
+    """For a log-likelihood, the input with the tokens."""
 
 
 @dataclass(frozen=True)

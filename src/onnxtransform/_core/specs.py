@@ -139,12 +139,16 @@ class Output(Spec):
     ----------
     tensor : str
         A graph output, or any tensor inside the graph.
-    pool : {"mean", "max", "first", "last"}, optional
-        Reduces the tensor over a row's real tokens, or over its pixels.
-    apply : {"softmax", "sigmoid", "argmax", "normalize"}, optional
-        Runs after ``pool``, along the last axis. "normalize" scales to unit length.
+    pool : {"mean", "max", "first", "last", "log_likelihood"}, optional
+        Reduces the tensor over a row's real tokens, or over its pixels. "log_likelihood" is for a
+        decoder's logits, and gives the mean log-probability of the row's own next tokens.
+    take : list, optional
+        After ``pool``, keeps these positions of the last axis. They are integers or, with a
+        :class:`Text`, words that are single tokens.
+    apply : {"softmax", "log_softmax", "sigmoid", "argmax", "normalize"}, optional
+        Runs after those two, along the last axis. "normalize" scales to unit length.
     shape : tuple, optional
-        One row's shape, after ``pool`` and ``apply``. The tensor is reshaped to it.
+        One row's shape, after all three. The tensor is reshaped to it.
     row_axis : int or None, default=0
         The axis that runs over rows. With ``None`` the whole tensor is one row's cell.
     """
@@ -155,3 +159,4 @@ class Output(Spec):
     apply: str | None = None
     shape: Sequence[int | None] | None = None
     row_axis: int | None = 0
+    take: Sequence[int | str] | None = None

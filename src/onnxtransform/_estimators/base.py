@@ -27,7 +27,13 @@ from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.export.step import append_step
 from onnxtransform._scoring.fitting import Choices, fit_schema
-from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
+from onnxtransform._scoring.prepared import (
+    Prepared,
+    add_heads,
+    prepare,
+    with_constants,
+    with_padding,
+)
 from onnxtransform._scoring.report import PlanReport
 from onnxtransform._tables import Table, frame_of_records, read_lazy, read_table
 
@@ -131,7 +137,8 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         opened, schema = analyse(Graph.of(origin.open()), settings or OrtSettings()), self._schema
         self._origin = origin
         prepared = prepare(opened, schema.requests, [binding.input for binding in schema.bindings])
-        return add_heads(prepared, schema.heads)
+        prepared = add_heads(with_constants(prepared, schema.bindings), schema.heads)
+        return with_padding(prepared, schema.bindings)
 
     def _export_model(self, add: Builder, fields: list[Field]) -> list[list[Field]]:
         """Append the model to a graph that has the fitted columns. Returns each output's."""

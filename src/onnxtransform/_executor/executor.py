@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB
@@ -15,6 +15,7 @@ from onnxtransform._graph.ensembles import check_ensembles
 from onnxtransform._graph.graph import Graph
 from onnxtransform._lowering.program import lower
 from onnxtransform._lowering.rules import RULES
+from onnxtransform._lowering.tokens.layers import Found, find_layers
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._ort.session_options import thread_counts
 from onnxtransform._ort.types import node_output_types
@@ -27,8 +28,8 @@ from onnxtransform._runtime.resident import Residence, plan_resident
 from onnxtransform._runtime.runner import Runner
 from onnxtransform._runtime.step import Program
 
-_LIBRARY_BYTES = 28 * MIB
-"""What ONNX Runtime and onnx add to a process on first use: their code and operator tables."""
+# What onnx, and ONNX Runtime with it, add to a process on first use: code and operator tables.
+_LIBRARY_BYTES = {False: 12 * MIB, True: 28 * MIB}
 # A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
 # a copy, and the planner keeps tables for each way to cut it.
 _GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
@@ -64,7 +65,8 @@ class Executor:
         self._runner = Runner(settings.prefetch, settings.activations, profiler)
         self._streams = settings.backend == "stream"
         self._may_lower = settings.backend != "ort" and settings.ort.cpu_only
-        self._programs: dict[bool, Program] = {}
+        self._programs: dict[tuple[bool, bool], Program] = {}
+        self._layers: Found | None = None
         self._plans: dict[tuple[BatchShape, int, int, bool], Plan] = {}
         self._batch_rows: dict[tuple[Plan, BatchShape], int] = {}
         self._trial_bytes = 0.0
@@ -108,16 +110,31 @@ class Executor:
         """Free all sessions and weights. They are loaded again when they are needed."""
         self._runner.release()
 
-    def own_bytes(self, streamed: bool) -> float:
-        """What the process takes whatever the plan."""
+    def scales_rows_apart(self, shape: BatchShape) -> bool:
+        """Whether all dynamic quantization is ours, which takes a scale for each row."""
+        step, graph = self._found_layers(shape).step, self._analysis.graph
+        whole = (
+            step
+            and set(step.outputs) == set(graph.outputs)
+            and graph.inputs.keys() >= set(step.inputs)
+        )
+        return bool(step and whole and step.separates_rows)
+
+    def own_bytes(self, program: Program, streamed: bool) -> float:
+        """What the process takes, however the program is planned."""
         nodes, graph_bytes = len(self._analysis.graph.nodes), self._graph_bytes
         return (
-            _LIBRARY_BYTES + _GRAPH_FACTOR[streamed] * graph_bytes + _NODE_BYTES[streamed] * nodes
+            _LIBRARY_BYTES[program.uses_ort or self._analysis.asked_runtime]
+            + _GRAPH_FACTOR[streamed] * graph_bytes
+            + _NODE_BYTES[streamed] * nodes
         )
 
     def peak_bytes(self, plan: Plan, reserve: int = 0) -> float:
         """The most that the process adds under this plan, or did while ``fit`` tried the model."""
-        return max(self.own_bytes(not plan.resident) + plan.peak_bytes + reserve, self._trial_bytes)
+        return max(
+            self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes + reserve,
+            self._trial_bytes,
+        )
 
     @functools.cached_property
     def _graph_bytes(self) -> int:
@@ -128,49 +145,74 @@ class Executor:
         request = functools.partial(self._request, largest, rows, reserve.nbytes, trial)
         if not self._streams:
             residence = Residence(self._costs(largest, streamed=False), settings.threads)
-            resident_need = self.own_bytes(False) + residence.least_bytes + reserve.nbytes
+            whole = residence.table.program
+            resident_need = self.own_bytes(whole, False) + residence.least_bytes + reserve.nbytes
             if resident_need <= settings.memory_limit:
-                return plan_resident(residence, request(streamed=False))
-        if self._may_lower:
-            planner = Planner(self._costs(largest, streamed=True), settings.activations)
+                return plan_resident(residence, request(whole, streamed=False))
+        shortages = []
+        for table in self._streamed_costs(largest):
             try:
-                plan = planner.plan(request(streamed=True))
+                plan = Planner(table, settings.activations).plan(
+                    request(table.program, streamed=True)
+                )
             except DoesNotFit as shortage:
-                own = self.own_bytes(True)
-                if own + shortage.least_bytes + reserve.nbytes < resident_need:
-                    raise messages.cannot_stream(
-                        settings, largest, shortage, own, reserve
-                    ) from None
-            else:
-                if not self._streams:
-                    self._streams, self._plans = True, {}
-                return plan
+                shortages.append((shortage, self.own_bytes(table.program, True)))
+                continue
+            if not self._streams:
+                self._streams, self._plans = True, {}
+            return plan
+        if shortages:
+            least, own = min(shortages, key=lambda each: each[0].least_bytes + each[1])
+            if own + least.least_bytes + reserve.nbytes < resident_need:
+                raise messages.cannot_stream(settings, largest, least, own, reserve)
         if settings.limit_given:
             raise messages.cannot_stay_resident(
                 settings, resident_need, residence.largest_part(), reserve
             )
-        return plan_resident(
-            residence, request(streamed=False)
-        )  # the default limit is only a guide
+        # The default limit is only a guide.
+        return plan_resident(residence, request(whole, streamed=False))
 
-    def _costs(self, shape: BatchShape, streamed: bool) -> CostTable:
-        if streamed not in self._programs:
+    def _found_layers(self, shape: BatchShape) -> Found:
+        if self._layers is None:
+            self._layers = find_layers(self._analysis, shape) if self._may_lower else Found()
+        return self._layers
+
+    def _streamed_costs(self, shape: BatchShape) -> Iterator[CostTable]:
+        """A row that is too long for one step of all layers may fit with a step for each node."""
+        if self._may_lower:
+            yield self._costs(shape, streamed=True)
+            if (step := self._found_layers(shape).step) and not step.separates_rows:
+                yield self._costs(shape, streamed=True, with_layers=False)
+
+    def _costs(self, shape: BatchShape, streamed: bool, with_layers: bool = True) -> CostTable:
+        if (key := (streamed, with_layers)) not in self._programs:
             check_ensembles(self._analysis, shape)
+            layers = self._found_layers(shape)
+            if layers.step and not with_layers:
+                layers = Found(None, "a row is too long for all its layers to run at once")
+            elif layers.step and not streamed and not layers.step.beats_ort:
+                layers = Found()
             rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
             size = self._analysis.graph.model.files.size
             in_place = streamed or self._settings.limit_given or size <= _IN_PLACE_BYTES
-            self._programs[streamed] = lower(
-                self._analysis, shape, rules, self._settings.ort, in_place
+            self._programs[key] = lower(
+                self._analysis, shape, rules, self._settings.ort, in_place, layers
             )
-        return CostTable(self._programs[streamed], self._analysis.sizes(shape))
+        return CostTable(self._programs[key], self._analysis.sizes(shape))
 
     def _request(
-        self, shape: BatchShape, rows: int, reserve: int, trial: bool, streamed: bool
+        self,
+        shape: BatchShape,
+        rows: int,
+        reserve: int,
+        trial: bool,
+        program: Program,
+        streamed: bool,
     ) -> Request:
         settings, ort, fixed = self._settings, self._settings.ort, shape.fixed_rows
         own_threads = not streamed and bool(thread_counts(ort.options))
         return Request(
-            budget=settings.memory_limit - self.own_bytes(streamed) - reserve,
+            budget=settings.memory_limit - self.own_bytes(program, streamed) - reserve,
             rows=1 if trial and fixed else math.ceil(rows / (fixed or 1)),
             threads=settings.threads,
             batch_size=1 if fixed else settings.batch_size,

@@ -16,10 +16,12 @@ def plan_sections(
     peak = format_bytes(peak_bytes)
     if plan.estimated:
         peak += f" (best effort: the size of the {plan.estimated} depends on values)"
+    left = [("not native", reason)] if (reason := plan.program.left_to_ort) else []
     if plan.resident:
         facts = [
             ("providers", ", ".join(provider.name for provider in settings.ort.providers)),
             ("operators", _operators(plan.stages[0])),
+            *left,
             ("predicted peak", peak),
         ]
         return [Section("ONNX Runtime", (), facts)]
@@ -27,6 +29,7 @@ def plan_sections(
     facts = [
         ("wave", f"{plan.wave_batches} batches, {plan.workers} at a time"),
         ("kept loaded", format_bytes(sum(each.cost.weights.held for each in steps if each.kept))),
+        *left,
         ("predicted peak", peak),
     ]
     stages = [

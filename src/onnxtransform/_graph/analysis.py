@@ -32,6 +32,11 @@ class Analysis:
         analysis._answers = self._answers
         return analysis
 
+    @property
+    def asked_runtime(self) -> bool:
+        """Whether ONNX Runtime had to be started to infer a shape."""
+        return self._answers.asked_runtime
+
     @functools.cached_property
     def types(self) -> Mapping[str, onnx.TypeProto]:
         """Each tensor's type for any input, as far as ONNX's whole-graph inference gets."""

@@ -2,14 +2,26 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx
 
+from onnxtransform._core.outputs import Head
 from onnxtransform._graph.node import Node
 from onnxtransform._model import protos
 from onnxtransform._model.model import Model
 from onnxtransform._model.validation import check_signatures
+
+
+@dataclass(frozen=True)
+class Known:
+    """What we know of a graph because we feed it and extend it ourselves."""
+
+    padding_masks: tuple[str, ...] = ()
+    """The inputs that are 0 exactly where we pad a row, at its end."""
+    empty_inputs: frozenset[str] = frozenset()
+    pooled: Mapping[str, tuple[str, Head]] = field(default_factory=dict)
+    """For the result of each ``Output(pool=)``, the tensor that it pools."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +39,7 @@ class Graph:
     opsets: Mapping[str, int]
     model: Model
     """The opened model, through which the weights are read."""
+    known: Known = field(default_factory=Known)
 
     @classmethod
     def of(cls, model: Model) -> "Graph":

@@ -40,6 +40,18 @@ class Node:
     ) -> "Node":
         return cls(onnx.helper.make_node(operator, inputs, outputs, name, **attrs))
 
+    @property
+    def contrib(self) -> str:
+        """The operator's name if it is one of ONNX Runtime's own, else an empty string."""
+        if self.op:
+            return self.op if self.op == "SimplifiedLayerNormalization" else ""
+        return self.proto.op_type if self.proto.domain == operators.MICROSOFT else ""
+
+    @property
+    def full_op(self) -> str:
+        """``op``, or the name of one of ONNX Runtime's own operators with "ms." in front."""
+        return f"ms.{self.contrib}" if self.contrib else self.op
+
     def attribute(self, name: str, default: Any = None) -> Any:
         return protos.attribute(self.proto, name, default)
 

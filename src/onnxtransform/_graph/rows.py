@@ -54,13 +54,20 @@ def find_degenerate_normalization(analysis: Analysis, batch: BatchShape) -> Node
     return None
 
 
-def find_row_mixer(analysis: Analysis, batch: BatchShape) -> Node | None:
-    """A node through which one row may change another's result, if there is one."""
+def find_row_mixer(
+    analysis: Analysis, batch: BatchShape, scales_apart: bool = False
+) -> Node | None:
+    """A node through which one row may change another's result, if there is one.
+
+    With ``scales_apart``, dynamic quantization takes a scale for each row.
+    """
     data, graph = analysis.data_dependent, analysis.graph
     nodes = [node for node in graph.nodes if not data.isdisjoint(node.reads)]
     for outer in nodes:
         for node in (outer, *outer.nested()) if outer.bodies else (outer,):
-            if _takes_batch_statistics(node) or node.traits.one_scale_per_batch:
+            if _takes_batch_statistics(node) or (
+                node.traits.one_scale_per_batch and not scales_apart
+            ):
                 return node
     suspects = [node for node in nodes if _combines_elements(node) and node.inputs[0] in data]
     branches = [node for node in nodes if node.op == "If"]

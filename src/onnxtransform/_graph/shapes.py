@@ -14,6 +14,7 @@ import onnx
 from onnxtransform._core.types import Array, Shape
 from onnxtransform._graph import small_values
 from onnxtransform._graph.classifiers import target_count
+from onnxtransform._graph.contrib_shapes import contrib_outputs
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import Shapes, TensorInfo, bytes_of
@@ -36,7 +37,7 @@ class Answers:
     """The questions that were asked so far. A graph shares them with its rewritten forms."""
 
     def __init__(self, ask_runtime: AskRuntime | None) -> None:
-        self.ask_runtime = ask_runtime
+        self.ask_runtime, self.asked_runtime = ask_runtime, False
         self.outputs: dict[Hashable, list[TensorInfo]] = {}
         self._infos: dict[Hashable, TensorInfo] = {}
 
@@ -126,8 +127,8 @@ class ShapeInference:
         at_least = max(computed, default=0)
         if (simple := _from_traits(node, inputs)) is not None:
             outputs = [answers.info(*simple, None, at_least)]
-        elif scores := _ensemble_outputs(node, inputs):
-            outputs = [answers.info(*each, None, at_least) for each in scores]
+        elif known := _ensemble_outputs(node, inputs) or contrib_outputs(node, inputs):
+            outputs = [answers.info(*each, None, at_least) for each in known]
         else:
             outputs = [answers.of_type(kind, at_least) for kind in self._ask(node, inputs)]
         if (value := _value(node, outputs[0], inputs)) is not None:
@@ -150,6 +151,7 @@ class ShapeInference:
                 schema, proto, types, values, opset_imports=self._opsets
             )
         except onnx.defs.SchemaError:
+            self._answers.asked_runtime = True
             found = ask_runtime(self._graph, node, types, values) if ask_runtime else {}
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             found = {}

@@ -70,17 +70,17 @@ def evaluate(node: Node, inputs: list[Any], shape: tuple[int, ...]) -> Array | N
             value = node.attribute("value")
             result = np.full(shape, onnx.numpy_helper.to_array(value).item() if value else 0)
         case "Slice":
-            result = first[_slices(node, first.ndim, inputs[1:])]
+            result = first[slices(node, first.ndim, inputs[1:])]
         case _:
             return None
     return np.reshape(result, shape)
 
 
-def _slices(node: Node, rank: int, inputs: list[Any]) -> tuple[slice, ...]:
+def slices(node: Node, rank: int, inputs: list[Any]) -> tuple[slice, ...]:
     given: Any = inputs or [node.attribute(name) for name in ("starts", "ends", "axes")]
     starts, ends = given[:2]
     axes, steps = [*given[2:], None, None][:2]
-    slices = [slice(None)] * rank
+    parts = [slice(None)] * rank
     for i, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        slices[i if axes is None else axes[i]] = slice(start, end, 1 if steps is None else steps[i])
-    return tuple(slices)
+        parts[i if axes is None else axes[i]] = slice(start, end, 1 if steps is None else steps[i])
+    return tuple(parts)

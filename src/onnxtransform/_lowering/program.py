@@ -8,15 +8,18 @@ import onnx
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.rule import GraphView, Rule
 from onnxtransform._lowering.text_columns import text_operations
+from onnxtransform._lowering.tokens.layers import Found
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._runtime.step import Program, Step
 from onnxtransform._steps.native import NativeStep
 from onnxtransform._steps.per_value import PerValueSegment
 from onnxtransform._steps.segment import SegmentContext, UncutRun, WholeModel
 from onnxtransform._steps.segment_graph import Operation, SegmentGraphs
+from onnxtransform._steps.tokens.step import Layers
 
 _Work = NativeStep[Any] | Operation
 _MOST_SIBLINGS = 3  # a layer's queries, keys and values
@@ -28,10 +31,11 @@ def lower(
     rules: Sequence[Rule],
     settings: OrtSettings,
     in_place: bool,
+    layers: Found,
 ) -> Program:
     """The program runs batches of any shape. ``batch`` only lets the rules see ranks and types."""
     graph, graphs = analysis.graph, SegmentGraphs(analysis)
-    work = _match(graphs, batch, rules)
+    work = _match(graphs, batch, rules, layers.step)
     natives = [each for each in work if isinstance(each, NativeStep)]
     for step in natives:
         for name, dtype in zip(step.outputs, step.dtypes, strict=True):
@@ -45,7 +49,7 @@ def lower(
     if not natives and not per_value:
         operations = [each for each in _arrange(work) if isinstance(each, Operation)]
         whole = WholeModel(UncutRun(context, operations or [Operation(None, inputs, ())], needed))
-        return Program((whole,), inputs, graph.outputs)
+        return Program((whole,), inputs, graph.outputs, True, layers.left_out)
 
     taken = {each for run in per_value for each in run}
     work = [each for each in work if each not in taken]
@@ -57,22 +61,25 @@ def lower(
         steps += [each for each in later_first if isinstance(each, NativeStep)]
         needed.update(name for each in later_first for name in each.inputs)
     steps += [PerValueSegment(UncutRun(context, run, needed), 0, len(run)) for run in per_value]
-    return Program(tuple(steps[::-1]), inputs, graph.outputs)
+    uses_ort = not all(isinstance(step, NativeStep) for step in steps)
+    return Program(tuple(steps[::-1]), inputs, graph.outputs, uses_ort, layers.left_out)
 
 
-def _match(graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule]) -> list[_Work]:
+def _match(
+    graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule], layers: Layers | None
+) -> list[_Work]:
     """This goes backwards, so that a node is left out once all its consumers have been replaced."""
     graph = graphs.graph
     by_end: dict[str, list[tuple[Rule, GraphView]]] = {}
     for rule in rules:
-        view = GraphView(graphs.analysis, batch, rule.forms)
+        view = GraphView(graphs.analysis, batch, {**rule.forms, **rule.contrib})
         for operator in rule.ends:
             by_end.setdefault(operator, []).append((rule, view))
     first: list[_Work] = []
     others: list[_Work] = []
 
     def take(node: Node) -> _Work:
-        for rule, view in by_end.get(node.op, ()):
+        for rule, view in by_end.get(node.full_op, ()):
             if view.understands(node) and (step := rule.match(node, view)):
                 # A step that only reads the feeds goes first, where it splits no session in two.
                 at_once = rule.saves == "time" and all(n in graph.inputs for n in step.inputs)
@@ -81,13 +88,30 @@ def _match(graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule]) -> l
         others.append(graphs.operation(node))
         return others[-1]
 
-    wanted = set(graph.outputs)
+    wanted, given = set(graph.outputs), set(layers.outputs if layers else ())
+    later = _following(graph, given)
+    for node in reversed(later):
+        if not wanted.isdisjoint(node.writes) and given.isdisjoint(node.writes):
+            wanted.update(take(node).inputs)
+    if layers:
+        others.append(layers)
+        wanted.update(layers.inputs)
     for node in reversed(graph.nodes):
-        if not wanted.isdisjoint(node.writes):
+        if not wanted.isdisjoint(node.writes) and node not in later:
             wanted.update(take(node).inputs)
     # An initializer that is needed as a value comes out of an operation without a node.
     values = [Operation(None, (), (name,)) for name in sorted(wanted & graph.stored)]
     return [*first[::-1], *values, *others[::-1]]
+
+
+def _following(graph: Graph, tensors: set[str]) -> dict[Node, None]:
+    """The nodes that write these tensors, or depend on them, in order."""
+    reached, found = set(tensors), dict[Node, None]()
+    for node in graph.nodes if tensors else ():
+        if not (reached.isdisjoint(node.reads) and reached.isdisjoint(node.writes)):
+            found[node] = None
+            reached.update(node.writes)
+    return found
 
 
 def _arrange(work: list[_Work]) -> list[_Work]:

@@ -10,6 +10,7 @@ import onnx
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.types import Array
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes, Shapes
 from onnxtransform._steps.native import NativeStep
@@ -41,6 +42,8 @@ class Rule(NamedTuple):
     """Every operator that may be part of its patterns."""
     saves: Literal["time", "memory"]
     """A rule that only saves memory is used only when the model is streamed."""
+    contrib: Mapping[str, Form] = {}
+    """The same for ONNX Runtime's own operators, each named with "ms." in front."""
 
 
 class GraphView:
@@ -68,6 +71,10 @@ class GraphView:
         return self._shared[make]  # type: ignore[no-any-return]
 
     def understands(self, node: Node) -> bool:
+        if form := self._forms.get(node.full_op) if node.contrib else None:
+            # onnx has no schemas for these, and so no defaults.
+            known = all(each.name in form.attributes for each in node.proto.attribute)
+            return known and 2 < len(node.inputs) <= form.inputs and len(node.outputs) == 1
         form, schema = self._forms.get(node.op), None
         if form is not None:
             domain = node.proto.domain
@@ -126,6 +133,13 @@ def _schema(operator: str, domain: str, opset: int) -> Any:
     newest = onnx.defs.onnx_ml_opset_version() if domain else onnx.defs.onnx_opset_version()
     known = 0 < opset <= newest and onnx.defs.has(operator, opset, domain)
     return onnx.defs.get_schema(operator, opset, domain) if known else None
+
+
+def has_default(node: Node, given: onnx.AttributeProto, graph: Graph) -> bool:
+    """Whether an attribute of one of ONNX's own operators has its default value."""
+    schema = _schema(node.op, "", graph.opset) if node.op else None
+    known = schema.attributes.get(given.name) if schema else None
+    return known is not None and _is_default(given, known.default_value)
 
 
 def _is_default(given: onnx.AttributeProto, default: onnx.AttributeProto) -> bool:

@@ -9,6 +9,7 @@ from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.forms import ARITHMETIC, CAST, IDENTITY, TRANSPOSE
 from onnxtransform._lowering.rule import Form, GraphView
+from onnxtransform._model.weights import in_memory
 from onnxtransform._steps.stored import StoredWeight
 
 WEIGHT_FORMS = {
@@ -19,7 +20,7 @@ WEIGHT_FORMS = {
     "DequantizeLinear": Form(10, 28, 3, ("axis", "output_dtype"), declines=("block_size",)),
 }
 # The element types that the native kernels convert to float32 as they read.
-_READABLE = {
+READABLE = {
     TensorProto.FLOAT,
     TensorProto.FLOAT16,
     TensorProto.BFLOAT16,
@@ -28,7 +29,8 @@ _READABLE = {
 }
 
 
-def stored_weight(name: str, view: GraphView) -> StoredWeight | None:
+def stored_weight(name: str, view: GraphView, small_too: bool = False) -> StoredWeight | None:
+    """With ``small_too``, also one that is so small that the graph itself holds it."""
     chain = []
     while name in view.analysis.constants and (node := view.producer(name)):
         if node.op not in WEIGHT_FORMS:
@@ -37,6 +39,8 @@ def stored_weight(name: str, view: GraphView) -> StoredWeight | None:
         name = node.inputs[0]
     tensor = view.graph.initializers.get(name)
     weight = None if tensor is None else view.graph.model.weight_of(tensor)
+    if small_too and tensor is not None and tensor.data_type in READABLE and weight is None:
+        weight = in_memory(view.graph.model.read(tensor))
     if weight is None or not weight.is_plain or not weight.shape:
         return None
     found: StoredWeight | None = StoredWeight(weight, weight.dtype)
@@ -48,7 +52,7 @@ def stored_weight(name: str, view: GraphView) -> StoredWeight | None:
 def weight_operand(node: Node, side: int, view: GraphView) -> StoredWeight | None:
     """One of the two operands of a matrix multiplication, if the native kernel can read it."""
     stored = stored_weight(node.inputs[side], view)
-    if not stored or stored.weight.element_type not in _READABLE:
+    if not stored or stored.weight.element_type not in READABLE:
         return None
     floats = stored.dtype in (np.float32, np.float16)
     return stored if floats and not is_dequantized(node.inputs[1 - side], view) else None
@@ -62,7 +66,7 @@ def is_dequantized(name: str, view: GraphView) -> bool:
 
 
 def _through(stored: StoredWeight, node: Node, view: GraphView) -> StoredWeight | None:
-    rank, readable = len(stored.weight.shape), stored.weight.element_type in _READABLE
+    rank, readable = len(stored.weight.shape), stored.weight.element_type in READABLE
     match node.op:
         case "Identity":
             return stored

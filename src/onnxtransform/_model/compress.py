@@ -1,5 +1,6 @@
-"""Write a copy of a model with float16 or int8 weights, as standard ONNX, in bounded memory."""
+"""Write a copy of a model with float16, int8 or int4 weights, in bounded memory."""
 
+import functools
 import math
 import os
 import tempfile
@@ -14,6 +15,7 @@ from onnx import TensorProto, helper
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError, check_choice
 from onnxtransform._core.types import Array
+from onnxtransform._model import block_quantization as blocks
 from onnxtransform._model import protos
 from onnxtransform._model.ensembles import restore_tables
 from onnxtransform._model.model import Model, ModelSource, locate, open_model
@@ -24,6 +26,7 @@ _ALIGNMENT = 64
 # Biases and norms are too small to matter, and too sensitive to round.
 _SMALLEST_BYTES = 16 * 1024
 _PER_AXIS_OPSET = 13
+_MICROSOFT = "com.microsoft"
 # For each operator, the inputs that are learnt weights rather than, say, masks or thresholds.
 _WEIGHT_INPUTS = {
     **dict.fromkeys(["MatMul", "Gemm", "Einsum"], (0, 1)),
@@ -36,22 +39,23 @@ _WEIGHT_INPUTS = {
 def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights: str) -> Path:
     """Write a copy of ``model`` whose large float32 weights are stored in a smaller type.
 
-    This is lossy. The copy is standard ONNX and still computes in float32. Its weights go into a
-    second file, named like ``destination`` with ``.data`` added.
+    This is lossy. The copy still computes in float32, and plain ONNX Runtime runs it. Its weights
+    go into a second file, named like ``destination`` with ``.data`` added.
 
     Parameters
     ----------
     model : path, bytes or onnx.ModelProto
     destination : path
-    weights : {"float16", "int8"}
-        int8 is symmetric, with a scale for each output channel or table row.
+    weights : {"float16", "int8", "int4"}
+        int8 is symmetric, with a scale for each output channel or table row. int4 has a scale for
+        each 32 weights of a matrix multiplication, and stores all other weights as int8.
 
     Returns
     -------
     pathlib.Path
         ``destination``.
     """
-    check_choice("weights", weights, ("float16", "int8"))
+    check_choice("weights", weights, ("float16", "int8", "int4"))
     opened = open_model(locate(model))
     target = Path(destination).expanduser()
     data = target.with_name(target.name + ".data")
@@ -83,6 +87,7 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
 class _Writer:
     def __init__(self, file: BinaryIO, location: str) -> None:
         self._file, self._location = file, location
+        self.written: set[str] = set()
 
     def write(self, tensor: onnx.TensorProto, chunks: Iterator[Array]) -> None:
         self._file.write(bytes(-self._file.tell() % _ALIGNMENT))
@@ -91,6 +96,7 @@ class _Writer:
             self._file.write(chunk.data)
         tensor.ClearField("raw_data")
         point_to(tensor, self._location, start, self._file.tell() - start)
+        self.written.add(tensor.name)
 
 
 def _write_weights(model: Model, stored_type: str, writer: _Writer) -> None:
@@ -101,7 +107,11 @@ def _write_weights(model: Model, stored_type: str, writer: _Writer) -> None:
         protos.keep_only(graph.input, [value.name not in axes for value in graph.input])
     wanted = axes.keys() - {value.name for value in graph.input}
     nodes = []
+    if stored_type == "int4":
+        _to_int4(model, wanted, writer, fresh)
     for tensor in list(graph.initializer):
+        if tensor.name in writer.written:
+            continue
         if (weight := model.weight_of(tensor)) is None:
             continue
         large = len(weight.shape) > 1 and weight.nbytes >= _SMALLEST_BYTES
@@ -207,3 +217,88 @@ def _to_int8(
         helper.make_node("Cast", [tensor.name], [wide], to=TensorProto.FLOAT),
         helper.make_node("Mul", [wide, scale], [name]),
     ]
+
+
+def _to_int4(model: Model, wanted: set[str], writer: _Writer, fresh: protos.Namer) -> None:
+    """Each MatMul or plain Gemm with a large weight becomes a MatMulNBits."""
+    graph = model.proto.graph
+    tensors = {tensor.name: tensor for tensor in graph.initializer if tensor.name in wanted}
+    producers = protos.producers(protos.all_nodes(graph.node))
+
+    @functools.cache
+    def written(name: str, transposed: bool) -> list[str]:
+        weight = model.weight_of(tensors[name])
+        assert weight is not None
+        depth, width = weight.shape[::-1] if transposed else weight.shape
+        count = -(-depth // blocks.BLOCK)
+        parts = [
+            (TensorProto.UINT8, (width, count, blocks.BLOCK // 2), blocks.packed),
+            (TensorProto.FLOAT, (width, count), blocks.scales_of),
+        ]
+        for kind, shape, make in parts:
+            tensor = graph.initializer.add(name=fresh(f"{name}_int4"), data_type=kind, dims=shape)
+            writer.write(tensor, map(make, blocks.column_blocks(weight, transposed)))
+        return [tensor.name for tensor in graph.initializer[-2:]]
+
+    for node in list(protos.all_nodes(graph.node)):
+        name, transposed = _matrix_of(node, producers, graph)
+        weight = model.weight_of(tensors[name]) if name in tensors else None
+        plain = weight and weight.is_plain and weight.element_type == TensorProto.FLOAT
+        if not weight or not plain or len(weight.shape) != 2 or weight.nbytes < _SMALLEST_BYTES:
+            continue
+        if np.isfinite(_largest(weight, 0)).all():
+            depth, width = weight.shape[::-1] if transposed else weight.shape
+            bias = ["", "", node.input[2]] if any(node.input[2:]) else []
+            inputs = [node.input[0], *written(name, transposed), *bias]
+            sizes = {"K": depth, "N": width, "bits": 4, "block_size": blocks.BLOCK}
+            node.CopyFrom(
+                helper.make_node(
+                    "MatMulNBits", inputs, node.output[:], node.name, domain=_MICROSOFT, **sizes
+                )
+            )
+    if written.cache_info().currsize and not protos.opset(model.proto, _MICROSOFT):
+        model.proto.opset_import.add(domain=_MICROSOFT, version=1)
+    _drop_unused(graph)
+
+
+def _matrix_of(
+    node: onnx.NodeProto, producers: dict[str, onnx.NodeProto], graph: onnx.GraphProto
+) -> tuple[str, bool]:
+    """The tensor behind the right-hand side of a multiplication, and whether it is transposed."""
+    get = functools.partial(protos.attribute, node)
+    if protos.standard_op(node) not in ("MatMul", "Gemm") or len(node.input) < 2:
+        return "", False
+    ranks = [
+        len(t.dims) for t in graph.initializer if t.name in node.input[2:] and t.dims[:1] != [1]
+    ]
+    if (
+        get("transA")
+        or not get("alpha", 1) == 1 == get("beta", 1)
+        or (any(node.input[2:]) and ranks != [1])
+    ):
+        return "", False
+    name, transposed = node.input[1], bool(get("transB"))
+    while (source := producers.get(name)) and protos.standard_op(source) in (
+        "Identity",
+        "Transpose",
+    ):
+        swaps = source.op_type == "Transpose" and protos.attribute(source, "perm", [1, 0]) == [1, 0]
+        name, transposed = source.input[0], transposed != swaps
+    return name, transposed
+
+
+def _drop_unused(graph: onnx.GraphProto) -> None:
+    """The weights that were replaced, and the nodes that passed them on."""
+    while True:
+        graphs = list(protos.all_graphs(graph))
+        used = {name for node in protos.all_nodes(graph.node) for name in node.input}
+        used.update(value.name for each in graphs for value in (*each.input, *each.output))
+        kept = [
+            [n.op_type not in ("Identity", "Transpose") or n.output[0] in used for n in g.node]
+            for g in graphs
+        ]
+        if all(map(all, kept)):
+            break
+        for each, own in reversed(list(zip(graphs, kept, strict=True))):
+            protos.keep_only(each.node, own)
+    protos.keep_only(graph.initializer, [tensor.name in used for tensor in graph.initializer])

@@ -44,7 +44,7 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
         )
     check_nodes(nodes)
     has_subgraphs = len(nodes) > len(proto.graph.node)
-    _constants_to_initializers(proto.graph)
+    constants_to_initializers(proto.graph)
     if has_subgraphs:
         _hoist_weights(proto.graph)
     _inline_other_stubs(proto.graph, weights)
@@ -52,7 +52,7 @@ def normalize(proto: onnx.ModelProto, weights: dict[str, Weight]) -> onnx.ModelP
     return proto
 
 
-def _constants_to_initializers(graph: onnx.GraphProto) -> None:
+def constants_to_initializers(graph: onnx.GraphProto) -> None:
     keep = []
     for node in graph.node:
         is_constant = protos.standard_op(node) == "Constant" and len(node.attribute) == 1

@@ -6,7 +6,8 @@ table of weights. The stub survives any copying or renaming of the graph around 
 
 import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
@@ -46,6 +47,16 @@ class Weight:
         """Whether any part of it can be read without the rest."""
         return not self.encoded and self.stored_axes is None
 
+    def reshaped(self, shape: tuple[int, ...]) -> "Weight":
+        if math.prod(shape) != math.prod(self.shape):
+            raise ValueError(f"a weight of shape {self.shape} cannot have shape {shape}")
+        return replace(self, shape=shape)
+
+    def rows(self, start: int, stop: int) -> "Weight":
+        """A part of a plain weight, along its first axis."""
+        size, shape = self.length // self.shape[0], (stop - start, *self.shape[1:])
+        return replace(self, offset=self.offset + start * size, length=shape[0] * size, shape=shape)
+
     def read(self) -> Array:
         """The bytes that ``raw_data`` would hold."""
         if self.encoded:
@@ -69,6 +80,20 @@ class Weight:
                 f"The tensor at offset {self.offset} does not fill shape {self.shape}."
             )
         return raw
+
+
+def in_memory(values: Array) -> Weight:
+    tensor = onnx.numpy_helper.from_array(values)
+    file = _native.File.of_bytes(tensor.raw_data)
+    return Weight(file, 0, file.size, tensor.data_type, values.shape)
+
+
+def read_rows(weight: Weight, indices: Array, empty: Callable[..., Array] = np.empty) -> Array:
+    """As ``np.take`` along the first axis of a plain weight, reading only those rows."""
+    flat, (count, *row) = np.ravel(indices).astype(np.int64, casting="safe"), weight.shape
+    raw = empty((len(flat), math.prod(row) * weight.dtype.itemsize), np.uint8)
+    _native.gather(weight.file, weight.offset, count, flat, raw)
+    return raw.view(weight.dtype).reshape((*np.shape(indices), *row))
 
 
 @functools.cache

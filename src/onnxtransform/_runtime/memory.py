@@ -10,6 +10,7 @@ from onnxtransform import _native
 from onnxtransform._core.types import Array
 
 SMALLEST_POOLED_BYTES = 16 * 1024
+_LINE_FLOATS = 16
 
 
 class Memory:
@@ -22,6 +23,12 @@ class Memory:
 
     def empties(self, shapes: Sequence[tuple[int, ...]], dtype: Any) -> list[Array]:
         return [self.empty(shape, dtype) for shape in shapes]
+
+    def aligned(self, count: int) -> Array:
+        """Floats that start at a cache line. A vector that spans two is slow to load."""
+        spare = self.empty((count + _LINE_FLOATS,), np.float32)
+        start = -spare.ctypes.data // 4 % _LINE_FLOATS
+        return spare[start : start + count]
 
     def copy(self, value: Array, dtype: Any) -> Array:
         copy = self.empty(value.shape, dtype)

@@ -30,15 +30,15 @@ class Profiler:
     @contextmanager
     def timing(self, operator: str, kind: str, readers: int) -> Iterator[None]:
         """Time spent reading weights, by ``readers`` threads side by side, is listed apart."""
-        started, read = time.perf_counter(), self._seconds_reading()
+        started, read = time.perf_counter(), self.seconds_reading()
         yield
         elapsed = time.perf_counter() - started
-        reading = min((self._seconds_reading() - read) / readers, elapsed)
+        reading = min((self.seconds_reading() - read) / readers, elapsed)
         self.add(operator, kind, elapsed - reading)
         if reading:
             self.add("wait for disk", "disk", reading)
 
-    def _seconds_reading(self) -> float:
+    def seconds_reading(self) -> float:
         return sum(file.seconds_reading for file in self._files.opened)
 
     def records(self) -> list[tuple[str, str, int, float, float]]:

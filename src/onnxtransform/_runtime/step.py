@@ -127,6 +127,9 @@ class Program:
     steps: tuple[Step[Any], ...]
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    uses_ort: bool = True
+    left_to_ort: str = ""
+    """Why a transformer's layers are not all in one native step, if they are not."""
 
     @functools.cached_property
     def feed_forms(self) -> Mapping[str, FeedForm]:

@@ -12,7 +12,7 @@ from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.feeds import Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
-from onnxtransform._scoring.schema import Schema
+from onnxtransform._scoring.schema import Batching, Schema
 from onnxtransform._tables import Table
 
 _MOST_ROWS = 256
@@ -26,7 +26,12 @@ class DirectPath:
     """
 
     def __init__(
-        self, prepared: Prepared, schema: Schema, layout: InputLayout, executor: Executor
+        self,
+        prepared: Prepared,
+        schema: Schema,
+        batching: Batching,
+        layout: InputLayout,
+        executor: Executor,
     ) -> None:
         self._layout, self._executor = layout, executor
         self._outputs = [
@@ -35,7 +40,7 @@ class DirectPath:
                 prepared.results, schema.outputs, schema.result_names, strict=True
             )
         ]
-        plain_rows = not (layout.blank_shape or layout.fixed_rows or schema.batching.alone_because)
+        plain_rows = not (layout.blank_shape or layout.fixed_rows or batching.alone_because)
         plain_results = schema.layout == "flat" and all(
             isinstance(each.type, TensorType) and each.width and each.row_axis == 0
             for each in schema.outputs

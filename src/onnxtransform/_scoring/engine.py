@@ -2,16 +2,19 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxtransform._casters.collectors import make_collector
+from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.columns import Piece, Rows, positions, row_count
 from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
 from onnxtransform._executor.executor import Executor
 from onnxtransform._executor.settings import Settings
+from onnxtransform._graph.rows import find_row_mixer
 from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
@@ -20,7 +23,7 @@ from onnxtransform._scoring.direct import DirectPath
 from onnxtransform._scoring.failures import first_failure
 from onnxtransform._scoring.feeds import Batch, Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
-from onnxtransform._scoring.schema import Schema
+from onnxtransform._scoring.schema import Batching, Schema, mixing_reason
 from onnxtransform._tables import Table
 
 
@@ -37,7 +40,21 @@ class Engine:
             settings,
         )
         self._layout = InputLayout(prepared, schema.bindings, settings, schema.batching.least_rows)
-        self._direct = DirectPath(prepared, schema, self._layout, executor)
+        self.batching = self._batching()
+        """That of the schema holds on any backend. This is the one for the backend in use."""
+        self._direct = DirectPath(prepared, schema, self.batching, self._layout, executor)
+
+    def _batching(self) -> Batching:
+        batching, analysis = self.schema.batching, self.prepared.analysis
+        if not batching.alone_because or self._layout.fixed_rows:
+            return batching
+        quantizers = (node for node in analysis.graph.nodes if node.traits.one_scale_per_batch)
+        if batching.alone_because not in map(mixing_reason, quantizers):
+            return batching
+        shape = BatchShape.from_plain(self.schema.sample[0])._replace(fixed_rows=None)
+        if self.executor.scales_rows_apart(shape) and not find_row_mixer(analysis, shape, True):
+            return replace(batching, alone_because=None)
+        return batching
 
     def score(
         self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
@@ -83,7 +100,7 @@ class _Call:
 
     def _run(self, rows: Rows) -> None:
         feeds, executor, settings = self.feeds, self._engine.executor, self._engine.settings
-        batching = self._engine.schema.batching
+        batching = self._engine.batching
         window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
         strings = feeds.string_budget(window.rows)

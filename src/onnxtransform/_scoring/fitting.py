@@ -24,13 +24,20 @@ from onnxtransform._graph.rows import (
     shaped_by_values,
 )
 from onnxtransform._scoring.binding.binder import FindTokenizer, bind
+from onnxtransform._scoring.binding.caches import unwanted_outputs
 from onnxtransform._scoring.binding.heads import settle_heads
 from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.feeds import Feeds, InputLayout
-from onnxtransform._scoring.prepared import Prepared, add_heads, prepare
+from onnxtransform._scoring.prepared import (
+    Prepared,
+    add_heads,
+    prepare,
+    with_constants,
+    with_padding,
+)
 from onnxtransform._scoring.probing.batch_sizes import working_size
 from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
 from onnxtransform._scoring.probing.outputs import OutputProbe
@@ -40,7 +47,7 @@ from onnxtransform._scoring.probing.trials import (
     run_trials,
     sample_rows,
 )
-from onnxtransform._scoring.schema import Batching, Schema
+from onnxtransform._scoring.schema import Batching, Schema, mixing_reason
 from onnxtransform._tables import Table, read_table
 
 
@@ -69,7 +76,10 @@ def fit_schema(
     table = read_table(
         data, one_column=isinstance(data, list | tuple | Mapping) and _takes_one_cell(prepared)
     )
-    if choices.outputs is None and (unfed := _unfed_echoes(graph, table, named_inputs)):
+    if choices.outputs is None and (
+        unfed := _unfed_echoes(graph, table, named_inputs)
+        | unwanted_outputs(graph, {*named_inputs, *table.names})
+    ):
         requests = {name: output for name, output in requests.items() if name not in unfed}
         prepared = prepare(opened, requests, named_inputs)
     sources = read_inputs(choices.inputs, prepared.input_types, declared)
@@ -84,6 +94,7 @@ def fit_schema(
     if choices.keep is not None and not keep_all:
         listed = index.resolve(column_list(choices.keep), "to keep")
     bindings = bind(prepared, sources, table, listed, find_tokenizer, choices.mix_rows)
+    prepared = with_constants(prepared, bindings)
     # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
     may_pad = choices.mix_rows or any(binding.mask for binding in padded(bindings))
 
@@ -100,7 +111,7 @@ def fit_schema(
     usual = largest_early_row(feeds, table.rows, choices.propagate)
     heads, bindings = settle_heads(prepared, bindings, feeds, usual)
     may_pad = may_pad and not any(head.sees_padding for head in heads.values())
-    prepared = add_heads(prepared, heads)
+    prepared = with_padding(add_heads(prepared, heads), bindings)
 
     executor = Executor(prepared.analysis, settings)
     feeds = make_feeds([binding.for_trials() for binding in bindings])
@@ -215,7 +226,7 @@ def _probe(
     elif not mix_rows and (
         node := find_row_mixer(prepared.analysis, feeds.batch_shape(sample.shape, False))
     ):
-        reasons.append(f"the {node} mixes rows")
+        reasons.append(mixing_reason(node))
 
     sizes = FixedSizes(prepared, feeds)
     batched = any(binding.is_batched for binding in bindings)

@@ -1,13 +1,15 @@
 """Rewrite an opened model into the graph that the executor runs."""
 
 import functools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import onnx
 
-from onnxtransform._bindings.binding import Binding, Slot
+from onnxtransform._bindings.binding import Binding, Slot, padded
+from onnxtransform._bindings.constant import ConstantBinding
 from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.specs import Output
@@ -16,6 +18,7 @@ from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.missing import missing_marker
 from onnxtransform._graph.rewrites.binary_labels import look_up_binary_labels
+from onnxtransform._graph.rewrites.branches import take_known_branches
 from onnxtransform._graph.rewrites.declared_shapes import forget_declared_shapes
 from onnxtransform._graph.rewrites.float32_boundary import with_float32_boundary
 from onnxtransform._graph.rewrites.heads import append_head
@@ -27,6 +30,7 @@ from onnxtransform._graph.rewrites.wider_inputs import widen_inputs
 from onnxtransform._graph.rewrites.zipmap import before_zipmap
 from onnxtransform._model.builder import element_type
 from onnxtransform._model.metadata import Metadata, read_metadata
+from onnxtransform._scoring.binding.take import column_keys
 
 
 @dataclass(frozen=True)
@@ -115,6 +119,26 @@ def prepare(
     return Prepared(analysis, input_types, dense_maps, results, metadata)
 
 
+def with_constants(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
+    """Make use of the inputs that are the same in every run."""
+    fixed = {b.input: b.value for b in bindings if isinstance(b, ConstantBinding)}
+    arrays = {name: value for name, value in fixed.items() if isinstance(value, np.ndarray)}
+    switches = {n: bool(v.item()) for n, v in arrays.items() if v.dtype == bool and v.size == 1}
+    graph = take_known_branches(prepared.graph, switches)
+    if empty := frozenset(name for name, value in arrays.items() if not value.size):
+        graph = replace(graph, known=replace(graph.known, empty_inputs=empty))
+    return replace(prepared, analysis=prepared.analysis.of(graph))
+
+
+def with_padding(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
+    """Note which inputs mark the padding that we add. That to a fixed length is the model's own."""
+    free = [b for b in padded(bindings) if b.shape == (None,) and b.row_axis == 0]
+    if not (masks := tuple(binding.mask for binding in free if binding.mask)):
+        return prepared
+    graph = replace(prepared.graph, known=replace(prepared.graph.known, padding_masks=masks))
+    return replace(prepared, analysis=prepared.analysis.of(graph))
+
+
 def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
     """Each result that has a head becomes the output of that head."""
     if not heads:
@@ -132,7 +156,8 @@ def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
             graph, tensor = append_head(graph, tensor, head)
             axis = head.row_axis and head.row_axis - sum(a < head.row_axis for a in head.axes)
             spec = result.spec if axis is None else replace(result.spec, row_axis=axis)
-            result = replace(result, spec=spec, declared=None)
+            keys = column_keys(spec, head.take, result.keys) if head.take else result.keys
+            result = replace(result, spec=spec, declared=None, keys=keys)
         if tensor not in tensors:
             tensors.append(tensor)
         results.append(replace(result, index=tensors.index(tensor)))

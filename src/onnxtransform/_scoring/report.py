@@ -14,8 +14,10 @@ class PlanReport(Report):
     def __init__(self, engine: Engine) -> None:
         schema, executor = engine.schema, engine.executor
         shape, rows = BatchShape.from_plain(schema.sample[0]), schema.sample[1]
+        if engine.batching != schema.batching:
+            shape = shape._replace(fixed_rows=None)
         plan = executor.plan(shape, rows)
-        if reason := schema.batching.alone_because:
+        if reason := engine.batching.alone_because:
             batch = f"1 row, because {reason}"
         else:
             count = shape.fixed_rows or min(plan.batch_rows, rows)
@@ -45,7 +47,10 @@ class PlanReport(Report):
                 "Outputs", ("output", "one row", "columns"), [[*map(str, row)] for row in outputs]
             ),
             *plan_sections(
-                plan, settings, executor.own_bytes(not plan.resident), executor.peak_bytes(plan)
+                plan,
+                settings,
+                executor.own_bytes(plan.program, not plan.resident),
+                executor.peak_bytes(plan),
             ),
         ]
 

@@ -13,6 +13,7 @@ from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import type_from_plain, type_to_plain
+from onnxtransform._graph.node import Node
 
 MOST_COLUMNS = 16_384
 
@@ -25,6 +26,10 @@ class Batching:
     """Whether rows of different lengths may be padded into one batch."""
     least_rows: int = 1
     """A smaller batch is filled up with copies of its last row, since the model fails on it."""
+
+
+def mixing_reason(node: Node) -> str:
+    return f"the {node} mixes rows"
 
 
 @dataclass(frozen=True)

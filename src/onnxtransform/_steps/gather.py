@@ -1,11 +1,7 @@
 """Gather from an embedding table, reading only the rows that are asked for."""
 
-import math
 from typing import Any
 
-import numpy as np
-
-from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import Array
 from onnxtransform._graph.node import Node
@@ -13,8 +9,10 @@ from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.native import NativeStep
 from onnxtransform._steps.stored import StoredWeight
+from onnxtransform._steps.tables import BlockTable, gather_stored
 
 _INDEX_COPIES = 6  # the kernel sorts the indices, to read neighbouring rows together
+_BLOCK_COPIES = 3  # the values, their scales, and the rows in the order of the indices
 
 
 class Gather(NativeStep[None]):
@@ -25,21 +23,24 @@ class Gather(NativeStep[None]):
         self.dtype, self._table = table.dtype, table
 
     def compute(self, loaded: None, inputs: list[Any], work: Workspace) -> Array:
-        table, weight = self._table, self._table.weight
-        indices = np.ravel(inputs[0]).astype(np.int64, casting="safe")
-        count, *row = weight.shape
-        raw = work.memory.empty((len(indices), math.prod(row) * weight.dtype.itemsize), np.uint8)
-        _native.gather(weight.file, weight.offset, count, indices, raw)
-        rows = raw.view(weight.dtype).reshape(-1, *row).astype(self.dtype, copy=False)
-        if table.scales is not None and table.zeros is not None:
-            along = indices if table.axis == 0 else slice(None)
-            shape = (-1, *[1] * (len(row) - table.axis))
-            rows -= table.zeros[along].reshape(shape)
-            rows *= table.scales[along].reshape(shape)
-        return rows.reshape((*np.shape(inputs[0]), *row))
+        return gather_stored(self._table, inputs[0], work.memory.empty)
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
         converted = self._table.weight.dtype != self.dtype
         return sizes.total(*self.inputs) * _INDEX_COPIES + sizes.total(*self.outputs) * (
             converted / 2
         )
+
+
+class GatherBlocks(NativeStep[None]):
+    name = "Gather"
+
+    def __init__(self, node: Node, table: BlockTable) -> None:
+        self.node, self.inputs, self.outputs = node, node.inputs[1:2], node.outputs
+        self.dtype, self._table = table.scales.dtype, table
+
+    def compute(self, loaded: None, inputs: list[Any], work: Workspace) -> Array:
+        return self._table(inputs[0])
+
+    def scratch_bytes(self, sizes: BatchSizes) -> Amount:
+        return sizes.total(*self.outputs) * (_BLOCK_COPIES * 4 / self.dtype.itemsize)

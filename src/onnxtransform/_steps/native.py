@@ -28,6 +28,8 @@ class NativeStep(Step[Loaded]):
     """Whether its kernel uses the workspace's threads."""
     contiguous: ClassVar[bool] = True
     """False if its result is a strided view, which ONNX Runtime needs a copy of."""
+    times_itself: ClassVar[bool] = False
+    """Whether it tells the profiler of its parts."""
     node: Node
     dtype: DType = FLOAT32
     """That of its output."""
@@ -91,7 +93,7 @@ class NativeStep(Step[Loaded]):
     ) -> T:
         """Time the kernel if that is asked for, and blame its refusal on the node."""
         try:
-            if work.profiler is None:
+            if work.profiler is None or self.times_itself:
                 return compute(loaded, inputs, work)
             with work.profiler.timing(self.name, "native", work.threads if self.threaded else 1):
                 return compute(loaded, inputs, work)

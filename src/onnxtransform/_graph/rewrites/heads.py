@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import onnx
 from onnx import helper
 
@@ -18,19 +19,23 @@ _OPSET_WITH_WHERE = 9
 def append_head(graph: Graph, tensor: str, head: Head) -> tuple[Graph, str]:
     """Also returns the name of the head's result. A row with no real token pools to NaN."""
     add = Builder(onnx.GraphProto(), graph.opset or _OPSET_IF_NONE, graph.namer())
-    result = _build(add, tensor, head)
+    pooled = _pool(add, add("Cast", tensor, to=head.element_type), head)
+    result = _apply(add, pooled, head)
+    sources = {**graph.known.pooled, **({pooled: (tensor, head)} if head.pool else {})}
     extended = replace(
         graph,
         nodes=(*graph.nodes, *map(Node, add.graph.node)),
         initializers={**graph.initializers, **{each.name: each for each in add.graph.initializer}},
         opsets={**graph.opsets, "": add.opset},
+        known=replace(graph.known, pooled=sources),
     )
     return extended, result
 
 
-def _build(add: Builder, tensor: str, head: Head) -> str:
-    value = add("Cast", tensor, to=head.element_type)
-    if head.mask:
+def _pool(add: Builder, value: str, head: Head) -> str:
+    if head.pool == "log_likelihood":
+        value = _log_likelihood(add, value, head)
+    elif head.mask:
         value = _pool_real(add, value, _aligned_mask(add, head), head)
     elif head.pool in ("mean", "max"):
         value = add.along("ReduceMean" if head.pool == "mean" else "ReduceMax", value, head.axes)
@@ -39,10 +44,28 @@ def _build(add: Builder, tensor: str, head: Head) -> str:
             start, stop = (0, 1) if head.pool == "first" else (-1, _TO_THE_END)
             value = add.slice(value, start, stop, axis)
         value = add.along("Squeeze", value, head.axes)
+    return value
+
+
+def _log_likelihood(add: Builder, logits: str, head: Head) -> str:
+    """For logits of shape [rows, tokens, vocabulary]. A row of one token gives NaN."""
+    assert head.ids
+    following = add.cast(add.slice(head.ids, 1, _TO_THE_END, 1), np.dtype(np.int64))
+    scores = add("LogSoftmax", add.slice(logits, 0, -1, 1), axis=2)
+    chosen = add("GatherElements", scores, add.along("Unsqueeze", following, [2]), axis=2)
+    real = head.mask or add("Equal", head.ids, head.ids)
+    mask = add.slice(add("Cast", real, to=head.element_type), 1, _TO_THE_END, 1)
+    total = add.along("ReduceSum", _zeroed(add, add.along("Squeeze", chosen, [2]), mask, head), [1])
+    return add("Div", total, add.along("ReduceSum", mask, [1]))
+
+
+def _apply(add: Builder, value: str, head: Head) -> str:
     last = head.rank - len(head.axes) - 1
+    if head.take is not None:
+        value = add("Gather", value, add.integers(head.take), axis=last)
     match head.apply:
-        case "softmax":
-            return add("Softmax", value, axis=last)
+        case "softmax" | "log_softmax":
+            return add("Softmax" if head.apply == "softmax" else "LogSoftmax", value, axis=last)
         case "sigmoid":
             return add.sigmoid(value, helper.tensor_dtype_to_np_dtype(head.element_type))
         case "argmax":

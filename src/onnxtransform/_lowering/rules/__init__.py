@@ -8,11 +8,23 @@ from onnxtransform._lowering.rules import (
     linear,
     matmul,
     passing,
+    quantized,
     scaler,
     trees,
 )
 
 RULES = tuple(
     each.RULE
-    for each in (trees, linear, passing, categories, matmul, conv, gather, attention, scaler)
+    for each in (
+        trees,
+        linear,
+        passing,
+        categories,
+        quantized,
+        matmul,
+        conv,
+        gather,
+        attention,
+        scaler,
+    )
 )

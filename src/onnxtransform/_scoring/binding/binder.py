@@ -12,6 +12,7 @@ from onnxtransform._core.specs import Constant, Image, Input, Text
 from onnxtransform._core.types import MapType, OptionalType, TensorType
 from onnxtransform._graph.batch_axes import batch_axes
 from onnxtransform._scoring.binding import layouts
+from onnxtransform._scoring.binding.caches import empty_caches
 from onnxtransform._scoring.binding.image import fit_image
 from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import Source, column_list
@@ -50,6 +51,9 @@ def bind(
             bound[name] = binder.as_given(name, source)
     fed = {name for binding in bound.values() for name in binding.fed_inputs}
     rest = [name for name in prepared.input_types if name not in fed]
+    caches = empty_caches(prepared, [name for name in rest if name not in table.names])
+    bound.update({name: binder.as_given(name, constant) for name, constant in caches.items()})
+    rest = [name for name in rest if name not in caches]
     taken = {*kept, *(column for binding in bound.values() for column in binding.columns)}
     free = [name for name in table.names if name not in taken]
     if rest and not table.named:

@@ -1,4 +1,4 @@
-"""Settle what ``Output(pool=, apply=)`` means for a tensor: which axes, and under which mask."""
+"""Settle what ``Output(pool=, take=, apply=)`` means for a tensor: which axes, and which mask."""
 
 from dataclasses import replace
 
@@ -6,17 +6,22 @@ from onnx import TensorProto
 
 from onnxtransform._bindings.binding import Binding, PaddableBinding, padded
 from onnxtransform._bindings.image import ImageBinding
+from onnxtransform._bindings.text import TextBinding
+from onnxtransform._casters.tokenizer import shared_tokenizer
 from onnxtransform._core.errors import SchemaError, check_choice
 from onnxtransform._core.outputs import Head
+from onnxtransform._core.specs import Output
 from onnxtransform._core.types import Shape, TensorType, known_sizes
 from onnxtransform._graph.channels import ChannelsLost, channel_axis
-from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.tensors import Shapes
 from onnxtransform._model.builder import element_type
+from onnxtransform._scoring.binding.take import taken_positions
 from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared, Result
 
 _LENGTHS = (7, 11)
+_IDS = (TensorProto.INT32, TensorProto.INT64)
+_OPSET_WITH_GATHER_ELEMENTS = 11
 _COMPUTED_AS_FLOAT32 = {0, TensorProto.FLOAT16, TensorProto.FLOAT}
 
 
@@ -27,7 +32,7 @@ def settle_heads(
     shape: tuple[int, ...],
 ) -> tuple[dict[str, Head], list[Binding]]:
     """A head for each output that asks for one, and the bindings with any mask that those add."""
-    wanted = [result for result in prepared.results if result.spec.pool or result.spec.apply]
+    wanted = [result for result in prepared.results if _has_head(result.spec)]
     if not wanted:
         return {}, bindings
     graph, analysis = prepared.graph, prepared.analysis
@@ -43,7 +48,9 @@ def settle_heads(
     heads, by_input = {}, {binding.input: binding for binding in bindings}
     for result in wanted:
         tensor = graph.outputs[result.index]
-        reader = _Reader(graph, result, list(by_input.values()), sizes[0], sizes[1][tensor].shape)
+        reader = _Reader(
+            prepared, result, list(by_input.values()), sizes[0], sizes[1][tensor].shape
+        )
         head, masked = reader.head(sizes[0][tensor].element_type)
         if masked:
             mask = masked.mask or graph.namer()(f"{masked.input}_mask")
@@ -53,15 +60,20 @@ def settle_heads(
     return heads, list(by_input.values())
 
 
+def _has_head(spec: Output) -> bool:
+    return bool(spec.pool or spec.apply or spec.take is not None)
+
+
 class _Reader:
     def __init__(
         self,
-        graph: Graph,
+        prepared: Prepared,
         result: Result,
         bindings: list[Binding],
         sizes: Shapes,
         large: Shape | None,
     ) -> None:
+        graph, self._shared = prepared.graph, prepared.shared
         self._graph, self._result, self._spec = graph, result, result.spec
         self._tensor = graph.outputs[result.index]
         self._sizes = sizes
@@ -98,8 +110,10 @@ class _Reader:
     def head(self, element: int) -> tuple[Head, PaddableBinding | None]:
         """Also the binding whose padding the head has to leave out."""
         pool, apply, declared = self._spec.pool, self._spec.apply, self._result.declared
-        check_choice("pool", pool, (None, "mean", "max", "first", "last"))
-        check_choice("apply", apply, (None, "softmax", "sigmoid", "argmax", "normalize"))
+        check_choice("pool", pool, (None, "mean", "max", "first", "last", "log_likelihood"))
+        check_choice(
+            "apply", apply, (None, "softmax", "log_softmax", "sigmoid", "argmax", "normalize")
+        )
         element = element or (
             element_type(declared.dtype) if isinstance(declared, TensorType) else 0
         )
@@ -107,10 +121,13 @@ class _Reader:
             raise self._error("it holds strings", "name a numeric tensor.")
         axes, masked = self._pooled_axes() if pool else ([], None)
         left = [axis for axis in range(len(self._shape)) if axis not in axes]
+        ids = self._scored_ids(axes) if pool == "log_likelihood" else None
+        left = left[:-1] if ids else left
+        take = None if self._spec.take is None else self._taken(left)
         combines = apply not in (None, "sigmoid")
         along = left[-1] if left and combines else None
         several = [axis for axis in self._cell if self._shape[axis] != 1 or axis in self._varying]
-        if combines and along not in several:
+        if combines and (along not in several or (take and len(take) == 1)):
             raise self._error(
                 "its last axis does not hold several values of one row",
                 "a single score per row takes apply='sigmoid'.",
@@ -126,8 +143,37 @@ class _Reader:
             axes=tuple(axes),
             apply=apply,
             sees_padding=along in self._varying or pools_padding,
+            take=take,
+            ids=ids,
         )
         return head, masked
+
+    def _scored_ids(self, axes: list[int]) -> str:
+        """The input with the tokens whose probabilities the tensor holds."""
+        types = {b.input: self._sizes[b.input] for b in self._sources if b.row_axis == 0}
+        ids = [
+            name
+            for name, info in types.items()
+            if info.element_type in _IDS and info.shape == self._shape[:2]
+        ]
+        if len(ids) > 1:  # such as a mask that comes from a column too
+            ids = [name for name in ids if "input_ids" in name] or ids
+        if len(ids) != 1 or (len(self._shape), self._row_axis, axes) != (3, 0, [1]):
+            raise self._error(
+                "it needs logits of shape [rows, tokens, vocabulary], from one input of token ids",
+                "name a decoder's logits, and feed it with Text.",
+            )
+        if self._graph.opset < _OPSET_WITH_GATHER_ELEMENTS:
+            raise self._error("the model's opset is below 11", "export it with a newer one.")
+        return ids[0]
+
+    def _taken(self, left: list[int]) -> tuple[int, ...]:
+        size = self._shape[left[-1]] if left and left[-1] in self._cell else None
+        if not size or left[-1] in self._varying:
+            raise self._error("its last axis has no fixed size to take from", "leave out take.")
+        texts = [each for each in self._sources if isinstance(each, TextBinding)]
+        tokenizer = shared_tokenizer(self._shared, texts[0].options) if len(texts) == 1 else None
+        return taken_positions(self._spec, size, tokenizer)
 
     def _pooled_axes(self) -> tuple[list[int], PaddableBinding | None]:
         cell, shape = self._cell, self._shape

@@ -1,0 +1,1 @@
+"""Read a transformer out of a graph, whichever exporter wrote it."""

@@ -1,0 +1,55 @@
+"""A decoder that scores whole texts needs no cache, so its inputs for one are fed empty."""
+
+import re
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from onnxtransform._core.specs import Constant
+from onnxtransform._core.types import TensorType, known_sizes
+from onnxtransform._graph.graph import Graph
+from onnxtransform._scoring.prepared import Prepared
+
+_PAST = re.compile(r"past_key_values\.\d+\.(decoder\.)?(key|value)|past_(key|value)_\d+")
+_PRESENT = re.compile(r"present(_key_values)?\.\d+\.\w+(\.\w+)?|present_(key|value)_\d+")
+_SWITCH = "use_cache_branch"
+
+
+def unwanted_outputs(graph: Graph, given: Collection[object]) -> set[str]:
+    """The new cache, unless the user feeds the old one, or it is all that the model gives."""
+    past = [name for name in graph.inputs if _PAST.fullmatch(name)]
+    present = set(filter(_PRESENT.fullmatch, graph.outputs))
+    unfed = past and not any(name in given for name in past)
+    return present if unfed and present < set(graph.outputs) else set()
+
+
+def empty_caches(prepared: Prepared, unfed: Iterable[str]) -> dict[str, Constant]:
+    found: dict[str, Constant] = {}
+    for name in unfed:
+        kind = prepared.input_types[name]
+        if not isinstance(kind, TensorType) or kind.shape is None:
+            continue
+        sizes = known_sizes(kind.shape)
+        if name == _SWITCH and kind.dtype == bool:
+            found[name] = Constant(np.zeros([size or 1 for size in sizes], bool))
+        elif _PAST.fullmatch(name) and len(sizes) == 4 and sizes[2] is None:
+            heads, depth = (
+                (sizes[1], sizes[3]) if sizes[1] and sizes[3] else _head_sizes(prepared, name)
+            )
+            if heads and depth:
+                found[name] = Constant(np.zeros((heads, 0, depth), kind.dtype), row_axis=0)
+    return found
+
+
+def _head_sizes(prepared: Prepared, name: str) -> tuple[int | None, int | None]:
+    """Where the input leaves them open, the attention that reads it shows them."""
+    shapes = {
+        each: tuple(size or 1 for size in known_sizes(kind.shape))
+        for each, kind in prepared.input_types.items()
+        if isinstance(kind, TensorType) and kind.shape is not None
+    }
+    for node in prepared.graph.consumers.get(name, ()):
+        is_known = node.contrib == "GroupQueryAttention" and node.outputs[0]
+        if is_known and (result := prepared.analysis.shapes(shapes)[node.outputs[0]].shape):
+            return node.attribute("kv_num_heads"), result[2] // node.attribute("num_heads")
+    return None, None
