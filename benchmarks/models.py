@@ -10,6 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from tests.decoders import Decoder
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "onnxtransform-benchmarks"
 
 
@@ -24,6 +27,54 @@ def downloaded(repository: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     return Path(hf_hub_download(repository, file))
+
+
+def smollm_int4() -> Path:
+    folder = CACHE / "SmolLM2-135M-Instruct-int4"
+    if not (folder / "model.onnx").exists():
+        options = f"-m {SMOLLM} -p int4 -e cpu --extra_options hf_token=false".split()
+        builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
+        subprocess.run([*builder, "-o", folder, "-c", folder / "cache", *options], check=True)
+    return folder / "model.onnx"
+
+
+def smollm_gguf() -> Path:
+    """Its shape for llama.cpp, with random weights in Q4_0, which has blocks of 32 like ours."""
+    import gguf
+
+    path = CACHE / "SmolLM2-135M.gguf"
+    if path.exists():
+        return path
+    writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
+    writer.add_tokenizer_model("none")
+    writer.add_vocab_size(49152)
+    writer.add_context_length(8192)
+    writer.add_block_count(30)
+    writer.add_embedding_length(576)
+    writer.add_feed_forward_length(1536)
+    writer.add_head_count(9)
+    writer.add_head_count_kv(3)
+    writer.add_layer_norm_rms_eps(1e-5)
+    layer = {"attn_norm": [576], "ffn_norm": [576], "ffn_down": [576, 1536]}
+    widths = {"attn_q": 576, "attn_k": 192, "attn_v": 192, "attn_output": 576}
+    layer |= {name: [n, 576] for name, n in (widths | {"ffn_gate": 1536, "ffn_up": 1536}).items()}
+    shapes = {f"blk.{i}.{name}": shape for i in range(30) for name, shape in layer.items()}
+    for name, shape in (shapes | {"token_embd": [49152, 576], "output_norm": [576]}).items():
+        values, kind = random.standard_normal(shape, np.float32) / 24, gguf.GGMLQuantizationType
+        stored = kind.Q4_0 if shape[1:] else kind.F32
+        writer.add_tensor(f"{name}.weight", gguf.quantize(values, stored), raw_dtype=stored)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
+
+
+def mistral_int4() -> Path:
+    path = CACHE / "mistral-7b-shape" / "model.onnx"
+    sizes = {"vocabulary": 32_000, "width": 4096, "wide": 14_336, "positions": 32_768}
+    decoder = Decoder(**sizes, layers=32, heads=32, groups=8, accuracy=4)
+    return path if path.exists() else decoder.save(path)
 
 
 def _save(path: Path, nodes, inputs, output, tensors=()) -> Path:

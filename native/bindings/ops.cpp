@@ -152,7 +152,7 @@ void BindOps(nb::module_& module) {
   module.def(
       "unfold",
       [](const Dense<const float, 4>& in, const Dense<float, 4>& out, Pair kernel, Pair strides,
-         Pair dilations, Pair pads) {
+         Pair dilations, Pair pads, ThreadPool* pool) {
         const size_t taps = CheckedProduct(kernel[0], kernel[1]);
         Require(out.shape(0) == in.shape(0) && out.shape(3) == CheckedProduct(in.shape(3), taps),
                 "the patches do not match the images");
@@ -165,9 +165,9 @@ void BindOps(nb::module_& module) {
                 strides,
                 dilations,
                 pads},
-               in.data(), out.data());
+               in.data(), out.data(), pool);
       },
-      "images"_a, "out"_a.noconvert(), "kernel"_a, "strides"_a, "dilations"_a, "pads"_a,
+      "images"_a, "out"_a.noconvert(), "kernel"_a, "strides"_a, "dilations"_a, "pads"_a, "pool"_a.none() = nb::none(),
       WithoutGil());
 
   module.def("attend", AttendAll, "query"_a, "key"_a, "value"_a, "out"_a.noconvert(), "scale"_a,

@@ -4,6 +4,8 @@
 #include <array>
 #include <cstddef>
 
+#include "system/thread_pool.h"
+
 namespace ot {
 
 struct Unfolding {
@@ -14,6 +16,6 @@ struct Unfolding {
 
 // From in[images, height, width, channels] to out[images, out..., channels, kernel...], which is
 // the order of a Conv weight's elements.
-void Unfold(const Unfolding& shape, const float* in, float* out);
+void Unfold(const Unfolding& shape, const float* in, float* out, ThreadPool* pool);
 
 }  // namespace ot

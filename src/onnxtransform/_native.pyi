@@ -191,6 +191,7 @@ def unfold(
     strides: Sequence[int],
     dilations: Sequence[int],
     pads: Sequence[int],
+    pool: ThreadPool | None = None,
 ) -> None:
     """From [images, height, width, channels] to [images, y, x, a patch ordered as a weight]."""
 

@@ -15,8 +15,8 @@ def column_names(output: OutputColumn, layout: str) -> list[str]:
     width = output.width
     if layout == "nested" or not width:
         return [output.name]
-    if output.keys:
-        return [f"{output.name}_{key}" for key in output.keys]
+    if suffixes := output.keys or output.suffixes:
+        return [f"{output.name}_{suffix}" for suffix in suffixes]
     return [output.name] if width == 1 else [f"{output.name}_{i}" for i in range(width)]
 
 

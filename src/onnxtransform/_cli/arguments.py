@@ -39,7 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     _add_csv(run.add_argument_group("CSV"))
 
-    compress = command("compress", "write a copy with float16 or int8 weights")
+    compress = command("compress", "write a copy with float16, int8 or int4 weights")
     compress.add_argument("destination", metavar="DESTINATION")
     compress.add_argument("--weights", required=True, choices=["float16", "int8", "int4"])
     return parser

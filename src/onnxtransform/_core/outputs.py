@@ -46,6 +46,8 @@ class OutputColumn:
     """The class of each column, for a ZipMap."""
     padded_axes: tuple[int, ...] = ()
     """The axes of a cell that are as long as the padded input, and are cut back to the row's."""
+    suffixes: tuple[Any, ...] | None = None
+    """What ``take`` names the flat columns after. A nested cell stays a vector."""
 
     @functools.cached_property
     def fixed_shape(self) -> tuple[int, ...] | None:

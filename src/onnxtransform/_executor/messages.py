@@ -38,11 +38,12 @@ def plan_sections(
             _operators(stage),
             format_bytes(sum(length for each in stage.steps for *_, length in each.step.ranges)),
             _when_loaded(stage),
+            plan.wave_batches if stage.tiled else stage.together,
             format_bytes(own_bytes + stage.peak_bytes),
         )
         for number, stage in enumerate(plan.stages, 1)
     ]
-    header = ("stage", "operators", "weights", "loaded", "peak")
+    header = ("stage", "operators", "weights", "loaded", "batches at once", "peak")
     return [Section("Streaming", (), facts), Section("Stages", header, stages)]
 
 

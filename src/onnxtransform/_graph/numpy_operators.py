@@ -168,7 +168,7 @@ def _dequantize(axis: int, x: Array, scale: Array, zero: Array | None = None) ->
 
 
 def _gather_elements(axis: int, x: Array, indices: Array) -> Any:
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = indices
     return x[tuple(grid)]
 

@@ -73,7 +73,7 @@ def _match(
     by_end: dict[str, list[tuple[Rule, GraphView]]] = {}
     for rule in rules:
         view = GraphView(graphs.analysis, batch, {**rule.forms, **rule.contrib})
-        for operator in rule.ends:
+        for operator in (*rule.ends, *rule.contrib):
             by_end.setdefault(operator, []).append((rule, view))
     first: list[_Work] = []
     others: list[_Work] = []

@@ -43,7 +43,7 @@ class Rule(NamedTuple):
     saves: Literal["time", "memory"]
     """A rule that only saves memory is used only when the model is streamed."""
     contrib: Mapping[str, Form] = {}
-    """The same for ONNX Runtime's own operators, each named with "ms." in front."""
+    """ONNX Runtime's own operators at which a pattern ends, each named with "ms." in front."""
 
 
 class GraphView:

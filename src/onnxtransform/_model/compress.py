@@ -6,7 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx
@@ -250,7 +250,7 @@ def _to_int4(model: Model, wanted: set[str], writer: _Writer, fresh: protos.Name
             depth, width = weight.shape[::-1] if transposed else weight.shape
             bias = ["", "", node.input[2]] if any(node.input[2:]) else []
             inputs = [node.input[0], *written(name, transposed), *bias]
-            sizes = {"K": depth, "N": width, "bits": 4, "block_size": blocks.BLOCK}
+            sizes: dict[str, Any] = {"K": depth, "N": width, "bits": 4, "block_size": blocks.BLOCK}
             node.CopyFrom(
                 helper.make_node(
                     "MatMulNBits", inputs, node.output[:], node.name, domain=_MICROSOFT, **sizes

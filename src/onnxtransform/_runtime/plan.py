@@ -53,6 +53,8 @@ class Stage(NamedTuple):
     heap_bytes: float = 0.0
     idle_heap_bytes: float = 0.0
     """How much freed memory the heap may keep while the stage runs, and once it has ended."""
+    together: int = 1
+    """How many batches pass each of its steps as one, with all threads. Else workers share them."""
 
 
 @dataclass(frozen=True, eq=False)

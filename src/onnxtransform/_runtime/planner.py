@@ -22,6 +22,7 @@ from onnxtransform._runtime.stages import Footprint, Staging, stagings
 from onnxtransform._runtime.step import Setup
 
 _RUNGS_PER_DOUBLING = 8
+_MOST_TOGETHER = 8
 # How far above its need a plan may go, where the budget allows, to hand fewer pages back.
 _LEEWAY_SHARE, _LEAST_LEEWAY_BYTES = 0.1, 16 * MIB
 
@@ -98,11 +99,19 @@ def _make_plan(staging: Staging, request: Request, choice: timing.Choice) -> Pla
         counted = np.where(staging.tiled, 0, staging.per_stage(footprint.held * kept))
         peaks = peaks + footprint.held[kept].sum() - counted
 
+    # Late stages have small tensors and large weights, so they have room for a larger batch.
+    room = (request.budget - peaks) / 2 // np.maximum(footprint.in_flight, 1)
+    together = np.where(
+        staging.joins_batches, np.minimum(workers + room, min(wave, _MOST_TOGETHER)), 1
+    )
+    joined = np.maximum(together - workers, 0) * footprint.in_flight
+    peaks = peaks + joined
+
     # What a stage has to spare saves it from handing back pages that the next one needs again. The
     # pool and the heap get a quarter each. The rest is a margin, since trimming lags behind growth.
     leeway = max(_LEEWAY_SHARE * peaks.max(), _LEAST_LEEWAY_BYTES)
     spare = (min(request.budget, peaks.max() + leeway) - peaks) / 4
-    pool, heap = footprint.pool(wave) + spare, footprint.heap / 2 + spare
+    pool, heap = footprint.pool(wave) + joined + spare, footprint.heap / 2 + spare
     loads_into_heap = staging.per_stage(staging.loading * ~kept) > HEAP_SLACK_BYTES
     idle = [*np.where(loads_into_heap, spare, heap)[1:], 0 if wave > 1 else heap.min()]
 
@@ -129,6 +138,7 @@ def _make_plan(staging: Staging, request: Request, choice: timing.Choice) -> Pla
             pool[i],
             heap[i],
             idle[i],
+            int(together[i]),
         )
         for i, (start, stop) in enumerate(itertools.pairwise(staging.starts))
     ]

@@ -41,6 +41,9 @@ class Staging:
         self.load_seconds: Array = np.where(
             tiled_steps, table.numbers("weights.tile_seconds"), table.numbers("weights.seconds")
         )
+        alone = np.array([not step.joins_batches for step in table.program.steps])
+        self.joins_batches: Array = (self.per_stage(alone * 1) == 0) & ~self.tiled
+        """For each stage, whether several batches may pass it as one."""
         self.heap = table.amounts("heap")
         self.threaded = np.asarray(table.amounts("parallel_seconds").any(axis=1))
         uses_heap = np.asarray(self.heap.any(axis=1))
@@ -94,8 +97,9 @@ class Footprint:
         waiting = at(staging.waiting, rows)
         # A tiled step meets all batches at once. Otherwise each one's outputs replace its inputs.
         self._per_batch: Array = np.where(tiled, buffers, np.maximum(waiting[:-1], waiting[1:]))
-        in_flight = workers * np.maximum(_POOL_FACTOR * buffers - self._per_batch, 0)
-        self._pool: Array = np.where(tiled, 0, in_flight)
+        self.in_flight: Array = np.maximum(_POOL_FACTOR * buffers - self._per_batch, 0)
+        """What a batch takes while it runs, beyond what it takes while it waits."""
+        self._pool: Array = np.where(tiled, 0, workers * self.in_flight)
         self.heap: Array = np.where(tiled, 1, workers) * heap
         own_threads = (threads - 1) * (workers == 1) * staging.threaded
         self.held: Array = staging.held + own_threads * staging.thread_bytes

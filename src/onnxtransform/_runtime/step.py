@@ -85,6 +85,8 @@ class Step(ABC, Generic[Loaded]):
     label: str
     """How ``plan_`` lists it, after ``operators``."""
     operators: int = 1
+    joins_batches: bool = False
+    """Whether ``run_wave`` is faster than a run for each batch, even if the step is not tiled."""
     ranges: Sequence[FileRange] = ()
     """The weights that loading it reads, in order."""
 
@@ -108,7 +110,7 @@ class Step(ABC, Generic[Loaded]):
         """The outputs for one batch. Raises ExecutionError for inputs that the model refuses."""
 
     def run_wave(self, loaded: Loaded, wave: list[list[Any]], work: Workspace) -> list[list[Any]]:
-        """Called for a tiled step, which should read its weights once for all these batches."""
+        """A tiled step should read its weights once for all these batches."""
         return [self.run(loaded, inputs, work) for inputs in wave]
 
     def split(self, most_bytes: float, sizes: BatchSizes) -> Sequence["Step[Any]"]:

@@ -17,7 +17,7 @@ _IDEAL_BATCH_BYTES = 16 * MIB
 _MOST_WAVE_BATCHES = 1024
 _STEP_SECONDS, _STAGE_SECONDS = 1e-4, 4e-4
 _CACHE_BYTES_PER_SECOND = 20e9  # every batch draws all weights through the processor's caches
-_SHARED_EFFICIENCY = 0.9  # of threads inside one step
+_SHARED_EFFICIENCY = 0.8  # of threads inside one step
 _IDLE_BATCHES = 0.15  # in each wave, the first worker to finish a stage waits for the others
 # The numbers of rounds that the workers make in a wave: every small one, then steps of a sixth.
 _ROUNDS = np.unique(np.geomspace(1, _MOST_WAVE_BATCHES, 48).round()).astype(int)

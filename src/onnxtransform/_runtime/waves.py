@@ -72,8 +72,10 @@ class Waves:
         try:
             self._loader.load(stage.steps, self._all_threads, stage.pool_bytes)
             loaded = time.perf_counter()
-            if stage.tiled:
-                self._run_tiled(index, wave)
+            if stage.tiled or stage.together > 1:
+                groups = 1 if stage.tiled else -(-len(wave) // stage.together)
+                for first in range(groups):
+                    self._run_together(index, wave[first::groups], waits=len(wave) > 1)
                 if len(wave) > 1 or index == len(plan.stages) - 1:
                     tidy()
             else:
@@ -102,19 +104,23 @@ class Waves:
         produced = (name for each in stage.steps for name in each.step.outputs)
         self._leave_stage(index, batch, produced if waits else ())
 
-    def _run_tiled(self, index: int, wave: list[_InFlight]) -> None:
-        (planned,) = self._plan.stages[index].steps
-        step, (loaded,) = planned.step, self._loader.loaded([planned])
-        for batch in wave:
+    def _run_together(self, index: int, batches: list[_InFlight], waits: bool) -> None:
+        steps = self._plan.stages[index].steps
+        for batch in batches:
             self._enter_stage(index, batch)
-            for name in step.inputs:
+        for planned, loaded in zip(steps, self._loader.loaded(steps), strict=True):
+            self._cancellation.check()
+            step = planned.step
+            for batch, name in itertools.product(batches, step.inputs):
                 batch.values[name] = activations.restore(batch.values[name], self._pool)
-        inputs = [[batch.values[name] for name in step.inputs] for batch in wave]
-        results = step.run_wave(loaded, inputs, self._all_threads)
-        del inputs
-        for batch in wave:
-            self._take_results(planned, batch.values, results.pop(0))
-            self._leave_stage(index, batch, (*step.inputs, *step.outputs) if len(wave) > 1 else ())
+            inputs = [[batch.values[name] for name in step.inputs] for batch in batches]
+            results = step.run_wave(loaded, inputs, self._all_threads)
+            del inputs
+            for batch in batches:
+                self._take_results(planned, batch.values, results.pop(0))
+        touched = [name for each in steps for name in (*each.step.inputs, *each.step.outputs)]
+        for batch in batches:
+            self._leave_stage(index, batch, touched if waits else ())
 
     def _enter_stage(self, index: int, batch: _InFlight) -> None:
         if index == 0:

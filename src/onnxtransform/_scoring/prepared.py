@@ -44,6 +44,7 @@ class Result:
     declared: ValueType | None
     """As the model declares it, or onnx infers it. Its shape may be wrong."""
     keys: list[Any] | None
+    suffixes: list[Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -156,8 +157,10 @@ def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
             graph, tensor = append_head(graph, tensor, head)
             axis = head.row_axis and head.row_axis - sum(a < head.row_axis for a in head.axes)
             spec = result.spec if axis is None else replace(result.spec, row_axis=axis)
-            keys = column_keys(spec, head.take, result.keys) if head.take else result.keys
-            result = replace(result, spec=spec, declared=None, keys=keys)
+            result = replace(result, spec=spec, declared=None)
+            if head.take:
+                names = column_keys(spec, head.take, result.keys)
+                result = replace(result, keys=result.keys and names, suffixes=names)
         if tensor not in tensors:
             tensors.append(tensor)
         results.append(replace(result, index=tensors.index(tensor)))

@@ -14,7 +14,6 @@ from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._graph.tensors import BatchSizes
-from onnxtransform._runtime.memory import Memory
 from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.weight_matmul import WeightMatMul
 
@@ -38,17 +37,18 @@ class Conv(WeightMatMul):
     def _pointwise(self) -> bool:
         return self._taps == self.strides == [1, 1] and not any(self.pads)
 
-    def left_matrix(self, inputs: list[Any], memory: Memory) -> tuple[Array, tuple[int, ...]]:
+    def left_matrix(self, inputs: list[Any], work: Workspace) -> tuple[Array, tuple[int, ...]]:
         images, channels = inputs[0], self.stored.weight.shape[1]
         if images.ndim != 4 or images.shape[1] != channels:
             raise ValueError(f"shape {images.shape} is not that of images with {channels} channels")
-        pixels = memory.contiguous(images.transpose(0, 2, 3, 1))
+        pixels = work.memory.contiguous(images.transpose(0, 2, 3, 1))
         sizes = [self._output_size(axis, size) for axis, size in enumerate(pixels.shape[1:3])]
         if min(sizes) < 1:
             raise ValueError(f"shape {images.shape} is smaller than the kernel")
         if not self._pointwise:
-            patches = memory.empty((len(pixels), *sizes, self.depth), FLOAT32)
-            _native.unfold(pixels, patches, self._taps, self.strides, self.dilations, self.pads[:2])
+            patches = work.memory.empty((len(pixels), *sizes, self.depth), FLOAT32)
+            window = self._taps, self.strides, self.dilations, self.pads[:2]
+            _native.unfold(pixels, patches, *window, work.pool)
             pixels = patches
         return pixels.reshape(-1, self.depth), (len(pixels), *sizes, self.columns)
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._graph.tensors import BatchSizes
-from onnxtransform._runtime.memory import Memory
+from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.weight_matmul import WeightMatMul
 
 
@@ -24,7 +24,7 @@ class MatMul(WeightMatMul):
     alpha: float
     beta: float
 
-    def left_matrix(self, inputs: list[Any], memory: Memory) -> tuple[Array, tuple[int, ...]]:
+    def left_matrix(self, inputs: list[Any], work: Workspace) -> tuple[Array, tuple[int, ...]]:
         value = inputs[0]
         left = value.swapaxes(-1, -2) if self.transposes_input and value.ndim > 1 else value
         if left.shape[-1:] != (self.depth,) or (self.node.op == "Gemm" and left.ndim != 2):

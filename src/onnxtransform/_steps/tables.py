@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto
@@ -50,7 +51,7 @@ class BlockTable:
         values *= scales.repeat(self.block, axis=1)[:, : self.width]
         return np.asarray(values[places].reshape(*np.shape(indices), -1), scales.dtype)
 
-    def _numbers(self, weight: Weight, rows: Array, count: int) -> Array:
+    def _numbers(self, weight: Weight, rows: Array, count: int) -> Any:
         if element_bits(weight.element_type) == 8:
             raw = read_rows(weight, rows)
             return raw if self.bits == 8 else _nibbles(raw)[:, :count]

@@ -11,7 +11,6 @@ from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import FLOAT32, Array, DType
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
-from onnxtransform._runtime.memory import Memory
 from onnxtransform._runtime.step import FileRange, Setup, Weights
 from onnxtransform._runtime.workspace import Workspace
 from onnxtransform._steps.native import NativeStep
@@ -25,7 +24,7 @@ _HOLD_RATE, _TILE_RATE = 4e9, 8e9
 class WeightMatMul(NativeStep[_native.MatMul]):
     """The kernel converts a float16 or quantized weight to float32 as it reads it."""
 
-    threaded = True
+    threaded = joins_batches = True
 
     node: Node
     inputs: tuple[str, ...]
@@ -37,7 +36,7 @@ class WeightMatMul(NativeStep[_native.MatMul]):
     activation: str = ""
 
     @abstractmethod
-    def left_matrix(self, inputs: list[Any], memory: Memory) -> tuple[Array, tuple[int, ...]]:
+    def left_matrix(self, inputs: list[Any], work: Workspace) -> tuple[Array, tuple[int, ...]]:
         """The left-hand matrix, and the shape to give the result."""
 
     def prefill(self, out: Array, inputs: list[Any]) -> bool:
@@ -107,7 +106,7 @@ class WeightMatMul(NativeStep[_native.MatMul]):
     def multiply(
         self, kernel: _native.MatMul, wave: list[list[Any]], work: Workspace
     ) -> list[Array]:
-        lefts, shapes = zip(*(self.left_matrix(each, work.memory) for each in wave), strict=True)
+        lefts, shapes = zip(*(self.left_matrix(each, work) for each in wave), strict=True)
         outs = work.memory.empties(shapes, FLOAT32)
         filled, *_ = map(self.prefill, outs, wave)
         flat = [out.reshape(-1, self.columns) for out in outs]

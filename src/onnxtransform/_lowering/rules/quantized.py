@@ -1,4 +1,4 @@
-"""A large quantized weight outside of a transformer's layers, which then streams as it is stored."""
+"""A large quantized weight outside a transformer's layers, which then streams as it is stored."""
 
 import functools
 import math
@@ -74,8 +74,8 @@ def _static(node: Node, view: GraphView) -> Layers:
         view.shapes[right.inputs[1]].shape not in ((), (1,)) and right.attribute("axis", 1) % 2 == 0
     )
     if get("transB") or by_row:  # the weight is then converted to float32, which is exact too
-        linear = weights.float_weight(node.inputs[1], view, bool(get("transB")))
-        return _step(node, view, linear, node.inputs[0], node.input(2))
+        converted = weights.float_weight(node.inputs[1], view, bool(get("transB")))
+        return _step(node, view, converted, node.inputs[0], node.input(2))
     linear = _bytes(view, *map(right.input, range(3)))
     return _step(node, view, linear, left.inputs[0], node.input(2), (left.inputs[1], left.input(2)))
 
@@ -88,7 +88,7 @@ def _step(
     bias: str,
     quantization: tuple[str, str] | None = None,
 ) -> Layers:
-    """A batch is one sequence. ``quantization`` has the scale and zero point of a source of bytes."""
+    """A batch is one sequence. A source of bytes has a ``quantization``: a scale and a zero."""
     require(
         linear.depth * linear.columns >= _SMALLEST_ELEMENTS
         and source not in view.analysis.constants
@@ -160,7 +160,7 @@ _FORMS = {
 
 RULE = Rule(
     match,
-    ends=(*_CONTRIB, "Cast", "Gemm", "MatMul"),
+    ends=("Cast", "Gemm", "MatMul"),
     forms=_FORMS,
     saves="memory",
     contrib=_CONTRIB,

@@ -110,8 +110,8 @@ class Arrays:
             return self._typed(table, [self.of(node.inputs[1])], tensor, node)
         if not probes.knows(node, numpy_operators.ATTRIBUTES) or len(node.outputs) != 1:
             return None
-        table = node.op == "Gather" and node.inputs[0] in probes.view.analysis.constants
-        if table and node.attribute("axis", 0) == 0:
+        is_lookup = node.op == "Gather" and node.inputs[0] in probes.view.analysis.constants
+        if is_lookup and node.attribute("axis", 0) == 0:
             return self.rows_of(node.inputs[0], self.of(node.inputs[1]))
         if not {probes.element_type(each) for each in (tensor, *node.reads)} <= _PLAIN_TYPES:
             return None

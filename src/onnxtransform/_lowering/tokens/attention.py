@@ -14,6 +14,7 @@ from onnxtransform._lowering.tokens.views import (
     ROWS,
     TOKENS,
     Declined,
+    OtherPattern,
     Size,
     View,
     columns,
@@ -86,7 +87,7 @@ def written_out(reader: Reader, node: Node) -> View:
         if test and reader.source(test.inputs[0]) == reader.source(choice.inputs[2]):
             weights, zero_for = choice.inputs[2], 2
     if not (softmax := reader.producer(weights, "Softmax")):
-        raise Declined("it does not multiply with a stored matrix, or with a softmax")
+        raise OtherPattern("it does not multiply with a stored matrix, or with a softmax")
     default = -1 if reader.graph.opset >= _SOFTMAX_DEFAULTS_TO_LAST_AXIS else 1
     require(softmax.attribute("axis", default) in (-1, 3), "its softmax is not along the keys")
     product, scale, masks = _scores(reader, softmax.inputs[0], _MOST_EDITS)
@@ -166,7 +167,7 @@ def operator(reader: Reader, node: Node) -> View:
     return result.merge_heads() if len(reader.view(node.inputs[0]).axes) == 3 else result
 
 
-def _as_addend(mask: Array) -> Array:
+def _as_addend(mask: Array) -> Any:
     """For ONNX Runtime, the lowest float masks a key as fully as -inf does."""
     if mask.dtype == bool:
         return np.where(mask, FLOAT32.type(0), FLOAT32.type(-np.inf))

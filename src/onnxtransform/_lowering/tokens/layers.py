@@ -41,13 +41,7 @@ def find_layers(analysis: Analysis, batch: BatchShape) -> Found:
     if reader.measured is None:
         return Found(None, "no layer starts from float32 vectors with the rows on their first axis")
     outputs, remaining = _boundary(reader)
-    # The nodes of a pattern all have a reason, since only its last one is read as a matrix.
-    own = (
-        n for n in remaining if n in reasons and not reasons[n].startswith("it reads the result")
-    )
-    heavy = [node for node in remaining if node.traits.threaded and node in reasons]
-    blamed = next((node for node in own if node.traits.threaded or not heavy), None)
-    blamed = blamed or next(iter(heavy), None)
+    blamed = _first_obstacle(reader, reasons, remaining)
     left_out = f"the {blamed}, because {reasons[blamed]}" if blamed else ""
     step = _step(reader, outputs, only_ours=not remaining) if outputs else None
     pays = step and any(
@@ -55,6 +49,20 @@ def find_layers(analysis: Analysis, batch: BatchShape) -> Found:
         for matrix in step.layout.computed
     )
     return Found(step if pays else None, left_out)
+
+
+def _first_obstacle(reader: Reader, reasons: dict[Node, str], left: list[Node]) -> Node | None:
+    """Only a pattern's last node is read, so the others have reasons that say nothing."""
+    declined = [node for node in left if node in reasons]
+    heavy = [node for node in declined if node.traits.threaded]
+    follows = {node for node in declined if reasons[node].startswith("it reads the result")}
+    for node in heavy:
+        source = reader.graph.producers.get(node.inputs[0])
+        if node in follows and source in reasons and source not in follows:
+            return source
+        if node not in follows and not reasons[node].startswith("it does not multiply"):
+            return node
+    return next(iter(heavy or declined), None)
 
 
 def _attends(node: Node, analysis: Analysis) -> bool:

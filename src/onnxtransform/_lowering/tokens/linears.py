@@ -1,8 +1,9 @@
 """Matrix multiplications with a stored weight, in float32 or quantized."""
 
+import numpy as np
 from onnx import TensorProto
 
-from onnxtransform._core.types import FLOAT32, Array
+from onnxtransform._core.types import Array
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.tokens.reader import Reader
 from onnxtransform._lowering.tokens.views import Declined, View, require
@@ -44,8 +45,8 @@ def in_blocks(reader: Reader, node: Node) -> View:
 
 def byte_linear(reader: Reader, weight: str, scales: str, zeros: str) -> Linear:
     stored = raw_weight(weight, reader.probes.view)
-    given = reader.constant(zeros) if zeros else FLOAT32.type(0)
-    return byte_weight(stored, reader.constant(scales), given)  # type: ignore[arg-type]
+    given = reader.constant(zeros) if zeros else np.zeros(1)
+    return byte_weight(stored, reader.constant(scales), given)
 
 
 def before_quantizing(reader: Reader, values: str, scale: str, zero: str) -> str:

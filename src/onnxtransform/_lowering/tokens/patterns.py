@@ -13,7 +13,7 @@ from onnxtransform._lowering.tokens import (
     rotary,
 )
 from onnxtransform._lowering.tokens.reader import Reader
-from onnxtransform._lowering.tokens.views import Declined, View
+from onnxtransform._lowering.tokens.views import Declined, OtherPattern, View
 
 _Pattern = Callable[[Reader, Node], View | Sequence[View | None]]
 _NORM = ("axis", "epsilon", "stash_type")
@@ -132,6 +132,8 @@ def _read(reader: Reader, node: Node, follows: bool) -> str:
             for tensor, view in views.items():
                 if tensor and view and view.shape != reader.probes.shape(tensor):
                     raise Declined("its shape is not the one that we expect")
+        except OtherPattern as error:
+            reasons.insert(1, str(error))
         except _FAILURES as error:
             reasons.append(
                 str(error) if isinstance(error, Declined) else "it has a form that we do not know"

@@ -161,10 +161,8 @@ def picked_early(results: Sequence[Matrix]) -> list[Matrix]:
         else:
             (pick,) = wanted[matrix]
             attends = matrix.kind == Kind.ATTEND
-            inputs = (
-                part_of(p, "" if attends and i else pick) for i, p in enumerate(matrix.inputs)
-            )
+            parts = (part_of(p, "" if attends and i else pick) for i, p in enumerate(matrix.inputs))
             new[matrix, pick] = replace(
-                matrix, inputs=tuple(inputs), per_token=False, pick=pick * attends
+                matrix, inputs=tuple(parts), per_token=False, pick=pick * attends
             )
     return [new[each, ""] for each in results]

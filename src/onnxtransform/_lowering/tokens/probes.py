@@ -22,14 +22,15 @@ class Probes:
     def __init__(self, analysis: Analysis, batch: BatchShape) -> None:
         self.view = GraphView(analysis, batch, WEIGHT_FORMS)
         graph = analysis.graph
-        batched = [each for each in batch.inputs if each.row_axis is not None]
+        read = [each for each in batch.inputs if each.name in graph.inputs]
+        batched = [each for each in read if each.row_axis is not None]
         require(batched and graph.opset in _OPSETS, "the model has no batch axis, or an old opset")
         declared = [graph.inputs[each.name].tensor_type.shape.dim for each in batched]
         fixed = (d[s.row_axis or 0].dim_value for d, s in zip(declared, batched, strict=True) if d)
         rows = next(filter(None, fixed), None)
         self.rows: Size = (rows, rows) if rows else _ROWS
         self._shapes = [
-            analysis.shapes({each.name: self._probe(each, turn) for each in batch.inputs})
+            analysis.shapes({each.name: self._probe(each, turn) for each in read})
             for turn in (0, 1)
         ]
 

@@ -108,7 +108,7 @@ class Reader:
         return self.shared(Matrix(Kind.AFFINE, (part,), part.width, part.matrix.per_token)).whole
 
     def affine(self, view: View, gain: Array | None = None, bias: Array | None = None) -> View:
-        """Vectors run along the last axis. They join a matrix that can take them in its own pass."""
+        """Vectors run along the last axis. They join a matrix that can take them in its pass."""
         part, matrix = view.part, view.matrix
         fields = {"gain": gain, "bias": bias}
         given = {n: self._along_columns(view, v) for n, v in fields.items() if v is not None}
@@ -120,7 +120,7 @@ class Reader:
         if takes and (is_linear or matrix.kind in (Kind.AFFINE, Kind.NORMALIZE)):
             groups = {name: vector.reshape(-1, group) for name, vector in given.items()}
             if all((each == each[0]).all() for each in groups.values()):
-                return view.of(replace(matrix, **{n: each[0] for n, each in groups.items()}))  # type: ignore[arg-type]
+                return view.of(replace(matrix, **{n: each[0] for n, each in groups.items()}))
         return self.each(Kind.AFFINE, view, **given)
 
     def _along_columns(self, view: View, vector: Array) -> Array:

@@ -18,6 +18,10 @@ class Declined(Exception):
     """Says why a node cannot be part of the native program."""
 
 
+class OtherPattern(Declined):
+    """The node is not the end of this pattern at all, so another one's reason says more."""
+
+
 def require(condition: object, reason: str = "it has a form that we do not know") -> None:
     if not condition:
         raise Declined(reason)

@@ -50,8 +50,10 @@ def byte_weight(weight: Weight, scales: Array | None, zeros: Array | None) -> De
     require(
         0 < depth <= _DEEPEST_INTEGERS and width > 0 and scales is not None and zeros is not None
     )
-    both = (np.broadcast_to(np.ravel(each), width).astype(FLOAT32) for each in (scales, zeros))  # type: ignore[arg-type]
-    return Dense(StoredWeight(weight, FLOAT32, False, *both, axis=1), integer=True)
+    scales, zeros = (
+        np.broadcast_to(np.ravel(each), width).astype(FLOAT32) for each in (scales, zeros)
+    )  # type: ignore[arg-type]
+    return Dense(StoredWeight(weight, FLOAT32, False, scales, zeros, axis=1), integer=True)
 
 
 def block_weight(node: Node, view: GraphView) -> Blocks:

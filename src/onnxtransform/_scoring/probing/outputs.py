@@ -109,8 +109,12 @@ class OutputProbe:
         result, spec, value = self._result, self._result.spec, self._value
 
         def column(shape: Shape, axis: int | None, reshape: bool = False) -> OutputColumn:
-            keys = tuple(result.keys) if result.keys and (len(result.keys),) == shape else None
-            return OutputColumn(result.name, TensorType(value.dtype, shape), axis, reshape, keys)
+            keys, suffixes = (
+                tuple(names) if names and (len(names),) == shape else None
+                for names in (result.keys, result.suffixes)
+            )
+            kind = TensorType(value.dtype, shape)
+            return OutputColumn(result.name, kind, axis, reshape, keys, suffixes=suffixes)
 
         trials = self._trials
         sample = (trials.together or [trials.first])[-1]

@@ -52,7 +52,7 @@ class Dense:
 
     def _of_columns(self, values: Array | None, columns: Sequence[int]) -> Array | None:
         along_columns = self.stored.axis != self.stored.transposed
-        return values[columns] if values is not None and along_columns else values  # type: ignore[index]
+        return values[columns] if values is not None and along_columns else values
 
     def kernel(self, kernels: str | None = None) -> Kernel:
         stored, weight, span = self.stored, self.stored.weight, self._span
