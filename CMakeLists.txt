@@ -30,6 +30,7 @@ add_library(core STATIC
   native/ops/linear.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
+  native/ops/row_blocks.cpp
   native/ops/scores.cpp
   native/ops/unfold.cpp
   native/ops/vocabulary.cpp

@@ -43,6 +43,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.decoders
+	$(BIN)/python -m benchmarks.sources
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.lossy
 	$(BIN)/python -m benchmarks.limits

@@ -79,7 +79,7 @@ def compare(title, path, rows, cache_shape, batches, limits, target, rounds):
 
 
 def smollm():
-    path, title = models.smollm_int4(), "SmolLM2-135M in int4, 64 rows"
+    path, title = models.smollm("int4"), "SmolLM2-135M in int4, 64 rows"
     seconds = compare(title, path, 64, (3, 0, 64), (1, 4, 16), (64, 32, None), 1, rounds=3)
     if program := shutil.which("llama-batched-bench"):
         options = f"-npp {TOKENS} -ntg 0 -npl 64,64,64 -c 8192 -t {THREADS} --output-format jsonl"

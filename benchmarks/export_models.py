@@ -42,7 +42,7 @@ class ImageClassifier(torch.nn.Module):
 
 
 def export(name: str, destination: Path) -> None:
-    if "resnet" in name:
+    if "resnet" in name or "/vit-" in name:
         module = ImageClassifier(name)
         examples = {"pixel_values": torch.zeros(2, 3, 224, 224)}
         axes = {0: "batch"}

@@ -81,9 +81,10 @@ def cases():
         "lstm": (lstm, floats("x", 64, 40, 256), [None]),
         "embedding-bag": (embedding_bag, tokens(5000, ["input_ids"]), [None, 64]),
         "long-chain": (long_chain, floats("x0", 2000, 32), [None]),
-        "minilm": (lambda _: minilm(), tokens(64, MINILM_INPUTS), [None, 96]),
+        "minilm": (lambda _: minilm(), tokens(64, MINILM_INPUTS), [None, 96, 32]),
+        "minilm-dynamic": (lambda _: models.minilm_int8(), tokens(64, MINILM_INPUTS), [None, 32]),
         "minilm-int8": (int8_weights, tokens(64, MINILM_INPUTS), [None, 80]),
-        "bert": (lambda _: models.exported(BERT), tokens(16), [None, 1500, 128]),
+        "bert": (lambda _: models.exported(BERT), tokens(16), [None, 1500, 128, 32]),
         "resnet": (resnet, floats("pixel_values", 16, 3, 224, 224), [None, 128]),
         "attention": (lambda _: models.attention_block(), floats("x", 8, 1024, 512), [None, 96]),
     }

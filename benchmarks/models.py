@@ -29,10 +29,14 @@ def downloaded(repository: str, file: str) -> Path:
     return Path(hf_hub_download(repository, file))
 
 
-def smollm_int4() -> Path:
-    folder = CACHE / "SmolLM2-135M-Instruct-int4"
+def minilm_int8() -> Path:
+    return downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+
+
+def smollm(precision: str) -> Path:
+    folder = CACHE / f"SmolLM2-135M-Instruct-{precision}"
     if not (folder / "model.onnx").exists():
-        options = f"-m {SMOLLM} -p int4 -e cpu --extra_options hf_token=false".split()
+        options = f"-m {SMOLLM} -p {precision} -e cpu --extra_options hf_token=false".split()
         builder = [sys.executable, "-m", "onnxruntime_genai.models.builder"]
         subprocess.run([*builder, "-o", folder, "-c", folder / "cache", *options], check=True)
     return folder / "model.onnx"

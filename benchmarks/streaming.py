@@ -63,6 +63,11 @@ def as_array(cells):
     return getattr(cells, "storage", cells).flatten().to_numpy()
 
 
+def rounding_error(result, expected):
+    """A value on the edge of a quantization step may fall either way, so this is the RMS."""
+    return np.linalg.norm(result.ravel() - expected.ravel()) / np.linalg.norm(expected)
+
+
 def evict(path: Path) -> None:
     for file in path.parent.iterdir():
         with open(file, "rb") as opened:
@@ -96,8 +101,11 @@ def best_batch(path, feeds, sizes):
     return min(seconds, key=seconds.get)
 
 
-def compare(title, path, feeds, targets, batches, rounds=3, calls=1):
-    """``targets`` maps limits in MiB to shares of resident speed. Returns warm and cold seconds."""
+def compare(title, path, feeds, targets, batches, rounds=3, calls=1, rounded=False):
+    """``targets`` maps limits in MiB to shares of resident speed. Returns warm and cold seconds.
+
+    The results of a ``rounded`` model depend on the batch, so they are checked against single rows.
+    """
     batch = best_batch(path, feeds, batches)
     makers = {
         "resident": (plain, path, feeds, batch, {}),
@@ -116,10 +124,13 @@ def compare(title, path, feeds, targets, batches, rounds=3, calls=1):
         child.close()
 
     print(f"{title}; ONNX Runtime's best batch size is {batch}")
-    expected, peaks = children["resident"].result, {}
+    expected, peaks, errors = children["resident"].result, {}, {}
+    alone = rounded and plain(path, feeds, 1, {})()()
     for name, child in children.items():
         streamed = name in targets
-        error = check_close(as_array(child.result) if streamed else child.result, expected)
+        result = as_array(child.result) if streamed else child.result
+        error = rounding_error(result, alone) if rounded else check_close(result, expected)
+        errors[name] = error
         peaks[name] = child.peak - expected.nbytes / MIB
         print(
             f"  {f'{name} MiB' if streamed else name:10} warm {warm[name]:7.3f} s, "
@@ -128,13 +139,14 @@ def compare(title, path, feeds, targets, batches, rounds=3, calls=1):
         )
     for limit, target in targets.items():
         report(f"{limit} MiB: peak", peaks[limit], limit, " MiB", at_most=True)
+        assert not rounded or errors[limit] <= errors["resident"]
         if target:
             report(f"{limit} MiB: share of resident speed", warm["resident"] / warm[limit], target)
     return warm, cold, peaks
 
 
 def bert():
-    targets = {48: None, 64: 0.75, 128: 0.9, 512: None}
+    targets = {32: 0.75, 64: 0.9, 128: 0.95, 512: None}
     warm, _, peaks = compare(
         "BERT-base, 256 rows", models.exported(BERT), tokens(256), targets, (2, 4, 8, 16, 32)
     )
@@ -144,14 +156,21 @@ def bert():
 def xlmr():
     path, feeds = models.exported("FacebookAI/xlm-roberta-base"), tokens(256, vocabulary=250_000)
     compare(
-        "XLM-RoBERTa base, 256 rows", path, feeds, {64: 0.75, 128: 0.9}, (2, 4, 8, 16), rounds=1
+        "XLM-RoBERTa base, 256 rows",
+        path,
+        feeds,
+        {32: 0.75, 64: 0.9, 128: 0.95},
+        (2, 4, 8, 16),
+        rounds=1,
     )
 
 
 def minilm():
     path = models.downloaded("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     feeds = tokens(256, ("input_ids", "attention_mask", "token_type_ids"))
-    compare("MiniLM, single file, 256 rows", path, feeds, {64: None}, (2, 4, 8, 16, 32))
+    compare("MiniLM, single file, 256 rows", path, feeds, {48: 0.9}, (2, 4, 8, 16, 32))
+    title, path = "MiniLM in dynamic int8, 256 rows", models.minilm_int8()
+    compare(title, path, feeds, {48: 0.9}, (2, 4, 8, 16, 32), rounds=5, rounded=True)
 
 
 def latency():
@@ -176,7 +195,7 @@ def dense():
 
 def resnet():
     path, feeds = models.exported("microsoft/resnet-50"), floats("pixel_values", 64, 3, 224, 224)
-    compare("ResNet-50, 64 images", path, feeds, {96: 0.8}, (1, 2, 4, 8, 16), rounds=5)
+    compare("ResNet-50, 64 images", path, feeds, {96: 0.85}, (1, 2, 4, 8, 16), rounds=5)
 
 
 def attention():

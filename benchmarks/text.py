@@ -13,10 +13,11 @@ import numpy as np
 from fastembed import TextEmbedding
 from fastembed.common.model_description import ModelSource, PoolingType
 from sentence_transformers import CrossEncoder, SentenceTransformer
+from sklearn.base import clone
 from tokenizers import Tokenizer
 
 from benchmarks.harness import THREADS, alternate, report, session
-from benchmarks.models import downloaded, exported
+from benchmarks.models import downloaded, exported, minilm_int8
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, Output, Text
 
 REPOSITORY, RERANKER = "Xenova/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -108,8 +109,21 @@ def embeddings() -> None:
         )
     seconds = alternate({name: lambda e=embed: e(texts) for name, embed in embedders.items()}, 3)
     print(f"{TEXTS} texts: " + ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items()))
-    for name, target in zip(list(seconds)[1:], (3, 1.2, 1, 1), strict=True):
+    for name, target in zip(list(seconds)[1:], (3, 1.4, 1, 1), strict=True):
         report(f"against {name}", seconds[name] / seconds["ours"], target)
+
+    quantized = clone(ours).set_params(model=f"hf://{REPOSITORY}/onnx/model_quantized.onnx")
+    embedders = {
+        "ours": quantized.fit(texts).transform,
+        "glue": glue(minilm_int8(), tokenizer, True),
+    }
+    expected = reference.encode(texts[:200])
+    for name, embed in embedders.items():
+        similarity = (embed(texts[:200]) * expected).sum(1).mean()
+        print(f"int8, {name}: mean cosine similarity to float32 {similarity:.4f}")
+    seconds = alternate({name: lambda e=embed: e(texts) for name, embed in embedders.items()}, 5)
+    print("int8: " + ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items()))
+    report("int8 against glue, sorted", seconds["glue"] / seconds["ours"], 1.4)
 
 
 def reranking() -> None:

@@ -12,7 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
-TARGETS = ("protobuf", "model_txt", "sizes", "native", "trees", "stubs")
+TARGETS = ("protobuf", "model_txt", "sizes", "native", "tokens", "trees", "stubs")
 HANG_SECONDS = 60
 
 
@@ -26,9 +26,10 @@ def use_extension(folder: Path) -> None:
 
 
 def run(name: str, first: int, seconds: float) -> None:
-    from fuzz import native, parsers, trees
+    from fuzz import native, parsers, tokens, trees
 
     others = {"native": native.any_entry_point, "trees": trees.trees, "stubs": trees.stubs}
+    others["tokens"] = tokens.tokens
     target = others.get(name) or getattr(parsers, name)
     case, accepted, end = first, 0, time.monotonic() + seconds
     with (

@@ -110,6 +110,7 @@ def unfold(a: Arguments) -> None:
         a.array(images, a.size(), a.pick([0, 1, 6]), channels),
         out,
         *([*map(a.number, pair)] for pair in pairs),
+        a.maybe(a.pool()),
     )
 
 

@@ -117,6 +117,12 @@ void BindOps(nb::module_& module) {
             new (self) MatMul(matrix, KernelsNamed(kernels));
           },
           "blocks"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
+      .def(
+          "__init__",
+          [](MatMul* self, const RowBlocks& matrix, const KernelName& kernels) {
+            new (self) MatMul(matrix, KernelsNamed(kernels));
+          },
+          "blocks"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
       .def("release", &MatMul::Release)
       .def("multiply", Multiply, "inputs"_a, "outputs"_a.noconvert(), "bias"_a.none(), "pool"_a,
            "activation"_a = "", "accumulate"_a = false, WithoutGil());
@@ -167,8 +173,8 @@ void BindOps(nb::module_& module) {
                 pads},
                in.data(), out.data(), pool);
       },
-      "images"_a, "out"_a.noconvert(), "kernel"_a, "strides"_a, "dilations"_a, "pads"_a, "pool"_a.none() = nb::none(),
-      WithoutGil());
+      "images"_a, "out"_a.noconvert(), "kernel"_a, "strides"_a, "dilations"_a, "pads"_a,
+      "pool"_a.none() = nb::none(), WithoutGil());
 
   module.def("attend", AttendAll, "query"_a, "key"_a, "value"_a, "out"_a.noconvert(), "scale"_a,
              "add"_a.none(), "keep"_a.none(), "zero_for"_a, "pool"_a, "kernels"_a = nb::none(),

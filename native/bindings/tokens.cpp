@@ -100,6 +100,22 @@ void BindTokens(nb::module_& module) {
           "scale_type"_a, "float_zeros"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
           nb::keep_alive<1, 4>());
 
+  nb::class_<RowBlocks>(module, "RowBlocks")
+      .def(
+          "__init__",
+          [](RowBlocks* self, const PythonPlace& values, const PythonPlace& scales,
+             const std::optional<PythonPlace>& zeros, size_t rows, size_t stride, size_t first,
+             size_t columns, size_t block, size_t bits, bool is_signed) {
+            const auto own_zeros = zeros ? std::optional(PlaceOf(*zeros)) : std::nullopt;
+            const RowBlocks matrix{PlaceOf(values), PlaceOf(scales), own_zeros, rows, stride,
+                                   first,           columns,         block,     bits, is_signed};
+            matrix.Check();
+            new (self) RowBlocks(matrix);
+          },
+          "values"_a, "scales"_a, "zeros"_a.none(), "rows"_a, "stride"_a, "first"_a, "columns"_a,
+          "block"_a, "bits"_a, "is_signed"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(),
+          nb::keep_alive<1, 4>());
+
   nb::class_<IntegerMatMul> integers(module, "IntegerMatMul");
   integers
       .def(

@@ -82,6 +82,15 @@ MatMul::MatMul(BlockMatrix blocks, const Kernels& kernels)
   CutIntoSlabs(blocks.depth);
 }
 
+MatMul::MatMul(RowBlocks blocks, const Kernels& kernels)
+    : stored_{blocks.values.file, 0, blocks.rows, blocks.columns, 0, Storage::kUint8, {}, {}, 0},
+      transposed_(false),
+      kernels_(kernels),
+      row_blocks_(blocks) {
+  blocks.Check();
+  CutIntoSlabs(EvenPiece(stored_.columns, kSlabRowFloats, kColumnUnit));
+}
+
 size_t MatMul::slab_bytes() const {
   return sizeof(float) * slabs_[0].depth * RoundUp(slabs_[0].columns, kColumnUnit);
 }
@@ -95,6 +104,7 @@ size_t MatMul::thread_bytes() const {
 }
 
 void MatMul::CheckUnchanged() const {
+  if (row_blocks_) return row_blocks_->CheckUnchanged();
   blocks_ ? blocks_->CheckUnchanged() : stored_.file->CheckUnchanged();
 }
 
@@ -139,6 +149,7 @@ const float* MatMul::Dequantize(size_t column, size_t columns, Pages& scratch) c
 const float* MatMul::ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                                Pages& scratch) const {
   if (blocks_) return Dequantize(row, rows, scratch);
+  if (row_blocks_) return row_blocks_->Dequantize(row, rows, column, columns, scratch);
   const size_t count = rows * columns;
   scratch.Reserve(count * (sizeof(float) + ElementBytes(stored_.storage)));
   float* values = scratch.as<float>();

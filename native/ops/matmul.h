@@ -8,6 +8,7 @@
 #include "io/file.h"
 #include "kernels/kernels.h"
 #include "ops/blocks.h"
+#include "ops/row_blocks.h"
 #include "system/pages.h"
 #include "system/thread_pool.h"
 
@@ -48,8 +49,9 @@ class MatMul {
   static constexpr size_t kSlabBytes = 4 << 20;
 
   MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels);
-  // The weight is converted to float32 as it is read.
+  // These weights are converted to float32 as they are read.
   MatMul(BlockMatrix blocks, const Kernels& kernels);
+  MatMul(RowBlocks blocks, const Kernels& kernels);
 
   size_t depth() const { return transposed_ ? stored_.columns : stored_.rows; }
   size_t columns() const { return transposed_ ? stored_.rows : stored_.columns; }
@@ -90,6 +92,7 @@ class MatMul {
   bool transposed_;
   const Kernels& kernels_;
   std::optional<BlockMatrix> blocks_;
+  std::optional<RowBlocks> row_blocks_;
   std::vector<Slab> slabs_;
   size_t held_floats_ = 0;
   std::shared_ptr<float> held_;

@@ -20,7 +20,8 @@ void Unfold(const Unfolding& shape, const float* in, float* out, ThreadPool* poo
         // In the padding before the image, these wrap around to beyond its end.
         const size_t y = line % shape.out[0] * shape.strides[0] +
                          tap / shape.kernel[1] * shape.dilations[0] - shape.pads[0];
-        const size_t x = at * shape.strides[1] + tap % shape.kernel[1] * shape.dilations[1] - shape.pads[1];
+        const size_t x =
+            at * shape.strides[1] + tap % shape.kernel[1] * shape.dilations[1] - shape.pads[1];
         if (y < shape.height && x < shape.width) {
           const float* pixel = in + ((image * shape.height + y) * shape.width + x) * channels;
           std::copy_n(pixel, channels, lines + tap * channels);

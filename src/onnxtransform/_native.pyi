@@ -88,6 +88,23 @@ class BlockMatrix:
         float_zeros: bool,
     ) -> None: ...
 
+class RowBlocks:
+    """A weight behind a DequantizeLinear whose blocks run down its rows."""
+
+    def __init__(
+        self,
+        values: tuple[File, int],
+        scales: tuple[File, int],
+        zeros: tuple[File, int] | None,
+        rows: int,
+        stride: int,
+        first: int,
+        columns: int,
+        block: int,
+        bits: int,
+        is_signed: bool,
+    ) -> None: ...
+
 class _Holding:
     @property
     def held_bytes(self) -> int: ...
@@ -148,7 +165,7 @@ class MatMul(_Holding):
     """A weight matrix in a file, whose values are (stored - zeros) * scales."""
 
     @overload
-    def __init__(self, blocks: BlockMatrix, kernels: str | None = None) -> None: ...
+    def __init__(self, blocks: BlockMatrix | RowBlocks, kernels: str | None = None) -> None: ...
     @overload
     def __init__(
         self,

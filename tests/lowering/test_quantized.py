@@ -156,6 +156,23 @@ def test_static_quantization(node, axis, zero):
     assert_close(result, plain_ort(proto, {"x": rows}, disable_quant_qdq="1")[0], 1e-5)
 
 
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8])
+@pytest.mark.parametrize("zeros", ["", ", zeros"])
+@pytest.mark.parametrize(("axis", "shape"), [(0, (17, 515)), (1, (515, 17))])
+def test_a_weight_that_is_dequantized_in_blocks(dtype, zeros, axis, shape):
+    proto = model(
+        f"""(float[N,515] x) => (y) {{
+        b = DequantizeLinear<axis={axis}, block_size=32>(w, scales{zeros}) y = MatMul(x, b) }}""",
+        21,
+        w=integers(dtype, 515, 515),
+        scales=rows_of(*shape),
+        zeros=integers(dtype, *shape),
+    )
+    plan, result = streamed(proto, rows := rows_of(9, 515))
+    assert ("native MatMul" in plan) == (axis == 0)
+    assert_close(result, plain_ort(proto, {"x": rows}, disable_quant_qdq="1")[0], 1e-5)
+
+
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize(
     ("dtype", "bits", "width"),

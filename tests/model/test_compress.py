@@ -51,5 +51,5 @@ def test_nothing_is_overwritten_or_left_behind_by_a_refusal(tmp_path):
     with pytest.raises(ModelError, match="Cannot write"):
         compress(path, tmp_path / "missing" / "x.onnx", weights="int8")
     with pytest.raises(OnnxTransformError, match="did you mean 'int8'"):
-        compress(path, tmp_path / "x.onnx", weights="int4")
+        compress(path, tmp_path / "x.onnx", weights="uint8")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "small.onnx.data"]

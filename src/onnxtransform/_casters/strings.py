@@ -13,7 +13,7 @@ from onnxtransform._core.errors import short
 from onnxtransform._core.feed_forms import Vocabulary
 from onnxtransform._core.types import STRING, Array
 
-_PLAIN_TEXT = frozenset([pa.string(), pa.large_string(), pa.string_view()])
+_PLAIN_TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
 
 
 class StringCaster:
@@ -43,7 +43,7 @@ class StringCaster:
         """A short column of text and nulls as a matrix, or None if it needs ``cast``."""
         if type(column) is np.ndarray and column.dtype == object and column.ndim == 1:
             cells, for_none = column.tolist(), self._for_none
-        elif isinstance(column, pa.ChunkedArray) and column.type in _PLAIN_TEXT:
+        elif isinstance(column, pa.ChunkedArray) and column.type.id in _PLAIN_TEXT:
             cells, for_none = column.to_pylist(), self._fill
         else:
             return None

@@ -34,6 +34,11 @@ class PlanReport(Report):
             ("memory limit", limit),
         ]
         inputs = [(n, types[n], text) for b in schema.bindings for n, text in b.sources().items()]
+        empty = engine.prepared.graph.known.empty_inputs
+        if len(caches := [row for row in inputs if row[0] in empty]) > 2:
+            inputs = [row for row in inputs if row[0] not in empty]
+            name, kind, _ = caches[0]
+            inputs.append((f"{name} and {len(caches) - 1} more", kind, "empty caches"))
         outputs = [
             (o.name, o.type, listing(names, 4))
             for o, names in zip(schema.outputs, schema.result_names, strict=True)

@@ -64,12 +64,15 @@ def _sums(node: Node, view: GraphView) -> Layers:
 
 
 def _static(node: Node, view: GraphView) -> Layers:
-    """A MatMul or Gemm between two DequantizeLinear nodes."""
+    """A MatMul or Gemm behind two DequantizeLinear nodes, or one with blocks for its weight."""
+    get = node.attribute
+    require(not get("transA") and get("alpha", 1) == 1 == get("beta", 1))
+    if weights.dequantizer_of_blocks(node.inputs[1], view):
+        converted = weights.float_weight(node.inputs[1], view, bool(get("transB")))
+        return _step(node, view, converted, node.inputs[0], node.input(2))
     left, right = map(view.producer, node.inputs[:2])
     if not left or not right or not left.op == right.op == "DequantizeLinear":
         raise Declined
-    get = node.attribute
-    require(not get("transA") and get("alpha", 1) == 1 == get("beta", 1))
     by_row = (
         view.shapes[right.inputs[1]].shape not in ((), (1,)) and right.attribute("axis", 1) % 2 == 0
     )

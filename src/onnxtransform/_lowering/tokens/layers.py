@@ -123,9 +123,10 @@ def _step(reader: Reader, outputs: list[str], only_ours: bool) -> Layers:
         *(*layout.masks, *layout.picks, *(name for name in after.inputs if name not in results)),
     ]
     before = Formulas(arrays.formulas, arrays.constants, wanted)
+    own = [node for node in graph.nodes if not reader.derived.isdisjoint(node.writes)]
     kinds = map(reader.probes.element_type, outputs)
     return Layers(
-        node=next(n for n in graph.nodes if n.traits.threaded and n.writes[0] in reader.derived),
+        node=next((node for node in own if node.traits.threaded), own[0]),
         inputs=before.inputs,
         outputs=tuple(outputs),
         output_types=tuple(map(onnx.helper.tensor_dtype_to_np_dtype, kinds)),

@@ -14,10 +14,11 @@ from onnxtransform._lowering.weights import READABLE, stored_weight
 from onnxtransform._model.weights import Weight, in_memory
 from onnxtransform._steps.stored import StoredWeight
 from onnxtransform._steps.tables import BlockTable
-from onnxtransform._steps.tokens.linears import LARGEST_INTEGER_BLOCK, Blocks, Dense
+from onnxtransform._steps.tokens.linears import LARGEST_INTEGER_BLOCK, Blocks, Dense, RowBlocks
 
 _INT8_ACCURACY = 4
 _DEEPEST_INTEGERS = 2**15  # so that a sum of products of bytes fits 32 bits
+_BLOCKED = (TensorProto.INT4, TensorProto.UINT4, TensorProto.INT8, TensorProto.UINT8)
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16)
 
 
@@ -35,7 +36,10 @@ def raw_weight(name: str, view: GraphView) -> Weight:
     return (weight or in_memory(graph.model.read(tensor))).reshaped(shape or ())
 
 
-def float_weight(name: str, view: GraphView, transposed: bool = False) -> Dense:
+def float_weight(name: str, view: GraphView, transposed: bool = False) -> Dense | RowBlocks:
+    if node := dequantizer_of_blocks(name, view):
+        require(not transposed, "its weight is quantized in blocks, and transposed")
+        return _row_blocks(node, view)
     stored = stored_weight(name, view, small_too=True)
     if stored is None or len(stored.weight.shape) != 2 or not stored.weight.nbytes:
         raise Declined("it does not multiply with a stored matrix")
@@ -43,16 +47,31 @@ def float_weight(name: str, view: GraphView, transposed: bool = False) -> Dense:
     return Dense(replace(stored, transposed=stored.transposed != transposed))
 
 
+def dequantizer_of_blocks(name: str, view: GraphView) -> Node | None:
+    node = view.graph.producers.get(name)
+    return node if node and node.op == "DequantizeLinear" and node.attribute("block_size") else None
+
+
+def _row_blocks(node: Node, view: GraphView) -> RowBlocks:
+    require({"axis", "block_size"}.issuperset(each.name for each in node.proto.attribute))
+    values, scales = raw_weight(node.inputs[0], view), raw_weight(node.inputs[1], view)
+    zeros = raw_weight(node.inputs[2], view) if node.input(2) else None
+    down = len(values.shape) == 2 and node.attribute("axis", 1) in (0, -2)
+    require(down, "its weight's blocks do not run down its rows")
+    (depth, width), block = values.shape, node.attribute("block_size")
+    require(values.element_type in _BLOCKED and scales.element_type == TensorProto.FLOAT)
+    require(min(depth, width, block) > 0 and scales.shape == (-(-depth // block), width))
+    require(not zeros or (zeros.element_type, zeros.shape) == (values.element_type, scales.shape))
+    return RowBlocks(values, scales, zeros, block, range(width))
+
+
 def byte_weight(weight: Weight, scales: Array | None, zeros: Array | None) -> Dense:
     """For one scale and zero point, or one of each for a column."""
     require(weight.element_type in (TensorProto.INT8, TensorProto.UINT8))
     depth, width = weight.shape
-    require(
-        0 < depth <= _DEEPEST_INTEGERS and width > 0 and scales is not None and zeros is not None
-    )
-    scales, zeros = (
-        np.broadcast_to(np.ravel(each), width).astype(FLOAT32) for each in (scales, zeros)
-    )  # type: ignore[arg-type]
+    if scales is None or zeros is None or not 0 < depth <= _DEEPEST_INTEGERS or not width:
+        raise Declined("its weight's scales are not stored, or it is too deep")
+    scales, zeros = (np.broadcast_to(v.ravel(), width).astype(FLOAT32) for v in (scales, zeros))
     return Dense(StoredWeight(weight, FLOAT32, False, scales, zeros, axis=1), integer=True)
 
 

@@ -14,6 +14,7 @@ from onnxtransform._runtime.step import FileRange
 from onnxtransform._steps.stored import StoredWeight
 
 Kernel: TypeAlias = _native.MatMul | _native.IntegerMatMul
+_NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
 LARGEST_INTEGER_BLOCK = 256
 """ONNX Runtime computes larger blocks in float32, whatever the accuracy level."""
 
@@ -81,11 +82,7 @@ class Dense:
     def take(self, columns: Array) -> Self:
         """Only these columns are read, once."""
         stored, weight, columns = self.stored, self.stored.weight, columns + self._span.start
-        if stored.transposed:
-            values = read_rows(weight, columns)
-        else:
-            places = np.arange(self.depth)[:, None] * weight.shape[1] + columns
-            values = read_rows(replace(weight, shape=(weight.shape[0] * weight.shape[1],)), places)
+        values = (read_rows if stored.transposed else _read_columns)(weight, columns)
         scales, zeros = (
             self._of_columns(v, columns.tolist()) for v in (stored.scales, stored.zeros)
         )
@@ -140,4 +137,68 @@ class Blocks:
         return self._with([in_memory(read_rows(each, columns)) for each in self._weights])
 
 
-Linear: TypeAlias = Dense | Blocks
+@dataclass(frozen=True, eq=False)
+class RowBlocks:
+    """Behind a DequantizeLinear, with a row of scales and of zero points for each few rows."""
+
+    values: Weight
+    scales: Weight
+    zeros: Weight | None
+    block: int
+    span: range
+    """Its columns among those that are stored."""
+    is_quantized, integer = True, False
+
+    @property
+    def depth(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def columns(self) -> int:
+        return len(self.span)
+
+    @property
+    def ranges(self) -> list[FileRange]:
+        weights = filter(None, [self.values, self.scales, self.zeros])
+        return [(each.file, each.offset, each.length) for each in weights if not self.span.start]
+
+    def kernel(self, kernels: str | None = None) -> Kernel:
+        values, scales, zeros, kind = self.values, self.scales, self.zeros, self.values.element_type
+        matrix = _native.RowBlocks(
+            (values.file, values.offset),
+            (scales.file, scales.offset),
+            (zeros.file, zeros.offset) if zeros else None,
+            rows=self.depth,
+            stride=values.shape[1],
+            first=self.span.start,
+            columns=self.columns,
+            block=self.block,
+            bits=4 if kind in _NIBBLES else 8,
+            is_signed=kind in (TensorProto.INT4, TensorProto.INT8),
+        )
+        return _native.MatMul(matrix, kernels)
+
+    def part(self, start: int, stop: int) -> Self:
+        return replace(self, span=self.span[start:stop])
+
+    def take(self, columns: Array) -> Self:
+        """Only these columns are read, once."""
+        columns = columns + self.span.start
+        values, scales, zeros = (
+            each and in_memory(_read_columns(each, columns))
+            for each in (self.values, self.scales, self.zeros)
+        )
+        assert values and scales
+        return replace(self, values=values, scales=scales, zeros=zeros, span=range(len(columns)))
+
+
+def _read_columns(weight: Weight, columns: Array) -> Array:
+    places = np.arange(weight.shape[0])[:, None] * weight.shape[1] + columns
+    if weight.element_type not in _NIBBLES:
+        return read_rows(weight.reshaped((weight.shape[0] * weight.shape[1],)), places)
+    pairs = replace(weight, element_type=TensorProto.UINT8, shape=(weight.length,))
+    nibbles: Array = (read_rows(pairs, places // 2) >> places % 2 * 4 & 15).astype(np.uint8)
+    return nibbles.view(weight.dtype)
+
+
+Linear: TypeAlias = Dense | Blocks | RowBlocks

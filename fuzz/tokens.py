@@ -1,0 +1,150 @@
+"""Token programs and quantized weights, with arguments that are nearly right."""
+
+from pathlib import Path
+from random import Random
+
+import numpy as np
+
+from fuzz.native import REFUSALS, Arguments
+from onnxtransform import _native
+from onnxtransform._steps.tokens.layout import Layout
+from onnxtransform._steps.tokens.matrices import Kind, Matrix, Part
+
+
+class Rarely(Arguments):
+    """A program has dozens of numbers, and most programs should get as far as running."""
+
+    def size(self) -> int:
+        return super().size() or 1
+
+    def number(self, right: int) -> int:
+        return super().number(right) if self.random.random() < 0.15 else right
+
+
+class Weight:
+    """Stands in for a linear, and makes its kernel at once."""
+
+    def __init__(self, a: Arguments, depth: int) -> None:
+        self.columns, self.block = a.pick([a.size()] * 20 + [4100]), a.pick([0, 16, 32, 256])
+        self.integer = not self.block or a.pick([True, False])
+        down_rows = not self.integer and a.pick([True, False])
+        make = self._row_blocks if down_rows else self._blocks if self.block else self._bytes
+        self.kernel = make(a, depth)
+        if a.pick([True, False]):
+            self.kernel.hold(a.array(self.kernel.held_bytes // 4), a.pool())
+
+    def _blocks(self, a: Arguments, depth: int) -> object:
+        bits, blocks, floats = a.pick([4, 8]), -(-depth // self.block), a.pick([False, False, True])
+        kind, size = a.pick([(1, 4), (10, 2)])
+        zeros = blocks * size if floats else -(-blocks * bits // 8)
+        values, scales, zeros = (
+            (_native.File.of_bytes(a.numpy.bytes(3 + self.columns * each)), a.number(3))
+            for each in (blocks * self.block * bits // 8, blocks * size, zeros)
+        )
+        numbers = map(a.number, (depth, self.columns, bits, self.block, kind))
+        matrix = _native.BlockMatrix(values, scales, a.maybe(zeros), *numbers, floats)
+        return (_native.IntegerMatMul if self.integer else _native.MatMul)(matrix, a.set)
+
+    def _row_blocks(self, a: Arguments, depth: int) -> object:
+        bits, first, block = a.pick([4, 8]), a.pick([0, 1, 4]), a.size()
+        stride = first + self.columns + a.pick([0, 1])
+        shared = -(-depth // block) * stride
+        values, scales, zeros = (
+            (_native.File.of_bytes(a.numpy.bytes(3 - (-count // 8))), a.number(3))
+            for count in (depth * stride * bits, shared * 32, shared * bits)
+        )
+        numbers = map(a.number, (depth, stride, first, self.columns, block, bits))
+        matrix = _native.RowBlocks(values, scales, a.maybe(zeros), *numbers, a.pick([True, False]))
+        return _native.MatMul(matrix, a.set)
+
+    def _bytes(self, a: Arguments, depth: int) -> object:
+        stride = self.columns + a.pick([0, 5])
+        numbers = map(a.number, (3, depth, self.columns, a.pick([2, 3])))
+        scales, zeros = (a.array(self.columns) for _ in range(2))
+        file = a.file(3 + depth * stride)
+        return _native.IntegerMatMul(file, *numbers, scales, zeros, a.number(stride), a.set)
+
+
+def _entry(a: Arguments, width: int, per_token: bool = True) -> Part:
+    first = a.pick([0, 0, 3])
+    return Part(Matrix(Kind.ENTRY, (), first + width, per_token), first, width)
+
+
+def _linear(a: Arguments, x: Part) -> Matrix:
+    weight, per_token = Weight(a, x.width), x.matrix.per_token
+    if weight.integer and weight.block:
+        width = -(-x.width // weight.block) * (weight.block // 4 + 2)
+        x = Matrix(Kind.QUANTIZE_BLOCKS, (x,), width, per_token, (weight.block,)).whole
+    elif weight.integer:
+        given = a.pick([(), (_entry(a, 2, per_token),)])
+        kind = Kind.QUANTIZE_GIVEN if given else Kind.QUANTIZE_SEQUENCES
+        x = Matrix(kind, (x, *given), -(-x.width // 4) + 3, per_token).whole
+    options = {"bias": a.maybe(a.array(weight.columns)), "linear": weight}
+    return Matrix(Kind.LINEAR, (x,), weight.columns, per_token, (a.pick(range(7)),), **options)
+
+
+def _next(a: Arguments, x: Part) -> Matrix:
+    width, level = x.width, x.matrix.per_token
+    part = a.pick([n for n in (1, 2, 3, 5, 16, width) if width % n == 0])
+    kind = a.pick([*Kind][1:] + [Kind.ATTEND] * 2)
+    if kind == Kind.ATTEND:
+        groups, wide = a.pick([1, part]), a.size()
+        inputs = x, _entry(a, width // part * groups), _entry(a, wide * groups)
+        sizes = part, groups, a.pick([0, 1, 4, 2**31 - 1]), a.pick([0, 1, 2])
+        names = {"array": a.pick(["", "mask"]), "pick": "" if level else "pick"}
+        return Matrix(kind, inputs, wide * part, level, sizes, a.pick([1, np.nan]), **names)
+    if kind > Kind.ATTEND:
+        if kind == Kind.PICK:
+            return Matrix(kind, (x,), width, False, pick="pick")
+        return Matrix(kind, (x, _entry(a, 1)), width, False)
+    tables = [_entry(a, max(part - part % 2 - a.pick([0, 2]), 2), level)] * 2
+    forms = {
+        Kind.AFFINE: ([], (), width),
+        Kind.ADD: ([_entry(a, width, level)], (), 0),
+        Kind.MULTIPLY: ([x], (), 0),
+        Kind.ACTIVATE: ([], (a.pick(range(7)),), 0),
+        Kind.NORMALIZE: ([], (part, a.pick([0, 1])), part),
+        Kind.ROTATE: (tables, (part, a.pick([0, 1])), 0),
+        Kind.LOG_SUM_EXP: ([_entry(a, 1, level)], (a.pick([0, 1]),), 0),
+    }
+    if kind not in forms:
+        return _linear(a, x)
+    others, sizes, vector = forms[kind]
+    gain, bias = (a.maybe(a.array(vector)) if vector else None for _ in range(2))
+    width = 2 if kind == Kind.LOG_SUM_EXP else width
+    return Matrix(kind, (x, *others), width, level, sizes, 1e-5, gain, bias)
+
+
+def _changed(a: Arguments, value: object) -> object:
+    if isinstance(value, list | tuple):
+        return type(value)(_changed(a, each) for each in value)
+    return a.number(value) if isinstance(value, int) and not isinstance(value, bool) else value
+
+
+def _run(a: Arguments) -> None:
+    a.set, x = a.kernels(), _entry(a, a.size(), a.pick([True, True, False]))
+    for _ in range(a.pick([1, 1, 2, 4])):
+        x = _next(a, x).whole
+    layout = Layout([x.matrix])
+    floats = layout.floats[True], layout.floats[False]
+    weights = [each.kernel for each in layout.linears]
+    program = _native.TokenProgram(
+        _changed(a, layout.instructions()), weights, *_changed(a, floats), a.set
+    )
+    lengths = [a.size() - (a.random.random() < 0.05) for _ in range(a.pick([0, 1, 1, 3]))]
+    starts = np.array(_changed(a, np.cumsum([0, *lengths]).tolist()), np.int64)
+    picks = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths], np.int64)
+    heads = [m.sizes[0] for m in layout.computed if m.kind == Kind.ATTEND]
+    masks = [a.array(1, a.pick([1, *heads]), a.pick([1, n]), n, strided=True) for n in lengths]
+    arena = a.array(floats[0] * sum(lengths) + floats[1] * len(lengths))
+    program.run(
+        arena, starts, [picks], [masks] * len(layout.masks), a.pool(), a.pick([True, False])
+    )
+
+
+def tokens(random: Random, folder: Path) -> bool:
+    try:
+        _run(Rarely(random, folder))
+    except REFUSALS:
+        return False
+    return True

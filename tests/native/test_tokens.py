@@ -1,0 +1,249 @@
+"""Each instruction of a token program, on every kernel set, against NumPy in float64."""
+
+import itertools
+
+import ml_dtypes
+import numpy as np
+import pytest
+from scipy.special import erf, expit, logsumexp, softmax
+
+from onnxtransform import _native
+from onnxtransform._lowering.tokens.weights import byte_weight
+from onnxtransform._model.weights import in_memory
+from onnxtransform._steps.tokens.layout import Layout
+from onnxtransform._steps.tokens.linears import Blocks, RowBlocks
+from onnxtransform._steps.tokens.matrices import (
+    CAUSAL,
+    Activation,
+    Heads,
+    Kind,
+    Matrix,
+    Part,
+    linear_matrix,
+    quantized_for,
+)
+from tests.helpers import assert_close, rows_of
+
+pytestmark = pytest.mark.parametrize("kernels", _native.kernel_sets())
+LENGTHS = [1, 2, 7, 70, 17]
+STARTS = np.cumsum([0, *LENGTHS])
+SEQUENCES = [slice(*pair) for pair in itertools.pairwise(STARTS)]
+TOKENS = int(STARTS[-1])
+WIDTHS = [1, 15, 64, 131]
+
+
+class Program:
+    def __init__(self, kernels):
+        self.kernels, self.entries = kernels, {}
+
+    def enter(self, values):
+        """As the middle columns of a wider matrix."""
+        wider = np.pad(values * 1.0, [(0, 0), (3, 2)], constant_values=np.nan)
+        return Part(self.dense(wider).matrix, 3, values.shape[1])
+
+    def dense(self, values):
+        matrix = Matrix(Kind.ENTRY, (), values.shape[1], len(values) == TOKENS)
+        self.entries[matrix] = values
+        return matrix.whole
+
+    def run(self, result, picks=(), masks=(), hold=False):
+        layout, pool = Layout([result]), _native.ThreadPool(3)
+        tokens, sequences = layout.floats[True], layout.floats[False]
+        arena = np.full(tokens * TOKENS + sequences * len(LENGTHS), np.nan, np.float32)
+
+        def lines(matrix):
+            start, count = (0, TOKENS) if matrix.per_token else (tokens * TOKENS, len(LENGTHS))
+            rest = arena[start + layout.places[matrix] * count :]
+            return rest[: count * matrix.width].reshape(count, -1)
+
+        for entry in layout.entries:
+            lines(entry)[:] = self.entries[entry]
+        weights = [linear.kernel(self.kernels) for linear in layout.linears]
+        for weight in weights * hold:
+            weight.hold(_native.pages(weight.held_bytes).view(np.float32), pool)
+        program = _native.TokenProgram(
+            layout.instructions(), weights, tokens, sequences, self.kernels
+        )
+        program.run(arena, STARTS, picks, masks, pool)
+        return lines(result)
+
+    def per_line(self, kind, *inputs, width=None, **options):
+        parts = tuple(map(self.enter, inputs))
+        return self.run(Matrix(kind, parts, width or parts[0].width, True, **options))
+
+
+@pytest.fixture
+def program(kernels):
+    return Program(kernels)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_arithmetic(program, width):
+    x, y = (rows_of(TOKENS, width, seed=seed) for seed in (1, 2))
+    assert np.array_equal(program.per_line(Kind.ADD, x, y), x + y)
+    assert np.array_equal(program.per_line(Kind.MULTIPLY, x, y), x * y)
+    assert_close(program.per_line(Kind.AFFINE, x, gain=y[0], bias=y[1]), x * y[0] + y[1], 1e-6)
+
+
+ACTIVATIONS = {
+    Activation.RELU: lambda x: np.maximum(x, 0),
+    Activation.GELU: lambda x: x / 2 * (1 + erf(x / 2**0.5)),
+    Activation.TANH_GELU: lambda x: x / 2 * (1 + np.tanh(0.7978845608 * (x + 0.044715 * x**3))),
+    Activation.SILU: lambda x: x * expit(x),
+    Activation.SIGMOID: expit,
+    Activation.TANH: np.tanh,
+}
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_activations(program, activation):
+    x = rows_of(TOKENS, 37) * 4
+    x[0, :5] = 0, np.nan, 200, -200, 1e-20
+    result = program.per_line(Kind.ACTIVATE, x, sizes=(activation,))
+    np.testing.assert_allclose(result, ACTIVATIONS[activation](x.astype(float)), 1e-6, 1e-6)
+
+
+@pytest.mark.parametrize("centre", [False, True])
+@pytest.mark.parametrize(("groups", "width"), [(1, 2), (1, 131), (3, 16), (5, 21)])
+def test_normalization_far_from_zero(program, groups, width, centre):
+    x, (gain, bias) = rows_of(TOKENS, groups * width) + 30, rows_of(2, width, seed=1)
+    options = {"sizes": (width, centre), "number": 0.5, "gain": gain, "bias": bias}
+    lines = x.reshape(-1, width).astype(float)
+    lines -= centre * lines.mean(1, keepdims=True)
+    expected = lines / np.sqrt((lines**2).mean(1, keepdims=True) + 0.5) * gain + bias
+    assert_close(program.per_line(Kind.NORMALIZE, x, **options), expected, 1e-5)
+
+
+@pytest.mark.parametrize("neighbours", [False, True])
+@pytest.mark.parametrize(("head", "turned"), [(2, 2), (64, 64), (45, 38)])
+def test_rotation(program, head, turned, neighbours):
+    x, angles = rows_of(TOKENS, 3, head), rows_of(TOKENS, turned // 2, seed=1)
+    first, second = np.s_[: turned // 2], np.s_[turned // 2 : turned]
+    spread = np.tile(angles, 2)
+    if neighbours:
+        first, second = np.s_[:turned:2], np.s_[1:turned:2]
+    pairs = (x[..., first] + 1j * x[..., second]) * np.exp(1j * angles.astype(float))[:, None]
+    expected = x.astype(float)
+    expected[..., first], expected[..., second] = pairs.real, pairs.imag
+    inputs = x.reshape(TOKENS, -1), np.cos(spread), np.sin(spread)
+    assert_close(program.per_line(Kind.ROTATE, *inputs, sizes=(head, neighbours)), expected, 1e-6)
+
+
+@pytest.mark.parametrize("width", WIDTHS)
+def test_log_sum_exp_and_the_wanted_column(program, width):
+    x, wanted = rows_of(TOKENS, width) * 60, np.arange(TOKENS, dtype=np.float32)[:, None]
+    result = program.per_line(Kind.LOG_SUM_EXP, x, wanted, width=2, sizes=(5,))
+    assert_close(result[:, 0], logsumexp(x.astype(float), 1), 1e-6)
+    assert result[:, 1].tolist() == [
+        x[i, i - 5] if 5 <= i < 5 + width else 0 for i in range(TOKENS)
+    ]
+
+
+def test_pooling(program):
+    x, counted = rows_of(TOKENS, 37), np.float32(np.arange(TOKENS) % 3 != 1)[:, None]
+    kept = [x[each][counted[each, 0] == 1] for each in SEQUENCES]
+    inputs = program.enter(x), program.enter(counted)
+    for kind, pool in ((Kind.MEAN, np.mean), (Kind.LARGEST, np.max)):
+        result = program.run(Matrix(kind, inputs, 37, False))
+        assert_close(result, [pool(each, 0) for each in kept], 1e-6)
+    last = Matrix(Kind.PICK, inputs[:1], 37, False, pick="last")
+    assert np.array_equal(program.run(last, [np.array(LENGTHS) - 1]), x[STARTS[1:] - 1])
+
+
+@pytest.mark.parametrize("window", [0, 5, CAUSAL])
+@pytest.mark.parametrize("masked", [False, True])
+@pytest.mark.parametrize(("heads", "groups", "depth", "width"), [(1, 1, 1, 3), (6, 2, 33, 80)])
+def test_attention_of_all_queries_or_one(program, window, masked, heads, groups, depth, width):
+    shapes = (heads, depth), (groups, depth), (groups, width)
+    q, k, v = (rows_of(TOKENS, *shape, seed=seed) for seed, shape in enumerate(shapes))
+    mask, expected = rows_of(len(LENGTHS), heads, 70, 70, seed=3) * masked, []
+    for each, add, length in zip(SEQUENCES, mask, LENGTHS, strict=True):
+        keys, values = (a[each].repeat(heads // groups, 1).astype(float) for a in (k, v))
+        scores = np.einsum("qhd,khd->hqk", q[each], keys) * 0.3 + add[:, :length, :length]
+        behind = np.subtract.outer(*[np.arange(length)] * 2)
+        scores[:, (window > 0) & ((behind < 0) | (behind >= window))] = -np.inf
+        expected += list(np.einsum("hqk,khd->qhd", softmax(scores, -1), values))
+    parts = [program.enter(each.reshape(TOKENS, -1)) for each in (q, k, v)]
+    options = {"sizes": Heads(heads, groups, window), "number": 0.3, "array": "mask" * masked}
+    masks, picks = [[mask]] * masked, np.array(LENGTHS) // 2
+    every = Matrix(Kind.ATTEND, tuple(parts), heads * width, True, **options)
+    assert_close(program.run(every, [], masks), np.array(expected), 1e-5)
+    parts[0] = program.enter(q[STARTS[:-1] + picks].reshape(len(LENGTHS), -1))
+    one = Matrix(Kind.ATTEND, tuple(parts), heads * width, False, pick="middle", **options)
+    assert_close(program.run(one, [picks], masks), np.array(expected)[STARTS[:-1] + picks], 1e-5)
+
+
+def packed(values, bits):
+    """Along the last axis, with the first of a pair in the low bits."""
+    values = np.pad(values, [(0, 0), (0, values.shape[1] % 2 * (bits == 4))]).astype(np.uint8)
+    return values if bits == 8 else values[:, ::2] | values[:, 1::2] << 4
+
+
+@pytest.mark.parametrize("integer", [False, True])
+@pytest.mark.parametrize("with_zeros", [False, True])
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize(
+    ("depth", "columns", "block"), [(1, 1, 16), (97, 67, 32), (700, 131, 256), (130, 4100, 64)]
+)
+def test_weights_in_blocks(program, depth, columns, block, bits, with_zeros, integer):
+    random, blocks = np.random.default_rng(0), -(-depth // block)
+    values = random.integers(0, 2**bits, (columns, blocks * block))
+    zeros = random.integers(0, 2**bits, (columns, blocks))
+    scales = rows_of(columns, blocks)
+    stored = packed(values, bits), scales, packed(zeros, bits)
+    parts = [*map(in_memory, stored[:2]), in_memory(stored[2]) if with_zeros else None]
+    linear = Blocks(*parts, depth, bits, block, integer)
+    middle = zeros.repeat(block, 1) if with_zeros else 2 ** (bits - 1)
+    weight = (values - middle) * scales.repeat(block, 1).astype(float)
+    # Each block's largest is 127 steps, so that quantizing the activations changes nothing.
+    steps = random.integers(-127, 128, (TOKENS, blocks, block))
+    steps[..., 0] = 127
+    x = (steps * 2.0 ** random.integers(-4, 0, (TOKENS, blocks, 1))).reshape(TOKENS, -1)[:, :depth]
+    source = program.dense(x)
+    result = linear_matrix(linear, quantized_for(linear, source).whole if integer else source)
+    for hold in (False, True):
+        assert_close(program.run(result, hold=hold), x @ weight[:, :depth].T, 1e-5)
+
+
+@pytest.mark.parametrize("with_zeros", [False, True])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, ml_dtypes.uint4, np.int8, np.uint8])
+@pytest.mark.parametrize(("depth", "columns", "block"), [(1, 3, 1), (97, 67, 7), (300, 4101, 32)])
+def test_weights_in_blocks_of_rows(program, depth, columns, block, dtype, with_zeros):
+    random, span, blocks = np.random.default_rng(0), ml_dtypes.iinfo(dtype), -(-depth // block)
+    values, zeros = (random.integers(span.min, span.max + 1, (n, columns)) for n in (depth, blocks))
+    scales, x = rows_of(blocks, columns), rows_of(TOKENS, depth, seed=1)
+    stored = [in_memory(each) for each in (values.astype(dtype), scales, zeros.astype(dtype))]
+    linear = RowBlocks(*stored[:2], stored[2] if with_zeros else None, block, range(columns))
+    shared = np.arange(depth) // block
+    expected = x @ ((values - zeros[shared] * with_zeros) * scales[shared].astype(float))
+    for own, kept in [
+        (linear, np.s_[:]),
+        (linear.part(1, columns), np.s_[1:]),
+        (linear.part(1, columns).take(np.array([1, 0, 1])), [2, 1, 2]),
+    ]:
+        assert_close(program.run(linear_matrix(own, program.dense(x))), expected[:, kept], 1e-5)
+
+
+@pytest.mark.parametrize("given", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"), [("i1", -128, 127), ("i1", -64, 63), ("u1", 0, 255)]
+)
+@pytest.mark.parametrize(("depth", "columns"), [(2, 1), (97, 67), (1030, 1100)])
+def test_weights_of_bytes_never_saturate(program, depth, columns, dtype, low, high, given):
+    random = np.random.default_rng(0)
+    values = random.choice([low, high, high, 3], (depth, columns)).astype(dtype)
+    scales, zeros = rows_of(columns), random.integers(low, high, columns)
+    linear = byte_weight(in_memory(values), scales, zeros)
+    steps = random.choice([0, 255, 255, 17], (TOKENS, depth))
+    steps[:, :2] = 0, 255
+    # Each sequence has a scale and a zero point of its own.
+    scale, zero = (np.repeat(each, LENGTHS)[:, None] for each in (0.5 ** np.r_[:5], np.r_[:250:50]))
+    x = (steps - zero) * scale
+    if given:
+        both = program.enter(np.hstack([scale, zero]))
+        source = quantized_for(linear, program.enter(steps - zero), both)
+    else:
+        source = quantized_for(linear, program.enter(x))
+    for hold in (False, True):
+        result = program.run(linear_matrix(linear, source.whole), hold=hold)
+        assert_close(result, x @ ((values - zeros) * scales.astype(float)), 1e-6)
