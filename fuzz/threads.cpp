@@ -30,7 +30,7 @@ void Expect(bool condition, const char* what) {
 void Multiply(const ot::File& file, ot::BufferPool& buffers, unsigned seed) {
   std::mt19937 random(seed);
   ot::ThreadPool pool(1 + random() % 4);
-  ot::MatMul weight({&file, 0, kDepth, kColumns, ot::Storage::kFloat32, {}, {}, 0}, false,
+  ot::MatMul weight({&file, 0, kDepth, kColumns, kColumns, ot::Storage::kFloat32, {}, {}, 0}, false,
                     ot::BestKernels());
   const size_t rows = 1 + random() % 9;
   const std::vector<float> in(rows * kDepth, 1);

@@ -173,6 +173,19 @@ def test_a_weight_that_is_dequantized_in_blocks(dtype, zeros, axis, shape):
     assert_close(result, plain_ort(proto, {"x": rows}, disable_quant_qdq="1")[0], 1e-5)
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_table_that_is_stored_transposed(axis):
+    proto = model(
+        f"""(int64[N,3] x) => (y) {{
+        d = DequantizeLinear<axis={axis}>(w, scales) t = Transpose(d) y = Gather(t, x) }}""",
+        w=integers(np.int8, 50, 8000),
+        scales=rows_of((50, 8000)[axis]),
+    )
+    plan, result = streamed(proto, rows := np.array([[0, 7999, -1], [5, 5, -8000]]))
+    assert "native Gather" in plan
+    assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-7)
+
+
 @pytest.mark.parametrize("has_zeros", [False, True])
 @pytest.mark.parametrize(
     ("dtype", "bits", "width"),

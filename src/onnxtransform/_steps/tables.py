@@ -12,17 +12,31 @@ from onnxtransform._core.types import Array
 from onnxtransform._model.weights import Weight, element_bits, read_rows
 from onnxtransform._steps.stored import StoredWeight
 
+_SCANNED = 2**17  # elements
+
 
 def gather_stored(
     table: StoredWeight, indices: Array, empty: Callable[..., Array] = np.empty
 ) -> Array:
-    rows = read_rows(table.weight, indices, empty).astype(table.dtype, copy=False)
+    read = _read_columns if table.transposed else read_rows
+    rows = read(table.weight, indices, empty).astype(table.dtype, copy=False)
     if table.scales is not None and table.zeros is not None:
-        later = [1] * (len(table.weight.shape) - 1 - table.axis)
+        axis = 1 - table.axis if table.transposed else table.axis
+        later = [1] * (len(table.weight.shape) - 1 - axis)
         for apply, each in ((np.subtract, table.zeros), (np.multiply, table.scales)):
-            own = each[indices] if table.axis == 0 else each
+            own = each[indices] if axis == 0 else each
             apply(rows, np.reshape(own, (*np.shape(own), *later)), out=rows)
     return rows
+
+
+def _read_columns(weight: Weight, indices: Array, empty: Callable[..., Array]) -> Array:
+    """For a table that is also a decoder's projection. All of it passes by, a few rows at a time."""
+    depth, count = weight.shape
+    result, step = empty((*np.shape(indices), depth), weight.dtype), max(_SCANNED // count, 1)
+    for start in range(0, depth, step):
+        rows = read_rows(weight, np.arange(start, min(start + step, depth)))
+        result[..., start : start + step] = np.moveaxis(rows.take(indices, axis=1), 0, -1)
+    return result
 
 
 @dataclass(frozen=True, eq=False)

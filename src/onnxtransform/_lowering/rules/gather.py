@@ -11,7 +11,7 @@ _SMALLEST_BYTES = 256 * KIB
 
 def match(node: Node, view: GraphView) -> Gather | None:
     table = stored_weight(node.inputs[0], view)
-    if not table or table.transposed or table.dtype.isbuiltin != 1:
+    if not table or table.dtype.isbuiltin != 1:
         return None
     along_rows = node.attribute("axis", 0) in (0, -len(table.weight.shape))
     return Gather(node, table) if along_rows and table.weight.nbytes >= _SMALLEST_BYTES else None

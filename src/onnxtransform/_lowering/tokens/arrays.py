@@ -81,7 +81,7 @@ class Arrays:
     def rows_of(self, table: str, indices: str) -> str:
         """The rows of a tensor of the graph, at the positions that an array holds."""
         stored = stored_weight(table, self._probes.view)
-        plain = stored and not stored.transposed and stored.dtype.isbuiltin == 1
+        plain = stored and stored.dtype.isbuiltin == 1
         if stored and plain and stored.weight.nbytes > _LARGEST_HELD_TABLE_BYTES:
             read = functools.partial(gather_stored, stored)
             return self.formula(read, indices, key=(gather_stored, table))
