@@ -6,7 +6,7 @@ export ORT_DISABLE_TELEMETRY := 1
 
 FUZZ_SECONDS ?= 5
 
-.PHONY: demo test lint format benchmarks fuzz test-lowest
+.PHONY: docs demo test lint format benchmarks fuzz test-lowest
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ lint: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
+docs: $(VENV)/extra-dev
+	$(BIN)/mkdocs build --strict
+
 format: $(VENV)/extra-dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
@@ -44,6 +47,8 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.decoders
 	$(BIN)/python -m benchmarks.sources
+	$(BIN)/python -m benchmarks.by_name
+	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.lossy
 	$(BIN)/python -m benchmarks.limits

@@ -13,7 +13,8 @@ from onnxtransform._cli.main import main
 from tests.helpers import ROOT, mlp, rows_of, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-CONTINUOUS = {"faster-pipeline", "export"}  # each block goes on from the one before
+# In these, each block goes on from the one before.
+CONTINUOUS = {"faster-pipeline", "export", "embed-text", "classify-images", "large-files"}
 
 
 def blocks_of(page):

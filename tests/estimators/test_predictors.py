@@ -10,7 +10,6 @@ from scipy import special
 from skl2onnx import to_onnx
 from sklearn import ensemble, linear_model, naive_bayes, neural_network, svm
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer
@@ -177,8 +176,7 @@ TWO_HEADS = model("(float[N,4] x) => (float[N,4] a, float[N,4] b) { a = Neg(x) b
 def test_what_is_unclear_is_asked_for(estimator, y, message):
     with pytest.raises(SchemaError, match=message):
         estimator.fit(X, y)
-    with pytest.raises(NotFittedError):
-        estimator.predict(X)
+    assert not hasattr(estimator, "n_features_in_")
 
 
 def test_a_models_own_classes_cannot_be_swapped(tmp_path):

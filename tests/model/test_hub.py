@@ -131,7 +131,7 @@ def test_addresses(address, parts):
     assert HubFile.parse(address) == parts
 
 
-@pytest.mark.parametrize("address", ["hf://", "hf://o/r", "hf://o/r/../m.onnx"])
+@pytest.mark.parametrize("address", ["hf://", "hf://o/m.onnx", "hf://o/r/../m.onnx"])
 def test_an_address_without_a_file_is_refused(address):
     with pytest.raises(ModelError, match="does not name a file"):
         describe(address)

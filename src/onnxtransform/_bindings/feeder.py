@@ -17,6 +17,7 @@ from onnxtransform._core.errors import CastError, short
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
+from onnxtransform._core.value_bytes import value_bytes
 
 B = TypeVar("B", bound=Binding)
 PROPAGATE = "handle_missing='propagate' for a null result in such rows."
@@ -30,6 +31,8 @@ class Feeder(ABC, Generic[B]):
     dropped: list[int] | None = None
     """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
 
+    reads_files = False
+    """Whether a cell may stand for something that can change during the call."""
     memory_limit: float = math.inf
     """Set by the caller, so that a cell that is far too large is never looked into."""
 
@@ -67,6 +70,30 @@ class Feeder(ABC, Generic[B]):
     def identities(self, rows: Rows) -> Array | None:
         """A number per row, equal for rows that are fed alike. None if that is not known."""
         return None
+
+    def contents(self, rows: Rows) -> list[bytes]:
+        """Bytes for each row, which are equal only for rows that are fed alike."""
+        axis, places = self.binding.row_axis, positions(rows)
+        if self.binding.ragged:
+            self.start_window(rows)
+        elif axis is not None and isinstance(self.slot.type, TensorType):
+            batch = np.moveaxis(self.feed(rows, ())[self.binding.input], axis, 0)
+            if batch.dtype != STRING:
+                return [row.tobytes() for row in batch]
+            return [*map(value_bytes, batch.tolist())]
+        shapes = self.shapes(rows).tolist() if self.binding.ragged else [[]] * len(places)
+        return [
+            value_bytes(self.feed(slice(row, row + 1), tuple(shape)))
+            for row, shape in zip(places.tolist(), shapes, strict=True)
+        ]
+
+    def truncated(self, rows: Rows) -> Array | None:
+        """Which rows of the window were cut short. None if none can be."""
+        return None
+
+    def count_truncated(self, count: int) -> None:
+        """Add to the warning about such rows."""
+        return
 
     def reserve(self, threads: int, budget: int) -> Reserve:
         """What feeding this window takes besides the feeds, within the budget if it can."""

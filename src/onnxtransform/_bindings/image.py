@@ -45,6 +45,7 @@ class ImageFeeder(Feeder[ImageBinding]):
     """Headers are read a window ahead, for the rows' shapes and the memory that decoding takes."""
 
     window_rows = 1024
+    reads_files = True
 
     def __init__(
         self, binding: ImageBinding, slot: Slot, pieces: list[Piece], notices: Notices
@@ -72,6 +73,13 @@ class ImageFeeder(Feeder[ImageBinding]):
     def _shape(self, height: int, width: int) -> tuple[int, ...]:
         channels = (len(self._levels),) * (len(self.binding.shape) == 3)
         return (height, width, *channels) if self._last else (*channels, height, width)
+
+    def contents(self, rows: Rows) -> list[bytes]:
+        digests = []
+        for row, cell in self._cells(rows):
+            with self.blaming(self._name, row):
+                digests.append(self._decoder.digest(cell))
+        return digests
 
     def start_window(self, rows: Rows) -> None:
         self._largest = 0, 0

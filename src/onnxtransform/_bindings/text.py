@@ -18,6 +18,7 @@ from onnxtransform._core.columns import Piece, Rows, positions, row_count, singl
 from onnxtransform._core.errors import CastError, counted, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
+from onnxtransform._core.value_bytes import joined
 
 _WINDOW_TOKENS = 2**19  # 2.5 MiB
 _USUAL_LENGTH = 512
@@ -30,7 +31,7 @@ class TextBinding(PaddableBinding):
     kind = "text"
 
     companions: dict[str, str]
-    """The inputs that get the "types" and the "positions" of the tokens."""
+    """The inputs that get the tokens' "types" and "positions", and which are "counted"."""
     options: dict[str, Any]
     """The tokenizer as plain data, and ``max_length``."""
     pad_left: bool = False
@@ -45,13 +46,18 @@ class TextBinding(PaddableBinding):
     def sources(self) -> dict[str, str]:
         most = self.options["max_length"]
         tokens = f"the tokens of {listing(self.columns)}" + (f", at most {most}" if most else "")
-        others = {name: f"the {role} of {self.input!r}" for role, name in self.companions.items()}
+        tokens += f", after {self.options['prompt']!r}" if self.options["prompt"] else ""
+        others = {
+            name: f"the {role} of {self.input!r}"
+            for role, name in self.companions.items()
+            if role != "counted"
+        }
         return {**super().sources(), self.input: tokens, **others}
 
     def for_trials(self) -> Self:
         """Texts are cut short, so that rows have one length and there is room to pad them."""
         most = min(self.options["max_length"] or _TRIAL_TOKENS, _TRIAL_TOKENS)
-        return replace(self, options={**self.options, "max_length": most})
+        return replace(self, options={**self.options, "max_length": most, "overflow": "truncate"})
 
     @property
     def takes_whole_cells(self) -> bool:
@@ -71,6 +77,11 @@ class TextFeeder(Feeder[TextBinding]):
         super().__init__(binding, slot, notices)
         self._columns = single_columns(pieces)
         self._tokenizer = shared_tokenizer(slot.shared, self.binding.options)
+        self._cut = np.zeros(0, bool)
+        cells = self._columns[0].values
+        is_chunk = isinstance(cells, np.ndarray) and len(cells) and isinstance(cells[0], Tokens)
+        self._chunks = cells if is_chunk else None
+        """Where each row is a chunk of a text, those come tokenized."""
         self._most: int | None = self.binding.options["max_length"]
         self.window_rows = max(_WINDOW_TOKENS // (self._most or _USUAL_LENGTH), _TEXTS_AT_ONCE)
         self._rows = self._identities = self._lengths = np.zeros(0, np.intp)
@@ -79,12 +90,31 @@ class TextFeeder(Feeder[TextBinding]):
     def described_input(self) -> str:
         return "fed by Text"
 
+    def _texts(self, rows: Rows) -> list[Array]:
+        texts = []
+        for name, values in self._columns:
+            with self.blaming(name, rows):
+                texts.append(StringCaster().cast(c.take(values, rows)))
+        return texts
+
+    def row_elements(self) -> int:
+        return self._most or _USUAL_LENGTH
+
+    def contents(self, rows: Rows) -> list[bytes]:
+        """The texts themselves, since tokenizing them takes longer than looking them up."""
+        if self._chunks is not None:
+            return [each.id_bytes + repr(each.counted).encode() for each in self._chunks[rows]]
+        first, *second = ([*map(str.encode, each.tolist())] for each in self._texts(rows))
+        return [*map(joined, zip(first, *second, strict=True))] if second else first
+
     def _encoded(self, rows: Array) -> Iterator[tuple[Tokens, bool]]:
+        if self._chunks is not None:
+            yield from ((each, False) for each in self._chunks[rows])
+            return
         for start in range(0, len(rows), _TEXTS_AT_ONCE):
-            part, texts = rows[start : start + _TEXTS_AT_ONCE], []
-            for name, values in self._columns:
-                with self.blaming(name, part):
-                    texts.append(StringCaster().cast(c.take(values, part)))
+            texts = self._texts(rows[start : start + _TEXTS_AT_ONCE])
+            if prompt := self.binding.options["prompt"]:
+                texts[0] = prompt + texts[0]
             encode = functools.cache(functools.partial(self._tokenizer.encode, most=self._most))
             yield from map(encode, zip(*texts, strict=True))
 
@@ -92,11 +122,17 @@ class TextFeeder(Feeder[TextBinding]):
         self._rows, self._tokens = positions(rows), []
         self._identities = np.empty(len(self._rows), np.intp)
         seen: dict[Tokens, int] = {}
-        counts, subject = self.notices.counts, (self.binding.input, "truncated")
-        counts.setdefault(subject, 0)
+        self._cut = np.zeros(len(self._rows), bool)
         for done, (tokens, cut) in enumerate(self._encoded(self._rows)):
             self._identities[done] = seen.setdefault(tokens, len(seen))
-            counts[subject] += cut
+            self._cut[done] = cut
+            if cut and self.binding.options["overflow"] == "error":
+                raise CastError(
+                    f"Column {self._names} has a text of more than {self._most} tokens in row "
+                    f"{self._rows[done]}, which model input {self.binding.input!r} cannot take.",
+                    "shorten it, or pass Text(..., overflow='chunk') or 'truncate'.",
+                    row=int(self._rows[done]),
+                )
             if not tokens.length:
                 raise CastError(
                     f"Column {self._names} has an empty text in row {self._rows[done]}, for which "
@@ -106,11 +142,20 @@ class TextFeeder(Feeder[TextBinding]):
                 )
         self._tokens = list(seen)
         self._lengths = np.array([tokens.length for tokens in seen], np.intp)
-        if count := counts[subject]:
+        self.count_truncated(int(self._cut.sum()))
+
+    def truncated(self, rows: Rows) -> Array:
+        return self._cut[np.searchsorted(self._rows, positions(rows))]
+
+    def count_truncated(self, count: int) -> None:
+        counts, subject = self.notices.counts, (self.binding.input, "truncated")
+        count = counts[subject] = counts.get(subject, 0) + count
+        if count:
             self.notices.messages[subject] = (
                 f"{counted(count, 'text')} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
-                "long texts, or pass a larger Text(..., max_length=) if the model takes one."
+                "long texts, or pass Text(..., overflow='chunk'), or a larger max_length if the "
+                "model takes one."
             )
 
     @property
@@ -143,13 +188,17 @@ class TextFeeder(Feeder[TextBinding]):
         ids, types = np.full(real.shape, self.binding.pad), np.zeros(real.shape, np.int64)
         ids[real] = np.concatenate([each.ids for each in tokens])
         types[real] = np.concatenate([each.types for each in tokens])
-        return self._feeds(ids, types, real)
+        counted = real
+        if self._chunks is not None:
+            starts, stops = np.transpose([each.counted for each in tokens])[:, :, None]
+            counted = (starts <= np.arange(shape[0])) & (np.arange(shape[0]) < stops)
+        return self._feeds(ids, types, real, counted)
 
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
         zeros = np.zeros((count, *shape), np.int64)
-        return self._feeds(zeros, zeros, zeros == 0)
+        return self._feeds(zeros, zeros, zeros == 0, zeros == 0)
 
-    def _feeds(self, ids: Array, types: Array, real: Array) -> dict[str, Any]:
+    def _feeds(self, ids: Array, types: Array, real: Array, counted: Array) -> dict[str, Any]:
         binding = self.binding
         first = binding.options["first_position"]
         # Models that count from after the pad id give that id as the position of any pad token.
@@ -157,6 +206,7 @@ class TextFeeder(Feeder[TextBinding]):
         places = np.cumsum(numbered, axis=1) - 1 + (first or 0)
         extras = {
             "types": types,
+            "counted": counted,
             "positions": np.where(numbered, places, first - 1 if first else 0),
         }
         values = {binding.input: ids, **{n: extras[role] for role, n in binding.companions.items()}}

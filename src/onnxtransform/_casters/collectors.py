@@ -1,6 +1,8 @@
 """Gather a model output, batch by batch and in any order, into result columns."""
 
-from typing import Any
+import json
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +11,8 @@ from onnxtransform._casters import arrow_values
 from onnxtransform._core.columns import Block, Column, Piece, Rows, positions
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import STRING, Array, TensorType, passed_as
+
+_COPIED = 2**18  # elements at a time
 
 
 def column_names(output: OutputColumn, layout: str) -> list[str]:
@@ -41,11 +45,31 @@ class DenseCollector:
         order: Any = "C" if row_major or self._nested else "F"
         self._values = np.empty(shape, dtype, order)
 
-    def add(self, rows: Rows, cells: Any) -> None:
-        self._values[rows] = cells.reshape(len(cells), self._values.shape[1])
+    def add(self, rows: Rows, cells: Any) -> Array:
+        """Returns the cells as ``as_bytes`` takes them."""
+        self._values[rows] = flat = cells.reshape(len(cells), self._values.shape[1])
+        return flat  # type: ignore[no-any-return]
 
-    def finish(self, missing: Array | None) -> list[Piece]:
+    def as_bytes(self, cells: Array) -> list[bytes]:
+        if cells.dtype == STRING:
+            return [json.dumps(cell).encode() for cell in cells.tolist()]
+        return [cell.tobytes() for cell in cells.astype(self._values.dtype, copy=False)]
+
+    def add_bytes(self, rows: Rows, cells: Sequence[bytes]) -> None:
+        if self._values.dtype == STRING:
+            self.add(rows, np.array([*map(json.loads, cells)], object))
+        else:
+            self.add(
+                rows, np.frombuffer(b"".join(cells), self._values.dtype).reshape(len(cells), -1)
+            )
+
+    def finish(self, missing: Array | None, originals: Array | None = None) -> list[Piece]:
+        """``originals`` has, for each row, the one whose result it gets."""
         values = self._values
+        if originals is not None:
+            copies = np.flatnonzero(originals != np.arange(len(values)))
+            for part in np.array_split(copies, 1 + len(copies) * values.shape[1] // _COPIED):
+                values[part] = values[originals[part]]
         if missing is not None:
             values[missing] = None if values.dtype == STRING else 0
         if self._nested:
@@ -71,7 +95,8 @@ class CellCollector:
         self._output, self._rows = output, rows
         self._parts: list[tuple[Array, Any]] = []
 
-    def add(self, rows: Rows, cells: Any) -> None:
+    def add(self, rows: Rows, cells: Any) -> Any:
+        """Returns the cells as ``as_bytes`` takes them."""
         kind = self._output.type
         if isinstance(cells, np.ndarray) and isinstance(kind, TensorType):
             # A copy, since an array from ONNX Runtime keeps its whole arena alive.
@@ -79,8 +104,19 @@ class CellCollector:
         else:
             values = arrow_values.from_values(cells, kind)
         self._parts.append((positions(rows), values))
+        return values
 
-    def finish(self, missing: Array | None) -> list[Piece]:
+    def as_bytes(self, cells: Any) -> list[bytes]:
+        """Each is an Arrow IPC message."""
+        batch = pa.record_batch([cells], ["cell"])
+        return [batch.take([row]).serialize().to_pybytes() for row in range(len(cells))]
+
+    def add_bytes(self, rows: Rows, cells: Sequence[bytes]) -> None:
+        schema = pa.schema({"cell": arrow_values.from_values([], self._output.type).type})
+        arrays = [pa.ipc.read_record_batch(pa.py_buffer(cell), schema)[0] for cell in cells]
+        self._parts.append((positions(rows), pa.concat_arrays(arrays)))
+
+    def finish(self, missing: Array | None, originals: Array | None = None) -> list[Piece]:
         parts = [(np.zeros(0, np.intp), arrow_values.from_values([], self._output.type))]
         parts += sorted(self._parts, key=lambda part: part[0][0])
         self._parts = []
@@ -88,6 +124,7 @@ class CellCollector:
         cells = pa.chunked_array([part[1] for part in parts])
         source = np.full(self._rows, -1)
         source[rows] = np.arange(len(rows))
+        source = source if originals is None else source[originals]
         if missing is not None:
             source[missing] = -1
         if not np.array_equal(source, np.arange(self._rows)):
@@ -95,9 +132,12 @@ class CellCollector:
         return [Column(self._output.name, cells)]
 
 
+Collector: TypeAlias = DenseCollector | CellCollector
+
+
 def make_collector(
     output: OutputColumn, names: list[str], layout: str, rows: int, row_major: bool
-) -> DenseCollector | CellCollector:
+) -> Collector:
     if not output.width:
         return CellCollector(output, rows)
     return DenseCollector(output, names, layout == "nested", rows, row_major)

@@ -1,9 +1,11 @@
 """Decode one image with Pillow: rotate, convert, resize and crop."""
 
 import contextlib
+import hashlib
 import io
 import os
 import re
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -15,6 +17,7 @@ from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import Array
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_LOADING = threading.Lock()
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 # Pillow keeps 4 bytes a pixel, and holds two copies while it rotates, converts or resizes.
 _PIXEL_BYTES = 8
@@ -116,8 +119,55 @@ class Decoder:
         mode = "RGB" if self._channels == "BGR" else self._channels
         return image if image.mode == mode else image.convert(mode)
 
+    def _decoded(self, cell: Any) -> Any:
+        """A PIL image of our own, for a cell that is one or holds its pixels. Else None."""
+        if isinstance(cell, self._pil.Image):
+            try:
+                with _LOADING:  # one that was only opened reads its file now
+                    return cell.copy()
+            except (OSError, ValueError) as error:
+                raise Unreadable(f"an image that cannot be decoded ({error})") from None
+        if not isinstance(cell, np.ndarray | list):
+            return None
+        pixels = np.zeros(0)
+        with contextlib.suppress(ValueError):  # lists of unequal lengths
+            pixels = np.asarray(cell)
+            pixels = np.array(pixels.tolist()) if pixels.dtype.kind == "O" else pixels
+        laid_out = pixels.size and pixels.ndim > 1 and pixels.shape[2:] in ((), (1,), (3,), (4,))
+        if (
+            not laid_out
+            or pixels.dtype.kind not in "iu"
+            or not 0 <= pixels.min() <= pixels.max() < 256
+        ):
+            raise c.Refusal(
+                0,
+                f"an array of {pixels.dtype} and shape {pixels.shape}",
+                "which needs integers from 0 to 255, with any channels last",
+                "feed pixels that are already decoded and scaled with Input(column).",
+            )
+        grey = pixels.ndim == 3 and pixels.shape[-1] == 1
+        return self._pil.fromarray((pixels[..., 0] if grey else pixels).astype(np.uint8))
+
+    def digest(self, cell: Any) -> bytes:
+        """That of the image's content, wherever it lies."""
+        if (image := self._decoded(cell)) is not None:
+            form = image.mode, image.size, image.getpalette(), image.info.get("transparency")
+            described = repr((form, image.getexif().get(_ORIENTATION))).encode()
+            return b"decoded" + hashlib.sha256(described + image.tobytes()).digest()
+        source = _source(cell)
+        if isinstance(source, io.BytesIO):
+            return hashlib.file_digest(source, "sha256").digest()
+        if os.path.isfile(source):
+            with contextlib.suppress(OSError), open(source, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        return b""  # which no stored row has, since it cannot be decoded either
+
     @contextlib.contextmanager
     def _open(self, cell: Any) -> Iterator[Any]:
+        if (decoded := self._decoded(cell)) is not None:
+            self._check_pixels(decoded.height, decoded.width, "as it is")
+            yield decoded
+            return
         source = _source(cell)
         what = f"the file {source!r}" if isinstance(source, str) else "bytes"
         if isinstance(source, str) and not os.path.isfile(source):
@@ -142,8 +192,8 @@ def _source(cell: Any) -> str | io.BytesIO:
     if isinstance(cell, bytes | bytearray | memoryview):
         return io.BytesIO(cell)
     if not isinstance(cell, str | os.PathLike):
-        hint = "feed pixels that are already decoded with Input(column), not Image(column)."
-        raise c.Refusal(0, short(cell), "which needs an image's path or bytes", hint)
+        hint = "feed numbers that need no decoding with Input(column), not Image(column)."
+        raise c.Refusal(0, short(cell), "which needs an image, or its path or bytes", hint)
     if _URL.match(path := os.fsdecode(cell)):
         hint = "download the images first, and pass their paths or bytes."
         raise c.Refusal(0, f"the URL {short(path)}", "for which nothing is ever fetched", hint)

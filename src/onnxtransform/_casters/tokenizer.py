@@ -1,5 +1,7 @@
 """A Hugging Face tokenizer, through either of the library's two interfaces."""
 
+import functools
+import json
 import tempfile
 import threading
 from pathlib import Path
@@ -21,6 +23,8 @@ class Tokens(NamedTuple):
 
     id_bytes: bytes
     type_bytes: bytes
+    counted: tuple[int, int] | None = None
+    """For a chunk of a text, the start and the stop of the tokens that it is pooled over."""
 
     @property
     def length(self) -> int:
@@ -41,7 +45,7 @@ class Tokenizer:
     def __init__(self, options: dict[str, Any]) -> None:
         self._library = import_extra("tokenizers", "text")
         self._lowercase, self._side = options["lowercase"], options["cut_side"]
-        self._lock = threading.Lock()
+        self._lock, self._definition = threading.Lock(), options["definition"]
         try:
             with tempfile.TemporaryDirectory() as folder:  # version 1 reads only files
                 path = Path(folder, "tokenizer.json")
@@ -79,6 +83,27 @@ class Tokenizer:
             ids.remove(each)
         unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN_TOKENS if token != word}
         return [each for each in ids if each not in unknown]
+
+    def plain_ids(self, text: str) -> list[int]:
+        """Without the tokens that are added to every text."""
+        before, after = self.surrounding
+        ids: list[int] = self.encode((text,), None)[0].ids.tolist()
+        return ids[len(before) : len(ids) - len(after)]
+
+    @functools.cached_property
+    def surrounding(self) -> tuple[list[int], list[int]]:
+        """The tokens that are added before a single text, and after it."""
+        added, ids = (self.encode((text,), None)[0].ids.tolist() for text in ("", "a"))
+        count = next((i for i, each in enumerate(added) if each != ids[i]), len(added))
+        return added[:count], added[count:]
+
+    @functools.cached_property
+    def continuation_mark(self) -> str:
+        """What a token inside a word starts with, if the vocabulary marks those."""
+        return json.loads(self._definition)["model"].get("continuing_subword_prefix") or ""
+
+    def token(self, number: int) -> str:
+        return str(self._tokenizer.id_to_token(number))
 
     def encode(self, texts: tuple[str, ...], most: int | None) -> tuple[Tokens, bool]:
         """The tokens of a text or a pair, and whether they had to be cut to ``most``."""

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 from onnxtransform._cli.specs import json_value, names_or_json, read_inputs, read_outputs
 
-_MODEL = "an .onnx file, an hf://owner/repo/file address, or an OnnxStream model.txt"
+_MODEL = "an .onnx file, a model's folder, hf://owner/repo[/file], or an OnnxStream model.txt"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -33,6 +33,9 @@ def make_parser() -> argparse.ArgumentParser:
     )
     run.add_argument(
         "output", metavar="OUTPUT", help="ends in .parquet, .arrow, .arrows, .csv or .tsv"
+    )
+    run.add_argument(
+        "--rejects", metavar="FILE", help="write rows that cannot be scored there, and go on"
     )
     _add_parameters(
         run.add_argument_group("parameters of OnnxTransformer", argument_default=argparse.SUPPRESS)
@@ -84,6 +87,8 @@ def _add_parameters(group: Any) -> None:
     add("--threads", type=int, metavar="COUNT", help="for the model")
     add("--providers", type=names_or_json, metavar="NAMES", help="a,b or a JSON list")
     add("--fallback-to-cpu", action="store_true", help="if a provider does not load")
+    add("--cache", metavar="DIR", help="keep each row's result there, and score no row twice")
+    add("--cache-limit", type=bytes_or_size, metavar="SIZE", help="by default 10GiB")
     add("--session-options", type=json_value, metavar="JSON")
     add(
         "--verbose",

@@ -19,8 +19,9 @@ from onnxtransform._cli.arguments import make_parser
 from onnxtransform._cli.formats import format_of
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
+from onnxtransform._cli.rejects import Rejects
 from onnxtransform._cli.writing import write_output
-from onnxtransform._core.errors import OnnxTransformError, SchemaError
+from onnxtransform._core.errors import OnnxTransformError, SchemaError, counted
 from onnxtransform._core.report import printable
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress
@@ -77,14 +78,10 @@ def _compress(flags: argparse.Namespace) -> None:
 
 def _run(flags: argparse.Namespace) -> None:
     source, target = Path(flags.input).expanduser(), Path(flags.output).expanduser()
-    format_of(target)
-    if any(target.resolve().is_relative_to(each.resolve()) for each in (source, Path(flags.model))):
-        raise OnnxTransformError(
-            "OUTPUT would overwrite or join INPUT or MODEL.", "write it somewhere else."
-        )
-    if target.is_dir() or not target.parent.is_dir():
-        problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
-        raise OnnxTransformError(f"{str(target)!r} {problem}.", "check the path of OUTPUT.")
+    rejected = flags.rejects and Path(flags.rejects).expanduser()
+    _check_target(target, "OUTPUT", {"INPUT": source, "MODEL": Path(flags.model)})
+    if rejected:
+        _check_target(rejected, "--rejects", {"INPUT": source, "OUTPUT": target})
     parameters = {
         "verbose": sys.stderr.isatty(),
         **{k: v for k, v in vars(flags).items() if k in _PARAMETERS},
@@ -92,11 +89,27 @@ def _run(flags: argparse.Namespace) -> None:
     if parameters.get("keep") == ["all"]:
         parameters["keep"] = "all"
     with contextlib.ExitStack() as stack:
+        step, rejects = OnnxTransformer(**parameters), rejected and Rejects(rejected.parent, stack)
         try:
-            result = OnnxTransformer(**parameters).transform(open_input(source, flags, stack))
+            data = open_input(source, flags, stack)
+            result = rejects.score(step, data) if rejects else step.transform(data)
         except SchemaError as error:
             if source.is_dir() or format_of(source) != "csv":
                 raise
             flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
             raise SchemaError(f"{error} {flags_hint}") from None
         write_output(result, target, flags.escape_formulas)
+        if rejects:
+            rejects.write(rejected, flags.escape_formulas)
+            _say("Rejected", f"{counted(rejects.count, 'row')}, listed in {str(rejected)!r}.")
+
+
+def _check_target(target: Path, name: str, others: dict[str, Path]) -> None:
+    format_of(target)
+    if any(target.resolve().is_relative_to(each.resolve()) for each in others.values()):
+        raise OnnxTransformError(
+            f"{name} would overwrite or join {' or '.join(others)}.", "write it somewhere else."
+        )
+    if target.is_dir() or not target.parent.is_dir():
+        problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
+        raise OnnxTransformError(f"{str(target)!r} {problem}.", f"check the path of {name}.")

@@ -17,26 +17,30 @@ from onnxtransform._core.csv_text import CsvText
 
 def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool) -> None:
     """One batch is written while the next is scored."""
-    schema = pa.schema(
-        [f.with_type(pa.string()) if isinstance(f.type, CsvText) else f for f in result.schema]
-    )
     with replacing(path) as file:
-        writer = _writer(file, schema, path, escape_formulas)
+        writer = _writer(file, as_stored(result.schema), path, escape_formulas)
         try:
             with ThreadPoolExecutor(1) as thread:
                 written = thread.submit(lambda: None)
                 for batch in result:
-                    columns = [
-                        c.storage if isinstance(c.type, CsvText) else c for c in batch.columns
-                    ]
                     written.result()
-                    written = thread.submit(writer.write_batch, pa.record_batch(columns, schema))
+                    written = thread.submit(writer.write_batch, as_stored(batch))
                 written.result()
         except BaseException:
             with contextlib.suppress(Exception):  # or it would close itself later, on a closed file
                 writer.close()
             raise
         writer.close()
+
+
+def as_stored(data: Any) -> Any:
+    """A schema or a batch, with plain strings in place of a CSV file's text."""
+    if isinstance(data, pa.Schema):
+        return pa.schema(
+            [f.with_type(pa.string()) if isinstance(f.type, CsvText) else f for f in data]
+        )
+    columns = [c.storage if isinstance(c.type, CsvText) else c for c in data.columns]
+    return pa.record_batch(columns, as_stored(data.schema))
 
 
 def _writer(file: BinaryIO, schema: pa.Schema, path: Path, escape_formulas: bool) -> Any:

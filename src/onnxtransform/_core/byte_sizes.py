@@ -14,8 +14,8 @@ _SIZE = re.compile(
 )
 
 
-def parse_bytes(size: object) -> int:
-    """``memory_limit`` as a number of bytes."""
+def parse_bytes(size: object, name: str = "memory_limit") -> int:
+    """The parameter of this name as a number of bytes."""
     count = 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
         number, prefix, binary = match.groups()
@@ -25,7 +25,7 @@ def parse_bytes(size: object) -> int:
         count = int(float(size))
     if count <= 0:
         raise OnnxTransformError(
-            f"memory_limit={short(size)} is not an amount of memory.",
+            f"{name}={short(size)} is not an amount of memory.",
             "pass a positive number of bytes, or text such as '256MiB' or '2GB'.",
         )
     return count

@@ -29,6 +29,8 @@ class Head:
     """The positions to keep along the last axis."""
     ids: str | None = None
     """For a log-likelihood, the input with the tokens."""
+    dense: tuple[tuple[int, bytes, bytes, str], ...] = ()
+    """Layers after the pooling: a width, a matrix and a bias in float32, and an operator."""
 
 
 @dataclass(frozen=True)

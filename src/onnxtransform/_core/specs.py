@@ -1,6 +1,5 @@
 """What users write in ``inputs`` and ``outputs`` when a name is not enough."""
 
-import os
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
@@ -85,23 +84,31 @@ class Text(Spec):
     ----------
     column : column, or a pair of columns
         A pair feeds a cross-encoder.
-    tokenizer : path or str, optional
-        A ``tokenizer.json``, its folder, or a Hugging Face name such as ``"owner/repo"``. By
-        default it is looked for in the model's folder, and then in the one above.
+    tokenizer : path, str or tokenizer, optional
+        A ``tokenizer.json``, a folder with that or a ``vocab.txt``, a Hugging Face name such as
+        ``"owner/repo"``, or an object of tokenizers or transformers. By default it is looked for
+        in the model's folder, and then in the one above.
     max_length : int, optional
         Longer texts are cut to this many tokens, with a warning. By default it comes from
         ``sentence_bert_config.json``, or else from ``tokenizer_config.json``.
+    prompt : str, optional
+        Text to put before each cell, or the name of a prompt in the model's configuration.
+    overflow : {"truncate", "chunk", "error"}, default="truncate"
+        For a text of more than ``max_length`` tokens. "chunk" runs it in overlapping windows, and
+        pools over all of its tokens.
     """
 
     column: Hashable | Sequence[Hashable]
     _: KW_ONLY
-    tokenizer: str | os.PathLike[str] | None = None
+    tokenizer: Any = None
     max_length: int | None = None
+    prompt: str | None = None
+    overflow: str = "truncate"
 
 
 @dataclass(frozen=True, repr=False)
 class Image(Spec):
-    """A column of local paths or encoded bytes, decoded into the layout that the input declares.
+    """A column of paths, encoded bytes, PIL images or arrays, laid out as the input declares.
 
     The order is: EXIF rotation, resize, centre crop, scale, mean and std.
 

@@ -3,16 +3,28 @@
 import contextlib
 import copy
 import operator
+import os
+import pickle
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.columns import Piece
-from onnxtransform._core.errors import ModelError, SchemaError, check_choice
+from onnxtransform._core.errors import (
+    ModelError,
+    OnnxTransformError,
+    SchemaError,
+    check_choice,
+    short,
+)
 from onnxtransform._core.fork import PerProcess
 from onnxtransform._core.notices import Notices
+from onnxtransform._estimators import recent_fit
+from onnxtransform._estimators.by_name import warn_of_unread_preprocessor, with_configured_inputs
 from onnxtransform._estimators.export.skl2onnx_hooks import Skl2OnnxHooks
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.stored import StoredEstimator
@@ -23,10 +35,11 @@ from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._runtime.profiler import Profiler
+from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.export.step import append_step
-from onnxtransform._scoring.fitting import Choices, fit_schema
+from onnxtransform._scoring.fitting import Choices, check_early_rows, fit_schema
 from onnxtransform._scoring.prepared import (
     Prepared,
     add_heads,
@@ -35,6 +48,7 @@ from onnxtransform._scoring.prepared import (
     with_padding,
 )
 from onnxtransform._scoring.report import PlanReport
+from onnxtransform._scoring.reuse.cache import CacheOptions
 from onnxtransform._tables import Table, frame_of_records, read_lazy, read_table
 
 _RUNTIME_PARAMETERS = (
@@ -65,6 +79,8 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
     handle_missing: str
     mix_rows: bool
     verbose: bool
+    cache: Any
+    cache_limit: Any
     _live: PerProcess[_Live]
 
     def __sklearn_tags__(self) -> Any:
@@ -72,7 +88,8 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
-    def _choices(self, graph: Graph) -> Choices:
+    def _choices(self, graph: Graph, config: dict[str, Any] | None) -> Choices:
+        """``config`` is that of a model by name."""
         raise NotImplementedError
 
     @property
@@ -95,11 +112,21 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self._unfit()
         if lazy := read_lazy(X):
             X = lazy.head(_LAZY_SAMPLE_ROWS)
-        settings = self._settings()
+        settings, key = self._settings(), self._fit_key(X) if self._cache_place() else None
+        if key and (recalled := recent_fit.recall(key, origin, tokenizers_named(self.inputs))):
+            (origin, engine), table = recalled, read_table(X)
+            check_early_rows(engine, table, self._propagates)
+            self._become_fitted(origin, engine)
+            return table
         graph = Graph.of(origin.open())
         with origin.pinning() if for_keeps else contextlib.nullcontext():
-            choices = self._choices(graph)
-            schema, engine, table = fit_schema(graph, X, choices, settings, origin.tokenizer)
+            config = origin.configured()
+            choices = self._choices(graph, config)
+            if config:
+                choices = with_configured_inputs(choices, config, graph, read_table(X).names)
+            elif not origin.embedded:
+                warn_of_unread_preprocessor(self.inputs, origin.path, graph)
+            _, engine, table = fit_schema(graph, X, choices, settings, origin.tokenizer)
             if for_keeps and table.rows == 0:
                 raise SchemaError(
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
@@ -108,12 +135,39 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         graph.model.files.check_reads(origin.fingerprint)
         if report:
             self.plan_, self.backend_ = report, engine.executor.backend
+        self._become_fitted(origin, engine)
+        if key:
+            origin.pin()
+            recent_fit.remember(key, origin, engine)
+        return table
+
+    def _fit_key(self, X: Any) -> bytes | None:
+        """Equal for two fits of one model that differ at most in the rows of their tables."""
+        if not isinstance(self.model, str | os.PathLike):
+            return None
+        parameters = {**self.get_params(deep=False), "cache": None, "verbose": None}
+        try:
+            table = read_table(X)
+            key = pickle.dumps((type(self), parameters, table.named, table.names))
+        except (OnnxTransformError, pickle.PicklingError, TypeError, AttributeError):
+            return None
+        return key if table.rows else None
+
+    def _cache_place(self) -> tuple[Path, int] | None:
+        """The folder of the cache, and its limit."""
+        if self.cache is None:
+            return None
+        if not isinstance(self.cache, str | os.PathLike) or not os.fspath(self.cache):
+            raise SchemaError(f"cache={short(self.cache)} is not valid.", "pass a folder, or None.")
+        return Path(self.cache).expanduser(), parse_bytes(self.cache_limit, "cache_limit")
+
+    def _become_fitted(self, origin: Origin, engine: Engine) -> None:
+        schema = engine.schema
         self._origin, self._schema, self._live = origin, schema, PerProcess()
         self._live.value = self._live_with(engine)
         self.n_features_in_ = len(schema.columns_in)
         if schema.named and all(isinstance(name, str) for name in schema.columns_in):
             self.feature_names_in_ = np.array(schema.columns_in, object)
-        return table
 
     def __getattr__(self, name: str) -> Any:
         # Not properties: scikit-learn's HTML repr would evaluate those, and open the model.
@@ -182,11 +236,17 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
     def _run(
         self, engine: Engine, table: Table, index: ColumnIndex, notices: Notices | None
     ) -> list[Piece]:
+        cache = None
+        if self.cache is not None and not engine.executor.profiles:
+            self._origin.pin()
+            place, fingerprint = self._cache_place(), self._origin.fingerprint
+            assert place and fingerprint
+            cache = CacheOptions(*place, fingerprint)
         if notices:
-            pieces = engine.score(table, index, self._propagates, notices)
+            pieces = engine.score(table, index, self._propagates, notices, cache)
         else:
             with Notices(self.verbose, table.rows) as own:
-                pieces = engine.score(table, index, self._propagates, own)
+                pieces = engine.score(table, index, self._propagates, own, cache)
         engine.prepared.graph.model.files.check_reads(self._origin.fingerprint)
         if self.__dict__.get("backend_") == "ort" != engine.executor.backend:
             self._forget_plan()  # these rows did not fit beside the whole model

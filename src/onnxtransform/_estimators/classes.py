@@ -1,11 +1,13 @@
 """Match a model's classes with the names that the user gives them, and with ``y``."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short
 from onnxtransform._core.types import Array
+from onnxtransform._model.pretrained.config import distinct_names
 
 
 def name_classes(own: list[Any], given: Any) -> list[Any]:
@@ -30,7 +32,9 @@ def name_classes(own: list[Any], given: Any) -> list[Any]:
 
 
 def read_classes(given: Any) -> list[Any]:
-    names = np.asarray(given, object).tolist()
+    names = np.asarray(
+        distinct_names(given) if isinstance(given, Mapping) else given, object
+    ).tolist()
     plain = isinstance(names, list) and (
         all(isinstance(name, str) for name in names)
         or all(isinstance(name, int | float | np.number | np.bool_) for name in names)

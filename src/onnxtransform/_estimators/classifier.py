@@ -1,6 +1,7 @@
 """OnnxClassifier: a trained model's labels, probabilities or logits as predictions."""
 
 import contextlib
+import os
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, listing, short
 from onnxtransform._core.notices import Notices, warn
 from onnxtransform._core.types import Array
+from onnxtransform._estimators.by_name import logits_of
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
@@ -61,8 +63,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     proba, logits : str or Output, optional
         The tensor with a score per class, or with one score for the second of two classes. Give at
         most one. If none of the three is named, the model's outputs are used where that is clear.
-    classes : list, optional
-        The classes' names, in the order of the scores. By default the model's own, or 0, 1, ...
+    classes : list or dict, optional
+        The classes' names, in the order of the scores, or by their positions. By default the
+        model's own, or 0, 1, ...
 
     All other parameters, and the other fitted attributes, are those of :class:`OnnxTransformer`.
 
@@ -100,6 +103,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         session_options: dict[str, Any] | None = None,
         embed_model: bool | str = "auto",
         verbose: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        cache_limit: int | str = "10GiB",
     ) -> None:
         self._store(locals())
 
@@ -168,6 +173,18 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         return {**({"label": label} if label else {}), kind: scores}
 
+    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
+        if any(each is not None for each in (self.label, self.proba, self.logits)):
+            return None
+        if not config["apply"] and len(config["labels"]) > 1:
+            raise SchemaError("The model's problem_type is regression.", "use OnnxRegressor.")
+        return {"logits": logits_of(graph)}
+
+    def _names_given(self) -> Any:
+        """By the user, or else by the configuration of a model by name."""
+        labels = (self._origin.configuration or {}).get("labels", ())
+        return labels if self.classes is None and len(labels) > 1 else self.classes
+
     def _settle(self, X: Any, y: Array | None) -> None:
         widths = self._widths()
         if widths.get("label", 1) != 1:
@@ -194,7 +211,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         ):
             self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(graph, sample)
-        names = name_classes(self._own_classes_, self.classes)
+        names = name_classes(self._own_classes_, self._names_given())
         self.classes_, self._order_ = classes_for(names, y)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
@@ -316,6 +333,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def predict(self, X: Any) -> Array:
         """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
+        if not self.__sklearn_is_fitted__():
+            return self._stand_in(X).predict(X)
         outputs = self._matrices(X)
         codes = self._codes(outputs)
         for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
@@ -332,6 +351,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
         """A probability for each row and class of ``classes_``."""
+        if not self.__sklearn_is_fitted__():
+            return self._stand_in(X).predict_proba(X)  # type: ignore[no-any-return]
         outputs = self._matrices(X)
         scores = self._scores(outputs)
         if "label" in outputs and not self._trusts_labels():
@@ -341,6 +362,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     @_scores_are("margins")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """For a model that gives margins in place of probabilities, such as a linear SVM."""
+        if not self.__sklearn_is_fitted__():
+            return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
         outputs = self._matrices(X)
         codes, margins = self._codes(outputs), self._scores(outputs)
         if len(self.classes_) > 2:

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 State = dict[str, Any]
 
 
@@ -84,4 +84,25 @@ def _column_axis(binding: State) -> int | None:
     return fits[0] if len(fits) == 1 and fits[0] != long[0] else None
 
 
-_TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2}
+def _from_format_3(state: State) -> State:
+    """Format 4 added the row cache, models by name, and a text's prompt and overflow."""
+    model, attributes = state["model"], state["attributes"]
+    if schema := state["schema"]:
+        added = {"prompt": "", "overflow": "truncate"}
+        bindings = [
+            {**each, "options": {**each["options"], **added}} if each["kind"] == "text" else each
+            for each in schema["bindings"]
+        ]
+        schema = {**schema, "bindings": bindings, "mix_rows": attributes["mix_rows"]}
+        schema |= {"labels": (), "read": [], "chunks": []}
+    # skops cannot store None as a key.
+    tokenizers = {name or "": {**each, "prompts": {}} for name, each in model["tokenizers"].items()}
+    return {
+        **state,
+        "attributes": {**attributes, "cache": None, "cache_limit": "10GiB"},
+        "model": {**model, "tokenizers": tokenizers, "configuration": None},
+        "schema": schema,
+    }
+
+
+_TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}

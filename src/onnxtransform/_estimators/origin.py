@@ -1,11 +1,13 @@
 """Where an estimator's model comes from, and the proof that it is still the fitted one."""
 
 import contextlib
+import hashlib
 import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from typing import Any
 
 import onnx
@@ -16,6 +18,9 @@ from onnxtransform._model.configs import MODEL_CONFIG, MODEL_LEVELS, folders_of,
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
+from onnxtransform._model.pretrained.config import read_pretrained
+from onnxtransform._model.pretrained.files import names_a_model
+from onnxtransform._model.tokenizer_definitions import of_object
 from onnxtransform._model.tokenizer_files import read_tokenizer
 
 _AUTO_EMBED_BYTES = 256 * MIB
@@ -32,10 +37,12 @@ class Origin:
     """From a pickle: the main file's name, and all files."""
     fingerprint: str | None = None
     """That of the fitted model."""
-    tokenizers: dict[str | None, dict[str, Any]] = field(default_factory=dict, repr=False)
-    """Those that were read so far, by ``Text.tokenizer``."""
+    tokenizers: dict[str, dict[str, Any]] = field(default_factory=dict, repr=False)
+    """Those that were read so far, by ``Text.tokenizer``. The model's own has an empty name."""
     multi_label: bool | None = None
     """Whether the model's configuration says that a row may have several classes, once read."""
+    configuration: dict[str, Any] | None = field(default=None, repr=False)
+    """That of a model by name, once read."""
     files: ModelFiles | None = field(default=None, repr=False)
 
     def stands_for(self, source: Any) -> bool:
@@ -54,18 +61,59 @@ class Origin:
                 self.embedded,
                 tokenizers=dict(self.tokenizers),
                 multi_label=self.multi_label,
+                configuration=self.configuration,
             )
         return Origin(source, None if is_on_hub(source) else self.path)
 
+    def is_same_place(self, other: "Origin") -> bool:
+        """Whether ``other``, which has the same source and is unopened, finds these files."""
+        if self.embedded or other.embedded:
+            return self.embedded is other.embedded
+        if is_on_hub(self.source):
+            return True
+        return (other.path or locate(other.source).path) == self.path
+
+    def has_same_settings(self, other: "Origin", tokenizers: list[Any]) -> bool:
+        """Whether the files beside a local model still say what was read from them."""
+        if self.embedded or is_on_hub(self.source):
+            return True
+        used = tokenizers or [None] * len(self.tokenizers)
+        return other.configured() == self.configuration and all(
+            other.tokenizer(given) == self.tokenizer(given) for given in used
+        )
+
     def tokenizer(self, given: Any) -> dict[str, Any]:
-        key = None if given is None else str(given)
+        key = "" if given is None else str(given)
+        if held := of_object(given):
+            key = hashlib.sha256(repr(held).encode()).hexdigest()
         if key not in self.tokenizers:
-            self.tokenizers[key] = read_tokenizer(given, self.path or self.source)
+            self.tokenizers[key] = read_tokenizer(given, self._file())
         return self.tokenizers[key]
+
+    def _file(self) -> Any:
+        """Where the model's own file is, if it has one."""
+        if not self.path and not self.embedded and names_a_model(self.source):
+            self.path = locate(self.source).path
+        return self.path or self.source
+
+    def configured(self) -> dict[str, Any] | None:
+        """The configuration of a model by name. None for a file."""
+        if self.configuration is None and not self.embedded and self._is_by_name():
+            self.configuration = read_pretrained(self.source, self._file())
+        return self.configuration
+
+    def _is_by_name(self) -> bool:
+        """A relative path may lead nowhere by now, but then its last part is not the file's."""
+        if not isinstance(self.source, str | os.PathLike):
+            return False
+        local = self.path and not is_on_hub(self.source)
+        return names_a_model(self.source) or bool(
+            local and PurePath(self.source).name != PurePath(str(self.path)).name
+        )
 
     def is_multi_label(self) -> bool:
         if self.multi_label is None:
-            path = self.path or self.source
+            path = self._file()
             has_folder = isinstance(path, str | os.PathLike) and not self.embedded
             folders = folders_of(path, [MODEL_CONFIG], MODEL_LEVELS) if has_folder else []
             self.multi_label = (
@@ -132,6 +180,7 @@ class Origin:
             "fingerprint": self.fingerprint,
             "tokenizers": self.tokenizers,
             "multi_label": self.multi_label,
+            "configuration": self.configuration,
         }
 
     def _contents(self, always: bool) -> tuple[str, dict[str, bytes]] | None:
@@ -155,5 +204,5 @@ class Origin:
             (source,) = plain["embedded"][1].values()
         if plain["form"] == "proto":
             source = onnx.ModelProto.FromString(source)
-        names = ("path", "embedded", "fingerprint", "tokenizers", "multi_label")
+        names = ("path", "embedded", "fingerprint", "tokenizers", "multi_label", "configuration")
         return cls(source, **{name: plain[name] for name in names})

@@ -1,19 +1,17 @@
 """What the classifier and the regressor share."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, Self
 
 from sklearn.utils import check_array, column_or_1d
 
-from onnxtransform._core.errors import ModelError, SchemaError, listing
+from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
-from onnxtransform._model.metadata import read_metadata
 from onnxtransform._scoring.fitting import Choices
 from onnxtransform._tables import check_in_memory, to_matrix
 
@@ -45,7 +43,7 @@ class OptionalTarget:
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
-        tags.target_tags.required = False
+        tags.target_tags.required = tags.requires_fit = False
         return tags
 
 
@@ -53,10 +51,14 @@ class OnnxPredictor(OnnxEstimator):
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _choices(self, graph: Graph) -> Choices:
-        return Choices(
-            self.inputs, self._outputs(graph), "flat", None, self._propagates, self.mix_rows
-        )
+    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
+        """For a classifier or a cross-encoder that came by name, unless the user named a tensor."""
+        raise NotImplementedError
+
+    def _choices(self, graph: Graph, config: dict[str, Any] | None) -> Choices:
+        known = config and config["task"] == "classes" and self._configured_outputs(graph, config)
+        outputs = known or self._outputs(graph)
+        return Choices(self.inputs, outputs, "flat", None, self._propagates, self.mix_rows)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Bind columns to inputs. Nothing is trained: ``y`` only says how classes are coded."""
@@ -85,20 +87,18 @@ class OnnxPredictor(OnnxEstimator):
                 )
         return {output.name: output.width for output in self._schema.outputs}
 
-    def _fit_on_first_use(self, X: Any) -> None:
-        """A model from ``to_onnx`` says all that ``fit`` needs, so its first rows will do."""
-        exported = None
-        with contextlib.suppress(ModelError):
-            exported = read_metadata(self._current_origin().unfitted(self.model).open().proto)
-        if exported:
+    def _stand_in(self, X: Any) -> Self:
+        """A model from ``to_onnx`` says all that ``fit`` needs, so its first fit is kept."""
+        if self.__sklearn_is_fitted__():
+            return self
+        twin = self._twin().fit(X)
+        if twin._engine().prepared.metadata:
             # Other threads may be predicting, and must never see half of a fit.
-            self.__dict__.update(vars(self._twin().fit(X)))
-        self._check_fitted()
+            self.__dict__.update(vars(twin))
+        return twin
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
         """Each output with a row per row of X. A null is NaN, or else None."""
-        if not self.__sklearn_is_fitted__():
-            self._fit_on_first_use(X)
         pieces = self._score(X, notices)[2]
         return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
 

@@ -1,12 +1,15 @@
 """OnnxRegressor: a trained model's numbers as predictions."""
 
+import os
 from typing import Any
 
 import numpy as np
 from sklearn.base import RegressorMixin
 
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.specs import Output
 from onnxtransform._core.types import STRING, Array, TensorType
+from onnxtransform._estimators.by_name import logits_of
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
     OptionalTarget,
@@ -53,11 +56,18 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
         session_options: dict[str, Any] | None = None,
         embed_model: bool | str = "auto",
         verbose: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        cache_limit: int | str = "10GiB",
     ) -> None:
         self._store(locals())
 
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         return {"variable": self.output or _find_output(graph)}
+
+    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
+        if self.output or len(config["labels"]) > 1:
+            return None
+        return {"variable": Output(logits_of(graph), apply=config["apply"])}
 
     def _settle(self, X: Any, y: Array | None) -> None:
         self._widths()
@@ -67,7 +77,7 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
 
     def predict(self, X: Any) -> Array:
         """Floats of shape (rows,), or (rows, targets) if the model gives several."""
-        values = np.asarray(self._matrices(X)["variable"], np.float64)
+        values = np.asarray(self._stand_in(X)._matrices(X)["variable"], np.float64)
         return values[:, 0] if values.shape[1] == 1 else values
 
     def _export(self, add: Builder, fields: list[Field]) -> list[Field]:

@@ -75,7 +75,10 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         if not self.__sklearn_is_fitted__():
             # An embedded model has no folder any more in which a later fit could find these.
             origin = origin.unfitted(self.model)
-            for name in tokenizers_named(self.inputs):
+            by_name = None
+            with contextlib.suppress(ModelError):
+                by_name = origin.configured()
+            for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
                 with contextlib.suppress(ModelError):
                     origin.tokenizer(name)
             if is_classifier(self):

@@ -1,5 +1,6 @@
 """OnnxTransformer: a model's outputs as new columns."""
 
+import os
 from collections.abc import Hashable
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from onnxtransform._core.errors import SchemaError, check_choice, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.by_name import with_configured_outputs
 from onnxtransform._estimators.shipping import Shipment
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
@@ -29,7 +31,8 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
     ----------
     model : path, bytes or onnx.ModelProto
         The path may also be ``hf://owner/repo[@revision]/file``, or that of an OnnxStream
-        ``model.txt``.
+        ``model.txt``. For a folder, or ``hf://owner/repo``, the model's configuration decides
+        what ``inputs`` and ``outputs`` leave out.
     inputs : dict or source, optional
         ``{model input: source}``, where a source is a column, a list of columns, an
         :class:`Input`, :class:`Constant`, :class:`Text` or :class:`Image`. A bare source feeds a
@@ -65,6 +68,11 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         Whether pickles carry the model. "auto" embeds up to 256 MiB.
     verbose : bool, default=False
         Whether to show a progress bar.
+    cache : path, optional
+        A folder in which each row's outputs are kept, so that no row is scored twice. Threads,
+        processes and other models may share it.
+    cache_limit : int or str, default="10GiB"
+        The size of that folder, past which the least recently used rows go.
 
     Attributes
     ----------
@@ -100,6 +108,8 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         session_options: dict[str, Any] | None = None,
         embed_model: bool | str = "auto",
         verbose: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        cache_limit: int | str = "10GiB",
     ) -> None:
         self._store(locals())
 
@@ -109,10 +119,13 @@ class OnnxTransformer(TransformerMixin, OnnxEstimator, auto_wrap_output_keys=Non
         tags.transformer_tags.preserves_dtype = []
         return tags
 
-    def _choices(self, graph: Graph) -> Choices:
-        return Choices(
+    def _choices(self, graph: Graph, config: dict[str, Any] | None) -> Choices:
+        choices = Choices(
             self.inputs, self.outputs, self.layout, self.keep, self._propagates, self.mix_rows
         )
+        if config and self.outputs is None:
+            return with_configured_outputs(choices, config, graph)
+        return choices
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Bind columns to inputs, try the model on a few rows, and fix the output columns."""

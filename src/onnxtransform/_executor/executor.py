@@ -61,7 +61,7 @@ class Executor:
                 f"The streaming backend runs on the CPU only, but providers is {names}.",
                 "pass backend='ort', or leave providers unset.",
             )
-        self._analysis, self._settings, self._profiling = analysis, settings, profiler is not None
+        self._analysis, self._settings, self.profiles = analysis, settings, profiler is not None
         self._runner = Runner(settings.prefetch, settings.activations, profiler)
         self._streams = settings.backend == "stream"
         self._may_lower = settings.backend != "ort" and settings.ort.cpu_only
@@ -216,7 +216,7 @@ class Executor:
             rows=1 if trial and fixed else math.ceil(rows / (fixed or 1)),
             threads=settings.threads,
             batch_size=1 if fixed else settings.batch_size,
-            one_at_a_time=self._profiling or own_threads or not ort.cpu_only,
+            one_at_a_time=self.profiles or own_threads or not ort.cpu_only,
             trial=trial,
             on_device=not ort.cpu_only,
             cache=settings.cache,

@@ -6,12 +6,13 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from onnxtransform._core.errors import ModelError
+from onnxtransform._core.errors import ModelError, short
 from onnxtransform._core.notices import warn
 from onnxtransform._model.hub import HubFile, is_on_hub
 
 T = TypeVar("T")
 MODEL_CONFIG = "config.json"
+SENTENCE_CONFIG = "config_sentence_transformers.json"
 MODEL_LEVELS = 2  # exports are often kept in a folder 'onnx' below their configuration
 
 
@@ -42,6 +43,13 @@ def read_model_config(folders: list[Path]) -> dict[str, Any]:
         path = str(find(folders, MODEL_CONFIG))
         warn(f"{path!r} is not a JSON object, so any settings of the model in it are not used.")
         return {}
+
+
+def unsupported(setting: str, value: Any, file: str) -> ModelError:
+    return ModelError(
+        f"The model has {short(value)} for {setting} in {file}, which is not implemented.",
+        "pass the path of its ONNX file, and give inputs and outputs yourself.",
+    )
 
 
 def read_file(path: Path, parse: Callable[[bytes], T]) -> T:

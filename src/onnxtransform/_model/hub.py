@@ -45,6 +45,16 @@ class HubFile(NamedTuple):
             name,
         )
 
+    @staticmethod
+    def is_repository(address: str) -> bool:
+        found = _ADDRESS.fullmatch(address.removeprefix(SCHEME).rstrip("/"))
+        return bool(found and not found["file"] and not found["repo"].endswith(".onnx"))
+
+    def listed(self) -> list[str]:
+        """The names of all files in its repository."""
+        with self._hub() as hub:
+            return list(hub.list_repo_files(**self._repository()))
+
     def __str__(self) -> str:
         revision = f"@{quote(self.revision, safe='')}" if self.revision else ""
         return f"{SCHEME}{self.repo}{revision}/{self.name}"

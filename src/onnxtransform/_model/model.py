@@ -17,6 +17,7 @@ from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
+from onnxtransform._model.pretrained.files import model_file, names_a_model
 from onnxtransform._model.protos import all_tensors, attribute_tensors
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
@@ -51,6 +52,8 @@ def as_bytes(source: InMemory) -> bytes:
 
 
 def locate(source: ModelSource) -> ModelFiles:
+    if isinstance(source, str | os.PathLike) and names_a_model(source):
+        source = model_file(source)
     if is_on_hub(source):
         return ModelFiles.on_hub(str(source))
     if isinstance(source, str | os.PathLike):

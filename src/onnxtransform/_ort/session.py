@@ -19,6 +19,8 @@ from onnxtransform._model.weights import stub_key
 from onnxtransform._ort import providers as ep
 from onnxtransform._ort.session_options import make_session_options
 
+RUNTIME_VERSION: str = ort.__version__
+
 _DEFAULTS = {
     "log_severity_level": 4,  # errors reach the user as exceptions
     "session.force_spinning_stop": True,

@@ -1,30 +1,45 @@
 """The one loop: from a table to batches, through the executor, to result columns."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from onnxtransform._casters.collectors import make_collector
+from onnxtransform._casters.tokenizer import shared_tokenizer
 from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.columns import Piece, Rows, positions, row_count
+from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
+from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._executor.executor import Executor
 from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.rows import find_row_mixer
 from onnxtransform._runtime.plan import Plan
+from onnxtransform._scoring import labels
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
+from onnxtransform._scoring.chunking import schema_of_chunks, score_in_chunks
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.direct import DirectPath
 from onnxtransform._scoring.failures import first_failure
 from onnxtransform._scoring.feeds import Batch, Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._scoring.reuse.cache import CACHE_BYTES, Cache, CacheOptions
+from onnxtransform._scoring.reuse.identity import (
+    identity_of,
+    most_hashed_elements,
+    why_not_reusable,
+)
+from onnxtransform._scoring.reuse.rows import Reuse
 from onnxtransform._scoring.schema import Batching, Schema, mixing_reason
 from onnxtransform._tables import Table
+
+_SHARE_FOR_KEYS = 64  # of the memory limit
 
 
 class Engine:
@@ -42,6 +57,8 @@ class Engine:
         self._layout = InputLayout(prepared, schema.bindings, settings, schema.batching.least_rows)
         self.batching = self._batching()
         """That of the schema holds on any backend. This is the one for the backend in use."""
+        self.run_schema = schema_of_chunks(schema) if schema.chunks else schema
+        """That of the rows which the model is run on."""
         self._direct = DirectPath(prepared, schema, self.batching, self._layout, executor)
 
     def _batching(self) -> Batching:
@@ -56,21 +73,92 @@ class Engine:
             return replace(batching, alone_because=None)
         return batching
 
+    @functools.cached_property
+    def not_reusable(self) -> str | None:
+        """Why equal rows may have different results, if they may."""
+        return why_not_reusable(self.prepared.graph, self.settings, self.schema.mix_rows)
+
+    @functools.cached_property
+    def _most_hashed_elements(self) -> int:
+        most = most_hashed_elements(self.prepared.graph)
+        return 0 if most and self.not_reusable else most
+
+    @functools.cached_property
+    def _identity(self) -> bytes:
+        return identity_of(self.schema, self.settings)
+
+    def feeds(self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices) -> Feeds:
+        return Feeds(self._layout, table, index, propagate, notices)
+
     def score(
-        self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices
+        self,
+        table: Table,
+        index: ColumnIndex,
+        propagate: bool,
+        notices: Notices,
+        options: CacheOptions | None = None,
     ) -> list[Piece]:
-        if not propagate and (results := self._direct.score(table, index, notices)):
+        schema = self.schema
+        if schema.chunks:
+            feeds = self.feeds(table, index, propagate, notices)
+            missing = np.zeros(table.rows, bool) if propagate else None
+            pieces = score_in_chunks(
+                *(self.prepared, schema, feeds, table, index, missing, notices),
+                lambda chunks, places, own: self._score(chunks, places, False, own, options),
+            )
+        else:
+            pieces = self._score(table, index, propagate, notices, options)
+        if not schema.labels:
+            return pieces
+        if schema.outputs[0].name == labels.LABEL:
+            pieces[0] = labels.named(pieces[0], schema.labels)
+        elif schema.outputs[0].name == labels.ENTITIES:
+            text = labels.text_binding(schema.bindings)
+            assert text
+            ((_, texts),) = single_columns(table.select(index.positions(text.columns)))
+            tokenizer = shared_tokenizer(self.prepared.shared, text.options)
+            pieces[0] = labels.entities(pieces[0], texts, tokenizer, schema.labels)
+        return pieces
+
+    def _score(
+        self,
+        table: Table,
+        index: ColumnIndex,
+        propagate: bool,
+        notices: Notices,
+        options: CacheOptions | None,
+    ) -> list[Piece]:
+        if options and self.not_reusable:
+            message = f"The cache is not used, because {self.not_reusable}.\nHint: leave out cache."
+            notices.messages[Cache], options = message, None
+        hashes = options or (table.rows > 1 and self._most_hashed_elements)
+        if not (propagate or hashes) and (results := self._direct.score(table, index, notices)):
             notices.advance(table.rows)
             return results
-        feeds = Feeds(self._layout, table, index, propagate, notices)
+        feeds = self.feeds(table, index, propagate, notices)
         call = _Call(self, feeds, table, notices.advance)
         missing = np.zeros(table.rows, bool) if propagate else None
-        for rows in feeds.windows(table.rows, missing):
-            call.score(rows)
+        with contextlib.ExitStack() as stack:
+            cache, identity = None, b""
+            if options:
+                files = self.prepared.graph.model.files
+                cache = Cache(options, notices, lambda: files.check_reads(options.fingerprint))
+                stack.callback(cache.close)
+                identity = hashlib.sha256(self._identity + options.fingerprint.encode()).digest()
+                call.reserved += CACHE_BYTES
+            if options or (hashes and feeds.row_elements <= self._most_hashed_elements):
+                memory = self.settings.memory_limit // _SHARE_FOR_KEYS
+                parts = feeds, call.collectors, table.rows, notices.advance
+                call.reuse = Reuse(*parts, memory, cache, identity)
+            for window in feeds.windows(table.rows, missing):
+                for rows in call.reuse.left_to_score(window) if call.reuse else [window]:
+                    call.score(rows)
+        originals = call.reuse.originals if call.reuse else None
         if missing is not None:
             notices.advance(int(missing.sum()))
             missing[feeds.dropped] = True
-        return [piece for collector in call.collectors for piece in collector.finish(missing)]
+            missing = missing if originals is None else missing[originals]
+        return [piece for each in call.collectors for piece in each.finish(missing, originals)]
 
 
 class _Call:
@@ -78,12 +166,15 @@ class _Call:
         self, engine: Engine, feeds: Feeds, table: Table, advance: Callable[[int], None]
     ) -> None:
         self._engine, self.feeds, self._advance = engine, feeds, advance
-        schema = engine.schema
+        schema = engine.run_schema
         self.collectors = [
             make_collector(output, names, schema.layout, table.rows, table.row_major)
             for output, names in zip(schema.outputs, schema.result_names, strict=True)
         ]
         self.unfinished: set[_BatchJob] = set()
+        self.reuse: Reuse | None = None
+        self.reserved = 0
+        """The bytes that the cache takes."""
 
     def score(self, rows: Rows) -> None:
         try:
@@ -104,7 +195,9 @@ class _Call:
         window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
         strings = feeds.string_budget(window.rows)
-        plan = executor.plan(largest, row_count(window.rows), feeds.reserve(strings))
+        reserve = feeds.reserve(strings)
+        reserve = reserve._replace(nbytes=reserve.nbytes + self.reserved)
+        plan = executor.plan(largest, row_count(window.rows), reserve)
         batch_rows = functools.partial(executor.batch_rows, plan)
         batches = split_into_batches(feeds, window, batch_rows, batching, settings.batch_size)
         if strings:
@@ -118,22 +211,36 @@ class _Call:
         engine, count, sources = self._engine, row_count(rows), None
         if copies:
             rows, sources = copies.of(positions(rows))
+        stored: list[dict[int, bytes]] = []
         for output, result, collector in zip(
-            engine.schema.outputs, engine.prepared.results, self.collectors, strict=True
+            engine.run_schema.outputs, engine.prepared.results, self.collectors, strict=True
         ):
             cells = split_rows(output, values[result.index], self.feeds.rows_in_run(count))[:count]
             if sources is not None:
                 cells = (
                     cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]
                 )
-            if not output.padded_axes:
-                collector.add(rows, cells)
-                continue
-            lengths = self.feeds.lengths(rows)
-            for length in np.unique(lengths).tolist():
-                alike = lengths == length
-                collector.add(positions(rows)[alike], trimmed(output, cells[alike], length))
+            stored.append({})
+            for own, part in self._without_padding(output, rows, cells):
+                added = collector.add(own, part)
+                if self.reuse and self.reuse.stores:
+                    stored[-1].update(
+                        zip(positions(own).tolist(), collector.as_bytes(added), strict=True)
+                    )
+        if self.reuse:
+            self.reuse.scored(positions(rows), stored)
         self._advance(row_count(rows))
+
+    def _without_padding(
+        self, output: OutputColumn, rows: Rows, cells: Any
+    ) -> Iterator[tuple[Rows, Any]]:
+        if not output.padded_axes:
+            yield rows, cells
+            return
+        lengths = self.feeds.lengths(rows)
+        for length in np.unique(lengths).tolist():
+            alike = lengths == length
+            yield positions(rows)[alike], trimmed(output, cells[alike], length)
 
 
 class _BatchJob:

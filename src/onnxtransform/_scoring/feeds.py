@@ -12,6 +12,7 @@ from onnxtransform._core.columns import Rows, part_of, positions, row_count
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
+from onnxtransform._core.value_bytes import joined
 from onnxtransform._executor.settings import Settings
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
@@ -138,7 +139,9 @@ class Feeds:
     def missing(self, rows: Rows) -> Array:
         found = np.zeros(row_count(rows), bool)
         for feeder, _ in self._parts:
-            parts: list[Any] = [feeder.missing(part) for part in _in_small_parts(rows, feeder)]
+            parts: list[Any] = [
+                feeder.missing(part) for part in _in_small_parts(rows, feeder.row_elements())
+            ]
             if parts[0] is not None:
                 found |= np.concatenate(parts)
         return found
@@ -147,7 +150,7 @@ class Feeds:
         for feeder in self._ragged:
             feeder.start_window(rows)
         shapes = [
-            np.concatenate([*map(each.shapes, _in_small_parts(rows, each))])
+            np.concatenate([*map(each.shapes, _in_small_parts(rows, each.row_elements()))])
             for each in self._ragged
         ]
         return Window(rows, np.hstack(shapes) if shapes else None)
@@ -157,6 +160,38 @@ class Feeds:
         fed = [feeder.identities(rows) for feeder, _ in self._parts if feeder.binding.columns]
         known = [each for each in fed if each is not None]
         return known if len(known) == len(fed) else None
+
+    @property
+    def _from_columns(self) -> list[Feeder[Any]]:
+        return [feeder for feeder, _ in self._parts if feeder.binding.columns]
+
+    @property
+    def reads_files(self) -> bool:
+        return any(feeder.reads_files for feeder in self._from_columns)
+
+    @property
+    def row_elements(self) -> int:
+        return sum(feeder.row_elements() for feeder in self._from_columns)
+
+    def contents(self, rows: Rows) -> Iterator[list[bytes]]:
+        """A few rows at a time: bytes that are equal only for rows that are fed alike."""
+        feeders = self._from_columns
+        for part in _in_small_parts(rows, self.row_elements):
+            each = [feeder.contents(part) for feeder in feeders] or [[b""] * row_count(part)]
+            yield [*map(joined, zip(*each, strict=True))] if each[1:] else each[0]
+
+    def truncated(self, rows: Rows) -> Array:
+        """For each row, a bit for each of the first inputs that may be cut short."""
+        flags = np.zeros(row_count(rows), np.uint8)
+        for bit, feeder in enumerate(self._ragged[:8]):
+            if (cut := feeder.truncated(rows)) is not None:
+                flags |= cut.astype(np.uint8) << bit
+        return flags
+
+    def count_truncated(self, flags: Array) -> None:
+        """For rows that were not fed, since their results were known."""
+        for bit, feeder in enumerate(self._ragged[:8]):
+            feeder.count_truncated(int(np.count_nonzero(flags >> bit & 1)))
 
     def string_budget(self, rows: Rows) -> StringBudget | None:
         if not self._strings:
@@ -193,7 +228,7 @@ class Feeds:
         return tuple(window.shapes[np.argmax(sizes)].tolist())
 
 
-def _in_small_parts(rows: Rows, feeder: Feeder[Any]) -> list[Rows]:
+def _in_small_parts(rows: Rows, row_elements: int) -> list[Rows]:
     """Looking at cells may copy them, and a whole window of large ones would break the limit."""
-    size = max(_LOOK_ELEMENTS // max(feeder.row_elements(), 1), 1)
+    size = max(_LOOK_ELEMENTS // max(row_elements, 1), 1)
     return [part_of(rows, start, start + size) for start in range(0, row_count(rows), size)]

@@ -28,9 +28,11 @@ from onnxtransform._scoring.binding.caches import unwanted_outputs
 from onnxtransform._scoring.binding.heads import settle_heads
 from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
+from onnxtransform._scoring.chunking import after_chunks, chunked_text, for_chunks
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.feeds import Feeds, InputLayout
+from onnxtransform._scoring.labels import with_class_names
 from onnxtransform._scoring.prepared import (
     Prepared,
     add_heads,
@@ -61,6 +63,11 @@ class Choices:
     keep: Any
     propagate: bool
     mix_rows: bool
+    labels: tuple[str, ...] = ()
+    dense: tuple[Any, ...] | None = None
+    """As in ``Head``, if the one output is the embedding that the configuration describes."""
+    read: Sequence[tuple[str, str, str]] = ()
+    """These and ``labels`` are as in ``Schema``."""
 
 
 def fit_schema(
@@ -110,6 +117,11 @@ def fit_schema(
     feeds = make_feeds(bindings)
     usual = largest_early_row(feeds, table.rows, choices.propagate)
     heads, bindings = settle_heads(prepared, bindings, feeds, usual)
+    if choices.dense:
+        heads = {name: replace(head, dense=choices.dense) for name, head in heads.items()}
+    whole_heads = heads
+    if in_chunks := chunked_text(bindings):
+        heads, bindings = for_chunks(prepared, heads, bindings)
     may_pad = may_pad and not any(head.sees_padding for head in heads.values())
     prepared = with_padding(add_heads(prepared, heads), bindings)
 
@@ -128,6 +140,9 @@ def fit_schema(
             feeds = make_feeds([binding.for_trials() for binding in bindings], least_rows)
             sample = sample_rows(feeds, table.rows, choices.propagate)
             outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
+    outputs, chunks = after_chunks(outputs, whole_heads) if in_chunks else (outputs, [])
+    if choices.labels:
+        outputs = with_class_names(outputs, choices.labels, bindings)
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
@@ -143,9 +158,19 @@ def fit_schema(
             max(table.rows, 1),
         ),
         heads=heads,
+        mix_rows=choices.mix_rows,
+        labels=choices.labels,
+        read=list(choices.read),
+        chunks=chunks,
     )
     schema.check_names()
     return schema, Engine(prepared, schema, executor, settings), table
+
+
+def check_early_rows(engine: Engine, table: Table, propagate: bool) -> None:
+    """Cast the rows that ``fit_schema`` would, for a table that gets an earlier one's schema."""
+    feeds = engine.feeds(table, ColumnIndex(table.names), propagate, Notices())
+    largest_early_row(feeds, table.rows, propagate)
 
 
 @contextlib.contextmanager

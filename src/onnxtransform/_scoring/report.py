@@ -6,6 +6,7 @@ from onnxtransform._core.errors import counted, listing
 from onnxtransform._core.report import Report, Section
 from onnxtransform._executor.messages import plan_sections
 from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.labels import ENTITIES, LABEL
 
 
 class PlanReport(Report):
@@ -39,12 +40,15 @@ class PlanReport(Report):
             inputs = [row for row in inputs if row[0] not in empty]
             name, kind, _ = caches[0]
             inputs.append((f"{name} and {len(caches) - 1} more", kind, "empty caches"))
+        named = {LABEL: "string", ENTITIES: "a list of entities"} if schema.labels else {}
         outputs = [
-            (o.name, o.type, listing(names, 4))
+            (o.name, named.get(o.name, o.type), listing(names, 4))
             for o, names in zip(schema.outputs, schema.result_names, strict=True)
         ]
         self._parts = [
             Section("Plan", (), facts),
+            *[Section("Configuration", ("setting", "value", "from"), schema.read)]
+            * bool(schema.read),
             Section(
                 "Inputs", ("model input", "type", "fed from"), [[*map(str, row)] for row in inputs]
             ),

@@ -46,6 +46,13 @@ class Schema:
     sample: tuple[Any, int]
     """For the plan: the shape of a batch in fit, as plain data, and the table's length."""
     heads: dict[str, Head]
+    mix_rows: bool
+    labels: tuple[str, ...]
+    """The names of the classes, if the outputs are those of a classifier that came by name."""
+    read: list[tuple[str, str, str]]
+    """Each setting that came from the model's configuration, with its value and its file."""
+    chunks: list[dict[str, Any]]
+    """If texts are scored in chunks: for each output, what a chunk gives, and what follows."""
 
     @functools.cached_property
     def result_names(self) -> list[list[str]]:

@@ -30,7 +30,7 @@ def gather_stored(
 
 
 def _read_columns(weight: Weight, indices: Array, empty: Callable[..., Array]) -> Array:
-    """For a table that is also a decoder's projection. All of it passes by, a few rows at a time."""
+    """For a table that is also a decoder's projection. All of it is read, piece by piece."""
     depth, count = weight.shape
     result, step = empty((*np.shape(indices), depth), weight.dtype), max(_SCANNED // count, 1)
     for start in range(0, depth, step):

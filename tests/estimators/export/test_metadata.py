@@ -9,7 +9,6 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn.compose import make_column_transformer
-from sklearn.exceptions import NotFittedError
 from sklearn.impute import SimpleImputer
 from sklearn.inspection import partial_dependence
 from sklearn.linear_model import LogisticRegression
@@ -147,8 +146,9 @@ def test_an_export_predicts_without_fit(exported):
     s.assert_near(
         OnnxRegressor(to_onnx(regression, FRAME)).predict(LATER), regression.predict(LATER)
     )
-    with pytest.raises(NotFittedError):
-        OnnxRegressor(mlp(2, 1)).predict(np.ones((1, 2)))
+    other = OnnxRegressor(mlp(2, 1))
+    assert other.predict(np.ones((1, 2))).shape == (1,)
+    assert not hasattr(other, "n_features_in_")
 
 
 def test_metadata_survives_pickles_files_and_a_second_export(exported, tmp_path):

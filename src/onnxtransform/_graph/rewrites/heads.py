@@ -61,13 +61,18 @@ def _log_likelihood(add: Builder, logits: str, head: Head) -> str:
 
 def _apply(add: Builder, value: str, head: Head) -> str:
     last = head.rank - len(head.axes) - 1
+    dtype = helper.tensor_dtype_to_np_dtype(head.element_type)
+    for width, matrix, bias, activation in head.dense:
+        weight = add.constant(np.frombuffer(matrix, np.float32).reshape(-1, width), dtype)
+        shift = add.constant(np.frombuffer(bias, np.float32), dtype)
+        value = add(activation, add("Add", add("MatMul", value, weight), shift))
     if head.take is not None:
         value = add("Gather", value, add.integers(head.take), axis=last)
     match head.apply:
         case "softmax" | "log_softmax":
             return add("Softmax" if head.apply == "softmax" else "LogSoftmax", value, axis=last)
         case "sigmoid":
-            return add.sigmoid(value, helper.tensor_dtype_to_np_dtype(head.element_type))
+            return add.sigmoid(value, dtype)
         case "argmax":
             return add("ArgMax", value, axis=last, keepdims=0)
         case "normalize":

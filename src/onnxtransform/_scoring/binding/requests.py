@@ -16,6 +16,7 @@ T = TypeVar("T")
 _OPTION_TYPES: dict[str, tuple[Any, str]] = {
     "tensor": (str, "a name"),
     "mask": (str | None, "the name of a model input"),
+    "prompt": (str | None, "a string"),
     "row_axis": (numbers.Integral | None, "an integer or None"),
     "categories": (Mapping | None, "a dict, {column: values}"),
 }

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxtransform._bindings.text import TextBinding
 from onnxtransform._casters.tokenizer import shared_tokenizer
-from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.errors import SchemaError, check_choice, listing, short
 from onnxtransform._core.notices import warn
 from onnxtransform._core.specs import Text
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
@@ -68,6 +68,7 @@ def fit_text(
         )
     if len(columns) not in (1, 2):
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
+    check_choice("overflow", spec.overflow, ("truncate", "chunk", "error"))
     sizes = known_sizes(kind.shape or (None, None))
     sizes = sizes[::-1] if batch_axis else sizes
     tokenizer = shared_tokenizer(prepared.shared, options)
@@ -99,7 +100,12 @@ def fit_text(
         pad=tokenizer.pad_id,
         mask=companions.pop("mask", None),
         companions=companions,
-        options={**options, "max_length": most and int(most)},
+        options={
+            **{name: value for name, value in options.items() if name != "prompts"},
+            "max_length": most and int(most),
+            "prompt": options["prompts"].get(spec.prompt, spec.prompt) or "",
+            "overflow": spec.overflow,
+        },
         pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, sizes[-1]),
     )
 

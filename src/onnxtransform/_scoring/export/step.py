@@ -11,6 +11,7 @@ from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._model.fields import Field, matrix_fields
 from onnxtransform._model.merge import include
 from onnxtransform._scoring.columns import ColumnIndex
+from onnxtransform._scoring.labels import LABEL
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 
@@ -25,6 +26,11 @@ def append_step(
 ) -> list[list[Field]]:
     """``fields`` are the columns of the fitted table, in its order. Returns each output's."""
     check_step(prepared, schema)
+    if schema.outputs[0].name == LABEL and schema.labels:
+        raise SchemaError(
+            "A graph cannot hold the labels of a model that came by name.",
+            "export an OnnxClassifier, or name the tensor with outputs=.",
+        )
     index, feeds = ColumnIndex(schema.columns_in), dict[str, Exported]()
     for binding in schema.bindings:
         if binding.columns:

@@ -1,0 +1,1 @@
+"""A model by name: a folder or a repository, and what its configuration says."""

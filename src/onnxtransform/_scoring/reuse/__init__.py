@@ -1,0 +1,1 @@
+"""Never score the same row twice: within a call, and with a cache across calls."""

@@ -1,0 +1,55 @@
+"""Whether a row's result can stand for that of an equal row, and all else that it depends on."""
+
+import dataclasses
+import hashlib
+from importlib.metadata import version
+from typing import Any
+
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.value_bytes import value_bytes
+from onnxtransform._executor.settings import Settings
+from onnxtransform._graph.graph import Graph
+from onnxtransform._model.weights import tensor_bytes
+from onnxtransform._ort.session import RUNTIME_VERSION
+from onnxtransform._scoring.schema import Schema
+
+_COSTLY_WEIGHT_BYTES = 4 * MIB
+_WEIGHT_BYTES_PER_ELEMENT = 1024  # then hashing a row takes 1% of the time to score it, or less
+_LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
+
+
+def why_not_reusable(graph: Graph, settings: Settings, mix_rows: bool) -> str | None:
+    if mix_rows:
+        return "mix_rows=True lets rows change each other"
+    if settings.activations:
+        return "the rounding of stream_options['activations'] depends on the other rows"
+    random = (n for node in graph.nodes for n in (node, *node.nested()) if n.traits.random)
+    return next((f"the {node} is random" for node in random), None)
+
+
+def most_hashed_elements(graph: Graph) -> int:
+    """The size of the largest row that is worth hashing, going by the weights that it meets."""
+    weights = sum(
+        tensor_bytes(tensor.data_type, tuple(tensor.dims))
+        for name, tensor in graph.initializers.items()
+        if tensor.data_type != tensor.STRING
+        and any(node.full_op not in _LOOKUPS for node in graph.consumers.get(name, ()))
+    )
+    return weights // _WEIGHT_BYTES_PER_ELEMENT if weights >= _COSTLY_WEIGHT_BYTES else 0
+
+
+def identity_of(schema: Schema, settings: Settings) -> bytes:
+    """A hash of what decides a row's result, other than the row and the model's files."""
+    plain = schema.to_plain()
+    for binding in plain["bindings"]:
+        if binding["kind"] in ("text", "image"):
+            binding["columns"] = len(binding["columns"])
+    outputs = [dataclasses.asdict(each) for each in schema.requests.values()]
+    threads = ("intra_op_num_threads", "inter_op_num_threads")
+    parts: list[Any] = [
+        *(version("onnxtransform"), RUNTIME_VERSION, settings.backend == "ort"),
+        *(plain["bindings"], plain["outputs"], plain["heads"], outputs),
+        settings.ort.providers,
+        {name: value for name, value in settings.ort.options.items() if name not in threads},
+    ]
+    return hashlib.sha256(value_bytes(parts)).digest()

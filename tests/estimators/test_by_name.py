@@ -1,0 +1,315 @@
+"""Models by name: folders whose configuration decides what the user leaves out."""
+
+import io
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import PIL.Image
+import pyarrow as pa
+import pytest
+import tokenizers
+from scipy.special import expit, softmax
+from sklearn.base import clone
+
+from onnxtransform import (
+    CastError,
+    Image,
+    ModelError,
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    OnnxTransformWarning,
+    Output,
+    SchemaError,
+    Text,
+    describe,
+)
+from tests.helpers import assert_close, identity, model, rows_of, save
+from tests.text_models import TABLE, WORDS, hidden_states, mean_embeddings, save_encoder
+
+TEXTS = pd.DataFrame({"review": ["a b c", "d", "h g a a"], "id": [1, 2, 3]})
+MODULE = "sentence_transformers.models."
+
+
+def write(folder, **files):
+    for name, content in files.items():
+        (path := folder / f"{name.replace('__', '/')}.json").parent.mkdir(exist_ok=True)
+        path.write_text(json.dumps(content))
+    return folder
+
+
+def embedder(folder, pooling, *later, **files):
+    save_encoder(folder)
+    kinds = ["Transformer", "Pooling", *later]
+    modules = [{"path": kind * bool(i), "type": MODULE + kind} for i, kind in enumerate(kinds)]
+    return write(folder, modules=modules, Pooling__config=pooling, **files)
+
+
+def save_dense(folder, weight, bias):
+    header, data = {}, b""
+    for name, values in (("linear.weight", weight), ("linear.bias", bias)):
+        offsets = [len(data), len(data) + values.nbytes]
+        header[name] = {"dtype": "F32", "shape": values.shape, "data_offsets": offsets}
+        data += values.tobytes()
+    write(folder, Dense__config={"activation_function": "torch.nn.modules.activation.Tanh"})
+    text = json.dumps(header).encode()
+    (folder / "Dense" / "model.safetensors").write_bytes(
+        len(text).to_bytes(8, "little") + text + data
+    )
+
+
+@pytest.mark.parametrize(
+    ("pooling", "pool"),
+    [
+        ({"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": False}, lambda x: x.mean(0)),
+        ({"pooling_mode_mean_tokens": False, "pooling_mode_cls_token": True}, lambda x: x[0]),
+        ({"pooling_mode_lasttoken": True}, lambda x: x[-1]),
+        ({"pooling_mode": "max"}, lambda x: x.max(0)),
+    ],
+)
+@pytest.mark.parametrize("overflow", ["truncate", "chunk"])
+def test_an_embedder_with_all_its_modules(tmp_path, pooling, pool, overflow):
+    folder, weight, bias = (
+        embedder(tmp_path, pooling, "Dense", "Normalize"),
+        rows_of(4, 6),
+        rows_of(4),
+    )
+    save_dense(folder, weight, bias)
+    inputs = "review" if overflow == "truncate" else Text("review", overflow=overflow)
+    step = OnnxTransformer(folder, inputs=inputs)
+    result = step.fit_transform(TEXTS)
+    dense = np.tanh([weight @ pool(hidden_states(text)) + bias for text in TEXTS.review])
+    assert list(result) == [f"embedding_{i}" for i in range(4)]
+    assert_close(result, dense / np.linalg.norm(dense, axis=1, keepdims=True), 1e-5)
+    assert "Pooling/config.json" in str(step.plan_)
+
+
+def test_without_modules_the_only_column_gets_the_mean(tmp_path):
+    body = (
+        "(int64[N,T] input_ids) => (last_hidden_state) { last_hidden_state = Gather(t, input_ids) }"
+    )
+    save_encoder(tmp_path, model(body, t=TABLE))
+    result = OnnxTransformer(tmp_path, keep=["id"]).transform(TEXTS)
+    assert_close(result.iloc[1, 1:], TABLE[[2, 7, 3]].mean(0), 1e-6)
+
+
+def test_prompts(tmp_path):
+    prompts = {"prompts": {"query": "h ", "passage": "g g "}, "default_prompt_name": "query"}
+    folder = embedder(tmp_path, {}, config_sentence_transformers=prompts)
+    for prompt, before in ((None, "h "), ("passage", "g g "), ("e ", "e "), ("", "")):
+        result = OnnxTransformer(folder, inputs=Text("review", prompt=prompt)).transform(TEXTS)
+        assert_close(result, mean_embeddings(before + TEXTS.review), 1e-5)
+    write(folder, Pooling__config={"include_prompt": False})
+    with pytest.raises(ModelError, match="include_prompt"):
+        OnnxTransformer(folder, inputs="review").fit(TEXTS)
+
+
+@pytest.mark.parametrize(
+    ("pooling", "later", "named"),
+    [
+        ({"pooling_mode_weightedmean_tokens": True}, [], "weightedmean"),
+        ({"pooling_mode": ["cls", "mean"]}, [], "pooling_mode"),
+        ({}, ["LayerNorm"], "LayerNorm"),
+        ({}, ["Normalize", "Dense"], "the modules"),
+    ],
+)
+def test_what_is_not_implemented_is_named(tmp_path, pooling, later, named):
+    with pytest.raises(ModelError, match=f"{named}.*not implemented"):
+        OnnxTransformer(embedder(tmp_path, pooling, *later), inputs="review").fit(TEXTS)
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+def test_a_pickle_and_its_clones_need_no_folder(tmp_path, fitted):
+    step = OnnxTransformer(embedder(tmp_path / "m", {}), inputs="review")
+    saved = pickle.dumps(step.fit(TEXTS) if fitted else step)
+    shutil.rmtree(tmp_path / "m")
+    for each in (pickle.loads(saved), clone(pickle.loads(saved))):
+        assert_close(each.transform(TEXTS), mean_embeddings(TEXTS.review), 1e-5)
+
+
+def test_which_file(tmp_path):
+    with pytest.raises(ModelError, match=r"no ONNX file(?s:.*)optimum-cli export onnx"):
+        describe(tmp_path)
+    save(identity("float[N]"), tmp_path / "a.onnx")
+    (tmp_path / "._a.onnx").touch()
+    assert OnnxTransformer(tmp_path, inputs="id").transform(TEXTS).y.tolist() == [1, 2, 3]
+    save(identity("int64[N]"), tmp_path / "onnx" / "b.onnx")
+    with pytest.raises(ModelError, match=r"several ONNX files: 'a\.onnx', 'onnx/b\.onnx'"):
+        describe(tmp_path)
+    save(identity("double[N]"), tmp_path / "model.onnx")
+    assert describe(tmp_path).inputs["x"].dtype == np.float64
+
+
+def classifier(folder, labels, **config):
+    body = """(int64[N,T] input_ids) => (logits) {
+        e = Gather(t, input_ids) logits = ReduceSum<keepdims=0>(e, axes) }"""
+    save_encoder(folder, model(body, t=TABLE[:, : len(labels)], axes=[1]))
+    kind = {"architectures": ["BertForSequenceClassification"], "id2label": dict(enumerate(labels))}
+    ids = [[2, *map(WORDS.index, text.split()), 3] for text in TEXTS.review]
+    logits = np.array([TABLE[each, : len(labels)].sum(0) for each in ids])
+    return write(folder, config={**kind, **config}), logits
+
+
+@pytest.mark.parametrize("problem", [None, "multi_label_classification"])
+def test_a_text_classifier(tmp_path, problem):
+    folder, logits = classifier(tmp_path, ["tern", "crane", "crane"], problem_type=problem)
+    names, expected = (
+        np.array(["tern", "crane", "crane (2)"]),
+        expit(logits) if problem else softmax(logits, 1),
+    )
+    table = pd.DataFrame({"review": [*TEXTS.review, None]})
+    result = OnnxTransformer(folder, handle_missing="propagate").transform(table)
+    assert list(result) == ["label", *(f"probability_{name}" for name in names)]
+    assert (result.label[:3].tolist(), result.label.isna()[3]) == (
+        list(names[logits.argmax(1)]),
+        True,
+    )
+    assert_close(result.iloc[:3, 1:], expected, 1e-6)
+    step = OnnxClassifier(folder, inputs="review")
+    assert list(step.predict(TEXTS)) == list(names[logits.argmax(1)])
+    assert_close(step.predict_proba(TEXTS), expected[:, np.argsort(names)], 1e-6)
+    assert list(step.set_params(classes={2: "z", 0: "x", 1: "y"}).fit(TEXTS).classes_) == [*"xyz"]
+
+
+@pytest.mark.parametrize(
+    ("config", "function"),
+    [({}, expit), ({"sbert_ce_default_activation_function": "torch.nn.Identity"}, np.asarray)],
+)
+def test_a_cross_encoder(tmp_path, config, function):
+    folder, logits = classifier(tmp_path, ["LABEL_0"], **config)
+    pairs, expected = TEXTS.assign(other="e"), function(logits[:, 0] + TABLE[[8, 3], 0].sum())
+    assert_close(
+        OnnxTransformer(folder, inputs=["review", "other"]).transform(pairs).score, expected, 1e-6
+    )
+    assert_close(OnnxRegressor(folder, inputs=["review", "other"]).predict(pairs), expected, 1e-6)
+
+
+def test_a_configuration_of_another_model(tmp_path):
+    folder, _ = classifier(tmp_path, ["a", "b", "c"], id2label={0: "a", 1: "b"})
+    with pytest.raises(ModelError, match="has 2 classes"):
+        OnnxTransformer(folder, inputs="review").fit(TEXTS)
+
+
+def test_entities_from_a_folder_with_only_a_vocabulary(tmp_path):
+    classes = {"Ada": 1, "Love": 2, "##lace": 0, "Zü": 3, "##rich": 1, "京": 3, "in": 0, ",": 0}
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *classes]
+    scores = np.eye(4, dtype=np.float32)[[1, 0, 1, 2, *classes.values()]] * 5
+    body = "(int64[N,T] input_ids) => (logits) { logits = Gather(t, input_ids) }"
+    save(model(body, t=scores), tmp_path / "model.onnx")
+    (tmp_path / "vocab.txt").write_bytes("\r\n".join(words).encode("utf-8-sig"))
+    labels = dict(enumerate(["O", "B-PER", "I-PER", "B-LOC"]))
+    write(tmp_path, config={"architectures": ["BertForTokenClassification"], "id2label": labels})
+    table = pa.table({"t": ["🙂 Ada  Lovelace,Ada in Zürich京", "", None, "in"]})
+    step = OnnxTransformer(tmp_path, handle_missing="propagate", cache=tmp_path / "cache")
+    for _ in range(2):
+        first, *others = step.transform(table)["entities"].to_pylist()
+        assert others == [[], None, []]
+        assert [(e["start"], e["end"], e["text"], e["label"]) for e in first] == [
+            (2, 15, "Ada  Lovelace", "PER"),
+            (16, 19, "Ada", "PER"),
+            (23, 29, "Zürich", "LOC"),
+            (29, 30, "京", "LOC"),
+        ]
+        assert first[0]["score"] == pytest.approx(softmax([5, 0, 0, 0])[0])
+
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)
+PHOTO = PIL.Image.fromarray(PIXELS)
+
+
+def image_model(folder, **preprocessor):
+    path = save(
+        model("(float[N,3,4,4] pixel_values) => (y) { y = Neg(pixel_values) }"),
+        folder / "model.onnx",
+    )
+    write(folder, preprocessor_config=preprocessor, config={"model_type": "vit"})
+    return path
+
+
+def photos(*cells):
+    return pd.DataFrame({"photo": np.fromiter(cells, object)})
+
+
+@pytest.mark.parametrize(
+    ("preprocessor", "expected"),
+    [
+        ({"size": 4}, PHOTO.resize((4, 4), 2)),
+        ({"feature_extractor_type": "ViTFeatureExtractor", "size": 4}, PHOTO.resize((4, 4), 2)),
+        (
+            {"image_processor_type": "ConvNextImageProcessor", "size": 4, "crop_pct": 0.6},
+            PHOTO.resize((8, 6), 3).crop((2, 1, 6, 5)),
+        ),
+    ],
+)
+def test_images_of_every_kind_of_cell(tmp_path, preprocessor, expected):
+    image_model(tmp_path, **preprocessor, image_std=[0.5, 1, 2])
+    PHOTO.save(file := io.BytesIO(), "PNG")
+    cells = (
+        PHOTO,
+        PIXELS,
+        PIXELS.tolist(),
+        {"bytes": file.getvalue(), "path": None},
+        PIL.Image.open(file),
+    )
+    values = -((np.array(expected) / 255 - 0.5) / [0.5, 1, 2]).transpose(2, 0, 1)
+    for cache in (None, tmp_path / "cache"):
+        assert_close(
+            OnnxTransformer(tmp_path, cache=cache).transform(photos(*cells)), [values] * 5, 1e-6
+        )
+    with pytest.raises(CastError, match=r"an array of float64 .* in row 1"):
+        OnnxTransformer(tmp_path).transform(photos(PIXELS, PIXELS / 255))
+
+
+def test_a_file_warns_of_its_preprocessor_and_a_folder_refuses_what_it_cannot_do(tmp_path):
+    path = image_model(tmp_path, image_processor_type="ViTImageProcessor", size=4)
+    with pytest.warns(OnnxTransformWarning, match=r"has mean=0\.5, std=0\.5, which"):
+        OnnxTransformer(path, inputs=Image("photo")).fit(photos(PHOTO))
+    image_model(tmp_path, image_processor_type="ViTImageProcessor", do_pad=True)
+    with pytest.raises(ModelError, match="do_pad"):
+        OnnxTransformer(tmp_path).fit(photos(PHOTO))
+
+
+def test_a_tokenizer_as_an_object(tmp_path):
+    proto = save_encoder(tmp_path).read_bytes()
+    source = Text(
+        "review", tokenizer=tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    )
+    step = OnnxTransformer(proto, inputs=source, outputs=Output("hidden", pool="mean"))
+    assert_close(clone(step).fit_transform(TEXTS), mean_embeddings(TEXTS.review), 1e-5)
+
+
+@pytest.mark.parametrize("pool", ["mean", "max"])
+@pytest.mark.parametrize("most", [4, 7, 12, 20])
+def test_chunks_pool_each_token_once(tmp_path, pool, most):
+    path = save_encoder(
+        tmp_path, model("(int64[N,T] input_ids) => (y) { y = Gather(t, input_ids) }", t=TABLE)
+    )
+    ids = [np.random.default_rng(n).integers(4, 12, n).tolist() for n in range(45)]
+    texts = [None, *(" ".join(WORDS[i] for i in each) for each in ids)]
+    source, output = (
+        Text(0, max_length=most, overflow="chunk", prompt="h "),
+        Output("y", pool=pool, apply="softmax"),
+    )
+    step = OnnxTransformer(path, inputs=source, outputs=output, handle_missing="propagate")
+    expected = softmax([getattr(TABLE[[2, 11, *each, 3]], pool)(0) for each in ids], 1)
+    for cache in (None, tmp_path / "cache", tmp_path / "cache"):
+        result = pickle.loads(pickle.dumps(step.set_params(cache=cache).fit(texts))).transform(
+            texts
+        )
+        assert np.isnan(result[0]).all()
+        assert_close(result[1:], expected, 1e-6)
+    with pytest.raises(CastError, match="in row 2"):
+        step.set_params(handle_missing="error").transform(["a " * 50, "b", None])
+
+
+def test_overflow_as_an_error_or_for_what_cannot_be_pooled(tmp_path):
+    path = save_encoder(tmp_path)
+    with pytest.raises(CastError, match="more than 5 tokens in row 2"):
+        OnnxTransformer(path, inputs=Text("review", max_length=5, overflow="error")).transform(
+            TEXTS
+        )
+    with pytest.raises(SchemaError, match="cannot pool output 'hidden'"):
+        OnnxTransformer(path, inputs=Text("review", overflow="chunk")).fit(TEXTS)
