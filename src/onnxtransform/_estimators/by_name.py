@@ -50,7 +50,7 @@ def with_configured_inputs(
         if not isinstance(source, Image):
             return source
         if not config["image"]:
-            if source == Image(source.column):
+            if all(_is_left_out(source, option) for option in _NEUTRAL):
                 raise ModelError(
                     f"The model has no {PREPROCESSOR} that says how its images are scaled.",
                     "put that file beside it, or pass Image(column, mean=..., std=...).",

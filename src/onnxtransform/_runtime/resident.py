@@ -114,6 +114,7 @@ def _batch_rows(
 def _rows_within(residence: Residence, request: Request, workers: int, room: float) -> int:
     # All batches in flight take about a quarter as much as the weights.
     share = residence.held / max(4 * workers, 8)
+    share = max([share, *(step.least_batch_bytes for step in residence.table.program.steps)])
     ideal = float(np.clip(share, _SMALLEST_BATCH_BYTES, _LARGEST_BATCH_BYTES))
     wanted = rows_within(
         residence.table.working_set, _DEVICE_BATCH_BYTES if request.on_device else ideal

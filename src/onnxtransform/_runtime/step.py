@@ -85,6 +85,8 @@ class Step(ABC, Generic[Loaded]):
     label: str
     """How ``plan_`` lists it, after ``operators``."""
     operators: int = 1
+    least_batch_bytes: int = 0
+    """The working set below which a resident batch does not repay the cost of a call."""
     joins_batches: bool = False
     """Whether ``run_wave`` is faster than a run for each batch, even if the step is not tiled."""
     ranges: Sequence[FileRange] = ()

@@ -136,7 +136,8 @@ class Engine:
             notices.advance(table.rows)
             return results
         feeds = self.feeds(table, index, propagate, notices)
-        call = _Call(self, feeds, table, notices.advance)
+        # Hits come in any order, and would be slow to scatter over the columns.
+        call = _Call(self, feeds, table, notices.advance, table.row_major or bool(options))
         missing = np.zeros(table.rows, bool) if propagate else None
         with contextlib.ExitStack() as stack:
             cache, identity = None, b""
@@ -163,12 +164,17 @@ class Engine:
 
 class _Call:
     def __init__(
-        self, engine: Engine, feeds: Feeds, table: Table, advance: Callable[[int], None]
+        self,
+        engine: Engine,
+        feeds: Feeds,
+        table: Table,
+        advance: Callable[[int], None],
+        row_major: bool,
     ) -> None:
         self._engine, self.feeds, self._advance = engine, feeds, advance
         schema = engine.run_schema
         self.collectors = [
-            make_collector(output, names, schema.layout, table.rows, table.row_major)
+            make_collector(output, names, schema.layout, table.rows, row_major)
             for output, names in zip(schema.outputs, schema.result_names, strict=True)
         ]
         self.unfinished: set[_BatchJob] = set()

@@ -83,18 +83,18 @@ class Cache:
             if late or self._pending_bytes > PENDING_BYTES:
                 self.flush()
 
-    def flush(self) -> None:
+    def flush(self, last: bool = False) -> None:
         entries, self._pending, self._pending_bytes = self._pending, [], 0
         if entries:
             self._check()
         with self._tolerating():
             if self._store and self._writable:
-                self._store.put(entries)
+                self._store.put(entries, last)
         self._written_at = time.monotonic()
 
     def close(self) -> None:
         try:
-            self.flush()
+            self.flush(last=True)
         finally:
             if store := self._store:
                 store.close()

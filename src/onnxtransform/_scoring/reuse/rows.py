@@ -35,13 +35,11 @@ class Reuse:
     ) -> None:
         self._feeds, self._collectors, self._advance = feeds, collectors, advance
         self._cache, self._identity = cache, identity
-        self._most_remembered = memory // _REMEMBERED_ROW_BYTES
+        self._most_remembered = max(memory // _REMEMBERED_ROW_BYTES, 1)
         self._firsts: dict[bytes, int] = {}
         self._keys: dict[int, bytes] = {}
         """Those of the rows that are being scored."""
         self._truncated = np.zeros(rows, np.uint8)
-        self._has_company = True
-        """Whether another process may be working on the same rows."""
         self.originals = np.arange(rows)
         """For each row, the one whose result it gets."""
 
@@ -55,8 +53,9 @@ class Reuse:
 
     def left_to_score(self, window: Rows) -> Iterator[Rows]:
         """The caller scores each part before it asks for the next."""
-        for start in range(0, row_count(window), WINDOW_ROWS):
-            rows = part_of(window, start, start + WINDOW_ROWS)
+        step = min(WINDOW_ROWS, self._most_remembered)
+        for start in range(0, row_count(window), step):
+            rows = part_of(window, start, start + step)
             self._keys = {}
             try:
                 keys, sizes = self._keys_of(rows)
@@ -84,11 +83,12 @@ class Reuse:
     ) -> Iterator[Array]:
         """Processes that need the same rows share them out, and wait for each other's."""
         self._collect_hits(cache, left)
+        has_company = True  # until a claim shows that nobody else is at work
         while left:
             share = max(len(left) // _CLAIMED_SHARE, _SMALLEST_CLAIM)
             # Rows of like length stay together, since they may be padded to the longest.
             wanted = sorted(left, key=sizes.__getitem__, reverse=True)
-            own, self._has_company = cache.claim(wanted, share if self._has_company else len(left))
+            own, has_company = cache.claim(wanted, share if has_company else len(left))
             if own:
                 self._keys = {left.pop(key): key for key in own}
                 yield np.sort(np.fromiter(self._keys, np.intp))

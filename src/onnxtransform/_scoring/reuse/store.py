@@ -3,6 +3,7 @@
 An entry is a CRC-32 of its key and its value, and then the value.
 """
 
+import array
 import contextlib
 import json
 import sqlite3
@@ -11,11 +12,14 @@ import uuid
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 FORMAT_VERSION = 1
 _BUSY_SECONDS = 60
 _CLAIM_SECONDS = 5  # after which a claim that was not renewed counts as that of a dead process
-_KEYS_AT_ONCE = 500
+_KEYS_AT_ONCE, _USES_AT_ONCE = 500, 2**17
 _SHARE_LEFT_BY_EVICTION = 0.9
 # A hit updates only `uses`, whose rows are small.
 _TABLES = """
@@ -43,7 +47,7 @@ class Store:
         self._database = sqlite3.connect(
             database_in(folder), _BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
-        self._used: list[int] = []
+        self._used = array.array("q")
         self._claims = False
         self.damaged = 0
         """How many entries did not match their checksum."""
@@ -74,22 +78,28 @@ class Store:
             database.execute("BEGIN IMMEDIATE")
             yield database
 
-    def _with_keys(self, query: str, keys: Sequence[bytes]) -> Iterator[sqlite3.Cursor]:
+    def _select(self, columns: str, keys: Sequence[bytes]) -> Iterator[Any]:
+        """In the order of the index, so that each of its pages is read once."""
+        ordered = sorted(keys)
         for start in range(0, len(keys), _KEYS_AT_ONCE):
-            part = keys[start : start + _KEYS_AT_ONCE]
-            yield self._database.execute(f"{query} key IN ({'?,' * (len(part) - 1)}?)", part)
+            part = ordered[start : start + _KEYS_AT_ONCE]
+            query = f"SELECT {columns} FROM entries WHERE key IN ({'?,' * (len(part) - 1)}?)"
+            yield from self._database.execute(query, part)
 
     def get(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
         """The keys that have a sound entry, each with its value."""
-        damaged = []
-        for found in self._with_keys("SELECT id, key, value FROM entries WHERE", keys):
-            for number, key, entry in found:
-                sound = type(key) is bytes is type(entry)
-                if sound and entry[:4] == _checksum(key, value := entry[4:]):
-                    self._used.append(number)
-                    yield key, value
-                else:
-                    damaged.append(number)
+        damaged, crc32 = [], zlib.crc32
+        numbers = ",".join(
+            filter(None, (part for (part,) in self._select("group_concat(id)", keys)))
+        )
+        query = "SELECT id, key, value FROM entries WHERE id IN (SELECT value FROM json_each(?))"
+        for number, key, entry in self._database.execute(query, [f"[{numbers}]"]):
+            sound = type(key) is bytes is type(entry)
+            if sound and crc32(value := entry[4:], crc32(key)).to_bytes(4, "little") == entry[:4]:
+                self._used.append(number)
+                yield key, value
+            else:
+                damaged.append(number)
         if damaged:
             self.damaged += len(damaged)
             with self._writing():
@@ -111,28 +121,31 @@ class Store:
             database.execute(stale, [self._owner, now, _CLAIM_SECONDS])
             taken = {key for (key,) in database.execute("SELECT key FROM claims")}
             others = bool(taken)
-            for found in self._with_keys("SELECT key FROM entries WHERE", keys):
-                taken.update(key for (key,) in found)
+            taken.update(key for (key,) in self._select("key", keys))
             own = [key for key in keys if key not in taken][:most]
             claims = ((key, self._owner, now) for key in own)
             database.executemany("INSERT INTO claims VALUES (?, ?, ?)", claims)
         return own, others
 
-    def put(self, entries: Sequence[tuple[bytes, bytes]]) -> None:
-        """Also notes the uses of entries, renews the claims, and keeps to the limit."""
-        if not entries and not self._used:
+    def put(self, entries: Sequence[tuple[bytes, bytes]], last: bool) -> None:
+        """Also notes the uses of entries, renews the claims, and keeps to the limit.
+
+        Uses alone wait until there are many, or for the ``last`` call, since they share pages.
+        """
+        if not entries and len(self._used) < (1 if last else _USES_AT_ONCE):
             return
         with self._writing() as database:
-            now, used, self._used = time.time_ns(), json.dumps(self._used), []
+            now, used, self._used = time.time_ns(), np.sort(self._used), array.array("q")
             update = "UPDATE uses SET used = ? WHERE id IN (SELECT value FROM json_each(?))"
-            database.execute(update, [now, used])
-            (last,) = database.execute("SELECT coalesce(max(id), 0) FROM entries").fetchone()
+            parts = np.array_split(used, 1 + len(used) // _KEYS_AT_ONCE)
+            database.executemany(update, ((now, json.dumps(part.tolist())) for part in parts))
+            (newest,) = database.execute("SELECT coalesce(max(id), 0) FROM entries").fetchone()
             database.executemany(
                 "INSERT OR IGNORE INTO entries (key, value) VALUES (?, ?)",
                 ((key, _checksum(key, value) + value) for key, value in entries),
             )
             database.execute(
-                "REPLACE INTO uses SELECT id, ? FROM entries WHERE id > ?", [now, last]
+                "REPLACE INTO uses SELECT id, ? FROM entries WHERE id > ?", [now, newest]
             )
             renew = "UPDATE claims SET renewed = ? WHERE owner = ?"
             database.execute(renew, [time.time(), self._owner])

@@ -51,6 +51,7 @@ class Layers(NativeStep[_native.TokenProgram]):
 
     name = "Layers"
     threaded = times_itself = True
+    least_batch_bytes = 8 * 2**20
 
     node: Node
     inputs: tuple[str, ...]
