@@ -27,9 +27,12 @@ from onnxtransform._runtime.profiler import Profiler
 from onnxtransform._runtime.resident import Residence, plan_resident
 from onnxtransform._runtime.runner import Runner
 from onnxtransform._runtime.step import Program
+from onnxtransform._steps.tokens.step import Layers
 
 # What onnx, and ONNX Runtime with it, add to a process on first use: code and operator tables.
 _LIBRARY_BYTES = {False: 12 * MIB, True: 28 * MIB}
+# Resident layers were measured to take 4 to 14 MiB more than their step counts.
+_RESIDENT_LAYERS_BYTES = 16 * MIB
 # A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
 # a copy, and the planner keeps tables for each way to cut it.
 _GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
@@ -123,8 +126,11 @@ class Executor:
     def own_bytes(self, program: Program, streamed: bool) -> float:
         """What the process takes, however the program is planned."""
         nodes, graph_bytes = len(self._analysis.graph.nodes), self._graph_bytes
+        started = program.uses_ort or self._analysis.asked_runtime
+        has_layers = not (streamed or started) and any(isinstance(s, Layers) for s in program.steps)
         return (
-            _LIBRARY_BYTES[program.uses_ort or self._analysis.asked_runtime]
+            _LIBRARY_BYTES[started]
+            + _RESIDENT_LAYERS_BYTES * has_layers
             + _GRAPH_FACTOR[streamed] * graph_bytes
             + _NODE_BYTES[streamed] * nodes
         )
