@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.18...3.30)
+cmake_minimum_required(VERSION 3.26...3.30)
 project(onnxtransform LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -6,7 +6,13 @@ set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+if(MSVC)
+  message(FATAL_ERROR "The kernels need GCC's vector extensions. Build with MinGW-w64's GCC or "
+    "Clang, as docs/installation.md describes.")
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module
+  OPTIONAL_COMPONENTS Development.SABIModule)
 find_package(nanobind CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -21,7 +27,6 @@ add_library(core STATIC
   native/io/file.cpp
   native/io/model_walker.cpp
   native/io/read_ahead.cpp
-  native/kernels/dispatch.cpp
   native/ops/attention.cpp
   native/ops/blocks.cpp
   native/ops/features.cpp
@@ -34,8 +39,8 @@ add_library(core STATIC
   native/ops/scores.cpp
   native/ops/unfold.cpp
   native/ops/vocabulary.cpp
+  native/platform/processor.cpp
   native/system/buffer_pool.cpp
-  native/system/heap.cpp
   native/system/pages.cpp
   native/system/thread_pool.cpp
   native/tokens/checks.cpp
@@ -49,7 +54,18 @@ target_include_directories(core PUBLIC native)
 target_compile_options(core PRIVATE -Wall -Wextra -ffp-contract=off)
 target_link_libraries(core PUBLIC Threads::Threads)
 
-# The one kernel source is compiled once per instruction set; dispatch.cpp picks at run time.
+if(WIN32)
+  target_sources(core PRIVATE native/platform/windows.cpp)
+  target_compile_definitions(core PRIVATE NOMINMAX _WIN32_WINNT=0x0A00)
+  # Python's folder has none of MinGW's libraries.
+  target_link_options(core INTERFACE -static)
+elseif(APPLE)
+  target_sources(core PRIVATE native/platform/posix.cpp native/platform/macos.cpp)
+else()
+  target_sources(core PRIVATE native/platform/posix.cpp native/platform/linux.cpp)
+endif()
+
+# The one kernel source is compiled once per instruction set; processor.cpp picks at run time.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT native/kernels/simd.cpp)
   target_include_directories(kernels_${name} PRIVATE native)
@@ -61,15 +77,21 @@ endfunction()
 add_kernels(baseline)  # SSE2 on x86-64, NEON on 64-bit Arm
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(AVX2 -mavx2 -mbmi2 -mfma -mf16c)
+  if(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # GCC spills wide vectors with aligned moves, to a stack that it cannot align on Windows.
+    list(APPEND AVX2 -Wa,-muse-unaligned-vector-move)
+  endif()
   set(AVX512 ${AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
   add_kernels(avx2 ${AVX2})
   add_kernels(avx2vnni ${AVX2} -mavxvnni)
   add_kernels(avx512 ${AVX512})
   add_kernels(avx512vnni ${AVX512} -mavx512vnni)
-  target_compile_definitions(core PRIVATE HAVE_X86_KERNELS)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+  add_kernels(dotprod -march=armv8.2-a+dotprod)
 endif()
 
-nanobind_add_module(_native
+# nanobind has the stable ABI from Python 3.12 on.
+nanobind_add_module(_native STABLE_ABI
   native/bindings/dicts.cpp
   native/bindings/features.cpp
   native/bindings/io.cpp

@@ -1,18 +1,20 @@
 """Time contenders in turn, and read memory from the operating system."""
 
 import multiprocessing
-import os
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import onnxruntime as ort
 
+from tests import systems
+
 MIB = 2**20
-THREADS = len(os.sched_getaffinity(0))
+THREADS = joblib.cpu_count()
 
 
 def alternate(
@@ -59,24 +61,10 @@ def report(what: str, value: float, target: float, unit: str = "x", at_most: boo
     )
 
 
-def _status(field: str) -> int:
-    lines = Path("/proc/self/status").read_text().splitlines()
-    return next(int(line.split()[1]) * 1024 for line in lines if line.startswith(field))
-
-
-def resident_mib() -> float:
-    return _status("VmRSS") / MIB
-
-
-def peak_mib() -> float:
-    return _status("VmHWM") / MIB
-
-
 def memory_meter() -> Callable[[], float]:
-    """From now on: how many MiB this process's peak resident size (VmHWM) has risen."""
-    Path("/proc/self/clear_refs").write_text("5")
-    before = _status("VmRSS")
-    return lambda: (_status("VmHWM") - before) / MIB
+    """From now on: how many MiB this process's peak resident size has risen."""
+    before = systems.start()
+    return lambda: systems.peak() - before
 
 
 def _serve(pipe: Any, make: Callable[..., Any], arguments: tuple[Any, ...]) -> None:

@@ -12,7 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from benchmarks.harness import Child, alternate, check_close, peak_mib, report, session
+from benchmarks.harness import Child, alternate, check_close, report, session
+from tests.systems import peak
 
 NAMES = [f"f{i}" for i in range(50)]
 GROUP_ROWS, BATCH_ROWS = 2**20, 2**16  # pyarrow's defaults for writing and for reading
@@ -49,7 +50,7 @@ def command(model: Path, source: Path, target: Path):
 
     def run() -> float:
         assert main(["run", str(model), str(source), str(target), "--keep", "id"]) == 0
-        return peak_mib()
+        return peak()
 
     return lambda: run
 
@@ -68,7 +69,7 @@ def glue(model: Path, source: Path, target: Path):
             writer = writer or pq.ParquetWriter(target, result.schema, use_dictionary=["label"])
             writer.write_table(result)
         writer.close()
-        return peak_mib()
+        return peak()
 
     return lambda: run
 

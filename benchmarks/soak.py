@@ -8,8 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from benchmarks.harness import report, resident_mib
+from benchmarks.harness import report
 from onnxtransform import OnnxTransformer
+from tests import systems
 from tests.helpers import mlp, rows_of, save
 
 MOST_GROWTH_MIB = 4
@@ -17,7 +18,7 @@ MOST_GROWTH_MIB = 4
 
 def usage() -> tuple[float, int, int]:
     gc.collect()
-    return resident_mib(), *(len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd"))
+    return systems.resident(), *(len(os.listdir(f"/proc/self/{name}")) for name in ("task", "fd"))
 
 
 def soak(name: str, call: Callable[[int], object], times: int) -> None:

@@ -1,7 +1,6 @@
 """Train, export, score and pickle a small model, then stream a large one inside a memory limit."""
 
 import pickle
-import resource
 import subprocess
 import sys
 import tempfile
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 import pyarrow as pa
 from onnx import TensorProto, helper
 from sklearn.pipeline import make_pipeline
@@ -64,7 +64,11 @@ def write_large_model(path: Path) -> None:
 
 def peak_mib() -> float:
     """This process's peak resident size, as the operating system reports it."""
-    if sys.platform != "linux":
+    if psutil.WINDOWS:
+        return psutil.Process().memory_info().peak_wset / 2**20
+    if psutil.MACOS:
+        import resource
+
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     lines = Path("/proc/self/status").read_text().splitlines()
     return next(int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM"))

@@ -2,8 +2,6 @@
 // cancellation.
 //
 // Usage: threads SECONDS
-#include <unistd.h>
-
 #include <chrono>
 #include <cstdio>
 #include <cstdlib>
@@ -63,15 +61,15 @@ void Multiply(const ot::File& file, ot::BufferPool& buffers, unsigned seed) {
 }  // namespace
 
 int main(int, char** arguments) {
-  const auto path =
-      std::filesystem::temp_directory_path() / ("weights-" + std::to_string(getpid()));
+  const auto path = std::filesystem::temp_directory_path() /
+                    ("weights-" + std::to_string(std::random_device()()));
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(std::atoi(arguments[1]));
   const std::vector<float> ones(kDepth * kColumns, 1);
   ot::BufferPool buffers;
   unsigned round = 0;
   for (; std::chrono::steady_clock::now() < end; ++round) {
     std::ofstream(path).write(reinterpret_cast<const char*>(ones.data()), kBytes);
-    const ot::File file(path, round % 2);
+    const ot::File file(path.string(), round % 2);
     const ot::ReadAhead ahead({{&file, 0, kBytes}, {&file, 0, kBytes}}, round % 3 * kBytes / 2);
     std::thread other(Multiply, std::cref(file), std::ref(buffers), 2 * round);
     std::thread saboteur([&] {

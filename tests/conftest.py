@@ -1,3 +1,4 @@
+import importlib.util
 import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -15,6 +16,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# The extra "test" leaves Spark out, and "dev" has it.
+collect_ignore = [] if importlib.util.find_spec("pyspark") else ["tables/lazy/test_spark.py"]
 
 
 def _to_pandas(table):

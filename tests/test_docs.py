@@ -18,7 +18,7 @@ CONTINUOUS = {"faster-pipeline", "export", "embed-text", "classify-images", "lar
 
 
 def blocks_of(page):
-    found = re.findall(r"```(\w+)\n(.*?)```", page.read_text(), re.S)
+    found = re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.S)
     return [("python", "".join(code for _, code in found))] if page.stem in CONTINUOUS else found
 
 
@@ -55,11 +55,11 @@ def test_a_block_runs(names, language, code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
             assert anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
@@ -68,7 +68,9 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", onnxtransform.__all__)
 def test_the_reference_has_every_name_and_parameter(name):
     words = set(
-        re.findall(r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs" / "api.md").read_text())))
+        re.findall(
+            r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs" / "api.md").read_text("utf-8")))
+        )
     )
     public = getattr(onnxtransform, name)
     is_error = isinstance(public, type) and issubclass(public, Exception)

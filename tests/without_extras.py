@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import pickle
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from pathlib import Path
 import onnx
 import pandas as pd
 import pyarrow as pa
+from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
 from onnxtransform import Image, OnnxRegressor, OnnxTransformer, Text, describe, to_onnx
@@ -28,6 +28,8 @@ def check_core(frame):
         assert step.transform(frame).y.tolist() == [-1, -2]
     assert step.transform(pa.table(frame).to_reader()).read_all()["y"].to_pylist() == [-1, -2]
     assert OnnxRegressor(to_onnx(step, frame)).fit(frame).predict(frame).tolist() == [-1, -2]
+    scaled = OnnxTransformer(to_onnx(StandardScaler().fit(frame), frame)).fit_transform(frame)
+    assert scaled.to_numpy().tolist() == [[-1], [1]]
     frame.to_parquet("in.parquet")
     assert main(["run", "m.onnx", "in.parquet", "out.csv"]) == 0
 
@@ -41,7 +43,7 @@ def check_extras(frame):
         ),
         "image": lambda: OnnxTransformer(model("float[N,3,2,2]"), inputs=Image(0)).fit(["a.png"]),
         "polars": lambda: OnnxTransformer("m.onnx").set_output(transform="polars").transform(frame),
-        "export": lambda: to_onnx(StandardScaler().fit(frame), frame),
+        "export": lambda: to_onnx(PCA().fit(frame), frame),
         "csv": lambda: main(["run", "m.onnx", "out.csv", "again.csv"]),
     }
     for extra, use in uses.items():
@@ -54,8 +56,7 @@ def check_extras(frame):
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
         onnx.save(model("float[N]"), "m.onnx")
         check_core(pd.DataFrame({"x": [1.0, 2.0]}))
         check_extras(pd.DataFrame({"x": [1.0, 2.0]}))

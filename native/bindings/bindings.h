@@ -29,6 +29,13 @@ inline void Require(bool condition, const char* message) {
   if (!condition) throw std::invalid_argument(message);
 }
 
+// The stable ABI has no function for this, and the method takes constant time.
+inline bool IsAscii(PyObject* text) {
+  static PyObject* const method =
+      PyObject_GetAttrString(reinterpret_cast<PyObject*>(&PyUnicode_Type), "isascii");
+  return nb::steal(PyObject_Vectorcall(method, &text, 1, nullptr)).ptr() == Py_True;
+}
+
 inline NumberType TypeOf(nb::dlpack::dtype dtype) {
   using Code = nb::dlpack::dtype_code;
   const auto code = static_cast<Code>(dtype.code);

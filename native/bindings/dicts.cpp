@@ -16,7 +16,7 @@ nb::ndarray<nb::numpy, T> ToArray(std::vector<T> values) {
 // False for anything but a float, None, or an integer that a double holds exactly.
 bool ReadNumber(PyObject* value, double& number) {
   if (value == Py_None || PyFloat_Check(value)) {
-    number = value == Py_None ? NAN : PyFloat_AS_DOUBLE(value);
+    number = value == Py_None ? NAN : PyFloat_AsDouble(value);
     return true;
   }
   if (!PyLong_Check(value)) return false;
@@ -30,7 +30,7 @@ nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
   std::vector<double> numbers;
   nb::set unknown_texts;
   for (size_t row = 0; row < cells.size(); ++row) {
-    PyObject *cell = PyList_GET_ITEM(cells.ptr(), row), *key, *value;
+    PyObject *cell = PyList_GetItem(cells.ptr(), row), *key, *value;
     if (!PyDict_CheckExact(cell)) return nb::none();
     for (Py_ssize_t at = 0; PyDict_Next(cell, &at, &key, &value);) {
       if (!PyUnicode_CheckExact(key)) return nb::none();
@@ -58,7 +58,7 @@ nb::object LookUpDicts(const nb::list& cells, const nb::dict& vocabulary) {
 // Negative for a value that may hold text in a way that only Python can tell.
 int64_t TextBytes(PyObject* value, bool nested) {
   if (PyUnicode_Check(value)) {
-    return PyUnicode_GET_LENGTH(value) * (PyUnicode_IS_ASCII(value) ? 1 : 4);
+    return PyUnicode_GetLength(value) * (IsAscii(value) ? 1 : 4);
   }
   if (value == Py_None || PyFloat_Check(value) || PyLong_Check(value)) return 0;
   if (nested || !PyDict_CheckExact(value)) return -1;
@@ -77,7 +77,7 @@ int64_t TextBytes(PyObject* value, bool nested) {
 auto MeasureTexts(const nb::list& cells) {
   std::vector<int64_t> sizes(cells.size());
   for (size_t row = 0; row < sizes.size(); ++row) {
-    sizes[row] = TextBytes(PyList_GET_ITEM(cells.ptr(), row), false);
+    sizes[row] = TextBytes(PyList_GetItem(cells.ptr(), row), false);
   }
   return ToArray(std::move(sizes));
 }

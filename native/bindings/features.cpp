@@ -76,15 +76,16 @@ bool EncodeObjects(const Vocabulary& vocabulary, const nb::list& cells,
                    const Dense<int32_t, 1>& codes, int32_t nan_code, int32_t none_code) {
   Require(cells.size() == codes.size(), "each cell needs a code");
   for (size_t i = 0; i < codes.size(); ++i) {
-    PyObject* cell = PyList_GET_ITEM(cells.ptr(), i);
+    PyObject* cell = PyList_GetItem(cells.ptr(), i);
     if (!PyUnicode_CheckExact(cell)) {
-      const bool is_nan = PyFloat_Check(cell) && std::isnan(PyFloat_AS_DOUBLE(cell));
+      const bool is_nan = PyFloat_Check(cell) && std::isnan(PyFloat_AsDouble(cell));
       if ((codes(i) = is_nan ? nan_code : cell == Py_None ? none_code : -1) < 0) return false;
       continue;
     }
-    if (PyUnicode_IS_ASCII(cell)) {
-      const auto length = static_cast<size_t>(PyUnicode_GET_LENGTH(cell));
-      codes(i) = vocabulary.Find({static_cast<const char*>(PyUnicode_DATA(cell)), length});
+    if (IsAscii(cell)) {
+      Py_ssize_t length = 0;
+      const char* text = PyUnicode_AsUTF8AndSize(cell, &length);
+      codes(i) = vocabulary.Find({text, static_cast<size_t>(length)});
       continue;
     }
     // A temporary copy: PyUnicode_AsUTF8 would leave one in the user's string for good.

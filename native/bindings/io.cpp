@@ -23,6 +23,8 @@ void BindIo(nb::module_& module) {
       .def_prop_ro("size", &File::size)
       .def_prop_ro("bytes_read", &File::bytes_read)
       .def_prop_ro("seconds_reading", &File::seconds_reading)
+      .def("begin_use", &File::BeginUse)
+      .def("end_use", &File::EndUse)
       .def("changed", &File::Changed)
       .def("status_time", &File::StatusTime)
       .def("check_range", &File::CheckRange, "offset"_a, "length"_a)

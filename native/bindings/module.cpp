@@ -2,8 +2,8 @@
 
 #include "bindings/bindings.h"
 #include "io/file.h"
+#include "platform/platform.h"
 #include "system/buffer_pool.h"
-#include "system/heap.h"
 #include "system/pages.h"
 #include "system/thread_pool.h"
 
@@ -53,8 +53,7 @@ NB_MODULE(_native, module) {
   nb::register_exception_translator(TranslateReadError);
 
   module.def("pages", NewPages, "nbytes"_a);
-  module.def("resident_bytes", ResidentBytes);
-  module.def("trim_heap", TrimHeap, "top_bytes"_a = 0, WithoutGil());
+  module.def("trim_heap", platform::TrimHeap, "top_bytes"_a = 0, WithoutGil());
   nb::class_<SharedPool>(module, "BufferPool")
       .def(nb::init<>())
       .def("take", TakeBuffer, "nbytes"_a)

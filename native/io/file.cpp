@@ -1,75 +1,110 @@
 #include "io/file.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-#include <cerrno>
 #include <chrono>
 #include <cstring>
-#include <system_error>
 #include <utility>
 
 namespace ot {
 namespace {
 
-std::string LastError() { return std::generic_category().message(errno); }
+constexpr char kChanged[] = "it was changed while in use";
 
 }  // namespace
 
-// The file's own descriptor if it keeps one, else one that lasts as long as the handle.
-class File::Handle {
- public:
-  explicit Handle(const File& file) : descriptor_(file.descriptor_), owned_(descriptor_ < 0) {
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    if (owned_) descriptor_ = open(file.name_.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor_ < 0) file.Fail(LastError());
+File::Reader::Reader(const File& file) : file_(file) {
+  if (file.in_memory_) return;
+  try {
+    open_ = file.Open();
+  } catch (const platform::FileError& error) {
+    file.Fail(error.what());
   }
-  Handle(const Handle&) = delete;
-  ~Handle() {
-    if (owned_) close(descriptor_);
-  }
-  int get() const { return descriptor_; }
-  int Release() {
-    owned_ = false;
-    return descriptor_;
-  }
+}
 
- private:
-  int descriptor_;
-  bool owned_;
-};
+void File::Reader::Read(size_t offset, size_t length, void* out) const {
+  file_.CheckRange(offset, length);
+  if (length == 0) return;
+  if (!open_) {
+    std::memcpy(out, file_.data_ + offset, length);
+    return;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  try {
+    for (size_t done = 0; done < length;) {
+      const size_t got =
+          open_->ReadAt(offset + done, length - done, static_cast<char*>(out) + done);
+      if (got == 0) file_.Fail("it was truncated while in use");
+      done += got;
+    }
+  } catch (const platform::FileError& error) {
+    file_.Fail(error.what());
+  }
+  file_.bytes_read_ += length;
+  file_.nanoseconds_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+}
+
+void File::Reader::Advise(size_t offset, size_t length) const noexcept {
+  if (open_) open_->Advise(offset, length);
+}
 
 File::File(std::string path, bool keep_open) : name_(std::move(path)) {
   if (name_.find('\0') != std::string::npos) Fail("its name holds a NUL character");
-  Handle handle(*this);
-  identity_ = Identify(handle.get());
-  if (keep_open) descriptor_ = handle.Release();
+  try {
+    kept_ = std::make_shared<platform::OpenFile>(name_);
+    opened_as_ = kept_->Status();
+  } catch (const platform::FileError& error) {
+    Fail(error.what());
+  }
+  if (!keep_open || !platform::kOpenFilesCanBeReplaced) kept_.reset();
 }
 
 File::File(std::string name, const std::byte* data, size_t size)
     : name_(std::move(name)), in_memory_(true), data_(data) {
-  identity_.size = size;
-}
-
-File::~File() {
-  if (descriptor_ >= 0) close(descriptor_);
+  opened_as_.size = size;
 }
 
 void File::Fail(const std::string& why) const {
   throw ReadError("Cannot read '" + name_ + "': " + why + ".");
 }
 
-File::Identity File::Identify(int descriptor) const {
-  struct stat status;
-  if (fstat(descriptor, &status) != 0) Fail(LastError());
-  if (!S_ISREG(status.st_mode)) Fail("it is not a regular file");
-#ifdef __APPLE__
-  const timespec modified = status.st_mtimespec;
-#else
-  const timespec modified = status.st_mtim;
-#endif
-  return {status.st_ino, static_cast<uint64_t>(status.st_size), modified.tv_sec, modified.tv_nsec};
+// Systems that fork never take the lock, which a child could inherit in a locked state.
+void File::BeginUse() const {
+  if (platform::kOpenFilesCanBeReplaced) return;
+  const std::lock_guard lock(uses_lock_);
+  ++uses_;
+}
+
+void File::EndUse() const {
+  if (platform::kOpenFilesCanBeReplaced) return;
+  const std::lock_guard lock(uses_lock_);
+  if (uses_ > 0 && --uses_ == 0) used_.reset();
+}
+
+std::shared_ptr<const platform::OpenFile> File::Open() const {
+  if (kept_) return kept_;
+  const auto open_again = [&] {
+    auto open = std::make_shared<const platform::OpenFile>(name_);
+    if (!IsAsOpened(open->Status())) Fail(kChanged);
+    return open;
+  };
+  if (platform::kOpenFilesCanBeReplaced) return open_again();
+  const std::lock_guard lock(uses_lock_);
+  if (uses_ == 0) return open_again();
+  if (!used_) used_ = open_again();
+  return used_;
+}
+
+platform::FileStatus File::Status() const {
+  if (in_memory_) return opened_as_;
+  try {
+    return Open()->Status();
+  } catch (const platform::FileError& error) {
+    Fail(error.what());
+  }
+}
+
+bool File::IsAsOpened(const platform::FileStatus& status) const {
+  return status.number == opened_as_.number && status.size == opened_as_.size &&
+         status.written_ns == opened_as_.written_ns;
 }
 
 void File::CheckRange(size_t offset, size_t length) const {
@@ -80,35 +115,13 @@ void File::CheckRange(size_t offset, size_t length) const {
 }
 
 void File::Read(size_t offset, size_t length, void* out) const {
-  CheckRange(offset, length);
-  if (length == 0) return;
-  if (in_memory_) {
-    std::memcpy(out, data_ + offset, length);
-    return;
-  }
-  const auto start = std::chrono::steady_clock::now();
-  Handle handle(*this);
-  for (size_t done = 0; done < length;) {
-    const ssize_t got =
-        pread(handle.get(), static_cast<char*>(out) + done, length - done, offset + done);
-    if (got == 0) Fail("it was truncated while in use");
-    if (got < 0 && errno != EINTR) Fail(LastError());
-    if (got > 0) done += got;
-  }
-  bytes_read_ += length;
-  nanoseconds_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+  Reader(*this).Read(offset, length, out);
 }
 
 void File::Advise(size_t offset, size_t length) const noexcept {
-  if (in_memory_) return;
+  if (!platform::kTakesAdvice) return;
   try {
-    Handle handle(*this);
-#ifdef __APPLE__
-    radvisory range{static_cast<off_t>(offset), static_cast<int>(length)};
-    fcntl(handle.get(), F_RDADVISE, &range);
-#else
-    posix_fadvise(handle.get(), offset, length, POSIX_FADV_WILLNEED);
-#endif
+    Reader(*this).Advise(offset, length);
   } catch (const std::exception&) {
     // The read that follows reports it.
   }
@@ -116,26 +129,16 @@ void File::Advise(size_t offset, size_t length) const noexcept {
 
 bool File::Changed() const {
   try {
-    return !in_memory_ && Identify(Handle(*this).get()) != identity_;
+    return !IsAsOpened(Status());
   } catch (const ReadError&) {
     return true;
   }
 }
 
-int64_t File::StatusTime() const {
-  if (in_memory_) return 0;
-  struct stat status;
-  if (fstat(Handle(*this).get(), &status) != 0) Fail(LastError());
-#ifdef __APPLE__
-  const timespec time = status.st_ctimespec;
-#else
-  const timespec time = status.st_ctim;
-#endif
-  return int64_t{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
-}
+int64_t File::StatusTime() const { return Status().changed_ns; }
 
 void File::CheckUnchanged() const {
-  if (Changed()) Fail("it was changed while in use");
+  if (Changed()) Fail(kChanged);
 }
 
 }  // namespace ot

@@ -6,8 +6,12 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <stdexcept>
 #include <string>
+
+#include "platform/platform.h"
 
 namespace ot {
 
@@ -17,20 +21,47 @@ struct ReadError : std::runtime_error {
 
 class File {
  public:
-  // Without `keep_open` the file is opened for each read: a model may have thousands of files.
+  // A series of reads, for which a file that is not kept open is opened once.
+  class Reader {
+   public:
+    explicit Reader(const File& file);
+    void Read(size_t offset, size_t length, void* out) const;
+    // Starts to bring a range into the page cache. Best effort.
+    void Advise(size_t offset, size_t length) const noexcept;
+
+   private:
+    const File& file_;
+    std::shared_ptr<const platform::OpenFile> open_;  // null for bytes in memory
+  };
+
+  // Brackets a piece of work with BeginUse and EndUse.
+  class Use {
+   public:
+    explicit Use(const File& file) : file_(file) { file.BeginUse(); }
+    Use(const Use&) = delete;
+    ~Use() { file_.EndUse(); }
+
+   private:
+    const File& file_;
+  };
+
+  // A model may have thousands of files, so not all can be kept open. Where an open file stands in
+  // the way of its owner, none is, and a file stays open only from a read to the end of its uses.
   File(std::string path, bool keep_open);
   // The caller keeps `data` alive.
   File(std::string name, const std::byte* data, size_t size);
   File(const File&) = delete;
   File& operator=(const File&) = delete;
-  ~File();
 
   const std::string& name() const { return name_; }
-  size_t size() const { return identity_.size; }
+  size_t size() const { return opened_as_.size; }
+
+  void BeginUse() const;
+  void EndUse() const;
 
   void CheckRange(size_t offset, size_t length) const;
+  // Each as a Reader's.
   void Read(size_t offset, size_t length, void* out) const;
-  // Starts to bring a range into the page cache. Best effort.
   void Advise(size_t offset, size_t length) const noexcept;
 
   bool Changed() const;
@@ -45,19 +76,17 @@ class File {
   double seconds_reading() const { return nanoseconds_ * 1e-9; }
 
  private:
-  struct Identity {
-    uint64_t inode = 0, size = 0;
-    int64_t modified_s = 0, modified_ns = 0;
-    bool operator==(const Identity&) const = default;
-  };
-  class Handle;
-
-  Identity Identify(int descriptor) const;
+  std::shared_ptr<const platform::OpenFile> Open() const;
+  platform::FileStatus Status() const;
+  bool IsAsOpened(const platform::FileStatus& status) const;
   [[noreturn]] void Fail(const std::string& why) const;
 
   std::string name_;
-  Identity identity_;
-  int descriptor_ = -1;
+  platform::FileStatus opened_as_{};
+  std::shared_ptr<const platform::OpenFile> kept_;
+  mutable std::mutex uses_lock_;
+  mutable size_t uses_ = 0;
+  mutable std::shared_ptr<const platform::OpenFile> used_;
   bool in_memory_ = false;
   const std::byte* data_ = nullptr;
   mutable std::atomic<uint64_t> bytes_read_{0}, nanoseconds_{0};

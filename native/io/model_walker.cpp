@@ -217,6 +217,7 @@ class Walker : WireReader {
 }  // namespace
 
 std::string WithoutWeights(const File& file, size_t large_bytes, ModelLimits limits) {
+  const File::Use use(file);
   Walker walker(file, large_bytes, limits);
   walker.CheckLimits(Kind::kModel, 0, file.size(), 0);
   std::string copy = walker.Copy(Kind::kModel, 0, file.size(), 0);

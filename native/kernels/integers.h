@@ -1,10 +1,6 @@
 // Quantizing activations, and multiplying them with a quantized weight.
 #pragma once
 
-#if defined(__SSE2__)
-#include <immintrin.h>
-#endif
-
 #include "kernels/token_kernels.h"
 #include "kernels/vector.h"
 
@@ -15,65 +11,44 @@ constexpr size_t kIntegerColumns = 2 * kLanes;
 // A block's integer sums and the running float sums each take two vectors for each row.
 constexpr size_t kIntegerRows = kTileVectors == 4 ? 6 : 3;
 
-using Unsigned = uint32_t __attribute__((vector_size(4 * kLanes)));
-using Shorts = int16_t __attribute__((vector_size(4 * kLanes)));
-using UnsignedShorts = uint16_t __attribute__((vector_size(4 * kLanes)));
-using Bytes = int8_t __attribute__((vector_size(4 * kLanes)));
-using LaneBytes = uint8_t __attribute__((vector_size(kLanes)));
+// What a stored activation is short by, and so its zero too.
+constexpr int32_t kShortBy = kSignedBytes ? 128 : 0;
 
 inline Ints SplatInt(int32_t value) { return value + Ints{}; }
 inline Floats ToFloats(Ints values) { return __builtin_convertvector(values, Floats); }
 
-// Each pair of neighbouring products, summed.
-inline Ints PairSums(Shorts a, Shorts b) {
-#if defined(__AVX512BW__)
-  return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
-#elif defined(__AVX2__)
-  return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
-#elif defined(__SSE2__)
-  return Ints(_mm_madd_epi16(__m128i(a), __m128i(b)));
-#else
-  const auto low = [](Shorts x) { return Ints(Unsigned(x) << 16) >> 16; };
-  return low(a) * low(b) + (Ints(a) >> 16) * (Ints(b) >> 16);
-#endif
+template <int Lane, size_t Rows>
+[[gnu::always_inline]] inline void DotLanes(Ints (&sums)[Rows][2], const Ints (&left)[Rows],
+                                            const int8_t* b) {
+  const Ints first = Load<Ints>(b), second = Load<Ints>(b + sizeof(Ints));
+#pragma GCC unroll 6
+  for (size_t row = 0; row < Rows; ++row) {
+    sums[row][0] = DotLane<Lane>(sums[row][0], left[row], first);
+    sums[row][1] = DotLane<Lane>(sums[row][1], left[row], second);
+  }
+  if constexpr (Lane + 1 < kLanes) DotLanes<Lane + 1>(sums, left, b + 4 * kIntegerColumns);
 }
 
-// Adds to each sum the four products of unsigned bytes of `a` and signed ones of `b`.
-template <bool SevenBits>
-inline Ints Dot(Ints sums, Ints a, Ints b) {
-  // The instructions are spelled out, because GCC copies the sums around its own intrinsics.
-#if defined(__AVX512VNNI__)
-  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
-  return sums;
-#elif defined(__AVXVNNI__)
-  asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
-  return sums;
-#else
-#if defined(__AVX512BW__)
-  if (SevenBits) {
-    return sums + PairSums(Shorts(_mm512_maddubs_epi16(__m512i(a), __m512i(b))), 1 + Shorts{});
-  }
-#elif defined(__AVX2__)
-  if (SevenBits) {
-    return sums + PairSums(Shorts(_mm256_maddubs_epi16(__m256i(a), __m256i(b))), 1 + Shorts{});
-  }
-#endif
-  const Shorts even = Shorts(UnsignedShorts(b) << 8) >> 8, odd = Shorts(b) >> 8;
-  return sums + PairSums(Shorts(a) & 0xff, even) + PairSums(Shorts(UnsignedShorts(a) >> 8), odd);
-#endif
-}
-
-template <size_t Rows, bool SevenBits>
+template <size_t Rows, bool Short>
 [[gnu::always_inline]] inline void DotBlock(Ints (&sums)[Rows][2], const uint8_t* a, size_t stride,
                                             const int8_t* b, size_t depth) {
+  size_t k = 0;
+  if constexpr (kDotsByLane) {
+    for (; k + sizeof(Ints) <= depth; k += sizeof(Ints), b += sizeof(Ints) * kIntegerColumns) {
+      Ints left[Rows];
+#pragma GCC unroll 6
+      for (size_t row = 0; row < Rows; ++row) left[row] = Load<Ints>(a + row * stride + k);
+      DotLanes<0>(sums, left, b);
+    }
+  }
 #pragma GCC unroll 4
-  for (size_t k = 0; k < depth; k += 4, b += 4 * kIntegerColumns) {
+  for (; k < depth; k += 4, b += 4 * kIntegerColumns) {
     const Ints first = Load<Ints>(b), second = Load<Ints>(b + sizeof(Ints));
 #pragma GCC unroll 6
     for (size_t row = 0; row < Rows; ++row) {
       const Ints left = SplatInt(Load<int32_t>(a + row * stride + k));
-      sums[row][0] = Dot<SevenBits>(sums[row][0], left, first);
-      sums[row][1] = Dot<SevenBits>(sums[row][1], left, second);
+      sums[row][0] = Dot<Short>(sums[row][0], left, first);
+      sums[row][1] = Dot<Short>(sums[row][1], left, second);
     }
   }
 }
@@ -101,12 +76,12 @@ inline T NumberOf(const int8_t* block, size_t which, size_t vector) {
   return Load<T>(block + (2 * which + vector) * sizeof(T));
 }
 
-template <size_t Rows, bool SevenBits>
+template <size_t Rows, bool Short>
 void MultiplyWhole(const IntegerLayout& layout, const IntegerTile& tile, const uint8_t* a,
                    float* out) {
   const int8_t* b = tile.panel;
   Ints sums[Rows][2] = {};
-  DotBlock<Rows, SevenBits>(sums, a, tile.in_stride, b + 6 * sizeof(Ints), layout.block);
+  DotBlock<Rows, Short>(sums, a, tile.in_stride, b + 6 * sizeof(Ints), layout.block);
   Floats results[Rows][2];
 #pragma GCC unroll 6
   for (size_t row = 0; row < Rows; ++row) {
@@ -114,16 +89,17 @@ void MultiplyWhole(const IntegerLayout& layout, const IntegerTile& tile, const u
 #pragma GCC unroll 2
     for (size_t v = 0; v < 2; ++v) {
       // Unsigned, since a term may overflow where the sum does not.
-      const Unsigned exact = Unsigned(sums[row][v]) +
-                             Unsigned(NumberOf<Ints>(b, 0, v) >> 7) * uint32_t(own.zero) -
-                             NumberOf<Unsigned>(b, 2, v) * uint32_t(own.sum);
+      const Unsigned exact =
+          Unsigned(sums[row][v]) +
+          Unsigned(NumberOf<Ints>(b, 0, v) >> 7) * uint32_t(own.zero - kShortBy) -
+          NumberOf<Unsigned>(b, 2, v) * uint32_t(own.sum);
       results[row][v] = ToFloats(Ints(exact)) * (own.scale * NumberOf<Floats>(b, 1, v));
     }
   }
   StoreTile(results, tile, out);
 }
 
-template <size_t Rows, bool SevenBits, size_t KnownBlock>
+template <size_t Rows, bool Short, size_t KnownBlock>
 void MultiplyBlocks(const IntegerLayout& layout, const IntegerTile& tile, const uint8_t* a,
                     float* out) {
   const size_t block = KnownBlock ? KnownBlock : layout.block, stride = tile.in_stride;
@@ -135,10 +111,10 @@ void MultiplyBlocks(const IntegerLayout& layout, const IntegerTile& tile, const 
     Ints sums[Rows][2];
 #pragma GCC unroll 6
     for (size_t row = 0; row < Rows; ++row) {
-      sums[row][0] = NumberOf<Ints>(b, 0, 0);
-      sums[row][1] = NumberOf<Ints>(b, 0, 1);
+      sums[row][0] = kSignedBytes ? Ints{} : NumberOf<Ints>(b, 0, 0);
+      sums[row][1] = kSignedBytes ? Ints{} : NumberOf<Ints>(b, 0, 1);
     }
-    DotBlock<Rows, SevenBits>(sums, a + i * block, stride, b + header, block);
+    DotBlock<Rows, Short>(sums, a + i * block, stride, b + header, block);
 #pragma GCC unroll 6
     for (size_t row = 0; row < Rows; ++row) {
       const float scale = Load<float>(scales + row * stride + 4 * i);
@@ -158,26 +134,29 @@ void MultiplyBlocks(const IntegerLayout& layout, const IntegerTile& tile, const 
   StoreTile(results, tile, out);
 }
 
-template <size_t Rows, bool SevenBits>
+template <size_t Rows, bool Short>
 void MultiplyIntegerRows(const IntegerLayout& layout, const IntegerTile& tile, size_t row) {
   for (; row + Rows <= tile.rows; row += Rows) {
     const uint8_t* a = tile.in + row * tile.in_stride;
     float* out = tile.out + row * tile.out_stride;
     if (layout.whole) {
-      MultiplyWhole<Rows, SevenBits>(layout, tile, a, out);
+      MultiplyWhole<Rows, Short>(layout, tile, a, out);
     } else if (Rows == kIntegerRows && layout.block == 32) {
-      MultiplyBlocks<Rows, SevenBits, Rows == kIntegerRows ? 32 : 0>(layout, tile, a, out);
+      MultiplyBlocks<Rows, Short, Rows == kIntegerRows ? 32 : 0>(layout, tile, a, out);
     } else {
-      MultiplyBlocks<Rows, SevenBits, 0>(layout, tile, a, out);
+      MultiplyBlocks<Rows, Short, 0>(layout, tile, a, out);
     }
   }
-  if constexpr (Rows > 1) MultiplyIntegerRows<Rows / 2, SevenBits>(layout, tile, row);
+  if constexpr (Rows > 1) MultiplyIntegerRows<Rows / 2, Short>(layout, tile, row);
 }
 
 void MultiplyIntegers(const IntegerLayout& layout, const IntegerTile& tile) {
-#if defined(__AVX2__) && !defined(__AVX512VNNI__) && !defined(__AVXVNNI__)
-  if (tile.seven_bits) return MultiplyIntegerRows<kIntegerRows, true>(layout, tile, 0);
-#endif
+  if constexpr (kShortSums) {
+    // A block's signed activations stop at -127, so two products with any weights fit 16 bits.
+    if (tile.seven_bits || (kSignedBytes && !layout.whole)) {
+      return MultiplyIntegerRows<kIntegerRows, true>(layout, tile, 0);
+    }
+  }
   MultiplyIntegerRows<kIntegerRows, false>(layout, tile, 0);
 }
 
@@ -212,12 +191,8 @@ void Interleave(const uint8_t* const rows[4], size_t columns, uint8_t flip, int8
       } else {
         for (size_t i = first; i < columns; ++i) bytes[i - first] = rows[k][i];
       }
-#if defined(__AVX512F__)
-      const auto wide = Unsigned(_mm512_maskz_cvtepu8_epi32(0xffff, __m128i(bytes ^ flip)));
-#else
-      const auto wide = __builtin_convertvector(bytes ^ flip, Unsigned);
-#endif
-      groups |= wide << (8 * k);
+      bytes ^= flip;
+      groups |= Unsigned(Widen(reinterpret_cast<const uint8_t*>(&bytes), float{})) << (8 * k);
     }
     Store(out + 4 * first, groups);
   }
@@ -269,7 +244,7 @@ void QuantizeBlocks(const float* in, size_t count, size_t block, uint8_t* out) {
     for (size_t k = 0; k < block; k += kLanes) {
       const Floats values = k < own ? LoadUpTo(in + k, own - k, 0) : Floats{};
       const Ints whole = Ints(Unsigned(Nearest(values * factor)) << 24) >> 24;
-      Store(out + k, __builtin_convertvector(whole + 128, LaneBytes));
+      Store(out + k, __builtin_convertvector(whole + (128 - kShortBy), LaneBytes));
       sums += whole;
     }
     Store(scales + 4 * i, scale);
@@ -285,7 +260,7 @@ void QuantizeWhole(const float* in, size_t count, float scale, int32_t zero, uin
     Floats values = LoadUpTo(in + k, count - k, 0) / scale;
     values = values > low ? values : low;
     const Ints whole = Nearest(values < high ? values : high);
-    const auto bytes = __builtin_convertvector(whole + zero, LaneBytes);
+    const auto bytes = __builtin_convertvector(whole + (zero - kShortBy), LaneBytes);
     if (k + kLanes <= padded) {
       Store(out + k, bytes);
     } else {

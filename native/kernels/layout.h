@@ -10,6 +10,12 @@ namespace {
 constexpr size_t kSquare = kLanes < 8 ? 4 : 8;
 using Line = float __attribute__((vector_size(4 * kSquare)));
 
+// The lanes of `a` and `b` in turn, from `First` on.
+template <size_t First, size_t... Lane>
+inline Line Zipped(Line a, Line b, std::index_sequence<Lane...>) {
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kSquare)...);
+}
+
 // Each round interleaves line i with line i + half. After log2(kSquare) rounds that is a transpose.
 inline void TransposeSquare(const float* in, size_t in_stride, float* out, size_t out_stride) {
   Line lines[kSquare], next[kSquare];
@@ -20,13 +26,8 @@ inline void TransposeSquare(const float* in, size_t in_stride, float* out, size_
 #pragma GCC unroll 4
     for (size_t i = 0; i < kSquare / 2; ++i) {
       const Line a = lines[i], b = lines[i + kSquare / 2];
-#ifdef __AVX2__
-      next[2 * i] = __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11);
-      next[2 * i + 1] = __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15);
-#else
-      next[2 * i] = __builtin_shufflevector(a, b, 0, 4, 1, 5);
-      next[2 * i + 1] = __builtin_shufflevector(a, b, 2, 6, 3, 7);
-#endif
+      next[2 * i] = Zipped<0>(a, b, std::make_index_sequence<kSquare>());
+      next[2 * i + 1] = Zipped<kSquare / 2>(a, b, std::make_index_sequence<kSquare>());
     }
 #pragma GCC unroll 8
     for (size_t i = 0; i < kSquare; ++i) lines[i] = next[i];

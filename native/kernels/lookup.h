@@ -1,10 +1,6 @@
 // table[index] for a vector of indices: by permutation while the table fits a few registers.
 #pragma once
 
-#ifdef __AVX2__
-#include <immintrin.h>
-#endif
-
 #include <utility>
 
 #include "kernels/vector.h"
@@ -24,55 +20,12 @@ struct Lanes<float> {
 template <>
 struct Lanes<double> {
   static constexpr size_t kCount = kLanes / 2;
-  using Values = double __attribute__((vector_size(4 * kLanes)));
-  using Indices = int64_t __attribute__((vector_size(4 * kLanes)));
+  using Values = Doubles;
+  using Indices = Longs;
   using Keys = int32_t __attribute__((vector_size(2 * kLanes)));
 };
-using Doubles = Lanes<double>::Values;
-using Longs = Lanes<double>::Indices;
 
-// GCC widens bytes one at a time unless it is given the instruction.
-#if defined(__AVX512F__)
-constexpr size_t kPermutedVectors = 2, kMostVectors = 16;
-
-inline Floats Permute(const float* table, Ints at) {
-  return _mm512_permutex2var_ps(Load<Floats>(table), (__m512i)at, Load<Floats>(table + 16));
-}
-inline Doubles Permute(const double* table, Longs at) {
-  return _mm512_permutex2var_pd(Load<Doubles>(table), (__m512i)at, Load<Doubles>(table + 8));
-}
-inline Floats Gather(const float* table, Ints at) {
-  return _mm512_mask_i32gather_ps(Floats{}, 0xFFFF, (__m512i)at, table, 4);
-}
-inline Doubles Gather(const double* table, Longs at) {
-  return _mm512_mask_i64gather_pd(Doubles{}, 0xFF, (__m512i)at, table, 8);
-}
-inline Ints Widen(const uint8_t* bytes, float) {
-  return (Ints)_mm512_maskz_cvtepu8_epi32(0xFFFF, Load<__m128i>(bytes));
-}
-inline Longs Widen(const uint8_t* bytes, double) {
-  return (Longs)_mm512_maskz_cvtepu8_epi64(0xFF, _mm_cvtsi64_si128(Load<int64_t>(bytes)));
-}
-#elif defined(__AVX2__)
-constexpr size_t kPermutedVectors = 1, kMostVectors = 8;
-
-inline Floats Permute(const float* table, Ints at) {
-  return _mm256_permutevar8x32_ps(Load<Floats>(table), (__m256i)at);
-}
-inline Doubles Permute(const double* table, Longs at) {
-  const Longs halves = (at << 1) | (at << 33) | int64_t{1} << 32;
-  return (Doubles)_mm256_permutevar8x32_ps(Load<Floats>(table), (__m256i)halves);
-}
-inline Ints Widen(const uint8_t* bytes, float) {
-  return (Ints)_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(Load<int64_t>(bytes)));
-}
-inline Longs Widen(const uint8_t* bytes, double) {
-  return (Longs)_mm256_cvtepu8_epi64(_mm_cvtsi32_si128(Load<int32_t>(bytes)));
-}
-#else
-constexpr size_t kPermutedVectors = 1, kMostVectors = 0;
-#endif
-
+// For the indices that have no instruction of their own.
 template <class T, class Index>
 typename Lanes<T>::Indices Widen(const Index* at, T) {
   typedef Index Narrow __attribute__((vector_size(sizeof(Index) * Lanes<T>::kCount)));

@@ -6,9 +6,10 @@
 
 namespace ot {
 
-// A quantized row of activations is its depth in unsigned bytes, padded to whole blocks, and then:
-//   by blocks:   a float scale for each block, and each block's sum times its scale. Its zero is
-//   128. as a whole:  a WholeRow. It is one block, padded to a multiple of 4.
+// A quantized row of activations is its depth in bytes, padded to whole blocks, and then:
+//   by blocks:   a float scale for each block, and each block's sum times its scale
+//   as a whole:  a WholeRow. It is one block, padded to a multiple of 4.
+// The bytes are unsigned, and by blocks their zero is 128. Arm's kernels store each less 128.
 struct WholeRow {
   float scale;
   int32_t zero, sum;  // of the bytes, less the zero

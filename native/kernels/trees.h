@@ -8,8 +8,6 @@ namespace ot {
 namespace {
 
 constexpr size_t kByteLanes = 4 * kLanes;
-using Bytes = int8_t __attribute__((vector_size(kByteLanes)));
-using Unsigned = uint32_t __attribute__((vector_size(4 * kLanes)));
 
 // So many vectors of rows stay in registers while a tree's splits pass by.
 constexpr size_t kSweptVectors = kLanes == 16 ? 4 : 8;
@@ -67,49 +65,10 @@ void ToBytes(const uint32_t* __restrict keys, int32_t first, bool zero_is_high,
     const Ints key = Load<Ints>(keys + i);
     return (key == 0 ? zero : key) - (first + 128);
   };
-#if defined(__AVX512F__)
-  for (size_t i = 0; i < kBlockRows; i += kLanes) {
-    Store(plane + i, _mm512_maskz_cvtsepi32_epi8(0xFFFF, (__m512i)shifted(i)));
-  }
-#elif defined(__AVX2__)
   for (size_t i = 0; i < kBlockRows; i += kByteLanes) {
-    const auto pair = [&](size_t at) {
-      return _mm256_packs_epi32((__m256i)shifted(at), (__m256i)shifted(at + kLanes));
-    };
-    const __m256i by_halves = _mm256_packs_epi16(pair(i), pair(i + 2 * kLanes));
-    Store(plane + i, _mm256_permutevar8x32_epi32(by_halves, (__m256i)Ints{0, 4, 1, 5, 2, 6, 3, 7}));
+    Store(plane + i, Narrowed(shifted(i), shifted(i + kLanes), shifted(i + 2 * kLanes),
+                              shifted(i + 3 * kLanes)));
   }
-#else
-  using Quad = int8_t __attribute__((vector_size(kLanes)));
-  for (size_t i = 0; i < kBlockRows; i += kLanes) {
-    const Ints value = shifted(i), above = value < -128 ? -128 : value;
-    Store(plane + i, __builtin_convertvector(above > 127 ? 127 : above, Quad));
-  }
-#endif
-}
-
-// -1 for each byte whose bit is set among the 256.
-inline Bytes AreMembers(const uint8_t* bits, Bytes values) {
-#ifdef __AVX2__
-  const auto pick = [](__m128i table, Bytes at) {
-#ifdef __AVX512F__
-    return (Bytes)_mm512_shuffle_epi8(_mm512_maskz_broadcast_i32x4(0xFFFF, table), (__m512i)at);
-#else
-    return (Bytes)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(table), (__m256i)at);
-#endif
-  };
-  const Bytes at = (Bytes)((Unsigned)values >> 3) & 15;
-  const Bytes byte =
-      values < 0 ? pick(Load<__m128i>(bits + 16), at) : pick(Load<__m128i>(bits), at);
-  return (byte & pick(_mm_set1_epi64x(0x8040201008040201), values & 7)) != 0;
-#else
-  Bytes found;
-  for (size_t i = 0; i < kByteLanes; ++i) {
-    const auto value = static_cast<uint8_t>(values[i]);
-    found[i] = static_cast<int8_t>(-(bits[value / 8] >> value % 8 & 1));
-  }
-  return found;
-#endif
 }
 
 void TestSet(const SetTest& given, int8_t* planes) {
@@ -143,15 +102,7 @@ void SweepWith(const Split* splits, size_t count, const int8_t* planes, uint8_t*
 
 void Sweep(const Split* splits, size_t count, const int8_t* planes, uint8_t* leaves) {
   SweepWith(splits, count, planes, leaves, [](const Split& split, Bytes bins, Bytes at) {
-    const Bytes threshold = Repeated(split.threshold), left = Repeated(split.left);
-#ifdef __AVX512F__
-    const __mmask64 above = _mm512_cmplt_epi8_mask((__m512i)threshold, (__m512i)bins);
-    const __mmask64 moves = _mm512_mask_cmpeq_epi8_mask(above, (__m512i)at, (__m512i)left);
-    return (Bytes)_mm512_mask_mov_epi8((__m512i)at, moves, (__m512i)Repeated(split.right));
-#else
-    // The blend instructions are slower than this.
-    return at ^ ((bins > threshold) & (left ^ Repeated(split.right)) & (at == left));
-#endif
+    return Moved(at, Repeated(split.left), Repeated(split.right), bins, Repeated(split.threshold));
   });
 }
 

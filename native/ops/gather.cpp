@@ -34,6 +34,7 @@ void Gather(const File& file, size_t offset, size_t table_rows, size_t row_bytes
   }
   std::sort(wanted.begin(), wanted.end());
 
+  const File::Reader reader(file);
   bool advised = false;
   for (size_t i = 0; i < wanted.size(); ++i) {
     if (i > 0 && wanted[i].first == wanted[i - 1].first) {
@@ -41,10 +42,10 @@ void Gather(const File& file, size_t offset, size_t table_rows, size_t row_bytes
       continue;
     }
     const auto start = std::chrono::steady_clock::now();
-    file.Read(wanted[i].first, row_bytes, wanted[i].second);
+    reader.Read(wanted[i].first, row_bytes, wanted[i].second);
     if (!advised && std::chrono::steady_clock::now() - start > kColdRead) {
       // Ask for all the others at once, so that the disk works on them side by side.
-      for (size_t j = i + 1; j < wanted.size(); ++j) file.Advise(wanted[j].first, row_bytes);
+      for (size_t j = i + 1; j < wanted.size(); ++j) reader.Advise(wanted[j].first, row_bytes);
       advised = true;
     }
   }

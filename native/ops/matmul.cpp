@@ -61,9 +61,10 @@ void StoredMatrix::Check() const {
 
 void StoredMatrix::Read(size_t row, size_t count, size_t column, size_t width, void* out) const {
   const size_t bytes = ElementBytes(storage), rows_per_read = width == stride ? count : 1;
+  const File::Reader reader(*file);
   for (size_t i = 0; i < count; i += rows_per_read) {
-    file->Read(offset + ((row + i) * stride + column) * bytes, rows_per_read * width * bytes,
-               static_cast<char*>(out) + i * width * bytes);
+    reader.Read(offset + ((row + i) * stride + column) * bytes, rows_per_read * width * bytes,
+                static_cast<char*>(out) + i * width * bytes);
   }
 }
 

@@ -22,10 +22,10 @@ void RowBlocks::CheckUnchanged() const {
   for (const Place& place : {values, scales, zeros.value_or(values)}) place.file->CheckUnchanged();
 }
 
-void RowBlocks::Read(const Place& place, size_t index, size_t count, uint8_t* raw,
-                     float* out) const {
+void RowBlocks::Read(const File::Reader& reader, size_t offset, size_t index, size_t count,
+                     uint8_t* raw, float* out) const {
   const size_t start = index * bits / 8, odd = bits == 4 ? index % 2 : 0;
-  place.file->Read(place.offset + start, DivideUp((index + count) * bits, 8) - start, raw);
+  reader.Read(offset + start, DivideUp((index + count) * bits, 8) - start, raw);
   const int sign = is_signed ? 1 << (bits - 1) : 0;
   const auto value = [sign](int stored) { return static_cast<float>((stored ^ sign) - sign); };
   if (bits == 8) {
@@ -48,14 +48,16 @@ const float* RowBlocks::Dequantize(size_t row, size_t count, size_t column, size
   float *const own_scales = result + count * width, *const own_zeros = own_scales + width;
   auto* const raw = reinterpret_cast<uint8_t*>(own_zeros + width);
   std::fill_n(own_zeros, width, 0.0f);
+  const File::Reader of_values(*values.file), of_scales(*scales.file),
+      of_zeros(*zeros.value_or(values).file);
   for (size_t i = 0; i < count; ++i) {
     if (i == 0 || (row + i) % block == 0) {
       const size_t index = (row + i) / block * stride + first + column;
-      scales.file->Read(scales.offset + index * sizeof(float), width * sizeof(float), own_scales);
-      if (zeros) Read(*zeros, index, width, raw, own_zeros);
+      of_scales.Read(scales.offset + index * sizeof(float), width * sizeof(float), own_scales);
+      if (zeros) Read(of_zeros, zeros->offset, index, width, raw, own_zeros);
     }
     float* const line = result + i * width;
-    Read(values, (row + i) * stride + first + column, width, raw, line);
+    Read(of_values, values.offset, (row + i) * stride + first + column, width, raw, line);
     for (size_t j = 0; j < width; ++j) line[j] = (line[j] - own_zeros[j]) * own_scales[j];
   }
   return result;

@@ -24,7 +24,8 @@ struct RowBlocks {
                           Pages& scratch) const;
 
  private:
-  void Read(const Place& place, size_t index, size_t count, uint8_t* raw, float* out) const;
+  void Read(const File::Reader& reader, size_t offset, size_t index, size_t count, uint8_t* raw,
+            float* out) const;
 };
 
 }  // namespace ot

@@ -1,17 +1,15 @@
 #include "system/buffer_pool.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 
+#include "platform/platform.h"
 #include "system/pages.h"
 
 namespace ot {
 namespace {
 
 size_t WholePages(size_t bytes) {
-  static const size_t page = sysconf(_SC_PAGESIZE);
+  static const size_t page = platform::PageBytes();
   return CheckedProduct((std::max<size_t>(bytes, 1) - 1) / page + 1, page);
 }
 
@@ -25,7 +23,7 @@ std::span<std::byte> BufferPool::Take(size_t bytes) {
     if (each->second >= bytes && (best == idle_.end() || each->second < best->second)) best = each;
   }
   if (best == idle_.end()) {
-    std::byte* data = MapPages(bytes);  // not resident until it is written
+    std::byte* data = platform::MapPages(bytes);  // not resident until it is written
     bytes_ += bytes;
     Evict();
     return {data, bytes};
@@ -66,7 +64,7 @@ void BufferPool::Evict() {
     const auto smallest = std::ranges::min_element(idle_, {}, [](auto& r) { return r.second; });
     const size_t cut = std::min(smallest->second, WholePages(bytes_ - limit_));
     smallest->second -= cut;
-    munmap(smallest->first + smallest->second, cut);
+    platform::UnmapPages(smallest->first + smallest->second, cut);
     bytes_ -= cut;
     if (smallest->second == 0) idle_.erase(smallest);
   }

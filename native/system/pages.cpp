@@ -1,24 +1,13 @@
 #include "system/pages.h"
 
-#include <sys/mman.h>
-
-#include <new>
 #include <stdexcept>
 #include <utility>
 
+#include "platform/platform.h"
+
 namespace ot {
 
-std::byte* MapPages(size_t bytes) {
-  void* data = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (data == MAP_FAILED) throw std::bad_alloc();
-#ifdef MADV_HUGEPAGE
-  // These buffers are written from end to end, so page faults are most of their cost.
-  madvise(data, bytes, MADV_HUGEPAGE);
-#endif
-  return static_cast<std::byte*>(data);
-}
-
-Pages::Pages(size_t bytes) : data_(bytes ? MapPages(bytes) : nullptr), bytes_(bytes) {}
+Pages::Pages(size_t bytes) : data_(bytes ? platform::MapPages(bytes) : nullptr), bytes_(bytes) {}
 
 Pages::Pages(Pages&& other) noexcept { *this = std::move(other); }
 
@@ -29,7 +18,7 @@ Pages& Pages::operator=(Pages&& other) noexcept {
 }
 
 Pages::~Pages() {
-  if (data_) munmap(data_, bytes_);
+  if (data_) platform::UnmapPages(data_, bytes_);
 }
 
 void Pages::Reserve(size_t bytes) {

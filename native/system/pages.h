@@ -5,9 +5,6 @@
 
 namespace ot {
 
-// Zeroed pages, for the caller to munmap.
-std::byte* MapPages(size_t bytes);
-
 class Pages {
  public:
   Pages() = default;
@@ -18,7 +15,7 @@ class Pages {
 
   template <class T>
   T* as() const {
-    return static_cast<T*>(data_);
+    return reinterpret_cast<T*>(data_);
   }
   size_t bytes() const { return bytes_; }
 
@@ -26,7 +23,7 @@ class Pages {
   void Reserve(size_t bytes);
 
  private:
-  void* data_ = nullptr;
+  std::byte* data_ = nullptr;
   size_t bytes_ = 0;
 };
 

@@ -357,6 +357,7 @@ template <class T>
 Forest<T> Compile(const Ensemble& ensemble, size_t first, size_t stop, const ForestOptions& options,
                   const Kernels& kernels) {
   if (first > stop || stop > ensemble.trees()) throw std::invalid_argument("no such trees");
+  const File::Use use(ensemble.file());
   Forest<T> forest;
   forest.kernels = kernels.trees, forest.targets = options.targets,
   forest.combine = options.combine;

@@ -350,6 +350,7 @@ class Ensemble::TableReader : public Reader {
 
 Ensemble::Ensemble(const File& file, size_t offset, size_t length) : file_(file) {
   file.CheckRange(offset, length);
+  const File::Use use(file);
   WireReader wire(file);
   node_ = ReadNode(wire, offset, offset + length);
   for (const auto& [name, attribute] : node_.attributes) {

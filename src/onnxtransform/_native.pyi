@@ -12,9 +12,6 @@ SLAB_BYTES: int
 def pages(nbytes: int) -> NDArray[np.uint8]:
     """Zeroed memory that goes back to the operating system when it is freed."""
 
-def resident_bytes() -> int:
-    """This process's resident size, or 0 where the system does not say."""
-
 def trim_heap(top_bytes: int = 0) -> None:
     """Give malloc's free pages back, and up to `top_bytes` from the top of this thread's heap."""
 
@@ -50,6 +47,9 @@ class File:
     def bytes_read(self) -> int: ...
     @property
     def seconds_reading(self) -> float: ...
+    def begin_use(self) -> None:
+        """Until each use has ended, reads need not open the file again."""
+    def end_use(self) -> None: ...
     def changed(self) -> bool: ...
     def status_time(self) -> int:
         """When the file was last written to, renamed, linked or given other permissions."""

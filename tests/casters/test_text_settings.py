@@ -1,6 +1,7 @@
 """The settings beside a tokenizer count as they do in transformers."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +112,7 @@ def test_tokens_equal_those_of_transformers(tmp_path, repository, settings, ids)
     """For the pair ("Héllo World", "ok"), by transformers 5.27."""
     folder = Path(snapshot_download(repository, allow_patterns=["tokenizer*.json", "config.json"]))
     for name in ("tokenizer.json", "config.json"):
-        (tmp_path / name).symlink_to(folder / name)
+        shutil.copy(folder / name, tmp_path)
     config = json.loads((folder / "tokenizer_config.json").read_text())
     (tmp_path / "tokenizer_config.json").write_text(json.dumps(config | settings))
     path = save(

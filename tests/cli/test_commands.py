@@ -2,12 +2,9 @@ import contextlib
 import datetime
 import json
 import os
-import pty
-import resource
 import signal
 import subprocess
 import sys
-import termios
 import time
 from pathlib import Path
 
@@ -20,10 +17,11 @@ import pytest
 
 from onnxtransform._cli.main import main
 from tests.helpers import assert_close, identity, mlp, model, plain_ort, rows_of, save
+from tests.marks import needs_posix
 from tests.tables.lazy.cases import AWKWARD, DOUBLE, RESULT, ROWS, numbers
 from tests.text_models import mean_embeddings, save_encoder
 
-COMMAND = Path(sys.executable).with_name("onnxtransform")
+COMMAND = [sys.executable, "-m", "onnxtransform"]
 READERS = {
     "parquet": pq.read_table,
     "arrow": pyarrow.feather.read_table,
@@ -221,7 +219,7 @@ def old_output(folder):
     """Whatever happens in the test, the old file is kept and no other is left."""
     Path("out.csv").write_text("old")
     before = set(folder.iterdir())
-    yield [COMMAND, "run", "m.onnx", "in.parquet", "out.csv"]
+    yield [*COMMAND, "run", "m.onnx", "in.parquet", "out.csv"]
     assert Path("out.csv").read_text() == "old"
     assert set(folder.iterdir()) == before
 
@@ -229,13 +227,16 @@ def old_output(folder):
 def test_a_late_failure(folder, old_output, capsys):
     save(identity("int64[N]"), folder / "m.onnx")
     pq.write_table(pa.table({"x": [1] * 70_000 + [None]}), "in.parquet")
-    assert main(old_output[1:]) == 1
+    assert main(old_output[len(COMMAND) :]) == 1
     assert (
         "row 70000" in (error := capsys.readouterr().err) and "--handle-missing propagate" in error
     )
 
 
+@needs_posix("rlimits")
 def test_a_full_disk(old_output):
+    import resource
+
     pq.write_table(numbers(200_000), "in.parquet")
     done = subprocess.run(
         old_output,
@@ -248,8 +249,10 @@ def test_a_full_disk(old_output):
     )
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_an_interruption(folder, old_output, number):
+@needs_posix("signals between processes")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interruption(folder, old_output, name):
+    number = signal.Signals[name]
     pq.write_table(pa.table({"x": np.zeros(3_000_000, "f")}), "in.parquet")
     process = subprocess.Popen(
         [*old_output, "--batch-size", "1"],
@@ -266,8 +269,12 @@ def test_an_interruption(folder, old_output, number):
     assert process.returncode == 130
 
 
+@needs_posix("pty")
 def test_progress_shows_on_a_terminal_only():
-    arguments = [COMMAND, "run", "m.onnx", "in.parquet", "out.csv"]
+    import pty
+    import termios
+
+    arguments = [*COMMAND, "run", "m.onnx", "in.parquet", "out.csv"]
     assert subprocess.run(arguments, capture_output=True, check=True).stderr == b""
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 100))

@@ -4,8 +4,8 @@
 been released is never written again.
 """
 
+import contextlib
 import io
-import os
 import pickle
 import tempfile
 from pathlib import Path
@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import PIL.Image
+from sklearn import clone
 
 from onnxtransform import (
     Constant,
@@ -25,7 +26,7 @@ from onnxtransform import (
     Text,
 )
 from onnxtransform._estimators.migrations import FORMAT_VERSION
-from tests.helpers import identity, model, save
+from tests.helpers import columns, identity, model, save
 from tests.text_models import save_encoder
 
 FOLDER = Path(__file__).parent / "pickles"
@@ -80,6 +81,14 @@ def text(folder):
     return step, pd.DataFrame({"t": ["a", "b c"]}), {"y": [(2 + 4 + 3) / 3, (2 + 5 + 6 + 3) / 4]}
 
 
+def paths(folder):
+    """Its committed pickle was made on Windows."""
+    step, table, expected = text(folder / "Modèles 模型")
+    model = Path(step.model)
+    source = Text("t", tokenizer=model.parents[1] / "tokenizer.json", max_length=9)
+    return step.set_params(model=model, inputs=source), table, expected
+
+
 def image(folder):
     file = io.BytesIO()
     PIL.Image.new("RGB", (3, 2), (10, 20, 30)).save(file, "PNG")
@@ -111,8 +120,18 @@ def maps(folder):
 
 CASES = {
     case.__name__: case
-    for case in (external_data, classifier, ragged, text, image, predictor, regressor, maps)
+    for case in (external_data, classifier, ragged, text, image, predictor, regressor, maps, paths)
 }
+
+
+def check(file, scratch):
+    """The pickled estimator, and a clone of it that is fitted anew, give the right result."""
+    _, data, expected = CASES[file.stem](scratch)
+    step = pickle.loads(file.read_bytes())
+    for each in (step, clone(step).fit(data)):
+        predicts = hasattr(each, "predict")
+        result = each.predict(data).tolist() if predicts else columns(each.transform(data))
+        assert result == expected, f"{file} gives {result}"
 
 
 def current_folder():
@@ -121,8 +140,7 @@ def current_folder():
 
 if __name__ == "__main__":
     current_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.chdir(scratch)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         for name, case in CASES.items():
             if not (file := current_folder() / f"{name}.pickle").exists():
                 step, data, _ = case(Path())

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from onnxtransform import ModelError, OnnxTransformer
 from tests.estimators import saved
-from tests.helpers import assert_close, columns, mlp, plain_ort, rows_of, run_python, save
+from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python, save
 
 NET, OTHER, X = mlp(200, 200, 4), mlp(200, 200, 4, seed=5), rows_of(6, 200)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -152,13 +152,7 @@ def test_pickles_name_no_private_module(tmp_path, name):
     ids=lambda file: f"{file.parent.name}-{file.stem}",
 )
 def test_pickles_of_every_released_format_load(tmp_path, file):
-    _, data, expected = saved.CASES[file.stem](tmp_path)
-    step = pickle.loads(file.read_bytes())
-    for each in (step, clone(step).fit(data)):
-        predicts = hasattr(each, "predict")
-        assert (
-            each.predict(data).tolist() if predicts else columns(each.transform(data))
-        ) == expected
+    saved.check(file, tmp_path)
 
 
 def test_the_current_format_has_its_fixtures():

@@ -5,6 +5,7 @@ import pytest
 
 from onnxtransform import OnnxTransformer
 from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python
+from tests.marks import needs_posix
 
 NET, X = mlp(200, 300, 4), rows_of(3000, 200)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -30,6 +31,7 @@ def test_joblib_workers(backend):
         assert_close(result, EXPECTED[part])
 
 
+@needs_posix("fork")
 @pytest.mark.parametrize(
     "in_child",
     ["assert np.allclose(step.transform(x), before, atol=1e-5)", "del step; gc.collect()", "pass"],
@@ -66,7 +68,7 @@ def test_ctrl_c_stops_the_work_and_leaves_the_estimator_usable(backend, work):
             small, large = np.array([[1]]), np.array([[2**60]])
         step = OnnxTransformer(proto, backend="{backend}").fit(small)
         before, threads, sent = step.transform(small), threading.active_count(), []
-        timer = threading.Timer(0.5, lambda: (sent.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT)))
+        timer = threading.Timer(0.5, lambda: (sent.append(time.monotonic()), signal.raise_signal(signal.SIGINT)))
         timer.start()
         try:
             step.transform(large)

@@ -1,14 +1,16 @@
 """Files that change under a running transform, and what a long life leaves behind."""
 
+import contextlib
 import os
 import pickle
-import sys
 
 import pytest
 
 from onnxtransform import ModelError, OnnxTransformer
 from onnxtransform._runtime.waves import Waves
 from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python, save
+from tests.marks import needs_linux, needs_posix
+from tests.systems import IS_WINDOWS
 
 NET, X = mlp(*[1500] * 6, 4), rows_of(40, 1500)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -39,9 +41,7 @@ def make_unreadable(path):
     [
         truncate,
         overwrite,
-        pytest.param(
-            make_unreadable, marks=pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-        ),
+        pytest.param(make_unreadable, marks=needs_linux("/proc")),
     ],
 )
 @pytest.mark.parametrize("stage", [0, 2])
@@ -70,14 +70,16 @@ def test_weights_replaced_by_a_rename_in_mid_transform_give_the_old_results(tmp_
     run_stage = Waves._run_stage
 
     def sabotage(self, index, wave):
-        (tmp_path / "new").write_bytes(b"other")
-        os.replace(tmp_path / "new", tmp_path / "data")
         run_stage(self, index, wave)
+        (tmp_path / "new").write_bytes(b"other")
+        with pytest.raises(PermissionError) if IS_WINDOWS else contextlib.nullcontext():
+            os.replace(tmp_path / "new", tmp_path / "data")
 
     monkeypatch.setattr(Waves, "_run_stage", sabotage)
     assert_close(step.transform(X), EXPECTED)
 
 
+@needs_posix("rlimits")
 def test_a_pickle_with_external_data_writes_nothing(tmp_path, backend):
     path = save(NET, tmp_path / "model" / "m.onnx", location="data")
     (tmp_path / "saved").write_bytes(pickle.dumps(OnnxTransformer(path, backend=backend).fit(X)))
@@ -96,7 +98,7 @@ def test_a_pickle_with_external_data_writes_nothing(tmp_path, backend):
     )
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@needs_linux("/proc")
 def test_a_short_soak_leaves_no_threads_descriptors_or_memory():
     assert run_python("from benchmarks.soak import main; main(share=0.05)").count(": met") == 9
 

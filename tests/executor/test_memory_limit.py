@@ -1,7 +1,6 @@
 """The limit holds by the operating system's own figure, in a process that has done nothing else."""
 
 import re
-import sys
 
 import numpy as np
 import pytest
@@ -9,19 +8,14 @@ import pytest
 from onnxtransform import MemoryLimitError, OnnxTransformer
 from tests.executor.test_attention import PATTERNS, block
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, run_python, save, weights
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux's")
+from tests.marks import needs_linux
 
 METER = """
 import sys
 import numpy as np
 import pyarrow as pa
 import onnxtransform
-def status(field):
-    return next(int(l.split()[1]) / 1024 for l in open("/proc/self/status") if l.startswith(field))
-def start():
-    open("/proc/self/clear_refs", "w").write("5")
-    return status("VmRSS")
+from tests.systems import peak, resident, start
 """
 SCORE = """
 path, folder, limit = sys.argv[1:]
@@ -33,7 +27,7 @@ step.transform(table[:1])
 for _ in range(2):
     result = None
     result = step.transform(table)
-print(step.backend_, status("VmHWM") - before - result.nbytes / 2**20)
+print(step.backend_, peak() - before - result.nbytes / 2**20)
 cells = result["y"].combine_chunks()
 np.save(f"{folder}/result.npy", getattr(cells, "storage", cells).flatten())
 """
@@ -117,9 +111,9 @@ def test_describe_and_compress_do_not_load_the_weights(tmp_path):
     code = """
 before = start()
 size = onnxtransform.describe(sys.argv[1]).weight_bytes
-described = status("VmHWM") - before
+described = peak() - before
 onnxtransform.compress(sys.argv[1], sys.argv[2], weights="int8")
-print(size, described, status("VmHWM") - before)
+print(size, described, peak() - before)
 """
     path = save(mlp(6000, 6000), tmp_path / "model.onnx")
     size, described, compressed = map(
@@ -130,10 +124,11 @@ print(size, described, status("VmHWM") - before)
     assert compressed < 32
 
 
+@needs_linux("a limit on data")
 def test_the_default_limit_follows_an_rlimit(tmp_path):
     code = """
-import resource
-room = int((status("VmData") + 250) * 2**20)
+import psutil, resource
+room = psutil.Process().memory_info().data + 250 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (room, room))
 step = onnxtransform.OnnxTransformer(sys.argv[1], threads=1).fit(np.ones((2, 8000)))
 print(step.backend_, step.transform(np.zeros((2, 8000))).sum())

@@ -1,5 +1,4 @@
 import os
-import sys
 
 import numpy as np
 import onnxruntime as ort
@@ -14,8 +13,9 @@ from onnxtransform import (
     OnnxTransformWarning,
     configure,
 )
-from onnxtransform._executor.resources import default_memory_limit
+from onnxtransform._platform.resources import default_memory_limit
 from tests.helpers import assert_close, identity, mlp, model, plain_ort, rows_of, run_python
+from tests.marks import needs_linux
 
 NET, X = mlp(8, 16, 4), rows_of(5, 8)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -162,11 +162,13 @@ def test_telemetry_is_off_before_onnx_runtime_starts_unless_asked_for(given, exp
     assert run_python(code, env=others | given) == expected
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="affinity is Linux's")
 @pytest.mark.parametrize(
     "cap",
     [
-        "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
+        pytest.param(
+            "os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])",
+            marks=needs_linux("sched_setaffinity"),
+        ),
         "os.environ['OMP_NUM_THREADS'] = '1'",
     ],
 )
@@ -180,6 +182,7 @@ def test_threads_honour_affinity_and_worker_caps(cap):
     assert ["threads", "1"] in [line.split() for line in run_python(code).splitlines()]
 
 
+@needs_linux("cgroups")
 @pytest.mark.parametrize(
     ("line", "folder", "names"),
     [
@@ -189,7 +192,6 @@ def test_threads_honour_affinity_and_worker_caps(cap):
 )
 def test_the_default_limit_respects_a_container(tmp_path, line, folder, names):
     files = {
-        "proc/meminfo": "MemAvailable: 1000000 kB",
         "proc/self/cgroup": line,
         f"sys/fs/cgroup/{folder}/memory.{names[0]}": "1500",
         f"sys/fs/cgroup/{folder}/memory.{names[1]}": "700",

@@ -1,7 +1,5 @@
 """Memory that no input's shape shows counts against the limit too."""
 
-import sys
-
 import numpy as np
 import PIL.Image
 import pytest
@@ -9,8 +7,6 @@ import pytest
 from onnxtransform import MemoryLimitError, OnnxTransformer
 from tests.executor.test_memory_limit import METER
 from tests.helpers import mlp, model, run_python, save
-
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux's")
 
 ENCODER = model(
     '(string[N] x) => (int64[N] y) { y = ai.onnx.ml.LabelEncoder<keys_strings=["a"], values_int64s=[1]>(x) }'
@@ -23,7 +19,7 @@ table = pa.table({"x": texts}) if library == "arrow" else pd.DataFrame({"x": tex
 before = start()
 result = onnxtransform.OnnxTransformer(path, memory_limit="64MiB").fit_transform(table)
 assert np.array_equal(result["y"], [1] * int(short) + [-1] * 50_000)
-print(status("VmHWM") - before - 8 * len(texts) / 2**20)
+print(peak() - before - 8 * len(texts) / 2**20)
 """
 
 
@@ -51,7 +47,7 @@ try:
     step.fit([large]) if method == "fit" else step.fit([small]).transform([small, large])
 except onnxtransform.MemoryLimitError as error:
     assert "Decoding the largest image" in str(error), error
-    print(status("VmHWM") - before)
+    print(peak() - before)
 """
 
 
@@ -90,20 +86,20 @@ def test_what_cannot_be_known_beforehand_is_named_in_the_plan():
 
 
 INTERRUPTS = """
-import gc, signal
+import gc, signal, threading
 X = np.ones((20_000, 1500), "f")
 before = start()
 step = onnxtransform.OnnxTransformer(sys.argv[1], memory_limit="64MiB", backend="stream").fit(X)
 gc.disable()
-signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.signal(signal.SIGINT, signal.default_int_handler)
 for _ in range(10):
     try:
-        signal.setitimer(signal.ITIMER_REAL, 0.15)
+        threading.Timer(0.15, signal.raise_signal, [signal.SIGINT]).start()
         while True:
             step.transform(X)
     except KeyboardInterrupt as error:
         kept = error
-print(status("VmHWM") - before)
+print(peak() - before)
 """
 
 

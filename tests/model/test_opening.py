@@ -19,6 +19,7 @@ from onnxtransform import (
 )
 from onnxtransform._model.model import locate, open_model
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, save, weights
+from tests.marks import needs_posix, needs_symlinks
 
 NET, X = mlp(200, 200, 200), rows_of(4, 200)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -47,6 +48,7 @@ def test_more_data_files_than_stay_open(tmp_path, backend):
     )
 
 
+@needs_symlinks
 def test_a_hugging_face_cache(tmp_path, backend):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "abc" / "onnx"
     save(NET, blobs / "model.onnx", location="model.onnx_data")
@@ -77,9 +79,10 @@ def test_bytes_never_read_from_the_working_directory(tmp_path, monkeypatch, back
     [
         ({"location": "../data"}, "outside its folder"),
         ({"location": "ABSOLUTE"}, "outside its folder"),
-        ({"location": "link"}, "outside its folder"),
-        ({"location": "missing"}, "No such file"),
-        ({"location": "pipe"}, "not a regular file"),
+        pytest.param({"location": "link"}, "outside its folder", marks=needs_symlinks),
+        ({"location": "missing"}, "No such file|Windows error 2"),
+        pytest.param({"location": "pipe"}, "not a regular file", marks=needs_posix("mkfifo")),
+        ({"location": "folder"}, "not a regular file"),
         ({"offset": 200_000}, "ends after"),
         ({"offset": -1}, "offset -1"),
         ({"offset": 2**70}, "offset"),
@@ -93,8 +96,13 @@ def test_bad_external_data_is_refused(tmp_path, backend, entries, message):
     if entries.get("location") == "ABSOLUTE":
         entries = {"location": folder / "data"}
     path = with_external(folder, **entries)
-    (folder / "link").symlink_to(tmp_path / "data")
-    os.mkfifo(folder / "pipe")
+    make = {
+        "link": lambda at: at.symlink_to(tmp_path / "data"),
+        "pipe": lambda at: os.mkfifo(at),
+        "folder": os.mkdir,
+    }
+    if (name := entries.get("location")) in make:
+        make[name](folder / name)
     with pytest.raises(ModelError, match=message):
         OnnxTransformer(path, backend=backend).fit(X)
 

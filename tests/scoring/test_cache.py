@@ -35,6 +35,7 @@ from onnxtransform import (
 from onnxtransform._estimators import base
 from onnxtransform._scoring import engine
 from tests.helpers import assert_close, identity, model, rows_of, save, weights
+from tests.marks import needs_posix
 from tests.text_models import save_encoder, tokenizer_json
 
 SCALED = "(float[N,2] x, float k) => (y) { y = Mul(x, k) }"
@@ -228,10 +229,14 @@ def test_a_damaged_file_never_gives_a_wrong_value(tmp_path, scored, seed):
             assert np.array_equal(step.transform(x), 2 * x)
 
 
-def test_a_full_disk_or_an_unusable_folder_is_only_a_warning(tmp_path):
+def test_an_unusable_folder_is_only_a_warning(tmp_path):
     (tmp_path / "file").touch()
     with pytest.warns(OnnxTransformWarning, match="cannot be used"):
         assert scaled(tmp_path / "file").transform([[1, 2]]).tolist() == [[2, 4]]
+
+
+@needs_posix("rlimits")
+def test_a_full_disk_is_only_a_warning(tmp_path):
     code = f"""if True:
         import resource, signal, numpy as np
         from tests.scoring.test_cache import rows_of, scaled

@@ -2,7 +2,6 @@
 
 import pickle
 import re
-import sys
 
 import numpy as np
 import onnx
@@ -13,8 +12,6 @@ from onnxtransform import MemoryLimitError, OnnxTransformer
 from tests import forests
 from tests.executor.test_memory_limit import METER, check
 from tests.helpers import plain_ort, rows_of, run_python, save
-
-LINUX = pytest.mark.skipif(sys.platform != "linux", reason="VmHWM is Linux's")
 
 
 def complete_trees(count, depth, name="TreeEnsembleRegressor", **attributes):
@@ -48,7 +45,6 @@ def million_nodes():
     return complete_trees(128, 12, n_targets=2)
 
 
-@LINUX
 @pytest.mark.xdist_group("forest")
 def test_a_forest_larger_than_the_limit_is_compiled_a_part_at_a_time(tmp_path, million_nodes):
     x = rows_of(3000, 4)
@@ -61,7 +57,6 @@ def test_a_forest_larger_than_the_limit_is_compiled_a_part_at_a_time(tmp_path, m
     assert np.array_equal(tiled.fit_transform(x), OnnxTransformer(million_nodes).fit_transform(x))
 
 
-@LINUX
 @pytest.mark.xdist_group("forest")
 def test_a_resident_forest_takes_a_fraction_of_what_onnx_runtime_does(tmp_path, million_nodes):
     check(tmp_path, million_nodes, {"x": rows_of(3000, 4)}, 64, backend="ort")
@@ -69,7 +64,7 @@ def test_a_resident_forest_takes_a_fraction_of_what_onnx_runtime_does(tmp_path, 
 import onnxruntime
 before = start()
 session = onnxruntime.InferenceSession(sys.argv[1])
-print(status("VmRSS") - before)
+print(resident() - before)
 """
     assert float(run_python(METER + code, tmp_path / "model.onnx")) > 64
 

@@ -26,16 +26,18 @@ from onnxtransform._core.report import printable
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress
 from onnxtransform._model.describe import describe
+from onnxtransform._platform.console import STOP_SIGNALS, print_any_text
 
 _PARAMETERS = list(inspect.signature(OnnxTransformer).parameters)
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    print_any_text()
     flags = make_parser().parse_args(arguments)
     previous = {
         number: signal.signal(number, signal.default_int_handler)
-        for number in (signal.SIGTERM, signal.SIGHUP)
+        for number in STOP_SIGNALS
         if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
     }
     try:

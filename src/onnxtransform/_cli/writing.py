@@ -11,8 +11,8 @@ import pyarrow.parquet as pq
 
 from onnxtransform._cli.csv_writing import CsvWriter
 from onnxtransform._cli.formats import format_of
-from onnxtransform._core.atomic import replacing
 from onnxtransform._core.csv_text import CsvText
+from onnxtransform._platform.atomic import replacing
 
 
 def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool) -> None:

@@ -9,7 +9,7 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This needs {module}, which is not installed.\n"
+            f"This needs {module}, which cannot be imported: {error}\n"
             f"Hint: install the extra 'onnxtransform[{extra}]'. In a clone: pip install "
             f"'.[{extra}]'"
         ) from error

@@ -5,6 +5,7 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 from onnxtransform._core.errors import short
+from onnxtransform._platform.paths import paths_as_text, with_paths
 
 
 class Spec:
@@ -104,6 +105,12 @@ class Text(Spec):
     max_length: int | None = None
     prompt: str | None = None
     overflow: str = "truncate"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return paths_as_text(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_paths(state))
 
 
 @dataclass(frozen=True, repr=False)

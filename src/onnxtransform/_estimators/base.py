@@ -21,7 +21,6 @@ from onnxtransform._core.errors import (
     check_choice,
     short,
 )
-from onnxtransform._core.fork import PerProcess
 from onnxtransform._core.notices import Notices
 from onnxtransform._estimators import recent_fit
 from onnxtransform._estimators.by_name import warn_of_unread_preprocessor, with_configured_inputs
@@ -34,6 +33,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._ort.session import OrtSettings
+from onnxtransform._platform.fork import PerProcess
 from onnxtransform._runtime.profiler import Profiler
 from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted

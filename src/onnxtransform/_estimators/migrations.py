@@ -85,7 +85,10 @@ def _column_axis(binding: State) -> int | None:
 
 
 def _from_format_3(state: State) -> State:
-    """Format 4 added the row cache, models by name, and a text's prompt and overflow."""
+    """Format 4 added the row cache, models by name, and a text's prompt and overflow.
+
+    It stores a pathlib.Path as text. One that an earlier format holds needs no change.
+    """
     model, attributes = state["model"], state["attributes"]
     if schema := state["schema"]:
         added = {"prompt": "", "overflow": "truncate"}

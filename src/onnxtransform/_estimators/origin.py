@@ -22,6 +22,7 @@ from onnxtransform._model.pretrained.config import read_pretrained
 from onnxtransform._model.pretrained.files import names_a_model
 from onnxtransform._model.tokenizer_definitions import of_object
 from onnxtransform._model.tokenizer_files import read_tokenizer
+from onnxtransform._platform.paths import last_part
 
 _AUTO_EMBED_BYTES = 256 * MIB
 _HASH_ASIDE_BYTES = 4 * MIB
@@ -83,7 +84,9 @@ class Origin:
         )
 
     def tokenizer(self, given: Any) -> dict[str, Any]:
-        key = "" if given is None else str(given)
+        key = (
+            given.as_posix() if isinstance(given, PurePath) else "" if given is None else str(given)
+        )
         if held := of_object(given):
             key = hashlib.sha256(repr(held).encode()).hexdigest()
         if key not in self.tokenizers:
@@ -108,7 +111,7 @@ class Origin:
             return False
         local = self.path and not is_on_hub(self.source)
         return names_a_model(self.source) or bool(
-            local and PurePath(self.source).name != PurePath(str(self.path)).name
+            local and last_part(self.source) != last_part(str(self.path))
         )
 
     def is_multi_label(self) -> bool:

@@ -12,8 +12,8 @@ from typing import Any
 from onnxtransform._bindings.constant import ConstantBinding
 from onnxtransform._bindings.image import ImageBinding
 from onnxtransform._bindings.text import TextBinding
-from onnxtransform._core.fork import PerProcess
 from onnxtransform._estimators.origin import Origin
+from onnxtransform._platform.fork import PerProcess
 from onnxtransform._scoring.engine import Engine
 
 _KEPT_SECONDS = 60  # a model on the hub is not looked up again for so long

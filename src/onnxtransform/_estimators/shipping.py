@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxtransform._core.errors import OnnxTransformError, renumber
-from onnxtransform._core.fork import PerProcess
 from onnxtransform._core.notices import Notices
-from onnxtransform._executor.resources import share_of_memory
 from onnxtransform._ort.session_options import thread_counts
+from onnxtransform._platform.fork import PerProcess
+from onnxtransform._platform.resources import share_of_memory
 from onnxtransform._tables import Worker
 
 _MOST_LOADED = 4

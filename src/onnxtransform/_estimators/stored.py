@@ -9,10 +9,11 @@ from sklearn.exceptions import NotFittedError
 
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.errors import ModelError
-from onnxtransform._core.fork import PerProcess
 from onnxtransform._estimators.migrations import FORMAT_VERSION, migrate
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._model.model import InMemory
+from onnxtransform._platform.fork import PerProcess
+from onnxtransform._platform.paths import paths_as_text, with_paths
 from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
 
@@ -86,17 +87,17 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
                     origin.is_multi_label()
         return {
             "format": FORMAT_VERSION,
-            "attributes": {
-                key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES
-            },
-            "model": origin.to_plain(self.embed_model),
+            "attributes": paths_as_text(
+                {key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES}
+            ),
+            "model": paths_as_text(origin.to_plain(self.embed_model)),
             "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = migrate(state)
-        self.__dict__.update(state["attributes"])
-        self._origin = Origin.from_plain(state["model"])
+        self.__dict__.update(with_paths(state["attributes"]))
+        self._origin = Origin.from_plain(with_paths(state["model"]))
         self.model = self._origin.source
         if state["schema"]:
             self._schema, self._live = Schema.from_plain(state["schema"]), PerProcess()

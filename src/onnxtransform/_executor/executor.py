@@ -107,7 +107,8 @@ class Executor:
         return rows
 
     def run(self, plan: Plan, jobs: Iterable[Job]) -> None:
-        self._runner.run(plan, jobs)
+        with self._analysis.graph.model.files.in_use():
+            self._runner.run(plan, jobs)
 
     def release(self) -> None:
         """Free all sessions and weights. They are loaded again when they are needed."""

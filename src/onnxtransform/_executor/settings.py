@@ -7,10 +7,10 @@ from typing import Any
 
 from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import OnnxTransformError, check_choice, listing, short, suggestion
-from onnxtransform._executor import resources
 from onnxtransform._ort.providers import resolve_providers
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._ort.session_options import make_session_options, thread_counts
+from onnxtransform._platform import resources
 
 _STREAM_OPTIONS: dict[str, tuple[Any, ...]] = {
     "prefetch": (True, False),

@@ -1,15 +1,18 @@
 """The files that make up a model: a folder on disk or on the hub, or bytes in memory."""
 
+import contextlib
 import hashlib
 import os
 import posixpath
 import threading
+from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
 from onnxtransform._model.hub import HubFile
+from onnxtransform._platform.paths import is_foreign
 
 # An open file outlives its deletion or replacement, but a process has only so many descriptors.
 _MOST_OPEN_FILES = 64
@@ -35,8 +38,9 @@ class ModelFiles:
         absolute = Path(path).expanduser().absolute()
         if not os.path.isfile(absolute):
             problem = "is a folder" if os.path.isdir(absolute) else "does not exist"
+            shown = os.fspath(path if is_foreign(path) else absolute)
             raise ModelError(
-                f"The model file {str(absolute)!r} {problem}.",
+                f"The model file {shown!r} {problem}.",
                 "pass the path of an .onnx file, or hf://owner/repo/file for one on the hub. If a "
                 "fitted estimator's model has moved, call set_params(model=new_path).",
             )
@@ -74,6 +78,9 @@ class ModelFiles:
     def paths(self) -> list[Path]:
         """Those of the opened files."""
         return [self._folder / name for name in self._opened] if self._folder else []
+
+    def in_use(self) -> contextlib.AbstractContextManager[None]:
+        return _in_use(self.opened)
 
     def exists(self, location: str) -> bool:
         if self._folder is None:
@@ -155,10 +162,23 @@ class ModelFiles:
         for name in sorted(self._opened, key=lambda name: (name != self.main, name)):
             file = self._opened[name]
             digest.update(file.size.to_bytes(8, "little"))
-            for offset in range(0, file.size, MIB):
-                if abandoned and abandoned.is_set():
-                    return ""
-                part = buffer[: file.size - offset]
-                file.read_into(offset, part)
-                digest.update(part.data)
+            with _in_use([file]):
+                for offset in range(0, file.size, MIB):
+                    if abandoned and abandoned.is_set():
+                        return ""
+                    part = buffer[: file.size - offset]
+                    file.read_into(offset, part)
+                    digest.update(part.data)
         return digest.hexdigest()
+
+
+@contextlib.contextmanager
+def _in_use(files: list[_native.File]) -> Iterator[None]:
+    """On Windows a file stays open only for this long, since it cannot be replaced while it is."""
+    for file in files:
+        file.begin_use()
+    try:
+        yield
+    finally:
+        for file in files:
+            file.end_use()

@@ -1,7 +1,6 @@
 """Find a ``tokenizer.json``, and the settings that are kept beside it."""
 
 import os
-import posixpath
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +48,7 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
         if given is None and not has_folder:
             raise ModelError("The model was given without a folder to find a tokenizer in.", _HINT)
         address, levels = (model, levels) if given is None else (_address(given), 1)
-        name = _TOKENIZER if given is None else posixpath.basename(address)
+        name = _TOKENIZER if given is None else os.path.basename(address)
         folders = configs.folders_of(address, [name, *others], levels)
         sentence, config, special = (configs.read_settings(folders, each) for each in _SETTINGS)
         path = configs.find(folders, name)

@@ -2,6 +2,7 @@
 
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._platform.resources import resident_bytes
 from onnxtransform._runtime.memory import PooledMemory
 
 HEAP_SLACK_BYTES = 2 * MIB
@@ -16,7 +17,7 @@ class HeapWatch:
         self._floor = self._growth()
 
     def _growth(self) -> int:
-        return _native.resident_bytes() - self._pool.nbytes - self.loaded_bytes - self._floor
+        return resident_bytes() - self._pool.nbytes - self.loaded_bytes - self._floor
 
     def check(self, allowed_bytes: float) -> None:
         """Trim the heap if it has grown by more than this since it was last trimmed."""

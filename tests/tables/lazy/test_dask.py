@@ -1,11 +1,10 @@
-import os
 import shutil
-import signal
 import time
 
 import dask
 import dask.dataframe as dd
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, LocalCluster
 
@@ -86,7 +85,7 @@ def die_once(frame, marker):
     time.sleep(0.02)
     if 500 in frame.index and not marker.exists():
         marker.touch()
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().kill()
     return frame
 
 

@@ -15,7 +15,6 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import _safe_indexing
 
 from onnxtransform._core.errors import ModelError, SchemaError
-from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.composites import our_steps
@@ -148,8 +147,6 @@ def _takes_floats(step: Step) -> bool:
 
 
 def _append_single(step: Step) -> Result:
-    # Which steps need skl2onnx is our affair, so all of them ask for it.
-    import_extra("skl2onnx", "export")
     for kind in set(map(type, our_steps(step.estimator))):
         register(kind)
     for feature in step.inputs:

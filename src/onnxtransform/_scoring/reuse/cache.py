@@ -11,6 +11,7 @@ from typing import NamedTuple
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import counted
 from onnxtransform._core.notices import Notices
+from onnxtransform._platform.paths import is_foreign
 from onnxtransform._scoring.reuse.store import Store, database_in
 
 CACHE_BYTES = 8 * MIB
@@ -37,6 +38,8 @@ class Cache:
         self._store: Store | None = None
         self._writable = True
         with self._tolerating():
+            if is_foreign(options.folder):
+                raise OSError("it is a Windows path")
             self._store = Store(options.folder, options.limit)
 
     @contextlib.contextmanager

@@ -42,4 +42,5 @@ def _abandon_all() -> None:
         slot._abandon()
 
 
-os.register_at_fork(after_in_child=_abandon_all)
+if hasattr(os, "register_at_fork"):  # Windows cannot fork
+    os.register_at_fork(after_in_child=_abandon_all)

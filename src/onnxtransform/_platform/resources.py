@@ -1,15 +1,15 @@
 """The processors and memory that this process may use."""
 
+import functools
 import os
-import resource
 from collections.abc import Iterator
 from pathlib import Path
 
 import joblib
+import psutil
 
 _SAFE_SHARE = 0.6
 _WORKER_SHARE = 0.4  # Dask begins to spill at 0.6 of a worker's memory, and partitions need some
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 def usable_cpus() -> int:
@@ -19,15 +19,22 @@ def usable_cpus() -> int:
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
 
 
+def resident_bytes() -> int:
+    """This process's resident size, which Windows calls its working set."""
+    return int(_process(os.getpid()).memory_info().rss)
+
+
+@functools.lru_cache(1)
+def _process(pid: int) -> psutil.Process:
+    return psutil.Process(pid)
+
+
 def default_memory_limit(root: Path = Path("/")) -> int:
     """A share of what is still free on the machine, in the container and under rlimits."""
-    machine = _fields(root / "proc/meminfo").get("MemAvailable")
-    free = [machine * 1024 if machine else os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES // 2]
-    status = _fields(root / "proc/self/status")
-    for kind, used in ((resource.RLIMIT_AS, "VmSize"), (resource.RLIMIT_DATA, "VmData")):
-        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            free.append(limit - status.get(used, 0) * 1024)
-    return max(int(min([*free, *_free_in_cgroups(root)]) * _SAFE_SHARE), 1)
+    free = [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        free += [*_free_under_rlimits(), *_free_in_cgroups(root)]
+    return max(int(min(free) * _SAFE_SHARE), 1)
 
 
 def share_of_memory(cpus: int, allowed_bytes: int | None) -> int:
@@ -35,6 +42,14 @@ def share_of_memory(cpus: int, allowed_bytes: int | None) -> int:
     if allowed_bytes:
         return min(int(allowed_bytes * _WORKER_SHARE), default_memory_limit())
     return int(default_memory_limit() * min(cpus / int(joblib.cpu_count()), 1))
+
+
+def _free_under_rlimits() -> Iterator[int]:
+    process = _process(os.getpid())
+    used = process.memory_info()
+    for kind, nbytes in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+            yield limit - nbytes
 
 
 def _free_in_cgroups(root: Path) -> Iterator[int]:
@@ -61,5 +76,5 @@ def _text(path: Path) -> str:
 
 
 def _fields(path: Path) -> dict[str, int]:
-    lines = (line.replace(":", " ").split() for line in _text(path).splitlines())
+    lines = (line.split() for line in _text(path).splitlines())
     return {words[0]: int(words[1]) for words in lines if len(words) > 1 and words[1].isdecimal()}

@@ -1,29 +1,23 @@
-#include "system/heap.h"
-
 #include <fcntl.h>
+#include <malloc.h>
+#include <sys/auxv.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <cstdio>
 #include <cstdlib>
 #include <vector>
 
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
+#include "platform/posix.h"
 
-namespace ot {
+namespace ot::platform {
 
-size_t ResidentBytes() {
-  char text[128] = {};
-  const int descriptor = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-  if (descriptor < 0) return 0;
-  size_t pages = 0;
-  if (read(descriptor, text, sizeof text - 1) > 0) std::sscanf(text, "%*u %zu", &pages);
-  close(descriptor);
-  return pages * sysconf(_SC_PAGESIZE);
+timespec WrittenAt(const struct stat& status) { return status.st_mtim; }
+timespec ChangedAt(const struct stat& status) { return status.st_ctim; }
+
+void PreferHugePages(void* data, size_t bytes) { madvise(data, bytes, MADV_HUGEPAGE); }
+
+void OpenFile::Advise(size_t offset, size_t length) const noexcept {
+  posix_fadvise(handle_, offset, length, POSIX_FADV_WILLNEED);
 }
 
 void TrimHeap([[maybe_unused]] size_t top_bytes) {
@@ -32,7 +26,7 @@ void TrimHeap([[maybe_unused]] size_t top_bytes) {
   // there. Borrowing that memory is the one way to release it without changing malloc's settings
   // for the whole process.
   constexpr size_t kLoanBytes = 512 << 10, kMostBytes = 128 << 20;
-  const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const uintptr_t page = PageBytes();
   std::vector<void*> loans(std::min(top_bytes, kMostBytes) / kLoanBytes);
   for (void*& loan : loans) {
     if (!(loan = std::malloc(kLoanBytes))) break;
@@ -46,4 +40,12 @@ void TrimHeap([[maybe_unused]] size_t top_bytes) {
 #endif
 }
 
-}  // namespace ot
+bool HasDotProduct() {
+#ifdef __aarch64__
+  return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+#else
+  return false;
+#endif
+}
+
+}  // namespace ot::platform
