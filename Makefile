@@ -6,13 +6,23 @@ export ORT_DISABLE_TELEMETRY := 1
 
 FUZZ_SECONDS ?= 5
 
-.PHONY: docs demo test lint format benchmarks fuzz test-lowest
+.PHONY: docs demo test lint format benchmarks fuzz test-lowest test-windows test-arm test-wheel build-macos
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
+
+# FORM=short runs a few of their tests.
+test-windows test-arm: $(VENV)/built $(VENV)/extra-dev
+	HOST_PYTHON=$(BIN)/python .ci/systems/$(@:test-%=%) $(FORM)
+
+test-wheel:
+	.ci/systems/linux $(FORM)
+
+build-macos:
+	.ci/systems/macos
 
 # Every dependency at the lowest version that pyproject.toml declares for it.
 test-lowest:

@@ -14,6 +14,7 @@ import pytest
 from onnxtransform import ModelError, OnnxTransformer, OnnxTransformWarning, compress
 from tests.helpers import ROOT, assert_close, mlp, model, plain_ort, rows_of, save
 from tests.marks import needs_posix
+from tests.systems import IS_WINDOWS
 
 NET, X = mlp(200, 200, 4), rows_of(6, 200)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -80,7 +81,11 @@ def test_the_owner_can_move_replace_and_delete_a_model_in_use(tmp_path, backend,
         file.replace(path.with_name(file.name))
     assert_close(step.fit_transform(X), plain_ort(other, {"x0": X})[0])
     shutil.rmtree(path.parent)
-    assert not path.parent.exists()
+    if IS_WINDOWS and backend == "stream":
+        with pytest.raises(ModelError, match="does not exist"):
+            step.transform(X)
+    else:
+        assert_close(step.transform(X), plain_ort(other, {"x0": X})[0])
 
 
 @pytest.mark.parametrize(

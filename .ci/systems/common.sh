@@ -1,4 +1,4 @@
-# What windows and arm share. Each sets `system` first, and defines `set_up` and `build_wheel`.
+# What the scripts beside this one share. Each sets `system`, and defines `set_up` and `build_wheel`.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 export ORT_DISABLE_TELEMETRY=1 PIP_QUIET=1 PIP_ROOT_USER_ACTION=ignore
@@ -28,6 +28,17 @@ install_packages() {
     --python-platform "$1" --target "$2" "${@:3}"
 }
 
+# Zig is Clang and libc++, with the headers of macOS and of every glibc.
+# Usage: install_clang TARGET
+install_clang() {
+  "$tools/bin/uv" pip install --quiet --python "$tools/bin/python" --target "$home/zig" ziglang==0.15.2
+  local zig=$home/zig/ziglang/zig
+  # Zig has its own way to name an Arm processor's features.
+  printf '#!/bin/bash\nexec "%s" c++ -target %s "${@/-march=armv8.2-a+/-mcpu=generic+v8_2a+}"\n' "$zig" "$1" >"$home/c++"
+  printf '#!/bin/sh\nexec "%s" ar "$@"\n' "$zig" >"$home/ar"
+  chmod +x "$home/c++" "$home/ar"
+}
+
 # The Python that drives the build has the version of the one that it builds for.
 # Usage: cross_build PLATFORM CMAKE_SETTING ...
 cross_build() {
@@ -52,9 +63,15 @@ prepare() {
   build_wheel
 }
 
+# Wine's programs cannot write to a file that they inherit, but they can to a pipe.
+run() { "$home/python" "$@" </dev/null 2>&1 | cat; }
+
+run_tests() { run -m pytest -q -p no:cacheprovider --numprocesses auto --dist loadgroup "$@"; }
+
 # Each system writes its own, and reads all that are there.
 exchange_pickles() {
-  "${HOST_PYTHON:-.venv/bin/python}" -m tests.estimators.exchange build/pickles
-  "$home/python" -m tests.estimators.exchange build/pickles
-  "${HOST_PYTHON:-.venv/bin/python}" -m tests.estimators.exchange build/pickles
+  local host=${HOST_PYTHON:-.venv/bin/python}
+  "$host" -m tests.estimators.exchange build/pickles >/dev/null
+  run -m tests.estimators.exchange build/pickles
+  "$host" -m tests.estimators.exchange build/pickles
 }

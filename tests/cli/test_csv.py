@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch, capsys):
         """The result's rows, or None after an error; and all messages."""
         Path(name).write_bytes(text.encode(encoding))
         failed = main(["run", "m.onnx", name, "out.csv", "--keep", keep, *flags])
-        with Path("out.csv").open("a+", newline="") as file:
+        with Path("out.csv").open("a+", newline="", encoding="utf-8") as file:
             file.seek(0)
             return None if failed else list(csv.reader(file)), capsys.readouterr().err
 

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from onnxtransform import ModelError, OnnxTransformer
 from tests.estimators import saved
 from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python, save
+from tests.marks import needs_posix
 
 NET, OTHER, X = mlp(200, 200, 4), mlp(200, 200, 4, seed=5), rows_of(6, 200)
 EXPECTED = plain_ort(NET, {"x0": X})[0]
@@ -114,6 +115,7 @@ def test_a_touched_file_is_still_the_model(path):
     assert_close(step.transform(X), EXPECTED)
 
 
+@needs_posix("files that stay open between calls")
 def test_a_fitted_estimator_outlives_its_deleted_files(path, backend):
     step = OnnxTransformer(path, backend=backend, stream_options={"cache": False}).fit(X)
     shutil.rmtree(path.parent)

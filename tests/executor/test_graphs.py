@@ -190,10 +190,10 @@ class Calibration(quantization.CalibrationDataReader):
 @pytest.mark.parametrize("how", ["dynamic", "QDQ", "QOperator"])
 def test_quantized_models_give_the_same_results(tmp_path, cut, how):
     source, target = save(mlp(D, D, D, D, D), tmp_path / "float.onnx"), tmp_path / "quantized.onnx"
+    # With 7-bit weights, ONNX Runtime's kernel does not saturate on a processor without VNNI.
     if how == "dynamic":
-        quantization.quantize_dynamic(source, target)
+        quantization.quantize_dynamic(source, target, reduce_range=True)
     else:
-        # With 7-bit weights, ONNX Runtime's kernel does not saturate on a processor without VNNI.
         form = quantization.QuantFormat[how]
         quantization.quantize_static(source, target, Calibration(), form, reduce_range=True)
     x = rows_of(7, D, seed=3)

@@ -63,5 +63,5 @@ def _open_folder(path: Path, decimal: str) -> Any:
         schema,
         _PARQUET,
         dataset.filesystem,
-        [partitioning.parse(f"/{file}") for file in inside],
+        [partitioning.parse(f"/{file.as_posix()}") for file in inside],
     )

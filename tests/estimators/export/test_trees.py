@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xgboost
+from packaging.version import Version
 from sklearn import ensemble, tree
 from sklearn import preprocessing as p
 from sklearn.compose import make_column_transformer
@@ -137,10 +139,12 @@ def test_xgboost_categories_go_by_value_and_unseen_ones_are_refused(one_hot_up_t
     ours = check(source, FRAME, known)
     with pytest.raises(ExecutionError, match=r"(?s)row 1.*city"):
         ours.predict(known[:3].assign(city=["Oslo", "Atlantis", "Lima"]))
-    with pytest.raises(
-        ModelError, match="categories of column 'city' intact, as they are not ASCII"
-    ):
-        to_onnx(source, known.assign(city=known.city.cat.remove_categories("Oslo")))
+    fewer = known.assign(city=known.city.cat.remove_categories("Oslo"))
+    if Version(xgboost.__version__) >= Version("3.4"):
+        check(source, fewer, known)
+    else:
+        with pytest.raises(ModelError, match="column 'city' intact, as they are not ASCII"):
+            to_onnx(source, fewer)
 
 
 @pytest.mark.parametrize(

@@ -118,14 +118,15 @@ def _categories(booster: Any, data: Any) -> dict[int, list[Any]]:
     # Before XGBoost 3.1 a model does not keep them, and goes by the codes of the frame it is given.
     if hasattr(booster, "get_categories"):
         kept = booster.get_categories(export_to_arrow=True).to_arrow() or []
+        cuts = json.loads(booster.save_config())["version"] < [3, 4]
         for place, (name, values) in enumerate(kept):
             if values is not None:
-                found[place] = _restored(name, values, found.get(place))
+                found[place] = _restored(name, values, found.get(place) if cuts else None)
     return found
 
 
 def _restored(name: str, kept: Any, given: list[Any] | None) -> list[Any]:
-    """XGBoost cuts the UTF-8 of a pandas column's categories at their lengths in characters."""
+    """Before 3.4, XGBoost cuts the UTF-8 of pandas' categories at their lengths in characters."""
     if not pa.types.is_string(kept.type):
         return list(kept.to_pylist())
     pieces = kept.view(pa.binary()).to_pylist()
