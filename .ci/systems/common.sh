@@ -17,8 +17,8 @@ install_debian_packages() {
 # Usage: install_python FOLDER PLATFORM [PACKAGE ...]
 install_python() {
   command -v micromamba >/dev/null || { echo "This needs micromamba on the PATH." >&2; exit 1; }
-  micromamba create --quiet --yes --override-channels --channel conda-forge \
-    --prefix "$1" --platform "$2" "python=$python_version" "${@:3}"
+  micromamba create --yes --override-channels --channel conda-forge \
+    --prefix "$1" --platform "$2" "python=$python_version" "${@:3}" >/dev/null
 }
 
 # Unlike pip, uv chooses the dependencies for the other system, and not for this one.

@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 from onnxtransform import ModelError, OnnxTransformer, OnnxTransformError, describe
 from onnxtransform._model.limits import MOST_DEPTH, MOST_NODES, MOST_RANK
 from tests.helpers import identity, model, rows_of, run_python
+from tests.systems import IS_WINDOWS
 
 
 def field(number, body):
@@ -115,6 +116,8 @@ def test_a_rank_that_grows_inside_the_graph(backend):
     "body", ["e = Expand(x, shape)", "c = ConstantOfShape(shape) e = Add(x, c)"]
 )
 def test_sizes_that_overflow(backend, limit, size, body):
+    if IS_WINDOWS and (backend, limit, size) == ("ort", None, 2**20) and "Expand" in body:
+        pytest.skip("plain ONNX Runtime crashes on this one under Wine")
     proto = model(
         f"(float[N,1] x) => (y) {{ {body} y = ReduceSum<keepdims=0>(e, axes) }}",
         shape=[size, size, size, 1, 1],

@@ -24,7 +24,7 @@ MASK_FORMS = {
     "ConstantOfShape": Form(9, 25, 1, ("value",)),
     "Trilu": Form(14, 14, 2, ("upper",)),
 }
-_PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBilefd"}
+_PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBiqefd"}
 # A longer chain is no mask, but part of the model's real work.
 _MOST_NODES = 32
 

@@ -20,7 +20,7 @@ from onnxtransform._lowering.weights import stored_weight
 from onnxtransform._steps.tables import gather_stored
 from onnxtransform._steps.tokens.formulas import Formula, Formulas
 
-_PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIlLfd"}
+_PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQfd"}
 _LARGEST_CONSTANT_BYTES, _LARGEST_HELD_TABLE_BYTES = 4 * MIB, 64 * KIB
 _MOST_DEPTH = 100
 
