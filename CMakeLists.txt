@@ -3,6 +3,7 @@ project(onnxtransform LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)  # for which Clang would need another program
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 
@@ -86,7 +87,9 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2vnni ${AVX2} -mavxvnni)
   add_kernels(avx512 ${AVX512})
   add_kernels(avx512vnni ${AVX512} -mavx512vnni)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+elseif(APPLE)
+  add_kernels(dotprod)  # which every Mac with an Arm processor has
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|ARM64")
   add_kernels(dotprod -march=armv8.2-a+dotprod)
 endif()
 

@@ -33,8 +33,7 @@ install_packages() {
 install_clang() {
   "$tools/bin/uv" pip install --quiet --python "$tools/bin/python" --target "$home/zig" ziglang==0.15.2
   local zig=$home/zig/ziglang/zig
-  # Zig has its own way to name an Arm processor's features.
-  printf '#!/bin/bash\nexec "%s" c++ -target %s "${@/-march=armv8.2-a+/-mcpu=generic+v8_2a+}"\n' "$zig" "$1" >"$home/c++"
+  printf '#!/bin/sh\nexec "%s" c++ -target %s "$@"\n' "$zig" "$1" >"$home/c++"
   printf '#!/bin/sh\nexec "%s" ar "$@"\n' "$zig" >"$home/ar"
   chmod +x "$home/c++" "$home/ar"
 }
