@@ -33,7 +33,9 @@ install_packages() {
 install_clang() {
   "$tools/bin/uv" pip install --quiet --python "$tools/bin/python" --target "$home/zig" ziglang==0.15.2
   local zig=$home/zig/ziglang/zig
-  printf '#!/bin/sh\nexec "%s" c++ -target %s "$@"\n' "$zig" "$1" >"$home/c++"
+  # Its linker cannot read the file in which nanobind lists Python's symbols for macOS.
+  printf '#!/bin/bash\nexec "%s" c++ -target %s "${@/#-Wl,@*/-Wl,-undefined,dynamic_lookup}"\n' \
+    "$zig" "$1" >"$home/c++"
   printf '#!/bin/sh\nexec "%s" ar "$@"\n' "$zig" >"$home/ar"
   chmod +x "$home/c++" "$home/ar"
 }
