@@ -33,9 +33,12 @@ install_packages() {
 install_clang() {
   "$tools/bin/uv" pip install --quiet --python "$tools/bin/python" --target "$home/zig" ziglang==0.15.2
   local zig=$home/zig/ziglang/zig
-  # Its linker cannot read the file in which nanobind lists Python's symbols for macOS.
-  printf '#!/bin/bash\nexec "%s" c++ -target %s "${@/#-Wl,@*/-Wl,-undefined,dynamic_lookup}"\n' \
-    "$zig" "$1" >"$home/c++"
+  # For macOS, its linker makes no bundle, and cannot read nanobind's list of Python's symbols.
+  cat >"$home/c++" <<END
+#!/bin/bash
+set -- "\${@/#-bundle/-shared}"
+exec "$zig" c++ -target $1 "\${@/#-Wl,@*/-Wl,-undefined,dynamic_lookup}"
+END
   printf '#!/bin/sh\nexec "%s" ar "$@"\n' "$zig" >"$home/ar"
   chmod +x "$home/c++" "$home/ar"
 }
