@@ -93,7 +93,8 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|ARM64")
   add_kernels(dotprod -march=armv8.2-a+dotprod)
 endif()
 
-# nanobind has the stable ABI from Python 3.12 on.
+# nanobind has the stable ABI from Python 3.12 on. There, 3.1 uses stderr without including it.
+add_compile_options("SHELL:-include cstdio")
 nanobind_add_module(_native STABLE_ABI
   native/bindings/dicts.cpp
   native/bindings/features.cpp

@@ -33,9 +33,11 @@ install_packages() {
 install_clang() {
   "$tools/bin/uv" pip install --quiet --python "$tools/bin/python" --target "$home/zig" ziglang==0.15.2
   local zig=$home/zig/ziglang/zig
+  # Unlike Clang, it leaves the 512-bit registers out of AVX-512 unless it is asked for them.
   # For macOS, its linker makes no bundle, and cannot read nanobind's list of Python's symbols.
   cat >"$home/c++" <<END
 #!/bin/bash
+[[ " \$* " == *" -mavx512f "* ]] && set -- "\$@" -mevex512
 set -- "\${@/#-bundle/-shared}"
 exec "$zig" c++ -target $1 "\${@/#-Wl,@*/-Wl,-undefined,dynamic_lookup}"
 END

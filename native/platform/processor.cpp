@@ -15,21 +15,36 @@ extern const Kernels kernels_baseline, kernels_avx2, kernels_avx2vnni, kernels_a
 
 namespace {
 
+#ifdef __x86_64__
+// __builtin_cpu_supports needs a library that not every toolchain links, and may lack AVX-VNNI.
+struct Cpuid {
+  Cpuid(unsigned leaf, unsigned subleaf) { __get_cpuid_count(leaf, subleaf, &a, &b, &c, &d); }
+  unsigned a = 0, b = 0, c = 0, d = 0;
+};
+
+bool HasAll(unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; }
+
+// The kinds of register that the operating system saves when it switches threads.
+constexpr unsigned kAvxRegisters = 0x06, kAvx512Registers = 0xe6;
+unsigned SavedRegisters() {
+  unsigned low, high;
+  asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return low;
+}
+#endif
+
 std::vector<const Kernels*> Detect() {
   std::vector<const Kernels*> found;
 #if defined(__x86_64__)
-  // Every processor with AVX2 and FMA also has F16C.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-      __builtin_cpu_supports("bmi2")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-        __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
-      if (__builtin_cpu_supports("avx512vnni")) found.push_back(&kernels_avx512vnni);
+  const Cpuid basic(1, 0), extended(7, 0);
+  if (HasAll(basic.c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) &&
+      HasAll(extended.b, bit_AVX2 | bit_BMI2) && HasAll(SavedRegisters(), kAvxRegisters)) {
+    if (HasAll(extended.b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL) &&
+        HasAll(SavedRegisters(), kAvx512Registers)) {
+      if (extended.c & bit_AVX512VNNI) found.push_back(&kernels_avx512vnni);
       found.push_back(&kernels_avx512);
     }
-    // Clang before 19 has no name for AVX-VNNI.
-    unsigned features = 0, unused;
-    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
-    if (features & bit_AVXVNNI) found.push_back(&kernels_avx2vnni);
+    if (extended.a >= 1 && Cpuid(7, 1).a & bit_AVXVNNI) found.push_back(&kernels_avx2vnni);
     found.push_back(&kernels_avx2);
   }
 #elif defined(__aarch64__)

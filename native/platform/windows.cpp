@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <memory>
 #include <new>
 
 #include "platform/platform.h"
@@ -84,11 +85,12 @@ void TrimHeap(size_t) { HeapCompact(GetProcessHeap(), 0); }
 bool HasDotProduct() { return IsProcessorFeaturePresent(kDotProductFeature); }
 
 // FILE_FLAG_BACKUP_SEMANTICS lets a folder be opened, so that Status can say what it is.
+// Without FILE_FLAG_OVERLAPPED, threads that share the handle would read one at a time.
 OpenFile::OpenFile(const std::string& path) {
   const std::wstring wide = Widened(path);
-  const HANDLE handle = CreateFileW(wide.c_str(), GENERIC_READ,
-                                    FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-                                    OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS, nullptr);
+  const HANDLE handle = CreateFileW(
+      wide.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
+      OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OVERLAPPED, nullptr);
   if (handle == INVALID_HANDLE_VALUE) Fail();
   handle_ = reinterpret_cast<intptr_t>(handle);
 }
@@ -118,11 +120,15 @@ size_t OpenFile::ReadAt(size_t offset, size_t length, void* out) const {
   OVERLAPPED position{};
   position.Offset = static_cast<DWORD>(offset);
   position.OffsetHigh = static_cast<DWORD>(offset >> 32);
+  position.hEvent = CreateEventW(nullptr, TRUE, FALSE, nullptr);
+  if (!position.hEvent) Fail();
+  const std::unique_ptr<void, decltype(&CloseHandle)> event(position.hEvent, CloseHandle);
+  const HANDLE handle = AsHandle(handle_);
+  const bool started = ReadFile(handle, out, std::min(length, kLongestRead), nullptr, &position) ||
+                       GetLastError() == ERROR_IO_PENDING;
   DWORD got = 0;
-  if (!ReadFile(AsHandle(handle_), out, std::min(length, kLongestRead), &got, &position) &&
-      GetLastError() != ERROR_HANDLE_EOF) {
-    Fail();
-  }
+  const bool read = started && GetOverlappedResult(handle, &position, &got, TRUE);
+  if (!read && GetLastError() != ERROR_HANDLE_EOF) Fail();
   return got;
 }
 
