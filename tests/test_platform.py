@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 
 from onnxtransform import ModelError, OnnxTransformer, OnnxTransformWarning, compress
+from onnxtransform._cli.main import main
 from tests.helpers import ROOT, assert_close, mlp, model, plain_ort, rows_of, save
 from tests.marks import needs_posix
 from tests.systems import IS_WINDOWS
@@ -107,3 +108,31 @@ def test_the_command_line_prints_any_name(tmp_path, encoding, shown):
     assert shown in run("describe", path).stdout
     failed = run("run", path, tmp_path / "in.parquet", tmp_path / "out.csv", "--keep", "模")
     assert failed.returncode == 1 and shown in failed.stderr and "Traceback" not in failed.stderr
+
+
+def test_a_result_is_kept_if_its_target_cannot_be_replaced(tmp_path, monkeypatch, capsys):
+    def refuse(*_):
+        raise PermissionError
+
+    path = save(model("(float[N] x) => (y) { y = Neg(x) }"), tmp_path / "m.onnx")
+    pd.DataFrame({"x": [1.0]}).to_parquet(source := tmp_path / "in.parquet")
+    if not IS_WINDOWS:
+        monkeypatch.setattr(os, "replace", refuse)
+    with open(target := tmp_path / "out.parquet", "w"):
+        assert main(["run", *map(str, (path, source, target))]) == 1
+    (kept,) = tmp_path.glob("*.part")
+    assert kept.name in capsys.readouterr().err
+    assert pd.read_parquet(kept).y.tolist() == [-1]
+
+
+def test_an_older_compressed_graph_never_meets_new_weights(tmp_path, monkeypatch):
+    def stop_at_the_graph(source, destination, replace=os.replace):
+        if destination.suffix == ".onnx":
+            raise KeyboardInterrupt
+        replace(source, destination)
+
+    target = compress(NET, tmp_path / "small.onnx", weights="int8")
+    monkeypatch.setattr(os, "replace", stop_at_the_graph)
+    with pytest.raises(KeyboardInterrupt):
+        compress(NET, target, weights="float16")
+    assert not target.exists()

@@ -34,8 +34,9 @@ def test_bad_rows_are_set_aside(tmp_path, monkeypatch, capsys, bad):
 
 def test_rejects_overwrite_nothing(tmp_path, capsys):
     paths = [str(tmp_path / name) for name in ("m.onnx", "in.csv", "out.csv")]
-    assert main(["run", *paths, "--rejects", paths[1]]) == 1
-    assert "--rejects would overwrite" in capsys.readouterr().err
+    for name in ("in.csv", "out.csv", "OUT.csv"):  # most Macs take the last two for one file
+        assert main(["run", *paths, "--rejects", str(tmp_path / name)]) == 1
+        assert "--rejects would overwrite" in capsys.readouterr().err
 
 
 def test_a_killed_job_by_name_goes_on_from_its_cache(tmp_path, monkeypatch):

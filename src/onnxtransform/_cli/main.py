@@ -27,6 +27,7 @@ from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress
 from onnxtransform._model.describe import describe
 from onnxtransform._platform.console import STOP_SIGNALS, print_any_text
+from onnxtransform._platform.paths import may_be_within
 
 _PARAMETERS = list(inspect.signature(OnnxTransformer).parameters)
 _INTERRUPTED = 130
@@ -108,7 +109,7 @@ def _run(flags: argparse.Namespace) -> None:
 
 def _check_target(target: Path, name: str, others: dict[str, Path]) -> None:
     format_of(target)
-    if any(target.resolve().is_relative_to(each.resolve()) for each in others.values()):
+    if any(may_be_within(target, each.expanduser()) for each in others.values()):
         raise OnnxTransformError(
             f"{name} would overwrite or join {' or '.join(others)}.", "write it somewhere else."
         )

@@ -17,7 +17,7 @@ from onnxtransform._platform.atomic import replacing
 
 def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool) -> None:
     """One batch is written while the next is scored."""
-    with replacing(path) as file:
+    with replacing(path.resolve()) as file:
         writer = _writer(file, as_stored(result.schema), path, escape_formulas)
         try:
             with ThreadPoolExecutor(1) as thread:

@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +19,7 @@ from onnxtransform._model import protos
 from onnxtransform._model.ensembles import restore_tables
 from onnxtransform._model.model import Model, ModelSource, locate, open_model
 from onnxtransform._model.weights import Weight, point_to
+from onnxtransform._platform.atomic import replacing
 
 _CHUNK_BYTES = 4 * MIB
 _ALIGNMENT = 64
@@ -69,16 +69,16 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
             "choose another destination.",
         )
     try:
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with open(Path(folder, data.name), "wb") as file:
-                _write_weights(opened, weights, _Writer(file, data.name))
+        with replacing(target) as graph_file, replacing(data) as data_file:
+            _write_weights(opened, weights, _Writer(data_file, data.name))
             restore_tables(opened.proto.graph.node, opened)
-            Path(folder, target.name).write_bytes(opened.proto.SerializeToString())
-            for path in (data, target):
-                os.replace(Path(folder, path.name), path)
+            graph_file.write(opened.proto.SerializeToString())
+            for file in (graph_file, data_file):
+                file.flush()
+            target.unlink(missing_ok=True)  # an older graph must never meet the new weights
     except OSError as error:
         raise ModelError(
-            f"Cannot write {str(target)!r}: {error.strerror}.",
+            f"Cannot write {str(target)!r}: {error.strerror or error}.",
             "check the folder and its free space.",
         ) from None
     return target

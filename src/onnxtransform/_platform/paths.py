@@ -1,6 +1,7 @@
-"""Paths that were written on one system and are read on another."""
+"""Paths, which differ between systems in their form and in which of them name one file."""
 
 import os
+import unicodedata
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
@@ -27,3 +28,19 @@ def last_part(path: str | os.PathLike[str]) -> str:
 def is_foreign(path: str | os.PathLike[str]) -> bool:
     """Whether it starts at a drive or a share, on a system that would take it for relative."""
     return PureWindowsPath(os.fspath(path)).is_absolute() and not os.path.isabs(path)
+
+
+def may_be_within(path: Path, other: Path) -> bool:
+    """Whether ``path`` is ``other`` or lies in it. A file system may ignore case and Unicode form.
+
+    So names that differ only in those count as equal, if there is no file yet to tell by.
+    """
+    path, other = path.resolve(), other.resolve()
+    if os.path.exists(other):
+        return any(_is_same_file(each, other) for each in (path, *path.parents))
+    names = {unicodedata.normalize("NFC", each.name).casefold() for each in (path, other)}
+    return len(names) == 1 and _is_same_file(path.parent, other.parent)
+
+
+def _is_same_file(path: Path, other: Path) -> bool:
+    return os.path.exists(path) and os.path.exists(other) and path.samefile(other)
