@@ -174,6 +174,24 @@ def test_a_text_classifier(tmp_path, problem):
     assert list(step.set_params(classes={2: "z", 0: "x", 1: "y"}).fit(TEXTS).classes_) == [*"xyz"]
 
 
+def test_a_moved_model_takes_its_configuration_into_a_pickle(tmp_path):
+    folder, logits = classifier(tmp_path / "a", [*"xyz"], problem_type="multi_label_classification")
+    step = OnnxClassifier(folder, inputs=Text("review")).fit(TEXTS)
+    step.set_params(model=folder.rename(tmp_path / "b"))
+    again = clone(pickle.loads(pickle.dumps(step))).fit(TEXTS)
+    assert list(again.classes_) == [*"xyz"]
+    assert_close(again.predict_proba(TEXTS), expit(logits), 1e-6)
+
+
+def test_a_pickle_does_not_hide_what_is_not_implemented(tmp_path):
+    folder, _ = classifier(tmp_path, ["x"], sbert_ce_default_activation_function="torch.nn.Tanh")
+    step = OnnxRegressor(folder, inputs=Text("review"))
+    with pytest.raises(ModelError, match="activation_fn"):
+        pickle.loads(pickle.dumps(step)).fit(TEXTS)
+    with pytest.raises(ModelError, match="activation_fn"):
+        pickle.dumps(step.set_params(embed_model=True))
+
+
 @pytest.mark.parametrize(
     ("config", "function"),
     [({}, expit), ({"sbert_ce_default_activation_function": "torch.nn.Identity"}, np.asarray)],

@@ -11,8 +11,9 @@ import pytest
 
 from onnxtransform import ModelError, describe
 from onnxtransform._model.hub import HubFile
+from tests.estimators.test_by_name import embedder
 from tests.helpers import mlp, plain_ort, rows_of, run_python, save
-from tests.text_models import mean_embeddings, save_encoder
+from tests.text_models import hidden_states, mean_embeddings, save_encoder
 
 OLD, NEW = "a" * 40, "b" * 40
 
@@ -110,6 +111,34 @@ print([float(step.fit_transform(['a b'])[0, 0]) for step in steps])"""
     expected = pytest.approx([mean_embeddings(["a b"])[0, 0]] * 3, abs=1e-5)
     assert run(code, "cache") == expected
     assert run(code, "cache", HF_HUB_OFFLINE="1") == expected
+
+
+def test_by_name_fetches_only_what_it_needs_and_never_guesses_offline(tmp_path, run):
+    embedder(tmp_path / OLD, {"pooling_mode": "cls"})
+    (tmp_path / OLD / "model.safetensors").write_bytes(b"not needed")
+    by_name = """import json
+try: print(OnnxTransformer('hf://o/r').fit_transform(['a b'])[0, :1].tolist())
+except ModelError as error: print(json.dumps(str(error)))"""
+    partly = "OnnxTransformer('hf://o/r/onnx/model.onnx', inputs=Text(0)).fit(['a']); print(0)"
+    run(partly, "cache")
+    assert "cannot be fetched" in run(by_name, "cache", HF_HUB_OFFLINE="1")
+    assert run(by_name, "cache") == pytest.approx([hidden_states("a b")[0, 0]], abs=1e-5)
+    assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
+def test_a_local_tokenizer_for_a_model_on_the_hub_is_read_at_every_fit(tmp_path, run):
+    save_encoder(tmp_path / OLD)
+    code = """
+from pathlib import Path
+from pandas import DataFrame
+from tests.text_models import tokenizer_json
+path, lengths = Path(sys.argv[1] + '.json'), []
+for special in (True, False):
+    path.write_text(tokenizer_json(special=special))
+    step = OnnxTransformer('hf://o/r/onnx/model.onnx', inputs=Text(0, tokenizer=path), outputs='hidden', layout='nested', cache=sys.argv[1])
+    lengths.append(len(step.fit_transform(DataFrame({0: ['a b']})).iloc[0, 0]))
+print(lengths)"""
+    assert run(code, "cache") == [4, 2]
 
 
 def test_a_missing_file_is_a_model_error(tmp_path, run):

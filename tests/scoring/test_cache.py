@@ -34,6 +34,7 @@ from onnxtransform import (
 )
 from onnxtransform._estimators import base
 from onnxtransform._scoring import engine
+from onnxtransform._scoring.reuse import rows as reused_rows
 from tests.helpers import assert_close, identity, model, rows_of, save, weights
 from tests.marks import needs_posix
 from tests.text_models import save_encoder, tokenizer_json
@@ -323,3 +324,59 @@ def test_without_a_cache_a_costly_model_scores_equal_rows_once(scored, width, ru
     step = OnnxTransformer(model("(float[N,600] x) => (y) { y = MatMul(x, w) }", w=w))
     assert_close(step.transform(x), x @ w, 1e-5)
     assert scored() == runs
+
+
+def test_an_index_that_leads_to_the_wrong_rows_is_damage(tmp_path):
+    x, step = rows_of(9, 2), scaled(tmp_path)
+    step.transform(x)
+    with contextlib.closing(sqlite3.connect(path := tmp_path / "rows-v1.sqlite")) as database:
+        (key,) = database.execute("SELECT key FROM entries WHERE id = 5").fetchone()
+    data = path.read_bytes()
+    assert data.count(key + b"\x05") >= 1
+    path.write_bytes(data.replace(key + b"\x05", key + b"\x06"))
+    with pytest.warns(OnnxTransformWarning, match="damaged"):
+        assert np.array_equal(step.transform(x), 2 * x)
+    assert np.array_equal(step.transform(x), 2 * x)
+
+
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("tokenizers.__version__", "0.0.1"),
+        ("onnxtransform._scoring.reuse.identity._code_digest", lambda: "other"),
+    ],
+)
+def test_an_upgrade_misses(tmp_path, scored, monkeypatch, name, other):
+    saved = pickle.dumps(embedder(tmp_path).fit(["a"]))
+    for count in (1, 0):
+        pickle.loads(saved).transform(["a"])
+        assert scored() == count
+    monkeypatch.setattr(name, other)
+    pickle.loads(saved).transform(["a"])
+    assert scored() == 1
+
+
+def test_images_that_appear_between_hashing_and_feeding_are_not_equal(tmp_path, monkeypatch):
+    paths = [str(tmp_path / f"{grey}.png") for grey in range(3)]
+    step = OnnxTransformer(identity("float[N,1,1,1]"), inputs=Image(0, scale=1, channels="L"))
+    step.set_params(cache=tmp_path).fit(pd.DataFrame({0: [PIL.Image.new("L", (1, 1))]}))
+    new_rows = reused_rows.Reuse._new_rows
+
+    def write_images(*arguments):
+        for grey, path in enumerate(paths):
+            PIL.Image.new("L", (1, 1), grey).save(path)
+        return new_rows(*arguments)
+
+    monkeypatch.setattr(reused_rows.Reuse, "_new_rows", write_images)
+    assert step.transform(pd.DataFrame({0: paths})).y.tolist() == [0, 1, 2]
+
+
+def test_a_fit_is_not_taken_over_once_the_problem_type_changes(tmp_path):
+    body = (
+        "(int64[N,T] input_ids) => (y) { e = Gather(t, input_ids) y = ReduceSum<keepdims=0>(e, a) }"
+    )
+    path = save_encoder(tmp_path, model(body, t=weights(20, 3), a=[1]))
+    step = OnnxClassifier(path, inputs=Text(0), logits="y", cache=tmp_path / "rows")
+    assert step.fit(["a"]).predict_proba(["a"]).sum() == pytest.approx(1)
+    (tmp_path / "config.json").write_text('{"problem_type": "multi_label_classification"}')
+    assert clone(step).fit(["a"]).predict_proba(["a"]).sum() != pytest.approx(1)

@@ -160,7 +160,7 @@ class Decoder:
         if os.path.isfile(source):
             with contextlib.suppress(OSError), open(source, "rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
-        return b""  # which no stored row has, since it cannot be decoded either
+        return os.urandom(32)  # it equals no other, since it may be readable by the time it is fed
 
     @contextlib.contextmanager
     def _open(self, cell: Any) -> Iterator[Any]:

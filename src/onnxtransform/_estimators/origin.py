@@ -75,13 +75,16 @@ class Origin:
         return (other.path or locate(other.source).path) == self.path
 
     def has_same_settings(self, other: "Origin", tokenizers: list[Any]) -> bool:
-        """Whether the files beside a local model still say what was read from them."""
+        """Whether local files other than the model's still say what was read from them."""
         if self.embedded or is_on_hub(self.source):
-            return True
-        used = tokenizers or [None] * len(self.tokenizers)
-        return other.configured() == self.configuration and all(
-            other.tokenizer(given) == self.tokenizer(given) for given in used
-        )
+            used = [given for given in tokenizers if given is not None and not is_on_hub(given)]
+        elif other.configured() != self.configuration or (
+            self.multi_label is not None and other.is_multi_label() != self.multi_label
+        ):
+            return False
+        else:
+            used = tokenizers or [None] * len(self.tokenizers)
+        return all(other.tokenizer(given) == self.tokenizer(given) for given in used)
 
     def tokenizer(self, given: Any) -> dict[str, Any]:
         key = (

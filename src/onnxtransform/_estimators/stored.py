@@ -1,6 +1,7 @@
 """An estimator's state: what it holds once fitted, and what its clones and pickles get."""
 
 import contextlib
+from dataclasses import replace
 from typing import Any, Self
 
 import onnx
@@ -51,7 +52,7 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
             return origin
         if origin is None or not origin.fingerprint:
             return Origin(self.model)
-        return Origin(self.model, fingerprint=origin.fingerprint, tokenizers=origin.tokenizers)
+        return replace(origin, source=self.model, path=None, embedded=None, files=None)
 
     def _unfit(self) -> None:
         origin = self._current_origin()
@@ -72,27 +73,32 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         return twin  # type: ignore[no-any-return]
 
     def __getstate__(self) -> dict[str, Any]:
-        origin = self._current_origin()
+        origin, embed = self._current_origin(), self.embed_model
         if not self.__sklearn_is_fitted__():
-            # An embedded model has no folder any more in which a later fit could find these.
             origin = origin.unfitted(self.model)
-            by_name = None
-            with contextlib.suppress(ModelError):
-                by_name = origin.configured()
-            for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
-                with contextlib.suppress(ModelError):
-                    origin.tokenizer(name)
-            if is_classifier(self):
-                with contextlib.suppress(ModelError):
-                    origin.is_multi_label()
+            try:
+                self._read_beside_model(origin)
+            except ModelError:
+                if embed is True:
+                    raise
+                embed = False  # so that a later fit reads those files itself, and fails as well
         return {
             "format": FORMAT_VERSION,
             "attributes": paths_as_text(
                 {key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES}
             ),
-            "model": paths_as_text(origin.to_plain(self.embed_model)),
+            "model": paths_as_text(origin.to_plain(embed)),
             "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
         }
+
+    def _read_beside_model(self, origin: Origin) -> None:
+        """An embedded model has no folder any more in which a later fit could find its settings."""
+        by_name = origin.configured()
+        for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
+            with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
+                origin.tokenizer(name)
+        if is_classifier(self):
+            origin.is_multi_label()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = migrate(state)

@@ -53,6 +53,10 @@ class HubFile(NamedTuple):
     def listed(self) -> list[str]:
         """The names of all files in its repository."""
         with self._hub() as hub:
+            with contextlib.suppress(
+                Exception
+            ):  # only newer versions keep the list for offline use
+                return [each.path for each in hub.get_cached_repo_tree(**self._repository())]
             return list(hub.list_repo_files(**self._repository()))
 
     def __str__(self) -> str:

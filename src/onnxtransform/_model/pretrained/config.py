@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError, short
 from onnxtransform._model import configs
+from onnxtransform._model.hub import HubFile, is_on_hub
 from onnxtransform._model.pretrained.embedder import MODULES, read_modules
 from onnxtransform._model.pretrained.images import PREPROCESSOR, read_preprocessor
 
@@ -28,6 +29,9 @@ def read_pretrained(source: Any, file: str) -> dict[str, Any]:
     """
     names = [configs.MODEL_CONFIG, MODULES, PREPROCESSOR, configs.SENTENCE_CONFIG]
     folders = configs.folders_of(file, names, configs.MODEL_LEVELS)
+    if is_on_hub(file):
+        # Offline and without this list, a file that was never fetched would pass for absent.
+        HubFile.parse(file).listed()
     is_top = folders[0].name == Path(os.path.abspath(os.path.expanduser(source))).name
     if is_top and configs.find(folders[:1], configs.MODEL_CONFIG):
         folders = folders[:1]

@@ -1,11 +1,14 @@
 """Whether a row's result can stand for that of an equal row, and all else that it depends on."""
 
 import dataclasses
+import functools
 import hashlib
-from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.extras import import_extra
 from onnxtransform._core.value_bytes import value_bytes
 from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.graph import Graph
@@ -15,6 +18,7 @@ from onnxtransform._scoring.schema import Schema
 
 _COSTLY_WEIGHT_BYTES = 4 * MIB
 _WEIGHT_BYTES_PER_ELEMENT = 1024  # then hashing a row takes 1% of the time to score it, or less
+_READERS = {"text": ("tokenizers", "text"), "image": ("PIL", "image")}
 _LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
 
 
@@ -42,14 +46,25 @@ def identity_of(schema: Schema, settings: Settings) -> bytes:
     """A hash of what decides a row's result, other than the row and the model's files."""
     plain = schema.to_plain()
     for binding in plain["bindings"]:
-        if binding["kind"] in ("text", "image"):
+        if binding["kind"] in _READERS:
             binding["columns"] = len(binding["columns"])
+            binding["reader"] = import_extra(*_READERS[binding["kind"]]).__version__
     outputs = [dataclasses.asdict(each) for each in schema.requests.values()]
     threads = ("intra_op_num_threads", "inter_op_num_threads")
     parts: list[Any] = [
-        *(version("onnxtransform"), RUNTIME_VERSION, settings.backend == "ort"),
+        *(_code_digest(), RUNTIME_VERSION, settings.backend == "ort"),
         *(plain["bindings"], plain["outputs"], plain["heads"], outputs),
         settings.ort.providers,
         {name: value for name, value in settings.ort.options.items() if name not in threads},
     ]
     return hashlib.sha256(value_bytes(parts)).digest()
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Of this library. Builds from different commits may have the same version number."""
+    digest = hashlib.sha256()
+    for path in (*sorted(Path(__file__).parents[2].rglob("*.py")), Path(_native.__file__)):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

@@ -121,11 +121,21 @@ class Store:
             database.execute(stale, [self._owner, now, _CLAIM_SECONDS])
             taken = {key for (key,) in database.execute("SELECT key FROM claims")}
             others = bool(taken)
-            taken.update(key for (key,) in self._select("key", keys))
+            taken |= self._stored(keys)
             own = [key for key in keys if key not in taken][:most]
             claims = ((key, self._owner, now) for key in own)
             database.executemany("INSERT INTO claims VALUES (?, ?, ?)", claims)
         return own, others
+
+    def _stored(self, keys: Sequence[bytes]) -> set[bytes]:
+        """SQLite does not notice if its index leads to the wrong row, which ``get`` never finds."""
+        in_table = "(SELECT key FROM entries AS other WHERE other.id = entries.id)"
+        found = dict(self._select(f"key, {in_table}", keys))
+        if any(key != other for key, other in found.items()):
+            error = sqlite3.DatabaseError("its index is damaged")
+            error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+            raise error
+        return set(found)
 
     def put(self, entries: Sequence[tuple[bytes, bytes]], last: bool) -> None:
         """Also notes the uses of entries, renews the claims, and keeps to the limit.
