@@ -198,3 +198,17 @@ def test_a_nan_of_any_payload_passes_through_gelu(tmp_path, kernels):
     left = np.full((1, 1), 2**31 - 1, np.int32).view(np.float32)
     weight = stored(tmp_path, np.ones((1, 40), "f"), kernels=kernels)
     assert np.isnan(multiply(weight, [left], 40, activation="Gelu")).all()
+
+
+@pytest.mark.parametrize(
+    ("kernels", "features"),
+    [
+        ("avx2", ["AVX2", "FMA3"]),
+        ("avx512", ["AVX512_SKX"]),
+        ("avx512vnni", ["AVX512_SKX", "AVX512VNNI"]),
+        ("dotprod", ["ASIMDDP"]),
+    ],
+)
+def test_the_instruction_sets_are_those_that_numpy_finds(kernels, features):
+    found = np._core._multiarray_umath.__cpu_features__
+    assert (kernels in _native.kernel_sets()) == all(found[each] for each in features)
