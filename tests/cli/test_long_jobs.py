@@ -32,6 +32,17 @@ def test_bad_rows_are_set_aside(tmp_path, monkeypatch, capsys, bad):
     assert f"Rejected: {len(bad)} row" in capsys.readouterr().err
 
 
+def test_rejects_in_csv_leave_out_what_it_cannot_hold(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    save(model(NEGATE), tmp_path / "m.onnx")
+    table = pd.DataFrame({"n": [1, None], "tags": [["a"], ["b"]], "photo": [b"", b"\xff"]})
+    table.to_parquet("in.parquet")
+    assert main(["run", "m.onnx", "in.parquet", "out.csv", "--rejects=bad.csv"]) == 0
+    rejected = pd.read_csv("bad.csv")
+    assert (list(rejected), list(rejected.row)) == (["row", "reason", "n"], [1])
+    assert "lacks 'tags', 'photo'" in capsys.readouterr().err
+
+
 def test_rejects_overwrite_nothing(tmp_path, capsys):
     paths = [str(tmp_path / name) for name in ("m.onnx", "in.csv", "out.csv")]
     for name in ("in.csv", "out.csv", "OUT.csv"):  # most Macs take the last two for one file

@@ -96,6 +96,18 @@ def test_without_modules_the_only_column_gets_the_mean(tmp_path):
     assert_close(result.iloc[1, 1:], TABLE[[2, 7, 3]].mean(0), 1e-6)
 
 
+def test_a_saved_index_is_not_a_second_column(tmp_path):
+    table = pa.Table.from_pandas(TEXTS[["review"]].set_axis([5, 2, 9]))
+    result = OnnxTransformer(embedder(tmp_path, {})).transform(table)
+    assert_close(np.asarray(result), mean_embeddings(TEXTS.review), 1e-5)
+
+
+def test_a_tokenizer_that_splits_its_special_tokens_is_refused(tmp_path):
+    write(embedder(tmp_path, {}), tokenizer_config={"split_special_tokens": True})
+    with pytest.raises(ModelError, match="split_special_tokens"):
+        OnnxTransformer(tmp_path, inputs="review").fit(TEXTS)
+
+
 def test_prompts(tmp_path):
     prompts = {"prompts": {"query": "h ", "passage": "g g "}, "default_prompt_name": "query"}
     folder = embedder(tmp_path, {}, config_sentence_transformers=prompts)

@@ -5,7 +5,7 @@ import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from onnxtransform import OnnxTransformer, Output, SchemaError, Text
+from onnxtransform import OnnxTransformer, Output, SchemaError, Text, compress
 from tests.helpers import assert_close, model
 
 MINILM = "Xenova/all-MiniLM-L6-v2"
@@ -33,6 +33,13 @@ def test_minilm_matches_sentence_transformers(backend):
     )
     with pytest.warns(match="1 text .* truncated to 256"):
         assert_close(step.fit_transform(TEXTS)[:, :3], FIRST_VALUES)
+
+
+def test_an_int4_copy_of_minilm_needs_no_room_for_onnx_runtime(tmp_path):
+    path = compress(f"hf://{MINILM}", tmp_path / "m.onnx", weights="int4")
+    options = {"inputs": Text(0, tokenizer=MINILM), "memory_limit": "28MiB"}
+    step = OnnxTransformer(path, outputs=Output("last_hidden_state", pool="mean"), **options)
+    assert step.fit_transform(TEXTS[:3]).shape == (3, 384)
 
 
 def test_a_mistyped_tensor_suggests_the_nearest():

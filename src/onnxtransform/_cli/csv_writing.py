@@ -57,9 +57,18 @@ def _cast(values: Any, field: pa.Field) -> Any:
         ) from None
 
 
-def _plain_type(field: pa.Field) -> pa.DataType:
+def _value_type(field: pa.Field) -> pa.DataType:
     kind = getattr(field.type, "storage_type", field.type)
-    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+
+def can_always_hold(field: pa.Field) -> bool:
+    kind = _value_type(field)
+    return not pa.types.is_nested(kind) and "binary" not in str(kind)
+
+
+def _plain_type(field: pa.Field) -> pa.DataType:
+    kind = _value_type(field)
     if pa.types.is_nested(kind):
         raise OnnxTransformError(
             f"CSV cannot hold column {field.name!r}, which is {field.type}.",

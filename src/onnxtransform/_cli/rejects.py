@@ -8,9 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 
+from onnxtransform._cli.csv_writing import can_always_hold
+from onnxtransform._cli.formats import format_of
 from onnxtransform._cli.writing import as_stored, write_output
-from onnxtransform._core.errors import CastError, ExecutionError, OnnxTransformError, renumber
-from onnxtransform._core.notices import Notices
+from onnxtransform._core.errors import (
+    CastError,
+    ExecutionError,
+    OnnxTransformError,
+    listing,
+    renumber,
+)
+from onnxtransform._core.notices import Notices, warn
 from onnxtransform._estimators.shipping import Shipment
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._tables import Worker, read_lazy
@@ -48,7 +56,16 @@ class Rejects:
     def write(self, path: Path, escape_formulas: bool) -> None:
         self._writer.close()
         self._file.seek(0)
-        write_output(pa.ipc.open_stream(self._file), path, escape_formulas)
+        rows = pa.ipc.open_stream(self._file)
+        is_csv = format_of(path) == "csv"
+        held = [i for i, field in enumerate(rows.schema) if not is_csv or can_always_hold(field)]
+        if lacking := [name for i, name in enumerate(rows.schema.names) if i not in held]:
+            warn(
+                f"{str(path)!r} lacks {listing(lacking)}, since CSV holds no lists or bytes.\n"
+                "Hint: find them in INPUT by the row's number, or write the rejects as Parquet."
+            )
+        schema, batches = pa.schema(map(rows.schema.field, held)), (b.select(held) for b in rows)
+        write_output(pa.RecordBatchReader.from_batches(schema, batches), path, escape_formulas)
 
 
 def _failing_row(error: OnnxTransformError) -> int:

@@ -17,6 +17,7 @@ from onnxtransform._model import configs
 from onnxtransform._model.describe import output_types
 from onnxtransform._model.pretrained.images import PREPROCESSOR, image_options, read_preprocessor
 from onnxtransform._scoring.binding.requests import column_list
+from onnxtransform._scoring.binding.saved_index import without_stored_index
 from onnxtransform._scoring.fitting import Choices
 
 _TOKEN_VECTORS = ("last_hidden_state", "token_embeddings")
@@ -30,7 +31,7 @@ def with_configured_inputs(
     """``columns`` are those of the table."""
     inputs, read = choices.inputs, list(choices.read or config["read"])
     kept = [] if choices.keep is None else column_list(choices.keep)
-    free = [name for name in columns if name not in kept]
+    free = [name for name in without_stored_index(columns) if name not in kept]
     if inputs is None and len(free) == 1 and free[0] not in graph.inputs:
         inputs = free[0]
     if inputs is not None and not isinstance(inputs, Mapping | Input | Constant | Text | Image):

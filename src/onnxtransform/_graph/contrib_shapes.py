@@ -9,22 +9,34 @@ from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import TensorInfo
 from onnxtransform._model.weights import element_bits
 
-_Outputs = list[tuple[int, Shape]]
+_Outputs = list[tuple[int, Shape | None]]
 _FLOAT = TensorProto.FLOAT
+_ELEMENTWISE = ("BiasGelu", "FastGelu", "Gelu", "QuickGelu", "RotaryEmbedding")
 
 
 def contrib_outputs(node: Node, inputs: Mapping[str, TensorInfo]) -> _Outputs | None:
     """The type and axes of each output, or None if they are not known here."""
-    if not node.contrib or not node.input(0) or any(i.shape is None for i in inputs.values()):
+    if not node.contrib or not node.input(0):
         return None
+    if any(each.shape is None for each in inputs.values()):
+        return _of_unknown_shape(node, inputs[node.input(0)])
     try:
         found = _outputs(node, [inputs.get(node.input(place)) for place in range(8)])
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError):
         return None  # the node is invalid, and ONNX Runtime will say why
     if not found or any(node.outputs[len(found) :]):
         return None
-    sized = all(isinstance(size, int) and size >= 0 for _, shape in found for size in shape)
+    sized = all(isinstance(size, int) and size >= 0 for _, shape in found for size in shape or ())
     return (found + found[:1] * len(node.outputs))[: len(node.outputs)] if sized else None
+
+
+def _of_unknown_shape(node: Node, first: TensorInfo) -> _Outputs | None:
+    """As in a row that is too long for the model. ONNX Runtime would know no more."""
+    if node.contrib in _ELEMENTWISE:
+        return [(first.element_type, first.axes)]
+    if node.contrib == "MatMulNBits":
+        return [(first.element_type, first.axes and (*first.axes[:-1], node.attribute("N")))]
+    return None
 
 
 def _outputs(node: Node, given: list[TensorInfo | None]) -> _Outputs | None:
@@ -32,7 +44,7 @@ def _outputs(node: Node, given: list[TensorInfo | None]) -> _Outputs | None:
     types = [each.element_type if each else 0 for each in given]
     kind, shape, get = types[0], shapes[0], node.attribute
     match node.contrib:
-        case "BiasGelu" | "FastGelu" | "Gelu" | "QuickGelu" | "RotaryEmbedding":
+        case name if name in _ELEMENTWISE:
             return [(kind, shape)]
         case "SimplifiedLayerNormalization":
             return [(types[1], shape)]

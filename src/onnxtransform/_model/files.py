@@ -41,8 +41,8 @@ class ModelFiles:
             shown = os.fspath(path if is_foreign(path) else absolute)
             raise ModelError(
                 f"The model file {shown!r} {problem}.",
-                "pass the path of an .onnx file, or hf://owner/repo/file for one on the hub. If a "
-                "fitted estimator's model has moved, call set_params(model=new_path).",
+                "pass the path of an .onnx file or its folder, or hf://owner/repo[/file] for the "
+                "hub. If a fitted estimator's model has moved, call set_params(model=new_path).",
             )
         return cls(absolute.name, absolute.parent, {})
 

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 _SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+SPLIT_SPECIAL = "split_special_tokens"
 WORDPIECE_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "ConvBert", "SqueezeBert")
 
 
@@ -13,7 +14,11 @@ def of_object(tokenizer: Any) -> tuple[str, dict[str, Any]] | None:
     if not hasattr(inner, "to_str"):
         return None
     names = ("model_max_length", "pad_token", "padding_side", "truncation_side")
-    return inner.to_str(), {name: getattr(tokenizer, name, None) for name in names}
+    config = {name: getattr(tokenizer, name, None) for name in names}
+    config[SPLIT_SPECIAL] = getattr(tokenizer, SPLIT_SPECIAL, None) or getattr(
+        inner, "encode_special_tokens", False
+    )
+    return inner.to_str(), config
 
 
 def of_vocabulary(data: bytes, config: dict[str, Any]) -> str:

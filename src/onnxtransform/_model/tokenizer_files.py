@@ -58,6 +58,11 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
             where = "at" if given else "beside or above"
             raise ModelError(f"There is no tokenizer {where} {os.fspath(given or model)!r}.", _HINT)
         definition = _definition(path, {**special, **config})
+    if config.get(definitions.SPLIT_SPECIAL):
+        raise ModelError(
+            f"The tokenizer has {definitions.SPLIT_SPECIAL}=True, which is not implemented.",
+            "turn it off, or tokenize the texts yourself and feed the ids with Input(column).",
+        )
     network = configs.read_model_config([*beside_model, *folders])
     prompts = configs.read_settings([*beside_model, *folders], configs.SENTENCE_CONFIG).get(
         "prompts"
