@@ -4,6 +4,7 @@
 #include <iterator>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "platform/platform.h"
 
@@ -79,8 +80,23 @@ void UnmapPages(std::byte* data, size_t bytes) noexcept {
   }
 }
 
-// The C library's malloc draws on the process's heap.
-void TrimHeap(size_t) { HeapCompact(GetProcessHeap(), 0); }
+// The C library's malloc draws on the process's heap, whose free blocks may stay in the working
+// set. We borrow them, since only their owner may discard their pages.
+void TrimHeap(size_t top_bytes) {
+  constexpr size_t kLoanBytes = 32 << 10, kMostBytes = 128 << 20;
+  const HANDLE heap = GetProcessHeap();
+  const uintptr_t page = PageBytes();
+  std::vector<void*> loans(std::min(top_bytes, kMostBytes) / kLoanBytes);
+  for (void*& loan : loans) {
+    if (!(loan = HeapAlloc(heap, 0, kLoanBytes))) break;
+    const auto start = reinterpret_cast<uintptr_t>(loan);
+    void* first = reinterpret_cast<void*>((start + page - 1) / page * page);
+    VirtualAlloc(first, kLoanBytes - page, MEM_RESET, PAGE_READWRITE);
+    VirtualUnlock(first, kLoanBytes - page);  // which takes unlocked pages out of the working set
+  }
+  for (void* loan : loans) HeapFree(heap, 0, loan);
+  HeapCompact(heap, 0);
+}
 
 bool HasDotProduct() { return IsProcessorFeaturePresent(kDotProductFeature); }
 
