@@ -56,6 +56,8 @@ def plain_ort(source, feeds, threads=0, **config):
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4
+    # On Arm, that library would round MatMulNBits' activations by row, and not by block.
+    options.add_session_config_entry("mlas.disable_kleidiai", "1")
     for key, value in config.items():
         options.add_session_config_entry(f"session.{key}", value)
     source = source.SerializeToString() if isinstance(source, onnx.ModelProto) else source

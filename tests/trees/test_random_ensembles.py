@@ -74,7 +74,8 @@ def test_every_row_reaches_the_same_leaves(kernels, operator, shapes, dtype, see
     grower, grow = numbered_leaves(
         random, values, features=3, modes=modes, most_members=6 + 30 * seed
     )
-    grower.members = members if operator == "TreeEnsemble" else None
+    # On Arm, ONNX Runtime takes NaN for the member 0, so that has a test of its own.
+    grower.members = members[members != 0] if operator == "TreeEnsemble" else None
     trees = [grow(target, *each) for target, each in enumerate(SHAPES[shapes])]
     if operator == "TreeEnsemble":
         attributes = forests.table_attributes(trees, dtype)
@@ -82,6 +83,18 @@ def test_every_row_reaches_the_same_leaves(kernels, operator, shapes, dtype, see
         attributes = forests.list_attributes(trees, "target", dtype)
     proto = forests.ensemble_model(operator, {**attributes, "n_targets": len(trees)}, dtype, 3)
     check(proto, grower.rows(1500))
+
+
+@DTYPES
+@pytest.mark.parametrize("members", [[0, 3], [0, 300]])
+def test_zero_is_a_member_and_nan_is_not(kernels, dtype, members):
+    yes, no = (forests.Leaf([(0, weight)]) for weight in (1, 2))
+    tree = forests.Branch(0, "MEMBER", members, False, yes, no)
+    attributes = {**forests.table_attributes([tree], dtype), "n_targets": 1}
+    x = np.tile(np.array([[0], [np.nan], [1]], dtype), (100, 1))
+    step = scored(forests.ensemble_model("TreeEnsemble", attributes, dtype, 1), x)
+    for rows in (3, 300):
+        assert step.transform(x[:rows]).ravel().tolist() == [1, 2, 2] * (rows // 3)
 
 
 @DTYPES
