@@ -293,6 +293,19 @@ def test_a_grid_search_opens_the_model_once_and_scores_each_row_once(tmp_path, s
     assert "the tokens of 0" in str(search.best_estimator_[0].plan_)
 
 
+def test_the_clones_that_a_search_sends_to_a_worker_share_one_fit(tmp_path, monkeypatch):
+    fits, fit_schema = [], base.fit_schema
+    monkeypatch.setattr(base, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))
+    step = embedder(tmp_path)
+    monkeypatch.chdir(step.model.parent)
+    sent = pickle.dumps(clone(step).set_params(model=step.model.name))
+    assert step.model.read_bytes() not in sent
+    monkeypatch.chdir(tmp_path)
+    first, second = (pickle.loads(sent).fit(["a"]) for _ in range(2))
+    assert (first.transform(["a b"]), len(fits)) == (second.transform(["a b"]), 1)
+    assert step.model.read_bytes() in pickle.dumps(second)
+
+
 def test_a_fit_is_not_taken_over_once_the_model_is_replaced(tmp_path):
     step = embedder(tmp_path)
     before = step.fit_transform(["a"])

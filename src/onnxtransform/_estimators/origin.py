@@ -66,10 +66,19 @@ class Origin:
             )
         return Origin(source, None if is_on_hub(source) else self.path)
 
+    def is_found_again(self) -> bool:
+        """Whether another process on this machine can open it, wherever that process runs."""
+        if self.embedded or isinstance(self.source, InMemory):
+            return False
+        if not is_on_hub(self.source):
+            with contextlib.suppress(ModelError):
+                self.path = self.path or locate(self.source).path
+        return True
+
     def is_same_place(self, other: "Origin") -> bool:
         """Whether ``other``, which has the same source and is unopened, finds these files."""
         if self.embedded or other.embedded:
-            return self.embedded is other.embedded
+            return self.embedded == other.embedded
         if is_on_hub(self.source):
             return True
         return (other.path or locate(other.source).path) == self.path

@@ -26,6 +26,7 @@ _OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
 class StoredEstimator(BaseEstimator):  # type: ignore[misc]
     model: Any
     inputs: Any
+    cache: Any
     embed_model: bool | str
     _schema: Schema
     _live: PerProcess[Any]
@@ -76,12 +77,7 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
         origin, embed = self._current_origin(), self.embed_model
         if not self.__sklearn_is_fitted__():
             origin = origin.unfitted(self.model)
-            try:
-                self._read_beside_model(origin)
-            except ModelError:
-                if embed is True:
-                    raise
-                embed = False  # so that a later fit reads those files itself, and fails as well
+            embed = self._prepare_unfitted(origin)
         return {
             "format": FORMAT_VERSION,
             "attributes": paths_as_text(
@@ -91,14 +87,22 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
             "schema": self._schema.to_plain() if self.__sklearn_is_fitted__() else None,
         }
 
-    def _read_beside_model(self, origin: Origin) -> None:
-        """An embedded model has no folder any more in which a later fit could find its settings."""
-        by_name = origin.configured()
-        for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
-            with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
-                origin.tokenizer(name)
-        if is_classifier(self):
-            origin.is_multi_label()
+    def _prepare_unfitted(self, origin: Origin) -> bool | str:
+        """Returns whether to embed the model, which then has no folder for a later fit to read."""
+        if self.embed_model == "auto" and self.cache is not None and origin.is_found_again():
+            return False  # a search pickles a clone for each fit, and the cache stays behind anyway
+        try:
+            by_name = origin.configured()
+            for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
+                with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
+                    origin.tokenizer(name)
+            if is_classifier(self):
+                origin.is_multi_label()
+        except ModelError:
+            if self.embed_model is True:
+                raise
+            return False  # so that a later fit reads those files itself, and fails as well
+        return self.embed_model
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = migrate(state)
