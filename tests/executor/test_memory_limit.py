@@ -54,6 +54,16 @@ def test_the_limit_that_the_error_names_is_enough(tmp_path):
     check(tmp_path, proto, {"x0": x}, int(re.search(r"'(\d+)MiB'", str(caught.value))[1]))
 
 
+def test_a_limit_that_is_enough_for_one_thread_is_enough_for_any_number():
+    proto, x = mlp(64, 3000, 3000, 8), rows_of(20, 64)
+    with pytest.raises(MemoryLimitError) as caught:
+        OnnxTransformer(proto, memory_limit="1MiB", threads=1).fit(x)
+    limit = re.search(r"'(\d+MiB)'", str(caught.value))[1]
+    step = OnnxTransformer(proto, memory_limit=limit, threads=64)
+    assert_close(step.fit_transform(x), plain_ort(proto, {"x0": x})[0])
+    assert int(re.search(r"threads +(\d+)", str(step.plan_))[1]) < 64
+
+
 def test_an_embedding_table_above_the_limit(tmp_path):
     proto = model(
         "(int64[N,9] x) => (y) { e = Gather(t, x) y = ReduceMax<keepdims=0>(e, a) }",

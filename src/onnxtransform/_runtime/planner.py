@@ -40,17 +40,33 @@ class Planner:
 
     def plan(self, request: Request) -> Plan:
         """Raises DoesNotFit. A trial gets fewer rows in a batch only if it must."""
+        request = replace(request, threads=self._affordable_threads(request))
         for rows in range(request.rows, 0, -1) if request.trial else [request.rows]:
             sized = replace(request, rows=rows)
             if staging := self._choose_staging(sized):
                 _, choice = timing.fastest(staging, sized, np.array([request.budget]))
                 assert choice is not None
                 return _make_plan(staging, sized, choice)
-        raise self.least(request.threads)
+        raise self.least(1)
+
+    def _least_peaks(self, threads: int) -> list[float]:
+        return [Footprint(each, 1, 1, threads).peaks(1).max() for each in self._stagings]
+
+    def _affordable_threads(self, request: Request) -> int:
+        """Each has memory of its own. Past two, they get half of what one row leaves at most."""
+        threads = request.threads
+        if Footprint(self._whole, 1, 1, threads).peaks(1).max() <= request.budget / 2:
+            return threads
+        shared = (request.budget + min(self._least_peaks(1))) / 2
+        while threads > 1 and min(self._least_peaks(threads)) > (
+            shared if threads > 2 else request.budget
+        ):
+            threads = threads * 3 // 4
+        return threads
 
     def least(self, threads: int) -> DoesNotFit:
         """The smallest budget in which one row runs, and what takes the most of it."""
-        peaks = [Footprint(each, 1, 1, threads).peaks(1).max() for each in self._stagings]
+        peaks = self._least_peaks(threads)
         staging = self._stagings[int(np.argmin(peaks))]
         table = staging.table
         weights = np.where(table.numbers("weights.tile_bytes"), 0, staging.held + staging.loading)

@@ -31,7 +31,7 @@ class PlanReport(Report):
         facts = [
             ("backend", executor.backend),
             ("batch size", batch),
-            ("threads", settings.threads),
+            ("threads", settings.threads if plan.inline or plan.resident else plan.threads),
             ("memory limit", limit),
         ]
         inputs = [(n, types[n], text) for b in schema.bindings for n, text in b.sources().items()]
