@@ -124,7 +124,8 @@ def make_case(seed):
 
 def plan_with(case, times_the_least):
     planner = Planner(case.table, None)
-    budget = planner.least(1 if times_the_least <= 1 else case.request.threads).least_bytes * times_the_least
+    threads = case.request.threads if times_the_least > 1 else 1  # the least needs only one
+    budget = planner.least(threads).least_bytes * times_the_least
     return planner.plan(replace(case.request, budget=budget)), budget
 
 
