@@ -1,6 +1,7 @@
 """PowerTransformer, in the form in which SciPy computes its two transforms."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ def power_transform(step: Step) -> list[Feature]:
     transformer = step.estimator
     step.export.in_float32 |= step.result_types[0] == FLOAT32
     features = [
-        feature.then(_function(transformer.method, power, False)).giving(FLOAT32)
+        feature.then(_as_computed_by(transformer, power)).giving(FLOAT32)
         for feature, power in zip(floats(step), transformer.lambdas_, strict=True)
     ]
     return standardized(features, transformer._scaler) if transformer.standardize else features
@@ -37,6 +38,15 @@ def undo_power_transform(transformer: Any, features: list[Feature]) -> list[Feat
         feature.then(_function(transformer.method, power, True))
         for feature, power in zip(features, transformer.lambdas_, strict=True)
     ]
+
+
+def _as_computed_by(transformer: Any, power: Any) -> Function:
+    function = _function(transformer.method, power, False)
+    # Older releases of scikit-learn have a formula of their own, which rounds unlike SciPy's.
+    own = getattr(transformer, "_yeo_johnson_transform", None)
+    if own and transformer.method == "yeo-johnson":
+        return replace(function, compute=lambda x: own(x, power))
+    return function
 
 
 def _function(method: str, power: Any, undo: bool) -> Function:
