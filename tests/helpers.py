@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import textwrap
+from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,15 @@ import onnx
 import onnxruntime as ort
 import pandas as pd
 import polars as pl
+import pytest
 
 ROOT = Path(__file__).parent.parent
+
+
+def skip_with(package, release, because):
+    """For what a release of another library cannot do, with or without us."""
+    if version(package).startswith(f"{release}."):
+        pytest.skip(f"{package} {release} {because}")
 
 
 def model(text, opset=21, **constants):

@@ -1,9 +1,11 @@
 """What ``to_onnx`` records in a model's metadata, because a graph cannot say it."""
 
+import functools
 import json
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from onnxtransform._core.errors import ModelError, short
@@ -34,6 +36,16 @@ class Metadata:
     """The tensor with the position of each row's label in ``classes``."""
     probabilities: str | None = None
     """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
+
+    @functools.cached_property
+    def _text_markers(self) -> list[str]:
+        return list({m for each in self.missing.values() for m in each if isinstance(m, str)})
+
+    def with_nulls(self, output: Any) -> Any:
+        """A marker that reaches an output of strings is the null that it was fed for."""
+        if not isinstance(output, np.ndarray) or output.dtype != object:
+            return output
+        return np.where(np.isin(output, self._text_markers), np.array(None), output)
 
     def write(self, proto: onnx.ModelProto) -> None:
         missing = {name: markers._asdict() for name, markers in self.missing.items()}

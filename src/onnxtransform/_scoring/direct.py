@@ -33,7 +33,7 @@ class DirectPath:
         layout: InputLayout,
         executor: Executor,
     ) -> None:
-        self._layout, self._executor = layout, executor
+        self._layout, self._executor, self._metadata = layout, executor, prepared.metadata
         self._outputs = [
             (result.index, output.fixed_shape or (), names)
             for result, output, names in zip(
@@ -76,5 +76,7 @@ class DirectPath:
         for place, cell, names in self._outputs:
             if (value := values[place]).shape != (rows, *cell):
                 return None
+            if self._metadata:
+                value = self._metadata.with_nulls(value)
             results += flat_columns(names, value.reshape(rows, -1).copy())
         return results

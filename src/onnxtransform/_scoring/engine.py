@@ -217,6 +217,8 @@ class _Call:
         engine, count, sources = self._engine, row_count(rows), None
         if copies:
             rows, sources = copies.of(positions(rows))
+        if metadata := engine.prepared.metadata:
+            values = [*map(metadata.with_nulls, values)]
         stored: list[dict[int, bytes]] = []
         for output, result, collector in zip(
             engine.run_schema.outputs, engine.prepared.results, self.collectors, strict=True

@@ -26,7 +26,7 @@ from onnxtransform import (
     to_onnx,
 )
 from tests.estimators.export import sources as s
-from tests.helpers import mlp
+from tests.helpers import mlp, skip_with
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(), s.churn(300, 1, True)
 
@@ -92,9 +92,22 @@ def test_a_marker_never_comes_out_as_a_value():
     frame = FRAME[["plan", "age"]]
     source = make_column_transformer(("passthrough", ["plan", "age"])).fit(frame)
     ours = OnnxTransformer(to_onnx(source, frame)).fit(frame)
-    for column in frame:
-        with pytest.raises(CastError, match=f"Column '{column}' has a null"):
-            ours.transform(frame[:1].assign(**{column: np.nan}))
+    assert ours.transform(frame[:1].assign(plan=np.nan)).isna().values.tolist() == [[True, False]]
+    with pytest.raises(CastError, match="Column 'age' has a null"):
+        ours.transform(frame[:1].assign(age=np.nan))
+
+
+@pytest.mark.parametrize("copies", [1, 300])
+@pytest.mark.parametrize("layout", ["flat", "nested"])
+def test_a_none_that_an_imputer_lets_through_comes_out_as_a_null(copies, layout, tmp_path):
+    frame = pd.DataFrame({"a": ["x", np.nan, "x", "y"], "b": ["u", "v", "v", np.nan]})
+    source = SimpleImputer(strategy="most_frequent").fit(frame)
+    later = pd.DataFrame([["y", None], [None, np.nan]] * copies, columns=["a", "b"], dtype=object)
+    ours = OnnxTransformer(to_onnx(source, frame), layout=layout).set_output(transform="polars")
+    for cache in None, tmp_path, tmp_path:
+        rows = ours.set_params(cache=cache).fit(frame).transform(later).rows()
+        found = [list(row if layout == "flat" else row[0]) for row in rows]
+        assert found == source.transform(later).tolist() == [["y", None], [None, "v"]] * copies
 
 
 def test_none_and_nan_stay_apart_as_in_scikit_learn():
@@ -111,6 +124,7 @@ def test_a_pipeline_fitted_on_none_reads_other_tables_nulls_as_none():
 
 
 def test_a_pipeline_fitted_on_polars():
+    skip_with("scikit-learn", "1.6", "cannot find the columns of a frame of Polars 2")
     frame, later = pl.from_pandas(FRAME), pl.from_pandas(LATER)
     source = pipeline(s.xgb(), frame, "two")
     ours = OnnxClassifier(to_onnx(source, frame))
