@@ -13,6 +13,7 @@ from sklearn import ensemble
 from sklearn.base import is_classifier
 
 from onnxtransform import OnnxClassifier, OnnxRegressor
+from tests.helpers import skip_with
 
 QUIET = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
 ESTIMATORS = {
@@ -43,6 +44,8 @@ def exported(estimator, x, folder):
     if isinstance(estimator, catboost.CatBoost):
         estimator.save_model(str(folder / "m.onnx"), format="onnx")
         return folder / "m.onnx"
+    if type(estimator).__name__.startswith("HistGradientBoosting"):
+        skip_with("onnx", "1.20", "refuses the booleans that skl2onnx gives for these trees")
     return to_onnx(estimator, x[:1])
 
 

@@ -126,7 +126,7 @@ def test_native_categories_go_by_value_and_unseen_ones_are_missing(source):
     frame, later = (each.assign(calls=each.calls.astype("category")) for each in (FRAME, LATER))
     frame["calls"] = frame.calls.mask(frame.index % 9 == 0)
     ours = check(fitted(source, frame, target(SIGNAL, "words")), frame, later)
-    strings = later.astype({"city": "str", "plan": object})
+    strings = later.astype({"city": "string", "plan": object})
     assert ours.predict(strings).tolist() == source.predict(later).tolist()
 
 
