@@ -43,7 +43,7 @@ class Metadata:
 
     def with_nulls(self, output: Any) -> Any:
         """A marker that reaches an output of strings is the null that it was fed for."""
-        if not isinstance(output, np.ndarray) or output.dtype != object:
+        if not (self._text_markers and isinstance(output, np.ndarray) and output.dtype == object):
             return output
         return np.where(np.isin(output, self._text_markers), np.array(None), output)
 
