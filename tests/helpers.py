@@ -12,13 +12,14 @@ import onnxruntime as ort
 import pandas as pd
 import polars as pl
 import pytest
+from packaging.version import Version
 
 ROOT = Path(__file__).parent.parent
 
 
-def skip_with(package, release, because):
-    """For what a release of another library cannot do, with or without us."""
-    if version(package).startswith(f"{release}."):
+def skip_up_to(package, release, because):
+    """For what another library cannot do in this minor release or before, with or without us."""
+    if Version(version(package)).release[:2] <= Version(release).release:
         pytest.skip(f"{package} {release} {because}")
 
 

@@ -17,7 +17,7 @@ from sklearn import base, cluster, ensemble, linear_model, multiclass, neighbors
 from sklearn.utils import all_estimators
 
 from onnxtransform import ExecutionError, ModelError, OnnxClassifier, OnnxTransformWarning, to_onnx
-from tests.helpers import ROOT, assert_close, model, plain_ort, save, skip_with
+from tests.helpers import ROOT, assert_close, model, plain_ort, save, skip_up_to
 
 RANDOM = np.random.default_rng(0)
 X = (RANDOM.integers(0, 640, (150, 4)) / 128).astype(np.float32)  # exact in float32
@@ -98,7 +98,7 @@ def exported(source, folder):
     if isinstance(source, xgboost.XGBClassifier):
         return onnxmltools.convert_xgboost(source, initial_types=types)
     if isinstance(source, ensemble.HistGradientBoostingClassifier):
-        skip_with("onnx", "1.20", "refuses the booleans that skl2onnx gives for these trees")
+        skip_up_to("onnx", "1.20", "refuses the booleans that skl2onnx gives for these trees")
     return skl2onnx.to_onnx(source, X[:1], target_opset={"": 18, "ai.onnx.ml": 3})
 
 

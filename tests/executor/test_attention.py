@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from onnxtransform import OnnxTransformer
-from tests.helpers import assert_close, model, plain_ort, rows_of, skip_with
+from tests.helpers import assert_close, model, plain_ort, rows_of, skip_up_to
 
 CONSTANTS = {
     "split": [0, 0, 2, 4],
@@ -97,7 +97,7 @@ def attention(attribute, opset, **constants):
     ("side", "expected"), [("right", [0, 0.73106, 1.85094]), ("left", [1, 1.73106, 2])]
 )
 def test_a_window_of_zero_is_a_window(side, expected, backend):
-    skip_with("onnxruntime", "1.28", "has no windows in Attention")
+    skip_up_to("onnxruntime", "1.28", "has no windows in Attention")
     step = OnnxTransformer(attention(f"<{side}_window_size=0>", 25), backend=backend)
     assert_close(step.fit_transform(np.arange(3, dtype="f").reshape(1, 3)), expected)
 

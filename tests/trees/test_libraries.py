@@ -13,7 +13,7 @@ from sklearn import ensemble
 from sklearn.base import is_classifier
 
 from onnxtransform import OnnxClassifier, OnnxRegressor
-from tests.helpers import skip_with
+from tests.helpers import skip_up_to
 
 QUIET = {"verbose": False, "allow_writing_files": False, "thread_count": 1}
 ESTIMATORS = {
@@ -45,7 +45,7 @@ def exported(estimator, x, folder):
         estimator.save_model(str(folder / "m.onnx"), format="onnx")
         return folder / "m.onnx"
     if type(estimator).__name__.startswith("HistGradientBoosting"):
-        skip_with("onnx", "1.20", "refuses the booleans that skl2onnx gives for these trees")
+        skip_up_to("onnx", "1.20", "refuses the booleans that skl2onnx gives for these trees")
     return to_onnx(estimator, x[:1])
 
 

@@ -5,7 +5,6 @@ import onnx
 import pandas as pd
 import polars as pl
 import pytest
-import sklearn
 from sklearn import ensemble, linear_model, model_selection, svm
 from sklearn import preprocessing as p
 from sklearn.calibration import CalibratedClassifierCV
@@ -20,7 +19,7 @@ from onnxtransform import ExecutionError, OnnxClassifier, OnnxTransformer, to_on
 from onnxtransform._estimators.export.functions import FUNCTIONS
 from tests.estimators.export import sources as s
 from tests.estimators.export.sources import check, fitted, lgbm, target, xgb
-from tests.helpers import plain_ort
+from tests.helpers import plain_ort, skip_up_to
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(200), s.churn(100, 1, True)
 ARRAY = np.random.default_rng(0).lognormal(size=(200, 3))
@@ -134,8 +133,8 @@ ENSEMBLES = {
 @pytest.mark.parametrize("kind", ["yes", "words"])
 @pytest.mark.parametrize("name", ENSEMBLES)
 def test_classifiers_made_of_others(name, kind):
-    if "temperature" in name and tuple(map(int, sklearn.__version__.split(".")[:2])) < (1, 8):
-        pytest.skip("scikit-learn has no temperature scaling")
+    if "temperature" in name:
+        skip_up_to("scikit-learn", "1.7", "has no temperature scaling")
     source = fitted(ENSEMBLES[name](), ARRAY, target(Y, kind))
     if name == "hard votes":
         ours = OnnxClassifier(to_onnx(source, ARRAY))

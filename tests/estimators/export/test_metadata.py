@@ -26,7 +26,7 @@ from onnxtransform import (
     to_onnx,
 )
 from tests.estimators.export import sources as s
-from tests.helpers import mlp, skip_with
+from tests.helpers import mlp, skip_up_to
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(), s.churn(300, 1, True)
 
@@ -124,7 +124,7 @@ def test_a_pipeline_fitted_on_none_reads_other_tables_nulls_as_none():
 
 
 def test_a_pipeline_fitted_on_polars():
-    skip_with("scikit-learn", "1.6", "cannot find the columns of a frame of Polars 2")
+    skip_up_to("scikit-learn", "1.6", "cannot find the columns of a frame of Polars 2")
     frame, later = pl.from_pandas(FRAME), pl.from_pandas(LATER)
     source = pipeline(s.xgb(), frame, "two")
     ours = OnnxClassifier(to_onnx(source, frame))
