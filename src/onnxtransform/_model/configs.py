@@ -2,18 +2,19 @@
 
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxtransform._core.errors import ModelError, short
-from onnxtransform._core.notices import warn
 from onnxtransform._model.hub import HubFile, is_on_hub
 
 T = TypeVar("T")
 MODEL_CONFIG = "config.json"
 SENTENCE_CONFIG = "config_sentence_transformers.json"
 MODEL_LEVELS = 2  # exports are often kept in a folder 'onnx' below their configuration
+_BY_FILE = "pass the path of its ONNX file, and give inputs and outputs yourself."
 
 
 def folders_of(file: str | os.PathLike[str], names: Sequence[str], levels: int) -> list[Path]:
@@ -31,24 +32,54 @@ def find(folders: list[Path], name: str) -> Path | None:
 
 
 def read_settings(folders: list[Path], name: str) -> dict[str, Any]:
+    """Read the nearest file of that name. The result is empty if there is none."""
     path = find(folders, name)
-    return read_file(path, lambda data: dict(json.loads(data))) if path else {}
+    return read_object(path) if path else {}
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    def parse(data: bytes) -> dict[str, Any]:
+        if not isinstance(settings := json.loads(data), dict):
+            raise TypeError("it does not hold an object")
+        return settings
+
+    return read_file(path, parse)
 
 
 def read_model_config(folders: list[Path]) -> dict[str, Any]:
-    """A file of so common a name may belong to something else, so a bad one is no error."""
-    try:
-        return read_settings(folders, MODEL_CONFIG)
-    except ModelError:
-        path = str(find(folders, MODEL_CONFIG))
-        warn(f"{path!r} is not a JSON object, so any settings of the model in it are not used.")
-        return {}
+    return read_settings(folders, MODEL_CONFIG)
 
 
-def unsupported(setting: str, value: Any, file: str) -> ModelError:
+@dataclass(frozen=True)
+class Keys:
+    """The closed list of one file's keys. ``conformance/`` holds it against the source library."""
+
+    handled: Collection[str] = ()
+    """The reader implements these keys, and refuses those of their values that it does not."""
+    harmless: Collection[str] = ()
+    """No value of these keys changes a result."""
+    only: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """These keys are not implemented, but change nothing while they have one of these values."""
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.handled or key in self.harmless or key in self.only
+
+    def check(self, settings: Mapping[str, Any], file: str, hint: str = _BY_FILE) -> None:
+        """Refuse the first key that is on no list, or that has a value which is on none."""
+        for key, value in settings.items():
+            if key not in self:
+                raise ModelError(
+                    f"The model has the key {key!r} in {file}, with the value {short(value)}. It "
+                    "is not known, and may change the results.",
+                    f"if it changes nothing, remove it from a local copy of that file. Or {hint}",
+                )
+            if key in self.only and value not in self.only[key]:
+                raise unsupported(key, value, file, hint)
+
+
+def unsupported(setting: str, value: Any, file: str, hint: str = _BY_FILE) -> ModelError:
     return ModelError(
-        f"The model has {short(value)} for {setting} in {file}, which is not implemented.",
-        "pass the path of its ONNX file, and give inputs and outputs yourself.",
+        f"The model has {short(value)} for {setting} in {file}, which is not implemented.", hint
     )
 
 
