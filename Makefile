@@ -6,13 +6,19 @@ export ORT_DISABLE_TELEMETRY := 1
 
 FUZZ_SECONDS ?= 5
 
-.PHONY: docs demo test lint format benchmarks fuzz test-lowest test-windows test-arm test-wheel build-macos
+.PHONY: docs demo test conformance lint format benchmarks fuzz test-lowest test-windows test-arm test-wheel build-macos
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
+
+# The source libraries need torch, which the other targets do without.
+conformance: CONFORMANCE := .venv-conformance
+conformance:
+	$(MAKE) $(CONFORMANCE)/built $(CONFORMANCE)/extra-conformance VENV=$(CONFORMANCE)
+	$(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
 
 # FORM=short runs a few of their tests.
 test-windows test-arm: $(VENV)/built $(VENV)/extra-dev

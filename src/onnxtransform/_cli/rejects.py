@@ -69,9 +69,9 @@ class Rejects:
 
 
 def _failing_row(error: OnnxTransformError) -> int:
-    if error._row is None:
+    if error.row is None:
         raise error
-    return error._row
+    return error.row
 
 
 def _described(cells: pa.Table, rows: list[int], reasons: list[str]) -> pa.Table:

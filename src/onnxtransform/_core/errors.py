@@ -11,11 +11,21 @@ _SHORT.maxother = 64  # room for a timestamp
 
 
 class OnnxTransformError(ValueError):
-    """Base class of all errors. The message says what went wrong, then how to fix it."""
+    """Base class of all errors. The message says what went wrong, then how to fix it.
 
-    def __init__(self, message: str, hint: str | None = None, *, row: int | None = None) -> None:
+    ``row`` and ``column`` say where in the table, and are ``None`` where they do not apply.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        hint: str | None = None,
+        *,
+        row: int | None = None,
+        column: Hashable | None = None,
+    ) -> None:
         super().__init__(f"{message}\nHint: {hint}" if hint else message)
-        self._row = row
+        self.row, self.column = row, column
 
 
 class ModelError(OnnxTransformError):
@@ -51,9 +61,9 @@ def unreadable(message: str) -> ModelError:
 
 def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
     """Make an error about a chunk's row name that row in the whole table, or in its ``part``."""
-    if (row := error._row) is not None:
-        error._row = row + first_row
-        new = f"row {error._row}" + (part and f" of {part}")
+    if (row := error.row) is not None:
+        error.row = row + first_row
+        new = f"row {error.row}" + (part and f" of {part}")
         error.args = (re.sub(rf"(?<=\b[io]n )row {row}(?=[,:])", new, str(error), count=1),)
 
 

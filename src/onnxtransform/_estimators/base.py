@@ -23,8 +23,9 @@ from onnxtransform._core.errors import (
 )
 from onnxtransform._core.notices import Notices
 from onnxtransform._estimators import recent_fit
-from onnxtransform._estimators.by_name import warn_of_unread_preprocessor, with_configured_inputs
+from onnxtransform._estimators.by_name import with_configured_inputs
 from onnxtransform._estimators.export.skl2onnx_hooks import Skl2OnnxHooks
+from onnxtransform._estimators.image_options import warn_of_unread_preprocessor
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.stored import StoredEstimator
 from onnxtransform._executor.executor import Executor, analyse

@@ -1,28 +1,22 @@
 """Fill in the inputs and outputs that the user left out, from a model's configuration."""
 
-import contextlib
 import dataclasses
-import os
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
-from onnxtransform._core.errors import ModelError, SchemaError, listing, short
-from onnxtransform._core.notices import warn
+from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.specs import Constant, Image, Input, Output, Text
-from onnxtransform._core.types import TensorType, ValueType, type_from_proto
+from onnxtransform._core.types import TensorType, ValueType
+from onnxtransform._estimators.image_options import configured_image
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model import configs
 from onnxtransform._model.describe import output_types
-from onnxtransform._model.pretrained.images import PREPROCESSOR, image_options, read_preprocessor
 from onnxtransform._scoring.binding.requests import column_list
 from onnxtransform._scoring.binding.saved_index import without_stored_index
 from onnxtransform._scoring.fitting import Choices
 
 _TOKEN_VECTORS = ("last_hidden_state", "token_embeddings")
 _EMBEDDING = "sentence_embedding"
-_NEUTRAL = {"scale": Image.scale, "mean": 0, "std": 1}
 
 
 def with_configured_inputs(
@@ -48,29 +42,13 @@ def with_configured_inputs(
             if prompt and not config.get("pools_prompt", True) and choices.dense is not None:
                 raise configs.unsupported("include_prompt", False, "the pooling's config.json")
             return dataclasses.replace(source, prompt=prompt)
-        if not isinstance(source, Image):
-            return source
-        if not config["image"]:
-            if all(_is_left_out(source, option) for option in _NEUTRAL):
-                raise ModelError(
-                    f"The model has no {PREPROCESSOR} that says how its images are scaled.",
-                    "put that file beside it, or pass Image(column, mean=..., std=...).",
-                )
-            return source
-        options = {
-            k: v for k, v in image_options(config["image"]).items() if _is_left_out(source, k)
-        }
-        read.extend((name, short(value), PREPROCESSOR) for name, value in options.items() if value)
-        return dataclasses.replace(source, **options)
+        if isinstance(source, Image):
+            return configured_image(source, config["image"], read)
+        return source
 
     if isinstance(inputs, Mapping):
         inputs = {name: completed(source) for name, source in inputs.items()}
     return dataclasses.replace(choices, inputs=completed(inputs), read=read)
-
-
-def _is_left_out(image: Image, option: str) -> bool:
-    value, default = getattr(image, option), getattr(Image, option)
-    return type(value) is type(default) and value == default
 
 
 def with_configured_outputs(choices: Choices, config: dict[str, Any], graph: Graph) -> Choices:
@@ -120,35 +98,3 @@ def logits_of(graph: Graph) -> str:
             "name the tensor that you want.",
         )
     return graph.outputs[0]
-
-
-def warn_of_unread_preprocessor(inputs: Any, file: Any, graph: Graph) -> None:
-    """For the path of a file, whose configuration decides nothing."""
-    sources = (
-        inputs.items() if isinstance(inputs, Mapping) else [(next(iter(graph.inputs), ""), inputs)]
-    )
-    images = [
-        (name, each) for name, each in sources if isinstance(each, Image) and name in graph.inputs
-    ]
-    if not images or not isinstance(file, str | os.PathLike):
-        return
-    with contextlib.suppress(ModelError):
-        folders = configs.folders_of(
-            file, [PREPROCESSOR, configs.MODEL_CONFIG], configs.MODEL_LEVELS
-        )
-        options = image_options(read_preprocessor(folders) or {})
-        for name, image in images:
-            sides = (getattr(type_from_proto(graph.inputs[name], name), "shape", None) or ())[-2:]
-            differ = [
-                f"{option}={short(value)}"
-                for option, value in options.items()
-                if _is_left_out(image, option)
-                and value not in (None, getattr(Image, option), sides)
-                and not (option in _NEUTRAL and np.allclose(value, _NEUTRAL[option], rtol=1e-6))
-            ]
-            if differ:
-                warn(
-                    f"The {PREPROCESSOR} beside the model has {', '.join(differ)}, which {image!r} "
-                    "leaves out.\nHint: pass the model's folder in place of its file, or give "
-                    "Image those options."
-                )

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 State = dict[str, Any]
 
 
@@ -108,4 +108,8 @@ def _from_format_3(state: State) -> State:
     }
 
 
-_TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
+def _from_format_4(state: State) -> State:
+    return state
+
+
+_TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}

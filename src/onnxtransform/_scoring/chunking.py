@@ -171,8 +171,8 @@ def score_in_chunks(
             cells = read_table(object_array(flat)[:, None])
             pieces = score(cells, ColumnIndex(list(text.columns)), quiet)
         except OnnxTransformError as error:
-            if error._row is not None:
-                renumber(error, int(positions(rows).repeat(counts)[error._row]) - error._row)
+            if error.row is not None:
+                renumber(error, int(positions(rows).repeat(counts)[error.row]) - error.row)
             raise
         weights = np.diff([each.counted for each in flat]).astype(np.float64)
         starts = np.cumsum([0, *counts[:-1]])

@@ -39,8 +39,8 @@ def first_failure(score: Callable[[Array], None], suspects: Array, error: RowErr
 
     # An error that knows its row leaves only the earlier rows in doubt. Any other is bisected.
     while True:
-        if error._row is not None:
-            suspects = suspects[suspects < error._row]
+        if error.row is not None:
+            suspects = suspects[suspects < error.row]
             if (earlier := failure(suspects)) is None:
                 return error
             error = earlier

@@ -1,0 +1,1 @@
+"""Compares us with the libraries that models come from. `make conformance` runs it."""

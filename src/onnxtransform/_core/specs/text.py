@@ -1,0 +1,44 @@
+"""The source that tokenizes text."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from onnxtransform._core.specs.spec import Spec
+from onnxtransform._platform.paths import paths_as_text, with_paths
+
+
+@dataclass(frozen=True, repr=False)
+class Text(Spec):
+    """A column of text, tokenized into ids and whatever mask, type ids and positions go with them.
+
+    Parameters
+    ----------
+    column : column, or a pair of columns
+        A pair feeds a cross-encoder.
+    tokenizer : path, str or tokenizer, optional
+        A ``tokenizer.json``, a folder with that or a ``vocab.txt``, a Hugging Face name such as
+        ``"owner/repo"``, or an object of tokenizers or transformers. By default it is looked for
+        in the model's folder, and then in the one above.
+    max_length : int, optional
+        Longer texts are cut to this many tokens, with a warning. By default it comes from
+        ``sentence_bert_config.json``, or else from ``tokenizer_config.json``.
+    prompt : str, optional
+        Text to put before each cell, or the name of a prompt in the model's configuration.
+    overflow : {"truncate", "chunk", "error"}, default="truncate"
+        For a text of more than ``max_length`` tokens. "chunk" runs it in overlapping windows, and
+        pools over all of its tokens.
+    """
+
+    column: Hashable | Sequence[Hashable]
+    _: KW_ONLY
+    tokenizer: Any = None
+    max_length: int | None = None
+    prompt: str | None = None
+    overflow: str = "truncate"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return paths_as_text(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(with_paths(state))
