@@ -36,6 +36,10 @@ class Metadata:
     """The tensor with the position of each row's label in ``classes``."""
     probabilities: str | None = None
     """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
+    finite: list[str] | None = None
+    """The inputs in which the source refuses an infinity."""
+    columns: list[str] | None = None
+    """The names that the source knows for the columns of the one input, if that is a matrix."""
 
     @functools.cached_property
     def _text_markers(self) -> list[str]:
