@@ -1,13 +1,23 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
 import difflib
-import re
+import itertools
 import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any
 
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 64  # room for a timestamp
+_ROW_MARK = "\0row\0"  # repr escapes NUL, so no name or value in a message holds this
+
+
+def row_named(row: int) -> str:
+    """Stands for "row 17" in an error's message or hint.
+
+    The code that finds a fault sees only one chunk of the table. So the number stays data, and is
+    put into words once ``renumber`` has said where the chunk lies.
+    """
+    return f"{_ROW_MARK}{int(row)}{_ROW_MARK}"
 
 
 class OnnxTransformError(ValueError):
@@ -24,8 +34,16 @@ class OnnxTransformError(ValueError):
         row: int | None = None,
         column: Hashable | None = None,
     ) -> None:
-        super().__init__(f"{message}\nHint: {hint}" if hint else message)
-        self.row, self.column = row, column
+        parts = (f"{message}\nHint: {hint}" if hint else message).split(_ROW_MARK)
+        self._words, self._rows = parts[::2], [*map(int, parts[1::2])]
+        self._part = ""
+        self.row = self._rows[0] if row is None and len(self._rows) == 1 else row
+        self.column = column
+        super().__init__(self._worded())
+
+    def _worded(self) -> str:
+        rows = (f"row {row}{self._part}" for row in self._rows)
+        return "".join(itertools.chain(*itertools.zip_longest(self._words, rows, fillvalue="")))
 
 
 class ModelError(OnnxTransformError):
@@ -60,11 +78,12 @@ def unreadable(message: str) -> ModelError:
 
 
 def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
-    """Make an error about a chunk's row name that row in the whole table, or in its ``part``."""
-    if (row := error.row) is not None:
-        error.row = row + first_row
-        new = f"row {error.row}" + (part and f" of {part}")
-        error.args = (re.sub(rf"(?<=\b[io]n )row {row}(?=[,:])", new, str(error), count=1),)
+    """Make an error about a chunk name its rows in the whole table, or in the table's ``part``."""
+    if error.row is not None:
+        error.row += first_row
+    error._rows = [row + first_row for row in error._rows]
+    error._part = f" of {part}" if part else error._part
+    error.args = (error._worded(),)
 
 
 def listing(names: Iterable[Hashable], most: int = 8) -> str:

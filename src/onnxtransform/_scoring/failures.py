@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 
-from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.errors import CastError, ExecutionError, row_named
 from onnxtransform._core.types import Array
 
 RowError = CastError | ExecutionError
 
 
 def failed_on_row(error: ExecutionError, row: int | None) -> ExecutionError:
-    where = "made-up values, since the table has no usable row" if row is None else f"row {row}"
+    where = "made-up values, since the table has no usable row" if row is None else row_named(row)
     return ExecutionError(f"The model failed on {where}: {error}", _hint(str(error), row), row=row)
 
 
@@ -55,7 +55,7 @@ def first_failure(score: Callable[[Array], None], suspects: Array, error: RowErr
                 break
         else:
             return ExecutionError(
-                f"The model failed on a batch among rows {suspects[0]} to {suspects[-1]}, but "
-                f"not on its parts: {error}",
+                f"The model failed on a batch between {row_named(suspects[0])} and "
+                f"{row_named(suspects[-1])}, but not on its parts: {error}",
                 "pass a smaller batch_size, or batch_size=1.",
             )
