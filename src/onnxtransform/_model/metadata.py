@@ -26,6 +26,15 @@ class Markers(NamedTuple):
     """For a table that has only one kind: Arrow, Polars, or rows as dicts."""
 
 
+class Limits(NamedTuple):
+    """The numbers that the source takes in one column. Both bounds are among them."""
+
+    least: float | None
+    """None if there is no bound, so that an infinity passes."""
+    greatest: float | None
+    takes_nan: bool
+
+
 @dataclass(frozen=True)
 class Metadata:
     missing: dict[str, Markers] = field(default_factory=dict)
@@ -36,8 +45,8 @@ class Metadata:
     """The tensor with the position of each row's label in ``classes``."""
     probabilities: str | None = None
     """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
-    finite: list[str] | None = None
-    """The inputs in which the source refuses an infinity."""
+    limits: dict[str, list[Limits]] = field(default_factory=dict)
+    """By numeric input: an entry for each value in a row, or a single one for all of them."""
     columns: list[str] | None = None
     """The names that the source knows for the columns of the one input, if that is a matrix."""
 
@@ -65,7 +74,11 @@ def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
     try:
         given = json.loads(text)
         missing = {name: Markers(**markers) for name, markers in given.pop("missing").items()}
-        return Metadata(missing, **given)
+        limits = {
+            name: [Limits(*each) for each in entries]
+            for name, entries in given.pop("limits", {}).items()
+        }
+        return Metadata(missing, limits=limits, **given)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ModelError(
             f"The model's metadata {KEY!r} is {short(text)}, which this release cannot read.",
