@@ -105,23 +105,25 @@ class Tokenizer:
     def token(self, number: int) -> str:
         return str(self._tokenizer.id_to_token(number))
 
-    def encode(self, texts: tuple[str, ...], most: int | None) -> tuple[Tokens, bool]:
+    def encode(
+        self, texts: tuple[str, ...], most: int | None, side: str | None = None
+    ) -> tuple[Tokens, bool]:
         """The tokens of a text or a pair, and whether they had to be cut to ``most``."""
         if self._lowercase:
             texts = tuple(text.lower() for text in texts)
-        encoding = self._encode(texts, most and most + 1)
+        encoding = self._encode(texts, most and most + 1, side or self._side)
         if cut := most is not None and len(encoding) > most:
-            encoding = self._encode(texts, most)
+            encoding = self._encode(texts, most, side or self._side)
         return Tokens(np.array(encoding.ids, ID).tobytes(), bytes(encoding.type_ids)), cut
 
-    def _encode(self, texts: tuple[str, ...], most: int | None) -> Any:
+    def _encode(self, texts: tuple[str, ...], most: int | None, side: str) -> Any:
         tokenizer = self._tokenizer
         if self._compiled:
-            cut = self._library.Truncation(most, direction=self._side) if most else None
+            cut = self._library.Truncation(most, direction=side) if most else None
             return tokenizer.encode(texts if texts[1:] else texts[0], padding=None, truncation=cut)
         with self._lock:
             if most:
-                tokenizer.enable_truncation(most, direction=self._side)
+                tokenizer.enable_truncation(most, direction=side)
             else:
                 tokenizer.no_truncation()
             return tokenizer.encode(*texts)

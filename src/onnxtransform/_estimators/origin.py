@@ -4,10 +4,10 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any
 
 import onnx
@@ -95,14 +95,16 @@ class Origin:
             used = tokenizers or [None] * len(self.tokenizers)
         return all(other.tokenizer(given) == self.tokenizer(given) for given in used)
 
-    def tokenizer(self, given: Any) -> dict[str, Any]:
+    def tokenizer(
+        self, given: Any, stand_in: Callable[[Path], str | None] = lambda _: None
+    ) -> dict[str, Any]:
         key = (
             given.as_posix() if isinstance(given, PurePath) else "" if given is None else str(given)
         )
         if held := of_object(given):
             key = hashlib.sha256(repr(held).encode()).hexdigest()
         if key not in self.tokenizers:
-            self.tokenizers[key] = read_tokenizer(given, self._file())
+            self.tokenizers[key] = read_tokenizer(given, self._file(), stand_in)
         return self.tokenizers[key]
 
     def _file(self) -> Any:

@@ -1,6 +1,7 @@
 """Find a ``tokenizer.json``, and the settings that are kept beside it."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,9 @@ _HINT = (
 )
 
 
-def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
+def read_tokenizer(
+    given: Any, model: Any, stand_in: Callable[[Path], str | None] = lambda _: None
+) -> dict[str, Any]:
     """The tokenizer as plain data. Unless one is ``given``, it is that of the ``model``'s file."""
     has_folder, levels = isinstance(model, str | os.PathLike), configs.MODEL_LEVELS
     others = [*_SETTINGS, configs.MODEL_CONFIG, configs.SENTENCE_CONFIG]
@@ -57,7 +60,7 @@ def read_tokenizer(given: Any, model: Any) -> dict[str, Any]:
         if path is None:
             where = "at" if given else "beside or above"
             raise ModelError(f"There is no tokenizer {where} {os.fspath(given or model)!r}.", _HINT)
-        definition = _definition(path, {**special, **config})
+        definition = stand_in(path) or _definition(path, {**special, **config})
     if config.get(definitions.SPLIT_SPECIAL):
         raise ModelError(
             f"The tokenizer has {definitions.SPLIT_SPECIAL}=True, which is not implemented.",

@@ -21,13 +21,17 @@ class Text(Spec):
         ``"owner/repo"``, or an object of tokenizers or transformers. By default it is looked for
         in the model's folder, and then in the one above.
     max_length : int, optional
-        Longer texts are cut to this many tokens, with a warning. By default it comes from
-        ``sentence_bert_config.json``, or else from ``tokenizer_config.json``.
+        The most tokens that the model gets at once. By default it comes from the configuration
+        of sentence-transformers, or else from that of the tokenizer and the model.
     prompt : str, optional
-        Text to put before each cell, or the name of a prompt in the model's configuration.
-    overflow : {"truncate", "chunk", "error"}, default="truncate"
-        For a text of more than ``max_length`` tokens. "chunk" runs it in overlapping windows, and
-        pools over all of its tokens.
+        Text to put before each cell, or the name of a prompt in the model's configuration. A
+        single word that ends in no separator must be such a name. By default the model's default
+        prompt is used, if it has one.
+    overflow : {"auto", "truncate", "truncate_left", "chunk", "error"}, default="auto"
+        For a text of more than ``max_length`` tokens. "truncate" cuts it as the tokenizer does,
+        and "truncate_left" keeps its end and the prompt. "chunk" runs it in overlapping windows.
+        "auto" truncates where the model's own library does, finds entities in windows, and is
+        otherwise an error.
     """
 
     column: Hashable | Sequence[Hashable]
@@ -35,7 +39,7 @@ class Text(Spec):
     tokenizer: Any = None
     max_length: int | None = None
     prompt: str | None = None
-    overflow: str = "truncate"
+    overflow: str = "auto"
 
     def __getstate__(self) -> dict[str, Any]:
         return paths_as_text(vars(self))

@@ -68,7 +68,7 @@ def fit_text(
         )
     if len(columns) not in (1, 2):
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
-    check_choice("overflow", spec.overflow, ("truncate", "chunk", "error"))
+    check_choice("overflow", spec.overflow, ("auto", "truncate", "truncate_left", "chunk", "error"))
     sizes = known_sizes(kind.shape or (None, None))
     sizes = sizes[::-1] if batch_axis else sizes
     tokenizer = shared_tokenizer(prepared.shared, options)
@@ -105,6 +105,7 @@ def fit_text(
             "max_length": most and int(most),
             "prompt": options["prompts"].get(spec.prompt, spec.prompt) or "",
             "overflow": spec.overflow,
+            "length_given": spec.max_length is not None,
         },
         pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, sizes[-1]),
     )
