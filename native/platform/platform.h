@@ -37,7 +37,8 @@ extern const bool kOpenFilesCanBeReplaced;
 // Whether OpenFile::Advise does anything.
 extern const bool kTakesAdvice;
 
-// A file that is open for reading, by any number of threads. Others may write to it and delete it.
+// A file that is open for reading, by any number of threads. Others may delete it. They may also
+// write to it, but only on systems where its status shows that at once.
 class OpenFile {
  public:
   // The path is as Python's os.fsencode gives it, which is UTF-8 on Windows.

@@ -102,11 +102,13 @@ bool HasDotProduct() { return IsProcessorFeaturePresent(kDotProductFeature); }
 
 // FILE_FLAG_BACKUP_SEMANTICS lets a folder be opened, so that Status can say what it is.
 // Without FILE_FLAG_OVERLAPPED, threads that share the handle would read one at a time.
+// Writing is not shared: the file's times may lag until a writer closes its handle, so they prove
+// that it is unchanged only if no writer has it open.
 OpenFile::OpenFile(const std::string& path) {
   const std::wstring wide = Widened(path);
-  const HANDLE handle = CreateFileW(
-      wide.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE, nullptr,
-      OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OVERLAPPED, nullptr);
+  const HANDLE handle =
+      CreateFileW(wide.c_str(), GENERIC_READ, FILE_SHARE_READ | FILE_SHARE_DELETE, nullptr,
+                  OPEN_EXISTING, FILE_FLAG_BACKUP_SEMANTICS | FILE_FLAG_OVERLAPPED, nullptr);
   if (handle == INVALID_HANDLE_VALUE) Fail();
   handle_ = reinterpret_cast<intptr_t>(handle);
 }

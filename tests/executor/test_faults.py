@@ -36,6 +36,7 @@ def make_unreadable(path):
     os.close(other)
 
 
+@needs_posix("writes to a file that is open")
 @pytest.mark.parametrize(
     "damage",
     [
@@ -61,6 +62,23 @@ def test_weights_damaged_in_mid_transform(tmp_path, monkeypatch, damage, stage):
     with pytest.raises(ModelError, match="Hint: restore"):
         step.transform(X)
     data.write_bytes(intact)
+    assert_close(step.transform(X), EXPECTED)
+
+
+@pytest.mark.skipif(not IS_WINDOWS, reason="elsewhere a file's times show each write at once")
+def test_a_writer_and_a_transform_exclude_each_other(tmp_path, monkeypatch):
+    path = save(NET, tmp_path / "m.onnx", location="data")
+    step = OnnxTransformer(path, memory_limit="48MiB", stream_options={"cache": False}).fit(X)
+    with (tmp_path / "data").open("r+b"), pytest.raises(ModelError, match="Cannot read"):
+        step.transform(X)
+    run_stage = Waves._run_stage
+
+    def sabotage(self, index, wave):
+        run_stage(self, index, wave)
+        with pytest.raises(PermissionError):
+            overwrite(tmp_path / "data")
+
+    monkeypatch.setattr(Waves, "_run_stage", sabotage)
     assert_close(step.transform(X), EXPECTED)
 
 
