@@ -97,7 +97,6 @@ def attention(attribute, opset, **constants):
     ("side", "expected"), [("right", [0, 0.73106, 1.85094]), ("left", [1, 1.73106, 2])]
 )
 def test_a_window_of_zero_is_a_window(side, expected, backend):
-    skip_up_to("onnxruntime", "1.28", "has no windows in Attention")
     step = OnnxTransformer(attention(f"<{side}_window_size=0>", 25), backend=backend)
     assert_close(step.fit_transform(np.arange(3, dtype="f").reshape(1, 3)), expected)
 

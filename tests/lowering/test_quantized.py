@@ -183,8 +183,6 @@ def test_a_table_that_is_stored_transposed(axis):
     )
     plan, result = streamed(proto, rows := np.array([[0, 7999, -1], [5, 5, -8000]]))
     assert "native Gather" in plan
-    # Without the order of the axes, ONNX Runtime 1.28 aborts as it loads this graph.
-    proto.graph.node[1].attribute.append(onnx.helper.make_attribute("perm", [1, 0]))
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-7)
 
 
