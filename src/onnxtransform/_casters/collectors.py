@@ -12,7 +12,7 @@ from onnxtransform._core.columns import Block, Column, Piece, Rows, positions
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import STRING, Array, TensorType, passed_as
 
-_COPIED = 2**18  # elements at a time
+_COPIED = 2**16  # elements at a time
 
 
 def column_names(output: OutputColumn, layout: str) -> list[str]:
@@ -63,13 +63,14 @@ class DenseCollector:
                 rows, np.frombuffer(b"".join(cells), self._values.dtype).reshape(len(cells), -1)
             )
 
-    def finish(self, missing: Array | None, originals: Array | None = None) -> list[Piece]:
-        """``originals`` has, for each row, the one whose result it gets."""
+    def copy(self, rows: Array, originals: Array) -> None:
+        """Give each of the rows the result of its original, which was added before."""
+        step = max(_COPIED // self._values.shape[1], 1)
+        for start in range(0, len(rows), step):
+            self._values[rows[start : start + step]] = self._values[originals[start : start + step]]
+
+    def finish(self, missing: Array | None) -> list[Piece]:
         values = self._values
-        if originals is not None:
-            copies = np.flatnonzero(originals != np.arange(len(values)))
-            for part in np.array_split(copies, 1 + len(copies) * values.shape[1] // _COPIED):
-                values[part] = values[originals[part]]
         if missing is not None:
             values[missing] = None if values.dtype == STRING else 0
         if self._nested:
@@ -94,6 +95,7 @@ class CellCollector:
     def __init__(self, output: OutputColumn, rows: int) -> None:
         self._output, self._rows = output, rows
         self._parts: list[tuple[Array, Any]] = []
+        self._copies: list[tuple[Array, Array]] = []
 
     def add(self, rows: Rows, cells: Any) -> Any:
         """Returns the cells as ``as_bytes`` takes them."""
@@ -116,7 +118,11 @@ class CellCollector:
         arrays = [pa.ipc.read_record_batch(pa.py_buffer(cell), schema)[0] for cell in cells]
         self._parts.append((positions(rows), pa.concat_arrays(arrays)))
 
-    def finish(self, missing: Array | None, originals: Array | None = None) -> list[Piece]:
+    def copy(self, rows: Array, originals: Array) -> None:
+        """Give each of the rows the result of its original, which was added before."""
+        self._copies.append((rows, originals))
+
+    def finish(self, missing: Array | None) -> list[Piece]:
         parts = [(np.zeros(0, np.intp), arrow_values.from_values([], self._output.type))]
         parts += sorted(self._parts, key=lambda part: part[0][0])
         self._parts = []
@@ -124,7 +130,8 @@ class CellCollector:
         cells = pa.chunked_array([part[1] for part in parts])
         source = np.full(self._rows, -1)
         source[rows] = np.arange(len(rows))
-        source = source if originals is None else source[originals]
+        for copies, firsts in self._copies:
+            source[copies] = source[firsts]
         if missing is not None:
             source[missing] = -1
         if not np.array_equal(source, np.arange(self._rows)):

@@ -1,13 +1,19 @@
-"""The latest fit of an estimator with a cache, which its clones take over for a while.
+"""The latest fit of an estimator with a cache, which its clones take over.
 
 With all its rows in the cache, opening and trying the model is most of what a grid search costs.
+There, each clone is dropped before the next is fitted. So the fit belongs to the family, which is
+an estimator and its clones, and goes when the last of them does. Its weights go sooner, with the
+last estimator that is fitted with them: a hit needs none.
 """
 
+import multiprocessing
 import os
-import threading
 import time
+import weakref
 from dataclasses import dataclass, field, replace
 from typing import Any
+
+from joblib.externals.loky.backend.process import LokyProcess
 
 from onnxtransform._bindings.constant import ConstantBinding
 from onnxtransform._bindings.image import ImageBinding
@@ -16,47 +22,78 @@ from onnxtransform._estimators.origin import Origin
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._scoring.engine import Engine
 
-_KEPT_SECONDS = 60  # a model on the hub is not looked up again for so long
+_FRESH_SECONDS = 60  # a model on the hub is not looked up again for so long
 _FREE_OF_CELLS = (TextBinding, ImageBinding, ConstantBinding)
+
+
+class _Use:
+    """Held by the estimators that are fitted with an engine. After the last, it is unloaded."""
+
+    def __init__(self, engine: Engine) -> None:
+        unload = weakref.finalize(self, _unload, weakref.ref(engine), os.getpid())
+        unload.atexit = False
+
+
+def _unload(reference: "weakref.ref[Engine]", process: int) -> None:
+    if (engine := reference()) and process == os.getpid():
+        engine.executor.release()
 
 
 @dataclass
 class _Fit:
-    key: Any
     origin: Origin
     engine: Engine
     files: list[tuple[int, int] | None]
     made: float = field(default_factory=time.monotonic)
+    use: "weakref.ref[_Use] | None" = None
 
 
-_latest: PerProcess[_Fit] = PerProcess()
+# Kept beside the estimators and not in them, so that copies and pickles have no part in this.
+_families: "weakref.WeakKeyDictionary[Any, PerProcess[_Fit]]" = weakref.WeakKeyDictionary()
+"""All members of a family have the same slot, for its latest fit."""
+_sent_here: PerProcess[_Fit] = PerProcess()
+"""The slot of clones that a search sends to joblib's worker one by one. An idle worker exits."""
+_fits: "PerProcess[weakref.WeakValueDictionary[Any, _Fit]]" = PerProcess()
 
 
-def remember(key: Any, origin: Origin, engine: Engine) -> None:
+def cloned(estimator: Any, clone: Any) -> None:
+    _families[clone] = _families.setdefault(estimator, PerProcess())
+
+
+def remember(estimator: Any, key: Any, origin: Origin, engine: Engine) -> None:
     """Only a fit that would come out the same for any table with these columns is kept."""
-    if not all(isinstance(binding, _FREE_OF_CELLS) for binding in engine.schema.bindings):
-        return
-    fit = _latest.value = _Fit(key, origin, engine, _file_numbers(origin))
-    timer = threading.Timer(_KEPT_SECONDS, _forget, [fit.made])
-    timer.daemon = True
-    timer.start()
+    if all(isinstance(binding, _FREE_OF_CELLS) for binding in engine.schema.bindings):
+        fit = _Fit(replace(origin), engine, _file_numbers(origin))
+        _fits.get(weakref.WeakValueDictionary)[key] = fit
+        _hold(estimator, origin, fit)
 
 
-def _forget(made: float) -> None:
-    if (fit := _latest.value) and fit.made == made:
-        _latest.value = None
-
-
-def recall(key: Any, origin: Origin, tokenizers: list[Any]) -> tuple[Origin, Engine] | None:
+def recall(
+    estimator: Any, key: Any, origin: Origin, tokenizers: list[Any]
+) -> tuple[Origin, Engine] | None:
     """``origin`` is not opened yet. If any of its files has changed, there is nothing to recall."""
-    fit = _latest.value
-    if fit is None or fit.key != key or not fit.origin.is_same_place(origin):
+    fit = _fits.get(weakref.WeakValueDictionary).get(key)
+    if fit is None or not fit.origin.is_same_place(origin):
+        return None
+    if time.monotonic() > fit.made + _FRESH_SECONDS:
         return None
     if fit.origin.changed() or _file_numbers(fit.origin) != fit.files:
         return None
     if not fit.origin.has_same_settings(origin, tokenizers):
         return None
-    return replace(fit.origin, source=origin.source), fit.engine
+    own = replace(fit.origin, source=origin.source)
+    _hold(estimator, own, fit)
+    return own, fit.engine
+
+
+def _hold(estimator: Any, origin: Origin, fit: _Fit) -> None:
+    _families.setdefault(estimator, PerProcess()).value = fit
+    if isinstance(multiprocessing.current_process(), LokyProcess):
+        _sent_here.value = fit
+    use = (fit.use and fit.use()) or _Use(fit.engine)
+    fit.use = weakref.ref(use)
+    # The use lasts as long as the estimator's origin, which a lazy result may hold on to.
+    weakref.finalize(origin, id, use).atexit = False
 
 
 def _file_numbers(origin: Origin) -> list[tuple[int, int] | None]:

@@ -42,5 +42,37 @@ def _abandon_all() -> None:
         slot._abandon()
 
 
+class Pause:
+    """For as long as this lives, a fork waits for ``lock``, and calls ``let_go`` while it holds it.
+
+    It is for state that a child cannot even leave alone, such as a connection to SQLite.
+    """
+
+    def __init__(self, lock: "threading.RLock", let_go: Callable[[], None]) -> None:
+        self.lock, self.let_go = lock, let_go
+        with _forking:
+            _pauses.add(self)
+
+
+_pauses: "weakref.WeakSet[Pause]" = weakref.WeakSet()
+_paused: list[Pause] = []
+_forking = threading.RLock()
+
+
+def _pause_all() -> None:
+    _forking.acquire()
+    for pause in list(_pauses):
+        pause.lock.acquire()
+        _paused.append(pause)
+        pause.let_go()
+
+
+def _resume_all() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _forking.release()
+
+
 if hasattr(os, "register_at_fork"):  # Windows cannot fork
     os.register_at_fork(after_in_child=_abandon_all)
+    os.register_at_fork(before=_pause_all, after_in_parent=_resume_all, after_in_child=_resume_all)

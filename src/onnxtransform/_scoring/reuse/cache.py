@@ -49,7 +49,8 @@ class Cache:
         except (sqlite3.Error, OSError) as error:
             self._writable = False
             hint = "check the folder, its permissions and its free space."
-            if getattr(error, "sqlite_errorcode", 0) & 255 in _DAMAGE:
+            damaged = getattr(error, "sqlite_errorcode", 0) & 255 in _DAMAGE
+            if damaged and self._store and self._store.writable:
                 self._discard()
                 hint = "it was deleted, and the next call starts a new one."
             self._warn(f"cannot be used ({error}), so rows were computed and not kept", hint)
@@ -66,9 +67,10 @@ class Cache:
         message = f"The cache in {str(self._folder)!r} {problem}.\nHint: {hint}"
         self._notices.messages.setdefault((Cache, hint), message)
 
-    def get(self, keys: Sequence[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    def get(self, keys: Sequence[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
+        """The entries under these keys, a few at a time."""
         with self._tolerating():
-            yield from self._store.get(keys) if self._store else ()
+            yield from self._store.get(keys, PENDING_BYTES // 2) if self._store else ()
 
     def claim(self, keys: list[bytes], most: int) -> tuple[list[bytes], bool]:
         """As the store's. Without one, all keys are ours."""

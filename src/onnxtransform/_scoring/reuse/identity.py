@@ -14,10 +14,12 @@ from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.weights import tensor_bytes
 from onnxtransform._ort.session import RUNTIME_VERSION
+from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring.schema import Schema
 
 _COSTLY_WEIGHT_BYTES = 4 * MIB
 _WEIGHT_BYTES_PER_ELEMENT = 1024  # then hashing a row takes 1% of the time to score it, or less
+_KERNELS_BYTES = 4
 _READERS = {"text": ("tokenizers", "text"), "image": ("PIL", "image")}
 _LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
 
@@ -43,7 +45,7 @@ def most_hashed_elements(graph: Graph) -> int:
 
 
 def identity_of(schema: Schema, settings: Settings) -> bytes:
-    """A hash of what decides a row's result, other than the row and the model's files."""
+    """A hash of what decides a row's result, other than the row, the kernels and the files."""
     plain = schema.to_plain()
     for binding in plain["bindings"]:
         if binding["kind"] in _READERS:
@@ -52,12 +54,18 @@ def identity_of(schema: Schema, settings: Settings) -> bytes:
     outputs = [dataclasses.asdict(each) for each in schema.requests.values()]
     threads = ("intra_op_num_threads", "inter_op_num_threads")
     parts: list[Any] = [
-        *(_code_digest(), RUNTIME_VERSION, settings.backend == "ort"),
+        *(_code_digest(), RUNTIME_VERSION, _native.kernel_sets()),
         *(plain["bindings"], plain["outputs"], plain["heads"], outputs),
         settings.ort.providers,
         {name: value for name, value in settings.ort.options.items() if name not in threads},
     ]
     return hashlib.sha256(value_bytes(parts)).digest()
+
+
+def kernels_of(plan: Plan) -> bytes:
+    """Tells apart the few programs of one model, whose kernels round in different ways."""
+    steps = [(type(step).__name__, step.label, *step.outputs) for step in plan.program.steps]
+    return hashlib.sha256(repr((plan.resident, steps)).encode()).digest()[:_KERNELS_BYTES]
 
 
 @functools.cache
