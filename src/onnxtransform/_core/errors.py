@@ -1,11 +1,13 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
+import copy
 import difflib
 import itertools
 import reprlib
 from collections.abc import Collection, Hashable, Iterable
-from typing import Any
+from typing import Any, TypeVar
 
+E = TypeVar("E", bound="OnnxTransformError")
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 64  # room for a timestamp
 _ROW_MARK = "\0row\0"  # repr escapes NUL, so no name or value in a message holds this
@@ -37,7 +39,7 @@ class OnnxTransformError(ValueError):
         parts = (f"{message}\nHint: {hint}" if hint else message).split(_ROW_MARK)
         self._words, self._rows = parts[::2], [*map(int, parts[1::2])]
         self._part = ""
-        self.row = self._rows[0] if row is None and len(self._rows) == 1 else row
+        self.row = self._rows[0] if row is None and len({*self._rows}) == 1 else row
         self.column = column
         super().__init__(self._worded())
 
@@ -84,6 +86,13 @@ def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
     error._rows = [row + first_row for row in error._rows]
     error._part = f" of {part}" if part else error._part
     error.args = (error._worded(),)
+
+
+def moved_to(error: E, row: int) -> E:
+    """A copy of an error about one row, for when that row has this number. It has no traceback."""
+    assert error.row is not None
+    renumber(moved := copy.copy(error), row - error.row)
+    return moved
 
 
 def listing(names: Iterable[Hashable], most: int = 8) -> str:

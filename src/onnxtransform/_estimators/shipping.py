@@ -8,15 +8,71 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnxtransform._core.errors import OnnxTransformError, renumber
+from onnxtransform._core.errors import MemoryLimitError, OnnxTransformError, renumber
 from onnxtransform._core.notices import Notices
 from onnxtransform._ort.session_options import thread_counts
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._platform.resources import share_of_memory
 from onnxtransform._tables import Worker
 
-_MOST_LOADED = 4
-_loaded: PerProcess[tuple[OrderedDict[str, Any], threading.Lock]] = PerProcess()
+_MOST_KEPT = 4
+
+
+class _Kept:
+    """The estimators that a worker process used last.
+
+    Those without a ``memory_limit`` of their own divide the process's share among them. Its tasks
+    take turns with each, so their number does not count.
+    """
+
+    def __init__(self) -> None:
+        self._estimators: OrderedDict[str, Any] = OrderedDict()
+        self._sharing: set[str] = set()
+        self._share = 0
+        self._lock = threading.Lock()
+
+    def get(self, token: str, pickled: bytes, worker: Worker | None) -> Any:
+        with self._lock:
+            if token not in self._estimators:
+                self._add(token, pickle.loads(pickled), worker)
+            self._estimators.move_to_end(token)
+            return self._estimators[token]
+
+    def _add(self, token: str, estimator: Any, worker: Worker | None) -> None:
+        if len(self._estimators) == _MOST_KEPT:
+            self._sharing.discard(self._estimators.popitem(last=False)[0])
+        self._estimators[token] = estimator
+        if worker and estimator.threads is None and not thread_counts(estimator.session_options):
+            estimator.threads = worker.threads
+        # Where streaming is ruled out, a limit could only turn into an error.
+        may_stream = estimator.backend != "ort" and not estimator.providers
+        if worker and estimator.memory_limit is None and may_stream:
+            if not self._sharing:  # later, the free memory would lack what the others have taken
+                self._share = share_of_memory(worker.threads, worker.memory_bytes)
+            self._sharing.add(token)
+        self._divide()
+
+    def _divide(self) -> None:
+        for estimator in map(self._estimators.__getitem__, self._sharing):
+            if estimator.memory_limit != (limit := self._share // len(self._sharing)):
+                estimator.memory_limit = limit
+                estimator._live.value = None  # which frees the model, once no task runs it
+
+    def make_room(self, token: str, too_small: int) -> bool:
+        """Drop the others, for an estimator whose part was too small. False if that is no help."""
+        with self._lock:
+            if token not in self._estimators:  # another task has dropped it in the same way
+                return True
+            if token not in self._sharing or too_small == self._share:
+                return False
+            for other in self._sharing - {token}:
+                del self._estimators[other]
+            self._sharing = {token}
+            self._divide()
+            return True
+
+
+_kept: PerProcess[_Kept] = PerProcess()
 
 
 class Shipment:
@@ -45,42 +101,30 @@ class Shipment:
     def __dask_tokenize__(self) -> str:
         return self.token
 
-    def _here(self, worker: Worker | None) -> Any:
+    def _score(self, chunk: Any, worker: Worker | None, notices: Notices) -> Any:
         if self._estimator is not None:
-            return self._estimator
-        loaded, lock = _loaded.get(lambda: (OrderedDict(), threading.Lock()))
-        with lock:
-            if self.token not in loaded:
-                loaded[self.token] = _within_share(pickle.loads(self._pickled), worker)
-            loaded.move_to_end(self.token)
-            while len(loaded) > _MOST_LOADED:
-                loaded.popitem(last=False)
-            return loaded[self.token]
+            return self._estimator._transform(chunk, notices)
+        kept = _kept.get(_Kept)
+        while True:
+            estimator = kept.get(self.token, self._pickled, worker)
+            limit = estimator.memory_limit
+            try:
+                return estimator._transform(chunk, notices)
+            except MemoryLimitError:
+                if not kept.make_room(self.token, limit):
+                    raise
 
     def __call__(
         self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
     ) -> Iterator[Any]:
-        estimator, done = self._here(worker), 0
+        done = 0
         with Notices(self.shows_progress and worker is None, total) as notices:
             for chunk in chunks:
                 try:
-                    result = estimator._transform(chunk, notices)
+                    result = self._score(chunk, worker, notices)
                 except OnnxTransformError as error:
                     renumber(error, done, worker.part if worker else "")
                     raise
                 done += len(chunk)
                 del chunk  # or it would stay while the next one is read
                 yield result
-
-
-def _within_share(estimator: Any, worker: Worker | None) -> Any:
-    """A process's tasks take turns with one estimator, so that one gets the whole share."""
-    if worker is None:
-        return estimator
-    if estimator.threads is None and not thread_counts(estimator.session_options):
-        estimator.threads = worker.threads
-    # Where streaming is ruled out, a limit could only turn into an error.
-    may_stream = estimator.backend != "ort" and not estimator.providers
-    if estimator.memory_limit is None and may_stream:
-        estimator.memory_limit = share_of_memory(worker.threads, worker.memory_bytes)
-    return estimator

@@ -49,9 +49,9 @@ def loaded_here():
     """On a worker: for each estimator that it holds, its sessions' identity, threads and limit."""
     import os
 
-    from onnxtransform._estimators.shipping import _loaded
+    from onnxtransform._estimators.shipping import _kept
 
     return [
         (os.getpid(), id(step._engine()), step.threads, step.memory_limit)
-        for step in (_loaded.value[0].values() if _loaded.value else ())
+        for step in (_kept.value._estimators.values() if _kept.value else ())
     ]

@@ -12,7 +12,7 @@ from onnxtransform import CastError, ModelError, OnnxTransformer
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
 
-pytestmark = pytest.mark.xdist_group("dask")  # so that one worker starts a cluster
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dask")]  # one worker starts a cluster
 
 
 @pytest.fixture(scope="module")
@@ -56,9 +56,7 @@ def test_an_error_names_its_partition(scheduler):
 
 
 def test_a_worker_loads_the_model_once_and_keeps_to_its_share(client):
-    client.run(
-        exec, "from onnxtransform._estimators import shipping; shipping._loaded.value = None"
-    )
+    client.run(exec, "from onnxtransform._estimators import shipping; shipping._kept.value = None")
     data = dd.from_pandas(numbers(400).to_pandas(), npartitions=40)
     step, seen = OnnxTransformer(DOUBLE).fit(numbers(1)), []
     for _ in range(2):

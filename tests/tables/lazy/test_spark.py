@@ -16,7 +16,11 @@ needs_java = pytest.mark.skipif(
     not shutil.which("java") and not os.environ.get("CI"),
     reason="Spark needs Java 17, and there is no java on the PATH",
 )
-pytestmark = [needs_java, pytest.mark.xdist_group("spark")]  # so that one worker starts Spark
+pytestmark = [
+    needs_java,
+    pytest.mark.slow,
+    pytest.mark.xdist_group("spark"),
+]  # one worker starts it
 
 
 @pytest.fixture(scope="module")

@@ -20,6 +20,15 @@ from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
 _BATCH_ROWS, _BATCH_BYTES = 2**15, 2**24
 _BUFFER_BYTES = 4 * KIB  # for each column; a larger page is read whole
+# A Parquet format with any other option that is not at its default is left to the scanner.
+_PASSED_ON = {
+    "coerce_int96_timestamp_unit",
+    "page_checksum_verification",
+    "thrift_container_size_limit",
+    "thrift_string_size_limit",
+}
+_WITHOUT_EFFECT = {"buffer_size", "cache_options", "pre_buffer", "use_buffered_stream"}
+"""These only say how the bytes are fetched."""
 
 
 class ArrowDataset(LazyTable):
@@ -28,9 +37,11 @@ class ArrowDataset(LazyTable):
         self._library = sys.modules["pyarrow.dataset"]
 
     def _fragments(self) -> Any:
-        formats = self._library.ParquetFileFormat, self._library.IpcFileFormat
-        with contextlib.suppress(ValueError):  # which a filtered dataset raises
-            if isinstance(getattr(self.data, "format", None), formats):
+        """None if only Arrow's scanner can read the dataset as its format asks."""
+        format = getattr(self.data, "format", None)
+        is_parquet = isinstance(format, self._library.ParquetFileFormat)
+        if isinstance(format, self._library.IpcFileFormat) or (is_parquet and _is_known(format)):
+            with contextlib.suppress(ValueError):  # which a filtered dataset raises
                 return self.data.get_fragments()
         return None
 
@@ -44,7 +55,7 @@ class ArrowDataset(LazyTable):
             stored = [name for name in columns if name in fragment.physical_schema.names]
             read = _parquet_batches if hasattr(fragment, "row_groups") else _ipc_batches
             with fragment.open() as file:
-                for batch in read(file, fragment, stored, rows):
+                for batch in read(file, fragment, self.data.format, stored, rows):
                     for name in keys.keys() & stored:
                         _check_partition(batch[name], name, keys[name], fragment.path)
                     yield batch if batch.schema == schema else _completed(batch, schema, keys)
@@ -62,15 +73,33 @@ class ArrowDataset(LazyTable):
         return scored_reader(scorer, batches, empty_result.schema, total)
 
 
-def _parquet_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Iterator[Any]:
+def _options(format: Any) -> dict[str, Any]:
+    """All of a Parquet format's options, by name."""
+    found = {}
+    for options in (format.read_options, format.default_fragment_scan_options):
+        for name in dir(options):
+            if not name.startswith("_"):
+                with contextlib.suppress(NotImplementedError):  # in a build without encryption
+                    found[name] = getattr(options, name)
+    return {name: value for name, value in found.items() if not callable(value)}
+
+
+def _is_known(format: Any) -> bool:
+    usual = _options(type(format)())
+    return all(
+        name in _PASSED_ON or name in _WITHOUT_EFFECT or value == usual[name]
+        for name, value in _options(format).items()
+    )
+
+
+def _parquet_batches(
+    file: Any, fragment: Any, format: Any, columns: list[str], rows: int
+) -> Iterator[Any]:
     import pyarrow.parquet as pq
 
+    options = {name: value for name, value in _options(format).items() if name in _PASSED_ON}
     reader = pq.ParquetFile(
-        file,
-        metadata=fragment.metadata,
-        buffer_size=_BUFFER_BYTES,
-        pre_buffer=False,
-        coerce_int96_timestamp_unit=fragment.format.read_options.coerce_int96_timestamp_unit,
+        file, metadata=fragment.metadata, buffer_size=_BUFFER_BYTES, pre_buffer=False, **options
     )
     for group in fragment.row_groups:
         fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
@@ -79,7 +108,7 @@ def _parquet_batches(file: Any, fragment: Any, columns: list[str], rows: int) ->
         )
 
 
-def _ipc_batches(file: Any, fragment: Any, columns: list[str], rows: int) -> Iterator[Any]:
+def _ipc_batches(file: Any, fragment: Any, _: Any, columns: list[str], rows: int) -> Iterator[Any]:
     fields = [*map(fragment.physical_schema.get_field_index, columns)]
     reader = pa.ipc.open_file(file, options=pa.ipc.IpcReadOptions(included_fields=fields))
     return map(reader.get_batch, range(reader.num_record_batches))

@@ -64,10 +64,22 @@ def rechunked(
         yield join([*joined, *parts], False)
 
 
+def compacted(table: pa.Table) -> pa.Table:
+    """In as few batches as Arrow can make. Dictionaries that it cannot join stay apart."""
+
+    def joined(column: pa.ChunkedArray) -> Any:
+        try:
+            return pa.table([column], [""]).combine_chunks().column(0)
+        except pa.ArrowInvalid:
+            return column
+
+    return pa.Table.from_arrays([*map(joined, table.columns)], schema=table.schema)
+
+
 def arrow_chunks(batches: Iterable[pa.RecordBatch], most: ChunkSize) -> Iterator[pa.Table]:
     def join(parts: list[pa.Table], compact: bool) -> pa.Table:
         table = pa.concat_tables(parts)
-        return table.combine_chunks() if compact else table
+        return compacted(table) if compact else table
 
     tables = (pa.Table.from_batches([batch]) for batch in batches)
     return rechunked(tables, most, lambda table: table.nbytes, join)

@@ -5,11 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.errors import ExecutionError, SchemaError
 from onnxtransform._tables.lazy.arrow_stream import scored_reader
 from onnxtransform._tables.lazy.table import LazyTable, Scorer
 
-_BATCH_ROWS = 2**15
+_BATCH_ROWS = 32_749  # a prime, so that hardly any whole result ends on a full batch
 
 
 class DuckDbRelation(LazyTable):
@@ -32,6 +32,15 @@ class DuckDbRelation(LazyTable):
 
     def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
         def batches() -> Iterator[pa.RecordBatch]:
-            yield from self._select(columns).to_arrow_reader(_BATCH_ROWS)
+            selected, rows = self._select(columns), 0
+            for batch in selected.to_arrow_reader(_BATCH_ROWS):
+                rows += len(batch)
+                yield batch
+            # After another query on its connection, DuckDB 1.5 ends a result as if it were whole.
+            if rows and not rows % _BATCH_ROWS and len(pa.table(selected.limit(1, rows))):
+                raise ExecutionError(
+                    f"DuckDB ended the relation's result after {rows} rows, though it has more.",
+                    "while the result is read, run other queries on connection.cursor().",
+                )
 
         return scored_reader(scorer, batches(), empty_result.schema, None)
