@@ -179,11 +179,48 @@ def test_a_null_in_a_single_column_is_no_empty_line(run, tmp_path):
     assert list(csv.reader(Path("out.csv").read_text().splitlines())) == [["y"], ["1"], [""], ["3"]]
 
 
-def test_a_row_of_nulls_is_kept_on_request_and_else_named(run):
+def test_an_empty_row_between_others_is_a_row_of_nulls(run, tmp_path):
     text = CLEAN.replace("\n007", "\n,,,\n007")
     rows, message = run(text)
-    assert rows == SCORES and "1 empty row, starting with row 1" in message
+    assert rows is None and "a null in row 1," in message
     assert run(text, "--handle-missing", "propagate") == ([*SCORES[:2], [""] * 4, SCORES[2]], "")
+    save(identity("float[N]"), tmp_path / "m.onnx")
+    rows, message = run("id,x\na,1\n" + ",\n" * 40_000 + "b,2\n,\n,\n")
+    assert rows[1:] == [["a", "1"], *[["", "nan"]] * 40_000, ["b", "2"]]
+    assert "2 empty rows at the end, starting with row 40002" in message
+
+
+@pytest.mark.parametrize(
+    ("text", "flag"),
+    [
+        ("a,1\nb,2\nid,x,z\nc,3,1\nd,4,1\n", "--skip-rows 2"),
+        ("review\ngood, really\nbad, sadly\nfine, maybe\n", "--skip-rows 1"),
+        ("The film was far too long\nGreat\nDull\n", "--no-header"),
+        ("red,cat\nblue,dog\nred,cow\n", "--no-header"),
+        ("cats/one.jpg\ndogs/two.jpg\n", "--no-header"),
+        ("A17\nA18\nA19\n", "--no-header"),
+    ],
+)
+def test_a_row_is_never_taken_for_a_title_or_a_header(run, tmp_path, text, flag):
+    save(identity("string[N]"), tmp_path / "m.onnx")
+    rows, message = run(text, "--inputs", "[0]", keep="all")
+    assert rows is None and flag in message
+
+
+def test_a_header_of_words_above_words_is_still_one(run, tmp_path):
+    save(identity("string[N]"), tmp_path / "m.onnx")
+    assert run("review\nGreat\nDull, really\nFine\n", keep="all")[0][1:] == [
+        ["Great"] * 2,
+        ["Dull, really"] * 2,
+        ["Fine"] * 2,
+    ]
+    question = "What did you think of the film"
+    assert run(f"{question}\nGreat\n", keep=question)[0] == [[question, "y"], ["Great"] * 2]
+
+
+def test_a_surplus_cell_is_an_error_even_if_it_is_empty(run):
+    rows, message = run(HEADER + "\n" + "1,2,3,x\n" * 30_000 + "1,2,3,4,\n")
+    assert rows is None and "30002" in message
 
 
 def test_a_file_of_only_a_header_gives_only_a_header(run):

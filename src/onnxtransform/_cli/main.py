@@ -20,14 +20,17 @@ from onnxtransform._cli.formats import format_of
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
 from onnxtransform._cli.rejects import Rejects
-from onnxtransform._cli.writing import write_output
+from onnxtransform._cli.targets import check_against_files, check_targets
+from onnxtransform._cli.tolerant import fitted_on_sound_rows, score_tolerantly
+from onnxtransform._cli.writing import write_batches
 from onnxtransform._core.errors import OnnxTransformError, SchemaError, counted
 from onnxtransform._core.report import printable
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._model.compress import compress
 from onnxtransform._model.describe import describe
+from onnxtransform._platform.atomic import replacing_all
 from onnxtransform._platform.console import STOP_SIGNALS, print_any_text
-from onnxtransform._platform.paths import may_be_within
+from onnxtransform._tables import read_lazy
 
 _PARAMETERS = list(inspect.signature(OnnxTransformer).parameters)
 _INTERRUPTED = 130
@@ -80,39 +83,57 @@ def _compress(flags: argparse.Namespace) -> None:
 
 
 def _run(flags: argparse.Namespace) -> None:
-    source, target = Path(flags.input).expanduser(), Path(flags.output).expanduser()
-    rejected = flags.rejects and Path(flags.rejects).expanduser()
-    _check_target(target, "OUTPUT", {"INPUT": source, "MODEL": Path(flags.model)})
-    if rejected:
-        _check_target(rejected, "--rejects", {"INPUT": source, "OUTPUT": target})
+    source, targets = Path(flags.input).expanduser(), {"OUTPUT": Path(flags.output).expanduser()}
+    if flags.rejects:
+        targets["--rejects"] = Path(flags.rejects).expanduser()
+    check_targets(targets, source, flags.model)
+    with contextlib.ExitStack() as stack:
+        rejects = Rejects(targets["--rejects"], stack) if flags.rejects else None
+        try:
+            data = open_input(source, flags, stack)
+            fitted, result = _scored(_step(flags), data, rejects)
+        except SchemaError as error:
+            if source.is_dir() or format_of(source) != "csv":
+                raise
+            flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
+            raise SchemaError(f"{error} {flags_hint}") from None
+        check_against_files(targets, data, fitted)
+        # OUTPUT comes last, and so is replaced in one step.
+        paths = [path.resolve() for path in reversed(targets.values())]
+        with replacing_all(paths, when_complete=_ignore_interruptions) as files:
+            write_batches(result, files[-1], targets["OUTPUT"], flags.escape_formulas)
+            if rejects:
+                rejects.write(files[0], flags.escape_formulas)
+    if rejects:
+        first = f" The first: {with_flags(rejects.first, _PARAMETERS[1:])}" * bool(rejects.count)
+        listed = f"listed in {str(targets['--rejects'])!r}"
+        _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}.{first}")
+
+
+def _step(flags: argparse.Namespace) -> OnnxTransformer:
     parameters = {
         "verbose": sys.stderr.isatty(),
         **{k: v for k, v in vars(flags).items() if k in _PARAMETERS},
     }
     if parameters.get("keep") == ["all"]:
         parameters["keep"] = "all"
-    with contextlib.ExitStack() as stack:
-        step, rejects = OnnxTransformer(**parameters), rejected and Rejects(rejected.parent, stack)
-        try:
-            data = open_input(source, flags, stack)
-            result = rejects.score(step, data) if rejects else step.transform(data)
-        except SchemaError as error:
-            if source.is_dir() or format_of(source) != "csv":
-                raise
-            flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
-            raise SchemaError(f"{error} {flags_hint}") from None
-        write_output(result, target, flags.escape_formulas)
-        if rejects:
-            rejects.write(rejected, flags.escape_formulas)
-            _say("Rejected", f"{counted(rejects.count, 'row')}, listed in {str(rejected)!r}.")
+    return OnnxTransformer(**parameters)
 
 
-def _check_target(target: Path, name: str, others: dict[str, Path]) -> None:
-    format_of(target)
-    if any(may_be_within(target, each.expanduser()) for each in others.values()):
-        raise OnnxTransformError(
-            f"{name} would overwrite or join {' or '.join(others)}.", "write it somewhere else."
-        )
-    if target.is_dir() or not target.parent.is_dir():
-        problem = "is a folder" if target.is_dir() else "is in a folder that does not exist"
-        raise OnnxTransformError(f"{str(target)!r} {problem}.", f"check the path of {name}.")
+def _scored(
+    step: OnnxTransformer, data: Any, rejects: Rejects | None
+) -> tuple[OnnxTransformer, Any]:
+    """The fitted step, and its result, of which no row is scored yet."""
+    if not rejects:
+        fitted = step._stand_in(data)
+        return fitted, fitted.transform(data)
+    lazy = read_lazy(data)
+    assert lazy is not None
+    fitted = fitted_on_sound_rows(step, lazy)
+    return fitted, score_tolerantly(fitted, lazy, rejects)
+
+
+def _ignore_interruptions() -> None:
+    """The result is complete, and it is too late to say that nothing was written."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

@@ -15,7 +15,7 @@ from onnxtransform._core.errors import OnnxTransformError, listing
 
 _IPC_FILE_MAGIC = b"ARROW1"
 # As nanoseconds, the default, Spark's timestamps wrap around after the year 2262.
-_PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us")
+_PARQUET = ds.ParquetFileFormat(coerce_int96_timestamp_unit="us", page_checksum_verification=True)
 
 
 def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStack) -> Any:

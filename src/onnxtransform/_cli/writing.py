@@ -1,4 +1,4 @@
-"""Write the result of ``run``, under a temporary name until it is complete."""
+"""Write a result in the format that its file's name tells."""
 
 import contextlib
 import functools
@@ -12,25 +12,25 @@ import pyarrow.parquet as pq
 from onnxtransform._cli.csv_writing import CsvWriter
 from onnxtransform._cli.formats import format_of
 from onnxtransform._core.csv_text import CsvText
-from onnxtransform._platform.atomic import replacing
 
 
-def write_output(result: pa.RecordBatchReader, path: Path, escape_formulas: bool) -> None:
+def write_batches(
+    result: pa.RecordBatchReader, file: BinaryIO, name: Path, escape_formulas: bool
+) -> None:
     """One batch is written while the next is scored."""
-    with replacing(path.resolve()) as file:
-        writer = _writer(file, as_stored(result.schema), path, escape_formulas)
-        try:
-            with ThreadPoolExecutor(1) as thread:
-                written = thread.submit(lambda: None)
-                for batch in result:
-                    written.result()
-                    written = thread.submit(writer.write_batch, as_stored(batch))
+    writer = _writer(file, as_stored(result.schema), name, escape_formulas)
+    try:
+        with ThreadPoolExecutor(1) as thread:
+            written = thread.submit(lambda: None)
+            for batch in result:
                 written.result()
-        except BaseException:
-            with contextlib.suppress(Exception):  # or it would close itself later, on a closed file
-                writer.close()
-            raise
-        writer.close()
+                written = thread.submit(writer.write_batch, as_stored(batch))
+            written.result()
+    except BaseException:
+        with contextlib.suppress(Exception):  # or it would close itself later, on a closed file
+            writer.close()
+        raise
+    writer.close()
 
 
 def as_stored(data: Any) -> Any:

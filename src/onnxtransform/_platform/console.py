@@ -5,8 +5,9 @@ import os
 import signal
 import sys
 
-STOP_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
-"""Those besides SIGINT by which a user, or a terminal that closes, ends a command."""
+_STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
+STOP_SIGNALS = [each for each in signal.Signals if each.name in _STOP_NAMES]
+"""Those by which a user, or a terminal that closes, ends a command."""
 
 
 def print_any_text() -> None:

@@ -1,0 +1,128 @@
+"""Score all rows that can be scored, and hand the others to the rejects."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._cli.csv_faults import FAULT
+from onnxtransform._cli.rejects import Rejects
+from onnxtransform._cli.suspects import Suspects, rows_like
+from onnxtransform._cli.whole_file import WholeFile
+from onnxtransform._core.errors import CastError, ExecutionError, OnnxTransformError, moved_to
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.types import Array
+from onnxtransform._estimators.shipping import Shipment
+from onnxtransform._estimators.transformer import OnnxTransformer
+from onnxtransform._tables import LazyTable, Worker
+from onnxtransform._tables.lazy.chunks import compacted
+
+_FIT_ROWS = 64
+_LEAST_PART_ROWS, _ROWS_PER_FAILURE, _GROWTH = 64, 4, 2
+
+
+def fitted_on_sound_rows(step: OnnxTransformer, lazy: LazyTable) -> OnnxTransformer:
+    head, faults = _without_faults(lazy.head(_FIT_ROWS))
+    head = _rows_of(head, np.setdiff1d(np.arange(len(head)), list(faults)))
+    while True:
+        try:
+            return step._stand_in(head)
+        except (CastError, ExecutionError) as error:
+            doubtful = [_failing_row(error), *rows_like(head, error)]
+            head = _rows_of(head, np.setdiff1d(np.arange(len(head)), doubtful))
+
+
+def score_tolerantly(fitted: OnnxTransformer, lazy: LazyTable, rejects: Rejects) -> Any:
+    """As ``fitted.transform``, but without the rows that it would fail on."""
+    no_rows, _ = _without_faults(lazy.empty(lazy.names))
+    rejects.start(no_rows)
+    return lazy.map(_Tolerant(fitted, rejects), lazy.names, fitted._transform(no_rows, Notices()))
+
+
+def _without_faults(chunk: pa.Table) -> tuple[pa.Table, dict[int, str]]:
+    """The chunk's own columns, and the reason for each row that could not even be read."""
+    if FAULT not in chunk.column_names:
+        return chunk, {}
+    rows = np.flatnonzero(chunk[FAULT].is_valid().to_numpy()).tolist()
+    reasons = chunk[FAULT].drop_null().to_pylist()
+    return chunk.drop_columns(FAULT), dict(zip(rows, reasons, strict=True))
+
+
+def _failing_row(error: OnnxTransformError) -> int:
+    if error.row is None:
+        raise error
+    return error.row
+
+
+def _rows_of(table: pa.Table, rows: Array) -> pa.Table:
+    """These sorted rows. Arrow can slice a column of any type, but cannot take from all."""
+    if not len(rows):
+        return table[:0]
+    first, last = int(rows[0]), int(rows[-1])
+    if last - first + 1 == len(rows):
+        return table[first : last + 1]
+    try:
+        chosen = np.zeros(last - first + 1, bool)
+        chosen[rows - first] = True
+        return table[first : last + 1].filter(chosen)
+    except pa.ArrowNotImplementedError:
+        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
+        return compacted(pa.concat_tables(_rows_of(table, run) for run in runs))
+
+
+class _Tolerant(Shipment):
+    def __init__(self, estimator: OnnxTransformer, rejects: Rejects) -> None:
+        super().__init__(estimator)
+        self._rejects = rejects
+
+    def __call__(
+        self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
+    ) -> Iterator[Any]:
+        done, whole_file = 0, WholeFile(self._estimator._schema)
+        with Notices(self.shows_progress, total) as notices:
+            for chunk, unread in map(_without_faults, chunks):
+                results, failures = self._score_around(chunk, list(unread), notices)
+                errors = {row: moved_to(failures[row], done + row) for row in sorted(failures)}
+                whole_file.add(chunk, errors, len(unread))
+                if rows := sorted([*errors, *unread]):
+                    messages = [unread.get(row) or str(errors[row]) for row in rows]
+                    cells = _rows_of(chunk, np.array(rows))
+                    self._rejects.add(cells, [done + row for row in rows], messages)
+                    notices.advance(len(rows))
+                done += len(chunk)
+                if results:
+                    yield compacted(pa.concat_tables(results)) if rows else results[0]
+            whole_file.check()
+
+    def _score_around(
+        self, chunk: pa.Table, unread: list[int], notices: Notices
+    ) -> tuple[list[pa.Table], dict[int, OnnxTransformError]]:
+        """The results, in order, and an error for each other row.
+
+        After a failure, parts start small and grow, so that little work is done twice.
+        """
+        results: list[pa.Table] = []
+        failures: dict[int, OnnxTransformError] = {}
+        suspects = Suspects(self._estimator, chunk)
+        left = np.setdiff1d(np.arange(len(chunk)), unread, assume_unique=True)
+        size, sound = len(left), 0
+        while len(left):
+            part, own = left[: sound or size], Notices()
+            own.counts = dict(notices.counts)
+            try:
+                results.append(self._estimator._transform(_rows_of(chunk, part), own))
+            except (CastError, ExecutionError) as error:
+                place = _failing_row(error)
+                error = moved_to(error, int(part[place]))
+                alike = suspects.failing_like(error, left[place + 1 :])
+                failures |= {int(part[place]): error, **alike}
+                left = np.delete(left, np.searchsorted(left, [part[place], *alike]))
+                size = max(_LEAST_PART_ROWS, _ROWS_PER_FAILURE * len(alike))
+                sound = place
+                continue
+            notices.counts = own.counts
+            notices.messages |= own.messages
+            notices.advance(len(part))
+            left, size, sound = left[len(part) :], size if sound else _GROWTH * size, 0
+        return results, failures
