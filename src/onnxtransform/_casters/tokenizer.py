@@ -1,7 +1,6 @@
 """A Hugging Face tokenizer, through either of the library's two interfaces."""
 
 import functools
-import json
 import tempfile
 import threading
 from pathlib import Path
@@ -15,6 +14,10 @@ from onnxtransform._core.types import Array
 
 ID, TYPE = np.dtype(np.uint32), np.dtype(np.uint8)
 _PAD_TOKENS = ("<pad>", "[PAD]")  # the defaults of transformers' classes, which files leave out
+_OPTIONS = (
+    *("definition", "lowercase", "cut_side", "pad_token", "pad_id"),
+    *("types", "special_tokens", "dropped_id", "token_characters"),
+)
 _UNKNOWN_TOKENS = ("<unk>", "[UNK]")
 
 
@@ -45,7 +48,9 @@ class Tokenizer:
     def __init__(self, options: dict[str, Any]) -> None:
         self._library = import_extra("tokenizers", "text")
         self._lowercase, self._side = options["lowercase"], options["cut_side"]
-        self._lock, self._definition = threading.Lock(), options["definition"]
+        self._types, self._special = options["types"], options["special_tokens"]
+        self._dropped, self._characters = options["dropped_id"], options["token_characters"]
+        self._lock = threading.Lock()
         try:
             with tempfile.TemporaryDirectory() as folder:  # version 1 reads only files
                 path = Path(folder, "tokenizer.json")
@@ -97,10 +102,10 @@ class Tokenizer:
         count = next((i for i, each in enumerate(added) if each != ids[i]), len(added))
         return added[:count], added[count:]
 
-    @functools.cached_property
-    def continuation_mark(self) -> str:
-        """What a token inside a word starts with, if the vocabulary marks those."""
-        return json.loads(self._definition)["model"].get("continuing_subword_prefix") or ""
+    @property
+    def size(self) -> int:
+        """The number of tokens in the vocabulary, without added ones."""
+        return int(self._tokenizer.get_vocab_size(with_added_tokens=False))
 
     def token(self, number: int) -> str:
         return str(self._tokenizer.id_to_token(number))
@@ -111,28 +116,45 @@ class Tokenizer:
         """The tokens of a text or a pair, and whether they had to be cut to ``most``."""
         if self._lowercase:
             texts = tuple(text.lower() for text in texts)
-        encoding = self._encode(texts, most and most + 1, side or self._side)
+        side, shortened = side or self._side, False
+        if most and self._characters:
+            room = most * self._characters
+            shortened = any(len(text) > room for text in texts)
+            texts = tuple(text[:room] if side == "right" else text[-room:] for text in texts)
+        encoding = self._encode(texts, most and most + 1, side)
         if cut := most is not None and len(encoding) > most:
-            encoding = self._encode(texts, most, side or self._side)
-        return Tokens(np.array(encoding.ids, ID).tobytes(), bytes(encoding.type_ids)), cut
+            encoding = self._encode(texts, most, side)
+        ids = np.array(encoding.ids, ID)
+        if self._dropped is not None:
+            ids = ids[ids != self._dropped]
+        has_types = self._types and self._dropped is None
+        types = bytes(encoding.type_ids if has_types else len(ids))
+        return Tokens(ids.tobytes(), types), cut or shortened
 
     def _encode(self, texts: tuple[str, ...], most: int | None, side: str) -> Any:
         tokenizer = self._tokenizer
         if self._compiled:
             cut = self._library.Truncation(most, direction=side) if most else None
-            return tokenizer.encode(texts if texts[1:] else texts[0], padding=None, truncation=cut)
+            return tokenizer.encode(
+                texts if texts[1:] else texts[0],
+                add_special_tokens=self._special,
+                padding=None,
+                truncation=cut,
+            )
         with self._lock:
             if most:
                 tokenizer.enable_truncation(most, direction=side)
             else:
                 tokenizer.no_truncation()
-            return tokenizer.encode(*texts)
+            return tokenizer.encode(*texts, add_special_tokens=self._special)
 
 
 def shared_tokenizer(shared: dict[Any, Any], options: dict[str, Any]) -> Tokenizer:
-    key = tuple(
-        options[name] for name in ("definition", "lowercase", "cut_side", "pad_token", "pad_id")
-    )
+    if options["needs_fit"]:
+        raise ModelError(
+            options["needs_fit"], "make the estimator anew from its model, and fit it."
+        )
+    key = tuple(options[name] for name in _OPTIONS)
     if key not in shared:
         shared[key] = Tokenizer(options)
     return shared[key]  # type: ignore[no-any-return]

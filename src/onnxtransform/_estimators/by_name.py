@@ -4,15 +4,18 @@ import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from onnxtransform._core.errors import SchemaError, listing
+import numpy as np
+
+from onnxtransform._core.errors import ModelError, SchemaError, listing
 from onnxtransform._core.specs import Constant, Image, Input, Output, Text
 from onnxtransform._core.types import TensorType, ValueType
-from onnxtransform._estimators.image_options import configured_image
+from onnxtransform._graph.activations import before_activation
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model import configs
 from onnxtransform._model.describe import output_types
 from onnxtransform._scoring.binding.requests import column_list
 from onnxtransform._scoring.binding.saved_index import without_stored_index
+from onnxtransform._scoring.binding.text import OFFSETS, is_bag_of_tokens
 from onnxtransform._scoring.fitting import Choices
 
 _TOKEN_VECTORS = ("last_hidden_state", "token_embeddings")
@@ -36,65 +39,97 @@ def with_configured_inputs(
         else:
             inputs = choices.inputs
 
-    def completed(source: Any) -> Any:
-        if isinstance(source, Text):
-            prompt = config["prompt"] if source.prompt is None else source.prompt
-            if prompt and not config.get("pools_prompt", True) and choices.dense is not None:
-                raise configs.unsupported("include_prompt", False, "the pooling's config.json")
-            return dataclasses.replace(source, prompt=prompt)
-        if isinstance(source, Image):
-            return configured_image(source, config["image"], read)
-        return source
-
-    if isinstance(inputs, Mapping):
-        inputs = {name: completed(source) for name, source in inputs.items()}
-    return dataclasses.replace(choices, inputs=completed(inputs), read=read)
+    if not config.get("pools_prompt", True) and choices.dense is not None:
+        sources = inputs.values() if isinstance(inputs, Mapping) else [inputs]
+        prompts = [each.prompt for each in sources if isinstance(each, Text)]
+        if any(config["prompt"] if prompt is None else prompt for prompt in prompts):
+            raise configs.unsupported(
+                "include_prompt",
+                False,
+                "the pooling's config.json",
+                "pass Text(column, prompt='') for no prompt. Or ask for a vector for each token "
+                "with outputs=, and pool those after the prompt yourself.",
+            )
+    if isinstance(inputs, Text) and is_bag_of_tokens(graph):
+        inputs = {"input_ids": inputs, OFFSETS: Constant(np.zeros(1, np.int64))}
+    return dataclasses.replace(choices, inputs=inputs, read=read)
 
 
 def with_configured_outputs(choices: Choices, config: dict[str, Any], graph: Graph) -> Choices:
-    """For a transformer whose ``outputs`` were left out."""
-    types, task, read = output_types(graph.model.proto), config["task"], list(config["read"])
-    if task in ("classes", "entities"):
-        tensor, labels, apply = logits_of(graph), config["labels"], config["apply"]
-        if task == "entities":
-            outputs = {"entities": Output(tensor, apply="softmax")}
-        elif len(labels) == 1 or not apply:
-            outputs = {"score": Output(tensor, apply=apply)}
-        else:
-            outputs = {"label": Output(tensor, apply="argmax")}
-            outputs["probability"] = Output(tensor, apply=apply)
-        return dataclasses.replace(choices, outputs=outputs, labels=tuple(labels))
-    vectors = next((name for name in _TOKEN_VECTORS if name in types), None)
-    if task:
-        vectors = vectors or next((n for n, kind in types.items() if _rank(kind) == 3), None)
-    elif vectors and "input_ids" in graph.inputs and _EMBEDDING not in types:
-        config = {"pool": "mean", "apply": None, "dense": ()}
-        read.append(("pooling", "mean", "there is no modules.json"))
+    """Fill in the ``outputs`` of a transformer, which the user left out."""
+    if config["task"] not in ("classes", "entities"):
+        return _with_embedding(choices, config, graph)
+    (tensor, apply), labels = scores_of(graph, config), config["labels"]
+    is_raw = not apply or (config["raw"] and tensor in graph.outputs)
+    if config["task"] == "entities":
+        outputs = {"entities": Output(tensor, apply="softmax")}
+    elif len(labels) == 1 or is_raw:
+        outputs = {"score": Output(tensor, apply=None if is_raw else apply)}
     else:
-        vectors = None
-    if vectors:
-        outputs = {"embedding": Output(vectors, pool=config["pool"], apply=config["apply"])}
-        return dataclasses.replace(choices, outputs=outputs, dense=config["dense"], read=read)
-    if _EMBEDDING in types:  # the export holds all the modules
-        return dataclasses.replace(choices, outputs={"embedding": _EMBEDDING}, dense=())
-    if task:
+        outputs = {"label": Output(tensor, apply="argmax")}
+        outputs["probability"] = Output(tensor, apply=apply)
+    return dataclasses.replace(choices, outputs=outputs, labels=tuple(labels))
+
+
+def _with_embedding(choices: Choices, config: dict[str, Any], graph: Graph) -> Choices:
+    types, read = output_types(graph.model.proto), list(config["read"])
+    vectors = next((name for name in _TOKEN_VECTORS if name in types), None)
+    own = next((name for name in (_EMBEDDING, *config["pooled"]) if name in types), None)
+    if config["task"] and config["pool"]:
+        vectors = vectors or next((n for n, kind in types.items() if _rank(kind) == 3), None)
+    elif config["task"]:
+        own = own or (graph.outputs[0] if is_bag_of_tokens(graph) else None)
+    elif own != _EMBEDDING and not (vectors and "input_ids" in graph.inputs):
+        return choices
+    apply, dense = config.get("apply"), config.get("dense", ())
+    if vectors and config["pool"] and (config["task"] or not own):
+        output = Output(vectors, pool=config["pool"], apply=apply)
+        read += [] if config["task"] else [("pooling", config["pool"], config["because"])]
+    elif own:  # with sentence_embedding, the export holds all the modules
+        shape = (_width(types[own]),) if is_bag_of_tokens(graph) else None
+        output, dense = Output(own, apply=None if own == _EMBEDDING else apply, shape=shape), ()
+        read.append(("pooling", own, "the graph"))
+    elif config["task"]:
+        wanted = "has a vector for each token" if config["pool"] else "is its embedding"
         raise SchemaError(
-            f"The model is an embedder, but none of {listing(types)} has a vector for each token.",
+            f"The model is an embedder, but none of {listing(types)} {wanted}.",
             "name the tensor to return with outputs=.",
         )
-    return choices
+    else:
+        raise ModelError(
+            f"The model has no modules.json or 1_Pooling that says how {vectors!r} becomes an "
+            f"embedding. {config['doubt']}".strip(),
+            "copy modules.json, sentence_bert_config.json and the numbered folders from the "
+            "original model into its folder. Or give the pooling and the length that its card "
+            f"names, as in outputs=Output({vectors!r}, pool='mean', apply='normalize') and "
+            "inputs=Text(column, max_length=256).",
+        )
+    return dataclasses.replace(choices, outputs={"embedding": output}, dense=dense, read=read)
+
+
+def _width(kind: ValueType) -> int | None:
+    size = (kind.shape or (None,))[-1] if isinstance(kind, TensorType) else None
+    return size if isinstance(size, int) else None
 
 
 def _rank(kind: ValueType) -> int | None:
     return len(kind.shape) if isinstance(kind, TensorType) and kind.shape is not None else None
 
 
-def logits_of(graph: Graph) -> str:
-    if "logits" in graph.outputs:
-        return "logits"
-    if len(graph.outputs) > 1:
+def scores_of(graph: Graph, config: dict[str, Any]) -> tuple[str, str | None]:
+    """Give a classifier's logits, and the function that makes probabilities of them.
+
+    Where the graph ends in such a function, it is that one, so that it is applied once.
+    """
+    if "logits" not in graph.outputs and len(graph.outputs) > 1:
         raise SchemaError(
             f"The model is a classifier, but none of {listing(graph.outputs)} is named logits.",
             "name the tensor that you want.",
         )
-    return graph.outputs[0]
+    name = "logits" if "logits" in graph.outputs else graph.outputs[0]
+    logits, function = before_activation(graph, name, 3 if config["task"] == "entities" else 2)
+    return logits, function or config["apply"]
+
+
+def logits_of(graph: Graph) -> str:
+    return scores_of(graph, {"task": "classes", "apply": None})[0]

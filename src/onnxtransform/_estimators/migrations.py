@@ -3,6 +3,7 @@
 A migration describes two formats as they were. It must not use the classes that read the state.
 """
 
+import json
 from typing import Any
 
 from onnxtransform._core.errors import ModelError
@@ -108,8 +109,73 @@ def _from_format_3(state: State) -> State:
     }
 
 
+_TEXT_OPTIONS_OF_FORMAT_5 = {
+    "types": True,
+    "special_tokens": True,
+    "dropped_id": None,
+    "token_characters": None,
+    "needs_fit": "",
+}
+_OLD_POOLING = "It came in a pickle of an earlier release, which took the mean without knowing."
+_OLD_POSITIONS = (
+    "This estimator was fitted by an earlier release, which gives the model positions from 0, but "
+    "its tokenizer looks like RoBERTa's, whose positions start at 2."
+)
+
+
 def _from_format_4(state: State) -> State:
-    return state
+    """Format 5 added what is known of a tokenizer's inputs and of a model's pooling.
+
+    The schema keeps the values that it was fitted to give. What the model's part holds is used only
+    by a later fit, so it gets the new defaults as far as it has what they need.
+    """
+    model, schema = state["model"], state["schema"]
+    if configuration := model["configuration"]:
+        added = {"pool": None, "pooled": ("text_embeds",), "doubt": _OLD_POOLING, "raw": False}
+        configuration = {**added, **configuration}
+    default = (configuration or {}).get("prompt")
+    tokenizers = {name: _tokenizer_5(each, default) for name, each in model["tokenizers"].items()}
+    model = {
+        **model,
+        "tokenizers": tokenizers,
+        "configuration": configuration,
+        "preprocessor": None,
+    }
+    if schema:
+        schema = {**schema, "bindings": [*map(_binding_5, schema["bindings"])]}
+    return {**state, "model": model, "schema": schema}
+
+
+def _tokenizer_5(options: State, default_prompt: str | None) -> State:
+    added = {"default_prompt": default_prompt, "length_doubt": "", "pad_to": None}
+    options = {**options, **_TEXT_OPTIONS_OF_FORMAT_5, **added, "masks_padding": True}
+    if options["lowercase"]:  # format 4 lowered the special tokens in a text too
+        file = json.loads(options["definition"])
+        own = file["normalizer"]
+        steps = own.get("normalizers", [own]) if own else []
+        file["normalizer"] = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, *steps]}
+        options |= {"definition": json.dumps(file), "lowercase": False}
+    return options
+
+
+def _binding_5(binding: State) -> State:
+    binding = {**binding, "allow_rounding": True}
+    if binding["kind"] == "image":
+        binding["options"] = {**binding["options"], "crop_rounding": "down"}
+    if binding["kind"] == "text":
+        options = binding["options"] = {**binding["options"], **_TEXT_OPTIONS_OF_FORMAT_5}
+        counts_from_zero = (
+            "positions" in binding["companions"] and options["first_position"] is None
+        )
+        if counts_from_zero and (binding["pad"] == 1 or _pads_with_one(options["definition"])):
+            options["needs_fit"] = _OLD_POSITIONS
+    return binding
+
+
+def _pads_with_one(definition: str) -> bool:
+    """Format 2 took 0 for the pad id where no setting named a pad token."""
+    added = json.loads(definition).get("added_tokens") or []
+    return any((each["id"], each["content"]) == (1, "<pad>") for each in added)
 
 
 _TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}

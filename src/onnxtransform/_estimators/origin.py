@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -14,14 +14,17 @@ import onnx
 
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model.configs import MODEL_CONFIG, MODEL_LEVELS, folders_of, read_model_config
+from onnxtransform._model.configs import read_model_config
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
 from onnxtransform._model.pretrained.config import read_pretrained
+from onnxtransform._model.pretrained.conversions import Original, original_of
 from onnxtransform._model.pretrained.files import names_a_model
+from onnxtransform._model.pretrained.images import read_preprocessor
+from onnxtransform._model.pretrained.places import Places
 from onnxtransform._model.tokenizer_definitions import of_object
-from onnxtransform._model.tokenizer_files import read_tokenizer
+from onnxtransform._model.tokenizer_files import StandIn, read_tokenizer
 from onnxtransform._platform.paths import last_part
 
 _AUTO_EMBED_BYTES = 256 * MIB
@@ -44,7 +47,10 @@ class Origin:
     """Whether the model's configuration says that a row may have several classes, once read."""
     configuration: dict[str, Any] | None = field(default=None, repr=False)
     """That of a model by name, once read."""
+    preprocessor: dict[str, Any] | None = field(default=None, repr=False)
+    """The image configuration beside a model that was given as a file, once read."""
     files: ModelFiles | None = field(default=None, repr=False)
+    _found: tuple[Places, Original | None] | None = field(default=None, init=False, repr=False)
 
     def stands_for(self, source: Any) -> bool:
         return source is self.source or (
@@ -63,6 +69,7 @@ class Origin:
                 tokenizers=dict(self.tokenizers),
                 multi_label=self.multi_label,
                 configuration=self.configuration,
+                preprocessor=self.preprocessor,
             )
         return Origin(source, None if is_on_hub(source) else self.path)
 
@@ -87,25 +94,35 @@ class Origin:
         """Whether local files other than the model's still say what was read from them."""
         if self.embedded or is_on_hub(self.source):
             used = [given for given in tokenizers if given is not None and not is_on_hub(given)]
-        elif other.configured() != self.configuration or (
-            self.multi_label is not None and other.is_multi_label() != self.multi_label
+        elif (
+            other.configured() != self.configuration
+            or (self.multi_label is not None and other.is_multi_label() != self.multi_label)
+            or (self.preprocessor is not None and other.image_configuration() != self.preprocessor)
         ):
             return False
         else:
             used = tokenizers or [None] * len(self.tokenizers)
         return all(other.tokenizer(given) == self.tokenizer(given) for given in used)
 
-    def tokenizer(
-        self, given: Any, stand_in: Callable[[Path], str | None] = lambda _: None
-    ) -> dict[str, Any]:
+    def tokenizer(self, given: Any, stand_in: StandIn = lambda _: None) -> dict[str, Any]:
         key = (
             given.as_posix() if isinstance(given, PurePath) else "" if given is None else str(given)
         )
         if held := of_object(given):
             key = hashlib.sha256(repr(held).encode()).hexdigest()
         if key not in self.tokenizers:
-            self.tokenizers[key] = read_tokenizer(given, self._file(), stand_in)
+            has_folder = isinstance(self._file(), str | os.PathLike) and not self.embedded
+            places, original = self._places() if has_folder else (None, None)
+            self.tokenizers[key] = read_tokenizer(given, places, original, stand_in)
         return self.tokenizers[key]
+
+    def _places(self) -> tuple[Places, Original | None]:
+        """Look them up once, so that all that is read comes from one commit of the original."""
+        if self._found is None:
+            by_name = self._is_by_name()
+            places = Places.around(self._file(), top=self.source if by_name else None)
+            self._found = places, original_of(places) if by_name else None
+        return self._found
 
     def _file(self) -> Any:
         """Where the model's own file is, if it has one."""
@@ -116,7 +133,9 @@ class Origin:
     def configured(self) -> dict[str, Any] | None:
         """The configuration of a model by name. None for a file."""
         if self.configuration is None and not self.embedded and self._is_by_name():
-            self.configuration = read_pretrained(self.source, self._file())
+            places, original = self._places()
+            assert original
+            self.configuration = read_pretrained(self._file(), places, original)
         return self.configuration
 
     def _is_by_name(self) -> bool:
@@ -128,15 +147,21 @@ class Origin:
             local and last_part(self.source) != last_part(str(self.path))
         )
 
+    def _folders(self) -> list[Path]:
+        has_folder = isinstance(self._file(), str | os.PathLike) and not self.embedded
+        return self._places()[0].folders if has_folder else []
+
     def is_multi_label(self) -> bool:
         if self.multi_label is None:
-            path = self._file()
-            has_folder = isinstance(path, str | os.PathLike) and not self.embedded
-            folders = folders_of(path, [MODEL_CONFIG], MODEL_LEVELS) if has_folder else []
-            self.multi_label = (
-                read_model_config(folders).get("problem_type") == "multi_label_classification"
-            )
+            problem = read_model_config(self._folders()).get("problem_type")
+            self.multi_label = problem == "multi_label_classification"
         return self.multi_label
+
+    def image_configuration(self) -> dict[str, Any]:
+        """The result is empty if there is none beside the model."""
+        if self.preprocessor is None:
+            self.preprocessor = read_preprocessor(self._folders()) or {}
+        return self.preprocessor
 
     def pin(self) -> None:
         """Note the opened files' fingerprint, unless that was done."""
@@ -198,6 +223,7 @@ class Origin:
             "tokenizers": self.tokenizers,
             "multi_label": self.multi_label,
             "configuration": self.configuration,
+            "preprocessor": self.preprocessor,
         }
 
     def _contents(self, always: bool) -> tuple[str, dict[str, bytes]] | None:
@@ -221,5 +247,4 @@ class Origin:
             (source,) = plain["embedded"][1].values()
         if plain["form"] == "proto":
             source = onnx.ModelProto.FromString(source)
-        names = ("path", "embedded", "fingerprint", "tokenizers", "multi_label", "configuration")
-        return cls(source, **{name: plain[name] for name in names})
+        return cls(source, **{k: v for k, v in plain.items() if k not in ("source", "form")})

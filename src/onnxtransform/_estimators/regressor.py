@@ -9,7 +9,7 @@ from sklearn.base import RegressorMixin
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import STRING, Array, TensorType
-from onnxtransform._estimators.by_name import logits_of
+from onnxtransform._estimators.by_name import scores_of
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
     OptionalTarget,
@@ -67,7 +67,8 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
     def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
         if self.output or len(config["labels"]) > 1:
             return None
-        return {"variable": Output(logits_of(graph), apply=config["apply"])}
+        logits, function = scores_of(graph, config)
+        return {"variable": Output(logits, apply=function)}
 
     def _settle(self, X: Any, y: Array | None) -> None:
         self._widths()

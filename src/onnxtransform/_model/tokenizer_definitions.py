@@ -1,61 +1,109 @@
-"""The content of a ``tokenizer.json``, for a tokenizer that comes without one."""
+"""The content of a ``tokenizer.json`` that gives the ids which the model's own library gives."""
 
-import json
+import statistics
+from collections.abc import Mapping
 from typing import Any
 
-_SPECIAL = {"pad": "[PAD]", "unk": "[UNK]", "cls": "[CLS]", "sep": "[SEP]", "mask": "[MASK]"}
+from onnxtransform._model import tokenizer_stages as stages
+from onnxtransform._model.tokenizer_added import added_tokens, text_of
+from onnxtransform._model.tokenizer_classes import BERT, LLAMA, PLAIN, TokenizerClass
+from onnxtransform._model.tokenizer_stages import Settings, Stage
+
 SPLIT_SPECIAL = "split_special_tokens"
-WORDPIECE_CLASSES = ("Bert", "DistilBert", "Electra", "MobileBert", "ConvBert", "SqueezeBert")
+_HELD = ("model_max_length", "pad_token", "padding_side", "truncation_side", "model_input_names")
+_BERT_SETTINGS = {
+    "do_lower_case": "lowercase",
+    "strip_accents": "strip_accents",
+    "tokenize_chinese_chars": "handle_chinese_chars",
+}
 
 
 def of_object(tokenizer: Any) -> tuple[str, dict[str, Any]] | None:
-    """For one of the tokenizers library or of transformers. Also its ``tokenizer_config.json``."""
+    """Give the definition and the settings of a tokenizer of tokenizers or of transformers."""
     inner = getattr(tokenizer, "backend_tokenizer", tokenizer)
     if not hasattr(inner, "to_str"):
         return None
-    names = ("model_max_length", "pad_token", "padding_side", "truncation_side")
-    config = {name: getattr(tokenizer, name, None) for name in names}
-    config[SPLIT_SPECIAL] = getattr(tokenizer, SPLIT_SPECIAL, None) or getattr(
-        inner, "encode_special_tokens", False
+    settings = {name: getattr(tokenizer, name) for name in _HELD if hasattr(tokenizer, name)}
+    settings[SPLIT_SPECIAL] = bool(
+        getattr(tokenizer, SPLIT_SPECIAL, None) or getattr(inner, "encode_special_tokens", False)
     )
-    return inner.to_str(), config
+    if inner is not tokenizer:
+        settings["tokenizer_class"] = type(tokenizer).__name__
+    return inner.to_str(), settings
 
 
-def of_vocabulary(data: bytes, config: dict[str, Any]) -> str:
-    """BERT's tokenizer, for a ``vocab.txt``. A vocabulary with capitals is a cased one."""
-    words = data.decode("utf-8-sig").replace("\r\n", "\n").removesuffix("\n").split("\n")
+def of_vocabulary(text: str, settings: Settings) -> Stage:
+    """Make BERT's tokenizer from a ``vocab.txt``. A vocabulary with capitals is a cased one."""
+    words = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     ids = {word: number for number, word in enumerate(words)}
-    named = {role: config.get(f"{role}_token") or usual for role, usual in _SPECIAL.items()}
-    special = {role: t["content"] if isinstance(t, dict) else t for role, t in named.items()}
+    special = {r: text_of(settings.get(f"{r}_token") or usual) for r, usual in BERT.tokens.items()}
     if lacking := [special[role] for role in ("unk", "cls", "sep") if special[role] not in ids]:
         raise ValueError(f"it lacks {lacking[0]}, so it is not a vocabulary like BERT's")
-    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
-    added = sorted((ids[token], token) for token in set(special.values()) if token in ids)
-    return json.dumps(
-        {
-            "version": "1.0",
-            "truncation": None,
-            "padding": None,
-            "added_tokens": [{"id": i, "content": t, "special": True, **flags} for i, t in added],
-            "normalizer": {
-                "type": "BertNormalizer",
-                "clean_text": True,
-                "handle_chinese_chars": True,
-                "strip_accents": None,
-                "lowercase": not any("A" <= word[:1] <= "Z" for word in words),
-            },
-            "pre_tokenizer": {"type": "BertPreTokenizer"},
-            "post_processor": {
-                "type": "BertProcessing",
-                **{role: [special[role], ids[special[role]]] for role in ("sep", "cls")},
-            },
-            "decoder": None,
-            "model": {
-                "type": "WordPiece",
-                "unk_token": special["unk"],
-                "continuing_subword_prefix": "##",
-                "max_input_chars_per_word": 100,
-                "vocab": ids,
-            },
-        }
-    )
+    file: Stage = {"version": "1.0", "truncation": None, "padding": None, "decoder": None}
+    file["model"] = {**BERT.model, "unk_token": special["unk"], "vocab": ids}
+    cased = any("A" <= word[:1] <= "Z" for word in words)
+    known = {f"{role}_token": token for role, token in special.items() if token in ids}
+    rebuild(file, BERT, {"do_lower_case": not cased, **known}, {})
+    return file
+
+
+def suited(kind: TokenizerClass, file: Stage) -> TokenizerClass:
+    """A class that cannot hold the file's vocabulary is named by mistake, so the file counts."""
+    splitter = file.get("pre_tokenizer") or {}
+    steps = [each.get("type") for each in splitter.get("pretokenizers", [splitter])]
+    if kind.model.get("type") != _model_type(file) or (kind is LLAMA and "ByteLevel" in steps):
+        return PLAIN
+    return kind
+
+
+def rebuild(file: Stage, kind: TokenizerClass, settings: Settings, more: Mapping[str, int]) -> None:
+    """Change ``file`` as the class does. ``more`` is the content of ``added_tokens.json``."""
+    file["added_tokens"] = added_tokens(file, settings, more, keeps_file=not kind.build)
+    if not kind.build:
+        return
+    file["normalizer"], file["pre_tokenizer"] = kind.build(settings, file)
+    file["model"] |= kind.model
+    if kind.templates:
+        by_text = {each["content"]: each for each in file["added_tokens"]}
+        named = {role: text_of(settings.get(f"{role}_token")) for role in kind.tokens}
+        tokens = {role: by_text[text] for role, text in named.items() if text}
+        file["post_processor"] = stages.template(*kind.templates, tokens)
+
+
+def follow_settings(file: Stage, settings: Settings) -> None:
+    """Where no file says which class it is, a setting goes to the stage that has that option."""
+    normalizer, splitter = file.get("normalizer") or {}, file.get("pre_tokenizer") or {}
+    if normalizer.get("type") == "BertNormalizer":
+        given = {own: settings[name] for name, own in _BERT_SETTINGS.items() if name in settings}
+        file["normalizer"] = normalizer | given
+    if isinstance(space := settings.get("add_prefix_space"), bool):
+        if splitter.get("type") == "ByteLevel":
+            file["pre_tokenizer"] = splitter | {"add_prefix_space": space}
+        elif splitter.get("type") == "Metaspace" and not space:
+            file["pre_tokenizer"] = splitter | {
+                "add_prefix_space": False,
+                "prepend_scheme": "never",
+            }
+
+
+def is_model2vec(network: Settings) -> bool:
+    """``network`` is the content of ``config.json``. Later versions write no model_type."""
+    return network.get("model_type") == "model2vec" or "embedding_dtype" in network
+
+
+def as_model2vec(file: Stage) -> dict[str, int | None]:
+    """Give the id that model2vec leaves out, and the characters that it allows for a token."""
+    model = file["model"]
+    vocabulary, added = model["vocab"], [each["content"] for each in file.get("added_tokens") or []]
+    if isinstance(vocabulary, dict):
+        unknown, tokens = vocabulary.get(model.get("unk_token")), {*vocabulary, *added}
+    else:
+        unknown, tokens = model.get("unk_id"), {*(token for token, _ in vocabulary), *added}
+    return {"dropped_id": unknown, "token_characters": int(statistics.median(map(len, tokens)))}
+
+
+def _model_type(file: Stage) -> str:
+    """Early files do not name it."""
+    model = file["model"]
+    unnamed = "Unigram" if isinstance(model["vocab"], list) else "WordPiece"
+    return str(model.get("type") or ("BPE" if "merges" in model else unnamed))

@@ -51,5 +51,6 @@ def _only_one(names: list[str], subject: str, place: str) -> str:
     raise ModelError(
         f"{subject} has no ONNX file.",
         f"export the model with 'optimum-cli export onnx --model {shlex.quote(place)} FOLDER', "
-        "and pass that folder.",
+        "and pass that folder. For an embedder, also copy the original's modules.json, "
+        "sentence_bert_config.json, config_sentence_transformers.json and numbered folders there.",
     )

@@ -6,10 +6,10 @@ from typing import Any
 
 from onnxtransform._bindings.text import TextBinding
 from onnxtransform._casters.tokenizer import shared_tokenizer
-from onnxtransform._core.errors import SchemaError, check_choice, listing, short
-from onnxtransform._core.notices import warn
+from onnxtransform._core.errors import ModelError, SchemaError, check_choice, listing, short
 from onnxtransform._core.specs import Text
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
+from onnxtransform._graph.graph import Graph
 from onnxtransform._scoring.prepared import Prepared
 
 # Exact words: an input such as key_padding_mask or global_attention_mask means something else.
@@ -20,6 +20,9 @@ _ROLES = {
     "positions": ("position_ids",),
 }
 _LEAST_ID_BYTES = 4
+OFFSETS = "offsets"
+# These describe a tokenizer, but the binding holds only what follows from them.
+_SETTLED = ("prompts", "default_prompt", "length_doubt", "pad_to", "masks_padding")
 
 
 def _takes_ids(kind: ValueType) -> bool:
@@ -49,6 +52,11 @@ def id_input(types: Mapping[str, ValueType]) -> str:
     return found[0]
 
 
+def is_bag_of_tokens(graph: Graph) -> bool:
+    """Whether it is a static embedder that takes all texts end to end, and where each starts."""
+    return graph.inputs.keys() - graph.stored == {"input_ids", OFFSETS}
+
+
 def fit_text(
     name: str,
     prepared: Prepared,
@@ -71,44 +79,78 @@ def fit_text(
     check_choice("overflow", spec.overflow, ("auto", "truncate", "truncate_left", "chunk", "error"))
     sizes = known_sizes(kind.shape or (None, None))
     sizes = sizes[::-1] if batch_axis else sizes
+    if is_bag_of_tokens(prepared.graph):
+        options = {**options, "special_tokens": False}
     tokenizer = shared_tokenizer(prepared.shared, options)
-    most = spec.max_length
+    length, most = sizes[-1] or options["pad_to"], spec.max_length
     if most is None:
-        most = min(filter(None, (options["max_length"], sizes[-1])), default=None)
+        _check_length_is_known(options, prepared)
+        most = min(filter(None, (options["max_length"], length)), default=None)
     least = tokenizer.special_tokens(len(columns)) + len(columns)
     if most is not None and not (
-        isinstance(most, numbers.Integral) and least <= int(most) <= (sizes[-1] or most)
+        isinstance(most, numbers.Integral) and least <= int(most) <= (length or most)
     ):
-        ceiling = f" and at most {sizes[-1]}" if sizes[-1] else ""
+        ceiling = f" and at most {length}" if length else ""
         raise SchemaError(
             f"max_length={short(most)} does not suit model input {name!r} ({kind}).",
             f"pass an integer of at least {least}{ceiling}.",
         )
     companions = _companions(name, [each for each in prepared.input_types if each not in taken])
     if "positions" in companions and options["first_position"] is None and tokenizer.pad_id == 1:
-        warn(
-            f"Model input {companions['positions']!r} gets 0, 1, 2, ..., but the tokenizer looks "
-            "like RoBERTa's, whose positions start at 2.\n"
-            "Hint: put the model's config.json beside it."
+        raise ModelError(
+            f"Model input {companions['positions']!r} may count from 0, or from 2 as in RoBERTa, "
+            "whose pad id the tokenizer has.",
+            "put the model's config.json beside it or its tokenizer. Its model_type says which.",
         )
+    mask = companions.pop("mask", None)
+    if mask and options["pad_to"] and not options["masks_padding"]:
+        mask, companions["ones"] = None, mask
     return TextBinding(
         input=name,
         columns=tuple(columns),
-        shape=(sizes[-1],),
+        shape=(length,),
         row_axis=batch_axis if len(sizes) == 2 else None,
         fixed_rows=sizes[0] if len(sizes) == 2 else None,
         pad=tokenizer.pad_id,
-        mask=companions.pop("mask", None),
+        mask=mask,
         companions=companions,
         options={
-            **{name: value for name, value in options.items() if name != "prompts"},
+            **{name: value for name, value in options.items() if name not in _SETTLED},
             "max_length": most and int(most),
-            "prompt": options["prompts"].get(spec.prompt, spec.prompt) or "",
+            "prompt": _prompt(spec, options),
             "overflow": spec.overflow,
             "length_given": spec.max_length is not None,
         },
-        pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, sizes[-1]),
+        pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, length),
     )
+
+
+def _check_length_is_known(options: dict[str, Any], prepared: Prepared) -> None:
+    """Only an embedder's length can lie in a file that is out of reach, or depend on the task."""
+    if options["length_doubt"] and not any("logit" in name for name in prepared.graph.outputs):
+        raise ModelError(
+            options["length_doubt"], "pass the length, as in inputs=Text(column, max_length=256)."
+        )
+
+
+def _prompt(spec: Text, options: dict[str, Any]) -> str:
+    prompts, given = options["prompts"], spec.prompt
+    name = options["default_prompt"] if given is None else given
+    if not name or name in prompts:
+        return prompts.get(name) or ""
+    if given is None:
+        raise ModelError(
+            f"The model has {name!r} for default_prompt_name in config_sentence_transformers.json, "
+            f"but its prompts are {listing(prompts)}.",
+            "pass Text(column, prompt=...) with the text to put in front, or with '' for none.",
+        )
+    if given[-1].isalnum() and given.split() == [given]:
+        raise SchemaError(
+            f"prompt={given!r} is not the name of one of the model's prompts: {listing(prompts)}.",
+            f"pass the text to put in front with its separator, such as {given + ': '!r}, or leave "
+            "the prompt out.",
+        )
+    return given
 
 
 def _reads_the_end(prepared: Prepared, length: int | None) -> bool:
