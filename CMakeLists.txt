@@ -30,6 +30,7 @@ add_library(core STATIC
   native/io/read_ahead.cpp
   native/ops/attention.cpp
   native/ops/blocks.cpp
+  native/ops/bounds.cpp
   native/ops/features.cpp
   native/ops/gather.cpp
   native/ops/integer_matmul.cpp

@@ -165,6 +165,13 @@ def pack(a: Arguments) -> None:
     packer.pack_matrix(matrix, a.array(rows, sum(widths), dtype=target.char))
 
 
+def bounds(a: Arguments) -> None:
+    rows, columns = a.size(), a.size()
+    least, greatest = (a.array(columns, dtype="d").ravel().tolist() for _ in range(2))
+    checked = _native.Bounds(least, greatest, [a.pick([True, False])] * columns, a.pick([None, 0]))
+    checked.first_outside(a.array(rows, columns, dtype=a.pick(DTYPES), strided=True))
+
+
 def scale_columns(a: Arguments) -> None:
     rows, columns = a.size(), a.size()
     _native.scale_columns(
@@ -246,6 +253,7 @@ def any_entry_point(random: Random, folder: Path) -> bool:
             matmul,
             attend,
             attend,
+            bounds,
             pack,
             pack,
             gather,

@@ -1,14 +1,20 @@
 #include "ops/pack.h"
 
+#include <nanobind/stl/pair.h>
+
 #include "bindings/bindings.h"
+#include "ops/bounds.h"
 
 namespace ot {
 namespace {
 
 using Numbers = nb::ndarray<nb::ro, nb::device::cpu>;
 using Batch = nb::ndarray<nb::ndim<2>, nb::any_contig, nb::device::cpu>;
+using Matrix = nb::ndarray<nb::ro, nb::ndim<2>, nb::any_contig, nb::device::cpu>;
 using Bitmap = Dense<const uint8_t, 1>;
 using PythonChunk = std::tuple<Numbers, std::optional<Bitmap>, size_t>;
+
+constexpr size_t kCheckedUnderGil = 16384;
 
 // Keeps alive the arrays that the packer points into.
 struct OwningPacker {
@@ -55,6 +61,17 @@ struct OwningPacker {
   }
 };
 
+auto FirstOutside(const Bounds& bounds, const Matrix& matrix) {
+  const size_t rows = matrix.shape(0), columns = matrix.shape(1);
+  Require(reinterpret_cast<uintptr_t>(matrix.data()) % matrix.itemsize() == 0,
+          "the matrix is not aligned");
+  // Taking the GIL back would cost more than a small matrix does.
+  std::optional<nb::gil_scoped_release> without_gil;
+  if (matrix.size() > kCheckedUnderGil) without_gil.emplace();
+  const bool by_column = rows > 1 && columns > 1 && matrix.stride(0) == 1;
+  return bounds.FirstOutside({matrix.data(), TypeOf(matrix.dtype()), rows, columns, by_column});
+}
+
 }  // namespace
 
 void BindPack(nb::module_& module) {
@@ -86,6 +103,12 @@ void BindPack(nb::module_& module) {
       .def("add", &OwningPacker::Add, "first"_a, "columns"_a, "chunks"_a)
       .def("pack", &OwningPacker::Pack, "start"_a, "out"_a.noconvert(), WithoutGil())
       .def("pack_matrix", &OwningPacker::PackMatrix, "values"_a, "out"_a.noconvert());
+
+  nb::class_<Bounds>(module, "Bounds")
+      .def(nb::init<std::vector<double>, std::vector<double>, const std::vector<bool>&,
+                    std::optional<double>>(),
+           "least"_a, "greatest"_a, "takes_nan"_a, "marker"_a.none())
+      .def("first_outside", &FirstOutside, "matrix"_a);
 }
 
 }  // namespace ot

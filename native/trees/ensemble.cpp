@@ -407,6 +407,8 @@ void Ensemble::Note(const OnnxTree& tree) {
   for (uint32_t i = 0; i < tree.nodes.size(); ++i) {
     const Node& node = tree.nodes[i];
     size.members += node.mode == Mode::kEq || node.mode == Mode::kNeq;
+    survey_.sends_missing_to_yes |= node.mode != Mode::kLeaf && node.missing_is_yes;
+    survey_.tests_less_than |= node.mode == Mode::kLt;
     if (node.mode != Mode::kLeaf) continue;
     ++size.leaves;
     if (size.nodes > kCountedNodes) distinct.insert(tree.Contents(i));

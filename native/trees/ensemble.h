@@ -46,6 +46,7 @@ struct Survey {
   size_t votes = 0, targets = 0;   // the latter is one more than the largest
   bool one_voted_target = true, has_negative_weight = false, weights_are_finite = true;
   bool always_votes_for_second = false;  // as all leaves of some tree vote for target 1
+  bool sends_missing_to_yes = false, tests_less_than = false;  // in any branch
   // False if ONNX Runtime refuses it, or departs from the specification in a way not copied here.
   bool is_regular = true;
   bool has_float_tensor = false, has_double_tensor = false;

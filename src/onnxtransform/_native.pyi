@@ -229,6 +229,19 @@ def attend(
     In place of NaN, `zero_for` gives zeros if a query sees no key ('blind'), or always ('nan').
     """
 
+class Bounds:
+    """For each column, the least and the greatest number that pass. `marker` always does."""
+
+    def __init__(
+        self,
+        least: Sequence[float],
+        greatest: Sequence[float],
+        takes_nan: Sequence[bool],
+        marker: float | None,
+    ) -> None: ...
+    def first_outside(self, matrix: NDArray[Any]) -> tuple[int, int] | None:
+        """The row and the column of a number that does not pass, in the first row that has one."""
+
 class Packer:
     """Casts, checks and transposes columns into batches, which are row-major or column-major."""
 
@@ -335,6 +348,9 @@ class Ensemble:
     always_votes_for_second: bool
     has_negative_weight: bool
     weights_are_finite: bool
+    sends_missing_to_yes: bool
+    """Whether any branch says that NaN passes its test."""
+    tests_less_than: bool
     is_regular: bool
     """False if it must be left to ONNX Runtime."""
     has_float_tensor: bool
