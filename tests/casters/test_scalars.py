@@ -1,7 +1,6 @@
 import datetime
 import decimal
 import enum
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pyarrow as pa
 import pytest
 import scipy.sparse
 
-from onnxtransform import CastError, Input, OnnxTransformer, OnnxTransformWarning, SchemaError
+from onnxtransform import CastError, Input, OnnxTransformer, SchemaError
 from tests.helpers import columns, identity
 
 
@@ -159,17 +158,13 @@ def test_values_at_the_edge_of_a_type_pass(table):
 
 
 @pytest.mark.parametrize("first", [1700000001, 1700000001.0])
-def test_rounding_a_whole_number_warns_once_with_the_column(table, first):
-    data = table({"when": first + np.arange(20_000), "small": np.arange(20_000)})
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = OnnxTransformer(identity("float[N,2]"), batch_size=1000).fit_transform(data)
-    assert [w.category for w in caught] == [OnnxTransformWarning]
-    assert "Column 'when'" in str(caught[0].message)
-    assert columns(result)["y_0"][0] == 1700000000
+def test_rounding_a_whole_number_is_an_error_with_its_column_and_row(table, first):
+    data = table({"small": np.arange(20_000), "when": np.where(np.arange(20_000) < 5555, 0, first)})
+    with pytest.raises(CastError, match=r"Column 'when' has 1700000001.* in row 5555"):
+        OnnxTransformer(identity("float[N,2]"), batch_size=1000).fit_transform(data)
 
 
-def test_ordinary_rounding_does_not_warn(table):
+def test_ordinary_rounding_is_no_error(table):
     assert columns(through("float[N]", table({"x": [0.1, 2.0**40, 1e20]})))["y"][1] == 2**40
 
 

@@ -15,7 +15,7 @@ from sklearn.inspection import partial_dependence, permutation_importance
 from sklearn.metrics import get_scorer
 from sklearn.utils import estimator_checks
 
-from onnxtransform import ExecutionError, OnnxClassifier, OnnxRegressor, SchemaError
+from onnxtransform import CastError, ExecutionError, OnnxClassifier, OnnxRegressor, SchemaError
 from tests.estimators.test_zoo import BINARY, QUIET, TARGET, TWO, WORDS, X, boosted
 from tests.helpers import assert_close, identity, model, weights
 
@@ -205,9 +205,11 @@ def test_a_row_without_scores_gets_no_class():
 def test_a_label_that_was_picked_from_nan_is_no_prediction(source):
     trained, rows = source().fit(ARRAY, WORDS), ARRAY[:2].copy()
     rows[1, 0] = np.nan
-    ours = OnnxClassifier(exported(trained, None)).fit(rows)
-    with pytest.raises(ExecutionError, match="row 1 are NaN"):
+    ours = OnnxClassifier(exported(trained, None)).fit(rows[:1])
+    with pytest.raises(CastError, match="a null in row 1"):
         ours.predict(rows)
+    with pytest.raises(ExecutionError, match="row 1 are NaN"):
+        OnnxClassifier(identity("float[N,2]"), logits="y").predict(rows[:, :2])
     ours.set_params(handle_missing="propagate")
     assert ours.predict(rows).tolist() == [trained.predict(rows[:1])[0], None]
 

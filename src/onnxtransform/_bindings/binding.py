@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
+from onnxtransform._bindings.limits import InputLimits
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
@@ -25,14 +26,18 @@ class Slot(NamedTuple):
     """Those of all the inputs that the binding feeds."""
     shared: dict[Any, Any]
     """For what a feeder builds once, and later calls use again."""
-    missing_marker: Callable[[int], MissingMarker | None]
-    """How the model marks a missing value at this place in a row of the input."""
+    missing_marker: Callable[[int, int], MissingMarker | None]
+    """How the model marks a missing value, given the width of a row and a place in it."""
+    limits: Callable[[DType, int | None], InputLimits]
+    """What the input takes, given the type of its numbers and the width of a row, if it has one."""
     vocabulary: list[Any] | None = None
     """The keys of a map input that was made dense."""
     nulls: tuple[Any, Any] | None = None
     """What a model from ``to_onnx`` is fed for a null: for NaN, and for None."""
     takes_categories: bool = False
     """Whether the model is known to want the values of a categorical column, and not its codes."""
+    stored_zero: float | str | None = None
+    """As in the model's metadata."""
 
     def dtype(self, name: str) -> DType:
         """The type in which a tensor input is fed."""
@@ -64,6 +69,8 @@ class Binding(ABC):
     """The input's axis that runs over rows, or None if it takes one row a run."""
     fixed_rows: int | None = None
     """The number of rows that every run must have."""
+    allow_rounding: bool = False
+    """Whether a whole number may be rounded even where that could change a result."""
 
     @abstractmethod
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "Feeder[Any]":

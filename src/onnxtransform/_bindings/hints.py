@@ -2,7 +2,7 @@
 
 from onnxtransform._bindings.binding import Binding
 from onnxtransform._bindings.feeder import PROPAGATE
-from onnxtransform._core.types import STRING, DType
+from onnxtransform._core.types import STRING, DType, passed_as
 from onnxtransform._graph.missing import MissingMarker
 
 
@@ -13,6 +13,12 @@ def fill_hint(binding: Binding, dtype: DType, marker: MissingMarker | None) -> s
         shown = "..." if value is ... else repr(value)
         return f"inputs={{{binding.input!r}: Input({source}, fill={shown})}}"
 
+    if passed_as(dtype).kind == "f":
+        return (
+            f"pass {filled(...)} with the value that stood for a missing one in training, or "
+            f"{PROPAGATE} If the source takes NaN, as scikit-learn's forests do, export it with "
+            "to_onnx(estimator, X), which keeps its rule."
+        )
     if marker is None or isinstance(marker.value, str) != (dtype == STRING):
         return (
             f"pass {PROPAGATE} The model has no marker for a missing value here, so "

@@ -18,7 +18,15 @@ from onnxtransform._casters.separators import TextNames
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._casters.tensors import element_caster
 from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Column, Piece, Rows, object_array, row_count, single_columns
+from onnxtransform._core.columns import (
+    Column,
+    Piece,
+    Rows,
+    object_array,
+    positions,
+    row_count,
+    single_columns,
+)
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, MapType, TensorType, required
 
@@ -62,7 +70,10 @@ class MapFeeder(Feeder[MapBinding]):
         assert isinstance(kind, MapType) and isinstance(kind.value, TensorType)
         self._value_type = kind.value
         self._keys = element_caster(kind.key)
+        limits = slot.limits(kind.value.dtype, len(slot.vocabulary or ()) or None)
         self._values = element_caster(kind.value.dtype)
+        self._exact = not (binding.allow_rounding or limits.takes_rounding.all())
+        self._refuses_nan = None if limits.takes_nan.all() else ~limits.takes_nan
         self._one_hot = kind.key == STRING and isinstance(self._values, NumberCaster)
         self._columns = single_columns(pieces)
         self._keyed_by_name = binding.keyed_by_name
@@ -76,7 +87,10 @@ class MapFeeder(Feeder[MapBinding]):
         found = []
         for name, values in self._columns:
             with self.blaming(name, rows):
-                found += self._read(name, c.take(values, rows))
+                entries = self._read(name, c.take(values, rows))
+                if len(owners := self._rows_with_nan(entries)):
+                    raise c.Refusal.of_nan(int(owners.min()))
+            found += entries
         if not self._places:
             keys, values = (np.concatenate([part[i] for part in found]) for i in (1, 2))
             return {self.binding.input: values[np.argsort(keys)][None]}
@@ -84,6 +98,12 @@ class MapFeeder(Feeder[MapBinding]):
         for owners, places, values in found:
             out[owners, places] = values
         return {self.binding.input: out}
+
+    def _rows_with_nan(self, found: list[_Entries]) -> Array:
+        """The rows that have NaN under a key for which the model cannot deal with one."""
+        if (refuses := self._refuses_nan) is None or not self._places or not found:
+            return np.empty(0, np.intp)
+        return np.concatenate([rows[(v != v) & refuses[places]] for rows, places, v in found])
 
     def _read(self, name: Hashable, cells: Any) -> list[_Entries]:
         cells = c.unwrapped(cells)
@@ -111,7 +131,7 @@ class MapFeeder(Feeder[MapBinding]):
         if quick and not any(map(self._names.other_endings, quick[3])):
             owners, places, numbers, _ = quick
             with c.within(np.bincount(owners)):
-                return [(owners, places, self._values.cast(numbers, self.on_rounded(name)))]
+                return [(owners, places, self._values.cast(numbers, self._exact))]
         lengths, keys, values = c.entries(cells)
         with c.within(lengths):
             owners = np.repeat(np.arange(len(lengths)), lengths)
@@ -130,9 +150,7 @@ class MapFeeder(Feeder[MapBinding]):
             found.append((np.repeat(owners[text], counts), joined, np.ones(len(joined), np.int8)))
             values = c.take(values, np.flatnonzero(~text))
         with c.within(~text):
-            found.append(
-                (owners[~text], keys[~text], self._values.cast(values, self.on_rounded(name)))
-            )
+            found.append((owners[~text], keys[~text], self._values.cast(values, self._exact)))
         return [self._known(entries) for entries in found] if self._places else found
 
     def _joined(self, keys: Array, words: Array) -> Array:
@@ -157,7 +175,14 @@ class MapFeeder(Feeder[MapBinding]):
         return self._columns
 
     def missing(self, rows: Rows) -> Array | None:
-        return None if self._keyed_by_name else c.nulls(c.take(self._columns[0].values, rows))
+        found = np.zeros(row_count(rows), bool)
+        if not self._keyed_by_name:
+            found |= c.nulls(c.take(self._columns[0].values, rows))
+        for name, values in self._columns if self._refuses_nan is not None else ():
+            present = np.flatnonzero(~found)
+            with self.blaming(name, own := positions(rows)[present]):
+                found[present[self._rows_with_nan(self._read(name, c.take(values, own)))]] = True
+        return found
 
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
         return {self.binding.input: zeros((count, len(self._places) or 1), self._value_type)}

@@ -74,7 +74,9 @@ class RaggedFeeder(Feeder[RaggedBinding]):
         assert isinstance(kind, TensorType)
         self._type = kind
         ((self._name, self._values),) = single_columns(pieces)
-        self._caster = element_caster(kind.dtype, self.binding.fill)
+        limits = slot.limits(kind.dtype, None)
+        self._caster = element_caster(kind.dtype, binding.fill, bool(limits.takes_nan.all()))
+        self._exact = not (binding.allow_rounding or limits.takes_rounding.all())
         self._pads = self.binding.pad is not None
 
     def _measure(self, rows: Rows) -> Tensors:
@@ -100,7 +102,7 @@ class RaggedFeeder(Feeder[RaggedBinding]):
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         with self.blaming(self._name, rows):
             tensors = self._measure(rows)
-            flat = tensors.cast(self._caster, self.on_rounded(self._name))
+            flat = tensors.cast(self._caster, self._exact)
         count = len(tensors.shapes)
         if not self._pads:
             return {self.binding.input: self.place(flat.reshape(count, *shape))}

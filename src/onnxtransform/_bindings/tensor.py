@@ -27,17 +27,20 @@ from onnxtransform._core.columns import (
     Piece,
     Rows,
     object_array,
+    part_of,
     positions,
     row_count,
     single_columns,
 )
 from onnxtransform._core.csv_text import CsvText
-from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.errors import CastError, SchemaError, listing, row_named
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, required
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field, dtype_of, matrix, matrix_fields, width_of
+
+_PICKED_ELEMENTS = 2**16
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -48,7 +51,8 @@ class TensorBinding(ShapedBinding):
     widths: tuple[int, ...]
     """How many elements each column gives, with 0 for a column of scalars."""
     column_axis: int | None = None
-    """The axis of a row along which the columns are joined. With None they lie end to end."""
+    """The axis of a row along which the columns are joined, or equal runs of them if all hold
+    scalars. With None they lie end to end."""
     fill: Any = None
     categories: dict[Hashable, list[Any]] | None = None
     unknown: float | None = None
@@ -98,7 +102,7 @@ class TensorBinding(ShapedBinding):
         shape, axis = tuple(size or 0 for size in self.shape), self.column_axis
         if len(self.columns) == 1:
             return shape
-        if axis is None:
+        if axis is None or not any(self.widths):
             return (width or 1,)
         return (*shape[:axis], (width or 1) * shape[axis] // math.prod(shape), *shape[axis + 1 :])
 
@@ -107,9 +111,14 @@ class TensorBinding(ShapedBinding):
         if self.column_axis is None:
             return None
         ends = list(itertools.accumulate(width or 1 for width in self.widths))
-        parts = np.split(np.arange(ends[-1]), ends[:-1])
-        cells = [part.reshape(self.cell_shape(len(part))) for part in parts]
-        order = np.concatenate(cells, self.column_axis).ravel()
+        if any(self.widths):
+            parts = np.split(np.arange(ends[-1]), ends[:-1])
+            cells = [part.reshape(self.cell_shape(len(part))) for part in parts]
+            order = np.concatenate(cells, self.column_axis).ravel()
+        else:
+            rest = [size or 0 for size in self.shape]
+            groups = np.arange(ends[-1]).reshape(rest.pop(self.column_axis), *rest)
+            order = np.moveaxis(groups, 0, self.column_axis).ravel()
         return None if (np.diff(order) == 1).all() else order
 
     def casts_to_numbers(self, slot: Slot) -> bool:
@@ -135,17 +144,23 @@ class _Casting:
         )
         self.shape = tuple(size or 0 for size in binding.shape)
         self.width = math.prod(self.shape)
+        self.limits = slot.limits(kind.dtype, self.width)
+        self.rounds = self.limits.takes_rounding | binding.allow_rounding
+        """For each value of the columns side by side, whether a whole number may be rounded."""
         self.categories = {
             name: Categories(values, binding.unknown)
             for name, values in (binding.categories or {}).items()
         }
         self.order = binding.element_order()
+        if self.order is not None:
+            self.rounds = self.rounds[np.argsort(self.order)]
         self.takes_blocks = binding.casts_to_numbers(slot)
         self.packer: _native.Packer | None = None
         """Set if a block of numbers is the input itself, once the packer has cast it."""
         self._texts: StringCaster | None = None
         """Set if a column of strings is the input itself."""
-        if binding.row_axis != 0 or kind is not slot.type or self.categories or any(binding.widths):
+        rearranged = binding.row_axis != 0 or self.order is not None or any(binding.widths)
+        if rearranged or kind is not slot.type or self.categories:
             return
         if isinstance(self.caster, StringCaster):
             self._texts = self.caster
@@ -161,7 +176,10 @@ class _Casting:
         if values.ndim == 1:
             values = values[:, None]
         out = np.empty((rows, self.width), self.type.dtype)
-        return out if values.shape == out.shape and self.packer.pack_matrix(values, out) else None
+        if values.shape != out.shape or not self.packer.pack_matrix(values, out):
+            return None
+        bounds = self.limits.bounds
+        return None if bounds and bounds.first_outside(out) else out
 
 
 def _casting(binding: TensorBinding, slot: Slot) -> _Casting:
@@ -182,6 +200,7 @@ class TensorFeeder(Feeder[TensorBinding]):
             casting.categories,
         )
         self._shape, self._width, self._order = casting.shape, casting.width, casting.order
+        self._limits, self._rounds = casting.limits, casting.rounds
         if not casting.takes_blocks:
             pieces = [*single_columns(pieces)]
 
@@ -225,11 +244,12 @@ class TensorFeeder(Feeder[TensorBinding]):
         if len(self._shape) != 1 or not isinstance(rows, slice) or self._unpacked:
             return self.feed(rows, shape)
         if len(self._parts) == 1 and isinstance(first, Block):
-            if first.values.dtype == self._type.dtype and self.binding.fill is None:
-                return {self.binding.input: first.values[rows]}
+            as_it_is = first.values.dtype == self._type.dtype and self.binding.fill is None
+            if as_it_is and (not self._limits.bounds or first.values[rows].flags.forc):
+                return {self.binding.input: self._checked(first.values[rows], rows)}
             if first.values.strides[1] <= first.values.strides[0]:
                 return self.feed(rows, shape)
-        return self._cast(rows, "F")
+        return self._feeds(rows, "F")
 
     def _codes(self, form: FeedForm, rows: Rows) -> Array:
         assert isinstance(self._caster, StringCaster)
@@ -241,13 +261,34 @@ class TensorFeeder(Feeder[TensorBinding]):
             with self.blaming(column.name, rows):
                 cells = c.take(column.values, rows)
                 if not self._caster.encode(cells, vocabulary, out):
-                    vocabulary.encode(self._from_cells(column.name, cells, 0)[:, 0], out)
+                    vocabulary.encode(self._from_cells(cells, 0, False)[:, 0], out)
         return codes
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
-        return self._cast(rows, "C")
+        return self._feeds(rows, "C")
 
-    def _cast(self, rows: Rows, order: Literal["C", "F"]) -> dict[str, Any]:
+    def _feeds(self, rows: Rows, order: Literal["C", "F"]) -> dict[str, Any]:
+        batch = self._checked(self._cast(rows, order), rows)
+        if isinstance(self._caster, NumberCaster):
+            batch = self._caster.finish(batch)
+        return {self.binding.input: self.place(batch.reshape(len(batch), *self._shape))}
+
+    def _checked(self, batch: Array, rows: Rows) -> Array:
+        """The batch, if the model takes all of its numbers."""
+        bounds = self._limits.bounds
+        if bounds and (found := bounds.first_outside(batch)):
+            position, place = found
+            element = place if self._order is None else int(self._order[place])
+            refusal = self._limits.refusal(position, place, batch[position, place].item())
+            raise self.error(refusal, self._column_at(element), int(positions(rows)[position]))
+        return batch
+
+    def _column_at(self, element: int) -> Hashable:
+        ends = np.cumsum([width or 1 for width in self.binding.widths])
+        return self.binding.columns[int(np.searchsorted(ends, element, "right"))]
+
+    def _cast(self, rows: Rows, order: Literal["C", "F"]) -> Array:
+        """A matrix whose rows have their values in the model's order."""
         caster = self._caster
         out = np.empty(
             (row_count(rows), self._width),
@@ -261,31 +302,34 @@ class TensorFeeder(Feeder[TensorBinding]):
                 self._report(fault, row, element)
         for piece, first, width in parts:
             if isinstance(piece, Block):
-                out[:, first : first + len(piece.names)] = self._from_block(piece, rows, first)
+                # Picking rows copies them, which no plan counts. So only a few are picked at once.
+                count = len(piece.names)
+                for start in range(0, len(out), step := max(_PICKED_ELEMENTS // count, 1)):
+                    part = self._from_block(piece, part_of(rows, start, start + step), first)
+                    out[start : start + step, first : first + count] = part
                 continue
             with self.blaming(piece.name, rows):
-                cells = self._cells(piece, rows)
-                out[:, first : first + (width or 1)] = self._from_cells(piece.name, cells, width)
-        batch = caster.finish(out) if isinstance(caster, NumberCaster) else out
-        if self._order is not None:
-            batch = batch.take(self._order, axis=1)
-        return {self.binding.input: self.place(batch.reshape(len(batch), *self._shape))}
+                cells, own = self._cells(piece, rows), slice(first, first + (width or 1))
+                out[:, own] = self._from_cells(cells, width, not self._rounds[own].all())
+        return out if self._order is None else out.take(self._order, axis=1)
 
     def _report(self, fault: str, row: int, element: int) -> None:
         assert isinstance(self._caster, NumberCaster)
+        if fault == "rounded" and self._rounds[element]:
+            return
         piece, first, _ = next(part for part in reversed(self._parts) if part[1] <= element)
         if isinstance(piece, Block):
             name, value = piece.names[element - first], piece.values[row, element - first]
         else:
             name, value = piece.name, c.cell(piece.values, row)
-        if fault != "rounded":
-            raise self.error(self._caster.refusal(fault, row, value), name, row)
-        self.on_rounded(name)(value)
+        raise self.error(self._caster.refusal(fault, row, value), name, row)
 
     def null_hint(self, column: Hashable) -> str:
         binding = self.binding
         place = sum(width or 1 for width in binding.widths[: binding.columns.index(column)])
-        marker = None if column in self._categories else self.slot.missing_marker(place)
+        marker = (
+            None if column in self._categories else self.slot.missing_marker(self._width, place)
+        )
         return fill_hint(binding, self._type.dtype, marker)
 
     def _cells(self, column: Column, rows: Rows) -> Any:
@@ -295,7 +339,7 @@ class TensorFeeder(Feeder[TensorBinding]):
 
     def _from_block(self, block: Block, rows: Rows, first: int) -> Array:
         assert isinstance(self._caster, NumberCaster)
-        values = _dense(block, rows)
+        values = self._dense(block, rows)
         if not is_packable(values):
             values = values.astype(f"{values.dtype.kind}8")
         packer = self._caster.packer(len(block.names))
@@ -305,9 +349,29 @@ class TensorFeeder(Feeder[TensorBinding]):
             self._report(fault, int(positions(rows)[position]), first + element)
         return out
 
-    def _from_cells(self, name: Hashable, cells: Any, width: int) -> Array:
+    def _dense(self, block: Block, rows: Rows) -> Array:
+        values, marker = block.values[rows], self.slot.stored_zero
+        if isinstance(values, np.ndarray):
+            return np.asarray(values)
+        if marker is not None and not values.data.all():
+            values = values.tocoo(copy=True)
+            zeros = values.data == 0
+            if marker == "refused":
+                row, name = positions(rows)[values.row[zeros][0]], block.names[values.col[zeros][0]]
+                raise CastError(
+                    f"Column {name!r} stores a zero in {row_named(row)}, which XGBoost tells from "
+                    "an absent cell, and this model cannot.",
+                    "call X.eliminate_zeros() if it stands for a missing value. Otherwise export "
+                    "the XGBoost step on its own, with a sparse X of floats.",
+                    column=name,
+                )
+            values = values.astype(np.result_type(values.dtype, np.float32))
+            values.data[zeros] = marker
+        return np.asarray(values.toarray())
+
+    def _from_cells(self, cells: Any, width: int, exact: bool) -> Array:
         if not width and not c.holds_lists(cells):
-            return self._caster.cast(cells, self.on_rounded(name))[:, None]
+            return self._caster.cast(cells, exact)[:, None]
         null = c.nulls(cells)
         if null.any():
             with c.within(null):
@@ -315,11 +379,13 @@ class TensorFeeder(Feeder[TensorBinding]):
             out = np.tile(filler, (len(cells), width or 1))
             if not null.all():
                 with c.within(~null):
-                    out[~null] = self._from_cells(name, c.take(cells, np.flatnonzero(~null)), width)
+                    out[~null] = self._from_cells(
+                        c.take(cells, np.flatnonzero(~null)), width, exact
+                    )
             return out
         tensors = measure(cells)
         conform(tensors.shapes, self.binding.cell_shape(width))
-        return tensors.cast(self._caster, self.on_rounded(name)).reshape(len(cells), -1)
+        return tensors.cast(self._caster, exact).reshape(len(cells), -1)
 
     def string_columns(self) -> list[Column]:
         pieces = (piece for piece, _, _ in self._parts if isinstance(piece, Column))
@@ -332,7 +398,10 @@ class TensorFeeder(Feeder[TensorBinding]):
 
     def missing(self, rows: Rows) -> Array | None:
         if self._caster.takes_nulls:
-            return None
+            takes_nan = self._limits.takes_nan
+            if takes_nan.all():
+                return None
+            return np.asarray(np.isnan(self._cast(rows, "C")[:, ~takes_nan]).any(axis=1))
         found = np.zeros(row_count(rows), bool)
         for piece, _, _ in self._parts:
             if isinstance(piece, Column):
@@ -351,8 +420,3 @@ class TensorFeeder(Feeder[TensorBinding]):
 
     def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
         return [InputShape(self.binding.input, self._shape, self.binding.row_axis)]
-
-
-def _dense(block: Block, rows: Rows) -> Array:
-    values = block.values[rows]
-    return np.asarray(values if isinstance(values, np.ndarray) else values.toarray())

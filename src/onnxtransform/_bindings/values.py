@@ -13,6 +13,7 @@ from onnxtransform._core.columns import Column, Piece, Rows, positions, single_c
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import (
     Array,
+    DType,
     MapType,
     OptionalType,
     SequenceType,
@@ -37,13 +38,13 @@ class ValueFeeder(Feeder[ValueBinding]):
     ) -> None:
         super().__init__(binding, slot, notices)
         ((self._name, self._values),) = single_columns(pieces)
+        limits = slot.limits(_element_type(slot.type), None)
+        self._exact = not (binding.allow_rounding or limits.takes_rounding.all())
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         cells = c.take(self._values, rows)[:1]
         with self.blaming(self._name, rows):
-            values = cast_values(
-                self.slot.type, cells, self.binding.fill, self.on_rounded(self._name)
-            )
+            values = cast_values(self.slot.type, cells, self.binding.fill, self._exact)
         return {self.binding.input: values[0]}
 
     def string_columns(self) -> list[Column]:
@@ -57,6 +58,12 @@ class ValueFeeder(Feeder[ValueBinding]):
 
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
         return {self.binding.input: _blank(self.slot.type)}
+
+
+def _element_type(kind: ValueType) -> DType:
+    while not isinstance(kind, TensorType):
+        kind = kind.value if isinstance(kind, MapType) else kind.element
+    return kind.dtype
 
 
 def _blank(kind: ValueType) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._casters.extensions import logical_values
-from onnxtransform._core.columns import Rows, is_list, object_array, run_positions
+from onnxtransform._core.columns import Rows, is_list, joined_chunks, object_array, run_positions
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 
@@ -28,6 +28,11 @@ class Refusal(Exception):
 
     def __init__(self, position: int, found: str, because: str, hint: str) -> None:
         self.position, self.found, self.because, self.hint = position, found, because, hint
+
+    @staticmethod
+    def of_nan(position: int) -> "Refusal":
+        """For a float input, which holds NaN, of a model that would give a wrong result for it."""
+        return Refusal(position, "a null", "and the model has no rule for a missing value", "")
 
     @property
     def is_null(self) -> bool:
@@ -62,10 +67,14 @@ def take(values: Any, rows: Rows) -> Any:
         owners = np.searchsorted(ends, rows, "right")
         runs = np.split(np.arange(len(rows)), np.flatnonzero(np.diff(owners)) + 1)
         chunks = [(span.chunk(owners[run[0]]), rows[run] - ends[owners[run[0]]]) for run in runs]
-        return pa.concat_arrays([take(chunk, at + len(chunk)) for chunk, at in chunks])
+        return joined_chunks(pa.chunked_array([take(each, at + len(each)) for each, at in chunks]))
     part = values[rows]
     if isinstance(part, pa.ChunkedArray):
-        part = part.chunk(0) if part.num_chunks == 1 else part.combine_chunks()
+        if part.num_chunks == 1:
+            part = part.chunk(0)
+        else:
+            kind = _without_views(part.type)
+            part = joined_chunks(part if kind == part.type else part.cast(kind))
     if pa.types.is_run_end_encoded(part.type):
         return take(part.values, run_positions(part))
     kind = _without_views(part.type)

@@ -5,7 +5,6 @@ import decimal
 import functools
 import math
 import numbers
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -22,8 +21,6 @@ from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, passe
 
 Chunk: TypeAlias = tuple[Array, Array | None, int]
 """Values, their Arrow validity bitmap, and its first bit."""
-OnRounded: TypeAlias = Callable[[Any], None]
-"""Told of a whole number that the float type could not hold exactly."""
 
 _TEMPORAL = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
 _NUMBERS = (numbers.Real, decimal.Decimal, np.bool_)
@@ -48,11 +45,18 @@ def _limits(dtype: DType) -> tuple[DType, int, float, bool]:
 
 
 class NumberCaster:
-    def __init__(self, dtype: DType, fill: Any = None, *, takes_categories: bool = False) -> None:
+    def __init__(
+        self,
+        dtype: DType,
+        fill: Any = None,
+        *,
+        takes_categories: bool = False,
+        takes_nan: bool = True,
+    ) -> None:
         """Raises Refusal if ``dtype`` cannot hold ``fill``."""
         self.dtype, self._takes_categories = dtype, takes_categories
         self.packed, *self._float_limits = _limits(dtype)
-        self.takes_nulls = fill is not None or self.packed.kind == "f"
+        self.takes_nulls = fill is not None or (self.packed.kind == "f" and takes_nan)
         self._fill = b""
         if fill is not None:
             self._fill = self.cast(object_array([fill])).astype(self.packed).tobytes()
@@ -68,7 +72,8 @@ class NumberCaster:
         """A packed batch in the dtype that the executor takes."""
         return packed.astype(passed_as(self.dtype), copy=False)
 
-    def cast(self, cells: Any, on_rounded: OnRounded | None = None) -> Array:
+    def cast(self, cells: Any, exact: bool = False) -> Array:
+        """With ``exact``, a whole number that the float type must round is refused."""
         if isinstance(getattr(cells, "type", None), CsvText):
             cells = parse_numbers(cells, exact=self.packed.kind != "f")
         cells = c.unwrapped(cells)
@@ -79,10 +84,10 @@ class NumberCaster:
         packer.add(0, 1, [chunk])
         out = np.empty((len(cells), 1), self.packed)
         for fault, position, _ in packer.pack(0, out):
-            if fault != "rounded":
+            if exact or fault != "rounded":
                 raise self.refusal(fault, position, c.cell(cells, position))
-            if on_rounded:
-                on_rounded(c.cell(cells, position))
+        if not self.takes_nulls and self.packed.kind == "f" and np.isnan(out).any():
+            raise c.Refusal.of_nan(int(np.isnan(out).argmax()))
         return self.finish(out[:, 0])
 
     def refusal(self, fault: str, position: int, value: Any) -> c.Refusal:
@@ -91,6 +96,13 @@ class NumberCaster:
         if fault == "fraction":
             hint = "round the column first, if the fraction may be dropped."
             return c.Refusal(position, short(value), "which holds only whole numbers", hint)
+        if fault == "rounded":
+            hint = (
+                "export the model with a wider input type, as to_onnx does, or subtract an offset "
+                "before training. If the last digits do not matter, pass "
+                "Input(columns, allow_rounding=True) in inputs."
+            )
+            return c.Refusal(position, short(value), "which would drop its last digits", hint)
         if self.packed.kind == "f":
             high: Any = float(ml_dtypes.finfo(self.dtype).max)
             span = f"{-high:.5g} to {high:.5g}"

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import short
 from onnxtransform._core.feed_forms import Vocabulary
@@ -25,7 +24,7 @@ class StringCaster:
         self._fill = None if fill is None else _text(0, fill)
         self._for_none = self._fill if for_none is None else _text(0, for_none)
 
-    def cast(self, cells: Any, on_rounded: OnRounded | None = None) -> Array:
+    def cast(self, cells: Any, exact: bool = False) -> Array:
         cells = c.unwrapped(cells)
         if isinstance(cells, np.ndarray):
             plain = cells.ndim == 1 and cells.dtype.kind in "OUST"

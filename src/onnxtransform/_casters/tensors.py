@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.numbers import NumberCaster, OnRounded
+from onnxtransform._casters.numbers import NumberCaster
 from onnxtransform._casters.strings import StringCaster
 from onnxtransform._core.columns import is_list
 from onnxtransform._core.types import STRING, Array, DType, Shape
@@ -16,8 +16,8 @@ from onnxtransform._core.types import STRING, Array, DType, Shape
 ElementCaster: TypeAlias = NumberCaster | StringCaster
 
 
-def element_caster(dtype: DType, fill: Any = None) -> ElementCaster:
-    return StringCaster(fill) if dtype == STRING else NumberCaster(dtype, fill)
+def element_caster(dtype: DType, fill: Any = None, takes_nan: bool = True) -> ElementCaster:
+    return StringCaster(fill) if dtype == STRING else NumberCaster(dtype, fill, takes_nan=takes_nan)
 
 
 class Tensors(NamedTuple):
@@ -30,9 +30,9 @@ class Tensors(NamedTuple):
     def sizes(self) -> Array:
         return np.asarray(self.shapes.prod(axis=1))
 
-    def cast(self, caster: ElementCaster, on_rounded: OnRounded | None = None) -> Array:
+    def cast(self, caster: ElementCaster, exact: bool = False) -> Array:
         with c.within(self.sizes):
-            return caster.cast(self.elements(), on_rounded)
+            return caster.cast(self.elements(), exact)
 
 
 def measure(cells: Any) -> Tensors:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._casters.tensors import conform, element_caster, measure
 from onnxtransform._core.types import (
     MapType,
@@ -19,26 +18,24 @@ from onnxtransform._core.types import (
 )
 
 
-def cast_values(
-    kind: ValueType, cells: Any, fill: Any = None, on_rounded: OnRounded | None = None
-) -> list[Any]:
+def cast_values(kind: ValueType, cells: Any, fill: Any = None, exact: bool = False) -> list[Any]:
     """An array for a tensor, a list for a sequence, a dict for a map, or None for no value."""
     match kind:
         case OptionalType(element):
             present = np.flatnonzero(~c.nulls(cells))
             with c.within(~c.nulls(cells)):
-                found = cast_values(element, c.take(cells, present), fill, on_rounded)
+                found = cast_values(element, c.take(cells, present), fill, exact)
             by_position = dict(zip(present.tolist(), found, strict=True))
             return [by_position.get(position) for position in range(len(cells))]
         case SequenceType(element):
             lengths, elements = c.unnest(cells)
             with c.within(lengths):
-                items = iter(_cast_items(element, elements(), fill, on_rounded))
+                items = iter(_cast_items(element, elements(), fill, exact))
             return [list(itertools.islice(items, length)) for length in lengths.tolist()]
         case MapType(key, value):
             lengths, keys, values = c.entries(cells)
             with c.within(lengths):
-                plain = [item.item() for item in cast_values(value, values, fill, on_rounded)]
+                plain = [item.item() for item in cast_values(value, values, fill, exact)]
                 pairs = zip(element_caster(key).cast(keys).tolist(), plain, strict=True)
             return [dict(itertools.islice(pairs, length)) for length in lengths.tolist()]
         case TensorType(dtype, shape):
@@ -46,7 +43,7 @@ def cast_values(
             shapes = tensors.shapes
             if shape is not None:
                 shapes = conform(shapes, known_sizes(shape))
-            flat = tensors.cast(element_caster(dtype, fill), on_rounded)
+            flat = tensors.cast(element_caster(dtype, fill), exact)
             ends = np.cumsum(tensors.sizes).tolist()
             return [
                 flat[end - math.prod(dims) : end].reshape(dims)
@@ -54,12 +51,12 @@ def cast_values(
             ]
 
 
-def _cast_items(kind: ValueType, cells: Any, fill: Any, on_rounded: OnRounded | None) -> list[Any]:
+def _cast_items(kind: ValueType, cells: Any, fill: Any, exact: bool) -> list[Any]:
     """One by one, since the tensors of a sequence need not have the same rank."""
     items = []
     for position in range(len(cells)):
         with c.within(np.arange(position + 1) == position):
-            items += cast_values(kind, cells[position : position + 1], fill, on_rounded)
+            items += cast_values(kind, cells[position : position + 1], fill, exact)
     return items
 
 

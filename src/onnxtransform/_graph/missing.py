@@ -1,11 +1,10 @@
 """Find how a model marks a missing value in one element of an input, if it does."""
 
-import math
 from typing import Any, NamedTuple
 
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
-from onnxtransform._graph.shapes import small_constant
+from onnxtransform._graph.readers import Readers
 
 # How converters write a category that was NaN, None or pd.NA in training.
 _NULL_CATEGORIES = (b"nan", b"None", b"<NA>")
@@ -20,17 +19,12 @@ class MissingMarker(NamedTuple):
     """What an Imputer puts in its place."""
 
 
-def missing_marker(analysis: Analysis, name: str, place: int) -> MissingMarker | None:
-    """Follow the element at ``place`` in each row, through nodes that only move it."""
-    pending, seen = [(name, place)], set[tuple[str, int]]()
-    while pending:
-        name, place = pending.pop()
-        for node in analysis.graph.consumers.get(name, ()):
-            if marker := _marker_of(node, place, analysis):
+def missing_marker(analysis: Analysis, name: str, width: int, place: int) -> MissingMarker | None:
+    """For the element at ``place`` in each row of the input, which has ``width`` of them."""
+    for node, _, places, positions in Readers(analysis).of(name, width):
+        for position in positions[places == place].tolist() if positions is not None else ():
+            if node and (marker := _marker_of(node, position, analysis)):
                 return marker
-            new = {(node.outputs[0], each) for each in _moved(node, name, place, analysis)} - seen
-            seen.update(new)
-            pending += new
     return None
 
 
@@ -53,25 +47,3 @@ def _chooses_by(node: Node, analysis: Analysis) -> bool:
     return any(
         n.op == "Where" or (n.traits.passes_values_on and _chooses_by(n, analysis)) for n in later
     )
-
-
-def _moved(node: Node, name: str, place: int, analysis: Analysis) -> list[int]:
-    """The element's places in the node's result."""
-    if node.traits.passes_values_on and node.input(0) == name:
-        return [place]
-    if node.op == "Concat" and node.attribute("axis") in (1, -1):
-        widths = [_width(each, analysis) for each in node.inputs[: node.inputs.index(name)]]
-        return [place + sum(widths)] if all(widths) else []
-    picks = node.op == "ArrayFeatureExtractor" or (
-        node.op == "Gather" and node.attribute("axis") in (1, -1)
-    )
-    given = analysis.graph.initializers.get(node.input(1)) if picks else None
-    indices = None if given is None else small_constant(given)
-    return [] if indices is None else [i for i, each in enumerate(indices.flat) if each == place]
-
-
-def _width(name: str, analysis: Analysis) -> int:
-    """0 if it is unknown."""
-    kind = analysis.types.get(name)
-    axes = kind.tensor_type.shape.dim if kind else []
-    return math.prod(each.dim_value for each in axes[1:]) if axes else 0

@@ -47,6 +47,9 @@ class Metadata:
     """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
     limits: dict[str, list[Limits]] = field(default_factory=dict)
     """By numeric input: an entry for each value in a row, or a single one for all of them."""
+    stored_zero: float | str | None = None
+    """Set if the graph reads 0 as a cell that a sparse matrix lacks. A zero that the matrix stores
+    is fed as this number, or is "refused"."""
     columns: list[str] | None = None
     """The names that the source knows for the columns of the one input, if that is a matrix."""
 

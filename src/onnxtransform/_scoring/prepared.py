@@ -1,7 +1,7 @@
 """Rewrite an opened model into the graph that the executor runs."""
 
 import functools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,10 +10,11 @@ import onnx
 
 from onnxtransform._bindings.binding import Binding, Slot, padded
 from onnxtransform._bindings.constant import ConstantBinding
+from onnxtransform._bindings.limits import InputLimits
 from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.specs import Output
-from onnxtransform._core.types import FLOAT32, STRING, TensorType, ValueType, type_from_proto
+from onnxtransform._core.types import FLOAT32, STRING, DType, TensorType, ValueType, type_from_proto
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.missing import missing_marker
@@ -28,6 +29,7 @@ from onnxtransform._graph.rewrites.scaler import replace_scalers
 from onnxtransform._graph.rewrites.select import select_outputs
 from onnxtransform._graph.rewrites.wider_inputs import widen_inputs
 from onnxtransform._graph.rewrites.zipmap import before_zipmap
+from onnxtransform._graph.tolerance import Tolerance
 from onnxtransform._model.builder import element_type
 from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._scoring.binding.take import column_keys
@@ -67,15 +69,23 @@ class Prepared:
         types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
         marker = functools.partial(missing_marker, self.analysis, binding.input)
-        slot = Slot(
-            types[binding.input], types, self.shared, marker, dense.vocabulary if dense else None
-        )
+        limits = functools.partial(self._limits, binding.input)
+        vocabulary = dense.vocabulary if dense else None
+        slot = Slot(types[binding.input], types, self.shared, marker, limits, vocabulary)
         if self.metadata is None:
             return slot
         markers, nulls = self.metadata.missing.get(binding.input), None
         if markers and _can_hold(slot.type, markers.null):
             nulls = (markers.nan, markers.none) if two_nulls else (markers.null, markers.null)
-        return slot._replace(nulls=nulls, takes_categories=True)
+        return slot._replace(
+            nulls=nulls, takes_categories=True, stored_zero=self.metadata.stored_zero
+        )
+
+    @functools.cached_property
+    def _limits(self) -> Callable[[str, DType, int | None], InputLimits]:
+        return functools.cache(
+            functools.partial(InputLimits, Tolerance(self.analysis), self.metadata)
+        )
 
 
 def _can_hold(kind: ValueType, marker: str | int) -> bool:

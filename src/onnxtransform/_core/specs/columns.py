@@ -32,7 +32,11 @@ class Input(Spec):
         The model input that gets 1 for real positions and 0 for padding.
     column_axis : int, optional
         The axis of one row's shape along which several columns of lists are joined, where more
-        than one would fit.
+        than one would fit. For columns of single values, it is the axis along which their groups
+        lie: each run of columns, such as the lags of one series, fills one position of it.
+    allow_rounding : bool, default=False
+        Whether a whole number that the input's type must round, such as 1700000001 in float32,
+        is fed even where its last digits may matter. By default that is an error.
     """
 
     columns: Hashable | Sequence[Hashable]
@@ -45,6 +49,7 @@ class Input(Spec):
     pad: Any = None
     mask: str | None = None
     column_axis: int | None = None
+    allow_rounding: bool = False
 
 
 @dataclass(frozen=True, repr=False)

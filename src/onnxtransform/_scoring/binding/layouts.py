@@ -53,11 +53,16 @@ def fit_columns(
         )
         return next(filter(None, fitted), None)
     cells = len(looks) == 1 and (looks[0].shape != () or looks[0].maps)
+    common: dict[str, Any] = {
+        "input": name,
+        "columns": tuple(columns),
+        "allow_rounding": spec.allow_rounding,
+    }
     if isinstance(kind, MapType) and dense_map:
         if cells or not any(look.maps for look in looks):
-            return MapBinding(input=name, columns=tuple(columns), keyed_by_name=not cells)
+            return MapBinding(**common, keyed_by_name=not cells)
         return None
-    return ValueBinding(input=name, columns=tuple(columns), fill=spec.fill) if cells else None
+    return ValueBinding(**common, fill=spec.fill) if cells else None
 
 
 def is_whole_input(declared: ValueType, spec: Input, looks: list[Look]) -> bool:
@@ -149,6 +154,7 @@ def _fit_tensor(
         "row_axis": reading.row_axis,
         "fixed_rows": reading.fixed_rows,
         "fill": spec.fill,
+        "allow_rounding": spec.allow_rounding,
     }
 
     def tensor(shape: Shape, widths: tuple[int, ...], axis: int | None = None) -> TensorBinding:

@@ -18,6 +18,7 @@ _OPTION_TYPES: dict[str, tuple[Any, str]] = {
     "mask": (str | None, "the name of a model input"),
     "prompt": (str | None, "a string"),
     "row_axis": (numbers.Integral | None, "an integer or None"),
+    "allow_rounding": (bool | np.bool_, "True or False"),
     "categories": (Mapping | None, "a dict, {column: values}"),
 }
 
