@@ -10,11 +10,10 @@ from onnxtransform import (
     Input,
     OnnxTransformer,
     OnnxTransformError,
-    OnnxTransformWarning,
     SchemaError,
     to_onnx,
 )
-from tests.helpers import assert_close, columns, model, plain_ort, rows_of, weights
+from tests.helpers import assert_close, columns, identity, model, plain_ort, rows_of, weights
 
 
 def summed(shape):
@@ -38,10 +37,10 @@ def test_an_export_joins_columns_along_the_same_axis():
     assert plain_ort(exported, feeds)[0].tolist() == [[6, 600]]
 
 
-def test_where_two_axes_fit_the_first_is_used_and_the_user_may_choose():
+def test_where_two_axes_fit_the_user_has_to_choose():
     data = pd.DataFrame({"a": [[1, 2]], "b": [[10, 20]]})
-    with pytest.warns(OnnxTransformWarning, match="column_axis=1"):
-        assert OnnxTransformer(summed("2,2")).fit_transform(data).values.tolist() == [[11, 22]]
+    with pytest.raises(SchemaError, match="column_axis=1"):
+        OnnxTransformer(summed("2,2")).fit(data)
     for axis, expected in ((0, [11, 22]), (1, [3, 30]), (-1, [3, 30])):
         step = OnnxTransformer(summed("2,2"), inputs=Input(["a", "b"], column_axis=axis))
         assert step.fit_transform(data).values.tolist() == [expected]
@@ -114,3 +113,58 @@ def test_no_rows_through_an_output_with_rows_on_its_second_axis(layout, backend)
         step = OnnxTransformer(net, layout=layout, backend=backend).fit(X)
         assert step.transform(X[:0]).shape == (0, step.transform(X).shape[1])
         assert step.transform(X).shape[0] == len(X)
+
+
+SERIES = ["temp", "humid", "wind"]
+STEPS = np.arange(72).reshape(24, 3)
+
+
+def lagged(name, by_series):
+    """A row that holds STEPS, with a column for each lag of each series."""
+    pairs = [(lag, series) for lag in range(24) for series in range(3)]
+    pairs = sorted(pairs, key=lambda pair: pair[::-1]) if by_series else pairs
+    return pd.DataFrame({name(SERIES[series], lag): [STEPS[lag, series]] for lag, series in pairs})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "{}_{}".format,
+        "lag{1}{0}".format,
+        lambda series, lag: f"air {series}" + f"(t-{lag})" * bool(lag),
+        lambda series, lag: f"sensor{SERIES.index(series)}_t{lag}",
+        lambda series, lag: f"{series}At{chr(65 + lag)}",
+        lambda series, lag: (series, lag),
+    ],
+)
+@pytest.mark.parametrize("by_series", [True, False])
+@pytest.mark.parametrize("shape", ["24,3", "T,3", "3,24"])
+def test_groups_of_scalar_columns_fill_a_row_only_as_their_names_say(name, by_series, shape):
+    data, proto = lagged(name, by_series), identity(f"float[N,{shape}]")
+    step = OnnxTransformer(proto, layout="nested")
+    if by_series != (shape == "3,24"):
+        with pytest.raises(SchemaError, match=r"(?s)come in \d+ groups.*column_axis=1"):
+            step.fit(data)
+        step.set_params(inputs=Input(list(data), column_axis=1))
+    expected = STEPS.T if shape == "3,24" else STEPS
+    for rows in (1, 300):
+        result = step.fit_transform(pd.concat([data] * rows))["y"].iloc[-1]
+        np.testing.assert_equal(result, expected)
+
+
+def test_named_groups_in_a_square_row_are_asked_about():
+    data = pd.DataFrame({"temp_1": [1], "temp_2": [2], "wind_1": [3], "wind_2": [4]})
+    step = OnnxTransformer(identity("float[N,2,2]"))
+    with pytest.raises(SchemaError, match="2 groups of 2"):
+        step.fit(data)
+    for axis, expected in ((0, [1, 2, 3, 4]), (1, [1, 3, 2, 4])):
+        step.set_params(inputs=Input(list(data), column_axis=axis))
+        assert step.fit_transform(data).iloc[0].tolist() == expected
+
+
+@pytest.mark.parametrize("name", ["pixel{0}", "{1}x{2}", "p_{1:02}_{2:02}", "{0}"])
+def test_pixel_columns_fill_a_picture_row_by_row(name):
+    names = [name.format(place, *divmod(place, 28)) for place in range(784)]
+    data = pd.DataFrame([range(784)], columns=names)
+    result = OnnxTransformer(identity("float[N,1,28,28]")).transform(data)
+    assert result.iloc[0].tolist() == [*range(784)]

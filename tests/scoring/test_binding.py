@@ -8,7 +8,6 @@ from onnxtransform import (
     Constant,
     Input,
     OnnxTransformer,
-    OnnxTransformWarning,
     Output,
     SchemaError,
 )
@@ -178,10 +177,12 @@ def test_a_stored_pandas_index_is_no_feature(kind):
     }
 
 
-@pytest.mark.parametrize("index", ["__index_level_0__", "Unnamed: 0", "", "column0"])
-def test_an_index_that_fills_in_for_a_missing_column_is_warned_of(table, index):
+@pytest.mark.parametrize(
+    "index", ["__index_level_0__", "Unnamed: 0", "Unnamed: 0.1", "", "column0", "index"]
+)
+def test_an_index_fills_in_for_a_missing_column_only_if_it_is_named(table, index):
     data = table({index: [7], "a": [1.0]})
-    with pytest.warns(OnnxTransformWarning, match="looks like a saved pandas index"):
+    with pytest.raises(SchemaError, match="looks like a saved index"):
         OnnxTransformer(identity("float[N,2]")).fit(data)
     named = OnnxTransformer(identity("float[N,2]"), inputs=[0, 1])
     assert columns(named.transform(data)) == {"y_0": [7], "y_1": [1]}

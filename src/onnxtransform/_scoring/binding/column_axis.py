@@ -1,4 +1,4 @@
-"""Find the axis of a row along which several columns of lists are joined."""
+"""Find the axis of a row along which several columns are joined."""
 
 import math
 import numbers
@@ -6,8 +6,8 @@ from collections.abc import Hashable, Sequence
 
 from onnxtransform._casters.tensors import conformed
 from onnxtransform._core.errors import SchemaError, listing, short
-from onnxtransform._core.notices import warn
 from onnxtransform._core.types import Shape, has_shape
+from onnxtransform._scoring.binding.groups import check_row_major
 
 _Sizes = tuple[int, ...]
 
@@ -21,22 +21,19 @@ def join_columns(
     """
     if given is not None:
         return _as_given(name, cells, row, given)
+    if not any(cells) and (shape := _end_to_end(cells, row)):
+        check_row_major(name, columns, shape)
     long = [axis for axis, size in enumerate(row) if size != 1]
     if len(long) < 2 or not all(cell and math.prod(cell) for cell in cells):
         return None
     fits = {axis: shape for axis in long if (shape := _joined(cells, row, axis))}
     if len(fits) < 2:
         return next(iter(fits.items()), None)
-    problem = (
+    raise SchemaError(
         f"Columns {listing(columns)} could be joined along axis {' or '.join(map(str, fits))} of "
-        f"each row of model input {name!r}."
+        f"each row of model input {name!r}.",
+        f"say which with inputs={{{name!r}: Input({list(columns)!r}, column_axis={max(fits)})}}.",
     )
-    hint = f"say which with inputs={{{name!r}: Input({list(columns)!r}, column_axis={max(fits)})}}."
-    flat = all(conformed(cell, (None,)) for cell in cells)
-    if not flat or long[0] not in fits or _end_to_end(cells, row) != fits[long[0]]:
-        raise SchemaError(problem, hint)
-    warn(f"{problem} Axis {long[0]} is used.\nHint: {hint}")
-    return long[0], fits[long[0]]
 
 
 def _as_given(
@@ -51,7 +48,8 @@ def _as_given(
     axis = int(given) % len(row)
     shape = _joined(cells, row, axis) or _end_to_end(cells, row)
     slab = math.prod(shape) // max(shape[axis], 1) if shape else 0
-    if not shape or not slab or any(math.prod(cell) % slab for cell in cells):
+    fills_slabs = slab and not (any(cells) and any(math.prod(cell) % slab for cell in cells))
+    if not shape or not fills_slabs:
         raise SchemaError(
             f"Cells of shape {listing(cells)} do not make a row of shape {row} for model input "
             f"{name!r} when they are joined along axis {axis}.",
