@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import io
+import math
 import os
 import re
 import threading
@@ -49,6 +50,7 @@ class Decoder:
         self._pil.init()
         self._formats = [name for name in self._pil.ID if name != "EPS"]  # that runs Ghostscript
         self._size, self._crop = options["size"], options["crop"]
+        self._rounded: Any = round if options["crop_rounding"] == "even" else math.floor
         self._channels = options["channels"]
         self._resample = self._pil.Resampling[options["resample"].upper()]
 
@@ -85,7 +87,7 @@ class Decoder:
                 if crop[0] > height or crop[1] > width:
                     because = f"for which crop={crop} is too large"
                     raise c.Refusal(0, f"an image of {height} by {width}", because, "pass a size.")
-                top, left = (height - crop[0]) // 2, (width - crop[1]) // 2
+                top, left = map(self._rounded, [(height - crop[0]) / 2, (width - crop[1]) / 2])
                 image = image.crop((left, top, left + crop[1], top + crop[0]))
             values = np.atleast_3d(np.asarray(image))
         return values[..., ::-1] if self._channels == "BGR" else values

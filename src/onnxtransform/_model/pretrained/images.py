@@ -1,12 +1,40 @@
-"""Turn a ``preprocessor_config.json`` into the options of ``Image``, as transformers reads it."""
+"""Turn an image processor's settings into the options of ``Image``, as transformers reads it."""
 
 import re
 from pathlib import Path
 from typing import Any
 
-from onnxtransform._model.configs import read_model_config, read_settings, unsupported
+from onnxtransform._model.configs import (
+    MODEL_CONFIG,
+    Keys,
+    read_model_config,
+    read_settings,
+    unsupported,
+)
+from onnxtransform._model.pretrained.timm import pretrained_cfg, timm_options
 
 PREPROCESSOR = "preprocessor_config.json"
+PROCESSOR = "processor_config.json"
+IMAGE_FILES = (PREPROCESSOR, PROCESSOR, MODEL_CONFIG)
+_TIMM = "TimmWrapperImageProcessor"
+KEYS = Keys(
+    handled=(
+        *("image_processor_type", "feature_extractor_type", "resample", "do_resize", "size"),
+        *("default_to_square", "use_square_size", "crop_pct", "do_center_crop", "crop_size"),
+        *("do_rescale", "rescale_factor", "do_normalize", "image_mean", "image_std"),
+    ),
+    # Images reach a processor as RGB in transformers' pipelines, as they do here.
+    harmless=(
+        *("do_convert_rgb", "processor_class", "_processor_class", "_valid_processor_keys"),
+        *("device", "disable_grouping", "return_tensors", "image_seq_length", "pad_size"),
+        *("do_reduce_labels", "reduce_labels"),
+    ),
+    only={
+        "do_pad": (None, False),
+        "data_format": (None, "channels_first"),
+        "input_data_format": (None,),
+    },
+)
 _RESAMPLING = dict(enumerate(["nearest", "lanczos", "bilinear", "bicubic", "box", "hamming"]))
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _CLIP = {
@@ -15,10 +43,14 @@ _CLIP = {
 }
 _CROPPED = {"do_center_crop": True, "crop_size": 224}
 _SHORTER_SIDE = {"default_to_square": False}
-# For each class of transformers, what holds where the file is silent.
-_DEFAULTS: dict[str, dict[str, Any]] = {
+# What holds where the file is silent: in all classes of transformers, and then in each.
+_COMMON = {
+    **dict.fromkeys(["do_resize", "do_rescale", "do_normalize", "default_to_square"], True),
+    "rescale_factor": 1 / 255,
+}
+DEFAULTS: dict[str, dict[str, Any]] = {
     "ViT": {**_HALVES, "size": 224, "resample": 2},
-    "Siglip": {**_HALVES, "size": 224, "resample": 3},
+    "Siglip": {**_HALVES, **_SHORTER_SIDE, "size": [224, 224], "resample": 3},
     "DeiT": {**_HALVES, **_CROPPED, "size": 256, "resample": 3},
     "Beit": {**_HALVES, "crop_size": 224, "size": 224, "resample": 3},
     "Bit": {**_CLIP, **_CROPPED, **_SHORTER_SIDE, "size": 224, "resample": 3},
@@ -28,68 +60,95 @@ _DEFAULTS: dict[str, dict[str, Any]] = {
     "ConvNext": {**_HALVES, **_SHORTER_SIDE, "size": 384, "resample": 3, "crop_pct": 224 / 256},
 }
 # The class for each model_type, where the file names none.
-_FAMILIES = {
-    **{name.lower(): name for name in _DEFAULTS},
-    **dict.fromkeys(["swin", "swinv2"], "ViT"),
+FAMILIES = {
+    **{name.lower(): name for name in DEFAULTS if "Mobile" not in name},
+    **dict.fromkeys(["swin", "swinv2", "vit_mae", "vit_msn", "ijepa", "swiftformer"], "ViT"),
     **dict.fromkeys(["resnet", "regnet", "convnextv2", "cvt"], "ConvNext"),
-    "dinov2": "Bit",
+    **dict.fromkeys(["dinov2", "focalnet", "hiera"], "Bit"),
     "mobilenet_v1": "MobileNetV1",
     "mobilenet_v2": "MobileNetV2",
 }
-_IMPLEMENTED = ("resize", "center_crop", "rescale", "normalize", "convert_rgb", "reduce_labels")
 _CONVNEXT_SQUASHES_FROM = 384
 
 
 def read_preprocessor(folders: list[Path]) -> dict[str, Any] | None:
-    if not (file := read_settings(folders, PREPROCESSOR)):
+    """The settings that transformers would take, with the class that reads them."""
+    own = read_settings(folders, PROCESSOR).get("image_processor")
+    file = own if isinstance(own, dict) else read_settings(folders, PREPROCESSOR)
+    network = read_model_config(folders)
+    if timm := pretrained_cfg(network):
+        return {"image_processor_type": _TIMM, "pretrained_cfg": timm}
+    if not file:
         return None
     kind = file.get("image_processor_type") or file.get("feature_extractor_type")
-    kind = kind or _FAMILIES.get(str(read_model_config(folders).get("model_type")))
-    return {**file, "image_processor_type": kind}
+    kind = kind or network.get("image_processor_type")
+    return {**file, "image_processor_type": kind or FAMILIES.get(str(network.get("model_type")))}
 
 
-def image_options(file: dict[str, Any]) -> dict[str, Any]:
+def file_of(settings: dict[str, Any]) -> str:
+    return MODEL_CONFIG if "pretrained_cfg" in settings else PREPROCESSOR
+
+
+def image_options(file: dict[str, Any], hint: str) -> dict[str, Any]:
+    """``hint`` is the way round a setting that is not implemented."""
     kind = file.get("image_processor_type")
+    if kind == _TIMM and "pretrained_cfg" in file:
+        return timm_options(file["pretrained_cfg"], hint)
     family = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(kind))
-    if family not in _DEFAULTS:
-        raise unsupported("image_processor_type", kind, PREPROCESSOR)
-    config = {**_DEFAULTS[family], **{k: v for k, v in file.items() if v is not None}}
-    for name, value in config.items():
-        if name.startswith("do_") and name[3:] not in _IMPLEMENTED and value:
-            raise unsupported(name, value, PREPROCESSOR)
-    if config["resample"] not in [*_RESAMPLING]:
-        raise unsupported("resample", config["resample"], PREPROCESSOR)
-    size = crop = None
-    if config.get("do_resize", True):
-        size = _size(config, "size", config.get("default_to_square", True))
-    if family == "ConvNext" and isinstance(size, int):
-        squashed = size >= _CONVNEXT_SQUASHES_FROM
-        size, crop = ((size, size), None) if squashed else (int(size / config["crop_pct"]), size)
-    if config.get("do_center_crop"):
-        crop = _size(config, "crop_size", True)
-    normalizes = config.get("do_normalize", True)
+    if family not in DEFAULTS:
+        raise unsupported("image_processor_type", kind, PREPROCESSOR, hint)
+    KEYS.check(file, PREPROCESSOR, hint)
+    config = {**_COMMON, **DEFAULTS[family], **file}  # a null takes the place of a default too
+    if family == "CLIP" and config.get("use_square_size"):
+        config["size"] = [DEFAULTS[family]["size"]] * 2  # whatever the file's own size is
+
+    def refusal(key: str) -> Exception:
+        return unsupported(key, config.get(key), PREPROCESSOR, hint)
+
+    def needed(key: str) -> Any:
+        if config.get(key) is None:
+            raise refusal(key)
+        return config[key]
+
+    def sides(key: str, square: bool) -> Any:
+        if (found := _sides(config.get(key), square)) is None:
+            raise refusal(key)
+        return found
+
+    resample = 2 if config["resample"] is None else config["resample"]
+    if resample not in [*_RESAMPLING]:
+        raise refusal("resample")
+    size: Any = sides("size", config["default_to_square"]) if config["do_resize"] else False
+    crop = sides("crop_size", True) if config.get("do_center_crop") else None
+    if isinstance(crop, int):
+        raise refusal("crop_size")
+    if family == "ConvNext" and isinstance(size, int) and size >= _CONVNEXT_SQUASHES_FROM:
+        size = size, size
+    elif family == "ConvNext" and size and isinstance(size, int):
+        if crop and crop != (size, size):
+            raise refusal("do_center_crop")  # a second crop, whose odd pixel may go the other way
+        size, crop = int(size / needed("crop_pct")), (size, size)
     return {
         "size": size,
         "crop": crop,
-        "resample": _RESAMPLING[config["resample"]],
-        "scale": config.get("rescale_factor", 1 / 255) if config.get("do_rescale", True) else 1,
-        "mean": config["image_mean"] if normalizes else None,
-        "std": config["image_std"] if normalizes else None,
+        "resample": _RESAMPLING[resample],
+        "scale": needed("rescale_factor") if config["do_rescale"] else 1,
+        "mean": needed("image_mean") if config["do_normalize"] else None,
+        "std": needed("image_std") if config["do_normalize"] else None,
     }
 
 
-def _size(config: dict[str, Any], name: str, square: bool) -> Any:
-    """A height and a width, or the length of the shorter side."""
-    given = config.get(name)
+def _sides(given: Any, square: bool) -> tuple[int, int] | int | None:
+    """A height and a width, or the length of the shorter side. None for any other form."""
     if isinstance(given, dict):
         given = {side: size for side, size in given.items() if size is not None}
     match given:
-        case int():
+        case int() if given > 0:
             return (given, given) if square else given
         case [int(height), int(width)]:
             return height, width
         case {"height": int(height), "width": int(width), **rest} if not rest:
             return height, width
-        case {"shortest_edge": int(side), **rest} if not rest:
+        case {"shortest_edge": int(side), **rest} if not rest and side > 0:
             return side
-    raise unsupported(name, given, PREPROCESSOR)
+    return None

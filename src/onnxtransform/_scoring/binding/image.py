@@ -17,6 +17,7 @@ _RESAMPLING = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
 def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) -> ImageBinding:
     check_choice("channels", spec.channels, ("RGB", "BGR", "RGBA", "L"))
     check_choice("resample", spec.resample, _RESAMPLING)
+    check_choice("crop_rounding", spec.crop_rounding, ("down", "even"))
     if len(columns) != 1:
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one.")
 
@@ -38,7 +39,9 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
     declared = tuple(cell[:2] if last else cell[-2:])
     crop = _pair("crop", spec.crop)
     size: Any = declared if None not in declared else None
-    if spec.size is not None:
+    if spec.size is False:
+        size = None
+    elif spec.size is not None:
         pair = _pair("size", spec.size)
         size = int(spec.size) if isinstance(spec.size, numbers.Integral) else pair
     final = crop or (size if isinstance(size, tuple) else None)
@@ -57,6 +60,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
         options={
             "size": size,
             "crop": crop,
+            "crop_rounding": spec.crop_rounding,
             "channels": spec.channels,
             "channels_last": last,
             "resample": spec.resample,
