@@ -159,6 +159,18 @@ def test_an_outlier_detector_has_margins(source, tmp_path):
     assert ours.predict(X[clear]).tolist() == source.predict(X[clear]).tolist()
 
 
+def test_a_pickle_that_took_margins_for_probabilities_says_so_until_it_is_fitted_again():
+    """Its model gives its input as the margin, and it was fitted on two inliers."""
+    file = ROOT / "tests" / "estimators" / "pickles" / "outlier-detector-of-format-3.pickle"
+    ours, rows = pickle.loads(file.read_bytes()), np.array([[0.25], [-0.5]])
+    for method in (ours.predict, ours.predict_proba):
+        with pytest.raises(ModelError, match=r"(?s)classes are -1, 1.*call fit"):
+            method(rows[:1])
+    again = pickle.loads(pickle.dumps(ours.fit(rows[:1])))
+    assert again.predict(rows).tolist() == [1, -1]
+    assert again.decision_function(rows).tolist() == [0.25, -0.5]
+
+
 @pytest.mark.parametrize("clusters", [2, 4])
 def test_the_nearest_centre_has_the_best_score(clusters, tmp_path):
     source = cluster.KMeans(clusters, random_state=0).fit(X)

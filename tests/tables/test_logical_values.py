@@ -165,3 +165,27 @@ def test_an_input_that_feeds_only_its_echo_is_not_demanded():
     data = pd.DataFrame({"x": [1.0], "Target": [7.0]})
     assert columns(OnnxTransformer(net).fit_transform(data[["x"]])) == {"y": [-1]}
     assert columns(OnnxTransformer(net).fit_transform(data)) == {"echo": [7], "y": [-1]}
+
+
+def dictionary(indices, values):
+    return pa.DictionaryArray.from_arrays(pa.array(indices, pa.int8()), pa.array(values))
+
+
+@pytest.mark.parametrize(
+    ("kind", "chunks"),
+    [
+        ("string[N]", [dictionary([0, 1], ["a", None]), dictionary([0, 1, None], [None, "b"])]),
+        ("int64[N]", [dictionary([0, 1], [7, None]), dictionary([0, 1], [None, 8])]),
+        ("string[N]", [dictionary(range(99), [f"{s}{i}" for i in range(99)]) for s in "ab"]),
+        (
+            "string[N,T]",
+            [pa.ListArray.from_arrays([0, 1], dictionary([0], [each, None])) for each in "ab"],
+        ),
+    ],
+)
+@pytest.mark.parametrize("library", ["default", "pandas", "polars"])
+def test_chunks_whose_dictionaries_arrow_cannot_unify(kind, chunks, library):
+    data, nested = pa.table({"x": pa.chunked_array(chunks)}), "T" in kind
+    step = OnnxTransformer(identity(kind), keep=[] if nested else ["x"], handle_missing="propagate")
+    result = columns(step.set_output(transform=library).fit_transform(data))
+    assert list(result.values()) == [data["x"].to_pylist()] * len(result)

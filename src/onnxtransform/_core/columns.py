@@ -62,6 +62,23 @@ def is_list(kind: pa.DataType) -> bool:
     )
 
 
+def joined_chunks(values: Any) -> Any:
+    """A chunked array as one array, in which no dictionary has a null among its entries.
+
+    Arrow cannot unify dictionaries that have one, or that together outgrow their indices.
+    """
+    chunks, is_dictionary = values.chunks, pa.types.is_dictionary(values.type)
+    if not (is_dictionary and any(chunk.dictionary.null_count for chunk in chunks)):
+        try:
+            return chunks[0] if len(chunks) == 1 else values.combine_chunks()
+        except pa.ArrowInvalid:
+            if "dictionary" not in str(values.type):
+                raise
+    if is_dictionary:
+        return pa.concat_arrays([chunk.dictionary_decode() for chunk in chunks]).dictionary_encode()
+    return pa.array(values.to_pylist(), values.type)
+
+
 def run_positions(cells: Any) -> NDArray[np.intp]:
     """For each cell of a run-end encoded array, the position of its value in ``cells.values``."""
     rows = np.arange(cells.offset, cells.offset + len(cells))

@@ -6,7 +6,7 @@ import operator
 import os
 import pickle
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,7 +25,7 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._estimators import recent_fit
 from onnxtransform._estimators.by_name import with_configured_inputs
 from onnxtransform._estimators.export.skl2onnx_hooks import Skl2OnnxHooks
-from onnxtransform._estimators.image_options import warn_of_unread_preprocessor
+from onnxtransform._estimators.image_options import with_image_options
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.stored import StoredEstimator
 from onnxtransform._executor.executor import Executor, analyse
@@ -33,6 +33,7 @@ from onnxtransform._executor.settings import Settings, resolve_settings
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
+from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._ort.session import OrtSettings
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._runtime.profiler import Profiler
@@ -41,6 +42,7 @@ from onnxtransform._scoring.columns import ColumnIndex, index_like_fitted
 from onnxtransform._scoring.engine import Engine
 from onnxtransform._scoring.export.step import append_step
 from onnxtransform._scoring.fitting import Choices, check_early_rows, fit_schema
+from onnxtransform._scoring.known_names import index_by_known_names, known_names
 from onnxtransform._scoring.prepared import (
     Prepared,
     add_heads,
@@ -50,7 +52,7 @@ from onnxtransform._scoring.prepared import (
 )
 from onnxtransform._scoring.report import PlanReport
 from onnxtransform._scoring.reuse.cache import CacheOptions
-from onnxtransform._tables import Table, frame_of_records, read_lazy, read_table
+from onnxtransform._tables import Table, as_row, frame_of_records, read_lazy, read_table
 
 _RUNTIME_PARAMETERS = (
     "backend",
@@ -114,32 +116,37 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         if lazy := read_lazy(X):
             X = lazy.head(_LAZY_SAMPLE_ROWS)
         settings, key = self._settings(), self._fit_key(X) if self._cache_place() else None
-        if key and (recalled := recent_fit.recall(key, origin, tokenizers_named(self.inputs))):
+        if key and (
+            recalled := recent_fit.recall(self, key, origin, tokenizers_named(self.inputs))
+        ):
             (origin, engine), table = recalled, read_table(X)
             check_early_rows(engine, table, self._propagates)
             self._become_fitted(origin, engine)
             return table
         graph = Graph.of(origin.open())
+        recorded = read_metadata(graph.model.proto) or Metadata()
+        X = as_row(X, recorded.columns or [n for n in graph.inputs if n not in graph.stored])
         with origin.pinning() if for_keeps else contextlib.nullcontext():
             config = origin.configured()
             choices = self._choices(graph, config)
             if config:
                 choices = with_configured_inputs(choices, config, graph, read_table(X).names)
-            elif not origin.embedded:
-                warn_of_unread_preprocessor(self.inputs, origin.path, graph)
+            choices = replace(
+                with_image_options(choices, origin, graph), cached=self.cache is not None
+            )
             _, engine, table = fit_schema(graph, X, choices, settings, origin.tokenizer)
             if for_keeps and table.rows == 0:
                 raise SchemaError(
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
                 )
-            report = PlanReport(engine) if for_keeps else None
+            report = PlanReport(engine, cached=self.cache is not None) if for_keeps else None
         graph.model.files.check_reads(origin.fingerprint)
         if report:
             self.plan_, self.backend_ = report, engine.executor.backend
         self._become_fitted(origin, engine)
         if key:
             origin.pin()
-            recent_fit.remember(key, origin, engine)
+            recent_fit.remember(self, key, origin, engine)
         return table
 
     def _fit_key(self, X: Any) -> bytes | None:
@@ -174,9 +181,17 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         # Not properties: scikit-learn's HTML repr would evaluate those, and open the model.
         if name in ("backend_", "plan_") and self.__sklearn_is_fitted__():
             engine = self._engine()
-            self.plan_, self.backend_ = PlanReport(engine), engine.executor.backend
+            self.plan_, self.backend_ = (
+                PlanReport(engine, cached=self.cache is not None),
+                engine.executor.backend,
+            )
             return vars(self)[name]
         return object.__getattribute__(self, name)
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        recent_fit.cloned(self, twin)
+        return twin
 
     def set_params(self, **params: Any) -> Self:
         if params.keys() & {"model", *_RUNTIME_PARAMETERS}:
@@ -220,11 +235,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self, X: Any, notices: Notices | None = None, engine: Engine | None = None
     ) -> tuple[Table, ColumnIndex, list[Piece]]:
         """Whoever passes ``notices`` also shows them."""
-        schema = self._schema
-        table = read_table(X, one_column=schema.one_column)
-        index = index_like_fitted(
-            table, schema.columns_in, schema.named, schema.needed, type(self).__name__
-        )
+        table, index = self._read(X)
         try:
             return table, index, self._run(engine or self._engine(), table, index, notices)
         except ModelError:
@@ -233,6 +244,25 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         # The files were written to. If they hold the same bytes as before, that does no harm.
         self._live.value = None
         return table, index, self._run(engine or self._engine(), table, index, notices)
+
+    def _read(self, X: Any) -> tuple[Table, ColumnIndex]:
+        """The table, and where the fitted columns are in it."""
+        schema = self._schema
+        if schema.named:
+            X = as_row(X, schema.needed, schema.columns_in)
+        elif type(X) is not np.ndarray or X.dtype.names:
+            prepared = self._engine().prepared
+            if (known := prepared.shared.get(known_names)) is None:
+                known = prepared.shared[known_names] = known_names(prepared, schema)
+            X = as_row(X, [name for _, name in known])
+            table = read_table(X, one_column=schema.one_column)
+            if table.named and (index := index_by_known_names(table.names, known, schema)):
+                return table, index
+        table = read_table(X, one_column=schema.one_column)
+        owner = type(self).__name__
+        return table, index_like_fitted(
+            table, schema.columns_in, schema.named, schema.needed, owner
+        )
 
     def _run(
         self, engine: Engine, table: Table, index: ColumnIndex, notices: Notices | None
@@ -274,7 +304,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         engine = fitted._engine()
         engine.executor.release()  # both at once would break the memory limit
         settings = engine.settings
-        prepared = fitted._prepare(settings.ort)
+        prepared = replace(fitted._prepare(settings.ort), shared=engine.prepared.shared)
         with tempfile.TemporaryDirectory() as folder:
             profiler = Profiler(folder, prepared.graph.model.files)
             executor = Executor(prepared.analysis, settings, profiler)

@@ -47,12 +47,13 @@ def read_classes(given: Any) -> list[Any]:
     return list(names)
 
 
-def classes_for(names: list[Any], y: Array | None) -> tuple[Array, Array]:
-    """The sorted classes in the coding of ``y``, and the position of each among ``names``.
+def classes_for(names: list[Any], y: Array | None, keep_order: bool) -> tuple[Array, Array]:
+    """The classes in the coding of ``y``, and the position of each among ``names``.
 
-    scikit-learn's metrics assume sorted classes, and its ensembles hand their members codes.
+    scikit-learn's metrics assume sorted classes, and its ensembles hand their members codes. With
+    ``keep_order``, the classes stand as in the estimator that was exported.
     """
-    order = np.argsort(names)
+    order = np.arange(len(names)) if keep_order else np.argsort(names)
     classes = np.array(names, object if isinstance(names[0], str) else None)[order]
     if y is None:
         return classes, order
@@ -64,7 +65,7 @@ def classes_for(names: list[Any], y: Array | None) -> tuple[Array, Array]:
             classes.astype(bool) if y.dtype == bool and set(names) == {0, 1} else classes
         ), order
     if seen.keys() <= set(range(len(names))):
-        return np.arange(len(names)), order
+        return np.arange(len(names)), np.argsort(names)
     raise SchemaError(
         f"Unknown label type: y holds {listing(each for each in seen if each not in names)}, but "
         f"the model's classes are {listing(names)}.",

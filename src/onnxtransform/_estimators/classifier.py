@@ -8,10 +8,17 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, listing, short
+from onnxtransform._core.errors import (
+    ExecutionError,
+    ModelError,
+    SchemaError,
+    listing,
+    row_named,
+    short,
+)
 from onnxtransform._core.notices import Notices, warn
 from onnxtransform._core.types import Array
-from onnxtransform._estimators.by_name import logits_of
+from onnxtransform._estimators.by_name import logits_of, scores_of
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
@@ -33,10 +40,10 @@ from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.metadata import Metadata, read_metadata
+from onnxtransform._ort.session import OrtSettings
 from onnxtransform._scoring.export.classes import append_classes
-from onnxtransform._tables import first_rows
+from onnxtransform._scoring.prepared import Prepared
 
-_SAMPLE_ROWS = 8
 _NAME_THEM = "name them with label=..., and proba=... or logits=...."
 
 
@@ -72,7 +79,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     Attributes
     ----------
     classes_ : ndarray
-        Sorted, and in the order of ``predict_proba``. If ``y`` held codes, these are codes too.
+        In the order of ``predict_proba``, which is sorted unless ``to_onnx`` recorded another.
+        If ``y`` held codes, these are codes too.
     """
 
     label: Any
@@ -107,6 +115,16 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         cache_limit: int | str = "10GiB",
     ) -> None:
         self._store(locals())
+
+    def __getattr__(self, name: str) -> Any:
+        # A model from to_onnx knows its classes, and so needs no fit for scikit-learn's scorers.
+        if name == "classes_" and not self.__sklearn_is_fitted__() and not is_on_hub(self.model):
+            with contextlib.suppress(ModelError):
+                proto = self._current_origin().unfitted(self.model).open().proto
+                if own := (read_metadata(proto) or Metadata()).classes:
+                    names = name_classes(own, self.classes)
+                    return classes_for(names, None, keep_order=names == own)[0]
+        return super().__getattr__(name)
 
     def _expected_score_kind(self) -> str | None:
         """Ensembles choose a method before they fit, so until then the graph has to tell."""
@@ -193,12 +211,14 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 "use OnnxTransformer for a model with several targets.",
             )
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
-        sample = self._matrices(first_rows(X, _SAMPLE_ROWS), Notices())
+        sample = self._matrices(X, Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
         graph = Graph.of(self._engine().prepared.graph.model)
         recorded = self._recorded()
         self._multi_label_ = kind is not None and (
-            recorded.probabilities == "independent" or self._origin.is_multi_label()
+            recorded.probabilities == "independent"
+            or self._origin.is_multi_label()
+            or self._takes_sigmoids(graph)
         )
         if (
             beside_label
@@ -212,10 +232,34 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(graph, sample)
         names = name_classes(self._own_classes_, self._names_given())
-        self.classes_, self._order_ = classes_for(names, y)
+        self.classes_, self._order_ = classes_for(names, y, names == recorded.classes)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
         self._codes(sample)
+
+    def _takes_sigmoids(self, graph: Graph) -> bool:
+        """Whether a model by name takes a sigmoid of each logit, by its graph or its settings."""
+        config = self._origin.configuration
+        if not config or config["task"] != "classes" or not self._configured_outputs(graph, config):
+            return False
+        return scores_of(graph, config)[1] == "sigmoid"
+
+    def _prepare(self, settings: OrtSettings | None = None) -> Prepared:
+        """Up to pickle format 3, fit took an outlier detector's margins for those of 0 and 1."""
+        prepared = super()._prepare(settings)
+        graph = Graph.of(prepared.graph.model)
+        tensors = [output.tensor for output in self._schema.requests.values()]
+        if prepared.metadata or len(tensors) < 2 or class_labels(graph, tensors):
+            return prepared
+        signs = self._schema.outputs[1].width == 1 and classes_by_sign(graph, *tensors)
+        as_probabilities = self._score_kind_ == "proba" and self.proba is None
+        if signs and (signs != self._own_classes_ or as_probabilities):
+            raise ModelError(
+                "This estimator was fitted by an earlier release, which misread the model. Its "
+                f"classes are {listing(signs)}, and its scores are margins.",
+                "call fit on it again, and save it.",
+            )
+        return prepared
 
     def _recorded(self) -> Metadata:
         """What ``to_onnx`` recorded, if the outputs in use are those that it is about."""
@@ -262,8 +306,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if unchecked and (row := first_improbable(scores, self._multi_label_)) is not None:
             tensor, found = self._schema.requests["proba"].tensor, scores[row].astype(float)
             raise ExecutionError(
-                f"Output {tensor!r} is {short(found.round(3).tolist())} for row {row}, which "
-                "are not the probabilities of one class each.",
+                f"Output {tensor!r} is {short(found.round(3).tolist())} for {row_named(row)}, "
+                "which are not the probabilities of one class each.",
                 f"pass logits={tensor!r} if they are logits. For a model that may give a row "
                 "several classes, use OnnxTransformer.",
             )
@@ -300,7 +344,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return
         label, scored = (output.tensor for output in self._schema.requests.values())
         own, best = self.classes_[[codes[row], scores[row].argmax()]].tolist()
-        problem = f"The model's label for row {row} is {own!r}, but {best!r} has the best score."
+        problem = (
+            f"The model's label for {row_named(row)} is {own!r}, but {best!r} has the best score."
+        )
         role = "logits" if self._score_kind_ == "logits" else "proba"
         hint = (
             f"pass label={label!r} to trust its labels, or only {role}={scored!r} for its scores."
@@ -325,8 +371,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         for row in np.flatnonzero(codes < 0).tolist():
             if labels[row] is not None:
                 raise ExecutionError(
-                    f"The model's label for row {row} is {short(labels[row])}, which is not among "
-                    f"its classes: {listing(own)}.",
+                    f"The model's label for {row_named(row)} is {short(labels[row])}, which is "
+                    f"not among its classes: {listing(own)}.",
                     "pass classes=[...] in the model's order, or name the output with label=.",
                 )
         return codes
@@ -340,8 +386,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
             unscored = np.isnan(as_floats(outputs[role])).any(axis=1)
             if unscored.any() and not self._propagates:
+                row = int(unscored.argmax())
                 raise ExecutionError(
-                    f"The model's scores for row {unscored.argmax()} are NaN, so it has no class.",
+                    f"The model's scores for {row_named(row)} are NaN, so it has no class.",
                     "fill that row's missing values, or pass handle_missing='propagate'.",
                 )
             codes[unscored] = -1

@@ -9,11 +9,14 @@ from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.stand_in import StandIn, fit_key, is_free_of_rows
 from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.describe import output_types
 from onnxtransform._scoring.fitting import Choices
-from onnxtransform._tables import check_in_memory, to_matrix
+from onnxtransform._tables import check_in_memory, first_rows, to_matrix
+
+_SAMPLE_ROWS = 8
 
 
 def holds_scores(kind: ValueType) -> bool:
@@ -65,14 +68,15 @@ class OnnxPredictor(OnnxEstimator):
         check_in_memory(X)
         try:
             table = self._fit(X)
-            self._settle(X, None if y is None else _checked_target(y, table.rows))
+            sample = X if table.rows <= _SAMPLE_ROWS else first_rows(X, _SAMPLE_ROWS)
+            self._settle(sample, None if y is None else _checked_target(y, table.rows))
         except BaseException:
             self._unfit()
             raise
         return self
 
     def _settle(self, X: Any, y: Array | None) -> None:
-        """Check that the fitted outputs can be predictions."""
+        """Check that the fitted outputs can be predictions. ``X`` is the first few rows."""
         raise NotImplementedError
 
     def _widths(self) -> dict[str, int]:
@@ -88,13 +92,18 @@ class OnnxPredictor(OnnxEstimator):
         return {output.name: output.width for output in self._schema.outputs}
 
     def _stand_in(self, X: Any) -> Self:
-        """A model from ``to_onnx`` says all that ``fit`` needs, so its first fit is kept."""
+        """A model from ``to_onnx`` says all that ``fit`` needs, so its copy serves later calls."""
         if self.__sklearn_is_fitted__():
             return self
+        parameters = {name: value for name, value in vars(self).items() if name[0] != "_"}
+        key, last = fit_key(parameters, X), vars(self).get("_last_stand_in")
+        if last and last.serves(key):
+            return last.estimator  # type: ignore[no-any-return]
+        self.__dict__.pop("_last_stand_in", None)  # two at once would break the memory limit
+        del last
         twin = self._twin().fit(X)
-        if twin._engine().prepared.metadata:
-            # Other threads may be predicting, and must never see half of a fit.
-            self.__dict__.update(vars(twin))
+        if key and twin._engine().prepared.metadata and is_free_of_rows(twin._schema):
+            self._last_stand_in = StandIn(twin, twin._origin, key)
         return twin
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:

@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.errors import ModelError
+from onnxtransform._estimators.image_options import has_images
 from onnxtransform._estimators.migrations import FORMAT_VERSION, migrate
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._model.model import InMemory
@@ -18,7 +19,7 @@ from onnxtransform._platform.paths import paths_as_text, with_paths
 from onnxtransform._scoring.binding.requests import tokenizers_named
 from onnxtransform._scoring.schema import Schema
 
-_FITTED = {"_origin", "_schema", "_live"}
+_FITTED = {"_origin", "_schema", "_live", "_last_stand_in"}
 # Held apart from the rest of a pickle's attributes, or worked out afresh in each process.
 _OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
 
@@ -96,6 +97,8 @@ class StoredEstimator(BaseEstimator):  # type: ignore[misc]
             for name in tokenizers_named(self.inputs) or [None] * bool(by_name):
                 with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
                     origin.tokenizer(name)
+            if has_images(self.inputs) and not by_name:
+                origin.image_configuration()
             if is_classifier(self):
                 origin.is_multi_label()
         except ModelError:

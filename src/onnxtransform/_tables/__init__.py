@@ -17,7 +17,7 @@ from onnxtransform._tables.lazy.polars_frame import PolarsFrame
 from onnxtransform._tables.lazy.spark_frame import SparkFrame
 from onnxtransform._tables.lazy.table import LazyTable, Worker
 from onnxtransform._tables.numpy_table import read_array, to_matrix
-from onnxtransform._tables.pandas_table import PandasTable, frame_of_records
+from onnxtransform._tables.pandas_table import PandasTable, as_row, frame_of_records
 from onnxtransform._tables.polars_table import PolarsTable
 from onnxtransform._tables.table import Table
 
@@ -27,6 +27,7 @@ __all__ = [
     "LazyTable",
     "Table",
     "Worker",
+    "as_row",
     "can_edit",
     "check_in_memory",
     "first_rows",

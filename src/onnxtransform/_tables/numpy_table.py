@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.columns import Block, Column, Piece, object_array
-from onnxtransform._core.errors import SchemaError, short
+from onnxtransform._core.errors import SchemaError, row_named, short
 from onnxtransform._core.types import Array
 from onnxtransform._tables.conversions import to_objects
 from onnxtransform._tables.table import Table, runs
@@ -70,6 +70,31 @@ class NumpyTable(Table):
         return np.concatenate(parts, axis=1, dtype=_lossless_dtype(parts), casting="unsafe")
 
 
+class DictTable(NumpyTable):
+    """Rows as dicts. Each must have the keys that are used, as it would have to on its own."""
+
+    has_two_nulls = False
+
+    def __init__(self, rows: Sequence[Mapping[Hashable, Any]]) -> None:
+        keys = rows[0] if len(rows) == 1 else dict.fromkeys(itertools.chain.from_iterable(rows))
+        names = list(keys)
+        cells = itertools.chain.from_iterable(map(row.get, names) for row in rows)
+        count = len(rows) * len(names)
+        super().__init__(object_array(cells, count).reshape(len(rows), len(names)), names)
+        self._uneven = rows if sum(map(len, rows)) < count else ()
+
+    def select(self, positions: Sequence[int]) -> list[Piece]:
+        names = [self.names[position] for position in positions] if self._uneven else []
+        for row, cells in enumerate(self._uneven):
+            if lacking := [name for name in names if name not in cells]:
+                raise SchemaError(
+                    f"The table lacks {lacking[0]!r} in {row_named(row)}, but has it in others.",
+                    "add or rename that key. For a missing value, give it None.",
+                    column=lacking[0],
+                )
+        return super().select(positions)
+
+
 def _as_numbers(cells: Array) -> Array | None:
     """The cells in a numeric type, if each is a plain number that it holds without a doubt."""
     values = cells.ravel().tolist()
@@ -93,7 +118,7 @@ def read_array(data: Any, one_column: bool) -> NumpyTable:
         data = [_as_row(data)]
     if isinstance(data, list | tuple):
         if data and not one_column and all(isinstance(row, Mapping) for row in data):
-            return _read_dicts(data)
+            return DictTable(data)
         data = object_array(data) if one_column else _objects(data)
     elif hasattr(data, "__array__") and not isinstance(data, np.ma.MaskedArray):
         data = np.asarray(data)
@@ -124,16 +149,6 @@ def _as_row(data: Mapping[Hashable, Any]) -> Mapping[Hashable, Any]:
             "pass [X] for one row, or pd.DataFrame(X) for columns.",
         )
     return data
-
-
-def _read_dicts(rows: Sequence[Mapping[Hashable, Any]]) -> NumpyTable:
-    """A key that a row lacks is a null there."""
-    names = list(rows[0] if len(rows) == 1 else dict.fromkeys(itertools.chain.from_iterable(rows)))
-    cells = itertools.chain.from_iterable(map(row.get, names) for row in rows)
-    matrix = object_array(cells, len(rows) * len(names)).reshape(len(rows), len(names))
-    table = NumpyTable(matrix, names)
-    table.has_two_nulls = False
-    return table
 
 
 def _objects(rows: Sequence[Any]) -> Array:

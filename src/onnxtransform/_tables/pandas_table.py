@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from onnxtransform._core.columns import Block, Column, Piece, single_columns
+from onnxtransform._core.columns import Block, Column, Piece, joined_chunks, single_columns
 from onnxtransform._tables import pandas_blocks
 from onnxtransform._tables.conversions import as_chunked, to_objects
 from onnxtransform._tables.table import Table, runs
@@ -49,6 +49,20 @@ class PandasTable(Table):
         return _frame(
             pieces, like.data.index if isinstance(like, PandasTable) else pd.RangeIndex(like.rows)
         )
+
+
+def as_row(data: Any, needed: Sequence[Hashable], fitted: Sequence[Hashable] = ()) -> Any:
+    """A Series whose index has the columns, such as ``df.iloc[0]``, as a frame of one row.
+
+    Anything else comes back as it is. ``fitted`` are all the columns that ``fit`` saw.
+    """
+    if not isinstance(data, pd.Series) or not needed or not all(isinstance(n, str) for n in needed):
+        return data
+    if len(needed) > 1:
+        is_row = all(name in data.index for name in needed)
+    else:  # it could also be that one column
+        is_row = len(data) == len(fitted) and {*data.index} == {*fitted} and data.name not in fitted
+    return data.to_frame().T if is_row else data
 
 
 def frame_of_records(records: Sequence[Sequence[Any]], columns: Sequence[str]) -> Any:
@@ -131,5 +145,7 @@ def _array(values: Any) -> Any:
     if pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         nullable = pd.array(np.empty(0, kind.to_pandas_dtype())).dtype
         return nullable.__from_arrow__(values)
-    series = values.to_pandas()
+    series = (
+        joined_chunks(as_chunked(values)) if pa.types.is_dictionary(kind) else values
+    ).to_pandas()
     return series.to_numpy(copy=True) if isinstance(series.dtype, np.dtype) else series.array

@@ -5,9 +5,16 @@ from typing import Any
 
 import pyarrow as pa
 
-from onnxtransform._core.columns import Column, Piece, object_array, single_columns, tensor_as_lists
+from onnxtransform._core.columns import (
+    Column,
+    Piece,
+    joined_chunks,
+    object_array,
+    single_columns,
+    tensor_as_lists,
+)
 from onnxtransform._core.extras import import_extra
-from onnxtransform._tables.conversions import to_arrow
+from onnxtransform._tables.conversions import as_chunked, to_arrow
 from onnxtransform._tables.table import Table
 
 
@@ -47,7 +54,7 @@ def _series(polars: Any, name: str, values: Any) -> Any:
     except pa.ArrowException:  # a kept column of mixed objects
         return polars.Series(name, list(values), dtype=polars.Object)
     if isinstance(values.type, pa.FixedShapeTensorType):
-        values = tensor_as_lists(
-            values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
-        )
+        values = tensor_as_lists(joined_chunks(as_chunked(values)))
+    elif pa.types.is_dictionary(values.type):
+        values = joined_chunks(as_chunked(values))
     return polars.from_arrow(values, rechunk=False).alias(name)

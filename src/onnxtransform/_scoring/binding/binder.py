@@ -1,22 +1,25 @@
 """Decide which columns feed which model input."""
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from onnxtransform._bindings.binding import Binding
 from onnxtransform._casters.inspection import Look, look_at
 from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
 from onnxtransform._core.specs import Constant, Image, Input, Text
-from onnxtransform._core.types import MapType, OptionalType, TensorType
+from onnxtransform._core.types import MapType, OptionalType, TensorType, type_from_proto
 from onnxtransform._graph.batch_axes import batch_axes
 from onnxtransform._scoring.binding import layouts
 from onnxtransform._scoring.binding.caches import empty_caches
 from onnxtransform._scoring.binding.image import fit_image
 from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import Source, column_list
-from onnxtransform._scoring.binding.saved_index import warn_of_index, without_stored_index
+from onnxtransform._scoring.binding.saved_index import refuse_index, without_stored_index
 from onnxtransform._scoring.binding.text import fit_text
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
@@ -57,7 +60,7 @@ def bind(
     taken = {*kept, *(column for binding in bound.values() for column in binding.columns)}
     free = [name for name in table.names if name not in taken]
     if rest and not table.named:
-        bound.update(binder.by_position(rest, free))
+        bound.update(binder.by_position(rest, free if bound else binder.without_unused(free)))
     elif rest:
         only = len(rest) == 1 and not any(binding.columns for binding in bound.values())
         bound.update(binder.by_name(rest, free if only else None))
@@ -74,6 +77,8 @@ class _Binder:
         self.batch_axes = axes
         self._prepared, self._types, self._table = prepared, prepared.input_types, table
         self._index = ColumnIndex(table.names)
+        self._recorded = (prepared.metadata and prepared.metadata.columns) or []
+        """The source's names for the columns of the one input."""
         self._unnamed: dict[str, Binding | None] = {}
 
     def _looks(self, columns: list[Hashable]) -> list[Look]:
@@ -94,9 +99,19 @@ class _Binder:
         return layouts.fit_columns(name, kind, dense, spec, columns, looks)
 
     def _fit_all(self, name: str, columns: list[Hashable]) -> Binding | None:
+        if self._recorded and any(isinstance(column, str) for column in columns):
+            if lacking := [column for column in self._recorded if column not in self._index]:
+                raise SchemaError(
+                    f"The table lacks {listing(lacking)}, which the exported estimator was fitted "
+                    "with.",
+                    f"rename the columns, or list them in the order of training with "
+                    f"inputs={{{name!r}: [...]}}; {suggestion(lacking[0], self._table.names)}",
+                    column=lacking[0],
+                )
+            return self._fit(name, [*self._recorded])
         features = without_stored_index(columns)
         if binding := self._fit(name, features) or self._fit(name, columns):
-            warn_of_index(name, binding.columns)
+            refuse_index(name, binding.columns)
         return binding
 
     def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
@@ -127,10 +142,35 @@ class _Binder:
                 suggestion(source.mask, self._types),
             )
         columns = self.columns(name, source.columns)
+        for column, own in zip(columns, self._recorded, strict=False):
+            if column != own and column in self._recorded:
+                raise SchemaError(
+                    f"inputs has column {column!r} where the exported estimator had {own!r}.",
+                    f"leave inputs out, or list the columns as {listing(self._recorded)}.",
+                    column=column,
+                )
         if binding := self._fit(name, columns, source):
             return binding
         hint = "name columns that make up one row. Input(columns, shape=...) arranges them."
         raise self._misfit(name, columns, hint)
+
+    def without_unused(self, columns: list[Hashable]) -> list[Hashable]:
+        """An array may have columns for all the inputs, though the outputs need fewer."""
+        graph = self._prepared.graph.model.proto.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        declared = [each for each in graph.input if each.name not in stored]
+        if len(declared) == len(self._types):
+            return columns
+        widths = [
+            layouts.declared_width(type_from_proto(each.type, each.name)) or 0
+            if each.type.HasField("tensor_type")
+            else 0
+            for each in declared
+        ]
+        if not all(widths) or sum(widths) != len(columns):
+            return columns
+        used = np.repeat([each.name in self._types for each in declared], widths)
+        return list(itertools.compress(columns, used))
 
     def by_position(self, names: list[str], free: list[Hashable]) -> Iterator[tuple[str, Binding]]:
         for name in names:

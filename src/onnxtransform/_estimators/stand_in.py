@@ -1,0 +1,51 @@
+"""What lets an unfitted predictor use the same fitted copy for several calls.
+
+It is used only where a new fit would come out the same, so no call depends on an earlier one.
+"""
+
+import os
+import pickle
+from dataclasses import dataclass
+from typing import Any
+
+from onnxtransform._bindings.tensor import TensorBinding
+from onnxtransform._core.errors import OnnxTransformError
+from onnxtransform._estimators.origin import Origin
+from onnxtransform._model.hub import is_on_hub
+from onnxtransform._model.model import InMemory, as_bytes
+from onnxtransform._scoring.schema import Schema
+from onnxtransform._tables import read_table
+
+
+@dataclass(frozen=True)
+class StandIn:
+    estimator: Any
+    origin: Origin
+    key: tuple[Any, ...]
+
+    def serves(self, key: tuple[Any, ...] | None) -> bool:
+        return key == self.key and not self.origin.changed()
+
+
+def fit_key(parameters: dict[str, Any], X: Any) -> tuple[Any, ...] | None:
+    """All that decides a fit but the rows themselves, or None if that cannot be told."""
+    model, others = parameters["model"], {**parameters, "model": None}
+    try:
+        table = read_table(X)
+        return _identity(model), pickle.dumps(others), table.named, list(table.names)
+    except (OnnxTransformError, OSError, pickle.PicklingError, TypeError, AttributeError):
+        return None
+
+
+def _identity(model: Any) -> Any:
+    if isinstance(model, InMemory):
+        return as_bytes(model)  # a ModelProto may be edited in place
+    if is_on_hub(model) or os.path.isdir(path := os.path.expanduser(model)):
+        return object()
+    status = os.stat(path)
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def is_free_of_rows(schema: Schema) -> bool:
+    """Whether the columns hold single values, from which a fit of an export learns nothing."""
+    return all(isinstance(b, TensorBinding) and not any(b.widths) for b in schema.bindings)
