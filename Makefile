@@ -1,18 +1,24 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
 NATIVE := $(shell find native fuzz -name '*.h' -o -name '*.cpp')
 export ORT_DISABLE_TELEMETRY := 1
 
 FUZZ_SECONDS ?= 5
 
-.PHONY: docs demo test conformance lint format benchmarks fuzz test-lowest test-windows test-arm test-wheel build-macos
+.PHONY: docs demo test test-slow test-all conformance lint format benchmarks fuzz test-lowest test-windows test-arm test-wheel build-macos
 
 demo: $(VENV)/built $(VENV)/extra-export
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/built $(VENV)/extra-dev
-	$(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
+	$(PYTEST) -m "not slow"
+
+test-slow: $(VENV)/built $(VENV)/extra-dev
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 # The source libraries need torch, which the other targets do without.
 conformance: CONFORMANCE := .venv-conformance
@@ -35,7 +41,7 @@ test-lowest:
 	mkdir -p build
 	sed -n '/^dependencies/,/^benchmarks/p' pyproject.toml | grep -oE '"[^"]+>=[0-9.]+"' \
 	  | sed -E 's/"|\[.*\]//g; s/>=/==/' > build/lowest.txt
-	PIP_CONSTRAINT="$(abspath build/lowest.txt) $(PIP_CONSTRAINT)" $(MAKE) test VENV=build/lowest
+	PIP_CONSTRAINT="$(abspath build/lowest.txt) $(PIP_CONSTRAINT)" $(MAKE) test-all VENV=build/lowest
 
 lint: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/ruff check .
