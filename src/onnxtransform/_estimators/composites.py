@@ -11,6 +11,11 @@ from onnxtransform._estimators.base import OnnxEstimator
 
 def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
     """All that are inside ``estimator``, fitted copies too."""
+    return (each for each in parts_of(estimator) if isinstance(each, OnnxEstimator))
+
+
+def parts_of(estimator: Any) -> Iterator[Any]:
+    """The estimator and all that it holds. Our own steps are not looked into."""
     pending, seen = [estimator], set()
     while pending:
         item = pending.pop()
@@ -22,6 +27,7 @@ def our_steps(estimator: Any) -> Iterator[OnnxEstimator]:
         elif isinstance(item, list | tuple | dict):
             pending += item.values() if isinstance(item, dict) else item
         elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
+            yield item
             pending += getattr(item, "__dict__", {}).values()
 
 

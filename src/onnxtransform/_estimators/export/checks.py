@@ -1,48 +1,49 @@
 """Hold an exported model against its source: on the rows of X, and on rows made to be hard."""
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from sklearn.base import is_classifier
 
 from onnxtransform._core.errors import CastError, ExecutionError, ModelError, OnnxTransformError
-from onnxtransform._core.types import Array
-from onnxtransform._estimators.export import hard_rows
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._estimators.export.comparison import (
-    Comparison,
-    columns_of,
-    difference,
-    source_columns,
+    Results,
+    Runner,
+    differences,
+    source_results,
+    usual_sizes,
 )
-from onnxtransform._estimators.export.hard_rows import HardRows, Maker, passing, positions_of
+from onnxtransform._estimators.export.hard_rows import HardRows, Maker, positions_of, with_value
+from onnxtransform._estimators.export.samples import Sample, passing, rows_of
 from onnxtransform._estimators.export.step import Result, Step
 from onnxtransform._model.fields import Field
-from onnxtransform._tables import can_edit, read_table
+from onnxtransform._tables import read_table
 
 _EXACT, _FLOAT32, _GROSS = 1e-6, 1e-5, 1e-3
-_MOST_SINGLE_PROBES = 64
+_LAST_BITS = 1e-12
+_NUDGES, _NUDGED_STEPS = 6, 16
+_MOST_TRIES, _COLUMNS_AT_ONCE = 64, 256
 
 
-def accepts(root: Step, make: Maker, positions: Sequence[int]) -> bool:
-    """Whether the source gives a result for such rows."""
-    try:
-        source_columns(root, make(positions).data)
-    except Exception:  # each library refuses in its own way
-        return False
-    return True
-
-
-def nullable_columns(root: Step, sample: Any, fields: Sequence[Field]) -> dict[Any, list[int]]:
+def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dict[Any, list[int]]:
     """For NaN and for None, the columns of strings or integers in which the source takes it."""
-    if not can_edit(sample):
-        return {}
-    rows, found = np.arange(read_table(sample).rows), {}
-    for null, kinds in ((np.nan, "biuO"), (None, "O")):
-        make = hard_rows.with_value(sample, rows, fields, null)
-        test, positions = functools.partial(accepts, root, make), positions_of(fields, kinds)
+
+    def accepts(null: Any, positions: Sequence[int]) -> bool:
+        try:
+            source_results(root, sample.as_given(_with_null(sample, positions, null)))
+        except Exception:  # each library refuses in its own way
+            return False
+        return True
+
+    marked, found = positions_of(fields, "biuO"), {}
+    objects = [p for p in marked if fields[p].dtype == object or sample.holds_objects(p)]
+    for null, positions in ((np.nan, marked), (None, objects)):
+        test = functools.partial(accepts, null)
         if len({field.tensor for field in fields}) == 1 and positions:  # one array, and one marker
             found[null] = positions * test(positions)
         else:
@@ -50,154 +51,170 @@ def nullable_columns(root: Step, sample: Any, fields: Sequence[Field]) -> dict[A
     return found
 
 
+def _with_null(sample: Sample, positions: Sequence[int], null: Any) -> Any:
+    return with_value(sample, positions, null, 4 if len(positions) < _COLUMNS_AT_ONCE else 1)
+
+
 class Checker:
+    """``options`` are parameters of the ``OnnxTransformer`` that runs the model."""
+
     def __init__(
         self,
         root: Step,
         proto: onnx.ModelProto,
         make_model: Callable[[Step, Result], onnx.ModelProto],
-        sample: Any,
-        fields: Sequence[Field],
-        options: Any,
+        X: Any,
+        maker: Maker,
+        options: dict[str, Any],
     ) -> None:
-        self._root, self._make_model, self._sample, self._fields = root, make_model, sample, fields
-        sources: dict[str, list[Any]] = {}
-        for column, field in zip(read_table(sample).names, fields, strict=True):
+        self._root, self._make_model, self._X, self._maker = root, make_model, X, maker
+        inputs: dict[str, list[Any]] = {}
+        for column, field in zip(read_table(X).names, maker.fields, strict=True):
             if field.dtype is not None:
-                sources.setdefault(field.tensor, []).append(column)
-        self._compare = functools.partial(
-            Comparison.of, sources=sources, options=options, sample=sample
-        )
+                inputs.setdefault(field.tensor, []).append(column)
+        self._runner_for = functools.partial(Runner, X=X, inputs=inputs, **options)
+        self._proto, self._sample = proto, maker.sample
         self._tolerance = _FLOAT32 if root.export.in_float32 else _EXACT
-        self.expected = source_columns(root, sample)
-        self._whole, self._scores = self._compare(root, proto), proto.graph.output[1:]
-        self._differences = self._whole.differences(sample, self.expected)
-        self._good_rows = np.flatnonzero(self._differences <= self._tolerance)
+        self.expected = source_results(root, X)
+        self._usual = usual_sizes(self.expected)
 
-    def problem(self) -> str | None:
-        """The first that is found, as a warning's text. Raises if most rows are far off."""
-        found = self._on_sample() or self._in_margins()
-        if found or not can_edit(self._sample):
-            return found
-        sample, rows, fields, edges = (
-            self._sample,
-            self._good_rows,
-            self._fields,
-            self._root.export.edges,
-        )
-        floats = positions_of(fields, "f")
-        trials = [
-            (
-                hard_rows.on_thresholds(sample, rows, fields, edges),
-                [position for position, field in enumerate(fields) if field in edges],
-            ),
-            (hard_rows.with_value(sample, rows, fields, np.nan), floats),
-            (
-                hard_rows.with_value(sample, rows, fields, hard_rows.UNSEEN),
-                positions_of(fields, "O"),
-            ),
-        ]
-        return next(filter(None, (self._on_hard_rows(*trial) for trial in trials)), None)
+    @functools.cached_property
+    def _runner(self) -> Runner:
+        return self._runner_for(self._root, self._proto)
+
+    def check(self) -> None:
+        """Raise at the first difference."""
+        try:
+            found = self._runner.results(self._X)
+        except (CastError, ExecutionError) as error:
+            problem = str(error).partition("\n")[0]
+            raise self._error(f"The exported model cannot score X. {problem}", self._X) from error
+        trials = [(rows, list(self._outcomes(rows))) for rows in self._maker.all()]
+        for _, expected, _ in trials[0][1][:1] if trials else ():  # rows like those of training
+            if len(usual := usual_sizes(expected)) == len(self._usual):
+                self._usual = np.maximum(self._usual, usual)
+
+        table = self._sample.table
+        wrong, size = self._wrong(table, self.expected, found)
+        if len(wrong):
+            raise self._error(
+                f"The exported model differs from the estimator in {len(wrong)} of the first "
+                f"{self._sample.rows} rows of X, starting with row {wrong[0]}{size}.",
+                self._sample.as_given(rows_of(table, wrong)),
+            )
+        for rows, outcomes in trials:
+            for places, expected, found in outcomes:
+                table = rows_of(rows.table, places)
+                wrong, size = self._wrong(table, expected, found, rows.far_out)
+                if len(wrong):
+                    raise self._error(
+                        "The exported model agrees with the estimator on X, but differs in a row "
+                        f"with {rows.reasons[places[wrong[0]]]}{size}.",
+                        self._sample.as_given(rows_of(table, wrong[:1])),
+                    )
 
     def without_marker(self, nullable: dict[Any, list[int]]) -> set[str]:
         """The inputs in which the graph does not take a marker as the source takes a null."""
-        failed = set()
-        for null, positions in nullable.items():
-            rows = self._good_rows if len(self._good_rows) else np.zeros(1, int)
-            make = hard_rows.with_value(self._sample, rows, self._fields, null)
-            failed |= set(positions) - set(
-                passing(positions, functools.partial(self._agrees, make))
-            )
-        return {self._fields[position].tensor for position in failed}
 
-    def _agrees(self, make: Maker, positions: Sequence[int]) -> bool:
-        try:
-            return bool((self._whole.differences(make(positions).data) <= self._tolerance).all())
-        except OnnxTransformError:
-            return False
+        def agrees(null: Any, positions: Sequence[int]) -> bool:
+            table = _with_null(self._sample, positions, null)
+            outcome = self._outcome(table)
+            return outcome is not None and not len(self._wrong(table, *outcome)[0])
 
-    def _on_sample(self) -> str | None:
-        differences = self._differences
-        if not len(wrong := np.flatnonzero(differences > self._tolerance)):
-            return None
-        problem = (
-            f"The exported model differs from the estimator in {len(wrong)} of the first "
-            f"{len(differences)} rows of X, starting with row {wrong[0]}"
-        )
-        message, hint = self._explained(problem, self._sample, differences)
-        if (differences > _GROSS).mean() > 0.5:
-            raise ModelError(message, hint)
-        return f"{message}\nHint: {hint}"
+        return {
+            self._maker.fields[position].tensor
+            for null, positions in nullable.items()
+            for position in set(positions) - {*passing(positions, functools.partial(agrees, null))}
+        }
 
-    def _on_hard_rows(self, make: Maker, positions: list[int]) -> str | None:
-        """All columns at once, or those that can be tried if some cannot."""
-        if not positions:
-            return None
-        if (differences := self._tried(rows := make(positions))) is None:
-            probed = positions[:_MOST_SINGLE_PROBES]
-            positions = [each for each in probed if self._tried(make([each])) is not None]
-            if not positions or (differences := self._tried(rows := make(positions))) is None:
-                return None
-        if not len(wrong := np.flatnonzero(differences > self._tolerance)):
-            return None
-        problem = (
-            "The exported model agrees with the estimator on X, but differs in a row with "
-            + rows.describe(int(wrong[0]))
-        )
-        return "\nHint: ".join(self._explained(problem, rows.data, differences))
+    def giving_nan(self, positions: Sequence[int]) -> Iterator[int]:
+        """The columns in which a NaN shows in the model's result."""
+        for start in range(0, len(positions), _COLUMNS_AT_ONCE):
+            some = positions[start : start + _COLUMNS_AT_ONCE]
+            try:
+                X = self._sample.as_given(with_value(self._sample, some, np.nan, 2))
+                values = self._runner.results(X).values[:-1]
+            except (CastError, ExecutionError):
+                continue
+            shows = (values != values).any(axis=1).reshape(-1, 2).all(axis=1)
+            yield from itertools.compress(some, shows)
 
-    def _tried(self, rows: HardRows) -> Array | None:
+    def _outcome(self, table: Any) -> tuple[Results, Results] | None:
         """None if either refuses the rows, since a refusal cannot be silently wrong."""
+        X = self._sample.as_given(table)
         try:
-            expected = source_columns(self._root, rows.data)
+            expected = source_results(self._root, X)
         except Exception:  # each library refuses in its own way
             return None
         try:
-            return self._whole.differences(rows.data, expected)
+            return expected, self._runner.results(X)
         except (CastError, ExecutionError):
             return None
 
-    def _explained(self, problem: str, X: Any, differences: Array) -> tuple[str, str]:
-        step = self._first_to_differ(X, differences > self._tolerance)
-        sizes = differences[(self._tolerance < differences) & (differences < np.finfo(float).max)]
-        size = f", by {sizes.max():.2g}" if len(sizes) else ""
-        way = "in front of" if step.transforms else "behind"
-        return (
-            f"{problem}{size}. The first step that differs is {step}.",
-            f"keep that step {way} ours and export the others, or train with another in its place.",
-        )
+    def _outcomes(self, rows: HardRows) -> Iterator[tuple[Array, Results, Results]]:
+        """Rows that are refused together are halved, so that one of them hides few others."""
+        pending = deque([np.arange(len(rows.reasons))])
+        for _ in range(_MOST_TRIES):
+            if not pending:
+                return
+            places = pending.popleft()
+            if outcome := self._outcome(rows_of(rows.table, places)):
+                yield places, *outcome
+            elif len(places) > 1:
+                pending += np.array_split(places, 2)
 
-    def _first_to_differ(self, X: Any, wrong: Array) -> Step:
-        """A threshold may turn any rounding into a difference, so the rounding is to blame."""
+    def _wrong(
+        self, table: Any, expected: Results, found: Results, far_out: bool = False
+    ) -> tuple[Array, str]:
+        """The rows that differ, and by how much, as words."""
+        in_float32 = self._root.export.in_float32
+        tie = {"tie": _EXACT} if in_float32 else {}
+        sizes = differences(expected, found, self._usual, **tie)
+        wrong = np.flatnonzero(sizes > self._tolerance)
+        if len(wrong) and (in_float32 or far_out):
+            own = Results(*(None if each is None else each[wrong] for each in expected))
+            noise = self._noise(rows_of(table, wrong), own)
+            # Elsewhere, a large change is a row that crosses a threshold, and excuses nothing.
+            wrong = wrong[sizes[wrong] > (noise if far_out else np.where(noise < _GROSS, noise, 0))]
+        finite = sizes[wrong][sizes[wrong] < np.finfo(float).max]
+        return wrong, f", by {finite.max():.2g}" if len(finite) else ""
+
+    def _noise(self, table: Any, expected: Results) -> Array:
+        """How far the source's own result moves when the last four bits of its input change.
+
+        A sum whose terms cancel has no single right value within that range.
+        """
+        dtype = FLOAT32 if self._root.export.in_float32 else FLOAT64
+        noise, size = np.zeros(len(expected.values)), _NUDGED_STEPS * float(np.finfo(dtype).eps)
+        for _ in range(_NUDGES):
+            try:
+                X = self._sample.as_given(self._maker.nudged(table, size))
+                moved = source_results(self._root, X)
+            except Exception:  # each library refuses in its own way
+                break
+            noise = np.maximum(noise, differences(expected, moved, self._usual))
+        return noise
+
+    def _error(self, problem: str, X: Any) -> ModelError:
+        step = self._first_to_differ(X)
+        return ModelError(f"{problem} The first step that differs is {step}.", step.hint())
+
+    def _first_to_differ(self, X: Any) -> Step:
+        """A threshold may turn any rounding into a difference, and then the rounding is to blame."""
         rounding = None
         for step, result in self._root.export.converted:
             if step.transforms and isinstance(result, list):
                 result = [feature.giving(feature.dtype) for feature in result]
             try:
-                found = self._compare(step, self._make_model(step, result)).differences(X)[wrong]
+                expected = source_results(step, X)
+                found = self._runner_for(step, self._make_model(step, result)).results(X)
+            except (CastError, ExecutionError):
+                return step
             except OnnxTransformError:
                 continue
-            if found.max() > self._tolerance:
-                return rounding or step
-            if step.transforms and found.max() > 0:
+            size = differences(expected, found, usual_sizes(expected)).max()
+            if size > self._tolerance:
+                return step if step.transforms else rounding or step
+            if step.transforms and size > _LAST_BITS:
                 rounding = rounding or step
         return rounding or self._root
-
-    def _in_margins(self) -> str | None:
-        estimator = self._root.estimator
-        only_margins = hasattr(estimator, "decision_function") and not hasattr(
-            estimator, "predict_proba"
-        )
-        if not (is_classifier(estimator) and only_margins and self._scores):
-            return None
-        runner = self._whole.runner._twin().set_params(outputs=self._scores[0].name)
-        expected = columns_of(estimator.decision_function(self._sample))
-        results = columns_of(runner.fit(self._sample).transform(self._sample))
-        if len(expected) == 1:  # of two classes, converters give either sign, and the label decides
-            expected, results = [np.abs(expected[0])], [np.abs(results[-1])]
-        if len(expected) == len(results) and np.max([*map(difference, expected, results)]) < _GROSS:
-            return None
-        return (
-            "The exported model gives the estimator's labels, but other scores than its "
-            "decision_function.\nHint: use only the labels."
-        )

@@ -7,100 +7,145 @@ import onnx
 from sklearn.base import is_classifier
 
 from onnxtransform._casters.cells import is_null
-from onnxtransform._core.columns import single_columns
-from onnxtransform._core.types import Array
-from onnxtransform._estimators.export.step import Step
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._estimators.export.samples import cells_of
+from onnxtransform._estimators.export.step import Step, is_sparse
 from onnxtransform._estimators.transformer import OnnxTransformer
-from onnxtransform._tables import read_table, to_matrix
+
+_TIE = 1e-12
 
 
-class Comparison(NamedTuple):
+class Results(NamedTuple):
+    """Matrices with a row for each row of X, of doubles unless they hold text."""
+
+    values: Array
+    """A transform or predictions. For a classifier, any probabilities, or else any margins."""
+    labels: Array | None = None
+    lead: Array | None = None
+    """How far the source's best class is ahead of the next."""
+
+
+class Runner:
     """The model, as it reads the columns of X."""
 
-    step: Step
-    runner: OnnxTransformer
-
-    @classmethod
-    def of(
-        cls, step: Step, proto: onnx.ModelProto, sources: Any, options: dict[str, Any], sample: Any
-    ) -> "Comparison":
+    def __init__(self, step: Step, proto: onnx.ModelProto, X: Any, **options: Any) -> None:
         """``options`` are parameters of ``OnnxTransformer``."""
-        outputs = [value.name for value in proto.graph.output]
-        if is_classifier(step.estimator) and not step.transforms:
-            outputs = outputs[: 1 + _has_probabilities(step)]
-        runner = OnnxTransformer(proto, inputs=sources, outputs=outputs, backend="ort", **options)
-        return cls(step, runner.set_output(transform="default").fit(sample))
+        self._step, names = step, [value.name for value in proto.graph.output]
+        if classifies(step) and not score_method(step.estimator):
+            names = names[:1]
+        runner = OnnxTransformer(proto, outputs=names, backend="ort", layout="nested", **options)
+        self._runner = runner.set_output(transform="default").fit(X)
 
-    def differences(self, X: Any, expected: list[Array] | None = None) -> Array:
-        """For each row, its largest difference, relative to the size of the values."""
-        expected = expected or source_columns(self.step, X)
-        results = columns_of(self.runner.transform(X))
-        if len(expected) != len(results):
-            return np.full(len(results[0]), np.inf)
-        classifies = is_classifier(self.step.estimator) and not self.step.transforms
-        found = np.array([*map(difference, expected, results)])
-        if classifies:
-            found[0] = np.where(found[0] > 0, _lead(expected[1:]), 0)
-        return np.asarray(found.max(axis=0))
+    def results(self, X: Any) -> Results:
+        blocks = _blocks(self._runner.transform(X))
+        if not classifies(self._step):
+            return Results(_joined(blocks))
+        # A table has a column for each output, but an array has them side by side.
+        whole, targets = _joined(blocks), len(self._step.result_types)
+        labels = blocks[0] if blocks[0].shape[1] == targets else whole[:, :targets]
+        values = _joined(blocks[1:]) if labels is blocks[0] and blocks[1:] else whole[:, targets:]
+        return Results(values.astype(FLOAT64), labels)
 
 
-def _has_probabilities(step: Step) -> bool:
-    return hasattr(step.estimator, "predict_proba")
+def classifies(step: Step) -> bool:
+    return bool(is_classifier(step.estimator)) and not step.transforms
 
 
-def _lead(probabilities: list[Array]) -> Any:
-    """What a different label counts for. At a tie, the source's own rounding picks the label."""
-    if len(probabilities) < 2:
-        return np.inf
-    second, first = np.sort(probabilities, axis=0)[-2:]
-    return np.where(first - second > 1e-12, np.inf, 0)
+def score_method(estimator: Any) -> str | None:
+    """The method whose result is an exported classifier's second output."""
+    return next((m for m in ("predict_proba", "decision_function") if hasattr(estimator, m)), None)
 
 
-def source_columns(step: Step, X: Any) -> list[Array]:
-    """What the step gives for X: its transform, or its predictions and any probabilities."""
+def source_results(step: Step, X: Any) -> Results:
     data, estimator = step.data.of(X), step.estimator
-    if step.transforms:
-        return columns_of(estimator.transform(data))
-    found = columns_of(estimator.predict(data))
-    if is_classifier(estimator) and _has_probabilities(step):
-        found += columns_of(estimator.predict_proba(data))
-    return found
+    if not classifies(step):
+        return Results(_joined(_blocks(step.result.of(X))))
+    labels = _joined(_blocks(estimator.predict(data)))
+    if not (method := score_method(estimator)):
+        return Results(np.empty((len(labels), 0)), labels)
+    values = _joined(_blocks(getattr(estimator, method)(data))).astype(FLOAT64)
+    if method == "decision_function" and values.shape[1] == 1:
+        values = np.hstack([-values, values])
+    if values.shape[1] < 2 or labels.shape[1] > 1:
+        return Results(values, labels)
+    second, first = np.sort(values, axis=1)[:, -2:].T
+    return Results(values, labels, first - second)
 
 
-def columns_of(result: Any) -> list[Array]:
-    """A cell that holds a tensor is spread over columns, with NaN past its end."""
+def usual_sizes(results: Results) -> Array:
+    """The median size of each column, or 1 if that is more."""
+    sizes = np.abs(_numbers(results.values))
+    sizes = np.where(np.isfinite(sizes), sizes, np.nan)
+    large = (sizes > 1).any(axis=0)  # which spares the sorting of a wide and sparse result
+    usual = np.ones(sizes.shape[1])
+    usual[large] = np.nanmedian(sizes[:, large], axis=0)
+    return np.maximum(usual, 1)
+
+
+def differences(expected: Results, found: Results, usual: Array, tie: float = _TIE) -> Array:
+    """For each row, its largest difference: absolute for small numbers and relative for large ones.
+
+    A sum that nearly cancels keeps the rounding of its terms, whose size ``usual`` shows. Other
+    text is infinitely far off, and so is another label, unless the source's rounding picks it.
+    """
+    if expected.values.shape != found.values.shape:
+        return np.full(len(expected.values), np.inf)
+    largest = np.zeros(len(expected.values))
+    a, b = _numbers(expected.values), _numbers(found.values)
+    rows, columns = np.nonzero((a != b) & ~(np.isnan(a) & np.isnan(b)))
+    scale = usual[columns] if len(usual) == a.shape[1] else 1
+    a, b = a[rows, columns], b[rows, columns]
+    with np.errstate(all="ignore"):
+        sizes = np.nan_to_num(np.abs(a - b) / np.maximum(np.abs(a), scale), nan=np.inf)
+    # An output of float32 rounds a larger number to infinity.
+    sizes[np.isinf(b) & (a.astype(FLOAT32) == b)] = 0
+    np.maximum.at(largest, rows, sizes)
+    if object in (expected.values.dtype, found.values.dtype):
+        largest[(_texts(expected.values) != _texts(found.values)).any(axis=1)] = np.inf
+    if expected.labels is not None and found.labels is not None:
+        other = (expected.labels != found.labels).any(axis=1)
+        largest[other if expected.lead is None else other & (expected.lead > tie)] = np.inf
+    return largest
+
+
+def _numbers(values: Array) -> Array:
+    if values.dtype != object:
+        return values.astype(FLOAT64, copy=False)
+    as_number = np.frompyfunc(lambda v: np.nan if isinstance(v, str) or is_null(v) else v, 1, 1)
+    return np.asarray(as_number(values), FLOAT64)
+
+
+def _texts(values: Array) -> Array:
+    return np.asarray(np.frompyfunc(lambda v: v if isinstance(v, str) else None, 1, 1)(values))
+
+
+def _joined(blocks: list[Array]) -> Array:
+    if any(block.dtype.kind not in "biuf" for block in blocks):
+        blocks = [block.astype(object) for block in blocks]
+    return np.hstack(blocks)
+
+
+def _blocks(result: Any) -> list[Array]:
+    """Matrices that hold the result side by side."""
     if isinstance(result, list):  # a table for each target
-        return [column for each in result for column in columns_of(each)]
+        return [block for each in result for block in _blocks(each)]
+    if is_sparse(result):
+        return [result.toarray()]
+    if isinstance(result, np.ndarray) and result.dtype != object:
+        return [result.reshape(len(result), -1)]
     if getattr(result, "ndim", 2) == 1:
         result = np.asarray(result)[:, None]
-    table, found = read_table(result), []
-    for column in single_columns(table.select(range(len(table.names)))):
-        cells = to_matrix(column)[:, 0]
-        if cells.dtype != object or not any(np.ndim(cell) for cell in cells):
-            found.append(cells)
-            continue
-        rows = [np.ravel(np.asarray(cell, object)) for cell in cells]
-        spread = np.full((len(rows), max(map(len, rows))), np.nan, object)
-        for out, row in zip(spread, rows, strict=True):
-            out[: len(row)] = row
-        found += list(spread.T)
-    return found
+    return [_spread(cells) for cells in cells_of(result)]
 
 
-def difference(expected: Array, result: Array) -> Array:
-    """Absolute for small numbers, relative for large ones, and infinite for other text."""
-    if expected.dtype.kind not in "biuf" or result.dtype.kind not in "biuf":
-        pairs = [
-            [np.nan if is_null(v) else v for v in each.tolist()] for each in (expected, result)
-        ]
-        if any(isinstance(value, str) for each in pairs for value in each):
-            same = [a == b or (a != a and b != b) for a, b in zip(*pairs, strict=True)]
-            return np.where(same, 0, np.inf)
-        expected, result = np.array(pairs, float)
-    a, b = expected.astype(float), result.astype(float)
-    # A sum that nearly cancels keeps the rounding of its terms, whose size the column shows.
-    finite = np.abs(a[np.isfinite(a)])
-    usual = max(np.median(finite), 1) if len(finite) else 1
-    with np.errstate(all="ignore"):
-        found = np.nan_to_num(np.abs(a - b) / np.maximum(np.abs(a), usual), nan=np.inf)
-    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, found)
+def _spread(cells: Array) -> Array:
+    """A cell that holds a tensor is spread over columns, with NaN past its end."""
+    if cells.dtype != object or not any(isinstance(cell, list | np.ndarray) for cell in cells):
+        return cells[:, None]
+    rows = [np.ravel(cell) for cell in cells]
+    if len({len(row) for row in rows}) == 1 and rows[0].dtype.kind in "biufO":
+        return np.stack(rows)
+    spread = np.full((len(rows), max(map(len, rows))), np.nan, object)
+    for out, row in zip(spread, rows, strict=True):
+        out[: len(row)] = row
+    return spread

@@ -17,6 +17,9 @@ from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field, dtype_of, matrix, matrix_fields, require, width_of
 from onnxtransform._model.metadata import MISSING_INTEGER
 
+NONE_INTEGER = MISSING_INTEGER + 1
+"""The marker for None in a column of objects, where scikit-learn tells it from NaN."""
+
 
 @dataclass(frozen=True, eq=False)
 class Feature:
@@ -26,8 +29,8 @@ class Feature:
     output_type: DType | None = None
     """The type in which the model gives it out, if that is not its own. That type is skl2onnx's for
     the same steps, and is often narrower than what scikit-learn computes in."""
-    marked: bool = False
-    """Whether the field holds integers, one of which stands for a null."""
+    marked: tuple[int, ...] = ()
+    """The integers that stand for a null in the field: one for NaN, and any other for None."""
     one_hot: bool = False
     """Whether the field holds only 0 and 1."""
 
@@ -55,7 +58,7 @@ class Feature:
         if self.dtype.kind == "f":
             return self.then(Cast(dtype))
         require([self.field._replace(dtype=self.dtype)], dtype)
-        unmark = [Replace(Span.of(MISSING_INTEGER), np.nan)] * (self.marked and not self.operations)
+        unmark = [Replace(Span.of(each), np.nan) for each in self.marked if not self.operations]
         return self.then(Cast(FLOAT64), *unmark).cast(dtype)
 
     def as_float(self) -> "Feature":

@@ -8,7 +8,12 @@ from onnx import numpy_helper
 
 from onnxtransform._casters.cells import is_null
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
-from onnxtransform._estimators.export.features import Feature, as_matrix, matrix_features
+from onnxtransform._estimators.export.features import (
+    NONE_INTEGER,
+    Feature,
+    as_matrix,
+    matrix_features,
+)
 from onnxtransform._estimators.export.operations import (
     Cast,
     Operation,
@@ -22,6 +27,7 @@ from onnxtransform._model.fields import ML, dtype_of, matrix, require
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
 
 _INT64 = np.dtype(np.int64)
+_EXACT_INTEGERS = 2**53
 _NAN = object()  # which, unlike NaN, equals itself
 
 
@@ -40,10 +46,16 @@ def look_up(
         require([field._replace(dtype=feature.dtype)], kind)
     if any(each is None for each in categories):
         step.export.takes_none.add(field)
-    table = dict(zip(map(as_text if texts else _number, categories), codes, strict=True))
-    if not texts and not (
-        dtype_of(field).kind in "biu" and all(map(_is_local, feature.operations))
-    ):
+    is_local = all(map(_is_local, feature.operations))
+    if is_local and known:
+        step.export.categories.setdefault(field, []).extend(known)
+    # Until an operation turns both into NaN, a column of objects has two kinds of null.
+    two_nulls = NONE_INTEGER in feature.marked and not feature.operations
+    key = as_text if texts else _number_or_marker if two_nulls else _number
+    table = dict(zip(map(key, categories), codes, strict=True))
+    # A source whose categories are floats compares integers as floats, which merges large ones.
+    merges = any(isinstance(each, float) and abs(each) >= _EXACT_INTEGERS for each in table)
+    if not texts and (merges or not (dtype_of(field).kind in "biu" and is_local)):
         keys = np.array([np.nan if key is _NAN else key for key in table], FLOAT64)
         add.require(ML, 4)
         return add(
@@ -75,9 +87,13 @@ def _number(value: Any) -> Hashable:
     return _NAN if is_null(value) else value.item() if isinstance(value, np.generic) else value
 
 
+def _number_or_marker(value: Any) -> Hashable:
+    return NONE_INTEGER if value is None else _number(value)
+
+
 def _is_local(operation: Operation) -> bool:
     """Whether it changes only a value that it names."""
-    return isinstance(operation, Cast) or (
+    return isinstance(operation, Cast | ReplaceText) or (
         isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")
     )
 
@@ -112,6 +128,8 @@ def encoded(
         is_new = add("Gather", add.integers([0] * count + [1]), codes)
         (one,) = one_hot(add, is_new, 1, refuses=feature.field.name)
         values = add("Mul", values, add.cast(one.field.tensor, FLOAT64))
+    if np.isnan(rows).any():
+        step.export.with_nan.add(values)
     return matrix_features(values, rows.shape[1], FLOAT64, FLOAT32)
 
 

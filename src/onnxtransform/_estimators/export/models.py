@@ -1,16 +1,18 @@
 """Steps that come as whole models: those that skl2onnx converts, and our own."""
 
+import copy
+import sys
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 
-from onnxtransform._core.errors import ModelError, OnnxTransformError
+from onnxtransform._core.errors import ModelError, OnnxTransformError, listing
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
+from onnxtransform._estimators.export.converters.linear import linear_margins, require_one_target
 from onnxtransform._estimators.export.features import (
     Feature,
     as_matrix,
@@ -18,7 +20,7 @@ from onnxtransform._estimators.export.features import (
     matrix_features,
 )
 from onnxtransform._estimators.export.skl2onnx_hooks import skl2onnx_type
-from onnxtransform._estimators.export.step import Classes, Result, Step, is_sparse
+from onnxtransform._estimators.export.step import Classes, Declined, Result, Step
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.rewrites.locale import use_builtin_locale
 from onnxtransform._graph.rewrites.select import select_outputs
@@ -30,25 +32,82 @@ from onnxtransform._ort.session import OrtSettings
 from onnxtransform._ort.types import output_types
 
 _INT64 = np.dtype(np.int64)
+KERNELS = (
+    "Sum",
+    "Product",
+    "ConstantKernel",
+    "WhiteKernel",
+    "DotProduct",
+    "RBF",
+    "Matern",
+    "RationalQuadratic",
+    "ExpSineSquared",
+)
 _Group = tuple[list[Feature], DType]
 """The features that make one input of a converted model, and its type."""
 
 
-def append_converted(step: Step) -> Result:
-    add, estimator = step.add, step.estimator
-    if step.transforms and is_classifier(estimator):
+def is_registered(estimator: Any) -> bool:
+    """Whether the user gave skl2onnx a converter for it, in one of the two ways that it has."""
+    kind = type(estimator)
+    if hasattr(kind, "onnx_converter"):
+        return True
+    if "skl2onnx" not in sys.modules:
+        return False
+    aliases = import_extra("skl2onnx._supported_operators", "export").sklearn_operator_name_map
+    if kind not in aliases:
+        return False
+    try:
+        converter = import_extra("skl2onnx.common._registration", "export").get_converter(
+            aliases[kind]
+        )
+    except ValueError:  # skl2onnx has an alias but no converter for its composites
+        return False
+    modules = kind.__module__, getattr(converter._fct, "__module__", "")
+    return any(str(each).partition(".")[0] not in ("sklearn", "skl2onnx") for each in modules)
+
+
+def append_listed(step: Step) -> Result:
+    """For a step whose converter in skl2onnx is exact, in the precision of its input."""
+    estimator = step.estimator
+    if is_classifier(estimator):
+        require_one_target(step)
+    # skl2onnx knows no subclass, and one that is listed differs from its base only in training.
+    plain = copy.copy(estimator)
+    plain.__class__ = next(
+        kind for kind in type(estimator).__mro__ if kind.__module__.startswith(("sklearn.", "skl2"))
+    )
+    return _append_converted(step, plain, _attempts(step.inputs)[:1])
+
+
+def append_registered(step: Step) -> Result:
+    if step.transforms and is_classifier(step.estimator):
         raise step.refusal("skl2onnx gives a classifier's predictions, and not its transform")
-    attempts = _attempts(step.inputs)
+    return _append_converted(step, step.estimator, _attempts(step.inputs))
+
+
+def gaussian_process(step: Step) -> Result:
+    kernel = step.estimator.kernel_
+    for part in (kernel, *kernel.get_params().values()):
+        kind = type(part)
+        is_listed = kind.__name__ in KERNELS and kind.__module__.startswith("sklearn.")
+        if hasattr(part, "is_stationary") and not is_listed:
+            raise Declined(
+                f"no converter handles kernel={part!r}",
+                f"train with kernels of {listing(KERNELS, 20)}",
+            )
+    return append_listed(step)
+
+
+def _append_converted(step: Step, estimator: Any, attempts: list[list[_Group]]) -> Result:
+    add = step.add
     for groups in attempts:
         try:
-            graph, types = _convert(step, groups)
+            graph, types = _convert(step, estimator, groups)
             break
-        except OnnxTransformError as error:
+        except Declined as declined:
             if groups is attempts[-1]:
-                if str(step) in str(error) or not isinstance(error, ModelError):
-                    raise
-                cause = str(error).partition("\n")[0]
-                raise step.refusal(f"what skl2onnx makes of it is not valid. {cause}") from error
+                raise step.refusal(declined.reason, declined.hint) from declined.__cause__
     inputs = {
         name: as_matrix(add, *group) for name, group in zip(graph.inputs, groups, strict=True)
     }
@@ -67,7 +126,10 @@ def append_converted(step: Step) -> Result:
     width = _width(estimator, types[at]) if step.transforms else None
     if width is None:
         return [Feature(Field("variable", tensor, dtype, (None,), None), output_type=output_type)]
-    return matrix_features(add.reshape(tensor, [-1, width]), width, dtype, output_type)
+    tensor = add.reshape(tensor, [-1, width])
+    if dtype == FLOAT32 and any(node.op in ("MatMul", "Gemm") for node in graph.nodes):
+        step.rounds(tensor)
+    return matrix_features(tensor, width, dtype, output_type)
 
 
 def classes_from(step: Step, fields: list[Field], output_type: DType) -> Classes:
@@ -83,19 +145,11 @@ def classes_from(step: Step, fields: list[Field], output_type: DType) -> Classes
         given = add.cast(columns[0].tensor, FLOAT64) if whole else matrix(add, columns, FLOAT64)
     probabilities, margins = (given, None) if hasattr(estimator, "predict_proba") else (None, given)
     if getattr(type(estimator), "decision_function", None) is LogisticRegression.decision_function:
-        margins = _linear_margins(step)
+        margins = linear_margins(step)  # which ensembles need beside the probabilities
     elif margins and len(classes) == 2:  # converters give either sign, so the label decides
         size = add("Abs", add("Gather", margins, add.integers([-1]), axis=1))
         margins = add("Mul", size, add("Gather", add.constant([-1.0, 1.0]), found))
     return Classes(add.reshape(found, [-1]), probabilities, margins, output_type, fields)
-
-
-def _linear_margins(step: Step) -> str:
-    """skl2onnx gives either these or the probabilities, and some ensembles need both."""
-    add, weights = step.add, step.estimator.coef_
-    weights = np.atleast_2d(weights.toarray() if is_sparse(weights) else weights)
-    sums = add("MatMul", as_matrix(add, step.inputs, FLOAT64), add.constant(weights.T, FLOAT64))
-    return add("Add", sums, add.constant(step.estimator.intercept_, FLOAT64))
 
 
 def _attempts(features: list[Feature]) -> list[list[_Group]]:
@@ -121,17 +175,9 @@ def _width(estimator: Any, kind: TensorType) -> int | None:
         return last if isinstance(last, int) else None
 
 
-def _options(estimator: Any) -> dict[str, str] | None:
-    """In place of the usual pattern for words, skl2onnx would take ASCII words of any length."""
-    is_vectorizer = isinstance(estimator, CountVectorizer) and estimator.analyzer == "word"
-    if is_vectorizer and estimator.token_pattern == CountVectorizer().token_pattern:
-        return {"tokenexp": r"[\pL\pN_]{2,}"}
-    return None
-
-
-def _convert(step: Step, groups: list[_Group]) -> tuple[Graph, list[TensorType]]:
+def _convert(step: Step, estimator: Any, groups: list[_Group]) -> tuple[Graph, list[TensorType]]:
     """The step as a model, and its outputs' types as ONNX Runtime sees them."""
-    skl2onnx, estimator = import_extra("skl2onnx", "export"), step.estimator
+    skl2onnx = import_extra("skl2onnx", "export")
     names = list(getattr(estimator, "feature_names_in_", ())) if groups[1:] else []
     types = [
         (
@@ -142,19 +188,21 @@ def _convert(step: Step, groups: list[_Group]) -> tuple[Graph, list[TensorType]]
     ]
     target = {"": min(step.add.opset, skl2onnx.__max_supported_opset__), "ai.onnx.ml": 3}
     try:
-        proto = skl2onnx.convert_sklearn(
-            estimator, initial_types=types, target_opset=target, options=_options(estimator)
-        )
+        proto = skl2onnx.convert_sklearn(estimator, initial_types=types, target_opset=target)
     except OnnxTransformError:
         raise
     except Exception as error:  # converters raise many kinds
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise step.refusal(f"skl2onnx says: {cause}") from error
-    whole = use_builtin_locale(Graph.of(open_model(locate(proto))))
-    tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
-    # skl2onnx often declares float for what is double.
-    graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
-    kinds = [type_from_proto(kind, str(step)) for kind in output_types(graph, OrtSettings())]
+        raise Declined(f"skl2onnx says: {cause}") from error
+    try:
+        whole = use_builtin_locale(Graph.of(open_model(locate(proto))))
+        tensors = [before_zipmap(whole, name)[0] for name in whole.outputs]
+        # skl2onnx often declares float for what is double.
+        graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
+        kinds = [type_from_proto(kind, str(step)) for kind in output_types(graph, OrtSettings())]
+    except ModelError as error:
+        cause = str(error).partition("\n")[0]
+        raise Declined(f"what skl2onnx makes of it is not valid. {cause}") from error
     if not all(isinstance(kind, TensorType) for kind in kinds):
-        raise step.refusal("it gives more than tensors", "export it on its own")
+        raise Declined("it gives more than tensors", "export it on its own")
     return graph, kinds  # type: ignore[return-value]

@@ -36,6 +36,9 @@ def make_model(step: Step, result: Result, reserved: dict[str, str]) -> onnx.Mod
             value, cell = _cast(add, first.tensor, run[0].dtype, dtype), first.cell
         else:
             value, cell = as_matrix(add, run, dtype), (width_of([each.field for each in run]),)
+        if run is runs[-1] and len(cell) == 1 and dtype.kind in "if":
+            for zeros in step.export.guards:
+                value = add("Add", value, add.cast(zeros, dtype))
         wanted = first.name if isinstance(result, Classes) or runs[1:] else "variable"
         name = unused.pop(wanted, None) or add.fresh(wanted)
         ends.append(helper.make_node("Identity", [value], [name]))
@@ -65,7 +68,9 @@ def _of_any_width(add: Builder, features: list[Feature], name: str) -> Feature:
 
 def _classifier_outputs(step: Step, classes: Classes) -> list[Feature]:
     add = step.add
-    if classes.outputs:
+    # Two classes' margins come from other models with either sign, and ours have the right one.
+    has_sign = not classes.probabilities and classes.margins and len(step.estimator.classes_) == 2
+    if classes.outputs and not has_sign:
         label, *scores = map(Feature, classes.outputs)
         return [label, *(each.giving(classes.output_type) for each in scores)]
     names = label_values(step.estimator.classes_)

@@ -7,23 +7,30 @@ from typing import Any
 import numpy as np
 import onnx
 from sklearn.base import is_classifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_is_fitted
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.notices import warn
 from onnxtransform._core.types import STRING
-from onnxtransform._estimators.composites import our_steps, step_at
+from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.composites import our_steps, parts_of, step_at
 from onnxtransform._estimators.export import outputs
 from onnxtransform._estimators.export.checks import Checker, nullable_columns
-from onnxtransform._estimators.export.features import Feature
-from onnxtransform._estimators.export.step import Classes, Data, Export, Result, Step
+from onnxtransform._estimators.export.comparison import Results, score_method
+from onnxtransform._estimators.export.features import NONE_INTEGER, Feature
+from onnxtransform._estimators.export.hard_rows import Maker, positions_of
+from onnxtransform._estimators.export.limits import ANY_NUMBER, by_input
+from onnxtransform._estimators.export.samples import Sample
+from onnxtransform._estimators.export.step import Classes, Data, Export, Result, Step, is_sparse
 from onnxtransform._estimators.export.steps import append, transforms
+from onnxtransform._estimators.export.strings import TEXT_OPSET
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.metadata import (
     MISSING_INTEGER,
     MISSING_TEXT,
     NONE_TEXT,
+    Limits,
     Markers,
     Metadata,
 )
@@ -33,21 +40,24 @@ from onnxtransform._scoring.export.step import check_step
 from onnxtransform._tables import Table, first_rows, read_table
 
 _LEAST_OPSET = 18
+_ROWS_FOR_OURS = 64
 _CHECKED_ROWS, _CHECKED_CELLS = 10_000, 2_000_000
 
 
 def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     """Turn a fitted Pipeline, ColumnTransformer or single step into one ONNX model.
 
-    The model is compared with the estimator on the first rows of ``X``, and on rows with nulls,
-    with unseen categories, and with values on the thresholds of its trees.
+    The model equals the estimator on any table of the column types of ``X``. A step, a parameter or
+    a value that cannot be exported exactly is a ``ModelError`` that names it. The model is also
+    compared with the estimator, on the first rows of ``X`` and on hard rows that are made from the
+    fitted steps, and any difference is a ``ModelError`` too.
 
     Parameters
     ----------
     estimator : fitted estimator
     X : table
-        Rows like those that the model will get. Each column becomes an input of its own name and
-        type, with shape ``[N, 1]``. An array becomes one input, ``X``.
+        One or more rows like those that the model will get. Each column becomes an input of its own
+        name and type, with shape ``[N, 1]``. An array becomes one input, ``X``.
 
     Returns
     -------
@@ -57,39 +67,34 @@ def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     """
     check_is_fitted(estimator)
     # The source is run many times, on rows that the user never gave it.
-    with warnings.catch_warnings(action="ignore"):
-        proto, problem = _export(estimator, X)
-    if problem:
-        warn(problem)
-    return proto
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        return _export(estimator, X)
 
 
-def _export(estimator: Any, X: Any) -> tuple[onnx.ModelProto, str | None]:
-    ours, opset = [s for s in our_steps(estimator) if s.__sklearn_is_fitted__()], _LEAST_OPSET
-    for step in ours:
-        prepared = step._prepare()
-        check_step(prepared, step._schema)
-        opset = max(opset, prepared.graph.opset)
-    few = first_rows(X, TYPED_ROWS)
+def _export(estimator: Any, X: Any) -> onnx.ModelProto:
+    ours = [step for step in our_steps(estimator) if step.__sklearn_is_fitted__()]
+    few = _first_rows(X, TYPED_ROWS)
     table = read_table(few)
     if not table.rows or not table.names:
         raise SchemaError("X is empty.", "pass a few rows, from which the inputs get their types.")
     ColumnIndex(table.names).positions(table.names)  # each needs a name of its own
-    add = Builder(onnx.GraphProto(), opset)
-    fields = add_inputs(add, read_table(first_rows(X, _checked_rows(len(table.names)))))
+    add, names = Builder(onnx.GraphProto(), _opset(estimator, ours)), _fitted_names(estimator)
+    fields = add_inputs(add, read_table(_first_rows(X, _checked_rows(len(table.names)))), names)
     # Reserved first, so that no inner tensor takes them.
     reserved = {name: add.fresh(name) for name in outputs.NAMES}
-    ordered = _in_fitted_order(estimator, table, fields)
-    root = Step(Export(add, X, append), estimator, [], Data(lambda _: few), transforms(estimator))
+    ordered = _in_fitted_order(estimator, names, table, fields)
+    export = Export(add, X, estimator, append)
+    root = Step(export, estimator, [], Data(lambda _: few), transforms(estimator))
 
-    nullable = nullable_columns(root, few, fields)
-    marked = {fields[position] for positions in nullable.values() for position in positions}
-    root = replace(
-        root, inputs=[Feature(f, marked=f in marked and f.dtype != STRING) for f in ordered]
-    )
+    sample = Sample(few)
+    nullable = nullable_columns(root, sample, fields)
+    integers = _integer_markers(nullable, sample, fields)
+    root = replace(root, inputs=[Feature(f, marked=integers.get(f, ())) for f in ordered])
     result = append(root)
+    marked = {fields[position] for positions in nullable.values() for position in positions}
     metadata = Metadata(
-        {field.tensor: _markers(root, field, table) for field in fields if field in marked}
+        {f.tensor: _markers(root, f, table, integers.get(f)) for f in fields if f in marked},
+        stored_zero=export.stored_zero,
     )
 
     def make_model(step: Step, result: Result) -> onnx.ModelProto:
@@ -99,29 +104,63 @@ def _export(estimator: Any, X: Any) -> tuple[onnx.ModelProto, str | None]:
 
     proto = make_model(root, result)
     # One of our steps may hold a large model, and a transformer may give many columns.
-    widest = max((len(step.inputs) for step, _ in root.export.converted), default=1)
-    widest = max(widest, 0 if isinstance(result, Classes) else len(result), len(fields))
-    sample = few if ours else first_rows(X, _checked_rows(widest))
+    widest = max((len(step.inputs) for step, _ in export.converted), default=1)
+    most = _checked_rows(
+        max(widest, 0 if isinstance(result, Classes) else len(result), len(fields))
+    )
+    checked = few if ours else _first_rows(X, most)
+    maker = Maker(export, Sample(checked), fields, _ROWS_FOR_OURS if ours else most)
     session = {key: value for step in ours for key, value in (step.session_options or {}).items()}
     # With one thread, ONNX Runtime adds up trees in their order, as their libraries do.
     options = {"session_options": session} if ours else {"threads": 1}
-    checker = Checker(root, proto, make_model, sample, fields, options)
-    problem, unmarked = checker.problem(), checker.without_marker(nullable)
-    missing = {name: each for name, each in metadata.missing.items() if name not in unmarked}
-    _with_classes(Metadata(missing), estimator, result, checker.expected).write(proto)
-    return proto, problem
+    checker = Checker(root, proto, make_model, checked, maker, options)
+    checker.check()
+
+    unmarked = checker.without_marker(nullable)
+    is_matrix = not table.named and len(names) == len(fields) and fields[0].tensor == "X"
+    final = replace(
+        metadata,
+        missing={name: each for name, each in metadata.missing.items() if name not in unmarked},
+        limits=_limits(export, checker, fields),
+        columns=names if is_matrix else None,
+    )
+    _with_classes(final, estimator, result, checker.expected).write(proto)
+    return proto
+
+
+def _opset(estimator: Any, ours: list[OnnxEstimator]) -> int:
+    has_texts = any(isinstance(each, CountVectorizer) for each in parts_of(estimator))
+    opset = TEXT_OPSET if has_texts else _LEAST_OPSET
+    for step in ours:
+        prepared = step._prepare()
+        check_step(prepared, step._schema)
+        opset = max(opset, prepared.graph.opset)
+    return opset
+
+
+def _first_rows(X: Any, count: int) -> Any:
+    """A sparse matrix stays one, since CatBoost takes no sparse array."""
+    return X.tocsr()[:count] if is_sparse(X) else first_rows(X, count)
 
 
 def _checked_rows(width: int) -> int:
     return int(np.clip(_CHECKED_CELLS // width, TYPED_ROWS, _CHECKED_ROWS))
 
 
-def _in_fitted_order(estimator: Any, table: Table, fields: list[Field]) -> list[Field]:
-    """A column that X lacks is an error only if a step reads it."""
+def _fitted_names(estimator: Any) -> list[str]:
+    """LightGBM goes by position. The names that it keeps have lost their spaces, or are made up."""
+    if hasattr(step_at(estimator, 0), "booster_"):
+        return []
     names = getattr(estimator, "feature_names_in_", None)
-    by_name = {field.name: field for field in fields}
-    # LightGBM goes by position. The names that it keeps have lost their spaces, or are made up.
-    if names is not None and table.named and not hasattr(step_at(estimator, 0), "booster_"):
+    return [] if names is None else [str(name) for name in names]
+
+
+def _in_fitted_order(
+    estimator: Any, names: list[str], table: Table, fields: list[Field]
+) -> list[Field]:
+    """A column that X lacks is an error only if a step reads it."""
+    if names and table.named:
+        by_name = {field.name: field for field in fields}
         return [by_name.get(name, Field(name, "", None)) for name in names]
     if len(fields) != (width := getattr(estimator, "n_features_in_", 0) or len(fields)):
         raise SchemaError(
@@ -130,23 +169,42 @@ def _in_fitted_order(estimator: Any, table: Table, fields: list[Field]) -> list[
     return fields
 
 
-def _markers(root: Step, field: Field, table: Table) -> Markers:
-    if field.dtype != STRING:
-        return Markers(MISSING_INTEGER, MISSING_INTEGER, MISSING_INTEGER)
+def _integer_markers(
+    nullable: dict[Any, list[int]], sample: Sample, fields: list[Field]
+) -> dict[Field, tuple[int, ...]]:
+    return {
+        fields[position]: (MISSING_INTEGER, NONE_INTEGER)[: 1 + sample.holds_objects(position)]
+        for position in set().union(*nullable.values())
+        if fields[position].dtype != STRING
+    }
+
+
+def _markers(root: Step, field: Field, table: Table, integers: tuple[int, ...] | None) -> Markers:
+    nan, none = (integers[0], integers[-1]) if integers else (MISSING_TEXT, NONE_TEXT)
     # scikit-learn reads the nulls of Arrow and Polars as None.
     as_none = field in root.export.takes_none or not table.has_two_nulls
-    return Markers(MISSING_TEXT, NONE_TEXT, NONE_TEXT if as_none else MISSING_TEXT)
+    return Markers(nan, none, none if as_none else nan)
 
 
-def _with_classes(metadata: Metadata, estimator: Any, result: Result, expected: Any) -> Metadata:
-    """``expected`` has the source's labels for the rows of X, and then any probabilities."""
+def _limits(export: Export, checker: Checker, fields: list[Field]) -> dict[str, list[Limits]]:
+    """A NaN that shows in the result needs no refusal, since it is no answer."""
+    limits = dict(export.limits)
+    floats = positions_of(fields, "f")
+    refusing = [p for p in floats if not limits.get(fields[p], ANY_NUMBER).takes_nan]
+    for position in checker.giving_nan(refusing):
+        limits[fields[position]] = limits[fields[position]]._replace(takes_nan=True)
+    return by_input(limits, fields)
+
+
+def _with_classes(
+    metadata: Metadata, estimator: Any, result: Result, expected: Results
+) -> Metadata:
+    """``expected`` is what the source gives for the rows of X."""
     if not is_classifier(estimator) or not isinstance(result, Classes) or not result.positions:
         return metadata
     classes, kind = np.array(np.asarray(estimator.classes_).tolist()).tolist(), None
-    if len(expected) == 1 + len(classes):
-        sums = np.sum(expected[1:], axis=0, dtype=float)
+    if score_method(estimator) == "predict_proba":
+        sums = expected.values.sum(axis=1)
         kind = "independent" if (np.abs(sums - 1) > 1e-4).any() else "exclusive"
-    elif len(expected) > 1:  # it has several labels for a row
-        return metadata
     positions = None if result.outputs else result.positions
     return replace(metadata, classes=classes, class_positions=positions, probabilities=kind)

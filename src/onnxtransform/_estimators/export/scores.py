@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT64
+from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._model.builder import Builder
 
 
@@ -40,3 +40,24 @@ def average(add: Builder, scores: list[str], weights: list[float] | None = None)
     for each in others:
         total = add("Add", total, each)
     return scaled(add, total, "Div", float(np.sum(weights)))
+
+
+def sides(count: int) -> tuple[Array, Array]:
+    """For each pair of classes, in scikit-learn's order: its first and its second class, one-hot."""
+    firsts, seconds = np.triu_indices(count, 1)
+    return np.eye(count)[firsts], np.eye(count)[seconds]
+
+
+def votes(add: Builder, second_wins: str, count: int) -> str:
+    """How many of its pairs each class wins."""
+    firsts, seconds = sides(count)
+    changes = add("MatMul", add.cast(second_wins, FLOAT64), add.constant(seconds - firsts))
+    return add("Add", changes, add.constant(firsts.sum(axis=0)))
+
+
+def ranked_votes(add: Builder, second_wins: str, for_second: str, count: int) -> str:
+    """The votes, plus less than a third of one for the sum of the margins, which breaks ties."""
+    firsts, seconds = sides(count)
+    sums = add("MatMul", for_second, add.constant(seconds - firsts))
+    sizes = scaled(add, add("Add", add("Abs", sums), add.constant(1.0)), "Mul", 3)
+    return add("Add", votes(add, second_wins, count), add("Div", sums, sizes))

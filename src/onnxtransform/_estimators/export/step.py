@@ -12,6 +12,7 @@ from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._estimators.export.features import Feature, matrix_features, one_per_value
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field, matrix_fields
+from onnxtransform._model.metadata import Limits
 
 
 class Classes(NamedTuple):
@@ -62,16 +63,36 @@ class Export:
 
     add: Builder
     X: Any
+    estimator: Any
+    """The whole source."""
     append: Callable[["Step"], Result]
     """Converts any step, so that one which is made of others can have them converted."""
     converted: list[tuple["Step", Result]] = field(default_factory=list)
     """Each step after those that it depends on."""
     edges: dict[Field, list[Array]] = field(default_factory=dict)
     """Values of a field on which a threshold lies."""
+    categories: dict[Field, list[Any]] = field(default_factory=dict)
+    """The values of a field that a step looks up."""
+    values: dict[Field, list[Any]] = field(default_factory=dict)
+    """Other values that a step's fitted state holds for a field, or texts made from them."""
+    limits: dict[Field, Limits] = field(default_factory=dict)
+    """The numbers that the source takes in a field, where it refuses any."""
+    guards: list[str] = field(default_factory=list)
+    """Columns of zeros, whose nodes fail on a row that must get no result."""
+    with_nan: set[str] = field(default_factory=set)
+    """The tensors into which an encoder may write NaN."""
+    rounded: set[str] = field(default_factory=set)
+    """The tensors that were summed in float32, in another order than in the source."""
+    stored_zero: float | str | None = None
+    """What the metadata says of the zeros that a sparse X stores."""
     takes_none: set[Field] = field(default_factory=set)
     """The fields in which a step was fitted to expect None."""
     in_float32: bool = False
     """Whether something is computed in float32, and not with the roundings of the source."""
+
+    @functools.cached_property
+    def inputs(self) -> set[str]:
+        return {each.name for each in self.add.graph.input}
 
 
 @dataclass(frozen=True)
@@ -137,18 +158,36 @@ class Step:
     def doubles(self, tensor: str, width: int, output_type: DType) -> list[Feature]:
         return matrix_features(tensor, width, FLOAT64, output_type)
 
+    def rounds(self, tensor: str) -> None:
+        """Note that the source sums this tensor in float32, in an order of its own."""
+        self.export.in_float32 = True
+        self.export.rounded.add(tensor)
+
+    def guard(self, refused: str, reason: str) -> None:
+        """Make the model fail, and give the reason, on a row for which a column is true."""
+        add, name = self.add, self.add.fresh(f"{self} refuses {reason}")
+        places = add.cast(refused, np.dtype(np.int64))
+        self.export.guards.append(add("Gather", add.constant([0.0]), places, name=name))
+
     def refusal(self, reason: str, hint: str = "") -> ModelError:
-        keep = (
-            "keep that step in front of ours, as in make_pipeline(step, OnnxClassifier(to_onnx("
-            "later_steps, step.transform(X))))"
-            if self.transforms
-            else "keep that step behind ours, as in make_pipeline(OnnxTransformer(to_onnx("
-            "earlier_steps, X)), step)"
-        )
-        register = "register a converter for it with skl2onnx.update_registered_converter"
         return ModelError(
             f"to_onnx cannot convert the step {self}: {reason.removesuffix('.')}.",
-            f"{hint or register}, or {keep}.",
+            self.hint(hint),
+        )
+
+    def hint(self, first: str = "") -> str:
+        """The ways to do without this step in the graph."""
+        source = self.export.estimator
+        pipeline = getattr(source, "best_estimator_", source)
+        names = [name for name, _ in getattr(pipeline, "steps", ())][:-1]
+        first = first or "train with another step in its place"
+        if not self.path or self.path[0] not in names:
+            return f"{first}, or predict with the estimator itself."
+        count = names.index(self.path[0]) + 1
+        name = "pipeline" if pipeline is source else "search.best_estimator_"
+        return (
+            f"{first}, or keep that step in front of ours: export to_onnx({name}[{count}:], T), "
+            f"and give it T = {name}[:{count}].transform(X)."
         )
 
     def __str__(self) -> str:

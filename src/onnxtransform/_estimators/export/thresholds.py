@@ -113,16 +113,16 @@ def _first_movable(feature: Feature, dtype: DType) -> int:
 def largest_within(operations: Sequence[Operation], thresholds: Array, dtype: DType) -> Array:
     """For each threshold, the largest value that the operations do not take above it."""
     distinct, places = np.unique(thresholds, return_inverse=True)
-    bits = np.dtype(f"i{dtype.itemsize}")
-    infinity = int(np.array(np.inf, dtype).view(bits))
-
-    def number(ranks: Array) -> Array:
-        """Floats of one sign are in the order of their bits."""
-        return np.asarray(np.copysign(np.abs(ranks).astype(bits).view(dtype), ranks), dtype)
-
+    infinity = int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}"))
     low, high = np.full(len(distinct), -infinity), np.full(len(distinct), infinity + 1)
     for _ in range(8 * dtype.itemsize):
         middle = (low & high) + ((low ^ high) >> 1)  # their sum may overflow
-        above = apply_all(operations, number(middle)) > distinct
+        above = apply_all(operations, of_rank(middle, dtype)) > distinct
         low, high = np.where(above, low, middle), np.where(above, middle, high)
-    return number(low).astype(FLOAT64)[places]
+    return of_rank(low, dtype).astype(FLOAT64)[places]
+
+
+def of_rank(ranks: Array, dtype: DType) -> Array:
+    """The floats that are so many steps from zero. Those of one sign are in the order of bits."""
+    sizes = np.abs(ranks).astype(f"i{dtype.itemsize}").view(dtype)
+    return np.asarray(np.copysign(sizes, ranks), dtype)

@@ -1,5 +1,6 @@
 """A graph's inputs, typed from a table's columns."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,17 +19,25 @@ from onnxtransform._tables import Table
 TYPED_ROWS = 200
 
 
-def add_inputs(add: Builder, table: Table) -> list[Field]:
-    """An input of shape [N, 1] for each named column, or one named X for an array."""
+def add_inputs(add: Builder, table: Table, known: Sequence[str]) -> list[Field]:
+    """An input of shape [N, 1] for each named column, or one named X for an array.
+
+    ``known`` has the names that the source was fitted on, if any. An array's columns take them, and
+    the inputs are in their order, since that order binds an array.
+    """
     columns = single_columns(table.select(range(len(table.names))))
-    fields = [_field(str(name) if table.named else f"x{name}", values) for name, values in columns]
+    names = [str(name) if table.named else f"x{name}" for name in table.names]
+    if not table.named and len(known) == len(names):
+        names = list(known)
+    fields = [_field(name, values) for name, (_, values) in zip(names, columns, strict=True)]
     first = fields[0]
     alike = all((f.dtype, f.place) == (first.dtype, 0) for f in fields)
     if not table.named and alike and first.dtype is not None:
         fields = matrix_fields([field.name for field in fields], "X", first.dtype)
     elif not table.named and len(fields) == 1:
         fields = [first._replace(tensor="X")]
-    for field in fields:
+    places = {name: place for place, name in enumerate(known)}
+    for field in sorted(fields, key=lambda field: places.get(field.name, len(places))):
         if field.dtype is not None and not field.place:
             name, shape = add.fresh(field.tensor), ["N", *field.cell]
             add.graph.input.append(
@@ -53,7 +62,8 @@ def _field(name: str, values: Any) -> Field:
 
 
 def _dtype(cells: Any) -> DType | None:
-    if isinstance(cells, np.ndarray):
+    """Integers with nulls are floats to scikit-learn, unless they are categories or objects."""
+    if objects := isinstance(cells, np.ndarray):
         if cells.dtype.kind in "biuf":
             return np.dtype(str(cells.dtype.name))
         try:
@@ -64,6 +74,8 @@ def _dtype(cells: Any) -> DType | None:
     kind = cells.type.value_type if coded else cells.type
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return STRING
+    if objects and pa.types.is_int64(kind):
+        return np.dtype(np.int64)
     if pa.types.is_floating(kind) or pa.types.is_integer(kind) or pa.types.is_boolean(kind):
         return np.dtype(
             np.float64

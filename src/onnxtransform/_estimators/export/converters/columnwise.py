@@ -39,6 +39,11 @@ def apply_function(step: Step) -> list[Feature]:
     return [feature.giving(feature.dtype) for feature in results]
 
 
+def cast(step: Step) -> list[Feature]:
+    dtype = np.dtype(step.estimator.dtype)
+    return [feature.cast(dtype).giving(dtype) for feature in step.features]
+
+
 def select(step: Step) -> list[Feature]:
     output_type = float_type(step.features)
     kept = [step.features[place] for place in step.estimator.get_support(indices=True)]

@@ -1,5 +1,6 @@
 """Estimators that combine the predictions of others."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,12 @@ from sklearn.base import is_classifier
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, DType
 from onnxtransform._estimators.export import scores
+from onnxtransform._estimators.export.converters.linear import (
+    by_margins,
+    require_one_target,
+    with_softmax,
+)
+from onnxtransform._estimators.export.converters.neighbors import smallest
 from onnxtransform._estimators.export.features import Feature, as_matrix, float_type
 from onnxtransform._estimators.export.step import Classes, Declined, Result, Step
 
@@ -28,16 +35,18 @@ def _named_members(step: Step) -> list[Step]:
     return [step.inner(name, each) for name, each in named if not isinstance(each, str)]
 
 
+def numbered_members(step: Step, as_array: bool = False) -> list[Step]:
+    """With ``as_array``, the ensemble makes one array of its input before its members see it."""
+    data = step.data.then(_as_array) if as_array else step.data
+    members = enumerate(step.estimator.estimators_)
+    return [step.inner(f"estimators_[{number}]", each, data=data) for number, each in members]
+
+
 def _average_values(step: Step, members: list[Step], weights: list[float] | None) -> list[Feature]:
     results = [member.regress() for member in members]
     tensors = [as_matrix(step.add, features, FLOAT64) for features in results]
     output_type = narrowest(step, [features[0].given_as for features in results])
     return step.doubles(scores.average(step.add, tensors, weights), len(results[0]), output_type)
-
-
-def _require_one_target(step: Step) -> None:
-    if len(step.result_types) > 1:
-        raise Declined("it has several targets")
 
 
 def _spread(step: Step, member: Step, columns: str) -> str:
@@ -98,7 +107,7 @@ def _as_array(X: Any) -> Any:
 
 def stacking(step: Step) -> Result:
     model, inputs, output_type = step.estimator, [], float_type(step.features)
-    _require_one_target(step)
+    require_one_target(step)
     for member, method in zip(_named_members(step), model.stack_method_, strict=True):
         if not is_classifier(member.estimator):
             inputs += member.regress()
@@ -108,7 +117,7 @@ def stacking(step: Step) -> Result:
             labels = step.add.constant(member.estimator.classes_[:, None], FLOAT64)
             inputs += step.doubles(step.add("Gather", labels, classes.positions), 1, output_type)
             continue
-        width = 1 if count == 2 and method == "decision_function" else count
+        width = int(np.size(getattr(member.estimator, method)(member.data.sample)[0]))
         columns = step.doubles(response(member, classes, method), width, output_type)
         inputs += columns[-1:] if count == 2 else columns
     inputs += step.features if model.passthrough else []
@@ -123,32 +132,44 @@ def stacking(step: Step) -> Result:
     return final.classify()._replace(output_type=output_type, outputs=None)
 
 
-def one_versus_rest(step: Step) -> Classes:
-    add, model = step.add, step.estimator
-    _require_one_target(step)
-    if not hasattr(model, "predict_proba") or not all(map(is_classifier, model.estimators_)):
-        raise Declined("its members give no probabilities")
-    members = [step.inner(f"estimators_[{i}]", each) for i, each in enumerate(model.estimators_)]
-    results = [(member, member.classify()) for member in members]
-    shares = [scores.column(add, response(*each, "predict_proba"), 1) for each in results]
-    deciding, margins = add("Concat", *shares, axis=1), None
-    probabilities = (
-        scores.normalized(add, deciding, 0) if members[1:] else scores.both_classes(add, deciding)
-    )
-    if hasattr(model, "decision_function"):
-        columns = [response(*each, "decision_function") for each in results]
-        deciding = margins = add("Concat", *columns, axis=1)
-    positions = (
-        scores.best(add, deciding)
-        if members[1:]
-        else scores.second_class_if(add, "Greater", deciding, 0 if margins else 0.5)
-    )
-    output_type = narrowest(step, [classes.output_type for _, classes in results])
-    return Classes(positions, probabilities, margins, output_type)
+def boosted_votes(step: Step) -> Classes:
+    """AdaBoost gives a member's weight to its class, and takes as much from all the others."""
+    add, model, count = step.add, step.estimator, len(step.estimator.classes_)
+    if count == 1:
+        raise Declined("it has one class")
+    members, ballots = numbered_members(step, as_array=True), []
+    for member, weight in zip(members, model.estimator_weights_, strict=False):
+        is_own = member.estimator.classes_[:, None] == model.classes_
+        table = add.constant(np.where(is_own, weight, -1 / (count - 1) * weight))
+        ballots.append(add("Gather", table, member.classify().positions))
+    total = functools.reduce(functools.partial(add, "Add"), ballots)
+    margins = scores.scaled(add, total, "Div", model.estimator_weights_.sum())
+    if count == 2:
+        return with_softmax(step, scores.scaled(add, scores.column(add, margins, 1), "Mul", 2))
+    shares = add("Softmax", scores.scaled(add, margins, "Div", count - 1), axis=1)
+    return by_margins(step, margins, shares)
+
+
+def boosted_median(step: Step) -> list[Feature]:
+    """AdaBoost's prediction is the weighted median of its members'."""
+    add, members = step.add, numbered_members(step, as_array=True)
+    results = [member.regress()[0] for member in members]
+    values, places = smallest(add, as_matrix(add, results, FLOAT64), len(members))
+    weights = add("Gather", add.constant(step.estimator.estimator_weights_), places)
+    sums = add("CumSum", weights, add.integers(1))
+    half = scores.scaled(add, scores.column(add, sums, len(members) - 1), "Mul", 0.5)
+    median = add("ArgMax", add.cast(add("GreaterOrEqual", sums, half), FLOAT32), axis=1)
+    output_type = narrowest(step, [feature.given_as for feature in results])
+    return step.doubles(add("GatherElements", values, median, axis=1), 1, output_type)
+
+
+def best_consensus(step: Step) -> list[Feature]:
+    """RANSACRegressor predicts with the one model that it kept."""
+    data = step.data.then(_as_array)
+    return step.inner("estimator", step.estimator.estimator_, data=data).regress()
 
 
 def one_regressor_per_target(step: Step) -> list[Feature]:
-    members = enumerate(step.estimator.estimators_)
-    results = [step.inner(f"estimators_[{i}]", each).regress()[0] for i, each in members]
+    results = [member.regress()[0] for member in numbered_members(step)]
     output_type = narrowest(step, [feature.given_as for feature in results])
     return [feature.giving(output_type) for feature in results]

@@ -8,7 +8,9 @@ from sklearn.base import is_classifier
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._estimators.export import scores
 from onnxtransform._estimators.export.converters import boosting
-from onnxtransform._estimators.export.features import Feature, matrix_features
+from onnxtransform._estimators.export.converters.kernels import outlier_labels
+from onnxtransform._estimators.export.features import Feature
+from onnxtransform._estimators.export.lookups import one_hot
 from onnxtransform._estimators.export.step import Classes, Declined, Result, Step
 from onnxtransform._estimators.export.trees import Tree, best_and_sums, constant_tree, sum_trees
 
@@ -34,7 +36,7 @@ def forest(step: Step) -> Result:
         sums = sum_trees(step, trees, features, precise=step.feeds_others)
         return step.doubles(scores.scaled(add, sums, "Div", len(trees)), model.n_outputs_, FLOAT32)
     if model.n_outputs_ > 1:
-        raise Declined("it has several targets")
+        raise Declined("it has several targets", "train a model for each target")
     trees = [_tree(each, each.tree_.value[:, 0]) for each in members]
     positions, sums = best_and_sums(step, trees, features)
     return Classes(positions, scores.scaled(add, sums, "Div", len(trees)))
@@ -42,8 +44,6 @@ def forest(step: Step) -> Result:
 
 def gradient_boosting(step: Step) -> Result:
     model = step.estimator
-    if model.init not in (None, "zero"):
-        raise Declined("it starts from another estimator", "leave init unset")
     base = model._raw_predict_init(np.zeros((1, model.n_features_in_), FLOAT32))
     trees = [constant_tree(base)] + [
         _tree(each, model.learning_rate * each.tree_.value[:, 0], target)
@@ -89,4 +89,20 @@ def isolation_forest(step: Step) -> list[Feature]:
     least = depth * np.log(-model.offset_) / np.log(-model.score_samples(row)[0])
     depths = sum_trees(step, trees, features, precise=True)
     inlier = scores.second_class_if(add, "GreaterOrEqual", depths, least * (1 - _ROUNDING))
-    return matrix_features(add("Gather", add.integers([[-1], [1]]), inlier), 1, _INT64, _INT64)
+    return outlier_labels(step, inlier)
+
+
+def embed_in_leaves(step: Step) -> list[Feature]:
+    """RandomTreesEmbedding has a column for each leaf."""
+    add, model, trees = step.add, step.estimator, []
+    leaves = model.one_hot_encoder_.categories_
+    for number, (each, own) in enumerate(zip(model.estimators_, leaves, strict=True)):
+        codes = np.searchsorted(own, np.arange(each.tree_.node_count)).astype(float)
+        trees.append(_tree(each, codes[:, None], number))
+    found = sum_trees(step, trees, [feature.cast(FLOAT32) for feature in step.features])
+    found = add.cast(found, _INT64)
+    return [
+        feature
+        for number, own in enumerate(leaves)
+        for feature in one_hot(add, scores.column(add, found, number), len(own))
+    ]

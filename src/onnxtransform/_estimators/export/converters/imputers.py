@@ -5,18 +5,19 @@ from typing import Any
 
 from onnxtransform._casters.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, STRING
-from onnxtransform._estimators.export.features import Feature
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._estimators.export.features import NONE_INTEGER, Feature
 from onnxtransform._estimators.export.lookups import as_text, encoded
 from onnxtransform._estimators.export.operations import (
     BOOL,
+    Cast,
     Indicate,
     Replace,
     ReplaceText,
     Span,
 )
 from onnxtransform._estimators.export.step import Declined, Step
-from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT
+from onnxtransform._model.metadata import MISSING_INTEGER
 
 
 def impute(step: Step) -> list[Feature]:
@@ -37,13 +38,14 @@ def indicate_missing(step: Step) -> list[Feature]:
     return [_indicator(step, step.features[place]).giving(BOOL) for place in places]
 
 
-def _missing_texts(step: Step, feature: Feature) -> list[str]:
+def _missing_texts(step: Step, feature: Feature) -> list[Any]:
+    """The nulls or the string that count as missing."""
     missing = step.estimator.missing_values
     if missing is None:
         step.export.takes_none.add(feature.field)
     if type(missing).__name__ == "NAType":  # which matches every kind of null
-        return [MISSING_TEXT, NONE_TEXT]
-    return [text] if isinstance(text := as_text(missing), str) else []
+        return [math.nan, None]
+    return [missing] if isinstance(as_text(missing), str) else []
 
 
 def _missing_number(step: Step) -> Span | None:
@@ -62,13 +64,30 @@ def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
         )
     if feature.dtype == STRING:
         missing = _missing_texts(step, feature)
-        return feature.then(*(ReplaceText(text, as_text(fill)) for text in missing))
+        return feature.then(*(ReplaceText(as_text(old), as_text(fill)) for old in missing))
+    if marker := _missing_marker(step, feature):
+        (other,) = set(feature.marked) - {marker}
+        nulls = Replace(Span.of(marker), float(fill)), Replace(Span.of(other), math.nan)
+        return feature.then(Cast(FLOAT64), *nulls).giving(FLOAT32)
     span, feature = _missing_number(step), feature.as_float().giving(FLOAT32)
     return feature.then(Replace(span, float(fill))) if span else feature
+
+
+def _missing_marker(step: Step, feature: Feature) -> int | None:
+    """Among objects, a step that looks for NaN passes None by, and the other way round."""
+    imputer, missing = step.estimator, step.estimator.missing_values
+    as_objects = getattr(imputer, "strategy", None) is None or step.result_types[0].kind == "O"
+    if NONE_INTEGER not in feature.marked or feature.operations or not as_objects:
+        return None
+    if isinstance(missing, float) and math.isnan(missing):
+        return MISSING_INTEGER
+    return NONE_INTEGER if missing is None else None
 
 
 def _indicator(step: Step, feature: Feature) -> Feature:
     if feature.dtype == STRING:
         missing = _missing_texts(step, feature)
         return encoded(step, feature, missing, [1] * len(missing) + [0])[0]
+    if marker := _missing_marker(step, feature):
+        return feature.then(Cast(FLOAT64), Indicate(Span.of(marker)))
     return feature.as_float().then(Indicate(_missing_number(step) or Span(math.inf, -math.inf)))

@@ -16,14 +16,18 @@ from onnxtransform._estimators.export.converters.scalers import (
 )
 from onnxtransform._estimators.export.features import Feature
 from onnxtransform._estimators.export.functions import expm1, log1p
+from onnxtransform._estimators.export.limits import require
 from onnxtransform._estimators.export.operations import Function
 from onnxtransform._estimators.export.step import Step
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.metadata import Limits
 
 
 def power_transform(step: Step) -> list[Feature]:
     transformer = step.estimator
     step.export.in_float32 |= step.result_types[0] == FLOAT32
+    if transformer.method == "box-cox":
+        require(step, floats(step), Limits(math.ulp(0), None, True))
     features = [
         feature.then(_as_computed_by(transformer, power)).giving(FLOAT32)
         for feature, power in zip(floats(step), transformer.lambdas_, strict=True)

@@ -1,82 +1,66 @@
-"""Which converter is for which class."""
+"""Find a step's converter in the closed lists, or decline it by name."""
 
-import functools
-from collections.abc import Callable
+import inspect
 from typing import Any
 
-from sklearn.feature_selection import SelectorMixin
+import numpy as np
 
-from onnxtransform._estimators.export.converters import (
-    calibration,
-    columnwise,
-    encoders,
-    ensembles,
-    forests,
-    imputers,
-    scalers,
+from onnxtransform._estimators.export.converters.listed import (
+    PREDICTORS,
+    TRANSFORMERS,
+    Converter,
+    Entry,
 )
-from onnxtransform._estimators.export.converters.catboost import catboost
-from onnxtransform._estimators.export.converters.histograms import hist_gradient_boosting
-from onnxtransform._estimators.export.converters.lightgbm import lightgbm
-from onnxtransform._estimators.export.converters.powers import power_transform
-from onnxtransform._estimators.export.converters.targets import transformed_target
-from onnxtransform._estimators.export.converters.xgboost import xgboost
-from onnxtransform._estimators.export.step import Result, Step
+from onnxtransform._estimators.export.step import Declined
 
-Converter = Callable[[Step], Result]
+__all__ = ["Converter", "converter_for"]
 
-
-def _both(converter: Converter, *stems: str) -> dict[str, Converter]:
-    return {f"{stem}{task}": converter for stem in stems for task in ("Classifier", "Regressor")}
-
-
-# By name, so that no library is imported for it.
-_TRANSFORMERS: dict[str, Converter] = {
-    **{f"sklearn.{name}": functools.partial(scalers.scale, name) for name in scalers.FORMULAS},
-    "sklearn.Binarizer": scalers.binarize,
-    "sklearn.FunctionTransformer": columnwise.apply_function,
-    "sklearn.KBinsDiscretizer": encoders.discretize,
-    "sklearn.MissingIndicator": imputers.indicate_missing,
-    "sklearn.OneHotEncoder": encoders.encode_one_hot,
-    "sklearn.OrdinalEncoder": encoders.encode_ordinal,
-    "sklearn.PolynomialFeatures": columnwise.polynomial,
-    "sklearn.PowerTransformer": power_transform,
-    "sklearn.SimpleImputer": imputers.impute,
-    "sklearn.TargetEncoder": encoders.encode_target,
-}
-_PREDICTORS: dict[str, Converter] = {
-    **_both(forests.forest, "sklearn.DecisionTree", "sklearn.ExtraTree"),
-    **_both(forests.forest, "sklearn.RandomForest", "sklearn.ExtraTrees"),
-    **_both(forests.gradient_boosting, "sklearn.GradientBoosting"),
-    **_both(hist_gradient_boosting, "sklearn.HistGradientBoosting"),
-    **_both(ensembles.bagging, "sklearn.Bagging"),
-    **_both(ensembles.stacking, "sklearn.Stacking"),
-    **_both(ensembles.voting, "sklearn.Voting"),
-    **_both(lightgbm, "lightgbm.LGBM"),
-    **_both(xgboost, "xgboost.XGB"),
-    **_both(catboost, "catboost.CatBoost"),
-    "lightgbm.LGBMRanker": lightgbm,
-    "xgboost.XGBRanker": xgboost,
-    "catboost.CatBoostRanker": catboost,
-    "sklearn.CalibratedClassifierCV": calibration.calibrated,
-    "sklearn.FixedThresholdClassifier": calibration.with_threshold,
-    "sklearn.IsolationForest": forests.isolation_forest,
-    "sklearn.MultiOutputRegressor": ensembles.one_regressor_per_target,
-    "sklearn.OneVsRestClassifier": ensembles.one_versus_rest,
-    "sklearn.TransformedTargetRegressor": transformed_target,
-    "sklearn.TunedThresholdClassifierCV": calibration.with_threshold,
-}
-_METHODS = {"transform", "predict", "predict_proba", "decision_function"}
+_REGISTER = "register a converter for it with skl2onnx.update_registered_converter"
+_CONTAINERS = (None, "default", "pandas", "polars")
+_TRAINING = frozenset(
+    """__init__ __repr__ __sklearn_tags__ __sklearn_clone__ _more_tags fit partial_fit fit_transform
+    fit_predict score get_params set_params get_feature_names_out inverse_transform
+    _get_support_mask _run_search""".split()  # noqa: SIM905
+)
+"""What a subclass may have of its own, since no prediction goes through it that we do not read."""
 
 
-def converter_for(estimator: Any, transforms: bool) -> Converter | None:
+def converter_for(estimator: Any, transforms: bool) -> Converter:
     """A subclass has that of its base, unless it computes its results in a way of its own."""
-    table, own_ways = _TRANSFORMERS if transforms else _PREDICTORS, False
-    for kind in type(estimator).__mro__:
-        if found := table.get(f"{kind.__module__.partition('.')[0]}.{kind.__name__}"):
-            return None if own_ways else found
-        if kind is SelectorMixin and transforms and not own_ways:
-            return columnwise.select
-        # scikit-learn wraps transform for set_output in each class that defines it.
-        own_ways |= not vars(kind).keys().isdisjoint(_METHODS if not transforms else ["transform"])
-    return None
+    table, kinds = TRANSFORMERS if transforms else PREDICTORS, type(estimator).__mro__
+    base = next((kind for kind in kinds if name_of(kind) in table), None)
+    if base is None:
+        method = "transform" if transforms else "predictions"
+        raise Declined(f"no converter gives its {method} exactly", _REGISTER)
+    for kind in kinds[: kinds.index(base)]:
+        for name, value in vars(kind).items():
+            if _acts_on_results(name, value) and hasattr(base, name):
+                raise Declined(f"it has its own {name}, in place of {base.__name__}'s", _REGISTER)
+    _check_parameters(estimator, base, table[name_of(base)])
+    return table[name_of(base)].converter
+
+
+def name_of(kind: type) -> str:
+    """The lists go by name, so that no library is imported for them."""
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+def _acts_on_results(name: str, value: Any) -> bool:
+    is_code = inspect.isroutine(value) or isinstance(value, property)
+    # scikit-learn gives each subclass its own methods for routing metadata.
+    return is_code and name not in _TRAINING and not name.endswith("_request")
+
+
+def _check_parameters(estimator: Any, base: type, entry: Entry) -> None:
+    container = getattr(estimator, "_sklearn_output_config", {}).get("transform")
+    if container not in _CONTAINERS:
+        raise Declined(f"it has set_output(transform={container!r})", "set that to 'default'")
+    if entry.parameters is None:
+        return
+    # A subclass may set a parameter of its base without having it as one of its own.
+    names = {*inspect.signature(base).parameters} & vars(estimator).keys()
+    given = {name: getattr(estimator, name) for name in sorted(names)}
+    given |= estimator.get_params(deep=False)
+    if given.get("dtype") is not None:
+        given["dtype"] = np.dtype(given["dtype"]).name
+    entry.parameters.check(given)
