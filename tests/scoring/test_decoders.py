@@ -90,7 +90,7 @@ def test_an_attention_that_we_decline_leaves_the_weights_streaming(tmp_path):
     path = saved(tmp_path, attention={"softcap": 5.0})
     output = Output("logits", pool="last", take=[1, 2])
     step = OnnxTransformer(path, inputs=Text("text"), outputs=output, backend="stream").fit(TEXTS)
-    assert "because it has a soft cap" in str(step.plan_)
+    assert "because it has softcap=5" in str(step.plan_)
     assert_close(step.transform(TEXTS), [logits_of(path, [ids])[0, -1, 1:3] for ids in IDS], 1e-5)
 
 

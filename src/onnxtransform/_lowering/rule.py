@@ -13,6 +13,7 @@ from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes, Shapes
+from onnxtransform._lowering.attribute_values import has_listed_value
 from onnxtransform._steps.native import NativeStep
 
 T = TypeVar("T")
@@ -27,6 +28,7 @@ class Form(NamedTuple):
     inputs: int
     """How many of the inputs it handles."""
     attributes: tuple[str, ...] = ()
+    """Those that it reads. They may have the values that ``attribute_values.py`` lists."""
     declines: tuple[str, ...] = ()
     """The operator's other attributes and inputs. Such an attribute may only have its default."""
     outputs: int = 1
@@ -71,9 +73,12 @@ class GraphView:
         return self._shared[make]  # type: ignore[no-any-return]
 
     def understands(self, node: Node) -> bool:
+        def handles(form: Form, given: onnx.AttributeProto) -> bool:
+            return given.name in form.attributes and has_listed_value(node, given)
+
         if form := self._forms.get(node.full_op) if node.contrib else None:
             # onnx has no schemas for these, and so no defaults.
-            known = all(each.name in form.attributes for each in node.proto.attribute)
+            known = all(handles(form, each) for each in node.proto.attribute)
             return known and 2 < len(node.inputs) <= form.inputs and len(node.outputs) == 1
         form, schema = self._forms.get(node.op), None
         if form is not None:
@@ -92,7 +97,7 @@ class GraphView:
         return all(name in names for name, each in known.items() if each.required) and all(
             each.name in known
             and each.type == int(known[each.name].type)
-            and (each.name in form.attributes or _is_default(each, known[each.name].default_value))
+            and (handles(form, each) or _is_default(each, known[each.name].default_value))
             for each in node.proto.attribute
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from onnxtransform._core.types import FLOAT32
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.tokens.reader import Reader
-from onnxtransform._lowering.tokens.views import Declined, View, require
+from onnxtransform._lowering.tokens.views import Declined, View
 from onnxtransform._steps.tokens.matrices import Activation, Kind
 
 OPERATORS = {
@@ -35,7 +35,6 @@ def operator(reader: Reader, node: Node) -> View:
     activation = OPERATORS[node.contrib or node.op]
     view = reader.affine(reader.view(node.inputs[0]), bias=reader.optional(node.input(1)))
     approximation = node.attribute("approximate", b"none")
-    require(approximation in (b"none", b"tanh"))
     slope = node.attribute("alpha", 1.702 if node.contrib == "QuickGelu" else 1)
     if slope != 1:
         return _gated(reader, view, slope)

@@ -87,6 +87,10 @@ class Arrays:
             return self.formula(read, indices, key=(gather_stored, table))
         return self.formula(_take_rows, self.of(table), indices)
 
+    def never_negative(self, array: str) -> str:
+        """The same array, for an operator that does not count from the end as Gather does."""
+        return array and self.formula(_never_negative, array)
+
     def _new(self, tensor: str) -> str:
         view = self._probes.view
         if tensor in view.graph.stored and tensor not in view.graph.inputs:
@@ -135,6 +139,12 @@ class Arrays:
         """The tensors of the graph that these arrays hold."""
         wanted = set(arrays)
         return tuple(t for t, name in self._names.items() if isinstance(t, str) and name in wanted)
+
+
+def _never_negative(values: Array) -> Array:
+    if (least := np.min(values, initial=0)) < 0:
+        raise ValueError(f"an id, a position or a length is {least}, which is negative")
+    return values
 
 
 def _take_rows(table: Array, indices: Array) -> Any:

@@ -174,16 +174,16 @@ def _as_addend(mask: Array) -> Any:
     return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
 
 
-def _key_mask(reader: Reader, tensor: str, fill: float) -> list[_Mask]:
+def _key_mask(reader: Reader, node: Node, tensor: str, fill: float) -> _Mask:
     """From each row's length, or from 0 and 1 for each key."""
-    if not tensor:
-        return []
-    array, shape = _mask(reader, tensor)
+    arrays, (array, shape) = reader.arrays, _mask(reader, tensor)
     rows, tokens = reader.probes.rows, reader.tokens or (1, 1)
     require(reader.probes.element_type(tensor) == TensorProto.INT32)
     require(shape in ((rows,), (rows, tokens)), "its mask is neither lengths nor one value a key")
-    name = reader.arrays.formula(_hiding, array, SIZES, reader.arrays.literal(FLOAT32.type(fill)))
-    return [(name, (rows, (1, 1), (1, 1), tokens))]
+    if shape == (rows,) and node.contrib != "MultiHeadAttention":
+        array = arrays.never_negative(array)
+    name = arrays.formula(_hiding, array, SIZES, arrays.literal(FLOAT32.type(fill)))
+    return name, (rows, (1, 1), (1, 1), tokens)
 
 
 def _hiding(given: Array, sizes: tuple[int, int], fill: Array) -> Array:
@@ -192,14 +192,32 @@ def _hiding(given: Array, sizes: tuple[int, int], fill: Array) -> Array:
 
 
 def _microsoft(reader: Reader, node: Node, operands: list[View], mask: str, bias: str) -> View:
-    get = node.attribute
+    get, fill = node.attribute, node.attribute("mask_filter_value", -1e4)
     operands = [view.split_heads(get("num_heads")) for view in operands]
-    masks = _key_mask(reader, mask, get("mask_filter_value", -1e4))
+    masks = [_key_mask(reader, node, mask, fill)] if mask else []
+    window = CAUSAL * get("unidirectional", 0)
+    # ONNX Runtime gives the later keys the lowest float. A query whose earlier keys are all hidden
+    # by as low a number therefore sees the later ones, which a causal window never does.
+    if masks and window and fill <= _LOWEST:
+        ((keys, (rows, heads, _, tokens)),) = masks
+        if reader.graph.known.padding_masks:
+            masks = [(reader.arrays.formula(_padded_at_the_end, keys), masks[0][1])]
+        else:
+            window, shape = 0, (rows, heads, tokens, tokens)
+            masks = [(reader.arrays.formula(_with_later_keys_lowest, keys), shape)]
     masks += [_mask(reader, bias)] if bias else []
     scale = get("scale") or operands[0].shape[3][0] ** -0.5
-    return _attend(
-        reader, operands, scale, masks, CAUSAL * bool(get("unidirectional"))
-    ).merge_heads()
+    return _attend(reader, operands, scale, masks, window).merge_heads()
+
+
+def _padded_at_the_end(mask: Array) -> Array:
+    if ((mask[..., :1] < 0) & (mask == 0)).any():
+        raise ValueError("the model masks a row's first token, which is no padding")
+    return mask
+
+
+def _with_later_keys_lowest(mask: Array) -> Array:
+    return np.where(np.tri(mask.shape[-1], dtype=bool), mask, FLOAT32.type(_LOWEST))
 
 
 def _thirds(view: View, widths: list[int]) -> list[View]:
@@ -241,10 +259,6 @@ def grouped(reader: Reader, node: Node) -> View:
     """GroupQueryAttention, on a whole prompt."""
     get, arrays = node.attribute, reader.arrays
     _require_empty(reader, node, 3, 4, *range(9, len(node.inputs)))
-    require(
-        not get("softcap") and get("smooth_softmax", 0) <= 0,
-        "it has a soft cap or a smooth softmax",
-    )
     counts = [get("num_heads"), get("kv_num_heads"), get("kv_num_heads")]
     operands = [reader.view(name) for name in node.inputs[:3] if name]
     if len(operands) == 1:

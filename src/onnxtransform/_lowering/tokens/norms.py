@@ -53,7 +53,7 @@ def with_embeddings(reader: Reader, node: Node) -> list[View | None]:
     terms = []
     for place, own in zip((2, 3, 4), indices, strict=True):
         if own:
-            rows = arrays.rows_of(node.inputs[place], own)
+            rows = arrays.rows_of(node.inputs[place], arrays.never_negative(own))
             terms.append(arrays.formula(_dequantized, rows, *map(arrays.literal, scaling(place))))
     gain, bias = (_dequantized(reader.constant(node.inputs[p]), *scaling(p)) for p in (5, 6))
     shape = reader.probes.shape(node.outputs[0])

@@ -72,7 +72,6 @@ _PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
     "Slice": (("starts", "ends", "axes"), [moves.cut]),
     "Gather": (("axis",), [moves.gather]),
 }
-_ATTRIBUTES = {name: attributes for name, (attributes, _) in _PATTERNS.items()}
 # Only these can start a program. The others need an input that is native already.
 _STARTS = {
     *(linears.plain, linears.in_blocks, linears.dynamic_fused, linears.dynamic_written_out),
@@ -113,14 +112,11 @@ def _has_known_shape(reader: Reader, tensor: str) -> bool:
 
 def _read(reader: Reader, node: Node, follows: bool) -> str:
     """An empty string, or why it cannot."""
-    patterns = [
-        each for each in _PATTERNS.get(node.full_op, ((), []))[1] if follows or each in _STARTS
-    ]
-    reasons = [
-        "we have no kernel for it" if not patterns else "it has an attribute that we do not know"
-    ]
-    if not reader.probes.knows(node, _ATTRIBUTES):
-        patterns = []
+    attributes, listed = _PATTERNS.get(node.full_op, ((), []))
+    patterns = [each for each in listed if follows or each in _STARTS]
+    reasons = ["we have no kernel for it"]
+    if patterns and (unknown := reader.probes.unknown_attribute(node, attributes)):
+        patterns, reasons = [], [f"it has {unknown}, which we have no kernel for"]
     if follows and (pooled := reader.graph.known.pooled.get(node.outputs[0])):
         patterns = [lambda reader, node: [pooling.pool(reader, node.outputs[0], *pooled)]]
     for pattern in patterns:

@@ -6,9 +6,11 @@ import numpy as np
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape, InputShape
+from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
+from onnxtransform._lowering.attribute_values import has_listed_value
 from onnxtransform._lowering.rule import GraphView, has_default
 from onnxtransform._lowering.tokens.views import Size, require
 from onnxtransform._lowering.weights import WEIGHT_FORMS
@@ -68,9 +70,14 @@ class Probes:
         return not tensor or tensor in self.view.graph.known.empty_inputs
 
     def knows(self, node: Node, attributes: Mapping[str, tuple[str, ...]]) -> bool:
-        """Whether the operator is listed, with every attribute that is not at its default."""
+        """Whether the operator is listed, and each attribute is listed or at its default."""
         known = attributes.get(node.full_op)
-        return known is not None and all(
-            each.name in known or has_default(node, each, self.view.graph)
-            for each in node.proto.attribute
-        )
+        return known is not None and not self.unknown_attribute(node, known)
+
+    def unknown_attribute(self, node: Node, known: tuple[str, ...]) -> str:
+        """The first that is not at its default, and whose name or value is not listed."""
+        for each in node.proto.attribute:
+            listed = each.name in known and has_listed_value(node, each)
+            if not listed and not has_default(node, each, self.view.graph):
+                return f"{each.name}={short(node.attribute(each.name))}"
+        return ""

@@ -11,6 +11,7 @@ from onnx import TensorProto
 
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._graph.node import Node
+from onnxtransform._lowering.attribute_values import has_listed_value
 from onnxtransform._lowering.tokens.arrays import Arrays
 from onnxtransform._lowering.tokens.probes import Probes
 from onnxtransform._lowering.tokens.views import (
@@ -146,7 +147,9 @@ class Reader:
     def producer(self, tensor: str, *operators: str) -> Node | None:
         """Looking through nodes that change nothing."""
         node = self.graph.producers.get(self.source(tensor))
-        return node if node and node.op in operators else None
+        if node is None or node.op not in operators:
+            return None
+        return node if all(has_listed_value(node, a) for a in node.proto.attribute) else None
 
     def source(self, tensor: str) -> str:
         kind = self.probes.element_type

@@ -42,9 +42,11 @@ def operator(reader: Reader, node: Node) -> View:
     view, arrays, get = reader.view(node.inputs[0]), reader.arrays, node.attribute
     given, *caches = node.inputs[1:] if node.contrib else (node.input(3), *node.inputs[1:3])
     width, positions = 2 * reader.probes.shape(caches[0])[-1][0], arrays.of(given)
+    positions = arrays.never_negative(positions)
     if node.contrib and reader.probes.shape(given) in ((), ((1, 1),)):
         positions = arrays.formula(counted_from, positions, SIZES)
     merged = len(view.axes) == 3
+    require(get("num_heads") or node.contrib or not merged, "it does not give its number of heads")
     heads = view.split_heads(get("num_heads") or view.shape[2][0] // width) if merged else view
     require((heads.axis_of(ROWS), heads.axis_of(TOKENS)) == (0, 2))
     require(width == (get("rotary_embedding_dim") or heads.shape[3][0]) and get("scale", 1) == 1)
