@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
@@ -10,10 +10,9 @@ import numpy as np
 
 from onnxtransform._bindings.binding import Binding, Slot
 from onnxtransform._casters.cells import Refusal
-from onnxtransform._casters.numbers import OnRounded
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.columns import Column, Rows, positions
-from onnxtransform._core.errors import CastError, short
+from onnxtransform._core.errors import CastError, row_named
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
@@ -35,6 +34,8 @@ class Feeder(ABC, Generic[B]):
     """Whether a cell may stand for something that can change during the call."""
     memory_limit: float = math.inf
     """Set by the caller, so that a cell that is far too large is never looked into."""
+    make_room: Callable[[Reserve], None] | None = None
+    """Set by the caller, which is told before much memory is taken to look into a cell."""
 
     def __init__(self, binding: B, slot: Slot, notices: Notices) -> None:
         self.binding, self.slot, self.notices = binding, slot, notices
@@ -61,6 +62,14 @@ class Feeder(ABC, Generic[B]):
 
     def missing(self, rows: Rows) -> Array | None:
         """Which rows hold a null that the input cannot. None if none can."""
+        return None
+
+    def window_end(self, start: int, stop: int) -> int:
+        """Where a window of these rows has to end. It has at least one."""
+        return min(stop, start + self.window_rows) if self.window_rows else stop
+
+    def heaviest_row(self, total: int) -> int | None:
+        """The row that is likely the largest, if that is quick to tell."""
         return None
 
     def start_window(self, rows: Rows) -> None:
@@ -126,10 +135,11 @@ class Feeder(ABC, Generic[B]):
 
     def error(self, refusal: Refusal, column: Hashable, row: int) -> CastError:
         return CastError(
-            f"Column {column!r} has {refusal.found} in row {row}, but model input "
+            f"Column {column!r} has {refusal.found} in {row_named(row)}, but model input "
             f"{self.binding.input!r} is {self.described_input()}, {refusal.because}.",
             self.null_hint(column) if refusal.is_null else refusal.hint,
             row=row,
+            column=column,
         )
 
     def described_input(self) -> str:
@@ -138,19 +148,6 @@ class Feeder(ABC, Generic[B]):
 
     def null_hint(self, column: Hashable) -> str:
         return f"pass {PROPAGATE}"
-
-    def on_rounded(self, column: Hashable) -> OnRounded:
-        def note(value: Any) -> None:
-            self.notices.messages.setdefault(
-                column,
-                f"Column {column!r} has whole numbers such as {short(value)}, which model input "
-                f"{self.binding.input!r} ({self.slot.type}) has to round.\n"
-                "Hint: results may differ from those of the source model. Subtract an offset "
-                "before training, or export with a wider input type. To accept the rounding, cast "
-                "the column yourself.",
-            )
-
-        return note
 
 
 def zeros(shape: tuple[int, ...], kind: TensorType) -> Array:

@@ -1,6 +1,8 @@
 """Feed token ids, and their mask, types and positions, from a column of text or a pair."""
 
 import functools
+import hashlib
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -11,18 +13,33 @@ from onnxtransform._bindings.binding import PaddableBinding, Slot
 from onnxtransform._bindings.feeder import Feeder
 from onnxtransform._bindings.graph_casts import done_outside_onnx
 from onnxtransform._casters import cells as c
-from onnxtransform._casters.strings import StringCaster
-from onnxtransform._casters.tokenizer import Tokens, shared_tokenizer
-from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._casters.string_sizes import string_bytes
+from onnxtransform._casters.text_cells import (
+    TextCell,
+    read_texts,
+    small_groups,
+    taken,
+    utf8_blocks,
+)
+from onnxtransform._casters.text_chunks import chunks_of
+from onnxtransform._casters.text_encoder import shared_encoder
+from onnxtransform._casters.tokenizer import Tokens
+from onnxtransform._casters.words import Word, WordFinder
+from onnxtransform._core.batch_shape import InputShape, Reserve
+from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import CastError, counted, listing
+from onnxtransform._core.errors import CastError, counted, listing, row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined
 
-_WINDOW_TOKENS = 2**19  # 2.5 MiB
+_WINDOW_TOKENS = 2**19
+TOKEN_BYTES, ROW_BYTES = 5, 350  # an id and a type, and the Python objects around a row's
+WINDOW_BYTES = TOKEN_BYTES * _WINDOW_TOKENS
+_MEASURED_ROWS = 2**14
 _USUAL_LENGTH = 512
 _TEXTS_AT_ONCE = 128
+_ADDED_TOKENS = 16  # more than any tokenizer puts around a text
 _TRIAL_TOKENS = 12
 
 
@@ -31,7 +48,7 @@ class TextBinding(PaddableBinding):
     kind = "text"
 
     companions: dict[str, str]
-    """The inputs that get the tokens' "types" and "positions", and which are "counted"."""
+    """The inputs that get the tokens' "types" and "positions", which are "counted", or "ones"."""
     options: dict[str, Any]
     """The tokenizer as plain data, and ``max_length``."""
     pad_left: bool = False
@@ -76,26 +93,58 @@ class TextFeeder(Feeder[TextBinding]):
     ) -> None:
         super().__init__(binding, slot, notices)
         self._columns = single_columns(pieces)
-        self._tokenizer = shared_tokenizer(slot.shared, self.binding.options)
+        self.encoder = shared_encoder(slot.shared, self.binding.options)
         self._cut = np.zeros(0, bool)
         cells = self._columns[0].values
         is_chunk = isinstance(cells, np.ndarray) and len(cells) and isinstance(cells[0], Tokens)
         self._chunks = cells if is_chunk else None
         """Where each row is a chunk of a text, those come tokenized."""
-        self._most: int | None = self.binding.options["max_length"]
-        self.window_rows = max(_WINDOW_TOKENS // (self._most or _USUAL_LENGTH), _TEXTS_AT_ONCE)
+        self._most, self._overflow = self.encoder.most, self.binding.options["overflow"]
+        self._column = None if self._columns[1:] else self._columns[0].name
         self._rows = self._identities = self._lengths = np.zeros(0, np.intp)
         self._tokens: list[Tokens] = []
+        self.tokenizing = Reserve()
+        """The most that one text of this window took, beyond what every plan leaves room for."""
 
     def described_input(self) -> str:
         return "fed by Text"
 
-    def _texts(self, rows: Rows) -> list[Array]:
-        texts = []
-        for name, values in self._columns:
-            with self.blaming(name, rows):
-                texts.append(StringCaster().cast(c.take(values, rows)))
-        return texts
+    def _sizes(self, rows: Rows) -> list[Array]:
+        return [string_bytes(values, rows) for _, values in self._columns]
+
+    def _texts(self, rows: Array) -> Iterator[list[tuple[int, tuple[TextCell, ...]]]]:
+        """Each row with its text or pair, in groups that are small in bytes."""
+        sizes = self._sizes(rows) if len(rows) else [rows]
+        for group in small_groups(sum(sizes[1:], sizes[0]), _TEXTS_AT_ONCE):
+            texts = []
+            for (name, values), own in zip(self._columns, sizes, strict=True):
+                with self.blaming(name, rows[group]):
+                    texts.append(read_texts(values, rows[group], own[group]))
+            yield [*zip(rows[group].tolist(), zip(*texts, strict=True), strict=True)]
+
+    def _each_text(self, rows: Rows) -> Iterator[tuple[int, tuple[TextCell, ...]]]:
+        return itertools.chain.from_iterable(self._texts(positions(rows)))
+
+    def most_tokens(self, rows: Rows) -> Array:
+        """For each row, without tokenizing it. A token stands for at least a byte."""
+        lengths: Array = sum(self._sizes(rows), len(self.encoder.prompt.encode()) + _ADDED_TOKENS)
+        return np.minimum(lengths, self._most) if self._most else lengths
+
+    def window_end(self, start: int, stop: int) -> int:
+        if self._chunks is not None or stop - start == 1:
+            return stop
+        per_row = ROW_BYTES // TOKEN_BYTES
+        rows = slice(start, min(stop, start + _WINDOW_TOKENS // per_row + 1))
+        ends = np.cumsum(self.most_tokens(rows) + per_row)
+        return start + max(int(np.searchsorted(ends, _WINDOW_TOKENS)), 1)
+
+    def heaviest_row(self, total: int) -> int | None:
+        heaviest = (0, None)
+        for start in range(0, total, _MEASURED_ROWS):
+            sizes = np.sum(self._sizes(slice(start, min(start + _MEASURED_ROWS, total))), axis=0)
+            if sizes.max() > heaviest[0]:
+                heaviest = sizes.max(), start + int(sizes.argmax())
+        return heaviest[1]
 
     def row_elements(self) -> int:
         return self._most or _USUAL_LENGTH
@@ -104,45 +153,95 @@ class TextFeeder(Feeder[TextBinding]):
         """The texts themselves, since tokenizing them takes longer than looking them up."""
         if self._chunks is not None:
             return [each.id_bytes + repr(each.counted).encode() for each in self._chunks[rows]]
-        first, *second = ([*map(str.encode, each.tolist())] for each in self._texts(rows))
-        return [*map(joined, zip(first, *second, strict=True))] if second else first
+        content = functools.partial(_content, 4 * min(self.row_elements(), _USUAL_LENGTH))
+        return [
+            joined([*map(content, cells)]) if cells[1:] else content(cells[0])
+            for _, cells in self._each_text(rows)
+        ]
+
+    def _make_room(self, row: int, nbytes: int) -> None:
+        if nbytes > self.tokenizing.nbytes:
+            nbytes = rounded_up(nbytes, MIB // 4)
+            reason = (
+                f" The text in {row_named(row)} of column {self._names} has a stretch that cannot "
+                f"be tokenized in parts, which may take {format_bytes(nbytes)}."
+            )
+            wanted = Reserve(nbytes, reason, column=self._column)
+            if self.make_room:
+                self.make_room(wanted)
+            self.tokenizing = wanted
 
     def _encoded(self, rows: Array) -> Iterator[tuple[Tokens, bool]]:
         if self._chunks is not None:
             yield from ((each, False) for each in self._chunks[rows])
             return
-        for start in range(0, len(rows), _TEXTS_AT_ONCE):
-            texts = self._texts(rows[start : start + _TEXTS_AT_ONCE])
-            if prompt := self.binding.options["prompt"]:
-                texts[0] = prompt + texts[0]
-            encode = functools.cache(functools.partial(self._tokenizer.encode, most=self._most))
-            yield from map(encode, zip(*texts, strict=True))
+        for group in self._texts(rows):
+            known: dict[tuple[TextCell, ...], tuple[Tokens, bool]] = {}
+            for row, cells in group:
+                key = cells if group[1:] else ()  # a text that lies in the table has no hash
+                if key not in known:
+                    known[key] = self.encoder.encode(cells, functools.partial(self._make_room, row))
+                if known[key][1] and self._overflow == "error":
+                    raise self._too_long(row)
+                yield known[key]
+
+    def _too_long(self, row: int) -> CastError:
+        return CastError(
+            f"Column {self._names} has a text of more than {self._most} tokens in "
+            f"{row_named(row)}, which model input {self.binding.input!r} cannot take.",
+            "shorten it. Or pass Text(..., overflow='truncate_left') to cut its start and keep its "
+            "end, such as the question of a prompt, or overflow='truncate' to keep its start.",
+            column=self._column,
+        )
+
+    def chunks(self, rows: Rows) -> Iterator[tuple[int, Tokens]]:
+        """The tokens of these rows in turn. Under any overflow but "chunk", each has one chunk."""
+        if self._overflow == "chunk":
+            for row, (cell,) in self._each_text(rows):
+                own = chunks_of(cell, self.encoder, functools.partial(self._make_room, row))
+                yield from zip(itertools.repeat(row), own)
+            return
+        places = positions(rows)
+        for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
+            self.count_truncated(int(cut))
+            yield row, tokens._replace(counted=(0, tokens.length))
+
+    @functools.cached_property
+    def _word_finder(self) -> WordFinder:
+        return WordFinder(self.encoder)
+
+    def words(self, row: int) -> Iterator[Word]:
+        ((_, (cell,)),) = self._each_text(rows := slice(row, row + 1))
+        pieces = self.encoder.pieces(cell, "", functools.partial(self._make_room, row))
+        with self.blaming(self._column, rows):
+            yield from self._word_finder.words(pieces)
 
     def start_window(self, rows: Rows) -> None:
-        self._rows, self._tokens = positions(rows), []
+        self._rows, self._tokens, self.tokenizing = positions(rows), [], Reserve()
         self._identities = np.empty(len(self._rows), np.intp)
         seen: dict[Tokens, int] = {}
         self._cut = np.zeros(len(self._rows), bool)
         for done, (tokens, cut) in enumerate(self._encoded(self._rows)):
             self._identities[done] = seen.setdefault(tokens, len(seen))
             self._cut[done] = cut
-            if cut and self.binding.options["overflow"] == "error":
-                raise CastError(
-                    f"Column {self._names} has a text of more than {self._most} tokens in row "
-                    f"{self._rows[done]}, which model input {self.binding.input!r} cannot take.",
-                    "shorten it, or pass Text(..., overflow='chunk') or 'truncate'.",
-                    row=int(self._rows[done]),
-                )
             if not tokens.length:
                 raise CastError(
-                    f"Column {self._names} has an empty text in row {self._rows[done]}, for which "
-                    f"the tokenizer gives model input {self.binding.input!r} no token.",
+                    f"Column {self._names} has an empty text in {row_named(self._rows[done])}, for "
+                    f"which the tokenizer gives model input {self.binding.input!r} no token.",
                     "pass handle_missing='propagate' for a null result in such rows.",
-                    row=int(self._rows[done]),
+                    column=self._column,
                 )
         self._tokens = list(seen)
         self._lengths = np.array([tokens.length for tokens in seen], np.intp)
         self.count_truncated(int(self._cut.sum()))
+
+    def reserve(self, threads: int, budget: int) -> Reserve:
+        """Unless another row is to blame, its reason names the one that the plan is made for."""
+        if self.tokenizing.nbytes or not len(self._rows) or self.binding.shape[0]:
+            return self.tokenizing
+        row = self._rows[self._lengths[self._identities].argmax()]
+        reason = f" The longest text is in {row_named(row)} of column {self._names}."
+        return Reserve(0, reason, column=self._column)
 
     def truncated(self, rows: Rows) -> Array:
         return self._cut[np.searchsorted(self._rows, positions(rows))]
@@ -154,9 +253,14 @@ class TextFeeder(Feeder[TextBinding]):
             self.notices.messages[subject] = (
                 f"{counted(count, 'text')} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
-                "long texts, or pass Text(..., overflow='chunk'), or a larger max_length if the "
-                "model takes one."
+                "long texts, or pass a larger max_length if the model takes one."
+                + " Text(..., overflow='chunk') reads all of a text."
+                * self._may_chunk
             )
+
+    @property
+    def _may_chunk(self) -> bool:
+        return self._overflow == "truncate" and not (self._columns[1:] or self.binding.pad_left)
 
     @property
     def _names(self) -> str:
@@ -173,13 +277,18 @@ class TextFeeder(Feeder[TextBinding]):
         return np.full((row_count(rows), 1), fixed) if fixed else self.lengths(rows)[:, None]
 
     def missing(self, rows: Rows) -> Array:
-        found: Array = np.any(
-            [c.nulls(c.take(values, rows)) for _, values in self._columns], axis=0
-        )
-        if not self._tokenizer.special_tokens(len(self._columns)):
-            present = positions(rows)[~found]
-            found[~found] = [not tokens.length for tokens, _ in self._encoded(present)]
+        places, found = positions(rows), np.zeros(row_count(rows), bool)
+        for (_, values), sizes in zip(self._columns, self._sizes(rows), strict=True):
+            if (empty := sizes == 0).any():  # looking at the other cells might copy them
+                found[empty] |= c.nulls(taken(values, places[empty]))
+        if not self.encoder.tokenizer.special_tokens(len(self._columns)):
+            found[~found] = [
+                not self._has_tokens(*each) for each in self._each_text(places[~found])
+            ]
         return found
+
+    def _has_tokens(self, row: int, cells: tuple[TextCell, ...]) -> bool:
+        return bool(self.encoder.encode(cells, functools.partial(self._make_room, row))[0].length)
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         tokens = [self._tokens[each] for each in self.identities(rows)]
@@ -206,6 +315,7 @@ class TextFeeder(Feeder[TextBinding]):
         places = np.cumsum(numbered, axis=1) - 1 + (first or 0)
         extras = {
             "types": types,
+            "ones": np.ones_like(real),
             "counted": counted,
             "positions": np.where(numbered, places, first - 1 if first else 0),
         }
@@ -216,3 +326,13 @@ class TextFeeder(Feeder[TextBinding]):
 
     def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
         return [InputShape(name, shape, self.binding.row_axis) for name in self.binding.fed_inputs]
+
+
+def _content(most: int, cell: TextCell) -> bytes:
+    """A text of more than ``most`` bytes is its start, and then the hash of all of it."""
+    if isinstance(cell, str) and len(cell) <= most and len(whole := cell.encode()) <= most:
+        return whole
+    digest = hashlib.sha256()
+    for block in utf8_blocks(cell):
+        digest.update(block)
+    return next(utf8_blocks(cell, 0, most))[:most] + digest.digest()

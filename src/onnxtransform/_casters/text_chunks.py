@@ -4,29 +4,38 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnxtransform._casters.tokenizer import Tokenizer, Tokens
+from onnxtransform._casters.text_cells import TextCell
+from onnxtransform._casters.text_encoder import MakeRoom, TextEncoder
+from onnxtransform._casters.tokenizer import ID, Tokens
 
 _OVERLAP_SHARE = 4
 
 
-def chunks_of(text: str, prompt: str, tokenizer: Tokenizer, most: int | None) -> Iterator[Tokens]:
+def room_for_text(encoder: TextEncoder) -> int | None:
+    """How many tokens of a text fit beside the special tokens and the prompt."""
+    return (
+        encoder.most and encoder.most - encoder.tokenizer.special_tokens(1) - encoder.prompt_tokens
+    )
+
+
+def chunks_of(cell: TextCell, encoder: TextEncoder, make_room: MakeRoom) -> Iterator[Tokens]:
     """Each has the special tokens and the prompt, which count in the first or the last alone."""
-    whole = tokenizer.encode((prompt + text,), None)[0]
-    if not most or whole.length <= most:
+    whole, too_long = encoder.encode([cell], make_room)
+    if not too_long:
         yield whole._replace(counted=(0, whole.length))
         return
-    lead, trail = repeated_tokens(prompt, tokenizer)
-    room, end = most - lead - trail, whole.length - trail
-    overlap = room // _OVERLAP_SHARE
-    for start in range(lead, end - overlap, room - overlap):
-        stop = min(start + room, end)
-        places = np.r_[:lead, start:stop, end : whole.length]
-        first = 0 if start == lead else lead + overlap // 2
-        last = len(places) if stop == end else lead + room - overlap + overlap // 2
-        yield Tokens(whole.ids[places].tobytes(), whole.types[places].tobytes(), (first, last))
-
-
-def repeated_tokens(prompt: str, tokenizer: Tokenizer) -> tuple[int, int]:
-    """How many come before the text in every chunk, and how many after it."""
-    before, after = tokenizer.surrounding
-    return len(before) + len(tokenizer.plain_ids(prompt.rstrip())), len(after)
+    room, repeated = room_for_text(encoder), encoder.prompt_tokens
+    assert room
+    overlap, lead = room // _OVERLAP_SHARE, len(encoder.tokenizer.surrounding[0]) + repeated
+    # The pending ids start with the prompt's, and go on with those of the next chunk.
+    pending, first = np.zeros(0, ID), 0
+    for piece in encoder.pieces(cell, encoder.prompt, make_room):
+        pending, start = np.concatenate([pending, piece.ids]), repeated
+        while len(pending) - start > room:
+            ids = np.concatenate([pending[:repeated], pending[start : start + room]])
+            last = lead + room - overlap + overlap // 2
+            yield encoder.framed([ids])._replace(counted=(first, last))
+            start, first = start + room - overlap, lead + overlap // 2
+        pending = np.delete(pending, slice(repeated, start))
+    tokens = encoder.framed([pending])
+    yield tokens._replace(counted=(first, tokens.length))

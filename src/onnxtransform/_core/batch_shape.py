@@ -1,5 +1,6 @@
 """The shapes of a batch's inputs, as a function of its number of rows."""
 
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 
@@ -38,3 +39,16 @@ class Reserve(NamedTuple):
     nbytes: int = 0
     reason: str = ""
     """Sentences for the message when the limit is too small."""
+    share: float = 0
+    """The most of a larger limit that it would take on top of this."""
+    column: Hashable | None = None
+    """The one that the reason names."""
+
+    @classmethod
+    def total(cls, *parts: "Reserve") -> "Reserve":
+        return cls(
+            sum(each.nbytes for each in parts),
+            "".join(each.reason for each in parts),
+            sum(each.share for each in parts),
+            next((each.column for each in parts if each.column is not None), None),
+        )

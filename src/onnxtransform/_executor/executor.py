@@ -5,6 +5,7 @@ import math
 import threading
 from collections.abc import Iterable, Iterator
 
+from onnxtransform import _native
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import OnnxTransformError, listing
@@ -13,7 +14,10 @@ from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.ensembles import check_ensembles
 from onnxtransform._graph.graph import Graph
+from onnxtransform._lowering.category_table import building_bytes
+from onnxtransform._lowering.elements import LOOKUPS
 from onnxtransform._lowering.program import lower
+from onnxtransform._lowering.rule import Rule
 from onnxtransform._lowering.rules import RULES
 from onnxtransform._lowering.tokens.layers import Found, find_layers
 from onnxtransform._ort.session import OrtSettings
@@ -31,6 +35,7 @@ from onnxtransform._steps.tokens.step import Layers
 
 # What onnx, and ONNX Runtime with it, add to a process on first use: code and operator tables.
 _LIBRARY_BYTES = {False: 12 * MIB, True: 28 * MIB}
+LEAST_OWN_BYTES = _LIBRARY_BYTES[False]
 # Resident layers were measured to take 4 to 14 MiB more than their step counts.
 _RESIDENT_LAYERS_BYTES = 16 * MIB
 # A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
@@ -39,6 +44,8 @@ _GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
 # Using our weight buffers in place halves the time to load a session, and lowers its peak. It also
 # keeps most weights in memory twice, so a larger model does it only where a limit calls for it.
 _IN_PLACE_BYTES = 256 * MIB
+# Category tables that take more of the limit to compute are only tried for a resident plan.
+_SMALL_TABLES_SHARE = 1 / 16
 _MOST_PLANS = 64
 _NO_RESERVE = Reserve()
 
@@ -72,7 +79,9 @@ class Executor:
         self._layers: Found | None = None
         self._plans: dict[tuple[BatchShape, int, int, bool], Plan] = {}
         self._batch_rows: dict[tuple[Plan, BatchShape], int] = {}
-        self._trial_bytes = 0.0
+        self._trial_bytes = self._lowering_bytes = 0.0
+        self._tables_fit = True
+        self._last_run: Plan | None = None
         self._planning = threading.Lock()
         self.run_inline = self._runner.run_inline
 
@@ -106,13 +115,23 @@ class Executor:
             rows = self._batch_rows[plan, shape] = plan.rows_for(self._analysis.sizes(shape))
         return rows
 
+    def make_room(self, shape: BatchShape, reserve: Reserve) -> None:
+        """For a reserve that is taken before its rows are planned. Raises MemoryLimitError."""
+        self.plan(shape, 1, reserve)
+        if (plan := self._last_run) is not None:
+            loaded = self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes
+            if loaded + reserve.nbytes > self._settings.memory_limit:
+                self.release()
+
     def run(self, plan: Plan, jobs: Iterable[Job]) -> None:
+        self._last_run = plan
         with self._analysis.graph.model.files.in_use():
             self._runner.run(plan, jobs)
 
     def release(self) -> None:
         """Free all sessions and weights. They are loaded again when they are needed."""
         self._runner.release()
+        self._last_run = None
 
     def scales_rows_apart(self, shape: BatchShape) -> bool:
         """Whether all dynamic quantization is ours, which takes a scale for each row."""
@@ -141,6 +160,7 @@ class Executor:
         return max(
             self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes + reserve,
             self._trial_bytes,
+            self._lowering_bytes + reserve,
         )
 
     @functools.cached_property
@@ -148,12 +168,11 @@ class Executor:
         return int(self._analysis.graph.model.proto.ByteSize())
 
     def _new_plan(self, largest: BatchShape, rows: int, reserve: Reserve, trial: bool) -> Plan:
-        settings, resident_need = self._settings, math.inf
+        settings, graph, resident_need = self._settings, self._analysis.graph, math.inf
         request = functools.partial(self._request, largest, rows, reserve.nbytes, trial)
         if not self._streams:
-            residence = Residence(self._costs(largest, streamed=False), settings.threads)
+            residence, resident_need = self._residence(largest, reserve.nbytes)
             whole = residence.table.program
-            resident_need = self.own_bytes(whole, False) + residence.least_bytes + reserve.nbytes
             if resident_need <= settings.memory_limit:
                 return plan_resident(residence, request(whole, streamed=False))
         shortages = []
@@ -171,13 +190,52 @@ class Executor:
         if shortages:
             least, own = min(shortages, key=lambda each: each[0].least_bytes + each[1])
             if own + least.least_bytes + reserve.nbytes < resident_need:
-                raise messages.cannot_stream(settings, largest, least, own, reserve)
+                raise messages.cannot_stream(settings, graph, largest, least, own, reserve)
         if settings.limit_given:
             raise messages.cannot_stay_resident(
-                settings, resident_need, residence.largest_part(), reserve
+                settings, graph, resident_need, residence.largest_part(), reserve
             )
         # The default limit is only a guide.
         return plan_resident(residence, request(whole, streamed=False))
+
+    def _residence(self, shape: BatchShape, reserve: int) -> tuple[Residence, float]:
+        """Also the least that it needs. Large category tables are dropped if they do not fit."""
+        limit = self._settings.memory_limit
+        if not self._programs:
+            self._tables_fit = self._bytes_with_tables + reserve <= limit
+        while True:
+            residence = Residence(self._costs(shape, streamed=False), self._settings.threads)
+            need = self.own_bytes(residence.table.program, False) + residence.least_bytes + reserve
+            if need <= limit or not self._tables_fit or self._has_small_tables:
+                return residence, need
+            del residence
+            self.release()
+            self._tables_fit, self._programs, self._plans, self._batch_rows = False, {}, {}, {}
+
+    @functools.cached_property
+    def _table_bytes(self) -> int:
+        return building_bytes(self._analysis.graph)
+
+    @property
+    def _bytes_with_tables(self) -> int:
+        return _LIBRARY_BYTES[True] + self._graph_bytes + self._table_bytes
+
+    @property
+    def _has_small_tables(self) -> bool:
+        return self._table_bytes <= _SMALL_TABLES_SHARE * self._settings.memory_limit
+
+    def _rules(self, streamed: bool) -> list[Rule]:
+        """Without their lookups, the rules compute no tables, and leave encoders to a session."""
+        rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
+        if not rules or self._has_small_tables:
+            return rules
+        if self._tables_fit and not streamed:
+            self._lowering_bytes = self._bytes_with_tables
+            return rules
+        return [
+            each._replace(forms={op: form for op, form in each.forms.items() if op not in LOOKUPS})
+            for each in rules
+        ]
 
     def _found_layers(self, shape: BatchShape) -> Found:
         if self._layers is None:
@@ -199,12 +257,13 @@ class Executor:
                 layers = Found(None, "a row is too long for all its layers to run at once")
             elif layers.step and not streamed and not layers.step.beats_ort:
                 layers = Found()
-            rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
-            size = self._analysis.graph.model.files.size
+            rules, size = self._rules(streamed), self._analysis.graph.model.files.size
             in_place = streamed or self._settings.limit_given or size <= _IN_PLACE_BYTES
             self._programs[key] = lower(
                 self._analysis, shape, rules, self._settings.ort, in_place, layers
             )
+            if self._table_bytes > MIB:
+                _native.trim_heap(self._table_bytes)
         return CostTable(self._programs[key], self._analysis.sizes(shape))
 
     def _request(

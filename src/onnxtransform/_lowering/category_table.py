@@ -11,17 +11,30 @@ import onnx
 from onnxtransform._core.feed_forms import Vocabulary
 from onnxtransform._core.types import Array
 from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.lookups import key_count
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.rewrites.any_category import accepting_any_category
-from onnxtransform._lowering.elements import LOOKED_UP, Origin, Tracer
+from onnxtransform._lowering.elements import LOOKED_UP, LOOKUPS, MOST_KEYS, Origin, Tracer
 from onnxtransform._ort.session import OrtSettings, Session
 from onnxtransform._steps.features import Category
 
 # The table is computed as a dense matrix, a piece at a time, and only its nonzero cells are kept.
 # Beyond these sizes that would take too long, or too much memory, for a step of fit.
 _PIECE_CELLS, _MOST_CELLS, _MOST_NONZERO = 2**17, 2**28, 2**17
+# While a table is computed, each key is in a session, in a vocabulary, and in each rule's trace.
+_BUILDING_KEY_BYTES, _BUILDING_FACTOR = 600, 14
 _Key = tuple[int, int]
 """An origin, and a column of it."""
+
+
+def building_bytes(graph: Graph) -> int:
+    """The most that the rules take to compute the tables of a graph."""
+    counts = ((node, key_count(node)) for node in graph.nodes if node.op in LOOKUPS)
+    return sum(
+        _BUILDING_KEY_BYTES * count + _BUILDING_FACTOR * node.proto.ByteSize()
+        for node, count in counts
+        if 0 < count <= MOST_KEYS
+    )
 
 
 class CategoryTable:

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from onnxtransform._core.types import Array
+from onnxtransform._graph.lookups import key_count
 from onnxtransform._graph.node import Node
 from onnxtransform._lowering.forms import ARITHMETIC, CAST, IDENTITY
 from onnxtransform._lowering.programs import Programs
@@ -36,6 +37,8 @@ LOOKUPS = {
     ),
     "Equal": Form(7, 19, 2),
 }
+MOST_KEYS = 2**17
+"""A lookup with more is left to ONNX Runtime, since no table would be kept for it."""
 _IMPUTER = ("imputed_value_floats", "imputed_value_int64s")
 _ELEMENTWISE = {
     **ARITHMETIC,
@@ -196,6 +199,7 @@ class Tracer:
         return trace
 
     def _look_up(self, node: Node, traces: dict[str, Array]) -> Array:
+        _require(key_count(node) <= MOST_KEYS)
         trace = self._broadcast(node, traces)
         raw = np.concatenate([each[each["state"] != LOOKED_UP] for each in traces.values()])
         if len(raw):

@@ -3,31 +3,37 @@
 What follows the pooling has to wait for that, so it runs here and not in the graph.
 """
 
-from collections.abc import Callable, Sequence
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxtransform._bindings.binding import Binding
-from onnxtransform._bindings.text import TextBinding
-from onnxtransform._casters import cells as c
-from onnxtransform._casters.collectors import make_collector
-from onnxtransform._casters.strings import StringCaster
-from onnxtransform._casters.text_chunks import chunks_of, repeated_tokens
-from onnxtransform._casters.tokenizer import shared_tokenizer
-from onnxtransform._core.columns import Piece, object_array, positions, single_columns
+from onnxtransform._bindings.text import ROW_BYTES, TOKEN_BYTES, WINDOW_BYTES, TextBinding
+from onnxtransform._casters.collectors import Collector
+from onnxtransform._casters.text_chunks import room_for_text
+from onnxtransform._casters.text_encoder import shared_encoder
+from onnxtransform._casters.tokenizer import Tokens
+from onnxtransform._core.columns import Piece, object_array
 from onnxtransform._core.errors import OnnxTransformError, SchemaError, renumber
-from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._core.types import Array, TensorType
-from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.feeds import Feeds
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import Table, read_table
 
-_TEXTS_AT_ONCE = 512
+_SCORE_BYTES = 12  # a float32 in its batch, in the collector, and put back in order
+_FINISHED_AT_ONCE = 2**14  # values
+
+
+class ScoredChunk(NamedTuple):
+    row: int
+    tokens: Tokens
+    values: Sequence[Any]
+    """One for each output."""
 
 
 def chunked_text(bindings: Sequence[Binding]) -> TextBinding | None:
@@ -36,7 +42,9 @@ def chunked_text(bindings: Sequence[Binding]) -> TextBinding | None:
 
 
 def _refusal(problem: str) -> SchemaError:
-    return SchemaError(f"overflow='chunk' {problem}.", "pass overflow='truncate' or 'error'.")
+    return SchemaError(
+        f"overflow='chunk' {problem}.", "pass overflow='truncate', 'truncate_left' or 'error'."
+    )
 
 
 def for_chunks(
@@ -49,10 +57,8 @@ def for_chunks(
         raise _refusal("needs a model that is fed from one column, and padded on the right")
     if any(head.pool == "log_likelihood" for head in heads.values()):
         raise _refusal("cannot give a log-likelihood")
-    tokenizer = shared_tokenizer(prepared.shared, text.options)
-    if sum(repeated_tokens(text.options["prompt"], tokenizer)) >= (
-        text.options["max_length"] or np.inf
-    ):
+    room = room_for_text(shared_encoder(prepared.shared, text.options))
+    if room is not None and room < 1:
         raise _refusal("needs room for the text beside the prompt")
     counted, own = prepared.graph.namer()(f"{text.input}_counted"), {}
     for name, head in heads.items():
@@ -140,49 +146,64 @@ def _finished(pooled: Array, plain: dict[str, Any]) -> Array:
     return values if plain["apply"] == "argmax" else values.astype(plain["dtype"])
 
 
-def score_in_chunks(
-    prepared: Prepared,
-    schema: Schema,
-    feeds: Feeds,
-    table: Table,
-    index: ColumnIndex,
-    missing: Array | None,
-    notices: Notices,
-    score: Callable[[Table, ColumnIndex, Notices], list[Piece]],
-) -> list[Piece]:
-    text = chunked_text(schema.bindings)
-    assert text
-    ((_, column),) = single_columns(table.select(index.positions(text.columns)))
-    tokenizer = shared_tokenizer(prepared.shared, text.options)
-    options = text.options["prompt"], tokenizer, text.options["max_length"]
-    collectors = [
-        make_collector(output, names, schema.layout, table.rows, table.row_major)
-        for output, names in zip(schema.outputs, schema.result_names, strict=True)
-    ]
-    quiet = Notices()
-    quiet.messages = notices.messages
-    for rows in feeds.windows(table.rows, missing, _TEXTS_AT_ONCE):
-        for _ in feeds.contents(rows):  # which refuses what is no text
-            pass
-        texts = StringCaster().cast(c.take(column, rows))
-        chunks = [list(chunks_of(each, *options)) for each in texts]
-        flat, counts = [each for own in chunks for each in own], [*map(len, chunks)]
-        try:
-            cells = read_table(object_array(flat)[:, None])
-            pieces = score(cells, ColumnIndex(list(text.columns)), quiet)
-        except OnnxTransformError as error:
-            if error.row is not None:
-                renumber(error, int(positions(rows).repeat(counts)[error.row]) - error.row)
-            raise
-        weights = np.diff([each.counted for each in flat]).astype(np.float64)
-        starts = np.cumsum([0, *counts[:-1]])
-        for piece, plain, collector in zip(pieces, schema.chunks, collectors, strict=True):
-            if plain["pool"] == "max":
-                pooled = np.maximum.reduceat(piece.values, starts)
-            else:
-                pooled = np.add.reduceat(piece.values * weights, starts)
-                pooled /= np.add.reduceat(weights, starts)
-            collector.add(rows, _finished(pooled.reshape(-1, *plain["shape"]), plain))
-        notices.advance(len(chunks))
-    notices.advance(0 if missing is None else int(missing.sum()))
-    return [piece for collector in collectors for piece in collector.finish(missing)]
+def scored_texts(
+    chunks: Iterable[tuple[int, Tokens]], schema: Schema, score: Callable[[Table], list[Piece]]
+) -> Iterator[tuple[int, Iterator[ScoredChunk]]]:
+    """Each row with its chunks. However long a text is, only a window's worth are held at once."""
+    scored = (each for group in _groups(chunks, schema) for each in _scored(group, score))
+    return itertools.groupby(scored, operator.attrgetter("row"))
+
+
+def _groups(
+    chunks: Iterable[tuple[int, Tokens]], schema: Schema
+) -> Iterator[list[tuple[int, Tokens]]]:
+    pooled = sum(int(np.prod(each["shape"])) for each in schema.chunks)
+    per_token = TOKEN_BYTES + _SCORE_BYTES * (0 if schema.chunks else len(schema.labels))
+    group, nbytes = [], 0
+    for row, tokens in chunks:
+        group.append((row, tokens))
+        nbytes += ROW_BYTES + _SCORE_BYTES * pooled + per_token * tokens.length
+        if nbytes >= WINDOW_BYTES:
+            yield group
+            group, nbytes = [], 0
+    yield from [group] if group else ()
+
+
+def _scored(
+    group: list[tuple[int, Tokens]], score: Callable[[Table], list[Piece]]
+) -> Iterator[ScoredChunk]:
+    rows, chunks = zip(*group, strict=True)
+    try:
+        pieces = score(read_table(object_array(list(chunks))[:, None]))
+    except OnnxTransformError as error:
+        if error.row is not None:
+            renumber(error, rows[error.row] - error.row)
+        raise
+    return map(ScoredChunk, rows, chunks, zip(*(piece.values for piece in pieces), strict=True))
+
+
+def pool_chunks(
+    texts: Iterable[tuple[int, Iterator[ScoredChunk]]], schema: Schema, collectors: list[Collector]
+) -> None:
+    width = sum(int(np.prod(each["shape"])) for each in schema.chunks)
+    pooled = ((row, _pooled(chunks, schema.chunks)) for row, chunks in texts)
+    while some := [*itertools.islice(pooled, max(_FINISHED_AT_ONCE // width, 1))]:
+        rows = np.array([row for row, _ in some])
+        for place, (plain, collector) in enumerate(zip(schema.chunks, collectors, strict=True)):
+            values = np.array([own[place] for _, own in some]).reshape(-1, *plain["shape"])
+            collector.add(rows, _finished(values, plain))
+
+
+def _pooled(chunks: Iterator[ScoredChunk], plains: list[dict[str, Any]]) -> list[Array]:
+    """For each output, the greatest value, or the mean weighted by the tokens that count."""
+    takes_max = [each["pool"] == "max" for each in plains]
+    totals: list[Any] = [-np.inf if each else 0 for each in takes_max]
+    count = 0
+    for _, tokens, values in chunks:
+        assert tokens.counted
+        count += (weight := tokens.counted[1] - tokens.counted[0])
+        totals = [
+            np.maximum(total, own) if is_max else total + own.astype(np.float64) * weight
+            for total, own, is_max in zip(totals, values, takes_max, strict=True)
+        ]
+    return [t if is_max else t / count for t, is_max in zip(totals, takes_max, strict=True)]

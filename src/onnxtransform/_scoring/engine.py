@@ -3,17 +3,21 @@
 import contextlib
 import functools
 import hashlib
+import itertools
+import math
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from onnxtransform._bindings.text import TextBinding
 from onnxtransform._casters.collectors import make_collector
-from onnxtransform._casters.tokenizer import shared_tokenizer
-from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.byte_sizes import KIB, MIB, format_bytes, rounded_up
+from onnxtransform._core.columns import Piece, Rows, positions, row_count
+from onnxtransform._core.errors import CastError, ExecutionError, MemoryLimitError
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._executor.executor import Executor
@@ -23,9 +27,10 @@ from onnxtransform._runtime.plan import Plan
 from onnxtransform._scoring import labels
 from onnxtransform._scoring.alignment import split_rows, trimmed
 from onnxtransform._scoring.batches import Copies, split_into_batches, without_copies
-from onnxtransform._scoring.chunking import schema_of_chunks, score_in_chunks
+from onnxtransform._scoring.chunking import ScoredChunk, pool_chunks, schema_of_chunks, scored_texts
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.direct import DirectPath
+from onnxtransform._scoring.entities import entity_column
 from onnxtransform._scoring.failures import first_failure
 from onnxtransform._scoring.feeds import Batch, Feeds, InputLayout
 from onnxtransform._scoring.prepared import Prepared
@@ -35,11 +40,23 @@ from onnxtransform._scoring.reuse.identity import (
     most_hashed_elements,
     why_not_reusable,
 )
-from onnxtransform._scoring.reuse.rows import Reuse
+from onnxtransform._scoring.reuse.rows import REUSE_SHARE, Reuse
 from onnxtransform._scoring.schema import Batching, Schema, mixing_reason
+from onnxtransform._scoring.text_memory import NoRoom, check_room
 from onnxtransform._tables import Table
 
-_SHARE_FOR_KEYS = 64  # of the memory limit
+# Reuse holds a row's hash in several lists and dicts, and copies its elements to hash them.
+_HASHED_ROW_BYTES, _HASHED_ELEMENT_BYTES, _MOST_HASHING_BYTES = KIB, 32, 8 * MIB
+_NO_RESERVE = Reserve()
+
+
+def reuse_reserve(settings: Settings, rows: int, row_elements: int, cached: bool) -> Reserve:
+    """What it takes to find equal rows, and those in the cache."""
+    hashing = min(rows * row_elements * _HASHED_ELEMENT_BYTES, _MOST_HASHING_BYTES)
+    needed = rounded_up(rows * _HASHED_ROW_BYTES + hashing, MIB // 4)
+    most = settings.memory_limit // REUSE_SHARE
+    reason = f" The cache takes {format_bytes(CACHE_BYTES)}." * cached
+    return Reserve(min(needed, most) + CACHE_BYTES * cached, reason, (needed > most) / REUSE_SHARE)
 
 
 class Engine:
@@ -54,7 +71,19 @@ class Engine:
             executor,
             settings,
         )
-        self._layout = InputLayout(prepared, schema.bindings, settings, schema.batching.least_rows)
+        shape = BatchShape.from_plain(schema.sample[0])
+        make_room = functools.partial(executor.make_room, shape)
+        least_rows = schema.batching.least_rows
+        self._layout = InputLayout(prepared, schema.bindings, settings, make_room, least_rows)
+        self.usual_reserve = self._layout.standing
+        """What feeding takes for a table like the one in fit, as far as this process knows."""
+        try:
+            check_room(settings, self._layout.standing)
+        except NoRoom as shortage:
+            make_room(shortage.reserve)  # which raises, before the tokenizer is loaded
+        # Each call has a window of text of its own, and a limit has room for one.
+        has_text = any(isinstance(each, TextBinding) for each in schema.bindings)
+        self._turn = threading.RLock() if settings.limit_given and has_text else None
         self.batching = self._batching()
         """That of the schema holds on any backend. This is the one for the backend in use."""
         self.run_schema = schema_of_chunks(schema) if schema.chunks else schema
@@ -90,6 +119,20 @@ class Engine:
     def feeds(self, table: Table, index: ColumnIndex, propagate: bool, notices: Notices) -> Feeds:
         return Feeds(self._layout, table, index, propagate, notices)
 
+    def usual_plan(self, reserve: Reserve) -> Plan:
+        """The plan for a table like the one in fit."""
+        shape = BatchShape.from_plain(self.schema.sample[0])
+        if self.batching != self.schema.batching:
+            shape = shape._replace(fixed_rows=None)
+        return self.executor.plan(shape, self.schema.sample[1], reserve)
+
+    def usual_reuse(self, cached: bool) -> Reserve:
+        shape, rows = BatchShape.from_plain(self.schema.sample[0]), self.schema.sample[1]
+        cached = cached and not self.not_reusable
+        hashes = cached or (rows > 1 and self._most_hashed_elements)
+        elements = sum(math.prod(each.row) for each in shape.inputs)
+        return reuse_reserve(self.settings, rows, elements, cached) if hashes else Reserve()
+
     def score(
         self,
         table: Table,
@@ -99,26 +142,51 @@ class Engine:
         options: CacheOptions | None = None,
     ) -> list[Piece]:
         schema = self.schema
-        if schema.chunks:
-            feeds = self.feeds(table, index, propagate, notices)
-            missing = np.zeros(table.rows, bool) if propagate else None
-            pieces = score_in_chunks(
-                *(self.prepared, schema, feeds, table, index, missing, notices),
-                lambda chunks, places, own: self._score(chunks, places, False, own, options),
-            )
+        task = schema.outputs[0].name if schema.labels else None
+        in_chunks = schema.chunks or task == labels.ENTITIES
+        score = self._score_chunks if in_chunks else self._score
+        if self._turn is None:
+            pieces = score(table, index, propagate, notices, options)
         else:
-            pieces = self._score(table, index, propagate, notices, options)
-        if not schema.labels:
-            return pieces
-        if schema.outputs[0].name == labels.LABEL:
+            with self._turn:
+                pieces = score(table, index, propagate, notices, options)
+        if task == labels.LABEL:
             pieces[0] = labels.named(pieces[0], schema.labels)
-        elif schema.outputs[0].name == labels.ENTITIES:
-            text = labels.text_binding(schema.bindings)
-            assert text
-            ((_, texts),) = single_columns(table.select(index.positions(text.columns)))
-            tokenizer = shared_tokenizer(self.prepared.shared, text.options)
-            pieces[0] = labels.entities(pieces[0], texts, tokenizer, schema.labels)
         return pieces
+
+    def _score_chunks(
+        self,
+        table: Table,
+        index: ColumnIndex,
+        propagate: bool,
+        notices: Notices,
+        options: CacheOptions | None,
+    ) -> list[Piece]:
+        """Each chunk of a text is scored as a row. They are then pooled, or give entities."""
+        schema, feeds = self.schema, self.feeds(table, index, propagate, notices)
+        (feeder,), missing = feeds.texts, np.zeros(table.rows, bool) if propagate else None
+        own_index, quiet = ColumnIndex(list(feeder.binding.columns)), Notices()
+        quiet.messages = notices.messages
+
+        def score(chunks: Table) -> list[Piece]:
+            beside = Reserve(feeder.tokenizing.nbytes)  # its reason has a row of the whole table
+            return self._score(chunks, own_index, False, quiet, options, beside)
+
+        def texts() -> Iterator[tuple[int, Iterator[ScoredChunk]]]:
+            chunks = map(feeder.chunks, feeds.windows(table.rows, missing))
+            for text in scored_texts(itertools.chain.from_iterable(chunks), schema, score):
+                yield text
+                notices.advance(1)
+            notices.advance(0 if missing is None else int(missing.sum()))
+
+        if not schema.chunks:
+            return [entity_column(texts(), feeder, schema.labels, table.rows, missing)]
+        collectors = [
+            make_collector(output, names, schema.layout, table.rows, table.row_major)
+            for output, names in zip(schema.outputs, schema.result_names, strict=True)
+        ]
+        pool_chunks(texts(), schema, collectors)
+        return [piece for collector in collectors for piece in collector.finish(missing)]
 
     def _score(
         self,
@@ -127,6 +195,7 @@ class Engine:
         propagate: bool,
         notices: Notices,
         options: CacheOptions | None,
+        beside: Reserve = _NO_RESERVE,
     ) -> list[Piece]:
         if options and self.not_reusable:
             message = f"The cache is not used, because {self.not_reusable}.\nHint: leave out cache."
@@ -146,20 +215,25 @@ class Engine:
                 cache = Cache(options, notices, lambda: files.check_reads(options.fingerprint))
                 stack.callback(cache.close)
                 identity = hashlib.sha256(self._identity + options.fingerprint.encode()).digest()
-                call.reserved += CACHE_BYTES
+            call.reserved = beside
             if options or (hashes and feeds.row_elements <= self._most_hashed_elements):
-                memory = self.settings.memory_limit // _SHARE_FOR_KEYS
+                memory = self.settings.memory_limit // REUSE_SHARE
                 parts = feeds, call.collectors, table.rows, notices.advance
                 call.reuse = Reuse(*parts, memory, cache, identity)
+                own = reuse_reserve(self.settings, table.rows, feeds.row_elements, bool(cache))
+                call.reserved = Reserve.total(beside, own)
+            if cache and call.reuse:
+                # Hits are looked for before any row is planned, so under the usual plan's kernels.
+                with contextlib.suppress(MemoryLimitError):  # these rows may be smaller
+                    usual = Reserve.total(self.usual_reserve, self.usual_reuse(cached=True))
+                    call.reuse.runs_with(self.usual_plan(usual))
             for window in feeds.windows(table.rows, missing):
                 for rows in call.reuse.left_to_score(window) if call.reuse else [window]:
                     call.score(rows)
-        originals = call.reuse.originals if call.reuse else None
         if missing is not None:
             notices.advance(int(missing.sum()))
             missing[feeds.dropped] = True
-            missing = missing if originals is None else missing[originals]
-        return [piece for each in call.collectors for piece in each.finish(missing, originals)]
+        return [piece for each in call.collectors for piece in each.finish(missing)]
 
 
 class _Call:
@@ -179,8 +253,8 @@ class _Call:
         ]
         self.unfinished: set[_BatchJob] = set()
         self.reuse: Reuse | None = None
-        self.reserved = 0
-        """The bytes that the cache takes."""
+        self.reserved = _NO_RESERVE
+        """What the call takes beside its feeds, such as the cache."""
 
     def score(self, rows: Rows) -> None:
         try:
@@ -201,9 +275,10 @@ class _Call:
         window, copies = without_copies(feeds, feeds.window(rows))
         largest = feeds.batch_shape(feeds.largest(window), bool(batching.alone_because))
         strings = feeds.string_budget(window.rows)
-        reserve = feeds.reserve(strings)
-        reserve = reserve._replace(nbytes=reserve.nbytes + self.reserved)
+        reserve = Reserve.total(feeds.reserve(strings), self.reserved)
         plan = executor.plan(largest, row_count(window.rows), reserve)
+        if self.reuse:
+            self.reuse.runs_with(plan)
         batch_rows = functools.partial(executor.batch_rows, plan)
         batches = split_into_batches(feeds, window, batch_rows, batching, settings.batch_size)
         if strings:

@@ -1,13 +1,16 @@
 """A table's feeders, side by side: what shapes its rows have, and the feeds for a batch."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxtransform._bindings.binding import Binding, ShapedBinding, Slot, fixed_rows, padded
 from onnxtransform._bindings.feeder import Feeder
+from onnxtransform._bindings.tensor import TensorBinding
+from onnxtransform._bindings.text import TextFeeder
 from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.columns import Rows, part_of, positions, row_count
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.notices import Notices
@@ -17,6 +20,7 @@ from onnxtransform._executor.settings import Settings
 from onnxtransform._scoring.columns import ColumnIndex
 from onnxtransform._scoring.prepared import Prepared
 from onnxtransform._scoring.string_budget import StringBudget
+from onnxtransform._scoring.text_memory import text_reserve
 from onnxtransform._tables import Table
 
 WINDOW_ROWS = 16_384
@@ -25,6 +29,8 @@ _LOOK_ELEMENTS = 2**18
 _STRING_WINDOW_ROWS = 2**16  # each window makes the workers wait, and its lengths take memory
 _DECODING_SHARE = 4
 _BLANK_LENGTH = 8
+# A category is in a list, and in a dict with its code. A model's own is also a new Python string.
+_CATEGORY_BYTES, _VOCABULARY_BYTES, _COUNTED_FROM = 160, 400, 1024
 
 
 class Batch(NamedTuple):
@@ -47,8 +53,15 @@ class InputLayout:
         prepared: Prepared,
         bindings: Sequence[Binding],
         settings: Settings,
+        make_room: Callable[[Reserve], None],
         least_rows: int = 1,
     ) -> None:
+        """``make_room`` hears what feeding will take before a cell takes much, and may raise."""
+        self.standing = Reserve.total(
+            text_reserve(bindings, prepared.shared), _vocabularies(prepared, bindings)
+        )
+        """What feeding takes whatever the rows are."""
+        self.make_room = lambda extra: make_room(Reserve.total(self.standing, extra))
         self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
         self.analysis, self.settings, self.least_rows = prepared.analysis, settings, least_rows
         self.inputs: list[tuple[Binding, tuple[Slot, Slot], bool, slice]] = []
@@ -99,12 +112,16 @@ class Feeds:
                 self._ragged.append(feeder)
             if propagate:
                 feeder.dropped = self.dropped
-            feeder.memory_limit = layout.settings.memory_limit
+            feeder.memory_limit, feeder.make_room = layout.settings.memory_limit, layout.make_room
         # Without a limit, batches that are sized by their shapes hold few enough strings.
         counted = layout.settings.limit_given
         self._strings = [
             each for feeder, _ in self._parts if counted for each in feeder.string_columns()
         ]
+
+    @property
+    def texts(self) -> list[TextFeeder]:
+        return [feeder for feeder in self._ragged if isinstance(feeder, TextFeeder)]
 
     def rows_in_run(self, count: int) -> int:
         """How many rows the model sees for a batch of this many. The others are copies."""
@@ -203,17 +220,34 @@ class Feeds:
     def reserve(self, strings: StringBudget | None) -> Reserve:
         """What feeding the current window takes, besides the feeds themselves."""
         threads, share = self._settings.threads, self._settings.memory_limit // _DECODING_SHARE
-        parts = [each.reserve(threads, share) for each in self._ragged]
-        parts += [strings.reserve] if strings else []
-        return Reserve(sum(each.nbytes for each in parts), "".join(each.reason for each in parts))
+        parts = [self._layout.standing, *(each.reserve(threads, share) for each in self._ragged)]
+        return Reserve.total(*parts, *([strings.reserve] if strings else []))
+
+    def first_strings(self, total: int) -> StringBudget | None:
+        return self.string_budget(slice(0, min(total, _STRING_WINDOW_ROWS))) if total else None
+
+    def heaviest_rows(self, total: int) -> list[int]:
+        return sorted({r for each in self._ragged if (r := each.heaviest_row(total)) is not None})
+
+    def bound_on_shape(self, total: int) -> tuple[int, ...]:
+        """One that no row's texts exceed, found without tokenizing. Other inputs are made up."""
+        shape = list(self.blank_shape)
+        for feeder, part in self._parts:
+            if isinstance(feeder, TextFeeder) and not feeder.binding.shape[0] and total:
+                row = feeder.heaviest_row(total) or 0
+                shape[part] = feeder.most_tokens(slice(row, row + 1)).tolist()
+        return tuple(shape)
 
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
         """All rows, except those that this marks in ``missing``."""
         if not self._ragged and missing is None:
             size = _STRING_WINDOW_ROWS if self._strings else max(total, 1)
-        size = min([size, *filter(None, (feeder.window_rows for feeder in self._ragged))])
-        for start in range(0, total, size):
-            rows = slice(start, min(start + size, total))
+        stop = 0
+        while (start := stop) < total:
+            stop = min(start + size, total)
+            for feeder in self._ragged:
+                stop = feeder.window_end(start, stop)
+            rows = slice(start, stop)
             if missing is not None:
                 missing[rows] = self.missing(rows)
             if missing is None or not missing[rows].any():
@@ -226,6 +260,17 @@ class Feeds:
             return ()
         sizes = sum(window.shapes[:, part].prod(axis=1) for _, part in self._parts)
         return tuple(window.shapes[np.argmax(sizes)].tolist())
+
+
+def _vocabularies(prepared: Prepared, bindings: Sequence[Binding]) -> Reserve:
+    """Those of ``Input(categories=)``, and of the model's ``DictVectorizer``."""
+    given = (each.categories or {} for each in bindings if isinstance(each, TensorBinding))
+    categories = sum(len(values) for each in given for values in each.values())
+    keys = sum(len(each.vocabulary or ()) for each in prepared.dense_maps.values())
+    if categories + keys < _COUNTED_FROM:
+        return Reserve()
+    nbytes = _CATEGORY_BYTES * categories + _VOCABULARY_BYTES * keys
+    return Reserve(nbytes, f" The {categories + keys:,} categories take {format_bytes(nbytes)}.")
 
 
 def _in_small_parts(rows: Rows, row_elements: int) -> list[Rows]:

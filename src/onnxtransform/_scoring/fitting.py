@@ -1,14 +1,22 @@
 """What ``fit`` does: bind columns, try the model on a few rows, and fix the output schema."""
 
 import contextlib
+import functools
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxtransform._bindings.binding import Binding, fixed_rows, padded
+from onnxtransform._bindings.tensor import TensorBinding
 from onnxtransform._bindings.text import TextBinding
-from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, check_choice
+from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.errors import (
+    ExecutionError,
+    MemoryLimitError,
+    ModelError,
+    SchemaError,
+    check_choice,
+)
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.specs import Output
@@ -23,16 +31,17 @@ from onnxtransform._graph.rows import (
     find_row_mixer,
     shaped_by_values,
 )
-from onnxtransform._scoring.binding.binder import FindTokenizer, bind
+from onnxtransform._scoring.binding.binder import bind
 from onnxtransform._scoring.binding.caches import unwanted_outputs
 from onnxtransform._scoring.binding.heads import settle_heads
 from onnxtransform._scoring.binding.names import NameMatcher
 from onnxtransform._scoring.binding.requests import column_list, read_inputs, read_outputs
 from onnxtransform._scoring.chunking import after_chunks, chunked_text, for_chunks
 from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.engine import Engine
+from onnxtransform._scoring.engine import Engine, reuse_reserve
 from onnxtransform._scoring.feeds import Feeds, InputLayout
-from onnxtransform._scoring.labels import with_class_names
+from onnxtransform._scoring.labels import ENTITIES, with_class_names
+from onnxtransform._scoring.overflow import settle_overflow
 from onnxtransform._scoring.prepared import (
     Prepared,
     add_heads,
@@ -44,12 +53,21 @@ from onnxtransform._scoring.probing.batch_sizes import working_size
 from onnxtransform._scoring.probing.fixed_sizes import FixedSizes
 from onnxtransform._scoring.probing.outputs import OutputProbe
 from onnxtransform._scoring.probing.trials import (
+    EXTRA_PADDING,
     Sample,
     largest_early_row,
     run_trials,
     sample_rows,
+    usual_row,
 )
 from onnxtransform._scoring.schema import Batching, Schema, mixing_reason
+from onnxtransform._scoring.text_memory import (
+    NoRoom,
+    ReadTokenizer,
+    TokenizerFinder,
+    check_room,
+    has_room,
+)
 from onnxtransform._tables import Table, read_table
 
 
@@ -68,10 +86,12 @@ class Choices:
     """As in ``Head``, if the one output is the embedding that the configuration describes."""
     read: Sequence[tuple[str, str, str]] = ()
     """These and ``labels`` are as in ``Schema``."""
+    cached: bool = False
+    """Whether calls will use a row cache, which takes a part of the memory limit."""
 
 
 def fit_schema(
-    graph: Graph, data: Any, choices: Choices, settings: Settings, find_tokenizer: FindTokenizer
+    graph: Graph, data: Any, choices: Choices, settings: Settings, read_tokenizer: ReadTokenizer
 ) -> tuple[Schema, Engine, Table]:
     check_choice("layout", choices.layout, ("flat", "nested"))
     check_choice("mix_rows", choices.mix_rows, (True, False))
@@ -100,27 +120,50 @@ def fit_schema(
     listed: list[Hashable] = []
     if choices.keep is not None and not keep_all:
         listed = index.resolve(column_list(choices.keep), "to keep")
+    find_tokenizer = TokenizerFinder(read_tokenizer, settings, prepared.shared)
     bindings = bind(prepared, sources, table, listed, find_tokenizer, choices.mix_rows)
     prepared = with_constants(prepared, bindings)
     # Padding without a mask may pass a trial by luck: it loses a maximum to the sample, say.
     may_pad = choices.mix_rows or any(binding.mask for binding in padded(bindings))
 
+    make_room = functools.partial(check_room, settings)
+
     def make_feeds(bindings: list[Binding], least_rows: int = 1) -> Feeds:
         return Feeds(
-            InputLayout(prepared, bindings, settings, least_rows),
+            InputLayout(prepared, bindings, settings, make_room, least_rows),
             table,
             index,
             choices.propagate,
             Notices(),
         )
 
-    feeds = make_feeds(bindings)
-    usual = largest_early_row(feeds, table.rows, choices.propagate)
+    # A feeder builds its categories at once, so they are left out until there is room for them.
+    standing = InputLayout(prepared, bindings, settings, make_room).standing
+    feeds = make_feeds(bindings if has_room(settings, standing.nbytes) else _uncoded(bindings))
+    reuse = reuse_reserve(settings, table.rows, feeds.row_elements, choices.cached)
+    try:
+        make_room(standing)
+        usual, reserve = usual_row(feeds, table.rows, choices.propagate)
+    except NoRoom as shortage:
+        usual, reserve = feeds.bound_on_shape(table.rows), shortage.reserve
+        prepared = _without_words(prepared)
+        heads, bindings = settle_heads(prepared, bindings, feeds, usual)
+        prepared = with_padding(add_heads(prepared, heads), bindings)
+        executor = Executor(prepared.analysis, settings)
+        _plan_largest(
+            executor, prepared, make_feeds(_uncoded(bindings)), usual, Reserve.total(reserve, reuse)
+        )
+        raise AssertionError("a plan fits where its reserve alone does not") from None
     heads, bindings = settle_heads(prepared, bindings, feeds, usual)
+    entities = bool(choices.labels) and ENTITIES in requests
+    task = "entities" if entities else None if choices.dense is None else "embedding"
+    bindings = settle_overflow(prepared, bindings, feeds.batch_shape(usual, False), task)
+    if any(isinstance(b, TextBinding) and b.options["overflow"] == "error" for b in bindings):
+        largest_early_row(make_feeds(bindings), table.rows, choices.propagate)
     if choices.dense:
         heads = {name: replace(head, dense=choices.dense) for name, head in heads.items()}
     whole_heads = heads
-    if in_chunks := chunked_text(bindings):
+    if in_chunks := not entities and chunked_text(bindings):
         heads, bindings = for_chunks(prepared, heads, bindings)
     may_pad = may_pad and not any(head.sees_padding for head in heads.values())
     prepared = with_padding(add_heads(prepared, heads), bindings)
@@ -133,6 +176,9 @@ def fit_schema(
     with _trial_executor(executor, prepared, settings, made_up=not sample.rows) as tried:
         try:
             outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
+        except MemoryLimitError:  # the rows of a trial are short, so a whole one may need more
+            _plan_largest(tried, prepared, feeds, usual, Reserve.total(reserve, reuse))
+            raise
         except ExecutionError:
             if not (found := working_size(prepared.graph, tried, feeds, sample, bindings)):
                 raise
@@ -164,7 +210,36 @@ def fit_schema(
         chunks=chunks,
     )
     schema.check_names()
-    return schema, Engine(prepared, schema, executor, settings), table
+    engine = Engine(prepared, schema, executor, settings)
+    engine.usual_reserve = reserve
+    return schema, engine, table
+
+
+def _plan_largest(
+    executor: Executor, prepared: Prepared, feeds: Feeds, usual: tuple[int, ...], reserve: Reserve
+) -> None:
+    """Its MemoryLimitError names a limit that does for the trials and for the table."""
+    shape = tuple(n + EXTRA_PADDING * (place in feeds.padded) for place, n in enumerate(usual))
+    alone = bool(_alone_because(prepared, feeds.bindings))
+    try:
+        executor.plan(feeds.batch_shape(shape, alone), 1, reserve)
+    except MemoryLimitError as error:
+        raise error from None
+
+
+def _uncoded(bindings: list[Binding]) -> list[Binding]:
+    return [replace(b, categories=None) if isinstance(b, TensorBinding) else b for b in bindings]
+
+
+def _without_words(prepared: Prepared) -> Prepared:
+    """The words that ``take`` names become positions, which need no tokenizer and cost the same."""
+    results = [
+        each
+        if each.spec.take is None
+        else replace(each, spec=replace(each.spec, take=[*range(len(each.spec.take))]))
+        for each in prepared.results
+    ]
+    return replace(prepared, results=results)
 
 
 def check_early_rows(engine: Engine, table: Table, propagate: bool) -> None:

@@ -2,33 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from onnxtransform._bindings.binding import Binding
 from onnxtransform._bindings.text import TextBinding
-from onnxtransform._casters import cells as c
-from onnxtransform._casters.strings import StringCaster
-from onnxtransform._casters.tokenizer import Tokenizer
-from onnxtransform._casters.words import Word, words_of
 from onnxtransform._core.columns import Column, Piece
 from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.outputs import OutputColumn
-from onnxtransform._core.types import Array
+from onnxtransform._scoring.tags import read_tags
 
 LABEL, ENTITIES = "label", "entities"
-ENTITY = pa.struct(
-    {
-        "start": pa.int64(),
-        "end": pa.int64(),
-        "text": pa.large_string(),
-        "label": pa.large_string(),
-        "score": pa.float32(),
-    }
-)
-_OUTSIDE = "O"
 
 
 def with_class_names(
@@ -41,9 +26,9 @@ def with_class_names(
             "put the model's own config.json beside it, or name the tensor with outputs=.",
         )
     if scores.name == ENTITIES:
-        text = text_binding(bindings)
-        plain = text and not text.options["prompt"] and text.options["cut_side"] == "right"
-        if not text or not plain or len(text.columns) > 1 or text.pad_left:
+        read_tags(labels)
+        text, *others = (each for each in bindings if each.columns)
+        if others or not isinstance(text, TextBinding) or not _starts_with_its_text(text):
             raise SchemaError(
                 "Entities need one column of Text, without a prompt, and cut only at its end.",
                 "name the tensor with outputs='logits' to get the scores of the tokens.",
@@ -52,47 +37,15 @@ def with_class_names(
     return [*outputs[:-1], replace(scores, keys=labels)] if len(labels) > 1 else outputs
 
 
-def text_binding(bindings: Sequence[Binding]) -> TextBinding | None:
-    found = [each for each in bindings if isinstance(each, TextBinding)]
-    return found[0] if len(found) == 1 else None
+def _starts_with_its_text(text: TextBinding) -> bool:
+    options = text.options
+    is_cut_left = options["overflow"] == "truncate_left" or (
+        options["overflow"] == "truncate" and options["cut_side"] == "left"
+    )
+    return not (options["prompt"] or is_cut_left or text.columns[1:] or text.pad_left)
 
 
 def named(positions: Piece, labels: tuple[str, ...]) -> Column:
     codes = positions.values[:, 0]
     chosen = pa.array(np.ma.getdata(codes), mask=np.ma.getmaskarray(codes))
     return Column(LABEL, pa.array(labels, pa.large_string()).take(chosen))
-
-
-def entities(scores: Piece, texts: Any, tokenizer: Tokenizer, labels: tuple[str, ...]) -> Column:
-    """``scores`` has, for each row, a probability for each token and class."""
-    cells: list[Any] = []
-    for row, cell in enumerate(scores.values):
-        if not cell.is_valid:
-            cells.append(None)
-            continue
-        (text,) = StringCaster().cast(c.take(texts, slice(row, row + 1)))
-        own = cell.values.flatten().to_numpy().reshape(-1, len(labels))
-        cells.append(_grouped(text, list(words_of(text, tokenizer, len(own))), own, labels))
-    return Column(ENTITIES, pa.array(cells, pa.large_list(ENTITY)))
-
-
-def _grouped(text: str, words: list[Word], scores: Array, labels: tuple[str, ...]) -> list[Any]:
-    """A word has the class of its first token, and goes on an entity unless that says 'B-'."""
-    groups: list[tuple[str, list[Word]]] = []
-    for word in words:
-        name = labels[scores[word.token].argmax()]
-        kind = name[2:] if name.startswith(("B-", "I-")) else name
-        if name.startswith("B-") or not groups or groups[-1][0] != kind:
-            groups.append((kind, []))
-        groups[-1][1].append(word)
-    return [
-        {
-            "start": own[0].start,
-            "end": own[-1].end,
-            "text": text[own[0].start : own[-1].end],
-            "label": kind,
-            "score": scores[[word.token for word in own]].max(axis=1).mean(),
-        }
-        for kind, own in groups
-        if kind != _OUTSIDE
-    ]

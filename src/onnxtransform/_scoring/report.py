@@ -1,6 +1,6 @@
 """The ``plan_`` attribute: how a fitted estimator will score a table like the one it was given."""
 
-from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._core.errors import counted, listing
 from onnxtransform._core.report import Report, Section
@@ -12,12 +12,13 @@ from onnxtransform._scoring.labels import ENTITIES, LABEL
 class PlanReport(Report):
     """For reading only. It holds text, and nothing of the model."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, cached: bool = False) -> None:
         schema, executor = engine.schema, engine.executor
         shape, rows = BatchShape.from_plain(schema.sample[0]), schema.sample[1]
+        reserve = Reserve.total(engine.usual_reserve, engine.usual_reuse(cached))
+        plan = engine.usual_plan(reserve)
         if engine.batching != schema.batching:
             shape = shape._replace(fixed_rows=None)
-        plan = executor.plan(shape, rows)
         if reason := engine.batching.alone_because:
             batch = f"1 row, because {reason}"
         else:
@@ -58,8 +59,8 @@ class PlanReport(Report):
             *plan_sections(
                 plan,
                 settings,
-                executor.own_bytes(plan.program, not plan.resident),
-                executor.peak_bytes(plan),
+                executor.own_bytes(plan.program, not plan.resident) + reserve.nbytes,
+                executor.peak_bytes(plan, reserve.nbytes),
             ),
         ]
 

@@ -9,10 +9,12 @@ from onnxtransform._casters.string_sizes import string_bytes
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Column, Rows, part_of, positions
+from onnxtransform._core.errors import row_named
 from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.analysis import Analysis
 
 _SHARE_OF_LIMIT = 16
+_MOST_ROUNDING = 1.25  # that of rounded_up
 _FREE_BYTES = 16  # the planner allows each string this much already
 # A string is gathered, encoded as a dictionary, decoded for Python and copied into ONNX Runtime.
 _FEEDING_COPIES, _MOST_COPIES_IN_GRAPH = 4, 4
@@ -50,10 +52,12 @@ class StringBudget:
         needed = min(np.maximum(largest, self._per_batch).sum(), self._bytes.sum())
         place = int(self._bytes.argmax())
         reason = (
-            f" The strings in row {self._rows[place]} take {format_bytes(self._bytes[place])} with "
-            f"their copies, and the longest cell is in column {name!r}."
+            f" The strings in {row_named(self._rows[place])} take "
+            f"{format_bytes(self._bytes[place])} with their copies, and the longest cell is in "
+            f"column {name!r}."
         )
-        self.reserve = Reserve(rounded_up(int(needed), MIB // 4), reason)
+        share = _MOST_ROUNDING / _SHARE_OF_LIMIT if needed < self._bytes.sum() else 0
+        self.reserve = Reserve(rounded_up(int(needed), MIB // 4), reason, share, name)
 
     def split(self, batch: Rows) -> Iterator[Rows]:
         """The batch in parts that each fit, or are a single row."""

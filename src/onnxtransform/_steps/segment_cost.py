@@ -10,6 +10,7 @@ from onnxtransform._core.amounts import NOTHING, Amount, as_table, at, upper_bou
 from onnxtransform._core.byte_sizes import KIB, MIB
 from onnxtransform._core.types import Array
 from onnxtransform._graph.bodies import Body, bodies
+from onnxtransform._graph.lookups import key_count
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._model.ensembles import node_bytes
@@ -22,6 +23,8 @@ _SESSION_BYTES, _THREAD_BYTES = 80 * KIB, MIB / 8
 # What a node takes in protobuf objects and in a session, apart from its tensors. A forest is one
 # node, whose attributes are parsed several times over into wider types.
 _NODE_BYTES, _ATTRIBUTE_FACTOR = 5120, 18
+# A lookup's keys are parsed into strings of their own, and then copied into a hash table.
+_KEY_BYTES, _KEYED_FACTOR = 220, 9
 # Without an arena, freed blocks do not all fit the next tensors, and ONNX Runtime picks its own
 # order of nodes. An arena fragments too.
 _HEAP_FACTOR, _ARENA_FACTOR = 1.6, 1.4
@@ -224,4 +227,5 @@ class SegmentCosts:
 
 
 def _structure_bytes(node: Node) -> int:
-    return _NODE_BYTES + _ATTRIBUTE_FACTOR * node_bytes(node.proto)
+    nbytes, keys = node_bytes(node.proto), key_count(node)
+    return _NODE_BYTES + _KEY_BYTES * keys + (_KEYED_FACTOR if keys else _ATTRIBUTE_FACTOR) * nbytes

@@ -1,5 +1,6 @@
 """Run the model on a few rows, alone and together, to see how it behaves."""
 
+import contextlib
 import itertools
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -7,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxtransform._core.batch_shape import Reserve
-from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.types import STRING, Array
 from onnxtransform._executor.executor import Executor
 from onnxtransform._scoring.failures import failed_on_row
@@ -111,10 +112,21 @@ def largest_early_row(feeds: Feeds, total: int, propagate: bool) -> tuple[int, .
     return feeds.blank_shape if rows is None else feeds.largest(feeds.window(rows))
 
 
+def usual_row(feeds: Feeds, total: int, propagate: bool) -> tuple[tuple[int, ...], Reserve]:
+    """The shape and the reserve to plan for, going by the first rows and the longest texts."""
+    shape, strings = largest_early_row(feeds, total, propagate), feeds.first_strings(total)
+    reserve = feeds.reserve(strings)
+    for row in feeds.heaviest_rows(total):
+        with contextlib.suppress(CastError):  # which is left to the call that scores the row
+            shape = tuple(map(max, shape, feeds.largest(feeds.window(slice(row, row + 1)))))
+            reserve = max(feeds.reserve(strings), reserve, key=lambda each: each.nbytes)
+    return shape, reserve
+
+
 def sample_rows(feeds: Feeds, total: int, propagate: bool) -> Sample:
     chosen = _early_rows(feeds, total, propagate)
     if chosen is None:
-        return Sample([], feeds.blank_shape, Reserve())
+        return Sample([], feeds.blank_shape, feeds.reserve(None))
     shapes, shape = feeds.window(chosen).shapes, ()
     if shapes is not None:
         # An empty row, or a size of 1, would hide which axis is which.
