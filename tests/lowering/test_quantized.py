@@ -229,3 +229,18 @@ def test_int4_is_within_a_step_of_each_weight_and_a_sixth_of_the_size(tmp_path, 
     assert np.abs(restored - weight).max() <= np.abs(weight).max() / 8
     assert np.std(restored - weight) < 0.1 * weight.std()
     assert (tmp_path / "m.onnx.data").stat().st_size < weight.nbytes / 5.9
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "m = MatMulInteger(x, w) y = Cast<to=1>(m)",
+        "a = DequantizeLinear(x, one) b = DequantizeLinear(w, one) y = MatMul(a, b)",
+    ],
+)
+def test_products_with_weights_of_all_eight_bits_do_not_saturate(body, backend):
+    random = np.random.default_rng(0)
+    w, x = random.integers(-128, 128, (256, 64), "i1"), random.integers(0, 256, (4, 256), "u1")
+    proto = model(f"(uint8[N,256] x) => (y) {{ {body} }}", w=w, one=np.float32(1))
+    result = OnnxTransformer(proto, backend=backend).fit_transform(x)
+    np.testing.assert_array_equal(result, x.astype(int) @ w)

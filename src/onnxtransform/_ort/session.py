@@ -26,6 +26,8 @@ _DEFAULTS = {
     "session.force_spinning_stop": True,
     # Otherwise int8 weights that are dequantized for a MatMul go through a lossy kernel.
     "session.qdq_matmulnbits_accuracy_level": 1,
+    # Otherwise products with int8 weights saturate on x86 without VNNI. Others ignore it.
+    "session.x64quantprecision": 1,
 }
 _IN_PLACE = "session.use_external_initializer_file_buffers_directly"
 _CPU = (ep.Provider(ep.CPU, {}),)
