@@ -2,16 +2,26 @@
 
 import json
 import shutil
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+import tokenizers
 from huggingface_hub import snapshot_download
 
-from onnxtransform import OnnxTransformer, OnnxTransformWarning, Output, SchemaError, Text
+from onnxtransform import (
+    ModelError,
+    OnnxTransformer,
+    OnnxTransformWarning,
+    Output,
+    SchemaError,
+    Text,
+)
+from tests.estimators.test_by_name import write
 from tests.helpers import assert_close, model, save
-from tests.text_models import PLACES, TABLE, hidden_states, save_encoder
+from tests.text_models import KINDS, PLACES, TABLE, hidden_states, save_encoder
 
 TEXTS = ["a b c d", "e"]
 
@@ -78,11 +88,103 @@ def test_the_configurations_letter_case_wins(tmp_path, lower):
     assert np.ravel(run(path, ["A"])).tolist() == [2 + (4 if lower else 1) + 3]
 
 
-def test_another_programs_configuration_does_no_harm(tmp_path):
+@pytest.mark.parametrize("name", ["config", "tokenizer_config", "added_tokens", "modules"])
+@pytest.mark.parametrize("content", ["// not JSON", "[1]"])
+def test_a_broken_file_is_an_error(tmp_path, name, content):
     path = saved(tmp_path, echo("T"))
-    (tmp_path / "config.json").write_text("// not JSON")
-    with pytest.warns(OnnxTransformWarning, match="not a JSON object"):
-        assert run(path, ["a"]).tolist() == [[9]]
+    (tmp_path / f"{name}.json").write_text(content)
+    with pytest.raises(ModelError, match=rf"{name}\.json' cannot be read"):
+        run(path)
+
+
+IDS = model("(int64[N,T] input_ids) => (y) { y = Identity(input_ids) }")
+
+
+def ids_of(folder, text, **options):
+    source = Text(0, overflow="truncate", **options)
+    with warnings.catch_warnings(action="ignore"):
+        step = OnnxTransformer(folder / "onnx" / "model.onnx", inputs=source, layout="nested")
+        return list(step.fit_transform(pd.DataFrame({0: [text]})).y[0])
+
+
+@pytest.mark.parametrize(
+    ("files", "text", "ids"),
+    [
+        ({"added_tokens": {"new": 12}}, "a new b", [2, 4, 12, 5, 3]),
+        ({"tokenizer_config": {"added_tokens_decoder": {"12": {"content": "<x>"}}}}, "a<x>", [2, 4, 12, 3]),
+        ({"special_tokens_map": {"additional_special_tokens": ["<x>"]}}, "<x>", [2, 12, 3]),
+        (
+            {"sentence_bert_config": {"do_lower_case": True}, "tokenizer_config": {"sep_token": "[SEP]"}},
+            "A [SEP] B",
+            [2, 4, 3, 5, 3],
+        ),
+        ({"sentence_roberta_config": {"max_seq_length": 3}}, "a b", [2, 4, 3]),
+        ({"sentence_bert_config": {"tokenizer_args": {"model_max_length": 3}}}, "a b", [2, 4, 3]),
+        ({"sentence_bert_config": {"processing_kwargs": {"text": {"max_length": 3}}}}, "a b", [2, 4, 3]),
+        ({"config": {"max_position_embeddings": 3}}, "a b", [2, 4, 3]),
+        (
+            {"config": {"model_type": "bert", "max_position_embeddings": 3}, "sentence_bert_config": {"max_seq_length": 9}},
+            "a b",
+            [2, 4, 3],
+        ),
+        (
+            {"config": {"model_type": "qwen3", "max_position_embeddings": 3}, "sentence_bert_config": {"max_seq_length": 9}},
+            "a b",
+            [2, 4, 5, 3],
+        ),
+        ({"config_sentence_transformers": {"prompts": {"q": "h "}, "default_prompt_name": "q"}}, "a", [2, 11, 4, 3]),
+    ],
+)  # fmt: skip
+def test_each_file_beside_the_tokenizer_counts(tmp_path, files, text, ids):
+    save_encoder(tmp_path, IDS)
+    assert ids_of(write(tmp_path, **files), text) == ids
+
+
+def test_the_tokenizers_own_file_may_cut_on_the_left(tmp_path):
+    save_encoder(tmp_path, IDS)
+    file = json.loads((tmp_path / "tokenizer.json").read_text())
+    file["truncation"]["direction"] = "Left"
+    assert ids_of(write(tmp_path, tokenizer=file), "a b c", max_length=4) == [2, 5, 6, 3]
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "named"),
+    [
+        ("tokenizer_config", {"new_option": 1}, "new_option"),
+        ("tokenizer_config", {"tokenizer_class": "RoFormerTokenizer"}, "RoFormerTokenizer"),
+        ("tokenizer_config", {"auto_map": {"AutoTokenizer": ["own.Own", None]}}, "auto_map"),
+        ("tokenizer_config", {"pad_token": {"content": "a", "odd": 1}}, "odd"),
+        ("config", {"model_type": "xlnet"}, "xlnet"),
+        ("special_tokens_map", {"do_lower_case": True}, "do_lower_case"),
+        ("added_tokens", {"new": "12"}, "new"),
+        ("sentence_bert_config", {"new_option": 1}, "new_option"),
+        ("sentence_bert_config", {"query_length": 4}, "query_length"),
+        ("sentence_bert_config", {"modality_config": {"message": {}}}, "modality_config"),
+        ("sentence_bert_config", {"processing_kwargs": {"text": {"truncation": False}}}, "truncation"),
+    ],
+)  # fmt: skip
+def test_what_is_on_no_list_is_refused_and_a_loaded_tokenizer_works(
+    tmp_path, file, settings, named
+):
+    save_encoder(tmp_path, IDS)
+    with pytest.raises(ModelError, match=rf"{named}.* {file}\.json"):
+        ids_of(write(tmp_path, **{file: settings}), "a")
+    loaded = tokenizers.Tokenizer.from_file(str(tmp_path / "tokenizer.json"))
+    assert ids_of(tmp_path, "a", tokenizer=loaded) == [2, 4, 3]
+
+
+def test_a_tokenizer_without_type_ids_feeds_zeros(tmp_path):
+    path = save_encoder(tmp_path, model_input_names=["input_ids", "attention_mask"])
+    step = OnnxTransformer(path, inputs=Text([0, 1]), outputs=Output("ab", pool="mean"))
+    assert_close(
+        step.fit_transform([["a", "b"]]), [TABLE[[2, 4, 3, 5, 3]].mean(0) + KINDS[0]], 1e-6
+    )
+
+
+def test_positions_are_not_guessed_for_a_tokenizer_like_robertas(tmp_path):
+    path = saved(tmp_path, echo("T"), pad_token="[UNK]")
+    with pytest.raises(ModelError, match=r"(?s)may count from 0, or from 2.*config\.json"):
+        run(path)
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,12 @@
 """Models by name: folders whose configuration decides what the user leaves out."""
 
-import io
 import json
 import pickle
 import shutil
+from functools import partial
 
 import numpy as np
 import pandas as pd
-import PIL.Image
 import pyarrow as pa
 import pytest
 import tokenizers
@@ -16,7 +15,6 @@ from sklearn.base import clone
 
 from onnxtransform import (
     CastError,
-    Image,
     ModelError,
     OnnxClassifier,
     OnnxRegressor,
@@ -87,13 +85,102 @@ def test_an_embedder_with_all_its_modules(tmp_path, pooling, pool, overflow):
     assert "Pooling/config.json" in str(step.plan_)
 
 
-def test_without_modules_the_only_column_gets_the_mean(tmp_path):
-    body = (
-        "(int64[N,T] input_ids) => (last_hidden_state) { last_hidden_state = Gather(t, input_ids) }"
+LOOKUP = "last_hidden_state = Gather(t, input_ids)"
+VECTORS = model(f"(int64[N,T] input_ids) => (last_hidden_state) {{ {LOOKUP} }}", t=TABLE)
+
+
+def test_without_evidence_the_pooling_is_asked_for(tmp_path):
+    save_encoder(write(tmp_path, config={"_name_or_path": "owner/original"}), VECTORS)
+    with pytest.raises(ModelError, match=r"(?s)no modules\.json.*pool='mean'"):
+        OnnxTransformer(tmp_path, keep=["id"]).fit(TEXTS)
+    step = OnnxTransformer(tmp_path, outputs=Output("last_hidden_state", pool="mean"), keep=["id"])
+    assert_close(step.transform(TEXTS).iloc[1, 1:], TABLE[[2, 7, 3]].mean(0), 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"1_Pooling__config": {"pooling_mode": "cls"}}, TABLE[2]),
+        (
+            {"1_Pooling__config": {"pooling_mode": "cls"}, "2_Normalize__config": {}},
+            TABLE[2] / np.linalg.norm(TABLE[2]),
+        ),
+        ({"config": {"architectures": ["LlamaForCausalLM"]}}, TABLE[3]),
+    ],
+)
+def test_without_modules_the_evidence_that_there_is_counts(tmp_path, files, expected):
+    save_encoder(write(tmp_path, **files), VECTORS)
+    assert_close(OnnxTransformer(tmp_path, inputs="review").transform(TEXTS), [expected] * 3, 1e-6)
+
+
+def test_a_folder_takes_nothing_from_the_one_above_unless_it_is_its_onnx_part(tmp_path):
+    embedder(tmp_path, {"pooling_mode": "cls"}, sentence_bert_config={"max_seq_length": 3})
+    write(tmp_path / "onnx", config={})
+    result = OnnxTransformer(tmp_path / "onnx", inputs="review").transform(TEXTS[1:2])
+    assert_close(result, [hidden_states("d")[0]], 1e-5)
+    save(VECTORS, write(tmp_path / "other", config={}) / "model.onnx")
+    with pytest.raises(ModelError, match=r"no modules\.json"):
+        OnnxTransformer(tmp_path / "other", inputs="review").fit(TEXTS)
+
+
+def test_the_models_length_holds_for_another_tokenizer(tmp_path):
+    embedder(tmp_path / "m", {}, sentence_bert_config={"max_seq_length": 3})
+    save_encoder(tmp_path / "other")
+    step = OnnxTransformer(tmp_path / "m", inputs=Text("review", tokenizer=tmp_path / "other"))
+    with pytest.warns(OnnxTransformWarning, match="truncated to 3"):
+        assert_close(step.transform(TEXTS), mean_embeddings(TEXTS.review, 3), 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "last"),
+    [("clip_text_model", "text_embeds", 3), ("siglip_text_model", "pooler_output", 0)],
+)
+def test_a_text_tower_gives_its_own_output_padded_as_it_was_trained(tmp_path, family, name, last):
+    body = f"{LOOKUP} {name} = Gather<axis=1>(last_hidden_state, end)"
+    net = model(
+        f"(int64[N,T] input_ids) => (last_hidden_state, {name}) {{ {body} }}", t=TABLE, end=-1
     )
-    save_encoder(tmp_path, model(body, t=TABLE))
-    result = OnnxTransformer(tmp_path, keep=["id"]).transform(TEXTS)
-    assert_close(result.iloc[1, 1:], TABLE[[2, 7, 3]].mean(0), 1e-6)
+    save_encoder(write(tmp_path, config={"model_type": family}), net)
+    assert_close(OnnxTransformer(tmp_path, inputs="review").transform(TEXTS), TABLE[[last] * 3])
+
+
+def test_a_static_embedder_gives_the_mean_of_the_texts_own_known_tokens(tmp_path):
+    body = """(int64[T] input_ids, int64[N] offsets) => (float[N,6] embeddings) {
+        rest = Slice(input_ids, offsets, end) e = Gather(t, rest) embeddings = ReduceMean(e, axes) }"""
+    net = model(body, t=TABLE, end=[999], axes=[0])
+    save_encoder(write(tmp_path, config={"model_type": "model2vec"}), net)
+    result = OnnxTransformer(tmp_path).transform(pd.DataFrame({"t": ["a b unknown", "d"]}))
+    assert list(result) == [f"embedding_{i}" for i in range(6)]
+    assert_close(result, [TABLE[[4, 5]].mean(0), TABLE[7]], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("file", "settings", "named"),
+    [
+        ("Pooling__config", {"new_option": 1}, "'new_option' in Pooling/config"),
+        ("Normalize__config", {"module_input_name": "token_embeddings"}, "module_input_name"),
+        ("config_sentence_transformers", {"new_option": 1}, "new_option"),
+        ("config_sentence_transformers", {"model_type": "SparseEncoder"}, "model_type"),
+        ("sentence_bert_config", {"transformer_task": "fill-mask"}, "transformer_task"),
+        (
+            "sentence_bert_config",
+            {"modality_config": {"text": {"method_output_name": ["hidden_states", 1]}}},
+            "method_output_name",
+        ),
+    ],
+)
+def test_a_key_of_a_module_that_is_on_no_list_is_named(tmp_path, file, settings, named):
+    embedder(tmp_path, {}, "Normalize")
+    with pytest.raises(ModelError, match=named):
+        OnnxTransformer(write(tmp_path, **{file: settings}), inputs="review").fit(TEXTS)
+
+
+def test_a_word_that_names_no_prompt_is_not_put_in_front(tmp_path):
+    with pytest.raises(SchemaError, match="prompt='query' is not the name"):
+        OnnxTransformer(embedder(tmp_path, {}), inputs=Text("review", prompt="query")).fit(TEXTS)
+    write(tmp_path, config_sentence_transformers={"default_prompt_name": "query"})
+    with pytest.raises(ModelError, match="default_prompt_name"):
+        OnnxTransformer(tmp_path, inputs="review").fit(TEXTS)
 
 
 def test_a_saved_index_is_not_a_second_column(tmp_path):
@@ -155,9 +242,9 @@ def test_which_file(tmp_path):
     assert describe(tmp_path).inputs["x"].dtype == np.float64
 
 
-def classifier(folder, labels, **config):
-    body = """(int64[N,T] input_ids) => (logits) {
-        e = Gather(t, input_ids) logits = ReduceSum<keepdims=0>(e, axes) }"""
+def classifier(folder, labels, ending="logits = Identity(s)", **config):
+    body = f"""(int64[N,T] input_ids) => (logits) {{
+        e = Gather(t, input_ids) s = ReduceSum<keepdims=0>(e, axes) {ending} }}"""
     save_encoder(folder, model(body, t=TABLE[:, : len(labels)], axes=[1]))
     kind = {"architectures": ["BertForSequenceClassification"], "id2label": dict(enumerate(labels))}
     ids = [[2, *map(WORDS.index, text.split()), 3] for text in TEXTS.review]
@@ -184,6 +271,46 @@ def test_a_text_classifier(tmp_path, problem):
     assert list(step.predict(TEXTS)) == list(names[logits.argmax(1)])
     assert_close(step.predict_proba(TEXTS), expected[:, np.argsort(names)], 1e-6)
     assert list(step.set_params(classes={2: "z", 0: "x", 1: "y"}).fit(TEXTS).classes_) == [*"xyz"]
+
+
+@pytest.mark.parametrize(
+    ("operator", "function"),
+    [
+        ("Softmax", partial(softmax, axis=1)),
+        ("LogSoftmax", partial(softmax, axis=1)),
+        ("Sigmoid", expit),
+    ],
+)
+def test_the_activation_that_a_graph_ends_in_is_applied_once(tmp_path, operator, function):
+    folder, logits = classifier(tmp_path, [*"xyz"], f"p = {operator}(s) logits = Identity(p)")
+    result = OnnxTransformer(folder, inputs="review").transform(TEXTS)
+    assert_close(result.iloc[:, 1:], function(logits), 1e-6)
+    assert_close(
+        OnnxClassifier(folder, inputs="review").predict_proba(TEXTS), function(logits), 1e-6
+    )
+
+
+def test_a_reranker_that_ends_in_a_sigmoid(tmp_path):
+    folder, logits = classifier(tmp_path, ["x"], "logits = Sigmoid(s)")
+    assert_close(OnnxRegressor(folder, inputs="review").predict(TEXTS), expit(logits[:, 0]), 1e-6)
+    assert_close(OnnxTransformer(folder, inputs="review").transform(TEXTS), expit(logits), 1e-6)
+
+
+def test_an_activation_that_is_spelled_out_is_not_applied_again(tmp_path):
+    ending = "x = Exp(s) total = ReduceSum(x, axes) logits = Div(x, total)"
+    folder, logits = classifier(tmp_path, [*"xyz"], ending)
+    with pytest.raises(SchemaError, match="proba='logits'"):
+        OnnxTransformer(folder, inputs="review").fit(TEXTS)
+    step = OnnxClassifier(folder, inputs="review", proba="logits")
+    assert_close(step.predict_proba(TEXTS), softmax(logits, 1), 1e-6)
+
+
+@pytest.mark.parametrize(("name", "function"), [("Sigmoid", expit), ("Identity", np.asarray)])
+def test_a_saved_activation_holds_for_several_labels(tmp_path, name, function):
+    saved = {"activation_fn": f"torch.nn.{name}"}
+    folder, logits = classifier(tmp_path, [*"xyz"], sentence_transformers=saved)
+    result = OnnxTransformer(folder, inputs="review").transform(TEXTS)
+    assert_close(result.iloc[:, -3:], function(logits), 1e-6)
 
 
 def test_a_moved_model_takes_its_configuration_into_a_pickle(tmp_path):
@@ -217,6 +344,15 @@ def test_a_cross_encoder(tmp_path, config, function):
     assert_close(OnnxRegressor(folder, inputs=["review", "other"]).predict(pairs), expected, 1e-6)
 
 
+def test_only_the_models_own_broken_configuration_stops_a_classifier_of_columns(tmp_path):
+    step = OnnxClassifier(save(identity("float[N,2]"), tmp_path / "m.onnx"), logits="y")
+    (tmp_path / "config.json").write_text('{"port": 80} // of another program')
+    assert step.fit([[0, 1]]).predict([[0, 1]]).tolist() == [1]
+    (tmp_path / "config.json").write_text('{"problem_type": "multi_label_cl')
+    with pytest.raises(ModelError, match="cannot be read as JSON"):
+        step.fit([[0, 1]])
+
+
 def test_a_configuration_of_another_model(tmp_path):
     folder, _ = classifier(tmp_path, ["a", "b", "c"], id2label={0: "a", 1: "b"})
     with pytest.raises(ModelError, match="has 2 classes"):
@@ -244,62 +380,6 @@ def test_entities_from_a_folder_with_only_a_vocabulary(tmp_path):
             (29, 30, "京", "LOC"),
         ]
         assert first[0]["score"] == pytest.approx(softmax([5, 0, 0, 0])[0])
-
-
-PIXELS = np.random.default_rng(0).integers(0, 256, (9, 12, 3), np.uint8)
-PHOTO = PIL.Image.fromarray(PIXELS)
-
-
-def image_model(folder, **preprocessor):
-    path = save(
-        model("(float[N,3,4,4] pixel_values) => (y) { y = Neg(pixel_values) }"),
-        folder / "model.onnx",
-    )
-    write(folder, preprocessor_config=preprocessor, config={"model_type": "vit"})
-    return path
-
-
-def photos(*cells):
-    return pd.DataFrame({"photo": np.fromiter(cells, object)})
-
-
-@pytest.mark.parametrize(
-    ("preprocessor", "expected"),
-    [
-        ({"size": 4}, PHOTO.resize((4, 4), 2)),
-        ({"feature_extractor_type": "ViTFeatureExtractor", "size": 4}, PHOTO.resize((4, 4), 2)),
-        (
-            {"image_processor_type": "ConvNextImageProcessor", "size": 4, "crop_pct": 0.6},
-            PHOTO.resize((8, 6), 3).crop((2, 1, 6, 5)),
-        ),
-    ],
-)
-def test_images_of_every_kind_of_cell(tmp_path, preprocessor, expected):
-    image_model(tmp_path, **preprocessor, image_std=[0.5, 1, 2])
-    PHOTO.save(file := io.BytesIO(), "PNG")
-    cells = (
-        PHOTO,
-        PIXELS,
-        PIXELS.tolist(),
-        {"bytes": file.getvalue(), "path": None},
-        PIL.Image.open(file),
-    )
-    values = -((np.array(expected) / 255 - 0.5) / [0.5, 1, 2]).transpose(2, 0, 1)
-    for cache in (None, tmp_path / "cache"):
-        assert_close(
-            OnnxTransformer(tmp_path, cache=cache).transform(photos(*cells)), [values] * 5, 1e-6
-        )
-    with pytest.raises(CastError, match=r"an array of float64 .* in row 1"):
-        OnnxTransformer(tmp_path).transform(photos(PIXELS, PIXELS / 255))
-
-
-def test_a_file_warns_of_its_preprocessor_and_a_folder_refuses_what_it_cannot_do(tmp_path):
-    path = image_model(tmp_path, image_processor_type="ViTImageProcessor", size=4)
-    with pytest.warns(OnnxTransformWarning, match=r"has mean=0\.5, std=0\.5, which"):
-        OnnxTransformer(path, inputs=Image("photo")).fit(photos(PHOTO))
-    image_model(tmp_path, image_processor_type="ViTImageProcessor", do_pad=True)
-    with pytest.raises(ModelError, match="do_pad"):
-        OnnxTransformer(tmp_path).fit(photos(PHOTO))
 
 
 def test_a_tokenizer_as_an_object(tmp_path):

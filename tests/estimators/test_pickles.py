@@ -11,7 +11,7 @@ from sklearn import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from onnxtransform import ModelError, OnnxTransformer
+from onnxtransform import ModelError, OnnxTransformer, Output
 from tests.estimators import saved
 from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python, save
 from tests.marks import needs_posix
@@ -169,4 +169,29 @@ def test_the_current_format_has_its_fixtures():
 def test_a_migrated_pickle_has_the_bindings_of_a_new_fit(tmp_path, file):
     step, data, _ = saved.CASES[file.stem](tmp_path)
     old, new = (each.__getstate__() for each in (pickle.loads(file.read_bytes()), step.fit(data)))
+    for binding in new["schema"]["bindings"]:
+        binding["allow_rounding"] = True  # a fitted estimator keeps the default that it had
     assert (old["format"], old["schema"]["bindings"]) == (new["format"], new["schema"]["bindings"])
+
+
+TEXTS = pd.DataFrame({"t": ["a", "b c"]})
+
+
+def test_a_pickle_by_name_without_modules_keeps_its_embeddings_and_a_new_fit_asks():
+    """Its model gives each token's id, so the mean of those is the embedding."""
+    file = saved.FOLDER / "format-4" / "old_defaults" / "without_modules.pickle"
+    step, means = pickle.loads(file.read_bytes()), [(2 + 4 + 3) / 3, (2 + 5 + 6 + 3) / 4]
+    for each in (step, pickle.loads(pickle.dumps(step))):
+        assert each.transform(TEXTS).to_dict("list") == {"embedding": means}
+    with pytest.raises(ModelError, match=r"(?s)pickle of an earlier release.*pool="):
+        clone(step).fit(TEXTS)
+    again = clone(step).set_params(outputs=Output("last_hidden_state", pool="max"))
+    assert again.fit_transform(TEXTS).iloc[:, 0].tolist() == [4, 6]
+
+
+def test_a_pickle_that_counts_robertas_positions_from_zero_says_so():
+    file = saved.FOLDER / "format-2" / "old_defaults" / "roberta_positions.pickle"
+    step = pickle.loads(file.read_bytes())
+    for use in (step.transform, pickle.loads(pickle.dumps(step)).transform, clone(step).fit):
+        with pytest.raises(ModelError, match="RoBERTa"):
+            use(TEXTS)

@@ -35,6 +35,12 @@ def test_minilm_matches_sentence_transformers(backend):
         assert_close(step.fit_transform(TEXTS)[:, :3], FIRST_VALUES)
 
 
+@pytest.mark.slow
+def test_the_name_of_a_conversion_is_enough():
+    with pytest.warns(match="1 text .* truncated to 256"):
+        assert_close(OnnxTransformer(f"hf://{MINILM}").fit_transform(TEXTS)[:, :3], FIRST_VALUES)
+
+
 def test_an_int4_copy_of_minilm_needs_no_room_for_onnx_runtime(tmp_path):
     path = compress(f"hf://{MINILM}", tmp_path / "m.onnx", weights="int4")
     options = {"inputs": Text(0, tokenizer=MINILM), "memory_limit": "28MiB"}

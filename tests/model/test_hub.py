@@ -11,21 +11,27 @@ import pytest
 
 from onnxtransform import ModelError, describe
 from onnxtransform._model.hub import HubFile
-from tests.estimators.test_by_name import embedder
+from tests.estimators.test_by_name import VECTORS, embedder, write
 from tests.helpers import mlp, plain_ort, rows_of, run_python, save
-from tests.text_models import hidden_states, mean_embeddings, save_encoder
+from tests.text_models import TABLE, hidden_states, mean_embeddings, save_encoder
 
 OLD, NEW = "a" * 40, "b" * 40
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
-    """Serves <root>/<commit>/<file>. The file <root>/main names the newest commit."""
+    """Serves <root>/<commit>/<file>. The file <root>/main names the newest commit.
+
+    For a repository other than o/r, that file is <root>/<name>.
+    """
 
     def do_GET(self):
         root, parts = self.server.root, unquote(urlparse(self.path).path).strip("/").split("/")
         api = parts[0] == "api"
         action, revision, *name = [*parts[4 if api else 2 :], "main", "main"][: None if api else -2]
-        commit = (root / "main").read_text() if revision == "main" else revision
+        newest = root / {"r": "main"}.get(repo := parts[3 if api else 1], repo)
+        if not newest.exists():
+            return self.send_error(404)
+        commit = newest.read_text() if revision == "main" else revision
         files = {
             p.relative_to(root / commit).as_posix(): p.read_bytes()
             for p in (root / commit).rglob("*.*")
@@ -55,6 +61,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body or b"")
+        return None
 
     do_HEAD = do_GET
 
@@ -124,6 +131,48 @@ except ModelError as error: print(json.dumps(str(error)))"""
     assert "cannot be fetched" in run(by_name, "cache", HF_HUB_OFFLINE="1")
     assert run(by_name, "cache") == pytest.approx([hidden_states("a b")[0, 0]], abs=1e-5)
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
+
+
+def test_a_conversion_takes_the_configuration_of_its_original_or_asks(tmp_path, run):
+    def repository(name, card=""):
+        (tmp_path / name).write_text(commit := hashlib.sha1(name.encode()).hexdigest())
+        save_encoder(tmp_path / commit, VECTORS)
+        (tmp_path / commit / "README.md").write_text(f"---\n{card}\n---\n")
+        return write(tmp_path / commit, config={"hidden_size": 6})
+
+    original = embedder(repository("original"), {"pooling_mode": "max"})
+    write(original, sentence_bert_config={"max_seq_length": 3})
+    (repository("plain") / "model.safetensors").touch()
+    repository("copy", "base_model:\n- o/original")
+    repository("copy_of_copy", "base_model: o/copy")
+    repository("copy_of_plain", "base_model: o/plain")
+    repository("no_card")
+    repository("lost", "base_model: o/gone")
+    repository("tuned", "base_model: o/original\nbase_model_relation: finetune")
+    (repository("own_weights", "base_model: o/original") / "model.safetensors").touch()
+    write(repository("other_size", "base_model: o/original"), config={"hidden_size": 7})
+    code = """import json, warnings; warnings.simplefilter('ignore')
+def first(name, **options):
+    try: return round(float(OnnxTransformer('hf://o/' + name, **options).fit_transform(['a b'])[0, 0]), 4)
+    except ModelError as error: return 'pool=' if 'pool=' in str(error) else 'max_length='
+pooled = dict(inputs=Text(0), outputs=Output('last_hidden_state', pool='max'))
+found = {name: first(name) for name in 'copy copy_of_copy copy_of_plain no_card lost tuned own_weights other_size'.split()}
+found |= {name: first(name, **pooled) for name in ('copy/onnx/model.onnx', 'lost/onnx/model.onnx')}
+found['plan'] = str(OnnxTransformer('hf://o/copy').fit(['a']).plan_)
+print(json.dumps(found))"""
+    cut, mean = TABLE[[2, 4, 3], 0].max(), TABLE[[2, 4, 5, 3], 0].mean()
+    expected = {
+        **dict.fromkeys(
+            ["copy", "copy_of_copy", "copy/onnx/model.onnx"], pytest.approx(cut, abs=1e-4)
+        ),
+        **dict.fromkeys(["no_card", "lost", "tuned", "own_weights", "other_size"], "pool="),
+        "copy_of_plain": pytest.approx(mean, abs=1e-4),
+        "lost/onnx/model.onnx": "max_length=",
+    }
+    for variables in ({}, {"HF_HUB_OFFLINE": "1"}):
+        found = run(code, "cache", **variables)
+        assert f"o/original@{original.name}" in found.pop("plan")
+        assert found == expected
 
 
 def test_a_local_tokenizer_for_a_model_on_the_hub_is_read_at_every_fit(tmp_path, run):

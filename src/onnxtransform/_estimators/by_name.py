@@ -85,9 +85,9 @@ def _with_embedding(choices: Choices, config: dict[str, Any], graph: Graph) -> C
     if vectors and config["pool"] and (config["task"] or not own):
         output = Output(vectors, pool=config["pool"], apply=apply)
         read += [] if config["task"] else [("pooling", config["pool"], config["because"])]
-    elif own:  # with sentence_embedding, the export holds all the modules
-        shape = (_width(types[own]),) if is_bag_of_tokens(graph) else None
-        output, dense = Output(own, apply=None if own == _EMBEDDING else apply, shape=shape), ()
+    elif own:  # the export holds the modules, and normalizing again changes nothing
+        shape = (_width(types[own], graph),) if is_bag_of_tokens(graph) else None
+        output, dense = Output(own, apply=apply, shape=shape), ()
         read.append(("pooling", own, "the graph"))
     elif config["task"]:
         wanted = "has a vector for each token" if config["pool"] else "is its embedding"
@@ -107,9 +107,11 @@ def _with_embedding(choices: Choices, config: dict[str, Any], graph: Graph) -> C
     return dataclasses.replace(choices, outputs={"embedding": output}, dense=dense, read=read)
 
 
-def _width(kind: ValueType) -> int | None:
+def _width(kind: ValueType, graph: Graph) -> int | None:
+    """PyTorch's export of a static embedder declares no width, but its table of vectors has it."""
     size = (kind.shape or (None,))[-1] if isinstance(kind, TensorType) else None
-    return size if isinstance(size, int) else None
+    tables = [tuple(each.dims) for each in graph.initializers.values() if len(each.dims) == 2]
+    return size if isinstance(size, int) else tables[0][1] if len(tables) == 1 else None
 
 
 def _rank(kind: ValueType) -> int | None:

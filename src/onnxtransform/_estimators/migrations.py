@@ -4,6 +4,7 @@ A migration describes two formats as they were. It must not use the classes that
 """
 
 import json
+import re
 from typing import Any
 
 from onnxtransform._core.errors import ModelError
@@ -117,6 +118,9 @@ _TEXT_OPTIONS_OF_FORMAT_5 = {
     "needs_fit": "",
 }
 _OLD_POOLING = "It came in a pickle of an earlier release, which took the mean without knowing."
+_OLD_LENGTH = "The model came in a pickle of an earlier release, which lacks its original's length."
+_OLD_SIDE = "The tokenizer came in a pickle of an earlier release, which lacks the side to cut."
+_CUTS_LEFT = re.compile(r'"truncation":\s*\{[^}]*"Left"')
 _OLD_POSITIONS = (
     "This estimator was fitted by an earlier release, which gives the model positions from 0, but "
     "its tokenizer looks like RoBERTa's, whose positions start at 2."
@@ -131,10 +135,12 @@ def _from_format_4(state: State) -> State:
     """
     model, schema = state["model"], state["schema"]
     if configuration := model["configuration"]:
-        added = {"pool": None, "pooled": ("text_embeds",), "doubt": _OLD_POOLING, "raw": False}
-        configuration = {**added, **configuration}
-    default = (configuration or {}).get("prompt")
-    tokenizers = {name: _tokenizer_5(each, default) for name, each in model["tokenizers"].items()}
+        unread = {"pool": None, "pooled": ("text_embeds",), "doubt": _OLD_POOLING, "raw": False}
+        configuration = unread | configuration
+    added = {"default_prompt": (configuration or {}).get("prompt"), "length_doubt": ""}
+    if configuration and not configuration["task"] and str(model["source"]).startswith("hf://"):
+        added["length_doubt"] = _OLD_LENGTH
+    tokenizers = {name: _tokenizer_5(each | added) for name, each in model["tokenizers"].items()}
     model = {
         **model,
         "tokenizers": tokenizers,
@@ -146,9 +152,10 @@ def _from_format_4(state: State) -> State:
     return {**state, "model": model, "schema": schema}
 
 
-def _tokenizer_5(options: State, default_prompt: str | None) -> State:
-    added = {"default_prompt": default_prompt, "length_doubt": "", "pad_to": None}
-    options = {**options, **_TEXT_OPTIONS_OF_FORMAT_5, **added, "masks_padding": True}
+def _tokenizer_5(options: State) -> State:
+    options = {**options, **_TEXT_OPTIONS_OF_FORMAT_5, "pad_to": None, "masks_padding": True}
+    if options["cut_side"] == "right" and _CUTS_LEFT.search(options["definition"]):
+        options["needs_fit"] = _OLD_SIDE
     if options["lowercase"]:  # format 4 lowered the special tokens in a text too
         file = json.loads(options["definition"])
         own = file["normalizer"]

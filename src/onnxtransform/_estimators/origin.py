@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PurePath
@@ -14,14 +14,20 @@ import onnx
 
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model.configs import read_model_config
+from onnxtransform._model.configs import (
+    MODEL_CONFIG,
+    MODEL_LEVELS,
+    folders_of,
+    has_model_config,
+    read_model_config,
+)
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
 from onnxtransform._model.pretrained.config import read_pretrained
 from onnxtransform._model.pretrained.conversions import Original, original_of
 from onnxtransform._model.pretrained.files import names_a_model
-from onnxtransform._model.pretrained.images import read_preprocessor
+from onnxtransform._model.pretrained.images import IMAGE_FILES, read_preprocessor
 from onnxtransform._model.pretrained.places import Places
 from onnxtransform._model.tokenizer_definitions import of_object
 from onnxtransform._model.tokenizer_files import StandIn, read_tokenizer
@@ -147,20 +153,25 @@ class Origin:
             local and last_part(self.source) != last_part(str(self.path))
         )
 
-    def _folders(self) -> list[Path]:
-        has_folder = isinstance(self._file(), str | os.PathLike) and not self.embedded
-        return self._places()[0].folders if has_folder else []
+    def _folders(self, names: Sequence[str]) -> list[Path]:
+        """Give those that may hold files of these names."""
+        if self.embedded or not isinstance(self._file(), str | os.PathLike):
+            return []
+        if self._is_by_name():
+            return self._places()[0].folders
+        return folders_of(self._file(), names, MODEL_LEVELS)
 
     def is_multi_label(self) -> bool:
         if self.multi_label is None:
-            problem = read_model_config(self._folders()).get("problem_type")
-            self.multi_label = problem == "multi_label_classification"
+            folders = self._folders([MODEL_CONFIG])
+            network = read_model_config(folders) if has_model_config(folders) else {}
+            self.multi_label = network.get("problem_type") == "multi_label_classification"
         return self.multi_label
 
     def image_configuration(self) -> dict[str, Any]:
         """The result is empty if there is none beside the model."""
         if self.preprocessor is None:
-            self.preprocessor = read_preprocessor(self._folders()) or {}
+            self.preprocessor = read_preprocessor(self._folders(IMAGE_FILES)) or {}
         return self.preprocessor
 
     def pin(self) -> None:
@@ -187,13 +198,16 @@ class Origin:
     def changed(self) -> bool:
         return self.files is not None and self.files.changed(self.fingerprint)
 
-    def open(self) -> Model:
+    def open(self, check: Callable[[ModelFiles], None] = lambda _: None) -> Model:
+        """``check`` may refuse the files before they are parsed."""
         if self.files is not None and not self.changed():
+            check(self.files)
             return open_model(self.files)
         if self.embedded:
             files = ModelFiles(self.embedded[0], None, self.embedded[1])
         else:
             files = locate(self.path or self.source)
+        check(files)
         model = open_model(files)
         if self.fingerprint and not self.embedded and files.fingerprint() != self.fingerprint:
             raise ModelError(

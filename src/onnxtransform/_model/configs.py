@@ -14,6 +14,7 @@ T = TypeVar("T")
 MODEL_CONFIG = "config.json"
 SENTENCE_CONFIG = "config_sentence_transformers.json"
 MODEL_LEVELS = 2  # exports are often kept in a folder 'onnx' below their configuration
+_OWN_KEYS = (b"architectures", b"model_type", b"problem_type", b"id2label")
 _BY_FILE = "pass the path of its ONNX file, and give inputs and outputs yourself."
 
 
@@ -48,6 +49,12 @@ def read_object(path: Path) -> dict[str, Any]:
 
 def read_model_config(folders: list[Path]) -> dict[str, Any]:
     return read_settings(folders, MODEL_CONFIG)
+
+
+def has_model_config(folders: list[Path]) -> bool:
+    """Beside a model of plain columns, a file of so common a name may be another program's."""
+    path = find(folders, MODEL_CONFIG)
+    return bool(path and read_file(path, lambda data: any(key in data for key in _OWN_KEYS)))
 
 
 @dataclass(frozen=True)
@@ -88,5 +95,6 @@ def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
         return parse(path.read_bytes())
     except (OSError, TypeError, ValueError) as error:
         raise ModelError(
-            f"{str(path)!r} cannot be read as JSON in UTF-8: {error}", "restore that file."
+            f"{str(path)!r} cannot be read as JSON in UTF-8: {error}",
+            "restore that file. If it is not the model's, move one of the two to another folder.",
         ) from None

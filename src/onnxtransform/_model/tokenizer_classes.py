@@ -10,7 +10,7 @@ from onnxtransform._model import tokenizer_stages as stages
 
 @dataclass(frozen=True)
 class TokenizerClass:
-    """What a class holds in its code. One without stages takes ``tokenizer.json`` as it is."""
+    """What a class holds in its code. One without ``build`` keeps the stages of the file."""
 
     build: stages.Build | None = None
     model: Mapping[str, Any] = field(default_factory=dict)
@@ -21,6 +21,8 @@ class TokenizerClass:
     """Those for one text and for a pair. Without them, the file's post-processor is kept."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """These settings hold unless ``tokenizer_config.json`` has them."""
+    sets_unknown: bool = False
+    """Whether the token for unknown words is that of the settings, whatever the file says."""
 
 
 def _names(text: str) -> list[str]:
@@ -65,20 +67,25 @@ _LEFT = {"padding_side": "left"}
 
 GENERIC = ("TokenizersBackend", "PreTrained")
 PLAIN = TokenizerClass()
-BERT = TokenizerClass(stages.bert, _WORDPIECE, _BRACKETS, _TWO_TYPES, _WITH_TYPES)
+BERT = TokenizerClass(stages.bert, _WORDPIECE, _BRACKETS, _TWO_TYPES, _WITH_TYPES, True)
 LLAMA = TokenizerClass(
     stages.llama, _FALLBACK_BPE, _roles("bos eos unk", "<s> </s> <unk>"), defaults=_LEFT
 )
 SIGLIP = TokenizerClass(stages.siglip, _UNIGRAM, _roles("eos unk pad", "</s> <unk> </s>"), _ONE_END)
 _ROBERTA = TokenizerClass(stages.gpt2, _BPE, _ANGLES, _TWO_SEPARATORS)
-_DPR = replace(BERT, defaults={**_WITH_TYPES, "do_lower_case": False})
+T5 = TokenizerClass(stages.t5, _UNIGRAM, _roles("eos unk pad", "</s> <unk> <pad>"), _ONE_END)
+_DPR = replace(BERT, build=stages.dpr)
+_UNUSED = {"additional_special_tokens": ["<s>NOTUSED", "</s>NOTUSED", "<unk>NOTUSED"]}
 CLASSES: dict[str, TokenizerClass] = {
     **dict.fromkeys([*GENERIC, "Bloom", "MT5"], PLAIN),
-    **dict.fromkeys(_names("Bert ConvBert Electra LayoutLM Lxmert MobileBert SqueezeBert"), BERT),
+    **dict.fromkeys(_names("Bert Electra LayoutLM Lxmert MobileBert SqueezeBert"), BERT),
     **dict.fromkeys(_names("Roberta Bart LED Longformer Mvp"), _ROBERTA),
     **dict.fromkeys(_names("DPRContextEncoder DPRQuestionEncoder"), _DPR),
+    "ConvBert": replace(BERT, build=None, sets_unknown=False),
     "DistilBert": replace(BERT, defaults={}),
-    "MPNet": TokenizerClass(stages.bert, _WORDPIECE, {**_ANGLES, "unk": "[UNK]"}, _TWO_SEPARATORS),
+    "MPNet": replace(
+        BERT, tokens={**_ANGLES, "unk": "[UNK]"}, templates=_TWO_SEPARATORS, defaults={}
+    ),
     "GPT2": TokenizerClass(stages.gpt2, _BPE, _ENDS),
     "CodeGen": TokenizerClass(stages.gpt2, _BPE, _ENDS),
     "GPTNeoX": TokenizerClass(
@@ -98,21 +105,26 @@ CLASSES: dict[str, TokenizerClass] = {
     ),
     "CLIP": TokenizerClass(
         stages.clip,
-        {**{k: v for k, v in _BPE.items() if k != "unk_token"}, "end_of_word_suffix": "</w>"},
+        {**_BPE, "end_of_word_suffix": "</w>"},
         {"bos": "<|startoftext|>", **_QWEN},
         _TWO_ENDS,
+        sets_unknown=True,
     ),
     "Llama": LLAMA,
-    "Gemma": TokenizerClass(stages.gemma, _FALLBACK_BPE, _GEMMA, defaults=_LEFT),
-    "Siglip2": TokenizerClass(stages.siglip2, _FALLBACK_BPE, _GEMMA, defaults=_LEFT),
+    "Gemma": TokenizerClass(stages.gemma, _FALLBACK_BPE, _GEMMA, defaults=_LEFT, sets_unknown=True),
+    "Siglip2": TokenizerClass(
+        stages.siglip2, _FALLBACK_BPE, _GEMMA, defaults=_LEFT, sets_unknown=True
+    ),
     "Siglip": SIGLIP,
     "XLMRoberta": TokenizerClass(stages.xlm_roberta, _UNIGRAM, _ANGLES, _TWO_ENDS),
-    "Camembert": TokenizerClass(stages.xlm_roberta, _UNIGRAM, _ANGLES, _TWO_ENDS),
-    "T5": TokenizerClass(stages.t5, _UNIGRAM, _roles("eos unk pad", "</s> <unk> <pad>"), _ONE_END),
+    "Camembert": TokenizerClass(stages.xlm_roberta, _UNIGRAM, _ANGLES, _TWO_ENDS, _UNUSED, True),
+    "T5": T5,
     "Albert": TokenizerClass(
         stages.albert, _UNIGRAM, {**_DEBERTA, "unk": "<unk>", "pad": "<pad>"}, _TWO_TYPES
     ),
-    "DebertaV2": TokenizerClass(stages.deberta_v2, _UNIGRAM, _DEBERTA, _TWO_TYPES, _WITH_TYPES),
+    "DebertaV2": TokenizerClass(
+        stages.deberta_v2, _UNIGRAM, _DEBERTA, _TWO_TYPES, _WITH_TYPES, True
+    ),
 }
 
 # The class for each model_type, where the files name none.

@@ -6,9 +6,10 @@ from typing import Any
 
 from onnxtransform._model import tokenizer_stages as stages
 from onnxtransform._model.tokenizer_added import added_tokens, text_of
-from onnxtransform._model.tokenizer_classes import BERT, LLAMA, PLAIN, TokenizerClass
+from onnxtransform._model.tokenizer_classes import BERT, LLAMA, PLAIN, T5, TokenizerClass
 from onnxtransform._model.tokenizer_stages import Settings, Stage
 
+_T5_BLANKS = 100
 SPLIT_SPECIAL = "split_special_tokens"
 _HELD = ("model_max_length", "pad_token", "padding_side", "truncation_side", "model_input_names")
 _BERT_SETTINGS = {
@@ -42,8 +43,9 @@ def of_vocabulary(text: str, settings: Settings) -> Stage:
     file: Stage = {"version": "1.0", "truncation": None, "padding": None, "decoder": None}
     file["model"] = {**BERT.model, "unk_token": special["unk"], "vocab": ids}
     cased = any("A" <= word[:1] <= "Z" for word in words)
+    own = {name: settings[name] for name in _BERT_SETTINGS if name in settings}
     known = {f"{role}_token": token for role, token in special.items() if token in ids}
-    rebuild(file, BERT, {"do_lower_case": not cased, **known}, {})
+    rebuild(file, BERT, {"do_lower_case": not cased, **own, **known}, {})
     return file
 
 
@@ -58,16 +60,23 @@ def suited(kind: TokenizerClass, file: Stage) -> TokenizerClass:
 
 def rebuild(file: Stage, kind: TokenizerClass, settings: Settings, more: Mapping[str, int]) -> None:
     """Change ``file`` as the class does. ``more`` is the content of ``added_tokens.json``."""
+    if kind is T5:
+        blanks = [f"<extra_id_{n}>" for n in range(settings.get("extra_ids", _T5_BLANKS))]
+        settings = {"additional_special_tokens": blanks, **settings}
     file["added_tokens"] = added_tokens(file, settings, more, keeps_file=not kind.build)
-    if not kind.build:
-        return
-    file["normalizer"], file["pre_tokenizer"] = kind.build(settings, file)
-    file["model"] |= kind.model
+    if kind.build:
+        file["normalizer"], file["pre_tokenizer"] = kind.build(settings, file)
+        file["model"] |= kind.model
+    by_text = {each["content"]: each for each in file["added_tokens"]}
+    named = {role: text_of(settings.get(f"{role}_token")) for role in kind.tokens}
+    tokens = {role: by_text[text] for role, text in named.items() if text}
     if kind.templates:
-        by_text = {each["content"]: each for each in file["added_tokens"]}
-        named = {role: text_of(settings.get(f"{role}_token")) for role in kind.tokens}
-        tokens = {role: by_text[text] for role, text in named.items() if text}
         file["post_processor"] = stages.template(*kind.templates, tokens)
+    if kind.sets_unknown and (unknown := tokens.get("unk")):
+        if kind.model["type"] != "Unigram":
+            file["model"]["unk_token"] = unknown["content"]
+        elif unknown["id"] < len(file["model"]["vocab"]):
+            file["model"]["unk_id"] = unknown["id"]
 
 
 def follow_settings(file: Stage, settings: Settings) -> None:

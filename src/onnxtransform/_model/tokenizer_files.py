@@ -66,8 +66,8 @@ def read_tokenizer(
     else:
         assert own
         source = _read(given, own, network, text.get("tokenizer", {}), stand_in)
-    kinds = [kind for each in originals for kind, _ in each.places.modules()[:1]]
-    options = _options(source, network, text, "StaticEmbedding" in kinds)
+    kinds = [kind for each in originals for kind, _ in each.places.modules()]
+    options = _options(source, network, text, kinds)
     return options | sentence.read_prompts(next(filter(None, saved), {}))
 
 
@@ -102,11 +102,7 @@ def _read(
         else None
     )
     path = places.find(name)
-    if (
-        not path
-        and name == _TOKENIZER
-        and (kind or classes.BERT).templates == classes.BERT.templates
-    ):
+    if not path and name == _TOKENIZER and (kind or classes.BERT).model == classes.BERT.model:
         places.fetch([_VOCABULARY])
         path = places.find(_VOCABULARY)
     if path is None:
@@ -165,7 +161,7 @@ def _load_as(kind: classes.TokenizerClass | None, source: _Source, added: dict[s
 
 
 def _options(
-    source: _Source, network: dict[str, Any], text: dict[str, Any], is_static: bool
+    source: _Source, network: dict[str, Any], text: dict[str, Any], modules: list[str]
 ) -> dict[str, Any]:
     settings, cut = source.settings, source.file.get("truncation") or {}
     if text.get("lowercase"):
@@ -180,15 +176,23 @@ def _options(
     if asked := text.get("max_length"):
         most = _least(asked, None if positions.may_exceed_positions(network) else count)
     pad_to = most if text.get("pads_to_length") else None
+    inputs = settings.get("model_input_names") or ["token_type_ids", "attention_mask"]
+    if pad_to and "Pooling" in modules:
+        # Pooling leaves out the padding here, and takes it to be at the end.
+        where = "its configuration, which also pads each text to the full length"
+        if settings.get("padding_side") == "left":
+            raise configs.unsupported("padding_side", "left", where, BY_OBJECT)
+        if "attention_mask" not in inputs:
+            raise configs.unsupported("model_input_names", inputs, where, BY_OBJECT)
     if positions.is_trained_with_padding(family):
         pad_to = pad_to or count or most
     static: dict[str, Any] = {"dropped_id": None, "token_characters": None}
+    is_static = "StaticEmbedding" in modules
     if is_model2vec := definitions.is_model2vec(network):
         static = definitions.as_model2vec(source.file)
         most = network.get("max_length", _MODEL2VEC_LENGTH)
     elif is_static:
         most = cut.get("max_length")
-    inputs = settings.get("model_input_names") or ["token_type_ids", "attention_mask"]
     return {
         "definition": source.definition(),
         "max_length": most,

@@ -32,7 +32,7 @@ CONFIG_KEYS = configs.Keys(
             "is_local",
             "processor_class",
         ),
-        *("local_files_only", "cache_dir", "revision", "trust_remote_code", "force_download"),
+        *("local_files_only", "cache_dir", "revision", "force_download"),
         *("use_fast", "from_slow", "verbose", "files_loaded", "device_map", "torch_dtype", "dtype"),
         *("tokenizer_file", "full_tokenizer_file", "special_tokens_map_file", "vocab_file"),
         *("merges_file", "vocab_size", "vocab_type", "unk_id", "sp_model_kwargs"),
@@ -46,6 +46,7 @@ CONFIG_KEYS = configs.Keys(
         "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output",
         *("chat_template", "use_default_system_prompt", "response_template", "response_schema"),
         *("chat_control_tokens", "sanitize_control_tokens"),
+        *("grounded_generation_template", "tool_use_template"),
         # These were once passed to a call, and transformers does not use them for the next one.
         *("max_length", "stride", "truncation_strategy", "pad_to_multiple_of", "pad_token_type_id"),
         *("padding", "truncation", "return_tensors", "do_lowercase"),
@@ -54,6 +55,10 @@ CONFIG_KEYS = configs.Keys(
     },
     only={
         SPLIT_SPECIAL: (None, False),
+        "trust_remote_code": (None, False),
+        "special_tokens_pattern": (None,),
+        "token_type_ids_pattern": ("bert_style",),
+        "token_type_ids_include_special_tokens": (True,),
         "fix_mistral_regex": (None, False),
         "return_token_type_ids": (None, False),
         "init_inputs": (None, []),

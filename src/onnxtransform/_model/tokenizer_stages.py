@@ -34,6 +34,10 @@ def bert(settings: Settings, file: Stage) -> Stages:
     return normalizer, {"type": "BertPreTokenizer"}
 
 
+def dpr(settings: Settings, file: Stage) -> Stages:
+    return bert({**settings, "do_lower_case": True}, file)
+
+
 def gpt2(settings: Settings, file: Stage) -> Stages:
     return None, _bytes(settings)
 

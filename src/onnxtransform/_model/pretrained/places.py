@@ -56,7 +56,7 @@ class Places:
         modules = self.modules()
         if not modules or (inner := modules[0][1]) in self.folders:
             return self
-        self.fetch(_SMALL_FILES, [inner])
+        self.fetch([*_SMALL_FILES, "tokenizer.json"], [inner])
         return Places([inner, *self.folders], self.remote, self.root) if inner.is_dir() else self
 
     def fetch(self, names: Iterable[str], folders: list[Path] | None = None) -> None:

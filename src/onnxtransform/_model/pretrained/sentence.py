@@ -40,7 +40,7 @@ LOADING_KEYS = configs.Keys(
         *("model_max_length", "padding_side", "truncation_side", "model_input_names"),
         *("do_lower_case", "strip_accents", "tokenize_chinese_chars", "add_prefix_space"),
     },
-    harmless={*CONFIG_KEYS.harmless} - {"add_bos_token", "add_eos_token"},
+    harmless={*CONFIG_KEYS.harmless, "trust_remote_code"} - {"add_bos_token", "add_eos_token"},
 )
 MODALITY_KEYS = configs.Keys(handled=("method", "method_output_name"))
 _PADDINGS = (True, False, "longest", "do_not_pad", "max_length")
