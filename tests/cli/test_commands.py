@@ -117,6 +117,32 @@ def test_categories_that_change_between_batches():
         assert READERS[target](f"out.{target}")["c"].to_pylist() == data["c"].to_pylist()
 
 
+@pytest.mark.parametrize("flags", [[], ["--rejects", "bad.parquet"]])
+def test_dictionaries_with_a_null_entry_in_many_small_batches(folder, flags):
+    save(identity("int64[N]"), folder / "m.onnx")
+    kind = pa.dictionary(pa.int8(), pa.string())
+    with pa.ipc.new_stream("in.arrows", pa.schema({"x": pa.int64(), "c": kind})) as writer:
+        for i in range(150):
+            cells = pa.DictionaryArray.from_arrays(pa.array([0, 1], pa.int8()), [f"v{i}", None])
+            writer.write_batch(pa.record_batch({"x": [1, None if flags else 2], "c": cells}))
+    expected = [cell for i in range(150) for cell in [f"v{i}", None][: 1 if flags else 2]]
+    for target in ("parquet", "arrow", "arrows"):
+        assert main(["run", "m.onnx", "in.arrows", f"out.{target}", "--keep", "c", *flags]) == 0
+        read = pq.ParquetFile("out.parquet") if target == "parquet" else None
+        batches = read.iter_batches(2) if read else READERS[target](f"out.{target}").to_batches()
+        assert [cell for batch in batches for cell in batch["c"].to_pylist()] == expected
+
+
+def test_a_damaged_page_is_an_error_if_it_has_a_checksum(capsys):
+    options = {"write_page_checksum": True, "compression": None, "use_dictionary": False}
+    pq.write_table(numbers(1000).select(["x"]), "in.parquet", **options)
+    data = bytearray(Path("in.parquet").read_bytes())
+    data[2000] ^= 1
+    Path("in.parquet").write_bytes(data)
+    assert main(["run", "m.onnx", "in.parquet", "out.csv"]) == 1
+    assert "CRC" in capsys.readouterr().err
+
+
 def test_parquet_has_dictionaries_for_categories_and_repeated_values_only():
     grades = pa.DictionaryArray.from_arrays([3, 2, 1, 0], list("abcde"), ordered=True)
     more = {"grade": grades, "town": list("ppqq"), "none": [None] * 4, "list": [[1]] * 4}

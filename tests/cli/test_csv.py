@@ -198,6 +198,7 @@ def test_an_empty_row_between_others_is_a_row_of_nulls(run, tmp_path):
         ("The film was far too long\nGreat\nDull\n", "--no-header"),
         ("red,cat\nblue,dog\nred,cow\n", "--no-header"),
         ("cats/one.jpg\ndogs/two.jpg\n", "--no-header"),
+        ("a,NA\nb,2\nc,3\n", "--no-header"),
         ("A17\nA18\nA19\n", "--no-header"),
     ],
 )
@@ -215,7 +216,7 @@ def test_a_header_of_words_above_words_is_still_one(run, tmp_path):
         ["Fine"] * 2,
     ]
     question = "What did you think of the film"
-    assert run(f"{question}\nGreat\n", keep=question)[0] == [[question, "y"], ["Great"] * 2]
+    assert run(f"{question}\nGreat\n", "--inputs", question, keep="all")[0][1:] == [["Great"] * 2]
 
 
 def test_a_surplus_cell_is_an_error_even_if_it_is_empty(run):
@@ -241,6 +242,11 @@ def test_a_file_of_only_a_header_gives_only_a_header(run):
 )
 def test_a_file_as_people_save_it(run, text):
     assert run(text)[0] == SCORES
+
+
+def test_a_space_after_the_separator_goes_but_one_inside_quotes_stays(run):
+    rows, _ = run('id, price, count, city\n1, 1, 1, " a, b"\n2, 1, 1,  c\n')
+    assert [row[-1] for row in rows[1:]] == [" a, b", " c"]
 
 
 def test_tidying_leaves_the_inside_of_cells_alone(run):

@@ -15,6 +15,8 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from onnxtransform._core.errors import counted
+
 FAULT = "\0fault"
 """The name of a further column, which says why its row cannot be read, and else is null."""
 SEPARATORS = ",;\t|"
@@ -42,6 +44,15 @@ class Splitter:
         if '"' not in row or not self.is_well_quoted(row):
             return [cell or None for cell in row.split(self.separator)]
         return [*map(_unquoted, self._cells(row))]
+
+    def without_first_spaces(self, row: str) -> str:
+        """Without one space after each separator. Inside quotes, none is a separator."""
+        if '"' not in row:
+            return row.replace(f"{self.separator} ", self.separator)
+        if not self.is_well_quoted(row):
+            return row
+        first, *others = self._cells(row)
+        return self.separator.join([first, *(cell.removeprefix(" ") for cell in others)])
 
 
 def _unquoted(cell: str) -> str | None:
@@ -114,7 +125,7 @@ class StandIns:
         elif not self._splitter.is_well_quoted(row):
             reason = f"Line {line} has a quote that does not end its cell: {text}"
         else:
-            reason = f"Line {line} has {len(cells)} cells in place of {width}: {text}"
+            reason = f"Line {line} has {counted(len(cells), 'cell')} in place of {width}: {text}"
         print(json.dumps([*(cells + [None] * width)[:width], reason]), file=self._file)
         self.waiting += 1
         return self._mark + self._shape.separator * (width - 1)

@@ -14,6 +14,7 @@ from onnxtransform._core.notices import warn
 MOST_TITLE_LINES = 5
 _MOST_WORDS_IN_A_NAME = 4
 _NUMBER = re.compile(r"\s*[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?\s*").fullmatch
+_NULL = re.compile(r"\s*(#?n/?a|<na>|nan|null|none|[?-])\s*", re.IGNORECASE).fullmatch
 
 
 def is_unnamed(name: str) -> bool:
@@ -65,7 +66,7 @@ def refuse_guesses(
         refuse("has rows of unequal length, or one column", "pass --separator to see which row.")
     if flags.skip_rows is None and any(map(any, rows[:skipped])):
         is_data = any(
-            row[1:] and any(_NUMBER(cell or "") for cell in row) for row in rows[:skipped]
+            any(row[1:]) and any(_NUMBER(cell or "") for cell in row) for row in rows[:skipped]
         )
         is_title = not (all(unnamed) or is_data or skipped > MOST_TITLE_LINES)
         if not is_title or not _is_surely_a_header(names, rows[skipped + 1 :], flags):
@@ -111,19 +112,20 @@ def _is_surely_a_header(
     if {*map(str.casefold, names)} & {*map(str.casefold, _named_by_flags(flags))}:
         return True
     for name, cells in zip(names, _columns(below), strict=False):
-        if not _NUMBER(name) and 2 * sum(bool(_NUMBER(cell)) for cell in cells) > len(cells):
+        is_word = not (_NUMBER(name) or _NULL(name) or is_unnamed(name))
+        if is_word and 2 * sum(bool(_NUMBER(cell)) for cell in cells) > len(cells):
             return True
     return False
 
 
 def _name_like_a_value(names: list[str], below: list[list[str | None]]) -> str | None:
-    """A sentence, a file or an address, or a word that is like the cells below it."""
+    """A sentence, a file, an address, a null, or a word that is like the cells below it."""
     for name, cells in zip(
         names, itertools.chain(_columns(below), itertools.repeat([])), strict=False
     ):
         is_sentence = len(name.split()) > _MOST_WORDS_IN_A_NAME or name.endswith("!")
         is_file = re.search(r"\.(jpe?g|png|gif|bmp|tiff?|webp)$|://|\w@\w+\.", name, re.IGNORECASE)
-        if is_sentence or is_file or name in cells or _is_like(name, cells):
+        if is_sentence or is_file or _NULL(name) or name in cells or _is_like(name, cells):
             return name
     return None
 

@@ -51,7 +51,7 @@ class CsvLines:
         """Each row with the number of its first line, and whether its cells fit the shape.
 
         A row has its line end, and a quoted cell may hold further ones. If it ``resumes``, a quote
-        that nothing closes ends with its line, provided that the next line is a whole row.
+        that nothing closes ends with its line, provided that the next line starts a row.
         """
         separator, gaps = (shape.separator, shape.width - 1) if shape else (",", 0)
         splitter, number, rows = Splitter(separator), 0, 0
@@ -65,15 +65,17 @@ class CsvLines:
                 if '"' not in row:
                     regular = not gaps or row.count(separator) == gaps
                 elif not (regular := bool(gaps and fits(row))):
-                    lines, size, closed = [row], len(row), self._closed(row)
+                    lines, size, closed = [row], len(row), bool(self._closed(row))
                     while not closed and size <= MOST_ROW_BYTES:
                         if not (line := again.popleft() if again else read()):
                             break
                         lines.append(line)
-                        size, closed = size + len(line), '"' in line and self._closed('"' + line)
+                        size += len(line)
+                        closed = '"' in line and bool(self._closed('"' + line))
                     row = "".join(lines)
                     if resumes and lines[1:] and not splitter.is_well_quoted(row.rstrip("\r\n")):
-                        if not (gaps and fits(lines[1])):
+                        after = next((each for each in lines[1:] if not each.isspace()), "")
+                        if not gaps or (after and not fits(after) and self._closed(after)):
                             raise self._open_quote(first)
                         again.extendleft(reversed(lines[1:]))
                         row, lines = lines[0], lines[:1]
@@ -130,7 +132,12 @@ class CsvLines:
         return found
 
     def write_tidy(
-        self, copy: Path, shape: Shape, blank_spaces: bool, stand_ins: StandIns | None
+        self,
+        copy: Path,
+        shape: Shape,
+        stand_ins: StandIns | None,
+        blank_spaces: bool = True,
+        spaced: Splitter | None = None,
     ) -> None:
         """With one kind of line end, and if asked, with lines of only spaces made blank."""
         if stand_ins:
@@ -142,4 +149,6 @@ class CsvLines:
                     cells = "" if blank_spaces else cells
                 elif stand_ins and place >= shape.first and not (regular and is_utf8(cells)):
                     cells = stand_ins.take_out(cells, line)
+                elif spaced:
+                    cells = spaced.without_first_spaces(cells)
                 out.write(cells + "\n")

@@ -16,7 +16,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from onnxtransform._cli import csv_header
-from onnxtransform._cli.csv_faults import ENCODING_HINT, FAULT, StandIns, as_text, usual_shape
+from onnxtransform._cli.csv_faults import (
+    ENCODING_HINT,
+    FAULT,
+    Splitter,
+    StandIns,
+    as_text,
+    usual_shape,
+)
 from onnxtransform._cli.csv_lines import MOST_ROW_BYTES, CsvLines, Survey
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError, counted
@@ -62,7 +69,7 @@ def open_csv(
         given["sep"] = shape.separator if shape.width > 1 else given["sep"]
     if stand_ins or lines.trips_on_mark or survey.mixed_line_ends or survey.lines_of_spaces:
         file = folder() / "tidy.csv"
-        lines.write_tidy(file, shape, True, stand_ins)
+        lines.write_tidy(file, shape, stand_ins)
     options = {**_DIALECT, **{name: value for name, value in given.items() if value is not None}}
     options["path"] = glob.escape(str(file.absolute()))
     first_rows = [*map(as_text, sample)]
@@ -70,21 +77,27 @@ def open_csv(
         connection = stack.enter_context(duckdb.connect(config=_SETTINGS))
         separator, skipped, columns = _sniff(connection, options)
         if len(columns) == 1 and survey.lines_of_spaces:
-            lines.write_tidy(file, shape, False, stand_ins)  # such a line is then a cell
+            lines.write_tidy(
+                file, shape, stand_ins, blank_spaces=False
+            )  # such a line is then a cell
         if "skip" not in options and flags.header is None and len(columns) > 1:
             options, skipped = _below_title(connection, options, first_rows, separator, skipped)
+        if csv_header.is_spaced(first_rows[skipped : skipped + 1], separator):
+            file = folder() / "tidy.csv"
+            lines.write_tidy(file, shape, stand_ins, spaced=Splitter(separator))
+            options["path"] = glob.escape(str(file.absolute()))
         query = connection.sql(f"FROM read_csv{_call(options)}", params=options)
         source = query.to_arrow_reader(_BATCH_ROWS)
     csv_header.refuse_guesses(path, flags, source.schema.names, separator, skipped, first_rows)
-    spaced = csv_header.is_spaced(first_rows[skipped : skipped + 1], separator)
     kind, names = CsvText(flags.decimal), csv_header.as_spelt(source.schema.names, flags)
     schema = pa.schema([*((name, kind) for name in names), *[(FAULT, pa.string())] * tolerant])
     is_ragged = survey.ragged_line and (separator, len(names)) == shape[:2] and not stand_ins
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _explained(duckdb, path):
-            cells = map(_without_first_spaces, source) if spaced else source
-            cells = (each.append_column(FAULT, pa.nulls(len(each), pa.string())) for each in cells)
+            cells: Iterable[pa.RecordBatch] = (
+                each.append_column(FAULT, pa.nulls(len(each), pa.string())) for each in source
+            )
             cells = stand_ins.put_back(cells) if stand_ins else cells
             if getattr(flags, "handle_missing", None) != "propagate":
                 cells = _without_empty_end(cells, tolerant)
@@ -133,14 +146,6 @@ def _call(options: dict[str, Any]) -> str:
 def _sniff(connection: Any, options: dict[str, Any]) -> Any:
     query = f"SELECT Delimiter, SkipRows, Columns FROM sniff_csv{_call(options)}"
     return connection.execute(query, options).fetchall()[0]
-
-
-def _without_first_spaces(batch: pa.RecordBatch) -> pa.RecordBatch:
-    def trimmed(cells: Any) -> Any:
-        text = pc.if_else(pc.starts_with(cells, " "), pc.utf8_slice_codeunits(cells, 1), cells)
-        return pc.if_else(pc.equal(cells, " "), None, text)
-
-    return pa.record_batch([batch.column(0), *map(trimmed, batch.columns[1:])], batch.schema)
 
 
 def _without_empty_end(

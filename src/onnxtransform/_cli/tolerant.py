@@ -10,7 +10,13 @@ from onnxtransform._cli.csv_faults import FAULT
 from onnxtransform._cli.rejects import Rejects
 from onnxtransform._cli.suspects import Suspects, rows_like
 from onnxtransform._cli.whole_file import WholeFile
-from onnxtransform._core.errors import CastError, ExecutionError, OnnxTransformError, moved_to
+from onnxtransform._core.errors import (
+    CastError,
+    ExecutionError,
+    OnnxTransformError,
+    moved_to,
+    renumber,
+)
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.shipping import Shipment
@@ -19,7 +25,7 @@ from onnxtransform._tables import LazyTable, Worker
 from onnxtransform._tables.lazy.chunks import compacted
 
 _FIT_ROWS = 64
-_LEAST_PART_ROWS, _ROWS_PER_FAILURE, _GROWTH = 64, 4, 2
+_LEAST_PART_ROWS, _PART_ROWS_AFTER_MANY = 64, 4096
 
 
 def fitted_on_sound_rows(step: OnnxTransformer, lazy: LazyTable) -> OnnxTransformer:
@@ -83,7 +89,9 @@ class _Tolerant(Shipment):
         with Notices(self.shows_progress, total) as notices:
             for chunk, unread in map(_without_faults, chunks):
                 results, failures = self._score_around(chunk, list(unread), notices)
-                errors = {row: moved_to(failures[row], done + row) for row in sorted(failures)}
+                errors = dict(sorted(failures.items()))
+                for error in errors.values():
+                    renumber(error, done)
                 whole_file.add(chunk, errors, len(unread))
                 if rows := sorted([*errors, *unread]):
                     messages = [unread.get(row) or str(errors[row]) for row in rows]
@@ -115,14 +123,14 @@ class _Tolerant(Shipment):
             except (CastError, ExecutionError) as error:
                 place = _failing_row(error)
                 error = moved_to(error, int(part[place]))
-                alike = suspects.failing_like(error, left[place + 1 :])
+                alike = suspects.failing_like(error, part[:place], left[place + 1 :])
                 failures |= {int(part[place]): error, **alike}
                 left = np.delete(left, np.searchsorted(left, [part[place], *alike]))
-                size = max(_LEAST_PART_ROWS, _ROWS_PER_FAILURE * len(alike))
-                sound = place
+                size = _PART_ROWS_AFTER_MANY if alike else _LEAST_PART_ROWS
+                sound = 0 if alike else place
                 continue
             notices.counts = own.counts
             notices.messages |= own.messages
             notices.advance(len(part))
-            left, size, sound = left[len(part) :], size if sound else _GROWTH * size, 0
+            left, size, sound = left[len(part) :], size if sound else 2 * size, 0
         return results, failures

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from onnxtransform._cli.suspects import as_stored_cells
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError
 from onnxtransform._scoring.schema import Schema
@@ -63,7 +64,7 @@ class WholeFile:
         self._refused[name] += len(rows)
         self._first_refused.setdefault(name, errors[rows[0]])
         if isinstance(cells.type, CsvText):
-            texts = _texts(cells).take(rows)
+            texts = as_stored_cells(cells).take(rows)
             other = _matches(texts, _FRACTION.format(mark=".,".replace(cells.type.decimal, "")))
             if other.true_count:
                 grouped = _matches(texts, _THOUSANDS)
@@ -78,7 +79,7 @@ class WholeFile:
         for cells in fed.values():
             if isinstance(cells.type, CsvText):
                 form = _FRACTION.format(mark=cells.type.decimal)
-                self._fractions["own"] += _matches(_texts(cells), form).true_count
+                self._fractions["own"] += _matches(as_stored_cells(cells), form).true_count
         own, other, grouped = (self._fractions[kind] for kind in ("own", "other", "grouped"))
         if other + grouped * (grouped > _THOUSANDS_SHARE * self._rows) > max(own, 1):
             raise self._first_other_mark
@@ -93,10 +94,6 @@ class WholeFile:
         self._check_columns()
         if self._first and self._failed == self._rows > 1:
             raise self._first
-
-
-def _texts(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pa.chunked_array([chunk.storage for chunk in cells.chunks], pa.string())
 
 
 def _matches(texts: pa.ChunkedArray, form: str) -> Any:

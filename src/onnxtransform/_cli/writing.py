@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from onnxtransform._cli.csv_writing import CsvWriter
 from onnxtransform._cli.formats import format_of
+from onnxtransform._core.columns import joined_chunks
 from onnxtransform._core.csv_text import CsvText
 
 
@@ -65,10 +66,17 @@ class _ParquetFile:
         if self._writer is None:
             columns = zip(batch.schema.names, batch.columns, strict=True)
             self._writer = self._open(use_dictionary=[n for n, c in columns if _repeats(c)])
-        self._writer.write_batch(batch)
+        self._writer.write_batch(pa.record_batch([*map(_writable, batch.columns)], batch.schema))
 
     def close(self) -> None:
         (self._writer or self._open(use_dictionary=[])).close()
+
+
+def _writable(values: Any) -> Any:
+    """Parquet takes no dictionary that has a null among its entries."""
+    if pa.types.is_dictionary(values.type) and values.dictionary.null_count:
+        return joined_chunks(pa.chunked_array([values])).cast(values.type)
+    return values
 
 
 def _repeats(values: Any) -> bool:

@@ -1,6 +1,5 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
-import copy
 import difflib
 import itertools
 import reprlib
@@ -91,7 +90,9 @@ def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
 def moved_to(error: E, row: int) -> E:
     """A copy of an error about one row, for when that row has this number. It has no traceback."""
     assert error.row is not None
-    renumber(moved := copy.copy(error), row - error.row)
+    moved = type(error).__new__(type(error))
+    vars(moved).update(vars(error))
+    renumber(moved, row - error.row)
     return moved
 
 
