@@ -168,7 +168,7 @@ def pack(a: Arguments) -> None:
 def bounds(a: Arguments) -> None:
     rows, columns = a.size(), a.size()
     least, greatest = (a.array(columns, dtype="d").ravel().tolist() for _ in range(2))
-    checked = _native.Bounds(least, greatest, [a.pick([True, False])] * columns, a.pick([None, 0]))
+    checked = _native.Bounds(least, greatest, [a.pick([True, False])] * columns, a.pick([[], [0]]))
     checked.first_outside(a.array(rows, columns, dtype=a.pick(DTYPES), strided=True))
 
 

@@ -106,8 +106,8 @@ void BindPack(nb::module_& module) {
 
   nb::class_<Bounds>(module, "Bounds")
       .def(nb::init<std::vector<double>, std::vector<double>, const std::vector<bool>&,
-                    std::optional<double>>(),
-           "least"_a, "greatest"_a, "takes_nan"_a, "marker"_a.none())
+                    std::vector<double>>(),
+           "least"_a, "greatest"_a, "takes_nan"_a, "markers"_a)
       .def("first_outside", &FirstOutside, "matrix"_a);
 }
 

@@ -28,8 +28,8 @@ using Mask = std::conditional_t<sizeof(Real) == 4, int32_t, int64_t>;
 }  // namespace
 
 Bounds::Bounds(std::vector<double> least, std::vector<double> greatest,
-               const std::vector<bool>& takes_nan, std::optional<double> marker)
-    : doubles_{std::move(least), std::move(greatest), {}}, marker_(marker) {
+               const std::vector<bool>& takes_nan, std::vector<double> markers)
+    : doubles_{std::move(least), std::move(greatest), {}}, markers_(std::move(markers)) {
   if (doubles_.greatest.size() != columns() || takes_nan.size() != columns()) {
     throw std::invalid_argument("the lists differ in length");
   }
@@ -71,7 +71,8 @@ std::optional<std::pair<size_t, size_t>> Bounds::Search(const NumberMatrix& matr
   for (size_t row = 0; any && row < rows; ++row) {
     for (size_t column = 0; column < columns; ++column) {
       const size_t index = by_column ? column * rows + row : row * columns + column;
-      if (is_outside(index, column) && static_cast<double>(values[index]) != marker_) {
+      if (is_outside(index, column) &&
+          !std::ranges::count(markers_, static_cast<double>(values[index]))) {
         return std::pair(row, column);
       }
     }

@@ -20,9 +20,9 @@ struct NumberMatrix {
 
 class Bounds {
  public:
-  // Each list has an entry for each column. Both bounds are inclusive, and `marker` always passes.
+  // Each list has an entry for each column. Both bounds are inclusive, and `markers` always pass.
   Bounds(std::vector<double> least, std::vector<double> greatest,
-         const std::vector<bool>& takes_nan, std::optional<double> marker);
+         const std::vector<bool>& takes_nan, std::vector<double> markers);
 
   size_t columns() const { return doubles_.least.size(); }
   // The row and the column, for the first row that has such a number.
@@ -41,7 +41,7 @@ class Bounds {
 
   Lists<double> doubles_;
   Lists<float> floats_;
-  std::optional<double> marker_;
+  std::vector<double> markers_;
 };
 
 }  // namespace ot

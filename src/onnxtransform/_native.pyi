@@ -230,14 +230,14 @@ def attend(
     """
 
 class Bounds:
-    """For each column, the least and the greatest number that pass. `marker` always does."""
+    """For each column, the least and the greatest number that pass. `markers` always do."""
 
     def __init__(
         self,
         least: Sequence[float],
         greatest: Sequence[float],
         takes_nan: Sequence[bool],
-        marker: float | None,
+        markers: Sequence[float],
     ) -> None: ...
     def first_outside(self, matrix: NDArray[Any]) -> tuple[int, int] | None:
         """The row and the column of a number that does not pass, in the first row that has one."""

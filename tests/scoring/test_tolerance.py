@@ -133,7 +133,7 @@ def test_any_other_rounding_of_a_whole_number_has_to_be_allowed(table, kind, cel
 @pytest.mark.parametrize("dtype", ["f", "d", "q", "B"])
 def test_bounds_find_what_numpy_finds(dtype, order):
     least, greatest, takes_nan = [0.1, -np.inf, -1e300], [250.0, 99.9, 1e300], [True, False, True]
-    bounds = _native.Bounds(least, greatest, takes_nan, 0.0)
+    bounds = _native.Bounds(least, greatest, takes_nan, [0.0])
     values = [0, 1, 100, 251, *([0.1, 99.9, np.nan, np.inf, -np.inf] if dtype in "fd" else [])]
     random = np.random.default_rng(0)
     for _ in range(200):

@@ -8,7 +8,7 @@ import numpy as np
 from onnxtransform import _native
 from onnxtransform._casters.cells import Refusal
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import DType
+from onnxtransform._core.types import Array, DType
 from onnxtransform._graph.tolerance import Tolerance
 from onnxtransform._model.metadata import Limits, Metadata
 
@@ -38,17 +38,35 @@ class InputLimits:
             self.takes_nan &= tolerance.takes_nan(name, width)
         if is_float and dtype.itemsize < 8:
             self.takes_rounding = tolerance.takes_rounding(name, width)
-        self.bounds = None
-        """None if every number passes."""
-        if not self.takes_nan.all() or np.isfinite([*least, *greatest]).any():
-            markers = metadata.missing.get(name) if metadata else None
-            marker = markers.null if markers and isinstance(markers.null, int) else None
-            self.bounds = _native.Bounds(
-                self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist(), marker
-            )
+        self._refused = [
+            (place, each.refused)
+            for own, each in enumerate(recorded)
+            if each.refused
+            for place in (range(count) if len(recorded) == 1 else [own])
+        ]
+        self.takes_all = bool(
+            self.takes_nan.all()
+            and not np.isfinite([*least, *greatest]).any()
+            and not self._refused
+        )
+        markers = metadata.missing.get(name, ()) if metadata else ()
+        self._bounds = _native.Bounds(
+            *(self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist()),
+            [marker for marker in markers if isinstance(marker, int)],
+        )
+
+    def first_outside(self, batch: Array) -> tuple[int, int] | None:
+        """The row and the place of a number that the input does not take, in the first such row."""
+        if self.takes_all:
+            return None
+        found = self._bounds.first_outside(batch)
+        for place, refused in self._refused:
+            if len(rows := np.flatnonzero(np.isin(batch[:, place], refused))):
+                found = min(filter(None, [found, (int(rows[0]), place)]))
+        return found
 
     def refusal(self, position: int, place: int, value: float) -> Refusal:
-        """For a number that ``bounds`` found."""
+        """For a number that ``first_outside`` found."""
         if value != value:
             return Refusal.of_nan(position)
         least, greatest = self._least[place], self._greatest[place]
@@ -58,6 +76,8 @@ class InputLimits:
             else f"numbers from {least:.8g} up"
             if value < least
             else f"numbers up to {greatest:.8g}"
+            if value > greatest
+            else "other numbers"
         )
         hint = "correct or clip the value, as you would for the estimator that was exported."
         return Refusal(position, short(value), f"and its source takes only {span} there", hint)

@@ -178,8 +178,7 @@ class _Casting:
         out = np.empty((rows, self.width), self.type.dtype)
         if values.shape != out.shape or not self.packer.pack_matrix(values, out):
             return None
-        bounds = self.limits.bounds
-        return None if bounds and bounds.first_outside(out) else out
+        return None if self.limits.first_outside(out) else out
 
 
 def _casting(binding: TensorBinding, slot: Slot) -> _Casting:
@@ -245,7 +244,7 @@ class TensorFeeder(Feeder[TensorBinding]):
             return self.feed(rows, shape)
         if len(self._parts) == 1 and isinstance(first, Block):
             as_it_is = first.values.dtype == self._type.dtype and self.binding.fill is None
-            if as_it_is and (not self._limits.bounds or first.values[rows].flags.forc):
+            if as_it_is and (self._limits.takes_all or first.values[rows].flags.forc):
                 return {self.binding.input: self._checked(first.values[rows], rows)}
             if first.values.strides[1] <= first.values.strides[0]:
                 return self.feed(rows, shape)
@@ -275,8 +274,7 @@ class TensorFeeder(Feeder[TensorBinding]):
 
     def _checked(self, batch: Array, rows: Rows) -> Array:
         """The batch, if the model takes all of its numbers."""
-        bounds = self._limits.bounds
-        if bounds and (found := bounds.first_outside(batch)):
+        if found := self._limits.first_outside(batch):
             position, place = found
             element = place if self._order is None else int(self._order[place])
             refusal = self._limits.refusal(position, place, batch[position, place].item())

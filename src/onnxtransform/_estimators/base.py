@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import operator
 import os
 import pickle
@@ -29,12 +30,12 @@ from onnxtransform._estimators.image_options import with_image_options
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._estimators.stored import StoredEstimator
 from onnxtransform._executor.executor import Executor, analyse
+from onnxtransform._executor.opening import check_opening
 from onnxtransform._executor.settings import Settings, resolve_settings
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.metadata import Metadata, read_metadata
-from onnxtransform._ort.session import OrtSettings
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._runtime.profiler import Profiler
 from onnxtransform._scoring.binding.requests import tokenizers_named
@@ -123,7 +124,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
             check_early_rows(engine, table, self._propagates)
             self._become_fitted(origin, engine)
             return table
-        graph = Graph.of(origin.open())
+        graph = Graph.of(origin.open(functools.partial(check_opening, settings)))
         recorded = read_metadata(graph.model.proto) or Metadata()
         X = as_row(X, recorded.columns or [n for n in graph.inputs if n not in graph.stored])
         with origin.pinning() if for_keeps else contextlib.nullcontext():
@@ -202,9 +203,10 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self.__dict__.pop("backend_", None)
         self.__dict__.pop("plan_", None)
 
-    def _prepare(self, settings: OrtSettings | None = None) -> Prepared:
-        origin = self._current_origin()
-        opened, schema = analyse(Graph.of(origin.open()), settings or OrtSettings()), self._schema
+    def _prepare(self, settings: Settings) -> Prepared:
+        origin, schema = self._current_origin(), self._schema
+        model = origin.open(functools.partial(check_opening, settings))
+        opened = analyse(Graph.of(model), settings.ort)
         self._origin = origin
         prepared = prepare(opened, schema.requests, [binding.input for binding in schema.bindings])
         prepared = add_heads(with_constants(prepared, schema.bindings), schema.heads)
@@ -212,7 +214,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
 
     def _export_model(self, add: Builder, fields: list[Field]) -> list[list[Field]]:
         """Append the model to a graph that has the fitted columns. Returns each output's."""
-        return append_step(add, self._prepare(), self._schema, fields)
+        return append_step(add, self._prepare(resolve_settings()), self._schema, fields)
 
     def _engine(self) -> Engine:
         live = self._live.value
@@ -227,7 +229,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
 
     def _build(self) -> _Live:
         settings = self._settings()
-        prepared = self._prepare(settings.ort)
+        prepared = self._prepare(settings)
         executor = Executor(prepared.analysis, settings)
         return self._live_with(Engine(prepared, self._schema, executor, settings))
 
@@ -304,7 +306,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         engine = fitted._engine()
         engine.executor.release()  # both at once would break the memory limit
         settings = engine.settings
-        prepared = replace(fitted._prepare(settings.ort), shared=engine.prepared.shared)
+        prepared = replace(fitted._prepare(settings), shared=engine.prepared.shared)
         with tempfile.TemporaryDirectory() as folder:
             profiler = Profiler(folder, prepared.graph.model.files)
             executor = Executor(prepared.analysis, settings, profiler)

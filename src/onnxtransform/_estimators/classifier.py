@@ -33,6 +33,7 @@ from onnxtransform._estimators.scores import (
     first_improbable,
     per_class,
 )
+from onnxtransform._executor.settings import Settings
 from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
@@ -40,7 +41,6 @@ from onnxtransform._model.builder import Builder
 from onnxtransform._model.fields import Field
 from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.metadata import Metadata, read_metadata
-from onnxtransform._ort.session import OrtSettings
 from onnxtransform._scoring.export.classes import append_classes
 from onnxtransform._scoring.prepared import Prepared
 
@@ -133,8 +133,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if self.proba is None and self.logits is None and not is_on_hub(self.model):
             with contextlib.suppress(ModelError, SchemaError):
                 graph = Graph.of(self._current_origin().unfitted(self.model).open())
-                if (read_metadata(graph.model.proto) or Metadata()).probabilities:
-                    return "proba"
+                if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
+                    return "margins" if kind == "margins" else "proba"
                 if gives_margins(graph) or self._are_margins(graph, self._outputs(graph)):
                     return "margins"
         return "proba"
@@ -155,8 +155,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         prepared = self._engine().prepared
         if LabelRule not in prepared.shared:
             tensors = [prepared.graph.outputs[result.index] for result in prepared.results]
+            plain = not tensors[1:] or self._recorded().probabilities == "margins"
             prepared.shared[LabelRule] = (
-                label_rule(prepared.graph, *tensors) if tensors[1:] else LabelRule()
+                LabelRule() if plain else label_rule(prepared.graph, *tensors)
             )
         return prepared.shared[LabelRule]  # type: ignore[no-any-return]
 
@@ -230,6 +231,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         ):
             self._score_kind_ = "margins"
+        if beside_label and recorded.probabilities == "margins":
+            self._score_kind_ = "margins"
         self._own_classes_ = self._find_classes(graph, sample)
         names = name_classes(self._own_classes_, self._names_given())
         self.classes_, self._order_ = classes_for(names, y, names == recorded.classes)
@@ -244,7 +247,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return False
         return scores_of(graph, config)[1] == "sigmoid"
 
-    def _prepare(self, settings: OrtSettings | None = None) -> Prepared:
+    def _prepare(self, settings: Settings) -> Prepared:
         """Up to pickle format 3, fit took an outlier detector's margins for those of 0 and 1."""
         prepared = super()._prepare(settings)
         graph = Graph.of(prepared.graph.model)
@@ -415,6 +418,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         codes, margins = self._codes(outputs), self._scores(outputs)
         if len(self.classes_) > 2:
             return margins
+        if self._recorded().probabilities == "margins":
+            return margins[:, 1]  # the source's threshold may be any, so the label gives no sign
         if self._label_rule().least_wins:
             return np.subtract(margins[:, 1], margins[:, 0])
         # Converters differ in which of two columns has the sign of the second class.

@@ -33,6 +33,8 @@ class Limits(NamedTuple):
     """None if there is no bound, so that an infinity passes."""
     greatest: float | None
     takes_nan: bool
+    refused: tuple[float, ...] = ()
+    """Single numbers between the bounds that it refuses, such as 0 before a logarithm."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,8 @@ class Metadata:
     class_positions: str | None = None
     """The tensor with the position of each row's label in ``classes``."""
     probabilities: str | None = None
-    """"exclusive" if they add up to 1, "independent" if not, and None for other scores."""
+    """"exclusive" if they add up to 1, "independent" if not, "margins" for those of a
+    decision_function, and None for other scores."""
     limits: dict[str, list[Limits]] = field(default_factory=dict)
     """By numeric input: an entry for each value in a row, or a single one for all of them."""
     stored_zero: float | str | None = None
@@ -78,7 +81,7 @@ def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
         given = json.loads(text)
         missing = {name: Markers(**markers) for name, markers in given.pop("missing").items()}
         limits = {
-            name: [Limits(*each) for each in entries]
+            name: [Limits(*each[:3])._replace(refused=tuple(*each[3:])) for each in entries]
             for name, entries in given.pop("limits", {}).items()
         }
         return Metadata(missing, limits=limits, **given)
