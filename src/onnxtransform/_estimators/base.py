@@ -203,8 +203,12 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
         self.__dict__.pop("backend_", None)
         self.__dict__.pop("plan_", None)
 
-    def _prepare(self, settings: Settings) -> Prepared:
-        origin, schema = self._current_origin(), self._schema
+    def _prepare(self, settings: Settings | None = None) -> Prepared:
+        origin, schema, settings = (
+            self._current_origin(),
+            self._schema,
+            settings or resolve_settings(),
+        )
         model = origin.open(functools.partial(check_opening, settings))
         opened = analyse(Graph.of(model), settings.ort)
         self._origin = origin
@@ -214,7 +218,7 @@ class OnnxEstimator(StoredEstimator, Skl2OnnxHooks):
 
     def _export_model(self, add: Builder, fields: list[Field]) -> list[list[Field]]:
         """Append the model to a graph that has the fitted columns. Returns each output's."""
-        return append_step(add, self._prepare(resolve_settings()), self._schema, fields)
+        return append_step(add, self._prepare(), self._schema, fields)
 
     def _engine(self) -> Engine:
         live = self._live.value

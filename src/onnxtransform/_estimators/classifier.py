@@ -247,7 +247,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return False
         return scores_of(graph, config)[1] == "sigmoid"
 
-    def _prepare(self, settings: Settings) -> Prepared:
+    def _prepare(self, settings: Settings | None = None) -> Prepared:
         """Up to pickle format 3, fit took an outlier detector's margins for those of 0 and 1."""
         prepared = super()._prepare(settings)
         graph = Graph.of(prepared.graph.model)
