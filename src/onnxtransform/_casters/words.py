@@ -4,12 +4,14 @@ Each word is tokenized on its own, and has to give the next tokens of the text.
 """
 
 import functools
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from onnxtransform._casters.cells import Refusal
+from onnxtransform._casters.text_cuts import CONTEXT
 from onnxtransform._casters.text_encoder import Piece, TextEncoder
 from onnxtransform._core.errors import short
 
@@ -72,7 +74,7 @@ class WordFinder:
         return ids.tolist()  # type: ignore[no-any-return]
 
     def _ids(self, context: str, text: str) -> list[int]:
-        is_short = len(text) <= _LONGEST_REMEMBERED
+        is_short = len(context) + len(text) <= _LONGEST_REMEMBERED
         return (self._remembered if is_short else self._tokenized)(context, text)
 
     def words(self, pieces: Iterable[Piece]) -> Iterator[Word]:
@@ -102,12 +104,11 @@ class WordFinder:
         read, token, starts = 0, 0, []
         for each in found:
             starts.append(each.start())
-            context = "" if is_first and not read else self._encoder.anchor
-            context += "\n" if text[read - 1 : read] in ("\r", "\n") else ""
-            context, read = ("", starts[0]) if marked else (context, read)
+            read = starts[0] if marked else read
+            contexts = [""] if marked or (is_first and not read) else self._contexts(text, read)
             breaks = _LINE_BREAKS.match(text, each.end())
-            assert breaks
-            for stop in (each.end(), breaks.end()):  # one token may hold a full stop and those
+            assert breaks  # one token may hold both a full stop and those
+            for context, stop in itertools.product(contexts, (each.end(), breaks.end())):
                 own = self._ids(context, text[read:stop])
                 if own == ids[token : token + len(own)]:
                     if own:
@@ -124,6 +125,12 @@ class WordFinder:
                 "whose tokenizer does not show where they lie among its tokens",
                 "name the tensor with outputs='logits' to get the scores of the tokens.",
             )
+
+    def _contexts(self, text: str, position: int) -> list[str]:
+        """After most words any other will do, and can be remembered. After an added token not."""
+        anchor = self._encoder.anchor
+        real = anchor + text[max(position - CONTEXT, 0) : position]
+        return [anchor, real] if text[position].isspace() else [real]
 
     def _space_tokens(self, context: str, gap: str, own: list[int]) -> int:
         """How many tokens come before the word's own. The last space is part of the word."""

@@ -18,7 +18,7 @@ from onnxtransform._core.errors import (
     check_choice,
 )
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.outputs import OutputColumn
+from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._core.specs import Output
 from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType, required
 from onnxtransform._executor.executor import Executor, analyse
@@ -145,28 +145,17 @@ def fit_schema(
         make_room(standing)
         usual, reserve = usual_row(feeds, table.rows, choices.propagate)
     except NoRoom as shortage:
-        usual, reserve = feeds.bound_on_shape(table.rows), shortage.reserve
-        prepared = _without_words(prepared)
-        heads, bindings = settle_heads(prepared, bindings, feeds, usual)
-        prepared = with_padding(add_heads(prepared, heads), bindings)
-        executor = Executor(prepared.analysis, settings)
-        _plan_largest(
-            executor, prepared, make_feeds(_uncoded(bindings)), usual, Reserve.total(reserve, reuse)
+        usual, reserve = feeds.bound_on_shape(table.rows), Reserve.total(shortage.reserve, reuse)
+        prepared, bindings, _, _ = _extended(
+            _without_words(prepared), bindings, feeds, usual, choices
         )
+        executor = Executor(prepared.analysis, settings)
+        _plan_largest(executor, prepared, make_feeds(_uncoded(bindings)), usual, reserve)
         raise AssertionError("a plan fits where its reserve alone does not") from None
-    heads, bindings = settle_heads(prepared, bindings, feeds, usual)
-    entities = bool(choices.labels) and ENTITIES in requests
-    task = "entities" if entities else None if choices.dense is None else "embedding"
-    bindings = settle_overflow(prepared, bindings, feeds.batch_shape(usual, False), task)
+    prepared, bindings, heads, whole_heads = _extended(prepared, bindings, feeds, usual, choices)
     if any(isinstance(b, TextBinding) and b.options["overflow"] == "error" for b in bindings):
         largest_early_row(make_feeds(bindings), table.rows, choices.propagate)
-    if choices.dense:
-        heads = {name: replace(head, dense=choices.dense) for name, head in heads.items()}
-    whole_heads = heads
-    if in_chunks := not entities and chunked_text(bindings):
-        heads, bindings = for_chunks(prepared, heads, bindings)
     may_pad = may_pad and not any(head.sees_padding for head in heads.values())
-    prepared = with_padding(add_heads(prepared, heads), bindings)
 
     executor = Executor(prepared.analysis, settings)
     feeds = make_feeds([binding.for_trials() for binding in bindings])
@@ -186,7 +175,7 @@ def fit_schema(
             feeds = make_feeds([binding.for_trials() for binding in bindings], least_rows)
             sample = sample_rows(feeds, table.rows, choices.propagate)
             outputs, batching = _probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
-    outputs, chunks = after_chunks(outputs, whole_heads) if in_chunks else (outputs, [])
+    outputs, chunks = (outputs, []) if whole_heads is None else after_chunks(outputs, whole_heads)
     if choices.labels:
         outputs = with_class_names(outputs, choices.labels, bindings)
     schema = Schema(
@@ -213,6 +202,26 @@ def fit_schema(
     engine = Engine(prepared, schema, executor, settings)
     engine.usual_reserve = reserve
     return schema, engine, table
+
+
+def _extended(
+    prepared: Prepared,
+    bindings: list[Binding],
+    feeds: Feeds,
+    usual: tuple[int, ...],
+    choices: Choices,
+) -> tuple[Prepared, list[Binding], dict[str, Head], dict[str, Head] | None]:
+    """The graph with its heads. Last come the heads of a whole text, if its chunks are pooled."""
+    heads, bindings = settle_heads(prepared, bindings, feeds, usual)
+    if choices.dense:
+        heads = {name: replace(head, dense=choices.dense) for name, head in heads.items()}
+    entities = bool(choices.labels) and prepared.results[0].name == ENTITIES
+    task = "entities" if entities else None if choices.dense is None else "embedding"
+    bindings = settle_overflow(prepared, bindings, feeds.batch_shape(usual, False), task)
+    whole_heads = heads if chunked_text(bindings) and not entities else None
+    if whole_heads is not None:
+        heads, bindings = for_chunks(prepared, heads, bindings)
+    return with_padding(add_heads(prepared, heads), bindings), bindings, heads, whole_heads
 
 
 def _plan_largest(
