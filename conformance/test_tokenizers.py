@@ -23,9 +23,9 @@ from conformance.tiny_text import (
     write,
 )
 from onnxtransform import ModelError
-from onnxtransform._model import tokenizer_positions
-from onnxtransform._model.tokenizer_classes import CLASSES, class_name
-from onnxtransform._model.tokenizer_settings import CONFIG_KEYS, SPECIAL_KEYS, TOKEN_KEYS
+from onnxtransform._model.tokenizer import positions
+from onnxtransform._model.tokenizer.classes import CLASSES, class_name
+from onnxtransform._model.tokenizer.settings import CONFIG_KEYS, SPECIAL_KEYS, TOKEN_KEYS
 
 PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), ("", "cat"), ("cat", ""), (TEXTS[1], TEXTS[1])]
 BACKED = [name for name in CLASSES if name != "Siglip"]
@@ -240,7 +240,7 @@ def test_each_text_encoder_that_counts_from_its_pad_id_is_listed():
     for path in (Path(transformers.__file__).parent / "models").glob("*/modeling_*.py"):
         family = path.stem.removeprefix("modeling_")
         if family not in others and "create_position_ids_from_input_ids" in path.read_text():
-            assert tokenizer_positions.first_position(family, 1) == 2, family
+            assert positions.first_position(family, 1) == 2, family
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,10 @@ def sentencepiece_file():
         hard_vocab_limit=False,
         minloglevel=2,
         num_threads=1,
-        pad_id=0, eos_id=1, unk_id=2, bos_id=-1,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
     )
     return file.getvalue()
 

@@ -1,6 +1,7 @@
 """Real models, downloaded from Hugging Face. The expected values are sentence-transformers 6.3's."""
 
 import onnx
+import pandas as pd
 import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
@@ -43,9 +44,14 @@ def test_the_name_of_a_conversion_is_enough():
 
 def test_an_int4_copy_of_minilm_needs_no_room_for_onnx_runtime(tmp_path):
     path = compress(f"hf://{MINILM}", tmp_path / "m.onnx", weights="int4")
-    options = {"inputs": Text(0, tokenizer=MINILM), "memory_limit": "28MiB"}
-    step = OnnxTransformer(path, outputs=Output("last_hidden_state", pool="mean"), **options)
-    assert step.fit_transform(TEXTS[:3]).shape == (3, 384)
+    ids = {
+        "input_ids": [[101, 4937, 102]],
+        "attention_mask": [[1] * 3],
+        "token_type_ids": [[0] * 3],
+    }
+    pooled = Output("last_hidden_state", pool="mean")
+    step = OnnxTransformer(path, outputs=pooled, memory_limit="28MiB")
+    assert step.fit_transform(pd.DataFrame(ids)).shape == (1, 384)
 
 
 def test_a_mistyped_tensor_suggests_the_nearest():

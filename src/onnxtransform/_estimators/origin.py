@@ -23,13 +23,14 @@ from onnxtransform._model.configs import (
 )
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
-from onnxtransform._model.model import InMemory, Model, as_bytes, locate, open_model
+from onnxtransform._model.in_memory import as_files, as_proto
+from onnxtransform._model.model import InMemory, Model, locate, open_model
 from onnxtransform._model.pretrained.config import read_pretrained
 from onnxtransform._model.pretrained.conversions import Original, original_of
 from onnxtransform._model.pretrained.files import names_a_model
 from onnxtransform._model.pretrained.images import IMAGE_FILES, read_preprocessor
 from onnxtransform._model.pretrained.places import Places
-from onnxtransform._model.tokenizer_definitions import of_object
+from onnxtransform._model.tokenizer.definitions import of_object
 from onnxtransform._model.tokenizer_files import StandIn, read_tokenizer
 from onnxtransform._platform.paths import last_part
 
@@ -224,7 +225,7 @@ class Origin:
         if embed is False and not in_memory:
             embedded = None
         elif in_memory and not self.fingerprint:
-            embedded = "", {"": as_bytes(source)}
+            embedded = "", as_files(source)
         elif not embedded:
             embedded = self._contents(always=in_memory or embed is True)
         form = "proto" if isinstance(source, onnx.ModelProto) else "bytes"
@@ -258,7 +259,6 @@ class Origin:
     def from_plain(cls, plain: dict[str, Any]) -> "Origin":
         source = plain["source"]
         if plain["form"] != "path":
-            (source,) = plain["embedded"][1].values()
-        if plain["form"] == "proto":
-            source = onnx.ModelProto.FromString(source)
+            files = plain["embedded"][1]
+            source = as_proto(files) if plain["form"] == "proto" else files[""]
         return cls(source, **{k: v for k, v in plain.items() if k not in ("source", "form")})

@@ -11,8 +11,8 @@ from onnxtransform._model.pretrained.embedder import read_modules
 from onnxtransform._model.pretrained.images import read_preprocessor
 from onnxtransform._model.pretrained.places import CARD, MODULES, Places
 from onnxtransform._model.pretrained.sentence import read_model_settings
-from onnxtransform._model.tokenizer_definitions import is_model2vec
-from onnxtransform._model.tokenizer_settings import CONFIG
+from onnxtransform._model.tokenizer.definitions import is_model2vec
+from onnxtransform._model.tokenizer.settings import CONFIG
 
 _TASKS = {
     "ForSequenceClassification": "classes",
@@ -65,7 +65,13 @@ def _without_modules(
     """
     is_tower = str(network.get("model_type")).startswith(_TEXT_TOWERS)
     pooled = ("text_embeds", *["pooler_output"] * (is_tower and "Projection" not in architecture))
-    found = {"task": None, "pool": None, "pooled": pooled, "doubt": original.doubt, "read": []}
+    found: dict[str, Any] = {
+        "task": None,
+        "pool": None,
+        "pooled": pooled,
+        "doubt": original.doubt,
+        "read": [],
+    }
     if is_model2vec(network):
         apply = "normalize" if network.get("normalize") else None
         return {

@@ -74,7 +74,7 @@ def read_modules(places: Places, model: dict[str, Any]) -> dict[str, Any] | None
         raise configs.unsupported("truncate_dim", model["truncate_dim"], configs.SENTENCE_CONFIG)
     if folders := [folder for _, folder in modules[1:]]:
         places.fetch([configs.MODEL_CONFIG, _WEIGHTS], folders)
-    found = {
+    found: dict[str, Any] = {
         "task": "embedding",
         "pool": None,
         "pooled": ("embeddings",) if is_static else pooled,
@@ -92,7 +92,7 @@ def read_modules(places: Places, model: dict[str, Any]) -> dict[str, Any] | None
             found |= {"pool": pool, "pools_prompt": settings.get("include_prompt", True)}
             read.insert(0, ("pooling", pool, file))
         elif kind == "Dense":
-            found["dense"] = (*found["dense"], _dense(folder, settings, file))  # type: ignore[misc]
+            found["dense"] = (*found["dense"], _dense(folder, settings, file))
     return {**found, "read": read}
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from onnxtransform._model import configs
 from onnxtransform._model.pretrained.conversions import Original
 from onnxtransform._model.pretrained.places import TRANSFORMER_CONFIGS, Places
-from onnxtransform._model.tokenizer_settings import BY_OBJECT, CONFIG, CONFIG_KEYS
+from onnxtransform._model.tokenizer.settings import BY_OBJECT, CONFIG, CONFIG_KEYS
 
 MODEL_KEYS = configs.Keys(
     handled=("model_type", "prompts", "default_prompt_name", "activation_fn", "truncate_dim"),

@@ -102,9 +102,8 @@ def fit_text(
             "whose pad id the tokenizer has.",
             "put the model's config.json beside it or its tokenizer. Its model_type says which.",
         )
-    mask = companions.pop("mask", None)
-    if mask and options["pad_to"] and not options["masks_padding"]:
-        mask, companions["ones"] = None, mask
+    if "mask" in companions and options["pad_to"] and not options["masks_padding"]:
+        companions["ones"] = companions.pop("mask")
     return TextBinding(
         input=name,
         columns=tuple(columns),
@@ -112,7 +111,7 @@ def fit_text(
         row_axis=batch_axis if len(sizes) == 2 else None,
         fixed_rows=sizes[0] if len(sizes) == 2 else None,
         pad=tokenizer.pad_id,
-        mask=mask,
+        mask=companions.pop("mask", None),
         companions=companions,
         options={
             **{name: value for name, value in options.items() if name not in _SETTLED},

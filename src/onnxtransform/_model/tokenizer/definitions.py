@@ -4,10 +4,10 @@ import statistics
 from collections.abc import Mapping
 from typing import Any
 
-from onnxtransform._model import tokenizer_stages as stages
-from onnxtransform._model.tokenizer_added import added_tokens, text_of
-from onnxtransform._model.tokenizer_classes import BERT, LLAMA, PLAIN, T5, TokenizerClass
-from onnxtransform._model.tokenizer_stages import Settings, Stage
+from onnxtransform._model.tokenizer import stages
+from onnxtransform._model.tokenizer.added import added_tokens, text_of
+from onnxtransform._model.tokenizer.classes import BERT, LLAMA, PLAIN, T5, TokenizerClass
+from onnxtransform._model.tokenizer.stages import Settings, Stage
 
 _T5_BLANKS = 100
 SPLIT_SPECIAL = "split_special_tokens"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnxtransform._model import tokenizer_stages as stages
+from onnxtransform._model.tokenizer import stages
 
 
 @dataclass(frozen=True)

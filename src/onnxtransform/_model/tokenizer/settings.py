@@ -4,14 +4,14 @@ from pathlib import Path
 from typing import Any
 
 from onnxtransform._model import configs
-from onnxtransform._model.tokenizer_added import DECODER, ROLES, TOKEN_LISTS, is_token, text_of
-from onnxtransform._model.tokenizer_definitions import SPLIT_SPECIAL
+from onnxtransform._model.tokenizer.added import DECODER, ROLES, TOKEN_LISTS, is_token, text_of
+from onnxtransform._model.tokenizer.definitions import SPLIT_SPECIAL
 
 CONFIG, SPECIAL, ADDED = "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"
 BY_OBJECT = (
-    "pass the path of the model's ONNX file, with a tokenizer that you have loaded: "
-    "inputs=Text(column, tokenizer=transformers.AutoTokenizer.from_pretrained(...)). If that is "
-    "refused too, tokenize the texts yourself and feed the ids with Input(column)."
+    "pass the path of the model's ONNX file, with its outputs and a tokenizer that you have "
+    "loaded: inputs=Text(column, tokenizer=AutoTokenizer.from_pretrained(...), max_length=...). If "
+    "that is refused too, tokenize the texts yourself and feed the ids with Input(column)."
 )
 SPECIAL_KEYS = configs.Keys(handled={*(f"{role}_token" for role in ROLES), *TOKEN_LISTS})
 CONFIG_KEYS = configs.Keys(

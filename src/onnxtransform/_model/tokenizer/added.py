@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from onnxtransform._model.tokenizer_stages import Settings, Stage
+from onnxtransform._model.tokenizer.stages import Settings, Stage
 
 ROLES = ("bos", "eos", "unk", "sep", "pad", "cls", "mask")
 DECODER = "added_tokens_decoder"

@@ -1,0 +1,1 @@
+"""What transformers makes of the files of a tokenizer, as closed lists."""
