@@ -41,10 +41,11 @@ class Probes:
         kind = graph.inputs[given.name].tensor_type
         if given.row_axis != 0 or given.name in graph.known.empty_inputs:
             return tuple(shape)
+        is_mask = any(head.mask == given.name for _, head in graph.known.pooled.values())
         for axis, declared in enumerate(kind.shape.dim):
             if axis == 0 or declared.dim_value or axis >= len(shape):
                 continue
-            if kind.elem_type in _INTEGERS or (axis == 1 and len(shape) == 3):
+            if kind.elem_type in _INTEGERS or is_mask or (axis == 1 and len(shape) == 3):
                 shape[axis] = _TOKENS[turn]
             elif len(shape) == 4 and axis > 1:  # an image, or a mask for each query
                 shape[axis] *= 1 + turn
