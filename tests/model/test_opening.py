@@ -4,9 +4,11 @@ import pickle
 import numpy as np
 import onnx
 import pytest
+import skl2onnx
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import TensorProto, helper
+from sklearn.impute import KNNImputer
 
 from onnxtransform import (
     MapType,
@@ -280,3 +282,17 @@ def test_a_subgraphs_weight_that_is_also_its_input(backend):
     assert_close(
         OnnxTransformer(proto, backend=backend).transform(np.ones((2, 300))), np.full((2, 300), 3)
     )
+
+
+def test_functions_inside_branches_at_another_opset_as_skl2onnx_writes_them(backend):
+    rows = np.where(np.eye(8, 3) > 0, np.float32("nan"), rows_of(8, 3))
+    source = KNNImputer(n_neighbors=2).fit(rows)
+    step = OnnxTransformer(skl2onnx.to_onnx(source, rows[:1]), backend=backend)
+    assert_close(step.fit_transform(rows), source.transform(rows), 1e-6)
+
+
+def test_a_function_keeps_the_meaning_that_its_own_opset_gives_it():
+    """Before opset 13, Softmax runs over all axes but the first."""
+    proto = model("""(float[N,2,2] x) => (float[N,2,2] y) { y = local.Old(x) }
+        <domain: "local", opset_import: ["" : 11]> Old (a) => (b) { b = Softmax(a) }""")
+    assert_close(OnnxTransformer(proto).fit_transform(np.ones((3, 2, 2))), np.full((3, 4), 0.25))

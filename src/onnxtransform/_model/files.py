@@ -53,10 +53,6 @@ class ModelFiles:
         files._hub = pinned
         return files
 
-    @classmethod
-    def of_bytes(cls, data: bytes) -> "ModelFiles":
-        return cls("", None, {"": data})
-
     def __str__(self) -> str:
         return repr(self.path or self.main) if self.main else "given as bytes"
 
@@ -128,7 +124,10 @@ class ModelFiles:
         return any(real.is_relative_to(home) for home in homes)
 
     def changed(self, fingerprint: str | None) -> bool:
-        """Whether the opened files were written to, even by a copy that kept size and time."""
+        """Whether the opened files were written to, even by a copy that kept size and time.
+
+        On Windows a file that a writer has open counts as written to, since its times may lag.
+        """
         if any(file.changed() for file in self.opened):
             return True
         times = [file.status_time() for file in self.opened]

@@ -16,6 +16,7 @@ _LATER = "_later"  # hides a nested call from the inliner
 def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
     check_expansion(proto)
     _apply_defaults(proto)
+    _adopt_opsets(proto)
     try:
         opsets = (each for function in proto.functions for each in function.opset_import)
         if all(protos.opset(proto, each.domain) == each.version for each in opsets):
@@ -31,6 +32,33 @@ def inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
         raise ModelError(
             f"The model's local functions cannot be expanded: {error}", "export the model again."
         ) from error
+
+
+def _adopt_opsets(proto: onnx.ModelProto) -> None:
+    """Give each function the graph's opsets wherever its nodes mean the same in them.
+
+    The converter between opsets needs the types of a call, which inference may not find.
+    """
+    for function in proto.functions:
+        nodes = list(protos.all_nodes(function.node))
+        for own in function.opset_import:
+            if not (version := protos.opset(proto, own.domain)):
+                proto.opset_import.append(own)
+            elif all(
+                _signature(operator, own.domain, own.version)
+                == _signature(operator, own.domain, version)
+                for operator in {node.op_type for node in nodes if node.domain == own.domain}
+            ):
+                own.version = version
+
+
+def _signature(operator: str, domain: str, opset: int) -> object:
+    """Two versions of an operator that have the same one differ only in the types they allow."""
+    if not 0 < opset < 2**31 or not onnx.defs.has(operator, opset, domain):
+        return None
+    schema = onnx.defs.get_schema(operator, opset, domain)
+    defaults = {name: each.default_value for name, each in schema.attributes.items()}
+    return defaults, [each.name for each in (*schema.inputs, *schema.outputs)]
 
 
 def _inline_level_by_level(proto: onnx.ModelProto) -> onnx.ModelProto:

@@ -3,7 +3,6 @@
 import functools
 import math
 import os
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import onnx
@@ -15,13 +14,14 @@ from onnxtransform._core.types import Array
 from onnxtransform._model import limits
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.hub import is_on_hub
+from onnxtransform._model.in_memory import InMemory as InMemory
+from onnxtransform._model.in_memory import as_files
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
 from onnxtransform._model.pretrained.files import model_file, names_a_model
-from onnxtransform._model.protos import all_tensors, attribute_tensors
+from onnxtransform._model.protos import model_tensors
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
 
-InMemory = bytes | bytearray | memoryview | onnx.ModelProto
 ModelSource = str | os.PathLike[str] | InMemory
 
 # The locations that the native walker gives to data inside the model file itself.
@@ -59,7 +59,7 @@ def locate(source: ModelSource) -> ModelFiles:
     if isinstance(source, str | os.PathLike):
         return ModelFiles.at(source)
     if isinstance(source, InMemory):
-        return ModelFiles.of_bytes(as_bytes(source))
+        return ModelFiles("", None, as_files(source))
     raise ModelError(
         f"model={short(source)} is not a model.",
         "pass a path, an hf:// address, bytes or an onnx.ModelProto. to_onnx(estimator, X) makes "
@@ -73,7 +73,7 @@ def open_model(files: ModelFiles) -> Model:
         proto = onnxstream.read_model(files, weights)
     else:
         proto = _parse(files)
-        for tensor in _tensors(proto):
+        for tensor in model_tensors(proto):
             _check_form(tensor, files)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 add_weight(tensor, _find_weight(tensor, files), weights)
@@ -104,14 +104,6 @@ def _parse(files: ModelFiles) -> onnx.ModelProto:
         reason = "it is in ONNX Runtime's own .ort format"
         hint = "pass the .onnx file that it was converted from."
     raise ModelError(f"The model {files} is not an ONNX model: {reason}.", hint)
-
-
-def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from all_tensors(proto.graph)
-    for function in proto.functions:
-        yield from attribute_tensors(function.attribute_proto)
-        for node in function.node:
-            yield from attribute_tensors(node.attribute)
 
 
 def _damaged(tensor: onnx.TensorProto, files: ModelFiles, problem: str) -> ModelError:

@@ -60,6 +60,15 @@ def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
             yield from attribute_tensors(node.attribute)
 
 
+def model_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor of the model's graph and of its functions."""
+    yield from all_tensors(proto.graph)
+    for function in proto.functions:
+        yield from attribute_tensors(function.attribute_proto)
+        for node in function.node:
+            yield from attribute_tensors(node.attribute)
+
+
 def attribute_tensors(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.TensorProto]:
     for each in attributes:
         for field, value in each.ListFields():

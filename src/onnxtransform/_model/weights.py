@@ -127,9 +127,13 @@ def point_to(tensor: onnx.TensorProto, location: str, offset: int, length: int) 
 
 
 def inline(tensor: onnx.TensorProto, weight: Weight) -> None:
+    inline_bytes(tensor, weight.read().tobytes())
+
+
+def inline_bytes(tensor: onnx.TensorProto, data: bytes) -> None:
     tensor.ClearField("external_data")
     tensor.ClearField("data_location")
-    tensor.raw_data = weight.read().tobytes()
+    tensor.raw_data = data
 
 
 def stub_key(tensor: onnx.TensorProto) -> str | None:
