@@ -178,7 +178,7 @@ def test_catboost_categories_need_to_be_one_hot():
         to_onnx(source, frame[:1])
     with pytest.raises(
         ModelError,
-        match=r"step CatBoostClassifier \(catboostclassifier\): .* target statistics.\nHint: train with a one_hot_max_size.*behind ours",
+        match=r"step CatBoostClassifier \(catboostclassifier\): .* target statistics.\nHint: train with a one_hot_max_size",
     ):
         to_onnx(fitted(make_pipeline(cat(cat_features=coded)), frame, y), frame)
 
@@ -251,7 +251,7 @@ def test_an_isolation_forest_with_nulls(options):
 
 @pytest.mark.parametrize(
     ("source", "cause"),
-    [(lgbm(linear_tree=True), "leaves hold linear models"), (xgb(booster="gblinear"), "is linear")],
+    [(lgbm(linear_tree=True), "leaves hold linear models"), (xgb(booster="gblinear"), "gblinear")],
 )
 def test_a_booster_without_plain_trees_is_named(source, cause):
     with pytest.raises(

@@ -23,9 +23,12 @@ def binary(
     return Classes(positions, scores.both_classes(add, second), margins)
 
 
-def multiclass(step: Step, trees: Sequence[Tree], features: Sequence[Feature]) -> Classes:
+def multiclass(
+    step: Step, trees: Sequence[Tree], features: Sequence[Feature], slope: float = 1
+) -> Classes:
     positions, margins = best_and_sums(step, trees, features)
-    return Classes(positions, step.add("Softmax", margins, axis=1), margins)
+    logits = scores.scaled(step.add, margins, "Mul", slope)
+    return Classes(positions, step.add("Softmax", logits, axis=1), margins)
 
 
 def one_versus_all(
