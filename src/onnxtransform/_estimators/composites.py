@@ -29,6 +29,8 @@ def parts_of(estimator: Any) -> Iterator[Any]:
         elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
             yield item
             pending += getattr(item, "__dict__", {}).values()
+        elif hasattr(type(item), "get_params"):  # another library's, such as CatBoost's
+            yield item
 
 
 def step_at(estimator: Any, place: int) -> Any:

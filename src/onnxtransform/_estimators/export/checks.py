@@ -11,6 +11,7 @@ import onnx
 
 from onnxtransform._core.errors import CastError, ExecutionError, ModelError, OnnxTransformError
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._estimators.composites import parts_of
 from onnxtransform._estimators.export.comparison import (
     Results,
     Runner,
@@ -41,6 +42,9 @@ def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dic
         return True
 
     marked, found = positions_of(fields, "biuO"), {}
+    # CatBoost takes no null as a category, and one in a Polars Enum crashes the process.
+    if any(getattr(each, "get_cat_feature_indices", list)() for each in _fitted_parts(root)):
+        marked = [position for position in marked if not sample.is_enum(position)]
     objects = [p for p in marked if fields[p].dtype == object or sample.holds_objects(p)]
     for null, positions in ((np.nan, marked), (None, objects)):
         test = functools.partial(accepts, null)
@@ -49,6 +53,11 @@ def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dic
         else:
             found[null] = passing(positions, test)
     return found
+
+
+def _fitted_parts(root: Step) -> list[Any]:
+    """An ensemble also holds the unfitted estimators that it was given."""
+    return [each for each in parts_of(root.estimator) if getattr(each, "is_fitted", bool)()]
 
 
 def _with_null(sample: Sample, positions: Sequence[int], null: Any) -> Any:

@@ -24,10 +24,6 @@ from onnxtransform._model.fields import Field
 from onnxtransform._model.metadata import Limits
 from onnxtransform._tables import Edit
 
-if "refused" not in Limits._fields:  # TEMPORARY
-    Limits.refused = ()
-
-
 ANY_NUMBER = Limits(None, None, True)
 _LARGEST, _LARGEST_FLOAT32 = (float(np.finfo(each).max) for each in (FLOAT64, FLOAT32))
 _FEW_COLUMNS, _POINTS = 32, 256
@@ -101,9 +97,7 @@ def _bounds(limits: Limits) -> tuple[float, float]:
 
 def _between(least: float, greatest: float, takes_nan: bool, refused: Sequence[float]) -> Limits:
     ends = (None if math.isinf(each) else each for each in (least, greatest))
-    return Limits(
-        *(next(ends), next(ends), takes_nan, tuple(sorted(set(refused))))[: len(Limits._fields)]
-    )
+    return Limits(next(ends), next(ends), takes_nan, tuple(sorted(set(refused))))
 
 
 def _both(first: Limits, second: Limits) -> Limits:

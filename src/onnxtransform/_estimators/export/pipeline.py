@@ -206,5 +206,7 @@ def _with_classes(
     if score_method(estimator) == "predict_proba":
         sums = expected.values.sum(axis=1)
         kind = "independent" if (np.abs(sums - 1) > 1e-4).any() else "exclusive"
+    elif score_method(estimator):
+        kind = "margins"
     positions = None if result.outputs else result.positions
     return replace(metadata, classes=classes, class_positions=positions, probabilities=kind)

@@ -41,11 +41,14 @@ class Sample:
 
     def can_hold(self, position: int, values: Sequence[Any]) -> list[Any]:
         """The values that a column's type allows, which for a Polars Enum are its categories."""
-        kind = self.table.dtypes[position] if hasattr(self.table, "to_series") else None
-        if type(kind).__name__ != "Enum":
+        if not self.is_enum(position):
             return list(values)
-        known = set(kind.categories)  # type: ignore[union-attr]
+        known = set(self.table.dtypes[position].categories)
         return [each for each in values if each in known]
+
+    def is_enum(self, position: int) -> bool:
+        is_polars = hasattr(self.table, "to_series")
+        return is_polars and type(self.table.dtypes[position]).__name__ == "Enum"
 
 
 def cells_of(table: Any) -> list[Array]:

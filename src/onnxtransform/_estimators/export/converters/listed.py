@@ -353,7 +353,7 @@ PREDICTORS: dict[str, Entry] = {
     **_listed("BernoulliNB", linear.bernoulli_bayes, _BAYES, binarize=(None, Real)),
     # Networks, kernels and neighbours
     **_listed("MLPClassifier", skl2onnx, _PERCEPTRONS),
-    **_listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error", "poisson")),
+    **_listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error",)),
     **_listed("SVR NuSVR", kernels.support_regressor, _MACHINES),
     **_listed("OneClassSVM", kernels.one_class_machine, _MACHINES),
     **_listed(

@@ -25,6 +25,8 @@ _RUN_OF_ONE_CLASS = re.compile(
 )
 Gram = tuple[str, ...]
 """The tokens of a term. It is empty for a term that the vectorizer never finds."""
+Analyzed = tuple[str, list[Gram]]
+"""A row with the codes of each text's tokens, and the tokens of each term."""
 
 
 def vectorize(step: Step) -> list[Feature]:
@@ -38,7 +40,11 @@ def vectorize(step: Step) -> list[Feature]:
     terms = sorted(vectorizer.vocabulary_, key=vectorizer.vocabulary_.get)
     texts = _preprocessed(add, add.reshape(as_matrix(add, [feature], STRING), [-1]), vectorizer)
     analyze = {"word": _words, "char": _characters, "char_wb": _characters_of_words}
-    counts = analyze[vectorizer.analyzer](add, texts, vectorizer, terms)
+    codes, grams = analyze[vectorizer.analyzer](add, texts, vectorizer, terms)
+    codes = add("Reshape", codes, _row_shape(add, feature.field.tensor, -1))
+    if vectorizer.analyzer == "word" and vectorizer.ngram_range[1] > 1:
+        codes = _closed_up(add, codes)
+    counts = _counted(add, codes, grams)
     counts = add("Reshape", counts, _row_shape(add, feature.field.tensor, len(terms)))
     if vectorizer.binary:
         counts = add("Min", counts, add.constant(1, FLOAT32))
@@ -88,7 +94,7 @@ def _preprocessed(add: Builder, texts: str, vectorizer: Any) -> str:
     return strings.translated(add, texts, table, kept)
 
 
-def _words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> str:
+def _words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> Analyzed:
     pattern, (shortest, longest) = vectorizer.token_pattern, vectorizer.ngram_range
     form = _RUN_OF_ONE_CLASS.fullmatch(pattern)
     letters, word = strings.matching(form["class"]) if form else "", strings.matching(r"\w")
@@ -111,20 +117,19 @@ def _words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> s
     grams = [tuple(term.split(" ") if longest > 1 else [term]) for term in terms]
     grams = [gram * (shortest <= len(gram) <= longest) for gram in grams]
     codes = _codes(grams) | dict.fromkeys(["", *(vectorizer.get_stop_words() or ())], _DROPPED)
-    found = _looked_up(add, tokens, codes)
-    return _counted(add, _closed_up(add, found) if longest > 1 else found, grams)
+    return _looked_up(add, tokens, codes), grams
 
 
-def _characters(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> str:
+def _characters(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> Analyzed:
     """A run of several spaces of any kind counts as one plain space."""
     (shortest, longest), run = vectorizer.ngram_range, f"{_space()}{{2,}}"
     tokens = strings.pieces_of(add, texts, f"(?s){run}|.")
     tokens = add("Where", strings.matches(add, tokens, run), add.constant(" ", STRING), tokens)
     grams = [tuple(term) * (shortest <= len(term) <= longest) for term in terms]
-    return _counted(add, _looked_up(add, tokens, _codes(grams)), grams)
+    return _looked_up(add, tokens, _codes(grams)), grams
 
 
-def _characters_of_words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> str:
+def _characters_of_words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> Analyzed:
     """Each word has a space at both ends, and is one term if it is shorter than any n-gram."""
     shortest, longest = vectorizer.ngram_range
     words = strings.pieces_of(add, texts, f"{_space(others=True)}+")
@@ -139,7 +144,7 @@ def _characters_of_words(add: Builder, texts: str, vectorizer: Any, terms: Seque
 
     grams = [tuple(term) * is_found(term) for term in terms]
     tokens = strings.pieces_of(add, texts, "(?s).")
-    return _counted(add, _looked_up(add, tokens, _codes(grams)), grams)
+    return _looked_up(add, tokens, _codes(grams)), grams
 
 
 def _space(others: bool = False) -> str:
