@@ -140,7 +140,7 @@ class _Casting:
         self.caster: ElementCaster = (
             StringCaster(*fills)
             if kind.dtype == STRING
-            else NumberCaster(kind.dtype, fills[0], takes_categories=slot.takes_categories)
+            else NumberCaster(kind.dtype, *fills, takes_categories=slot.takes_categories)
         )
         self.shape = tuple(size or 0 for size in binding.shape)
         self.width = math.prod(self.shape)

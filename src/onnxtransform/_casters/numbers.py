@@ -49,11 +49,16 @@ class NumberCaster:
         self,
         dtype: DType,
         fill: Any = None,
+        for_none: Any = None,
         *,
         takes_categories: bool = False,
         takes_nan: bool = True,
     ) -> None:
-        """Raises Refusal if ``dtype`` cannot hold ``fill``."""
+        """``for_none`` replaces None among objects, and ``fill`` any other null.
+
+        Raises Refusal if ``dtype`` cannot hold ``fill``.
+        """
+        self._for_none = None if for_none is fill else for_none
         self.dtype, self._takes_categories = dtype, takes_categories
         self.packed, *self._float_limits = _limits(dtype)
         self.takes_nulls = fill is not None or (self.packed.kind == "f" and takes_nan)
@@ -153,6 +158,9 @@ class NumberCaster:
         values = np.zeros(len(cells), np.float64 if self.packed.kind == "f" else self.packed)
         for position in np.flatnonzero(~missing).tolist():
             values[position] = self._from_object(position, cells[position])
+        if self._for_none is not None:
+            nones = np.fromiter((cell is None for cell in cells), bool, len(cells))
+            values[nones], missing = self._for_none, missing & ~nones
         return values, np.packbits(~missing, bitorder="little"), 0
 
     def _from_object(self, position: int, value: Any) -> float:
