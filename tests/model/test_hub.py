@@ -133,6 +133,7 @@ except ModelError as error: print(json.dumps(str(error)))"""
     assert not list((tmp_path / "cache").rglob("*.safetensors"))
 
 
+@pytest.mark.slow
 def test_a_conversion_takes_the_configuration_of_its_original_or_asks(tmp_path, run):
     def repository(name, card=""):
         (tmp_path / name).write_text(commit := hashlib.sha1(name.encode()).hexdigest())
