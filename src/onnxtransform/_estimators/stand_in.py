@@ -12,7 +12,7 @@ from onnxtransform._bindings.tensor import TensorBinding
 from onnxtransform._core.errors import OnnxTransformError
 from onnxtransform._estimators.origin import Origin
 from onnxtransform._model.hub import is_on_hub
-from onnxtransform._model.model import InMemory, as_bytes
+from onnxtransform._model.in_memory import InMemory, as_files
 from onnxtransform._scoring.schema import Schema
 from onnxtransform._tables import read_table
 
@@ -39,7 +39,7 @@ def fit_key(parameters: dict[str, Any], X: Any) -> tuple[Any, ...] | None:
 
 def _identity(model: Any) -> Any:
     if isinstance(model, InMemory):
-        return as_bytes(model)  # a ModelProto may be edited in place
+        return as_files(model)  # a ModelProto may be edited in place
     if is_on_hub(model) or os.path.isdir(path := os.path.expanduser(model)):
         return object()
     status = os.stat(path)
