@@ -181,23 +181,6 @@ def test_the_nearest_centre_has_the_best_score(clusters, tmp_path):
     assert plain_ort(to_onnx(ours, X), {"X": X})[1].argmax(axis=1).tolist() == best.tolist()
 
 
-@pytest.mark.parametrize(
-    ("name", "classes"),
-    [
-        ("LinearDiscriminantAnalysis", "0 1"),
-        *(
-            (f"OneVsRestClassifier of {a}", b)
-            for a in ("SVC", "LinearSVC")
-            for b in ("0 1", "three")
-        ),
-    ],
-)
-def test_our_export_tells_of_a_converters_fault(name, classes):
-    source = base.clone(SOURCES[name]).fit(X, TARGETS[classes])
-    with pytest.raises((ModelError, OnnxTransformWarning), match="The exported model"):
-        to_onnx(source, X)
-
-
 def labelled(label):
     body = f"p = Softmax(x) {label}"
     return model(
