@@ -1,21 +1,27 @@
 """The peak that ``plan_`` predicts beside the measured one, for unlike models and thread counts.
 
+Then come long texts, tokenizers and category tables, each under a limit. If that is refused, they
+are measured again under the limit that the refusal names.
+
 Usage: python -m benchmarks.memory [name of a case] ...
 """
 
 import pickle
+import random
 import re
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pyarrow as pa
 
 from benchmarks import models
 from benchmarks.harness import MIB, Child, report
 from benchmarks.streaming import BERT, floats, tokens
-from onnxtransform import OnnxTransformer, compress
+from onnxtransform import MemoryLimitError, OnnxTransformer, Output, Text, compress, to_onnx
 from tests.helpers import mlp, model, save, weights
 
 THREADS = (1, 2, 8)
@@ -32,12 +38,12 @@ def minilm():
 
 
 def forest(folder):
-    from skl2onnx import to_onnx
+    import skl2onnx
     from sklearn.ensemble import RandomForestRegressor
 
     x = floats("X", 4000, 20)["X"]
     trees = RandomForestRegressor(60, max_features=3, random_state=0).fit(x, x[:, 0] * x[:, 1])
-    return saved(to_onnx(trees, x[:1]), folder)
+    return saved(skl2onnx.to_onnx(trees, x[:1]), folder)
 
 
 def lstm(folder):
@@ -109,8 +115,100 @@ def measure(path, feeds_file, limit, threads):
         child()
     child.close()
     backend, plan, result_bytes = child.result
+    return backend, predicted_mib(plan), child.peak - result_bytes / MIB
+
+
+def predicted_mib(plan):
     number, unit = re.search(r"predicted peak +([\d.]+) (MiB|GiB)", plan).groups()
-    return backend, float(number) * (1024 if unit == "GiB" else 1), child.peak - result_bytes / MIB
+    return float(number) * (1024 if unit == "GiB" else 1)
+
+
+def texts(count, nbytes):
+    """Made-up words, so many that they fill a tokenizer's cache."""
+    choices = random.Random(0).choices
+    words = ["".join(choices("etaoinshrdlu", k=2 + i % 7)) for i in range(100_000)]
+    return pa.table({"t": [" ".join(choices(words, k=nbytes // 6)) for _ in range(count)]})
+
+
+def embedding(count, nbytes, overflow="auto"):
+    def make(_):
+        tokenizer = models.downloaded("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+        source = Text("t", tokenizer=tokenizer, max_length=256, overflow=overflow)
+        output = Output("last_hidden_state", pool="mean", apply="normalize")
+        return minilm(), {"inputs": source, "outputs": output}, texts(count, nbytes)
+
+    return make
+
+
+def tokenizing(repository):
+    """The model takes next to nothing, so the peak is the tokenizer's."""
+
+    def make(folder):
+        net = model("(int64[N,T] input_ids) => (y) { y = ReduceMax(input_ids, a) }", a=[1])
+        tokenizer = models.downloaded(repository, "tokenizer.json")
+        source = Text("t", tokenizer=tokenizer, max_length=128, overflow="truncate")
+        return saved(net, folder), {"inputs": source}, texts(1000, 2000)
+
+    return make
+
+
+def target_encoder(folder):
+    from sklearn.preprocessing import TargetEncoder
+
+    table = pa.table({"c": [f"category_{i}" for i in range(200_000)]})
+    frame, y = table.to_pandas(), np.random.default_rng(0).normal(size=len(table))
+    onnx.save(to_onnx(TargetEncoder().fit(frame, y), frame[:50]), folder / "model.onnx")
+    return folder / "model.onnx", {}, table
+
+
+def limited_cases():
+    """For each, a function from a folder to the model's path, the options and the table."""
+    return {
+        "long-texts": embedding(600, 200_000),
+        "chunks": embedding(2, 200_000, "chunk"),
+        "huge-text": embedding(1, 100_000_000),
+        "wordpiece": tokenizing("google-bert/bert-base-uncased"),
+        "wordpiece-large": tokenizing("google-bert/bert-base-multilingual-cased"),
+        "bpe": tokenizing("openai-community/gpt2"),
+        "unigram": tokenizing("google-t5/t5-small"),
+        "unigram-large": tokenizing("sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"),
+        "target-encoder": target_encoder,
+    }
+
+
+def limited_scoring(path, options, table_file, limit):
+    with pa.OSFile(str(table_file)) as file:
+        table = pa.ipc.open_file(file).read_all()
+    warnings.simplefilter("ignore")
+
+    def run():
+        try:
+            step = OnnxTransformer(path, memory_limit=limit * MIB, **options).fit(table)
+            return str(step.plan_), step.transform(table).nbytes, None
+        except MemoryLimitError as error:
+            return None, 0, int(re.search(r"'(\d+)MiB'", str(error))[1])
+
+    return lambda: run
+
+
+def measure_limited(name, make, limit=64):
+    """Prints a line for each limit, and returns the predicted and the measured peak in MiB."""
+    with tempfile.TemporaryDirectory() as folder:
+        (path, options, table), table_file = make(Path(folder)), Path(folder, "table")
+        with pa.ipc.new_file(table_file, table.schema) as writer:
+            writer.write(table)
+        for _ in range(2):
+            child = Child(limited_scoring, path, options, table_file, limit)
+            child()
+            child.close()
+            plan, result_bytes, named = child.result
+            measured = child.peak - result_bytes / MIB
+            outcome = f"{predicted_mib(plan):5.0f}" if plan else f"refused for {named}"
+            print(f"{name:16} {limit:5}  {outcome} / {measured:5.0f}", flush=True)
+            if plan:
+                return predicted_mib(plan), measured
+            limit = named
+    raise AssertionError("the limit that was named did not do")
 
 
 def main(names):
@@ -128,7 +226,10 @@ def main(names):
                 print(f"{name:14} {limit or 'none':>5}  " + " | ".join(cells), flush=True)
     large = [ratio for ratio, measured in ratios if measured > COMPARED_FROM_MIB]
     print(f"{len(ratios)} runs, predicted over measured, with {THREADS} threads")
-    report("the least", min(ratio for ratio, _ in ratios), 1)
+    limited = [
+        measure_limited(n, make) for n, make in limited_cases().items() if n in names or not names
+    ]
+    report("the least", min([*(r for r, _ in ratios), *(p / m for p, m in limited)]), 1)
     report(f"the most, above {COMPARED_FROM_MIB} MiB", np.max(large, initial=0), 1.3, at_most=True)
 
 

@@ -92,7 +92,10 @@ def test_texts_that_fit(tmp_path):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("length", [34, 64])
-def test_long_texts_equal_the_pipeline_with_a_stride(tmp_path, length):
-    """The pipeline takes each entity from one window, so none here is longer than the overlap."""
-    pipeline, texts = tiny(tmp_path, length, layers=0), [text_of(seed, 150) for seed in range(10)]
+@pytest.mark.parametrize("layers", [0, 2])
+def test_long_texts_equal_the_pipeline_with_a_stride(tmp_path, length, layers):
+    """The pipeline cuts words and entities at a window's edge, so these texts give it no cause."""
+    pipeline, texts = tiny(tmp_path, length, layers), [text_of(seed, 150) for seed in range(10)]
+    if layers:
+        texts = [" ".join(w for w in text.split() if w in VOCABULARY) for text in texts]
     assert_same(tmp_path, texts, pipeline(texts, stride=(length - 2) // 4))

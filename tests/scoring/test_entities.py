@@ -116,6 +116,13 @@ def test_a_text_over_the_length_gives_all_its_entities(tmp_path, length):
     assert found(step, text * 9, "", text, text * 400) == [one * 9, [], one, one * 400]
 
 
+@pytest.mark.parametrize("length", [3, 10])
+def test_an_entity_may_be_longer_than_a_chunk(tmp_path, length):
+    name = "new" + " york" * 30
+    step = tagger(tmp_path, PEOPLE, length=length)
+    assert found(step, f"a {name} {name} a") == [[(name, "LOC")] * 2]
+
+
 def test_entities_are_truncated_or_refused_if_that_is_asked_for(tmp_path):
     def step(overflow):
         return tagger(tmp_path, PEOPLE, length=5, inputs=Text("t", overflow=overflow))

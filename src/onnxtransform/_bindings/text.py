@@ -16,6 +16,7 @@ from onnxtransform._casters import cells as c
 from onnxtransform._casters.string_sizes import string_bytes
 from onnxtransform._casters.text_cells import (
     TextCell,
+    as_run,
     read_texts,
     small_groups,
     taken,
@@ -114,7 +115,7 @@ class TextFeeder(Feeder[TextBinding]):
 
     def _texts(self, rows: Array) -> Iterator[list[tuple[int, tuple[TextCell, ...]]]]:
         """Each row with its text or pair, in groups that are small in bytes."""
-        sizes = self._sizes(rows) if len(rows) else [rows]
+        sizes = self._sizes(as_run(rows)) if len(rows) else [rows]
         for group in small_groups(sum(sizes[1:], sizes[0]), _TEXTS_AT_ONCE):
             texts = []
             for (name, values), own in zip(self._columns, sizes, strict=True):
@@ -163,8 +164,8 @@ class TextFeeder(Feeder[TextBinding]):
         if nbytes > self.tokenizing.nbytes:
             nbytes = rounded_up(nbytes, MIB // 4)
             reason = (
-                f" The text in {row_named(row)} of column {self._names} has a stretch that cannot "
-                f"be tokenized in parts, which may take {format_bytes(nbytes)}."
+                f" The text in {row_named(row)} of column {self._names} cannot be tokenized in "
+                f"small parts, and may take {format_bytes(nbytes)}."
             )
             wanted = Reserve(nbytes, reason, column=self._column)
             if self.make_room:
@@ -175,15 +176,16 @@ class TextFeeder(Feeder[TextBinding]):
         if self._chunks is not None:
             yield from ((each, False) for each in self._chunks[rows])
             return
+        encode, refuses = self.encoder.encode, self._overflow == "error"
         for group in self._texts(rows):
             known: dict[tuple[TextCell, ...], tuple[Tokens, bool]] = {}
             for row, cells in group:
-                key = cells if group[1:] else ()  # a text that lies in the table has no hash
-                if key not in known:
-                    known[key] = self.encoder.encode(cells, functools.partial(self._make_room, row))
-                if known[key][1] and self._overflow == "error":
+                key = cells if len(group) > 1 else ()  # a text that lies in the table has no hash
+                if (found := known.get(key)) is None:
+                    found = known[key] = encode(cells, functools.partial(self._make_room, row))
+                if refuses and found[1]:
                     raise self._too_long(row)
-                yield known[key]
+                yield found
 
     def _too_long(self, row: int) -> CastError:
         return CastError(
@@ -254,7 +256,7 @@ class TextFeeder(Feeder[TextBinding]):
                 f"{counted(count, 'text')} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
                 "long texts, or pass a larger max_length if the model takes one."
-                + " Text(..., overflow='chunk') reads all of a text."
+                + " For a pooled output or entities, overflow='chunk' reads all of a text."
                 * self._may_chunk
             )
 
@@ -335,4 +337,4 @@ def _content(most: int, cell: TextCell) -> bytes:
     digest = hashlib.sha256()
     for block in utf8_blocks(cell):
         digest.update(block)
-    return next(utf8_blocks(cell, 0, most))[:most] + digest.digest()
+    return b"".join(utf8_blocks(cell, 0, most))[:most] + digest.digest()

@@ -10,7 +10,7 @@ import pyarrow as pa
 from onnxtransform._casters import cells as c
 from onnxtransform._casters.strings import StringCaster, is_text
 from onnxtransform._core.byte_sizes import KIB
-from onnxtransform._core.columns import run_positions
+from onnxtransform._core.columns import Rows, run_positions
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 
@@ -24,9 +24,9 @@ _VIEW_FIELDS = 4  # a string view's length, prefix, buffer and offset
 
 def small_groups(sizes: Array, most: int) -> Iterator[slice]:
     """Runs of at most so many rows, for ``read_texts``."""
-    ends, start = np.cumsum(sizes), 0
+    ends, start = sizes.cumsum(), 0
     while start < len(ends):
-        fitting = int(np.searchsorted(ends, ends[start] - sizes[start] + COPIED_BYTES, "right"))
+        fitting = int(ends.searchsorted(ends[start] - sizes[start] + COPIED_BYTES, "right"))
         stop = min(max(fitting, start + 1), start + most)
         yield slice(start, stop)
         start = stop
@@ -40,13 +40,20 @@ def read_texts(values: Any, rows: Array, sizes: Array) -> list[TextCell]:
     return StringCaster().cast(taken(values, rows)).tolist()  # type: ignore[no-any-return]
 
 
+def as_run(rows: Array) -> Rows:
+    """Rows that follow each other become a slice, which is read without a copy."""
+    first = int(rows[0])
+    is_run = len(rows) == 1 or (np.diff(rows) == 1).all()
+    return slice(first, first + len(rows)) if is_run else rows
+
+
 def taken(values: Any, rows: Array) -> Any:
     """Like ``cells.take``, which may convert all cells from the first of the rows to the last."""
     if isinstance(values, np.ndarray):
         return values[rows]
+    if is_text(values.type):
+        return c.take(values, as_run(rows))
     runs = np.split(rows, np.flatnonzero(np.diff(rows) != 1) + 1)
-    if runs[1:] and is_text(values.type):
-        return c.take(values, rows)
     parts = [c.take(values, slice(int(run[0]), int(run[-1]) + 1)) for run in runs]
     if pa.types.is_dictionary(parts[0].type):  # whose dictionary holds the texts of other rows
         parts = [part.dictionary_decode() for part in parts]

@@ -43,6 +43,7 @@ class TextEncoder:
         keeps_end = options["overflow"] == "truncate_left"
         self._side: str = "left" if keeps_end else options["cut_side"]
         self._keeps_prompt = keeps_end and bool(self.prompt)
+        self._frames: dict[int, tuple[Tokens, list[Array]]] = {}
         self._characters: int | None = self.most and self.most * (options["token_characters"] or 0)
         """The most that a tokenizer reads, if it cuts the text before it tokenizes."""
 
@@ -79,7 +80,7 @@ class TextEncoder:
         """The tokens of a text or a pair, and whether they had to be cut to the length."""
         if self._characters and not self._keeps_prompt:
             return self._whole([self._read_part(cell, make_room) for cell in cells])
-        if all(map(_is_short, cells)) and not self._keeps_prompt:
+        if _is_short(cells[0]) and _is_short(cells[-1]) and not self._keeps_prompt:
             return self._whole(cells)
         room = self.most and self.most - self.tokenizer.special_tokens(len(cells))
         streams = [
@@ -96,8 +97,8 @@ class TextEncoder:
             lengths = _longest_first(counts, room)
         return self.framed([*map(self._cut, kept, lengths)]), True
 
-    def _whole(self, texts: Sequence[TextCell]) -> tuple[Tokens, bool]:
-        own = (self.prompt + str(texts[0]), *map(str, texts[1:]))
+    def _whole(self, texts: Sequence[Any]) -> tuple[Tokens, bool]:
+        own = (self.prompt + texts[0], *texts[1:]) if self.prompt else tuple(texts)
         return self.tokenizer.encode(own, self.most, self._side)
 
     def _read_part(self, cell: TextCell, make_room: MakeRoom) -> str:
@@ -135,7 +136,7 @@ class TextEncoder:
 
     def framed(self, texts: Sequence[Array]) -> Tokens:
         """The ids of a text or a pair, with the tokens that are added around them."""
-        frame, places = self._frames[len(texts) - 1]
+        frame, places = self._frame(len(texts))
         ids, types = [*frame.ids[:, None]], [*frame.types[:, None]]
         for own, (first, *others) in zip(texts, places, strict=True):
             ids[first], types[first] = own, types[first].repeat(len(own))
@@ -147,12 +148,11 @@ class TextEncoder:
 
     def _frame(self, count: int) -> tuple[Tokens, list[Array]]:
         """The tokens of so many anchors, and where each of those lies among them."""
-        frame = self.tokenizer.encode((self.anchor,) * count, None)[0]
-        return frame, np.split(np.flatnonzero(np.isin(frame.ids, self.ids(self.anchor))), count)
-
-    @functools.cached_property
-    def _frames(self) -> list[tuple[Tokens, list[Array]]]:
-        return [self._frame(1), self._frame(2)]
+        if count not in self._frames:
+            frame = self.tokenizer.encode((self.anchor,) * count, None)[0]
+            places = np.flatnonzero(np.isin(frame.ids, self.ids(self.anchor)))
+            self._frames[count] = frame, np.split(places, count)
+        return self._frames[count]
 
     def pieces(self, cell: TextCell, prompt: str, make_room: MakeRoom) -> Iterator[Piece]:
         """There is at least one. The ids of the first start with those of the prompt."""

@@ -1,7 +1,7 @@
 """Estimate a tokenizer's memory from its definition, without parsing or loading that.
 
 The factors were measured with tokenizers 0.23 and 1.0, on WordPiece, BPE and Unigram vocabularies
-of 30,000 to 250,000 tokens. ``python -m benchmarks.tokenizer_memory`` measures them again.
+of 30,000 to 250,000 tokens. ``python -m benchmarks.memory`` holds them against the measured peak.
 """
 
 import functools

@@ -1,8 +1,12 @@
-"""Join the scores of a token classifier into entities, over all the chunks of a text."""
+"""Join the scores of a token classifier into entities, over all the chunks of a text.
+
+As in transformers' pipeline, each chunk gives its own entities, and of two that overlap the longer
+one stays. Unlike there, a chunk knows only whole words, and an entity may run on through chunks.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +31,33 @@ _ENTITY = pa.struct(
 _CONVERTED_AT_ONCE = 1024
 
 
+class _Entity(NamedTuple):
+    words: list[Word]
+    scores: list[float]
+    number: int
+    """That of its first word among the text's."""
+    kind: str | None
+    begins: bool
+    ends: bool
+    """These two are what its first and its last tag say."""
+    opens_chunk: bool
+    closes_chunk: bool
+
+    @property
+    def stop(self) -> int:
+        return self.number + len(self.words)
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        """Its length in characters, and its score."""
+        return self.words[-1].end - self.words[0].start, sum(self.scores) / len(self.scores)
+
+    def cell(self) -> tuple[Any, ...]:
+        first, *others = self.words
+        text = first.text + "".join(word.gap + word.text for word in others)
+        return first.start, first.start + len(text), text, self.kind, self.rank[1]
+
+
 def entity_column(
     texts: Iterable[tuple[int, Iterator[ScoredChunk]]],
     feeder: TextFeeder,
@@ -38,23 +69,22 @@ def entity_column(
     tags, counts = read_tags(labels), np.zeros(rows + 1, np.int64)
     before, after = map(len, feeder.encoder.tokenizer.surrounding)
 
-    def token_scores(chunks: Iterator[ScoredChunk]) -> Iterator[tuple[int, float]]:
-        """The best class of each token and its probability, from the chunk in which it counts."""
+    def token_scores(chunks: Iterator[ScoredChunk]) -> Iterator[tuple[int, Array]]:
+        """For each chunk, where it starts among the text's own tokens, and the scores of those."""
+        counted = 0
         for _, tokens, (cell,) in chunks:
             assert tokens.counted
             scores = cell.values.flatten().to_numpy().reshape(-1, len(labels))
-            start, stop = (
-                max(tokens.counted[0], before),
-                min(tokens.counted[1], tokens.length - after),
-            )
-            own = scores[start:stop]
-            yield from zip(own.argmax(axis=1).tolist(), own.max(axis=1).tolist(), strict=True)
+            yield counted - tokens.counted[0], scores[before : tokens.length - after]
+            counted += tokens.counted[1] - tokens.counted[0]
 
     def entities() -> Iterator[tuple[Any, ...]]:
         for row, chunks in texts:
-            for entity in _grouped(_tagged(feeder.words(row), token_scores(chunks), tags)):
+            for entity in _without_overlaps(
+                _in_order(feeder.words(row), token_scores(chunks), tags)
+            ):
                 counts[row + 1] += 1
-                yield entity
+                yield entity.cell()
 
     found, parts = entities(), [pa.array([], _ENTITY)]
     while some := [*itertools.islice(found, _CONVERTED_AT_ONCE)]:
@@ -64,33 +94,63 @@ def entity_column(
     return Column(ENTITIES, cells)
 
 
-def _tagged(
-    words: Iterator[Word], scores: Iterator[tuple[int, float]], tags: list[Tag]
-) -> Iterator[tuple[Word, Tag, float]]:
-    """A word has the class of its first token. The scores of a truncated text end early."""
-    read = 0
-    for word in words:
-        if (found := next(itertools.islice(scores, word.token - read, None), None)) is None:
-            return
-        read = word.token + 1
-        yield word, tags[found[0]], found[1]
+def _in_order(
+    words: Iterator[Word], chunks: Iterator[tuple[int, Array]], tags: list[Tag]
+) -> Iterator[_Entity]:
+    """The entities of all chunks, by their starts. A word has the class of its first token."""
+    own: list[Word] = []
+    pending: list[_Entity] = []
+    passed, following = 0, next(words, None)
+    for start, scores in chunks:
+        gone = sum(word.token < start for word in own)
+        own, passed = own[gone:], passed + gone
+        while following and following.token < start + len(scores):
+            own.append(following)
+            following = next(words, None)
+        yield from (each for each in pending if each.number < passed)
+        firsts = scores[[word.token - start for word in own]]
+        own_tags = [tags[each] for each in firsts.argmax(axis=1).tolist()]
+        found = _grouped(own, own_tags, firsts.max(axis=1).tolist(), passed)
+        pending = [*(each for each in pending if each.number >= passed), *found]
+        pending.sort(key=lambda each: each.number)
+    yield from pending
 
 
-def _grouped(words: Iterator[tuple[Word, Tag, float]]) -> Iterator[tuple[Any, ...]]:
+def _grouped(
+    words: list[Word], tags: list[Tag], scores: list[float], passed: int
+) -> Iterator[_Entity]:
     """Neighbours of one kind are one entity, unless a tag ends it or begins another."""
-    own: list[tuple[Word, float]] = []
-    last = Tag(None)
-    for word, tag, score in words:
-        if own and (tag.kind != last.kind or tag.begins or last.ends):
-            yield _entity(own, last)
-            own = []
-        if (last := tag).kind is not None:
-            own.append((word, score))
-    if own:
-        yield _entity(own, last)
+    pairs = enumerate(itertools.pairwise(tags), 1)
+    breaks = [place for place, (a, b) in pairs if a.kind != b.kind or a.ends or b.begins]
+    for start, stop in itertools.pairwise([0, *breaks, len(words)] if words else []):
+        first, last = tags[start], tags[stop - 1]
+        if first.kind is not None:
+            yield _Entity(
+                *(words[start:stop], scores[start:stop], passed + start),
+                *(first.kind, first.begins, last.ends, start == 0, stop == len(words)),
+            )
 
 
-def _entity(own: list[tuple[Word, float]], tag: Tag) -> tuple[Any, ...]:
-    (first, *others), scores = zip(*own, strict=True)
-    text = first.text + "".join(word.gap + word.text for word in others)
-    return first.start, first.start + len(text), text, tag.kind, sum(scores) / len(scores)
+def _without_overlaps(entities: Iterator[_Entity]) -> Iterator[_Entity]:
+    if (kept := next(entities, None)) is None:
+        return
+    for entity in entities:
+        if _goes_on(kept, entity):
+            kept.words.extend(entity.words[(shared := kept.stop - entity.number) :])
+            kept.scores.extend(entity.scores[shared:])
+            kept = kept._replace(ends=entity.ends, closes_chunk=entity.closes_chunk)
+        elif entity.number >= kept.stop:
+            yield kept
+            kept = entity
+        elif entity.rank > kept.rank:
+            kept = entity
+    yield kept
+
+
+def _goes_on(first: _Entity, second: _Entity) -> bool:
+    """Whether they are two parts of one entity, which neither chunk holds whole."""
+    if not (first.closes_chunk and second.opens_chunk and first.kind == second.kind):
+        return False
+    if second.number == first.stop:
+        return not (first.ends or second.begins)
+    return first.number < second.number < first.stop < second.stop
