@@ -1,13 +1,18 @@
 """to_onnx finds its own faults, and says where they are. Sources are changed here to give it some."""
 
 import numpy as np
+import pandas as pd
+import polars as pl
 import pytest
 from sklearn import preprocessing as p
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
-from onnxtransform import ModelError, OnnxClassifier, OnnxTransformWarning, to_onnx
+from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, to_onnx
 from tests.estimators.export import sources as s
 
 FRAME, SIGNAL = s.churn()
@@ -32,7 +37,7 @@ def test_a_difference_on_x_names_the_first_step(source, monkeypatch):
     change(monkeypatch, source[0].transformers_[0][1][1], after=lambda X: -X)
     with pytest.raises(
         ModelError,
-        match=r"differs is StandardScaler \(columntransformer__pipeline__standardscaler\)\.\nHint: keep",
+        match=r"differs is StandardScaler \(columntransformer__pipeline__standardscaler\)\.\nHint: .*keep",
     ):
         to_onnx(source, FRAME)
 
@@ -44,29 +49,28 @@ def test_one_row_deep_in_x_is_found(source, monkeypatch):
         source[0].transformers_[0][1][0],
         lambda X: X.replace(odd, 1e9 if odd < 2e4 else 0),
     )
-    with pytest.warns(
-        OnnxTransformWarning, match=r"in 1 of the first 400 rows.*row 390.*SimpleImputer"
-    ):
+    with pytest.raises(ModelError, match=r"in 1 of the first 400 rows.*row 390.*SimpleImputer"):
         to_onnx(source, FRAME)
 
 
-def test_a_null_that_x_does_not_have(source, monkeypatch):
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_null_that_x_does_not_have(source, monkeypatch, rows):
     change(monkeypatch, source[0].transformers_[0][1][0], lambda X: X.fillna({"spend": 500}))
-    with pytest.warns(OnnxTransformWarning, match=r"nan in column 'spend'.* is SimpleImputer"):
-        to_onnx(source, COMPLETE)
+    with pytest.raises(ModelError, match=r"agrees .* on X, but .* is SimpleImputer"):
+        to_onnx(source, COMPLETE[:rows])
 
 
 def test_an_unseen_category(source, monkeypatch):
     change(monkeypatch, source[0].transformers_[1][1], after=lambda X: np.where(X < 0, 99, X))
-    with pytest.warns(OnnxTransformWarning, match=r"not seen in fit in column.* is OrdinalEncoder"):
-        to_onnx(source, FRAME)
+    with pytest.raises(ModelError, match=r"not seen in fit in column.* is OrdinalEncoder"):
+        to_onnx(source, FRAME[:1])
 
 
 def test_a_threshold_that_no_row_of_x_is_near(source, monkeypatch):
     methods = "predict", "predict_proba"
     change(monkeypatch, source[1], lambda X: X.astype(np.float32), methods=methods)
-    with pytest.warns(OnnxTransformWarning, match=r"on the thresholds.* is LGBMClassifier"):
-        to_onnx(source, FRAME)
+    with pytest.raises(ModelError, match=r"on the thresholds.* is LGBMClassifier"):
+        to_onnx(source, FRAME[:1])
 
 
 def test_a_lambda_is_named_and_can_stay_in_front():
@@ -82,7 +86,74 @@ def test_a_lambda_is_named_and_can_stay_in_front():
     assert fast.fit(FRAME).predict(FRAME).tolist() == source.predict(FRAME).tolist()
 
 
-def test_a_step_that_skl2onnx_converts_to_an_invalid_model_is_named():
-    source = make_pipeline(KNNImputer(), s.lgbm())
-    with pytest.raises(ModelError, match=r"step KNNImputer \(knnimputer\)"):
-        to_onnx(s.fitted(source, FRAME[s.FLOATS], Y), FRAME[s.FLOATS])
+POSITIVE = np.random.default_rng(0).uniform(1, 2, (40, 3))
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (np.abs, "flipped signs"),
+        (lambda X: X + ~np.any(X, axis=1, keepdims=True), "(zeros|0 in all columns)"),
+        (lambda X: np.minimum(X, 1e3), "in column 'x0'"),
+        (lambda X: np.nan_to_num(X, nan=0, posinf=np.inf), "nan in column"),
+    ],
+)
+@pytest.mark.parametrize("convert", [np.array, np.ndarray.tolist, pl.DataFrame])
+def test_a_fault_on_numbers_that_one_row_does_not_show(monkeypatch, fault, reason, convert):
+    scaler = p.MaxAbsScaler().fit(POSITIVE)
+    change(monkeypatch, scaler, lambda X: fault(np.asarray(X, float)))
+    reason = reason.replace("x0", "column_0") if convert is pl.DataFrame else reason
+    with pytest.raises(ModelError, match=f"on X, but .*{reason}.* is MaxAbsScaler"):
+        to_onnx(scaler, convert(POSITIVE[:1]))
+
+
+def test_a_fault_in_one_category_of_many(monkeypatch):
+    frame = pd.DataFrame({"c": [f"c{number}" for number in range(900)]})
+    encoder = p.OrdinalEncoder().fit(frame)
+    change(monkeypatch, encoder, after=lambda X: np.where(X == 777, 0, X))
+    with pytest.raises(ModelError, match="is OrdinalEncoder"):
+        to_onnx(encoder, frame[:1])
+
+
+@pytest.mark.parametrize("convert", [list, pd.Series])
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda text: " ".join(dict.fromkeys(text.split(" "))),
+        lambda text: text.replace("İ", "i"),
+        lambda text: text.replace("\N{NO-BREAK SPACE}", "_"),
+    ],
+    ids=["repeats", "case", "spaces"],
+)
+def test_a_fault_on_texts_that_one_row_does_not_show(monkeypatch, fault, convert):
+    counter = CountVectorizer().fit(["good food", "late parcel"])
+    change(monkeypatch, counter, lambda texts: [*map(fault, texts)])
+    with pytest.raises(ModelError, match=r"on X, but .* is CountVectorizer"):
+        to_onnx(counter, convert(["good food"]))
+
+
+def test_margins_that_differ_beside_equal_labels(monkeypatch):
+    machine = LinearSVC().fit(POSITIVE, POSITIVE[:, 0] > 1.5)
+    change(monkeypatch, machine, after=lambda X: X * 1.0001, methods=["decision_function"])
+    with pytest.raises(ModelError, match="is LinearSVC"):
+        to_onnx(machine, POSITIVE[:1])
+
+
+def test_the_rounding_of_a_sum_in_float32_is_no_difference():
+    rows = (POSITIVE * 3000).astype(np.float32)
+    source = LinearRegression().fit(rows, rows[:, 0] - rows[:, 1])
+    result = OnnxRegressor(to_onnx(source, rows[:1])).predict(rows)
+    np.testing.assert_allclose(result, source.predict(rows), atol=8 * np.spacing(rows.max()))
+
+
+def test_the_hint_for_a_step_inside_a_column_transformer_works():
+    columns = make_column_transformer((KNNImputer(), s.FLOATS))
+    pipeline = s.fitted(make_pipeline(columns, s.lgbm()), FRAME, Y)
+    hint = r"to_onnx\(pipeline\[1:\], T\), and give it T = pipeline\[:1\].transform\(X\)"
+    with pytest.raises(
+        ModelError, match=rf"KNNImputer \(columntransformer__knnimputer\).*\n.*{hint}"
+    ):
+        to_onnx(pipeline, FRAME)
+    T = pipeline[:1].transform(FRAME)
+    result = OnnxClassifier(to_onnx(pipeline[1:], T)).predict_proba(T)
+    s.assert_near(result, pipeline.predict_proba(FRAME))

@@ -209,7 +209,7 @@ class Checker:
         return ModelError(f"{problem} The first step that differs is {step}.", step.hint())
 
     def _first_to_differ(self, X: Any) -> Step:
-        """A threshold may turn any rounding into a difference, and then the rounding is to blame."""
+        """A threshold may turn any rounding into a difference, so the rounding is to blame."""
         rounding = None
         for step, result in self._root.export.converted:
             if step.transforms and isinstance(result, list):

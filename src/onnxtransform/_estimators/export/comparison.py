@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from onnxtransform._casters.cells import is_null
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._estimators.export.samples import cells_of
-from onnxtransform._estimators.export.step import Step, is_sparse
+from onnxtransform._estimators.export.step import Step, is_sparse, spare_copy
 from onnxtransform._estimators.transformer import OnnxTransformer
 
 _TIE = 1e-12
@@ -57,10 +57,10 @@ def score_method(estimator: Any) -> str | None:
 
 
 def source_results(step: Step, X: Any) -> Results:
-    data, estimator = step.data.of(X), step.estimator
     if not classifies(step):
         return Results(_joined(_blocks(step.result.of(X))))
-    labels = _joined(_blocks(estimator.predict(data)))
+    data, estimator = step.data.of(X), step.estimator
+    labels = _joined(_blocks(estimator.predict(spare_copy(data))))
     if not (method := score_method(estimator)):
         return Results(np.empty((len(labels), 0)), labels)
     values = _joined(_blocks(getattr(estimator, method)(data))).astype(FLOAT64)

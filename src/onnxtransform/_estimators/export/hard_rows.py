@@ -26,13 +26,13 @@ class HardRows(NamedTuple):
     table: Any
     """In the form of ``Sample.table``."""
     reasons: list[str]
-    """What is hard about each row. Neighbours with one reason are refused together, or not at all."""
+    """What is hard about each row."""
     far_out: bool = False
     """Whether the rows lie so far from the data that the source's own result may be noise."""
 
 
 def note_stored_values(step: Step) -> None:
-    """Keep the rows and the statistics that a step holds, for the inputs that it reads unchanged."""
+    """Keep the rows and statistics that a step holds, for the inputs that it reads unchanged."""
     width, rows = len(step.inputs), []
     for name in _STORED:
         stored = vars(step.estimator).get(name)

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.linear_model import LogisticRegression
 
-from onnxtransform._core.errors import ModelError, OnnxTransformError, listing
+from onnxtransform._core.errors import ModelError, OnnxTransformError
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
 from onnxtransform._estimators.export.converters.linear import linear_margins, require_one_target
@@ -32,17 +32,6 @@ from onnxtransform._ort.session import OrtSettings
 from onnxtransform._ort.types import output_types
 
 _INT64 = np.dtype(np.int64)
-KERNELS = (
-    "Sum",
-    "Product",
-    "ConstantKernel",
-    "WhiteKernel",
-    "DotProduct",
-    "RBF",
-    "Matern",
-    "RationalQuadratic",
-    "ExpSineSquared",
-)
 _Group = tuple[list[Feature], DType]
 """The features that make one input of a converted model, and its type."""
 
@@ -86,19 +75,6 @@ def append_registered(step: Step) -> Result:
     return _append_converted(step, step.estimator, _attempts(step.inputs))
 
 
-def gaussian_process(step: Step) -> Result:
-    kernel = step.estimator.kernel_
-    for part in (kernel, *kernel.get_params().values()):
-        kind = type(part)
-        is_listed = kind.__name__ in KERNELS and kind.__module__.startswith("sklearn.")
-        if hasattr(part, "is_stationary") and not is_listed:
-            raise Declined(
-                f"no converter handles kernel={part!r}",
-                f"train with kernels of {listing(KERNELS, 20)}",
-            )
-    return append_listed(step)
-
-
 def _append_converted(step: Step, estimator: Any, attempts: list[list[_Group]]) -> Result:
     add = step.add
     for groups in attempts:
@@ -127,8 +103,8 @@ def _append_converted(step: Step, estimator: Any, attempts: list[list[_Group]]) 
     if width is None:
         return [Feature(Field("variable", tensor, dtype, (None,), None), output_type=output_type)]
     tensor = add.reshape(tensor, [-1, width])
-    if dtype == FLOAT32 and any(node.op in ("MatMul", "Gemm") for node in graph.nodes):
-        step.rounds(tensor)
+    if any(node.op in ("MatMul", "Gemm") for node in graph.nodes):
+        step.rounds(tensor, dtype)
     return matrix_features(tensor, width, dtype, output_type)
 
 

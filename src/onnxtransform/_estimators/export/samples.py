@@ -1,4 +1,4 @@
-"""Rows of any kind of X, in a form whose cells can be changed and that turns back into that kind."""
+"""Rows of any kind of X, in a form that can be edited and then turned back into that kind."""
 
 import copy
 from collections.abc import Callable, Mapping, Sequence

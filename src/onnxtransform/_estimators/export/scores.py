@@ -43,7 +43,7 @@ def average(add: Builder, scores: list[str], weights: list[float] | None = None)
 
 
 def sides(count: int) -> tuple[Array, Array]:
-    """For each pair of classes, in scikit-learn's order: its first and its second class, one-hot."""
+    """The first and the second class of each pair, one-hot and in scikit-learn's order."""
     firsts, seconds = np.triu_indices(count, 1)
     return np.eye(count)[firsts], np.eye(count)[seconds]
 

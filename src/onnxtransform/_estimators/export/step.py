@@ -1,5 +1,6 @@
 """What a converter is given, and what it gives back."""
 
+import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -49,12 +50,12 @@ class Data:
         return Data(function, self)
 
     def of(self, X: Any) -> Any:
-        return self._function(self._before.of(X)) if self._before else X
+        return self._function(self._before.of(X)) if self._before else spare_copy(X)
 
     @functools.cached_property
     def sample(self) -> Any:
         """For the first rows of X. It shows the types in which scikit-learn computes."""
-        return self._function(self._before.sample if self._before else None)
+        return self._function(spare_copy(self._before.sample) if self._before else None)
 
 
 @dataclass
@@ -81,8 +82,8 @@ class Export:
     """Columns of zeros, whose nodes fail on a row that must get no result."""
     with_nan: set[str] = field(default_factory=set)
     """The tensors into which an encoder may write NaN."""
-    rounded: set[str] = field(default_factory=set)
-    """The tensors that were summed in float32, in another order than in the source."""
+    rounded: dict[str, DType] = field(default_factory=dict)
+    """The tensors whose last bits may be other than in the source, and the type it computes in."""
     stored_zero: float | str | None = None
     """What the metadata says of the zeros that a sparse X stores."""
     takes_none: set[Field] = field(default_factory=set)
@@ -158,10 +159,10 @@ class Step:
     def doubles(self, tensor: str, width: int, output_type: DType) -> list[Feature]:
         return matrix_features(tensor, width, FLOAT64, output_type)
 
-    def rounds(self, tensor: str) -> None:
-        """Note that the source sums this tensor in float32, in an order of its own."""
-        self.export.in_float32 = True
-        self.export.rounded.add(tensor)
+    def rounds(self, tensor: str, dtype: DType) -> None:
+        """Note that the source computes this tensor in this type, with roundings of its own."""
+        self.export.in_float32 |= dtype == FLOAT32
+        self.export.rounded[tensor] = dtype
 
     def guard(self, refused: str, reason: str) -> None:
         """Make the model fail, and give the reason, on a row for which a column is true."""
@@ -205,6 +206,11 @@ def column_types(data: Any) -> list[DType]:
     else:
         return column_types(np.asarray(data))
     return [kind if isinstance(kind, np.dtype) else np.dtype(object) for kind in kinds]
+
+
+def spare_copy(data: Any) -> Any:
+    """A step with ``copy=False`` overwrites what it is given."""
+    return data.copy() if is_sparse(data) else copy.copy(data)
 
 
 def is_sparse(data: Any) -> bool:

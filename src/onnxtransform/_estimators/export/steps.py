@@ -1,11 +1,11 @@
-"""Append each step of a fitted pipeline to one graph, through the converter that is listed for it."""
+"""Append each step of a fitted pipeline to one graph, through its listed converter."""
 
 from typing import Any
 
 from sklearn.base import is_classifier, is_regressor
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import FLOAT64, STRING
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.composites import our_steps
 from onnxtransform._estimators.export.converters import composites
@@ -113,10 +113,13 @@ def _append_single(step: Step, converter: Converter) -> Result:
 
 
 def _refuse_rounded_values(step: Step) -> None:
-    """XGBoost's thresholds are values of its training rows, so their last bit decides a split."""
-    rounded = any(feature.field.tensor in step.export.rounded for feature in step.inputs)
-    if rounded and hasattr(step.estimator, "get_booster"):
-        raise Declined(
-            "it splits on the last bit of values that an earlier step sums in float32",
-            "train the pipeline on float64 columns",
-        )
+    """Where a threshold is the very value of a training row, its last bit decides a split."""
+    model, rounded = step.estimator, step.export.rounded
+    types = [rounded[f.field.tensor] for f in step.inputs if f.field.tensor in rounded]
+    reason = "it splits on the last bit of values that an earlier step rounds in a way of its own"
+    if FLOAT32 in types and hasattr(model, "get_booster"):  # XGBoost itself rounds to float32
+        raise Declined(reason, "train the pipeline on float64 columns")
+    # HistGradientBoosting takes midpoints only for a column that has fewer values than bins.
+    bins = getattr(model, "_bin_mapper", None)
+    if types and bins is not None and bins.n_bins_non_missing_.max() >= model.max_bins:
+        raise Declined(reason, "train LightGBM or a forest in its place")

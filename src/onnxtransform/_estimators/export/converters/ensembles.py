@@ -117,7 +117,7 @@ def stacking(step: Step) -> Result:
             labels = step.add.constant(member.estimator.classes_[:, None], FLOAT64)
             inputs += step.doubles(step.add("Gather", labels, classes.positions), 1, output_type)
             continue
-        width = int(np.size(getattr(member.estimator, method)(member.data.sample)[0]))
+        width = int(np.size(member.data.then(getattr(member.estimator, method)).sample[0]))
         columns = step.doubles(response(member, classes, method), width, output_type)
         inputs += columns[-1:] if count == 2 else columns
     inputs += step.features if model.passthrough else []

@@ -1,6 +1,7 @@
 """SimpleImputer and MissingIndicator, for numbers and for strings."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 from onnxtransform._casters.cells import is_null
@@ -68,9 +69,15 @@ def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
     if marker := _missing_marker(step, feature):
         (other,) = set(feature.marked) - {marker}
         nulls = Replace(Span.of(marker), float(fill)), Replace(Span.of(other), math.nan)
-        return feature.then(Cast(FLOAT64), *nulls).giving(FLOAT32)
+        return _with_markers(step, feature).then(*nulls).giving(FLOAT32)
     span, feature = _missing_number(step), feature.as_float().giving(FLOAT32)
     return feature.then(Replace(span, float(fill))) if span else feature
+
+
+def _with_markers(step: Step, feature: Feature) -> Feature:
+    """As doubles. An input that is only cast would be fed as doubles, with NaN for both nulls."""
+    field = feature.field._replace(tensor=step.add("Identity", feature.field.tensor))
+    return replace(feature, field=field).then(Cast(FLOAT64))
 
 
 def _missing_marker(step: Step, feature: Feature) -> int | None:
@@ -89,5 +96,5 @@ def _indicator(step: Step, feature: Feature) -> Feature:
         missing = _missing_texts(step, feature)
         return encoded(step, feature, missing, [1] * len(missing) + [0])[0]
     if marker := _missing_marker(step, feature):
-        return feature.then(Cast(FLOAT64), Indicate(Span.of(marker)))
+        return _with_markers(step, feature).then(Indicate(Span.of(marker)))
     return feature.as_float().then(Indicate(_missing_number(step) or Span(math.inf, -math.inf)))

@@ -69,6 +69,11 @@ def one_class_machine(step: Step) -> list[Feature]:
     return outlier_labels(step, scores.second_class_if(step.add, "Greater", margins, 0))
 
 
+def one_class_plane(step: Step) -> list[Feature]:
+    margins = affine(step, doubles_of(step), step.estimator.coef_, -step.estimator.offset_)
+    return outlier_labels(step, scores.second_class_if(step.add, "GreaterOrEqual", margins, 0))
+
+
 def outlier_labels(step: Step, is_inlier: str) -> list[Feature]:
     labels, dtype = step.add.integers([[-1], [1]]), np.dtype(np.int64)
     return matrix_features(step.add("Gather", labels, is_inlier), 1, dtype, dtype)

@@ -1,4 +1,4 @@
-"""Classifiers and projections that are one matrix product, or little more."""
+"""Models and projections that are one matrix product, or little more."""
 
 import math
 from typing import Any
@@ -7,7 +7,12 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._estimators.export import scores
-from onnxtransform._estimators.export.features import Feature, as_matrix, float_type
+from onnxtransform._estimators.export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+)
 from onnxtransform._estimators.export.functions import FUNCTIONS
 from onnxtransform._estimators.export.lookups import encoded
 from onnxtransform._estimators.export.operations import Indicate, Span
@@ -32,8 +37,7 @@ def doubles_of(step: Step) -> str:
 
 def projected(step: Step, values: str, width: int) -> list[Feature]:
     """The result of a transformer that was computed in doubles."""
-    if step.result_types[0] == FLOAT32:
-        step.rounds(values)
+    step.rounds(values, step.result_types[0])
     return step.doubles(values, width, float_type(step.features))
 
 
@@ -46,6 +50,27 @@ def affine(step: Step, rows: str, weights: Any, offsets: Any) -> str:
 
 def linear_margins(step: Step) -> str:
     return affine(step, doubles_of(step), step.estimator.coef_, step.estimator.intercept_)
+
+
+def linear_regressor(step: Step) -> list[Feature]:
+    add, model, width = step.add, step.estimator, len(step.result_types)
+    if not step.result_types[0] == FLOAT32 == np.result_type(*(f.dtype for f in step.features)):
+        return step.doubles(linear_margins(step), width, float_type(step.features))
+    weights = add.constant(np.atleast_2d(dense(model.coef_)).T, FLOAT32)
+    products = add("MatMul", as_matrix(add, step.features, FLOAT32), weights)
+    sums, step.export.in_float32 = (
+        add("Add", products, add.constant(model.intercept_, FLOAT32)),
+        True,
+    )
+    return matrix_features(sums, width, FLOAT32, FLOAT32)
+
+
+def generalized_linear(step: Step) -> list[Feature]:
+    link, sums = type(step.estimator._base_loss.link).__name__, linear_margins(step)
+    if link not in ("IdentityLink", "LogLink"):
+        raise Declined(f"its loss has the link {link}")
+    values = step.add("Exp", sums) if link == "LogLink" else sums
+    return step.doubles(values, 1, float_type(step.features))
 
 
 def require_one_target(step: Step) -> None:
@@ -120,6 +145,15 @@ def _by_likelihoods(step: Step, logarithms: str) -> Classes:
     step.export.in_float32 |= in_float32(step)
     shares = add("Softmax", logarithms, axis=1)
     return Classes(scores.best(add, logarithms), shares, None, output_type)
+
+
+def gaussian_bayes(step: Step) -> Classes:
+    add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
+    for mean, variances, prior in zip(model.theta_, model.var_, model.class_prior_, strict=True):
+        gaps = add("Sub", rows, add.constant(mean, FLOAT64))
+        peak = np.log(prior) - np.log(2 * np.pi * dense(variances)).sum() / 2
+        columns.append(affine(step, add("Mul", gaps, gaps), -0.5 / dense(variances), peak))
+    return _by_likelihoods(step, add("Concat", *columns, axis=1))
 
 
 def multinomial_bayes(step: Step, with_prior: bool = True) -> Classes:

@@ -28,10 +28,10 @@ from onnxtransform._estimators.export.converters.catboost import catboost
 from onnxtransform._estimators.export.converters.histograms import hist_gradient_boosting
 from onnxtransform._estimators.export.converters.lightgbm import lightgbm
 from onnxtransform._estimators.export.converters.powers import power_transform
+from onnxtransform._estimators.export.converters.processes import gaussian_process
 from onnxtransform._estimators.export.converters.targets import transformed_target
 from onnxtransform._estimators.export.converters.xgboost import xgboost
 from onnxtransform._estimators.export.models import append_listed as skl2onnx
-from onnxtransform._estimators.export.models import gaussian_process
 from onnxtransform._estimators.export.parameters import ANY, Parameters
 from onnxtransform._estimators.export.step import Result, Step
 
@@ -42,7 +42,7 @@ class Entry(NamedTuple):
     converter: Converter
     parameters: Parameters | None
     """None for a booster, whose converter has its own list. Also for other libraries' searches and
-    selectors, which predict with scikit-learn's code from the estimator or the columns they chose."""
+    selectors, since scikit-learn's code predicts for them from what they chose."""
 
 
 FLAG = (False, True)
@@ -160,11 +160,12 @@ TRANSFORMERS: dict[str, Entry] = {
     ),
     **_listed("FeatureUnion", composites.side_by_side, _SIDE_BY_SIDE, transformer_list=ANY),
     **_listed(
-        """GenericUnivariateSelect RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe SelectKBest
-        SelectPercentile SequentialFeatureSelector VarianceThreshold""",
+        """GenericUnivariateSelect RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe
+        SelectKBest SelectPercentile SequentialFeatureSelector VarianceThreshold""",
         columnwise.select,
         """alpha cv direction estimator importance_getter k max_features min_features_to_select mode
-        n_features_to_select norm_order param percentile prefit score_func scoring step threshold""",
+        n_features_to_select norm_order param percentile prefit score_func scoring step
+        threshold""",
     ),
     **_unlisted("SelectorMixin", columnwise.select),
     # Missing values and categories
@@ -301,19 +302,25 @@ PREDICTORS: dict[str, Entry] = {
     **_unlisted("catboost.CatBoost* catboost.CatBoostRanker", catboost),
     # Linear models
     **_listed(
-        """ARDRegression BayesianRidge ElasticNet ElasticNetCV HuberRegressor Lars LarsCV Lasso LassoCV
-        LassoLars LassoLarsCV LassoLarsIC LinearRegression MultiTaskElasticNet MultiTaskElasticNetCV
-        MultiTaskLasso MultiTaskLassoCV OrthogonalMatchingPursuit OrthogonalMatchingPursuitCV
-        QuantileRegressor Ridge RidgeCV TheilSenRegressor GammaRegressor PoissonRegressor""",
-        skl2onnx,
+        """ARDRegression BayesianRidge ElasticNet ElasticNetCV HuberRegressor Lars LarsCV Lasso
+        LassoCV LassoLars LassoLarsCV LassoLarsIC LinearRegression MultiTaskElasticNet
+        MultiTaskElasticNetCV MultiTaskLasso MultiTaskLassoCV OrthogonalMatchingPursuit
+        OrthogonalMatchingPursuitCV QuantileRegressor Ridge RidgeCV TheilSenRegressor""",
+        linear.linear_regressor,
         _LINEAR,
     ),
-    **_listed("TweedieRegressor", skl2onnx, _LINEAR, link=("auto", "identity", "log"), power=ANY),
     **_listed(
-        "LinearSVR PassiveAggressiveRegressor SGDRegressor SGDOneClassSVM",
-        skl2onnx,
+        "LinearSVR PassiveAggressiveRegressor SGDRegressor",
+        linear.linear_regressor,
         _DESCENT | Parameters("loss"),
     ),
+    **_listed(
+        "GammaRegressor PoissonRegressor TweedieRegressor",
+        linear.generalized_linear,
+        _LINEAR | Parameters("power"),
+        link=("auto", "identity", "log"),
+    ),
+    **_listed("SGDOneClassSVM", kernels.one_class_plane, _DESCENT),
     **_listed("PLSRegression", skl2onnx, "n_components scale"),
     **_listed(
         "LogisticRegression LogisticRegressionCV",
@@ -346,7 +353,7 @@ PREDICTORS: dict[str, Entry] = {
         _DISCRIMINANTS | Parameters("solver"),
     ),
     # Naive Bayes
-    **_listed("GaussianNB", skl2onnx, "priors var_smoothing"),
+    **_listed("GaussianNB", linear.gaussian_bayes, "priors var_smoothing"),
     **_listed("MultinomialNB", linear.multinomial_bayes, _BAYES),
     **_listed("ComplementNB", linear.complement_bayes, _BAYES),
     **_listed("CategoricalNB", linear.categorical_bayes, _BAYES),

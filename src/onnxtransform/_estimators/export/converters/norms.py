@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._core.types import FLOAT64, DType
 from onnxtransform._estimators.export.converters.scalers import floats
 from onnxtransform._estimators.export.features import Feature, as_matrix, matrix_features
 from onnxtransform._estimators.export.step import Step, is_sparse
@@ -13,13 +13,13 @@ def normalize(step: Step) -> list[Feature]:
     features, norm, sparse = floats(step), step.estimator.norm, is_sparse(step.data.sample)
     dtype = features[0].dtype
     rows = normalized(step.add, as_matrix(step.add, features, dtype), dtype, norm, sparse)
-    if dtype == FLOAT32 and norm != "max" and not sparse:
-        step.rounds(rows)
+    if norm != "max" and not sparse:
+        step.rounds(rows, dtype)
     return matrix_features(rows, len(features), dtype, features[0].given_as)
 
 
 def normalized(add: Builder, rows: str, dtype: DType, norm: str, sparse: bool) -> str:
-    """scikit-learn sums a sparse row in order and in doubles. It leaves a dense one that is tiny."""
+    """scikit-learn sums a sparse row in order and in doubles. It leaves a tiny dense one."""
     sizes, last = add("Mul", rows, rows) if norm == "l2" else add("Abs", rows), add.integers([1])
     wide = FLOAT64 if sparse and norm != "max" else dtype
     if norm == "max":

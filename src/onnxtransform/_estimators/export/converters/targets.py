@@ -1,5 +1,6 @@
 """TransformedTargetRegressor: a regressor, and then the inverse of a transformer."""
 
+import math
 from typing import Any
 
 from sklearn import preprocessing
@@ -12,7 +13,10 @@ from onnxtransform._estimators.export.converters.powers import undo_power_transf
 from onnxtransform._estimators.export.converters.scalers import FORMULAS, in_place, inverse
 from onnxtransform._estimators.export.features import Feature, as_matrix
 from onnxtransform._estimators.export.functions import normal_cdf
+from onnxtransform._estimators.export.operations import Replace, Span
 from onnxtransform._estimators.export.step import Declined, Step
+
+_EDGE = 1e-7  # QuantileTransformer takes a share this near to 0 or 1 for that end
 
 
 def transformed_target(step: Step) -> list[Feature]:
@@ -48,6 +52,7 @@ def _undone(step: Step, transformer: Any, features: list[Feature]) -> list[Featu
 def _quantile(step: Step, transformer: Any, feature: Feature, quantiles: Any) -> Feature:
     if transformer.output_distribution == "normal":
         shares = normal_cdf(step.add, as_matrix(step.add, [feature], FLOAT64))
-        (feature,) = step.doubles(shares, 1, FLOAT64)
+        ends = Replace(Span(-math.inf, _EDGE), 0), Replace(Span(1 - _EDGE, math.inf), 1)
+        feature = step.doubles(shares, 1, FLOAT64)[0].then(*ends)
     values = interpolated(step, feature, transformer.references_, quantiles)
     return step.doubles(values, 1, FLOAT64)[0]

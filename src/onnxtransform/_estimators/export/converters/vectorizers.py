@@ -76,8 +76,8 @@ def _weighted(step: Step, counts: str, dtype: DType, weights: Any) -> str:
         counts = add.cast(products, dtype)
     if weights.norm:
         counts = normalized(add, counts, dtype, weights.norm, sparse=True)
-    if weights.sublinear_tf and dtype == FLOAT32:
-        step.rounds(counts)
+    if weights.sublinear_tf:
+        step.rounds(counts, dtype)
     return counts
 
 
@@ -105,7 +105,7 @@ def _words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> A
     ):
         raise Declined(
             f"no converter handles token_pattern={pattern!r}",
-            r"train with a pattern that repeats one class of characters, such as '\b\w+\b' or '\S+'",
+            r"train with a pattern that repeats one character class, such as '\b\w+\b' or '\S+'",
         )
     least = int(form["least"] or 1 + len(form["more"]) // len(form["class"]))
     token = f"{strings.class_of(letters)}{{{least},}}"
@@ -129,7 +129,9 @@ def _characters(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str])
     return _looked_up(add, tokens, _codes(grams)), grams
 
 
-def _characters_of_words(add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]) -> Analyzed:
+def _characters_of_words(
+    add: Builder, texts: str, vectorizer: Any, terms: Sequence[str]
+) -> Analyzed:
     """Each word has a space at both ends, and is one term if it is shorter than any n-gram."""
     shortest, longest = vectorizer.ngram_range
     words = strings.pieces_of(add, texts, f"{_space(others=True)}+")
