@@ -66,7 +66,7 @@ TABLES = {
     "nullable pandas": _nullable,
     "polars": pl.DataFrame,
     "arrow": pa.table,
-    "array": lambda columns: np.c_[columns["b"], columns["b"][::-1]],
+    "array": lambda columns: np.c_[columns["b"], columns["a"] > 0],
 }
 _STARTS = {"i1": -4, "u1": 200, "i2": 30_000, "i4": 2**24, "u4": 2**31, "i8": 1_700_000_000}
 _STARTS |= {"u8": 2**53 - 4, "f4": 2**20, "f8": 1_700_000_000.5, "?": 0}

@@ -8,11 +8,12 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost
+from sklearn import preprocessing as p
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.feature_selection import VarianceThreshold
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder
 
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
@@ -211,14 +212,38 @@ def test_a_stored_zero_is_no_absent_cell(form, dtype, missing):
     agrees(fitted(xgb(missing=missing), rows, b.TWO), rows, hard)
 
 
-@pytest.mark.parametrize("later", [[], [MaxAbsScaler()]], ids=["alone", "scaled"])
+@pytest.mark.parametrize("later", [[], [p.MaxAbsScaler()]], ids=["alone", "scaled"])
 def test_a_zero_that_an_imputer_stores_is_no_absent_cell(later):
     frame, hard = (pd.DataFrame(each).add_prefix("x").assign(c="u") for each in (X, FINITE))
     columns = make_column_transformer(
-        (OneHotEncoder(), ["c"]), remainder="passthrough", sparse_threshold=1
+        (p.OneHotEncoder(), ["c"]), remainder="passthrough", sparse_threshold=1
     )
     imputer = SimpleImputer(strategy="constant", fill_value=0, add_indicator=bool(later))
     agrees(fitted(make_pipeline(columns, imputer, *later, xgb()), frame, b.TWO), frame, hard)
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        p.Binarizer(threshold=0.5),
+        p.FunctionTransformer(np.expm1),
+        p.Normalizer(),
+        p.PolynomialFeatures(),
+        p.RobustScaler(with_centering=False),
+        p.StandardScaler(with_mean=False),
+        VarianceThreshold(),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_steps_that_keep_a_matrix_sparse(first):
+    rows, later = (scipy.sparse.csr_matrix(np.nan_to_num(each)) for each in (X, X[::-1, ::-1]))
+    agrees(fitted(make_pipeline(first, xgb()), rows, b.TWO), rows, later, sizes=[1])
+
+
+def test_a_step_that_stores_zeros_is_refused():
+    splines, rows = p.SplineTransformer(sparse_output=True), np.nan_to_num(X)
+    with pytest.raises(ModelError, match="SplineTransformer"):
+        to_onnx(fitted(make_pipeline(splines, xgb()), rows, b.TWO), rows[:1])
 
 
 @pytest.mark.parametrize("names", [[2, 1, 0], ["a b", "é", "qid"]])
