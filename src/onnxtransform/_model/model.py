@@ -47,10 +47,6 @@ class Model:
         return onnx.numpy_helper.to_array(tensor)
 
 
-def as_bytes(source: InMemory) -> bytes:
-    return source.SerializeToString() if isinstance(source, onnx.ModelProto) else bytes(source)
-
-
 def locate(source: ModelSource) -> ModelFiles:
     if isinstance(source, str | os.PathLike) and names_a_model(source):
         source = model_file(source)
