@@ -60,7 +60,10 @@ def tiny(folder, length, layers):
     )
     network = tr.BertForTokenClassification(config).eval().requires_grad_(False)
     embeddings = network.bert.embeddings
-    embeddings.position_embeddings.weight *= layers
+    embeddings.position_embeddings.weight *= layers / 8
+    for layer in network.bert.encoder.layer:  # they change the scores, and seldom the class
+        layer.attention.output.dense.weight /= 8
+        layer.output.dense.weight /= 8
     embeddings.token_type_embeddings.weight.zero_()
     for number, token in enumerate(VOCABULARY):
         embeddings.word_embeddings.weight[number, LABELS.index(TAGS.get(token, "O"))] = 4

@@ -128,7 +128,8 @@ class TextFeeder(Feeder[TextBinding]):
 
     def most_tokens(self, rows: Rows) -> Array:
         """For each row, without tokenizing it. A token stands for at least a byte."""
-        lengths: Array = sum(self._sizes(rows), len(self.encoder.prompt.encode()) + _ADDED_TOKENS)
+        added = len(self.encoder.prompt.encode()) + _ADDED_TOKENS
+        lengths: Array = np.sum(self._sizes(rows), axis=0) + added
         return np.minimum(lengths, self._most) if self._most else lengths
 
     def window_end(self, start: int, stop: int) -> int:
@@ -140,7 +141,7 @@ class TextFeeder(Feeder[TextBinding]):
         return start + max(int(np.searchsorted(ends, _WINDOW_TOKENS)), 1)
 
     def heaviest_row(self, total: int) -> int | None:
-        heaviest = (0, None)
+        heaviest: tuple[int, int | None] = 0, None
         for start in range(0, total, _MEASURED_ROWS):
             sizes = np.sum(self._sizes(slice(start, min(start + _MEASURED_ROWS, total))), axis=0)
             if sizes.max() > heaviest[0]:

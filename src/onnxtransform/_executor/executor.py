@@ -227,10 +227,9 @@ class Executor:
     def _rules(self, streamed: bool) -> list[Rule]:
         """Without their lookups, the rules compute no tables, and leave encoders to a session."""
         rules = [r for r in RULES if self._may_lower and (streamed or r.saves == "time")]
-        if not rules or self._has_small_tables:
-            return rules
-        if self._tables_fit and not streamed:
-            self._lowering_bytes = self._bytes_with_tables
+        if self._has_small_tables or (self._tables_fit and not streamed):
+            if rules and self._table_bytes > MIB:
+                self._lowering_bytes = self._bytes_with_tables
             return rules
         return [
             each._replace(forms={op: form for op, form in each.forms.items() if op not in LOOKUPS})

@@ -3,27 +3,30 @@
 from onnxtransform._core.byte_sizes import MIB, as_limit, format_bytes
 from onnxtransform._core.errors import MemoryLimitError
 from onnxtransform._executor.settings import Settings
-from onnxtransform._model.attribute_sizes import table_bytes
+from onnxtransform._model.attribute_sizes import find_tables
 from onnxtransform._model.files import ModelFiles
 
 # Tables are copied out of the file, parsed, and parsed again to infer their nodes' shapes.
-_OPENING_BYTES, _OPENING_FACTOR = 20 * MIB, 6
-# Unparsed, they are taken for the shortest keys, which cost a session the most for their size.
-_RUNNING_BYTES, _RUNNING_FACTOR = 64 * MIB, 56
+_OPENING_BYTES, _OPENING_FACTOR, _OPENING_KEY_BYTES = 16 * MIB, 6, 110
+# These are above what any plan counts for a table, and leave room for the rest of the model.
+_RUNNING_BYTES, _KEYED_FACTOR, _OTHER_FACTOR, _RUNNING_KEY_BYTES = 56 * MIB, 13, 24, 420
+_SMALLEST_KEY_BYTES = 3
 
 
 def check_opening(settings: Settings, files: ModelFiles) -> None:
-    most = (settings.memory_limit - _OPENING_BYTES) / _OPENING_FACTOR
-    most, file = max(most, MIB), files.open(files.main)
-    if not settings.limit_given or file.size <= most:
+    room, file = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB), files.open(files.main)
+    at_most = file.size * (_OPENING_FACTOR + _OPENING_KEY_BYTES / _SMALLEST_KEY_BYTES)
+    if not settings.limit_given or at_most <= room:
         return
     with files.in_use():
-        nbytes, operator = table_bytes(file)
-    if nbytes > most:
+        tables = find_tables(file)
+    nbytes, keys = sum(each.nbytes for each in tables), sum(each.keys for each in tables)
+    if _OPENING_FACTOR * nbytes + _OPENING_KEY_BYTES * keys > room:
+        parsed = sum(t.nbytes * (_KEYED_FACTOR if t.keys else _OTHER_FACTOR) for t in tables)
         raise MemoryLimitError(
             f"The model has {format_bytes(nbytes)} of tables in its nodes, the largest in a "
-            f"{operator}. They cannot be streamed, and take more than the memory limit of "
-            f"{format_bytes(settings.memory_limit)} to open.",
-            f"pass {as_limit(_RUNNING_BYTES + _RUNNING_FACTOR * nbytes)}. Its plan_ then shows how "
-            "much less will do.",
+            f"{max(tables).operator}. They cannot be streamed, and take more than the memory limit "
+            f"of {format_bytes(settings.memory_limit)} to open.",
+            f"pass {as_limit(_RUNNING_BYTES + parsed + _RUNNING_KEY_BYTES * keys)}. Its plan_ then "
+            "shows whether less will do.",
         )

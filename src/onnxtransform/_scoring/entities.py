@@ -126,8 +126,14 @@ def _grouped(
         first, last = tags[start], tags[stop - 1]
         if first.kind is not None:
             yield _Entity(
-                *(words[start:stop], scores[start:stop], passed + start),
-                *(first.kind, first.begins, last.ends, start == 0, stop == len(words)),
+                words[start:stop],
+                scores[start:stop],
+                number=passed + start,
+                kind=first.kind,
+                begins=first.begins,
+                ends=last.ends,
+                opens_chunk=start == 0,
+                closes_chunk=stop == len(words),
             )
 
 
