@@ -84,3 +84,10 @@ def test_a_logarithm_behind_a_projection_fails_where_the_source_does():
     far = X[:1] - 99 * source[0].components_
     with pytest.raises(ExecutionError, match="row 0"):
         ours.predict(far)
+
+
+def test_a_square_that_would_wrap_around_is_refused():
+    frame = pd.DataFrame({"n": np.array([3, 46_340, 46_341], np.int32)})
+    source = make_pipeline(p.FunctionTransformer(np.square), Ridge()).fit(frame[:2], [0, 1])
+    with pytest.raises(CastError, match="row 2"):
+        s.check(source, frame[:1], frame[:2]).predict(frame)

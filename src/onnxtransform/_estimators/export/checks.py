@@ -28,7 +28,7 @@ from onnxtransform._tables import read_table
 _EXACT, _FLOAT32, _GROSS = 1e-6, 1e-5, 1e-3
 _LAST_BITS = 1e-12
 _NUDGES, _NUDGED_STEPS = 6, 16
-_MOST_TRIES, _COLUMNS_AT_ONCE = 64, 256
+_MOST_TRIES, _COLUMNS_AT_ONCE, _MOST_TRIED_COLUMNS = 64, 128, 512
 
 
 def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dict[Any, list[int]]:
@@ -81,7 +81,9 @@ class Checker:
         for column, field in zip(read_table(X).names, maker.fields, strict=True):
             if field.dtype is not None:
                 inputs.setdefault(field.tensor, []).append(column)
-        self._runner_for = functools.partial(Runner, X=X, inputs=inputs, **options)
+        self._runner_for: Callable[[Step, onnx.ModelProto], Runner] = lambda step, proto: Runner(
+            step, proto, X, inputs=inputs, **options
+        )
         self._proto, self._sample = proto, maker.sample
         self._tolerance = _FLOAT32 if root.export.in_float32 else _EXACT
         self.expected = source_results(root, X)
@@ -136,17 +138,21 @@ class Checker:
             for position in set(positions) - {*passing(positions, functools.partial(agrees, null))}
         }
 
-    def giving_nan(self, positions: Sequence[int]) -> Iterator[int]:
-        """The columns in which a NaN shows in the model's result."""
-        for start in range(0, len(positions), _COLUMNS_AT_ONCE):
-            some = positions[start : start + _COLUMNS_AT_ONCE]
+    def giving_nan(self, positions: Sequence[int]) -> list[int]:
+        """The columns in which a NaN shows in the model's result.
+
+        Of very many, a sample is tried, and stands for all if the NaN shows in each of them.
+        """
+        tried, found = positions[:: len(positions) // _MOST_TRIED_COLUMNS + 1], list[int]()
+        for start in range(0, len(tried), _COLUMNS_AT_ONCE):
+            some = tried[start : start + _COLUMNS_AT_ONCE]
             try:
                 X = self._sample.as_given(with_value(self._sample, some, np.nan, 2))
                 values = self._runner.results(X).values[:-1]
             except (CastError, ExecutionError):
                 continue
-            shows = (values != values).any(axis=1).reshape(-1, 2).all(axis=1)
-            yield from itertools.compress(some, shows)
+            found += itertools.compress(some, (values != values).any(axis=1).reshape(-1, 2).all(1))
+        return list(positions) if len(found) == len(tried) else found
 
     def _outcome(self, table: Any) -> tuple[Results, Results] | None:
         """None if either refuses the rows, since a refusal cannot be silently wrong."""
@@ -181,8 +187,7 @@ class Checker:
         sizes = differences(expected, found, self._usual, **tie)
         wrong = np.flatnonzero(sizes > self._tolerance)
         if len(wrong) and (in_float32 or far_out):
-            own = Results(*(None if each is None else each[wrong] for each in expected))
-            noise = self._noise(rows_of(table, wrong), own)
+            noise = self._noise(rows_of(table, wrong), expected.at(wrong))
             # Elsewhere, a large change is a row that crosses a threshold, and excuses nothing.
             wrong = wrong[sizes[wrong] > (noise if far_out else np.where(noise < _GROSS, noise, 0))]
         finite = sizes[wrong][sizes[wrong] < np.finfo(float).max]

@@ -24,6 +24,10 @@ class Results(NamedTuple):
     lead: Array | None = None
     """How far the source's best class is ahead of the next."""
 
+    def at(self, rows: Array) -> "Results":
+        labels, lead = (None if each is None else each[rows] for each in (self.labels, self.lead))
+        return Results(self.values[rows], labels, lead)
+
 
 class Runner:
     """The model, as it reads the columns of X."""

@@ -17,7 +17,8 @@ from onnxtransform._tables import Edit
 
 UNSEEN = "a category that was not seen in fit"
 _LARGEST_EDGE = 1e30  # beyond this, a threshold only sets the missing values apart
-_MOST_STRIPES, _MOST_STORED = 64, 64
+_MOST_COLUMNS, _MOST_STRIPES, _MOST_STORED = 1024, 64, 64
+_MOST_SHARED_ROWS = 256
 _STORED = """mean_ center_ data_min_ data_max_ max_abs_ statistics_ means_ theta_ cluster_centers_
     support_vectors_ X_train_ X_fit_ _fit_X missing_values binarize threshold""".split()  # noqa: SIM905
 
@@ -35,12 +36,12 @@ def note_stored_values(step: Step) -> None:
     """Keep the rows and statistics that a step holds, for the inputs that it reads unchanged."""
     width, rows = len(step.inputs), []
     for name in _STORED:
-        stored = vars(step.estimator).get(name)
+        stored: Any = vars(step.estimator).get(name)
         if isinstance(stored, int | float):
             stored = np.full(width, stored)
-        if getattr(stored, "shape", ())[-1:] == (width,) and stored.dtype.kind in "iuf":  # type: ignore[union-attr]
-            some = stored if stored.ndim == 1 else stored[:_MOST_STORED]  # type: ignore[union-attr, index]
-            rows += list(np.atleast_2d(some.toarray() if hasattr(some, "toarray") else some))  # type: ignore[union-attr]
+        if getattr(stored, "shape", ())[-1:] == (width,) and stored.dtype.kind in "iuf":
+            some = stored if stored.ndim == 1 else stored[:_MOST_STORED]
+            rows += list(np.atleast_2d(some.toarray() if hasattr(some, "toarray") else some))
     for feature, values in zip(step.inputs, np.transpose(rows), strict=False):
         unchanged = all(isinstance(each, Cast | Replace) for each in feature.operations)
         if unchanged and feature.field.tensor in step.export.inputs and feature.dtype.kind != "O":
@@ -59,11 +60,12 @@ def positions_of(fields: Sequence[Field], kinds: str) -> list[int]:
 def with_value(sample: Sample, positions: Sequence[int], value: Any, copies: int = 4) -> Any:
     """Rows of X, each with the value in one of the columns, and a last one without.
 
-    That one keeps a column from being all null, which some libraries cannot read.
+    That one keeps a column from being all null, which some libraries cannot read. In a wide table,
+    several columns share a row.
     """
-    places = np.arange(copies * len(positions)).reshape(-1, copies)
+    places = np.arange(copies * len(positions)).reshape(-1, copies) % _MOST_SHARED_ROWS
     edits = {p: Edit(own, [value] * copies) for p, own in zip(positions, places, strict=True)}
-    return sample.edited(np.arange(places.size + 1) % sample.rows, edits)
+    return sample.edited(np.arange(places.max() + 2) % sample.rows, edits)
 
 
 class _Draft:
@@ -111,8 +113,13 @@ class Maker:
         self._random = np.random.default_rng(0)
         self._cells = cells_of(sample.table)
         self._single = positions_of(fields, "biufO")
+        if len(self._single) > _MOST_COLUMNS:  # first those that a step singles out
+            ranks = self._random.random(len(fields)) - [
+                (field in export.categories) + (field in export.edges) for field in fields
+            ]
+            self._single = sorted(sorted(self._single, key=ranks.__getitem__)[:_MOST_COLUMNS])
         self._coded = [p for p in self._single if fields[p] in export.categories]
-        self._numbers = [p for p in positions_of(fields, "biuf") if p not in self._coded]
+        self._numbers = sorted({*positions_of(fields, "biuf")} & {*self._single} - {*self._coded})
         self._usual = {position: self._usual_values(position) for position in self._single}
 
     def all(self) -> Iterator[HardRows]:
@@ -185,9 +192,9 @@ class Maker:
             rows = draft.block(2 * self._count, "values that lie on the thresholds of its trees")
             self._mixed(draft, rows)
             for position in split:
-                values = _beside(self.fields[position], export.edges[self.fields[position]])
-                own = rows[self._random.random(len(rows)) < 0.5 * bool(len(values))]
-                draft.put(position, own, self._random.choice(values, len(own)))
+                edges = _beside(self.fields[position], export.edges[self.fields[position]])
+                own = rows[self._random.random(len(rows)) < 0.5 * bool(len(edges))]
+                draft.put(position, own, self._random.choice(edges, len(own)))
         return draft.finished()
 
     def _far_out(self) -> HardRows:
@@ -214,7 +221,7 @@ class Maker:
 
     def _not_finite(self) -> HardRows:
         draft, values = _Draft(self), dict[int, Sequence[Any]]()
-        floats = positions_of(self.fields, "f")
+        floats = sorted({*positions_of(self.fields, "f")} & {*self._single})
         for position in floats:
             infinities = [np.inf, -np.inf] * (position not in self._coded)
             values[position] = self.fitting(position, [np.nan] * 4 + infinities)[1]

@@ -15,7 +15,7 @@ def hard_texts(terms: Sequence[str], stop_words: Collection[str]) -> list[str]:
     random, stops = np.random.default_rng(0), sorted(stop_words) or ["the"]
 
     def one_of(choices: Sequence[str]) -> str:
-        return choices[random.integers(len(choices))]
+        return choices[int(random.integers(len(choices)))]
 
     def odd_term() -> str:
         term = one_of(terms)

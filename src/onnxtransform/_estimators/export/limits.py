@@ -14,6 +14,7 @@ from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
+from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.composites import parts_of
 from onnxtransform._estimators.export.features import Feature, as_matrix
 from onnxtransform._estimators.export.operations import Function, Operation, apply_all
@@ -129,8 +130,8 @@ def _refusing(step: Step, sample: Sample, places: list[int], value: float) -> se
 
     if not places or accepts(places):
         return set()
-    # Other steps validate their input as one matrix, so a few of its columns speak for all.
-    by_column = isinstance(step.estimator, MissingIndicator) or any(
+    # Most of scikit-learn validates its input as one matrix, so two columns speak for all.
+    by_column = isinstance(step.estimator, MissingIndicator | OnnxEstimator) or any(
         each.field in step.export.categories for each in step.inputs
     )
     few = places[:: math.ceil(len(places) / (_FEW_COLUMNS if by_column else 2))]

@@ -37,7 +37,8 @@ class Sample:
         """Whether a column can hold both NaN and None."""
         if isinstance(self.table, np.ndarray):
             return self.table.dtype.kind == "O"
-        return hasattr(self.table, "iloc") and self.table.dtypes.iloc[position] == np.dtype(object)
+        is_pandas = hasattr(self.table, "iloc")
+        return is_pandas and bool(self.table.dtypes.iloc[position] == np.dtype(object))
 
     def can_hold(self, position: int, values: Sequence[Any]) -> list[Any]:
         """The values that a column's type allows, which for a Polars Enum are its categories."""

@@ -28,7 +28,7 @@ _SIGMA, _FINAL_SIGMA = "\N{GREEK CAPITAL LETTER SIGMA}", "\N{GREEK SMALL LETTER 
 def all_characters() -> str:
     """Without the surrogates, which no tensor can hold."""
     points = np.r_[:0xD800, 0xE000 : sys.maxunicode + 1]
-    return points.astype("<u4").tobytes().decode("utf-32-le")
+    return str(points.astype("<u4").tobytes(), "utf-32-le")
 
 
 def class_of(characters: str, others: bool = False) -> str:
@@ -77,7 +77,7 @@ def joined(add: Builder, pieces: str) -> str:
     body = onnx.GraphProto(name=add.fresh("join"))
     inner, rows = add.inside(body), add.fresh("pieces")
     kinds = TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
-    names, shapes = (add.fresh("round"), add.fresh("go_on"), rows), ([], [], [None, None])
+    names, shapes = (add.fresh("round"), add.fresh("go_on"), rows), ((), (), (None, None))
     body.input.extend(map(helper.make_tensor_value_info, names, kinds, shapes))
     padded = inner("Concat", rows, _blanks(inner, rows), axis=1)
     left, right = (

@@ -1,5 +1,6 @@
 """The steps that apply a function to features, multiply them or select some."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from onnxtransform._estimators.export.features import (
     matrix_features,
 )
 from onnxtransform._estimators.export.functions import FUNCTIONS
+from onnxtransform._estimators.export.limits import require
 from onnxtransform._estimators.export.operations import Function
 from onnxtransform._estimators.export.step import Declined, Step
+from onnxtransform._model.metadata import Limits
 
 
 def known_function(function: Any, arguments: Any) -> Function:
@@ -32,6 +35,10 @@ def apply_function(step: Step) -> list[Feature]:
     if step.estimator.func is None:
         return step.inputs
     function = known_function(step.estimator.func, step.estimator.kw_args)
+    for feature, dtype in zip(step.features, step.result_types, strict=True):
+        if function.compute is np.square and dtype.kind in "iu":  # beyond this, NumPy wraps around
+            root = math.isqrt(np.iinfo(dtype).max)
+            require(step, [feature], Limits(-root, root, True))
     results = [
         (feature.cast(dtype) if dtype.kind == "f" else feature.as_float()).then(function)
         for feature, dtype in zip(step.features, step.result_types, strict=True)

@@ -130,7 +130,7 @@ def _round(outer: Builder, form: str, diagonal: str, count: int) -> onnx.GraphPr
     add, start = outer.inside(body), outer.fresh("shares")
     kinds, shapes = (
         (TensorProto.INT64, TensorProto.BOOL, TensorProto.DOUBLE),
-        ([], [], [None, count]),
+        ((), (), (None, count)),
     )
     names = add.fresh("round"), add.fresh("go_on"), start
     body.input.extend(map(helper.make_tensor_value_info, names, kinds, shapes))

@@ -12,7 +12,7 @@ from onnxtransform._estimators.export.scores import scaled
 from onnxtransform._estimators.export.step import Declined, Step
 from onnxtransform._model.builder import Builder
 
-_MATERN = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
+_MATERN: dict[float, list[float]] = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
 """For each smoothness, the coefficients of the polynomial in front of the exponential."""
 
 
