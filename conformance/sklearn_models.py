@@ -42,6 +42,7 @@ _STARTS = {
     "VotingClassifier": {"estimators": _CLASSIFIERS},
     "VotingRegressor": {"estimators": _REGRESSORS},
     "MultiOutputRegressor": {"estimator": Ridge()},
+    "OrthogonalMatchingPursuitCV": {"max_iter": 3},
     "RANSACRegressor": {"max_trials": 5},
     "TheilSenRegressor": {"max_subpopulation": 20},
     "HistGradientBoostingClassifier": {"max_iter": 3, "min_samples_leaf": 5},
@@ -91,7 +92,6 @@ COMPANIONS = {
     "unknown_value=-1": {"handle_unknown": "use_encoded_value"},
     "degree=2": {"kernel": "poly"},
     "coef0=0.5": {"kernel": "sigmoid"},
-    "dtype=float16": {"sparse_output": False},
     f"inverse_func={np.exp}": {"func": np.log},
     "link=identity": {"power": 0},
 }
@@ -144,7 +144,9 @@ def fit(role, model, options, target):
     rows = training_rows(type(model).__name__).copy()  # which copy=False overwrites
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-            fitted = clone(model).set_params(**options).fit(rows, TARGETS[target])
+            fitted = clone(model)
+            fitted.set_params(**options)
+            fitted.fit(rows, TARGETS[target])
             if role == "transform" and is_classifier(fitted):  # which alone exports its predictions
                 fitted = make_pipeline(fitted, "passthrough", p.MaxAbsScaler()).fit(
                     rows, TARGETS[target]

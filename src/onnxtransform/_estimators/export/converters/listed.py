@@ -188,7 +188,7 @@ TRANSFORMERS: dict[str, Entry] = {
         "OneHotEncoder",
         encoders.encode_one_hot,
         _CATEGORIES | Parameters("drop feature_name_combiner sparse_output"),
-        dtype=(*_NUMBERS, "float16", "bool"),
+        dtype=(*_NUMBERS, "bool"),
         handle_unknown=("error", "ignore", "infrequent_if_exist", "warn"),
     ),
     **_listed(
