@@ -356,7 +356,7 @@ def test_a_dequantized_activation_stays_with_onnx_runtime(cut):
         z=np.uint8(128),
     )
     x = rows_of(9, D)
-    assert_close(stream(proto, x)[1], plain_ort(proto, {"x": x})[0], 1e-6)
+    assert_close(stream(proto, x)[1], plain_ort(proto, {"x": x}, x64quantprecision="1")[0], 1e-6)
 
 
 def test_a_fusion_does_not_rest_on_the_sizes_that_fit_saw():

@@ -17,6 +17,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._model.ensembles import restore_tables
 from onnxtransform._model.weights import stub_key
 from onnxtransform._ort import providers as ep
+from onnxtransform._ort.saturation import exact_products
 from onnxtransform._ort.session_options import make_session_options
 
 RUNTIME_VERSION: str = ort.__version__
@@ -26,8 +27,6 @@ _DEFAULTS = {
     "session.force_spinning_stop": True,
     # Otherwise int8 weights that are dequantized for a MatMul go through a lossy kernel.
     "session.qdq_matmulnbits_accuracy_level": 1,
-    # Otherwise products with int8 weights saturate on x86 without VNNI. Others ignore it.
-    "session.x64quantprecision": 1,
 }
 _IN_PLACE = "session.use_external_initializer_file_buffers_directly"
 _CPU = (ep.Provider(ep.CPU, {}),)
@@ -69,7 +68,8 @@ class Session:
         Otherwise it copies them. That takes more memory while it loads and less afterwards, since
         it then keeps only the layout that it computes with.
         """
-        options = {**_DEFAULTS, **settings.options, **options, _IN_PLACE: in_place}
+        defaults = {**_DEFAULTS, **exact_products(graph)}
+        options = {**defaults, **settings.options, **options, _IN_PLACE: in_place}
         if any(provider.name == ep.DIRECT_ML for provider in settings.providers):
             options.setdefault("enable_mem_pattern", False)
         # Left to itself, ONNX Runtime maps the files, and dies of SIGBUS if one is truncated.
