@@ -111,6 +111,9 @@ def test_a_row_fails_only_if_its_tied_neighbours_disagree():
     assert ours.predict(np.array([[1.0], [4.1]])).tolist() == ["a", "b"]
     with pytest.raises(ExecutionError, match=r"row 1: .*equally near"):
         ours.predict(np.array([[1.0], [4]]))
+    source = make_pipeline(p.MaxAbsScaler(), KNeighborsClassifier(1)).fit(points, ["a", "a", "b"])
+    with pytest.raises(ModelError, match=r"cannot score X.* differs is KNeighborsClassifier"):
+        to_onnx(source, np.array([[4.0]]))
 
 
 @pytest.mark.parametrize(

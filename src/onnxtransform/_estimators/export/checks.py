@@ -86,8 +86,9 @@ class Checker:
         )
         self._proto, self._sample = proto, maker.sample
         self._tolerance = _FLOAT32 if root.export.in_float32 else _EXACT
-        self.expected = source_results(root, X)
-        self._usual = usual_sizes(self.expected)
+        self.expected = [source_results(root, X)]
+        """What the source gives for X, and after the check also for rows like those of training."""
+        self._usual = usual_sizes(self.expected[0])
 
     @functools.cached_property
     def _runner(self) -> Runner:
@@ -101,12 +102,14 @@ class Checker:
             problem = str(error).partition("\n")[0]
             raise self._error(f"The exported model cannot score X. {problem}", self._X) from error
         trials = [(rows, list(self._outcomes(rows))) for rows in self._maker.all()]
-        for _, expected, _ in trials[0][1][:1] if trials else ():  # rows like those of training
+        if trials and trials[0][1]:  # the first are rows like those of training
+            _, expected, _ = trials[0][1][0]
+            self.expected.append(expected)
             if len(usual := usual_sizes(expected)) == len(self._usual):
                 self._usual = np.maximum(self._usual, usual)
 
         table = self._sample.table
-        wrong, size = self._wrong(table, self.expected, found)
+        wrong, size = self._wrong(table, self.expected[0], found)
         if len(wrong):
             raise self._error(
                 f"The exported model differs from the estimator in {len(wrong)} of the first "

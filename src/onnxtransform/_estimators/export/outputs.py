@@ -37,8 +37,9 @@ def make_model(step: Step, result: Result, reserved: dict[str, str]) -> onnx.Mod
         else:
             value, cell = as_matrix(add, run, dtype), (width_of([each.field for each in run]),)
         if run is runs[-1] and len(cell) == 1 and dtype.kind in "if":
-            for zeros in step.export.guards:
-                value = add("Add", value, add.cast(zeros, dtype))
+            for zeros, path in step.export.guards.items():
+                if path[: len(step.path)] == step.path:
+                    value = add("Add", value, add.cast(zeros, dtype))
         wanted = first.name if isinstance(result, Classes) or runs[1:] else "variable"
         name = unused.pop(wanted, None) or add.fresh(wanted)
         ends.append(helper.make_node("Identity", [value], [name]))

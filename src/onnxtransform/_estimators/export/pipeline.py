@@ -197,14 +197,14 @@ def _limits(export: Export, checker: Checker, fields: list[Field]) -> dict[str, 
 
 
 def _with_classes(
-    metadata: Metadata, estimator: Any, result: Result, expected: Results
+    metadata: Metadata, estimator: Any, result: Result, expected: list[Results]
 ) -> Metadata:
-    """``expected`` is what the source gives for the rows of X."""
+    """``expected`` is what the source gives for ordinary rows."""
     if not is_classifier(estimator) or not isinstance(result, Classes) or not result.positions:
         return metadata
     classes, kind = np.array(np.asarray(estimator.classes_).tolist()).tolist(), None
     if score_method(estimator) == "predict_proba":
-        sums = expected.values.sum(axis=1)
+        sums = np.concatenate([each.values.sum(axis=1) for each in expected])
         kind = "independent" if (np.abs(sums - 1) > 1e-4).any() else "exclusive"
     elif score_method(estimator):
         kind = "margins"

@@ -36,7 +36,7 @@ class Sample:
     def holds_objects(self, position: int) -> bool:
         """Whether a column can hold both NaN and None."""
         if isinstance(self.table, np.ndarray):
-            return self.table.dtype.kind == "O"
+            return bool(self.table.dtype.kind == "O")
         is_pandas = hasattr(self.table, "iloc")
         return is_pandas and bool(self.table.dtypes.iloc[position] == np.dtype(object))
 

@@ -78,8 +78,8 @@ class Export:
     """Other values that a step's fitted state holds for a field, or texts made from them."""
     limits: dict[Field, Limits] = field(default_factory=dict)
     """The numbers that the source takes in a field, where it refuses any."""
-    guards: list[str] = field(default_factory=list)
-    """Columns of zeros, whose nodes fail on a row that must get no result."""
+    guards: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Columns of zeros, whose nodes fail on a row that must get no result, and each one's step."""
     with_nan: set[str] = field(default_factory=set)
     """The tensors into which an encoder may write NaN."""
     rounded: dict[str, DType] = field(default_factory=dict)
@@ -168,7 +168,7 @@ class Step:
         """Make the model fail, and give the reason, on a row for which a column is true."""
         add, name = self.add, self.add.fresh(f"{self} refuses {reason}")
         places = add.cast(refused, np.dtype(np.int64))
-        self.export.guards.append(add("Gather", add.constant([0.0]), places, name=name))
+        self.export.guards[add("Gather", add.constant([0.0]), places, name=name)] = self.path
 
     def refusal(self, reason: str, hint: str = "") -> ModelError:
         return ModelError(
