@@ -183,7 +183,7 @@ def test_a_table_that_we_compute_counts_while_it_is_computed(tmp_path, limit):
 
 @slow
 def test_the_categories_of_an_input_count(tmp_path):
-    options = "dict(inputs=Input('t', categories=[f'category_{i}' for i in range(1_000_000)]))"
+    options = "dict(inputs=Input('t', categories={'t': [f'category_{i}' for i in range(10**6)]}))"
     path = save(identity("float[N,1]"), tmp_path / "model.onnx")
     assert_refused_for_a_limit_that_holds(path, 64, CATEGORIES, options)
 

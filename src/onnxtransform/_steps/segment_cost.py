@@ -24,7 +24,7 @@ _SESSION_BYTES, _THREAD_BYTES = 80 * KIB, MIB / 8
 # node, whose attributes are parsed several times over into wider types.
 _NODE_BYTES, _ATTRIBUTE_FACTOR = 5120, 18
 # A lookup's keys are parsed into strings of their own, and then copied into a hash table.
-_KEY_BYTES, _KEYED_FACTOR = 220, 9
+_KEY_BYTES, _KEYED_FACTOR = 270, 9
 # Without an arena, freed blocks do not all fit the next tensors, and ONNX Runtime picks its own
 # order of nodes. An arena fragments too.
 _HEAP_FACTOR, _ARENA_FACTOR = 1.6, 1.4
