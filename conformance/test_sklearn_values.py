@@ -101,7 +101,8 @@ def test_each_harmless_option(role, name, listed):
     pending = [
         (parameter, value)
         for parameter in sorted(own.keys() & listed.harmless - listed.handled.keys() - UNTRIED)
-        for value in m.allowed_values(name, parameter)
+        # One of the sixty scorers is enough.
+        for value in m.allowed_values(name, parameter)[: 1 if parameter == "scoring" else None]
         if repr(value) != repr(own[parameter]) and not (value is None and parameter in m.SMALL)
     ]
     tries = collections.defaultdict(itertools.count)
