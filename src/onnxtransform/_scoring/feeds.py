@@ -30,7 +30,7 @@ _STRING_WINDOW_ROWS = 2**16  # each window makes the workers wait, and its lengt
 _DECODING_SHARE = 4
 _BLANK_LENGTH = 8
 # A category is in a list, and in a dict with its code. A model's own is also a new Python string.
-_CATEGORY_BYTES, _VOCABULARY_BYTES, _COUNTED_FROM = 160, 400, 1024
+_CATEGORY_BYTES, _VOCABULARY_BYTES, _COUNTED_FROM = 200, 400, 1024
 
 
 class Batch(NamedTuple):
