@@ -12,11 +12,12 @@ from onnx import TensorProto, helper
 from benchmarks.harness import alternate, memory_meter, report, session
 from onnxtransform import ModelError, OnnxTransformer, Output, describe
 from onnxtransform._core.batch_shape import BatchShape, InputShape
-from onnxtransform._executor.executor import Executor, analyse
-from onnxtransform._executor.settings import resolve_settings
+from onnxtransform._engine.prepared import prepare
+from onnxtransform._execution.executor import Executor, analyse
+from onnxtransform._execution.settings import resolve_settings
 from onnxtransform._graph.graph import Graph
-from onnxtransform._model.model import locate, open_model
-from onnxtransform._scoring.prepared import prepare
+from onnxtransform._model.model import open_model
+from onnxtransform._source.locating import locate
 from tests.model.test_hostile import PAST_THE_LIMITS
 
 WIDTH = 32

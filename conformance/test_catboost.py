@@ -14,8 +14,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
-from onnxtransform._estimators.export.converters import catboost as converter
-from onnxtransform._estimators.export.converters.booster_parameters import CATBOOST
+from onnxtransform._export.converters import catboost as converter
+from onnxtransform._export.converters.booster_parameters import CATBOOST
 from tests.estimators.export.sources import cat, fitted
 
 HANDLED = {*converter._CLASSIFIERS, *converter._OTHER_LOSSES.split()}

@@ -12,7 +12,7 @@ from transformers.image_utils import load_image
 from transformers.models.auto.image_processing_auto import IMAGE_PROCESSOR_MAPPING_NAMES
 
 from onnxtransform import ModelError, OnnxTransformer
-from onnxtransform._model.pretrained.images import DEFAULTS, FAMILIES, KEYS
+from onnxtransform._inputs.image.processors import DEFAULTS, FAMILIES, KEYS
 from tests.helpers import model, save
 
 MODEL = model("(float[N,3,H,W] pixel_values) => (y) { y = Identity(pixel_values) }")

@@ -13,8 +13,8 @@ from sklearn.model_selection import FixedThresholdClassifier
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
-from onnxtransform._estimators.export.converters import lightgbm as converter
-from onnxtransform._estimators.export.converters.booster_parameters import LIGHTGBM
+from onnxtransform._export.converters import lightgbm as converter
+from onnxtransform._export.converters.booster_parameters import LIGHTGBM
 from tests.estimators.export.sources import fitted, lgbm
 
 ALIASES = lightgbm.basic._ConfigAliases._get_all_param_aliases()

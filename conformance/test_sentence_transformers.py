@@ -20,10 +20,15 @@ from sentence_transformers.sentence_transformer import modules
 
 from conformance.tiny_text import PLAIN_TEXTS, TEXTS, definition, edit, write
 from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, OnnxTransformer, Output, Text
-from onnxtransform._model.pretrained import sentence
-from onnxtransform._model.pretrained.config import SCORE_FUNCTIONS
-from onnxtransform._model.pretrained.embedder import ACTIVATIONS, MODULE_KEYS, POOLS
-from onnxtransform._model.pretrained.places import TRANSFORMER_CONFIGS
+from onnxtransform._inputs.text.configuration.sentence import (
+    CALL_KEYS,
+    LOADING_KEYS,
+    PROCESSING_KEYS,
+)
+from onnxtransform._source import sentence
+from onnxtransform._source.places import TRANSFORMER_CONFIGS
+from onnxtransform._source.sentence_modules import ACTIVATIONS, MODULE_KEYS, POOLS
+from onnxtransform._tasks.classify import SCORE_FUNCTIONS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*truncated")
 ROWS = [*TEXTS, ""]
@@ -137,7 +142,7 @@ def test_each_argument_and_saved_key_of_a_module_is_on_a_list():
         kind = getattr(modules, name)
         every = {*parameters(kind), *kind.config_keys, *getattr(kind, "config_key_renames", {})}
         assert {key for key in every if key not in keys} == set(), name
-    assert all(key in sentence.PROCESSING_KEYS for key in ProcessingKwargs.__annotations__)
+    assert all(key in PROCESSING_KEYS for key in ProcessingKwargs.__annotations__)
 
 
 def test_each_argument_of_a_model_is_on_a_list():
@@ -236,7 +241,7 @@ def test_each_setting_of_the_transformer(bert, tmp_path, settings):
 
 def test_each_handled_setting_of_the_tokenizing_is_tried():
     tried = set(re.findall(r'"(\w+)":', json.dumps(TRANSFORMER_VALUES)))
-    assert {*sentence.CALL_KEYS.handled, *sentence.LOADING_KEYS.handled} <= tried
+    assert {*CALL_KEYS.handled, *LOADING_KEYS.handled} <= tried
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from conformance import sklearn_models as m
 from onnxtransform import ModelError, to_onnx
-from onnxtransform._estimators.export.parameters import ANY
+from onnxtransform._export.parameters import ANY
 
 REFUSED = {
     "SVC SVR NuSVC NuSVR OneClassSVM KernelPCA": {"kernel": {"precomputed"}},

@@ -9,7 +9,7 @@ import pytest
 from conformance import sklearn_models as m
 from conformance.sklearn_judge import ODD, ORDINARY, assert_equal_results
 from onnxtransform import to_onnx
-from onnxtransform._estimators.export.parameters import ANY
+from onnxtransform._export.parameters import ANY
 
 CASES = [
     pytest.param(role, name, listed, id=f"{name}-{role}")

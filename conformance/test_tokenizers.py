@@ -23,9 +23,9 @@ from conformance.tiny_text import (
     write,
 )
 from onnxtransform import ModelError
-from onnxtransform._model.tokenizer import positions
-from onnxtransform._model.tokenizer.classes import CLASSES, class_name
-from onnxtransform._model.tokenizer.settings import CONFIG_KEYS, SPECIAL_KEYS, TOKEN_KEYS
+from onnxtransform._inputs.text.configuration import positions
+from onnxtransform._inputs.text.configuration.classes import CLASSES, class_name
+from onnxtransform._inputs.text.configuration.settings import CONFIG_KEYS, SPECIAL_KEYS, TOKEN_KEYS
 
 PAIRS = [*zip(TEXTS, TEXTS[::-1], strict=True), ("", "cat"), ("cat", ""), (TEXTS[1], TEXTS[1])]
 BACKED = [name for name in CLASSES if name != "Siglip"]

@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
-from onnxtransform._estimators.export.converters import xgboost as converter
-from onnxtransform._estimators.export.converters.booster_parameters import XGBOOST
+from onnxtransform._export.converters import xgboost as converter
+from onnxtransform._export.converters.booster_parameters import XGBOOST
 from tests.estimators.export.sources import fitted, xgb
 
 DART = {"booster": "dart", "rate_drop": 0.3}

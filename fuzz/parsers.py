@@ -12,7 +12,8 @@ from onnx import helper
 from fuzz.mutations import change_bytes, change_message, change_text
 from onnxtransform import OnnxTransformError, describe
 from onnxtransform._core.byte_sizes import parse_bytes
-from onnxtransform._model.model import locate, open_model
+from onnxtransform._model.model import open_model
+from onnxtransform._source.locating import locate
 
 GRAPHS = [
     "g (float[N,300] x) => (float[N,300] y) { a = Add(x, w) c = Constant<value=float[2] {1, 2}>() y = Mul(a, v) }",

@@ -7,8 +7,8 @@ import numpy as np
 
 from fuzz.native import REFUSALS, Arguments
 from onnxtransform import _native
-from onnxtransform._steps.tokens.layout import Layout
-from onnxtransform._steps.tokens.matrices import Kind, Matrix, Part
+from onnxtransform._execution.transformer.layout import Layout
+from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part
 
 
 class Rarely(Arguments):

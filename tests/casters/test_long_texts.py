@@ -37,8 +37,8 @@ def by_the_library(folder, texts, most=None, side="right"):
 
 @pytest.fixture
 def small_pieces(monkeypatch):
-    monkeypatch.setattr("onnxtransform._casters.text_encoder.PIECE_BYTES", 1200)
-    monkeypatch.setattr("onnxtransform._casters.text_cells.COPIED_BYTES", 20_000)
+    monkeypatch.setattr("onnxtransform._inputs.text.encoder.PIECE_BYTES", 1200)
+    monkeypatch.setattr("onnxtransform._inputs.text.cells.COPIED_BYTES", 20_000)
 
 
 @pytest.mark.parametrize("kind", [*CUTTABLE, *WHOLE])

@@ -18,7 +18,7 @@ from onnxtransform import (
     SchemaError,
     Text,
 )
-from onnxtransform._ort.session import Session
+from onnxtransform._execution.ort.session import Session
 from tests.helpers import assert_close, columns, model, save
 from tests.text_models import (
     TABLE,
@@ -111,7 +111,7 @@ def test_copies_run_once_and_rows_share_padded_batches_that_return_no_tokens(pat
 
 
 def test_many_windows_keep_their_order(path, monkeypatch):
-    monkeypatch.setattr("onnxtransform._bindings.text._WINDOW_TOKENS", 1)
+    monkeypatch.setattr("onnxtransform._inputs.text.feeder._WINDOW_TOKENS", 1)
     random = np.random.default_rng(0)
     texts = [" ".join(random.choice(list("abc"), random.integers(5))) for _ in range(700)]
     assert_close(embedder(path, Text(0)).fit_transform(texts), mean_embeddings(texts))

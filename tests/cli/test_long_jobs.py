@@ -24,10 +24,10 @@ def test_a_killed_job_by_name_goes_on_from_its_cache(tmp_path, monkeypatch):
         while job.poll() is None and sum(f.stat().st_size for f in cache.glob("*sqlite")) < 2**19:
             time.sleep(0.005)
         job.kill()
-    monkeypatch.setattr("onnxtransform._scoring.reuse.store._CLAIM_SECONDS", 0.1)
+    monkeypatch.setattr("onnxtransform._engine.reuse.store._CLAIM_SECONDS", 0.1)
     scored = []
     monkeypatch.setattr(
-        "onnxtransform._scoring.reuse.cache.Cache.put", lambda _, entries: scored.extend(entries)
+        "onnxtransform._engine.reuse.cache.Cache.put", lambda _, entries: scored.extend(entries)
     )
     assert list(tmp_path.glob(".*.part"))
     assert main(arguments) == 0

@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from onnxtransform import OnnxTransformer
 from onnxtransform._cli import rejects
 from onnxtransform._cli.main import main
+from onnxtransform._scorer.table_scorer import TableScorer
 from tests.helpers import model, save
 
 NEGATE = "(int64[N] n) => (y) { y = Neg(n) }"
@@ -97,9 +97,9 @@ def test_a_file_of_one_column_and_no_header(run):
 
 @pytest.mark.parametrize("flags", [[], ["--handle-missing=propagate"]])
 def test_many_bad_rows_take_few_runs_and_leave_whole_row_groups(run, monkeypatch, flags):
-    calls, transform = [], OnnxTransformer._transform
+    calls, transform = [], TableScorer._transform
     monkeypatch.setattr(
-        OnnxTransformer, "_transform", lambda *given: calls.append(1) or transform(*given)
+        TableScorer, "_transform", lambda *given: calls.append(1) or transform(*given)
     )
     kinds = [b"%d,bad%d", b"%d,%d.5", b"%d,%d,", b"%d%d,"]
     changed = {i: kinds[i // 100 % 4] % (i, i) for i in range(7, 70_000, 100)}

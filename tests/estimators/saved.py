@@ -25,7 +25,7 @@ from onnxtransform import (
     Output,
     Text,
 )
-from onnxtransform._estimators.migrations import FORMAT_VERSION
+from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.helpers import columns, identity, model, save
 from tests.text_models import save_encoder
 

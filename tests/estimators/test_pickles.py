@@ -62,7 +62,7 @@ def test_a_model_in_memory_is_stored_once(source, fitted):
 
 
 def test_a_large_model_is_found_by_path_and_fingerprint(tmp_path, path, monkeypatch):
-    monkeypatch.setattr("onnxtransform._estimators.origin._AUTO_EMBED_BYTES", 100_000)
+    monkeypatch.setattr("onnxtransform._source.bundle._AUTO_EMBED_BYTES", 100_000)
     monkeypatch.chdir(path.parent)
     data = pickle.dumps(OnnxTransformer("m.onnx").fit(X))
     assert len(data) < 10_000

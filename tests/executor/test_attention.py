@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from onnxtransform import OnnxTransformer
-from tests.helpers import assert_close, model, plain_ort, rows_of, skip_up_to
+from tests.helpers import assert_close, model, plain_ort, rows_of
 
 CONSTANTS = {
     "split": [0, 0, 2, 4],

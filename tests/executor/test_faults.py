@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 from onnxtransform import ModelError, OnnxTransformer
-from onnxtransform._runtime.waves import Waves
+from onnxtransform._execution.scheduler.waves import Waves
 from tests.helpers import assert_close, mlp, plain_ort, rows_of, run_python, save
 from tests.marks import needs_linux, needs_posix
 from tests.systems import IS_WINDOWS

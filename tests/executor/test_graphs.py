@@ -11,7 +11,7 @@ import pytest
 from onnxruntime import quantization
 
 from onnxtransform import MemoryLimitError, OnnxTransformer
-from onnxtransform._runtime import planner, stages
+from onnxtransform._execution.scheduler import planner, stages
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, save, weights
 
 D = 192
@@ -279,7 +279,7 @@ def test_weights_are_read_once_a_wave_and_kept_if_they_fit(tmp_path):
 
     def reads(**options):
         step, _ = stream(path, x, **options)
-        (file,) = step._origin.files.opened
+        (file,) = step._bundle.files.opened
         before = file.bytes_read
         step.transform(x)
         return (file.bytes_read - before) / 2**20

@@ -48,7 +48,7 @@ def test_a_provider_that_does_not_load_is_an_error_unless_allowed(provider, hint
 def test_a_listed_provider_that_the_session_drops_is_an_error(monkeypatch):
     """As when a GPU build finds no driver: ONNX Runtime warns, and goes on with the CPU."""
     monkeypatch.setattr(
-        "onnxtransform._ort.providers._BUILT_IN",
+        "onnxtransform._execution.ort.providers._BUILT_IN",
         {"CUDAExecutionProvider", "CPUExecutionProvider"},
     )
     with (

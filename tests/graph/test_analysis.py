@@ -7,7 +7,8 @@ from onnxtransform._core.batch_shape import BatchShape, InputShape
 from onnxtransform._graph import operators
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
-from onnxtransform._model.model import locate, open_model
+from onnxtransform._model.model import open_model
+from onnxtransform._source.locating import locate
 from tests.helpers import model, plain_ort, rows_of
 
 

@@ -6,10 +6,10 @@ import pandas as pd
 import pytest
 
 from onnxtransform import OnnxTransformer, OnnxTransformError
+from onnxtransform._execution.rule_list import RULES
+from onnxtransform._execution.rules import attribute_values
+from onnxtransform._execution.transformer.patterns import table as patterns
 from onnxtransform._graph import numpy_operators
-from onnxtransform._lowering import attribute_values
-from onnxtransform._lowering.rules import RULES
-from onnxtransform._lowering.tokens import patterns
 from tests.helpers import model, plain_ort, rows_of, weights
 
 LOWEST = float(np.finfo("f").min)

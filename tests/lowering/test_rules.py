@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 from onnxtransform import OnnxTransformer
+from onnxtransform._execution.rule_list import RULES
+from onnxtransform._execution.rules.rule import Form, Rule
+from onnxtransform._execution.steps.native import NativeStep
 from onnxtransform._graph.node import Node
-from onnxtransform._lowering.rule import Form, Rule
-from onnxtransform._lowering.rules import RULES
-from onnxtransform._steps.native import NativeStep
 from tests.helpers import assert_close, model, plain_ort, rows_of, weights
 
 FORMS = sorted({pair for rule in RULES for pair in rule.forms.items()})
@@ -53,7 +53,7 @@ def doubling(monkeypatch):
         return Doubling(node, node.inputs, node.outputs)
 
     rule = Rule(match, ("LeakyRelu",), {"LeakyRelu": Form(6, 6, 1, declines=("alpha",))}, "time")
-    monkeypatch.setattr("onnxtransform._executor.executor.RULES", (*RULES, rule))
+    monkeypatch.setattr("onnxtransform._execution.executor.RULES", (*RULES, rule))
 
 
 def leaky(attributes="", opset=13):

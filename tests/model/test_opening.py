@@ -19,7 +19,8 @@ from onnxtransform import (
     TensorType,
     describe,
 )
-from onnxtransform._model.model import locate, open_model
+from onnxtransform._model.model import open_model
+from onnxtransform._source.locating import locate
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, save, weights
 from tests.marks import needs_posix, needs_symlinks
 

@@ -8,11 +8,9 @@ import pytest
 from scipy.special import erf, expit, logsumexp, softmax
 
 from onnxtransform import _native
-from onnxtransform._lowering.tokens.weights import byte_weight
-from onnxtransform._model.weights import in_memory
-from onnxtransform._steps.tokens.layout import Layout
-from onnxtransform._steps.tokens.linears import Blocks, RowBlocks
-from onnxtransform._steps.tokens.matrices import (
+from onnxtransform._execution.transformer.layout import Layout
+from onnxtransform._execution.transformer.linears import Blocks, RowBlocks
+from onnxtransform._execution.transformer.matrices import (
     CAUSAL,
     Activation,
     Heads,
@@ -22,6 +20,8 @@ from onnxtransform._steps.tokens.matrices import (
     linear_matrix,
     quantized_for,
 )
+from onnxtransform._execution.transformer.patterns.weights import byte_weight
+from onnxtransform._model.weights import in_memory
 from tests.helpers import assert_close, rows_of
 
 pytestmark = pytest.mark.parametrize("kernels", _native.kernel_sets())

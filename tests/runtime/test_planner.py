@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxtransform._core.amounts import NOTHING, Amount
+from onnxtransform._execution.scheduler.costs import CostTable
+from onnxtransform._execution.scheduler.plan import DoesNotFit, Request
+from onnxtransform._execution.scheduler.planner import Planner
+from onnxtransform._execution.scheduler.resident import Residence, plan_resident
+from onnxtransform._execution.scheduler.runner import Runner
+from onnxtransform._execution.scheduler.step import Cost, Program, Step, Weights
 from onnxtransform._graph.tensors import BatchSizes, Shapes, TensorInfo
-from onnxtransform._runtime.costs import CostTable
-from onnxtransform._runtime.plan import DoesNotFit, Request
-from onnxtransform._runtime.planner import Planner
-from onnxtransform._runtime.resident import Residence, plan_resident
-from onnxtransform._runtime.runner import Runner
-from onnxtransform._runtime.step import Cost, Program, Step, Weights
 
 MIB = 2**20
 

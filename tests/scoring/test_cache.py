@@ -32,9 +32,9 @@ from onnxtransform import (
     Output,
     Text,
 )
+from onnxtransform._engine import engine
+from onnxtransform._engine.reuse import rows as reused_rows
 from onnxtransform._estimators import base
-from onnxtransform._scoring import engine
-from onnxtransform._scoring.reuse import rows as reused_rows
 from tests.helpers import assert_close, identity, model, rows_of, save, weights
 from tests.marks import needs_posix
 from tests.text_models import save_encoder, tokenizer_json
@@ -274,7 +274,7 @@ def test_calls_at_the_same_time_share_the_rows_out(tmp_path, scored):
 def test_the_claims_of_a_dead_process_lapse(tmp_path, monkeypatch):
     x, step = rows_of(3, 2), scaled(tmp_path)
     step.transform(x)
-    monkeypatch.setattr("onnxtransform._scoring.reuse.store._CLAIM_SECONDS", 1.2)
+    monkeypatch.setattr("onnxtransform._engine.reuse.store._CLAIM_SECONDS", 1.2)
     with contextlib.closing(sqlite3.connect(tmp_path / "rows-v1.sqlite")) as database, database:
         database.execute("INSERT INTO claims SELECT key, x'00', strftime('%s') FROM entries")
         database.execute("DELETE FROM entries")
@@ -356,7 +356,7 @@ def test_an_index_that_leads_to_the_wrong_rows_is_damage(tmp_path):
     ("name", "other"),
     [
         ("tokenizers.__version__", "0.0.1"),
-        ("onnxtransform._scoring.reuse.identity._code_digest", lambda: "other"),
+        ("onnxtransform._engine.reuse.identity._code_digest", lambda: "other"),
     ],
 )
 def test_an_upgrade_misses(tmp_path, scored, monkeypatch, name, other):

@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, compress
-from onnxtransform._executor.executor import Executor
+from onnxtransform._execution.executor import Executor
 from tests.helpers import mlp, rows_of, run_python
 from tests.marks import needs_linux, needs_posix
 from tests.scoring.test_cache import embedder, scaled, scored  # noqa: F401
@@ -21,7 +21,7 @@ from tests.scoring.test_cache import embedder, scaled, scored  # noqa: F401
 def test_a_fork_while_another_thread_writes(tmp_path):
     code = """
         import os, signal, sys, threading, time, warnings
-        from onnxtransform._scoring.reuse import store
+        from onnxtransform._engine.reuse import store
         from tests.scoring.test_cache import rows_of, scaled
         warnings.simplefilter("error", UserWarning)
         step, writing, evict = scaled(sys.argv[1]).fit([[1, 2]]), threading.Event(), store._evict

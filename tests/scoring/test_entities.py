@@ -136,7 +136,7 @@ def test_entities_are_truncated_or_refused_if_that_is_asked_for(tmp_path):
 
 
 def test_the_work_of_finding_words_is_linear(tmp_path, monkeypatch):
-    from onnxtransform._casters.tokenizer import Tokenizer
+    from onnxtransform._inputs.text.tokenizer import Tokenizer
 
     sizes, encode = [], Tokenizer.encode
 

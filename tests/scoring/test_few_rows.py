@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from onnxtransform import Input, OnnxClassifier, OnnxTransformer, OnnxTransformError, SchemaError
-from onnxtransform._scoring.direct import DirectPath
+from onnxtransform._engine.direct import DirectPath
 from tests.helpers import identity, model
 
 CELLS = st.one_of(

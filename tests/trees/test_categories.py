@@ -17,7 +17,7 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler,
 from sklearn.svm import SVR
 
 from onnxtransform import CastError, ExecutionError, Input, OnnxTransformer
-from onnxtransform._ort.session import Session
+from onnxtransform._execution.ort.session import Session
 from tests.helpers import columns, model, weights
 
 # Lengths around those at which the lookup changes its way, and long ones that differ in the middle.

@@ -8,7 +8,10 @@ import shlex
 from collections.abc import Sequence
 from typing import Any
 
-from onnxtransform._core.specs import Constant, Image, Input, Output, Text
+from onnxtransform._engine.output import Output
+from onnxtransform._inputs.image.spec import Image
+from onnxtransform._inputs.tabular.spec import Constant, Input
+from onnxtransform._inputs.text.spec import Text
 
 _SPECS: dict[str, Any] = {kind.__name__: kind for kind in (Input, Output, Constant, Text, Image)}
 _TAGGED = ("Text", "Image")

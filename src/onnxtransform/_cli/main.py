@@ -25,14 +25,14 @@ from onnxtransform._cli.tolerant import fitted_on_sound_rows, score_tolerantly
 from onnxtransform._cli.writing import write_batches
 from onnxtransform._core.errors import OnnxTransformError, SchemaError, counted
 from onnxtransform._core.report import printable
-from onnxtransform._estimators.transformer import OnnxTransformer
-from onnxtransform._model.compress import compress
-from onnxtransform._model.describe import describe
 from onnxtransform._platform.atomic import replacing_all
 from onnxtransform._platform.console import STOP_SIGNALS, print_any_text
+from onnxtransform._scorer.table_scorer import TableScorer
+from onnxtransform._source.compress import compress
+from onnxtransform._source.describe import describe
 from onnxtransform._tables import read_lazy
 
-_PARAMETERS = list(inspect.signature(OnnxTransformer).parameters)
+_PARAMETERS = list(inspect.signature(TableScorer).parameters)
 _INTERRUPTED = 130
 
 
@@ -110,23 +110,21 @@ def _run(flags: argparse.Namespace) -> None:
         _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}.{first}")
 
 
-def _step(flags: argparse.Namespace) -> OnnxTransformer:
+def _step(flags: argparse.Namespace) -> TableScorer:
     parameters = {
         "verbose": sys.stderr.isatty(),
         **{k: v for k, v in vars(flags).items() if k in _PARAMETERS},
     }
     if parameters.get("keep") == ["all"]:
         parameters["keep"] = "all"
-    return OnnxTransformer(**parameters)
+    return TableScorer(**parameters)
 
 
-def _scored(
-    step: OnnxTransformer, data: Any, rejects: Rejects | None
-) -> tuple[OnnxTransformer, Any]:
+def _scored(step: TableScorer, data: Any, rejects: Rejects | None) -> tuple[TableScorer, Any]:
     """The fitted step, and its result, of which no row is scored yet."""
     if not rejects:
         fitted = step._stand_in(data)
-        return fitted, fitted.transform(data)
+        return fitted, fitted._transform_any(data)
     lazy = read_lazy(data)
     assert lazy is not None
     fitted = fitted_on_sound_rows(step, lazy)

@@ -6,7 +6,10 @@ import json
 from typing import Any
 
 from onnxtransform._core.errors import suggestion
-from onnxtransform._core.specs import Constant, Image, Input, Output, Text
+from onnxtransform._engine.output import Output
+from onnxtransform._inputs.image.spec import Image
+from onnxtransform._inputs.tabular.spec import Constant, Input
+from onnxtransform._inputs.text.spec import Text
 
 _SOURCES = {kind.__name__: kind for kind in (Input, Constant, Text, Image)}
 

@@ -13,9 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnxtransform._bindings.feeder import Feeder
-from onnxtransform._casters.cells import Refusal
-from onnxtransform._casters.csv_numbers import parse_numbers
+from onnxtransform._cells.cells import Refusal
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import (
     CastError,
@@ -26,11 +24,14 @@ from onnxtransform._core.errors import (
 )
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
-from onnxtransform._estimators.transformer import OnnxTransformer
-from onnxtransform._runtime.plan import Plan
-from onnxtransform._scoring.columns import ColumnIndex
-from onnxtransform._scoring.failures import failed_on_row
-from onnxtransform._scoring.feeds import Batch, Feeds
+from onnxtransform._engine.call import Call
+from onnxtransform._engine.columns import ColumnIndex
+from onnxtransform._engine.failures import failed_on_row
+from onnxtransform._engine.feeder import Feeder
+from onnxtransform._engine.feeds import Batch, Feeds
+from onnxtransform._execution.scheduler.plan import Plan
+from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
+from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._tables import read_table
 
 _MOST_MISSES = 3  # then the faults of a column are taken to look like none of the kinds below
@@ -77,7 +78,7 @@ def _cells_like(cells: pa.ChunkedArray, row: int) -> Any:
 class Suspects:
     """For one chunk."""
 
-    def __init__(self, estimator: OnnxTransformer, chunk: pa.Table) -> None:
+    def __init__(self, estimator: TableScorer, chunk: pa.Table) -> None:
         self._estimator, self._chunk = estimator, chunk
         self._propagates = estimator._propagates
         fed = {name for binding in estimator._schema.bindings for name in binding.columns}
@@ -90,7 +91,7 @@ class Suspects:
     def _feeds(self) -> Feeds:
         table, estimator = read_table(self._chunk), self._estimator
         index = ColumnIndex(table.names)
-        return estimator._engine().feeds(table, index, self._propagates, Notices())
+        return estimator._engine().feeds(Call(table, index, self._propagates, Notices()))
 
     def failing_like(
         self, error: OnnxTransformError, sound: Array, rows: Array
@@ -121,7 +122,7 @@ class Suspects:
         assert error.row is not None
         cells, found = self._chunk[error.column], dict[int, OnnxTransformError]()
         # Where the text of a number was at fault, its column alone gives the others' errors.
-        feeders = (f for f in self._feeds._from_columns if error.column in f.binding.columns)
+        feeders = (f for f in self._feeds.from_columns if error.column in f.binding.columns)
         parser = next((f for f in feeders if self._parses(f, error)), None)
         by_value: dict[str, CastError | None] = {}
         for row in suspects.tolist():

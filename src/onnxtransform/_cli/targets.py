@@ -7,11 +7,11 @@ from typing import Any
 
 from onnxtransform._cli.formats import format_of
 from onnxtransform._core.errors import OnnxTransformError
-from onnxtransform._estimators.transformer import OnnxTransformer
-from onnxtransform._model.configs import MODEL_LEVELS
-from onnxtransform._model.hub import is_on_hub
+from onnxtransform._inputs.sources import sources_in
 from onnxtransform._platform.paths import may_be_within
-from onnxtransform._scoring.binding.requests import tokenizers_named
+from onnxtransform._scorer.table_scorer import TableScorer
+from onnxtransform._source.configs import MODEL_LEVELS
+from onnxtransform._source.hub import is_on_hub
 
 _BESIDE_A_MODEL = ("*.json", "vocab.txt", "merges.txt")
 
@@ -34,7 +34,7 @@ def check_targets(targets: dict[str, Path], source: Path, model: str) -> None:
         others[name] = target
 
 
-def check_against_files(targets: dict[str, Path], data: Any, fitted: OnnxTransformer) -> None:
+def check_against_files(targets: dict[str, Path], data: Any, fitted: TableScorer) -> None:
     """The same for the files that only the opened INPUT and MODEL tell."""
     model_files = list(_files_of(fitted))
     for name, target in targets.items():
@@ -43,11 +43,11 @@ def check_against_files(targets: dict[str, Path], data: Any, fitted: OnnxTransfo
             _refuse_overlap(name, target, "a file of MODEL", model_files)
 
 
-def _files_of(fitted: OnnxTransformer) -> Iterator[Path]:
-    paths = fitted._origin.files.paths if fitted._origin.files else []
+def _files_of(fitted: TableScorer) -> Iterator[Path]:
+    paths = fitted._bundle.files.paths if fitted._bundle.files else []
     yield from paths
     folders = [folder for path in paths[:1] for folder in path.absolute().parents[:MODEL_LEVELS]]
-    for given in tokenizers_named(fitted.inputs):
+    for given in (getattr(each, "tokenizer", None) for each in sources_in(fitted.inputs)):
         if isinstance(given, str | os.PathLike) and not is_on_hub(given):
             path = Path(given).expanduser()
             folders.append(path if path.is_dir() else path.parent)

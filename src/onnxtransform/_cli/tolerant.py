@@ -19,8 +19,8 @@ from onnxtransform._core.errors import (
 )
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
-from onnxtransform._estimators.shipping import Shipment
-from onnxtransform._estimators.transformer import OnnxTransformer
+from onnxtransform._scorer.shipping import Shipment
+from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._tables import LazyTable, Worker
 from onnxtransform._tables.lazy.chunks import compacted
 
@@ -28,7 +28,7 @@ _FIT_ROWS = 64
 _LEAST_PART_ROWS, _PART_ROWS_AFTER_MANY = 64, 4096
 
 
-def fitted_on_sound_rows(step: OnnxTransformer, lazy: LazyTable) -> OnnxTransformer:
+def fitted_on_sound_rows(step: TableScorer, lazy: LazyTable) -> TableScorer:
     head, faults = _without_faults(lazy.head(_FIT_ROWS))
     head = _rows_of(head, np.setdiff1d(np.arange(len(head)), list(faults)))
     while True:
@@ -39,7 +39,7 @@ def fitted_on_sound_rows(step: OnnxTransformer, lazy: LazyTable) -> OnnxTransfor
             head = _rows_of(head, np.setdiff1d(np.arange(len(head)), doubtful))
 
 
-def score_tolerantly(fitted: OnnxTransformer, lazy: LazyTable, rejects: Rejects) -> Any:
+def score_tolerantly(fitted: TableScorer, lazy: LazyTable, rejects: Rejects) -> Any:
     """As ``fitted.transform``, but without the rows that it would fail on."""
     no_rows, _ = _without_faults(lazy.empty(lazy.names))
     rejects.start(no_rows)
@@ -78,7 +78,7 @@ def _rows_of(table: pa.Table, rows: Array) -> pa.Table:
 
 
 class _Tolerant(Shipment):
-    def __init__(self, estimator: OnnxTransformer, rejects: Rejects) -> None:
+    def __init__(self, estimator: TableScorer, rejects: Rejects) -> None:
         super().__init__(estimator)
         self._rejects = rejects
 

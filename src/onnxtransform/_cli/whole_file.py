@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from onnxtransform._cli.suspects import as_stored_cells
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError
-from onnxtransform._scoring.schema import Schema
+from onnxtransform._engine.schema import Schema
 
 _WRONG_COLUMN_SHARE = 0.9
 _SURE_AFTER_REFUSALS = 100_000

@@ -6,6 +6,8 @@ import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
+from onnxtransform._core.public import public
+
 E = TypeVar("E", bound="OnnxTransformError")
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 64  # room for a timestamp
@@ -21,6 +23,7 @@ def row_named(row: int) -> str:
     return f"{_ROW_MARK}{int(row)}{_ROW_MARK}"
 
 
+@public
 class OnnxTransformError(ValueError):
     """Base class of all errors. The message says what went wrong, then how to fix it.
 
@@ -47,26 +50,32 @@ class OnnxTransformError(ValueError):
         return "".join(itertools.chain(*itertools.zip_longest(self._words, rows, fillvalue="")))
 
 
+@public
 class ModelError(OnnxTransformError):
     """The model cannot be found, read or loaded."""
 
 
+@public
 class SchemaError(OnnxTransformError):
     """The table's columns do not fit the model's inputs or outputs."""
 
 
+@public
 class CastError(OnnxTransformError, TypeError):
     """A value cannot become the type that a model input needs."""
 
 
+@public
 class ExecutionError(OnnxTransformError):
     """The model failed, or gave a result that does not line up with the rows."""
 
 
+@public
 class MemoryLimitError(OnnxTransformError):
     """The work cannot be done inside ``memory_limit``."""
 
 
+@public
 class OnnxTransformWarning(UserWarning):
     """The result may not be what was meant."""
 

@@ -10,6 +10,7 @@ import onnx
 from numpy.typing import NDArray
 
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.public import public
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -28,6 +29,7 @@ SMALL_FLOATS: frozenset[DType] = frozenset(
 _SUPPORTED = {*SMALL_FLOATS, STRING, *map(np.dtype, "?bBhHiIqQefd")}
 
 
+@public
 @dataclass(frozen=True)
 class TensorType:
     """A tensor.
@@ -54,6 +56,7 @@ class TensorType:
         return f"{dtype_name(self.dtype)}[{', '.join(axes)}]"
 
 
+@public
 @dataclass(frozen=True)
 class SequenceType:
     """A list of any length, whose items are of type ``element``."""
@@ -64,6 +67,7 @@ class SequenceType:
         return f"sequence<{self.element}>"
 
 
+@public
 @dataclass(frozen=True)
 class MapType:
     """A map from strings or integers (``key``, a NumPy dtype) to values of type ``value``."""
@@ -78,6 +82,7 @@ class MapType:
         return f"map<{dtype_name(self.key)}, {self.value}>"
 
 
+@public
 @dataclass(frozen=True)
 class OptionalType:
     """A value of type ``element``, or none."""

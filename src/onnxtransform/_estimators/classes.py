@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short
 from onnxtransform._core.types import Array
-from onnxtransform._model.pretrained.config import distinct_names
+from onnxtransform._tasks.classify import distinct_names
 
 
 def name_classes(own: list[Any], given: Any) -> list[Any]:

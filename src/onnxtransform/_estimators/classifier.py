@@ -17,8 +17,9 @@ from onnxtransform._core.errors import (
     short,
 )
 from onnxtransform._core.notices import Notices, warn
+from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
-from onnxtransform._estimators.by_name import logits_of, scores_of
+from onnxtransform._engine.prepared import Prepared
 from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
@@ -33,16 +34,15 @@ from onnxtransform._estimators.scores import (
     first_improbable,
     per_class,
 )
-from onnxtransform._executor.settings import Settings
+from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
-from onnxtransform._model.builder import Builder
-from onnxtransform._model.fields import Field
-from onnxtransform._model.hub import is_on_hub
 from onnxtransform._model.metadata import Metadata, read_metadata
-from onnxtransform._scoring.export.classes import append_classes
-from onnxtransform._scoring.prepared import Prepared
+from onnxtransform._source.bundle import MAIN, Bundle
+from onnxtransform._source.hub import is_on_hub
+from onnxtransform._tasks.classify import Classify, Labelled, is_multi_label
+from onnxtransform._tasks.registry import task_by_name
 
 _NAME_THEM = "name them with label=..., and proba=... or logits=...."
 
@@ -59,6 +59,7 @@ def _recorded_outputs(graph: Graph) -> dict[str, str] | None:
     return {"label": label, "proba": graph.outputs[-1]}
 
 
+@public
 class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
     """A trained ONNX model as a scikit-learn classifier.
 
@@ -120,7 +121,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         # A model from to_onnx knows its classes, and so needs no fit for scikit-learn's scorers.
         if name == "classes_" and not self.__sklearn_is_fitted__() and not is_on_hub(self.model):
             with contextlib.suppress(ModelError):
-                proto = self._current_origin().unfitted(self.model).open().proto
+                proto = self._current_bundle().unfitted(self.model).open()[MAIN].proto
                 if own := (read_metadata(proto) or Metadata()).classes:
                     names = name_classes(own, self.classes)
                     return classes_for(names, None, keep_order=names == own)[0]
@@ -132,7 +133,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             return self._score_kind_
         if self.proba is None and self.logits is None and not is_on_hub(self.model):
             with contextlib.suppress(ModelError, SchemaError):
-                graph = Graph.of(self._current_origin().unfitted(self.model).open())
+                graph = Graph.of(self._current_bundle().unfitted(self.model).open()[MAIN])
                 if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
                     return "margins" if kind == "margins" else "proba"
                 if gives_margins(graph) or self._are_margins(graph, self._outputs(graph)):
@@ -192,16 +193,16 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         return {**({"label": label} if label else {}), kind: scores}
 
-    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
+    def _configured_outputs(self, graph: Graph, task: Classify) -> dict[str, Any] | None:
         if any(each is not None for each in (self.label, self.proba, self.logits)):
             return None
-        if not config["apply"] and len(config["labels"]) > 1:
+        if not task.apply and len(task.labels) > 1:
             raise SchemaError("The model's problem_type is regression.", "use OnnxRegressor.")
-        return {"logits": logits_of(graph)}
+        return {"logits": task.logits(graph)[0]}
 
     def _names_given(self) -> Any:
         """By the user, or else by the configuration of a model by name."""
-        labels = (self._origin.configuration or {}).get("labels", ())
+        labels = task.labels if isinstance(task := task_by_name(self._bundle), Labelled) else ()
         return labels if self.classes is None and len(labels) > 1 else self.classes
 
     def _settle(self, X: Any, y: Array | None) -> None:
@@ -218,7 +219,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         recorded = self._recorded()
         self._multi_label_ = kind is not None and (
             recorded.probabilities == "independent"
-            or self._origin.is_multi_label()
+            or is_multi_label(self._bundle)
             or self._takes_sigmoids(graph)
         )
         if (
@@ -242,18 +243,22 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def _takes_sigmoids(self, graph: Graph) -> bool:
         """Whether a model by name takes a sigmoid of each logit, by its graph or its settings."""
-        config = self._origin.configuration
-        if not config or config["task"] != "classes" or not self._configured_outputs(graph, config):
+        task = task_by_name(self._bundle)
+        if not isinstance(task, Classify) or not self._configured_outputs(graph, task):
             return False
-        return scores_of(graph, config)[1] == "sigmoid"
+        return task.logits(graph)[1] == "sigmoid"
 
-    def _prepare(self, settings: Settings | None = None) -> Prepared:
+    def _read_ahead(self, bundle: Bundle) -> None:
+        super()._read_ahead(bundle)
+        is_multi_label(bundle)
+
+    def _reopen(self, settings: Settings | None = None) -> tuple[Prepared, dict[str, Graph]]:
         """Up to pickle format 3, fit took an outlier detector's margins for those of 0 and 1."""
-        prepared = super()._prepare(settings)
+        prepared, graphs = super()._reopen(settings)
         graph = Graph.of(prepared.graph.model)
         tensors = [output.tensor for output in self._schema.requests.values()]
         if prepared.metadata or len(tensors) < 2 or class_labels(graph, tensors):
-            return prepared
+            return prepared, graphs
         signs = self._schema.outputs[1].width == 1 and classes_by_sign(graph, *tensors)
         as_probabilities = self._score_kind_ == "proba" and self.proba is None
         if signs and (signs != self._own_classes_ or as_probabilities):
@@ -262,7 +267,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 f"classes are {listing(signs)}, and its scores are margins.",
                 "call fit on it again, and save it.",
             )
-        return prepared
+        return prepared, graphs
 
     def _recorded(self) -> Metadata:
         """What ``to_onnx`` recorded, if the outputs in use are those that it is about."""
@@ -425,12 +430,11 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         # Converters differ in which of two columns has the sign of the second class.
         return np.abs(margins[:, 1]) * np.where(codes == 1, 1.0, -1.0)
 
-    def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
-        outputs = dict(zip(self._schema.requests, self._export_model(add, fields), strict=True))
-        own = [self._labels_given()[place] for place in self._order_]
+    def _meaning(self) -> tuple[str | None, list[Any]]:
+        """Tell an export what the scores are, and the model's label for each of ``classes_``."""
         kind = self._score_kind_
         if kind == "logits" and self._multi_label_:
             kind = "independent logits"
         elif kind == "margins" and self._label_rule().least_wins:
             kind = "distances"
-        return append_classes(add, outputs, kind, own, self._order_, self.classes_)
+        return kind, [self._labels_given()[place] for place in self._order_]

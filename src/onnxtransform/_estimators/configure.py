@@ -3,13 +3,15 @@
 from typing import Any, TypeVar
 
 from onnxtransform._core.errors import OnnxTransformError, suggestion
-from onnxtransform._estimators.composites import our_steps
-from onnxtransform._ort.session_options import thread_counts
+from onnxtransform._core.public import public
+from onnxtransform._execution.ort.session_options import thread_counts
+from onnxtransform._export.parts import our_steps
 
 T = TypeVar("T")
 _SETTINGS = ("threads", "providers", "session_options", "memory_limit")
 
 
+@public
 def configure(estimator: T, **settings: Any) -> T:
     """Set parameters on each of our steps inside ``estimator`` whose own value is None.
 

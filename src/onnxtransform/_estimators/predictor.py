@@ -1,6 +1,7 @@
 """What the classifier and the regressor share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from sklearn.utils import check_array, column_or_1d
@@ -8,13 +9,16 @@ from sklearn.utils import check_array, column_or_1d
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
+from onnxtransform._engine.fitting import Choices
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.stand_in import StandIn, fit_key, is_free_of_rows
 from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
-from onnxtransform._model.describe import output_types
-from onnxtransform._scoring.fitting import Choices
+from onnxtransform._model.protos import output_types
 from onnxtransform._tables import check_in_memory, first_rows, to_matrix
+from onnxtransform._tasks.classify import Classify
+from onnxtransform._tasks.task import Task
+from onnxtransform._tasks.tensors import Tensors
 
 _SAMPLE_ROWS = 8
 
@@ -54,14 +58,14 @@ class OnnxPredictor(OnnxEstimator):
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         raise NotImplementedError
 
-    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
+    def _configured_outputs(self, graph: Graph, task: Classify) -> dict[str, Any] | None:
         """For a classifier or a cross-encoder that came by name, unless the user named a tensor."""
         raise NotImplementedError
 
-    def _choices(self, graph: Graph, config: dict[str, Any] | None) -> Choices:
-        known = config and config["task"] == "classes" and self._configured_outputs(graph, config)
+    def _choose(self, graph: Graph, choices: Choices, named: Task | None) -> tuple[Task, Choices]:
+        known = isinstance(named, Classify) and self._configured_outputs(graph, named)
         outputs = known or self._outputs(graph)
-        return Choices(self.inputs, outputs, "flat", None, self._propagates, self.mix_rows)
+        return Tensors(read=named.read if named else ()), replace(choices, outputs=outputs)
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Bind columns to inputs. Nothing is trained: ``y`` only says how classes are coded."""
@@ -95,15 +99,14 @@ class OnnxPredictor(OnnxEstimator):
         """A model from ``to_onnx`` says all that ``fit`` needs, so its copy serves later calls."""
         if self.__sklearn_is_fitted__():
             return self
-        parameters = {name: value for name, value in vars(self).items() if name[0] != "_"}
-        key, last = fit_key(parameters, X), vars(self).get("_last_stand_in")
+        key, last = fit_key(self._parameters(), X), vars(self).get("_last_stand_in")
         if last and last.serves(key):
             return last.estimator  # type: ignore[no-any-return]
         self.__dict__.pop("_last_stand_in", None)  # two at once would break the memory limit
         del last
         twin = self._twin().fit(X)
         if key and twin._engine().prepared.metadata and is_free_of_rows(twin._schema):
-            self._last_stand_in = StandIn(twin, twin._origin, key)
+            self._last_stand_in = StandIn(twin, twin._bundle, key)
         return twin
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:

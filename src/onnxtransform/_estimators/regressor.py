@@ -7,9 +7,9 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.specs import Output
+from onnxtransform._core.public import public
 from onnxtransform._core.types import STRING, Array, TensorType
-from onnxtransform._estimators.by_name import scores_of
+from onnxtransform._engine.output import Output
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
     OptionalTarget,
@@ -18,12 +18,12 @@ from onnxtransform._estimators.predictor import (
     sole_output,
 )
 from onnxtransform._graph.graph import Graph
-from onnxtransform._model.builder import Builder
-from onnxtransform._model.fields import Field
+from onnxtransform._tasks.classify import Classify
 
 _HINT = "name the one to predict with output=..., or use OnnxClassifier for a classifier."
 
 
+@public
 class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ignore[misc]
     """A trained ONNX model as a scikit-learn regressor.
 
@@ -64,10 +64,10 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         return {"variable": self.output or _find_output(graph)}
 
-    def _configured_outputs(self, graph: Graph, config: dict[str, Any]) -> dict[str, Any] | None:
-        if self.output or len(config["labels"]) > 1:
+    def _configured_outputs(self, graph: Graph, task: Classify) -> dict[str, Any] | None:
+        if self.output or len(task.labels) > 1:
             return None
-        logits, function = scores_of(graph, config)
+        logits, function = task.logits(graph)
         return {"variable": Output(logits, apply=function)}
 
     def _settle(self, X: Any, y: Array | None) -> None:
@@ -80,9 +80,6 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
         """Floats of shape (rows,), or (rows, targets) if the model gives several."""
         values = np.asarray(self._stand_in(X)._matrices(X)["variable"], np.float64)
         return values[:, 0] if values.shape[1] == 1 else values
-
-    def _export(self, add: Builder, fields: list[Field]) -> list[Field]:
-        return self._export_model(add, fields)[0]
 
 
 def _find_output(graph: Graph) -> str:

@@ -8,23 +8,23 @@ import pickle
 from dataclasses import dataclass
 from typing import Any
 
-from onnxtransform._bindings.tensor import TensorBinding
 from onnxtransform._core.errors import OnnxTransformError
-from onnxtransform._estimators.origin import Origin
-from onnxtransform._model.hub import is_on_hub
+from onnxtransform._engine.schema import Schema
+from onnxtransform._inputs.tabular.tensor import TensorBinding
 from onnxtransform._model.in_memory import InMemory, as_files
-from onnxtransform._scoring.schema import Schema
+from onnxtransform._source.bundle import Bundle
+from onnxtransform._source.hub import is_on_hub
 from onnxtransform._tables import read_table
 
 
 @dataclass(frozen=True)
 class StandIn:
     estimator: Any
-    origin: Origin
+    bundle: Bundle
     key: tuple[Any, ...]
 
     def serves(self, key: tuple[Any, ...] | None) -> bool:
-        return key == self.key and not self.origin.changed()
+        return key == self.key and not self.bundle.changed()
 
 
 def fit_key(parameters: dict[str, Any], X: Any) -> tuple[Any, ...] | None:

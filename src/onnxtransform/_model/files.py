@@ -1,21 +1,28 @@
 """The files that make up a model: a folder on disk or on the hub, or bytes in memory."""
 
 import contextlib
+import copy
 import hashlib
 import os
 import posixpath
 import threading
 from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
+from typing import Protocol
 
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
-from onnxtransform._model.hub import HubFile
 from onnxtransform._platform.paths import is_foreign
 
 # An open file outlives its deletion or replacement, but a process has only so many descriptors.
 _MOST_OPEN_FILES = 64
+
+
+class Remote(Protocol):
+    """The main file's address in a repository, from which the others can be fetched."""
+
+    def fetch_neighbour(self, location: str, *, must_exist: bool) -> None: ...
 
 
 class ModelFiles:
@@ -26,13 +33,13 @@ class ModelFiles:
         self._folder = folder
         self._contents = contents
         self._opened: dict[str, _native.File] = {}
-        self._hub: HubFile | None = None
+        self._remote: Remote | None = None
         self._status_times: list[int] = []
         """Those of the opened files, when their contents were last known."""
         self._checked_reads = 0
 
     @classmethod
-    def at(cls, path: str | os.PathLike[str]) -> "ModelFiles":
+    def at(cls, path: str | os.PathLike[str], remote: Remote | None = None) -> "ModelFiles":
         # Not resolved: in a Hugging Face cache each file is a link, and only the links' folder
         # holds the other files under their names.
         absolute = Path(path).expanduser().absolute()
@@ -44,14 +51,18 @@ class ModelFiles:
                 "pass the path of an .onnx file or its folder, or hf://owner/repo[/file] for the "
                 "hub. If a fitted estimator's model has moved, call set_params(model=new_path).",
             )
-        return cls(absolute.name, absolute.parent, {})
-
-    @classmethod
-    def on_hub(cls, address: str) -> "ModelFiles":
-        path, pinned = HubFile.parse(address).download()
-        files = cls.at(path)
-        files._hub = pinned
+        files = cls(absolute.name, absolute.parent, {})
+        files._remote = remote
         return files
+
+    def with_main(self, location: str) -> "ModelFiles":
+        """Give the files of another graph in the folder. Whatever it opens counts here too."""
+        if location == self.main:
+            return self
+        self.open(location)
+        other = copy.copy(self)
+        other.main = location
+        return other
 
     def __str__(self) -> str:
         return repr(self.path or self.main) if self.main else "given as bytes"
@@ -59,7 +70,7 @@ class ModelFiles:
     @property
     def path(self) -> str | None:
         """What finds these very files again: an absolute path, or an address with a commit."""
-        return None if self._folder is None else str(self._hub or self._folder / self.main)
+        return None if self._folder is None else str(self._remote or self._folder / self.main)
 
     @property
     def opened(self) -> list[_native.File]:
@@ -81,8 +92,8 @@ class ModelFiles:
     def exists(self, location: str) -> bool:
         if self._folder is None:
             return location in self._contents
-        if self._hub and not os.path.isfile(self._folder / location):
-            self._hub.download_any([self._hub.neighbour(location).name])
+        if self._remote and not os.path.isfile(self._folder / location):
+            self._remote.fetch_neighbour(location, must_exist=False)
         return os.path.isfile(self._folder / location)
 
     def open(self, location: str) -> _native.File:
@@ -106,8 +117,8 @@ class ModelFiles:
                 f"The model {self} names the file {name!r}, which is outside its folder.",
                 "save the model again with its external data beside it.",
             )
-        if self._hub and not os.path.isfile(path):
-            self._hub.neighbour(name).download()
+        if self._remote and not os.path.isfile(path):
+            self._remote.fetch_neighbour(name, must_exist=True)
         return _native.File.open(os.fsencode(path), len(self._opened) < _MOST_OPEN_FILES)
 
     def _is_inside(self, name: str, path: Path) -> bool:

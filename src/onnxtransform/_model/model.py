@@ -2,27 +2,20 @@
 
 import functools
 import math
-import os
 from dataclasses import dataclass, field
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from onnxtransform import _native
-from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import Array
 from onnxtransform._model import limits
 from onnxtransform._model.files import ModelFiles
-from onnxtransform._model.hub import is_on_hub
-from onnxtransform._model.in_memory import InMemory as InMemory
-from onnxtransform._model.in_memory import as_files
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
-from onnxtransform._model.pretrained.files import model_file, names_a_model
 from onnxtransform._model.protos import model_tensors
 from onnxtransform._model.weights import LARGE_BYTES, Weight, add_weight, stub_key, tensor_bytes
-
-ModelSource = str | os.PathLike[str] | InMemory
 
 # The locations that the native walker gives to data inside the model file itself.
 _OWN_FILE, _OWN_FILE_ENCODED = "\0", "\0encoded"
@@ -45,22 +38,6 @@ class Model:
         if weight := self.weight_of(tensor):
             return weight.read().view(weight.dtype).reshape(weight.shape)
         return onnx.numpy_helper.to_array(tensor)
-
-
-def locate(source: ModelSource) -> ModelFiles:
-    if isinstance(source, str | os.PathLike) and names_a_model(source):
-        source = model_file(source)
-    if is_on_hub(source):
-        return ModelFiles.on_hub(str(source))
-    if isinstance(source, str | os.PathLike):
-        return ModelFiles.at(source)
-    if isinstance(source, InMemory):
-        return ModelFiles("", None, as_files(source))
-    raise ModelError(
-        f"model={short(source)} is not a model.",
-        "pass a path, an hf:// address, bytes or an onnx.ModelProto. to_onnx(estimator, X) makes "
-        "one from a scikit-learn estimator.",
-    )
 
 
 def open_model(files: ModelFiles) -> Model:

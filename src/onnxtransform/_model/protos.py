@@ -6,6 +6,8 @@ from typing import Any
 import onnx
 from google.protobuf.message import Message
 
+from onnxtransform._core.types import ValueType, type_from_proto
+
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
     for each in node.attribute:
@@ -170,3 +172,11 @@ def infer_types(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
             # A copy, so that the inferred model can be freed.
             found[value.name] = onnx.TypeProto.FromString(value.type.SerializeToString())
     return found
+
+
+def output_types(proto: onnx.ModelProto) -> dict[str, ValueType]:
+    types = {value.name: value.type for value in proto.graph.output}
+    if not all(kind.WhichOneof("value") for kind in types.values()):
+        inferred = infer_types(proto)
+        types = {name: inferred.get(name, kind) for name, kind in types.items()}
+    return {name: type_from_proto(kind, name) for name, kind in types.items()}

@@ -16,7 +16,7 @@ from sklearn.multioutput import MultiOutputRegressor
 from sklearn.pipeline import make_pipeline
 
 from onnxtransform import ExecutionError, OnnxClassifier, OnnxTransformer, to_onnx
-from onnxtransform._estimators.export.functions import FUNCTIONS
+from onnxtransform._export.functions import FUNCTIONS
 from tests.estimators.export import sources as s
 from tests.estimators.export.sources import check, fitted, lgbm, target, xgb
 from tests.helpers import plain_ort, skip_up_to

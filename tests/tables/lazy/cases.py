@@ -49,7 +49,7 @@ def loaded_here():
     """On a worker: for each estimator that it holds, its sessions' identity, threads and limit."""
     import os
 
-    from onnxtransform._estimators.shipping import _kept
+    from onnxtransform._scorer.shipping import _kept
 
     return [
         (os.getpid(), id(step._engine()), step.threads, step.memory_limit)

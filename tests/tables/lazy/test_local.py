@@ -22,7 +22,7 @@ from onnxtransform import (
     SchemaError,
     Text,
 )
-from onnxtransform._scoring.engine import Engine
+from onnxtransform._engine.engine import Engine
 from tests.helpers import columns, identity, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, numbers
 from tests.text_models import save_encoder

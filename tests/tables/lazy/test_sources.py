@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from onnxtransform import ExecutionError, MemoryLimitError, OnnxTransformer, SchemaError
-from onnxtransform._estimators import shipping
+from onnxtransform._scorer import shipping
 from onnxtransform._tables import Worker
 from onnxtransform._tables.lazy import duckdb_relation
 from tests.helpers import identity, model

@@ -1,5 +1,6 @@
 """Append pooling and activations, so that a tensor per token never leaves the graph."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -7,9 +8,12 @@ import onnx
 from onnx import helper
 
 from onnxtransform._core.outputs import Head
+from onnxtransform._core.types import Array
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.numpy_operators import function_for
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.protos import Namer
 
 _OPSET_IF_NONE = 17
 _TO_THE_END = 2**31
@@ -30,6 +34,23 @@ def append_head(graph: Graph, tensor: str, head: Head) -> tuple[Graph, str]:
         known=replace(graph.known, pooled=sources),
     )
     return extended, result
+
+
+def after_pooling_in_numpy(head: Head) -> Callable[[Array], Array]:
+    """Give the nodes that follow the pooling as a function, for values that were pooled apart."""
+    add = Builder(onnx.GraphProto(), _OPSET_IF_NONE, Namer([pooled := "pooled"]))
+    result = _apply(add, pooled, head)
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in add.graph.initializer}
+    nodes = [(node, function_for(node, add.opset)) for node in map(Node, add.graph.node)]
+
+    def compute(values: Array) -> Array:
+        known = {**constants, pooled: values}
+        with np.errstate(all="ignore"):
+            for node, function in nodes:
+                known[node.outputs[0]] = function(*(known[name] for name in node.inputs))
+        return np.asarray(known[result])
+
+    return compute
 
 
 def _pool(add: Builder, value: str, head: Head) -> str:

@@ -16,7 +16,7 @@ import pyarrow as pa
 from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._tables.lazy.arrow_stream import no_rows, scored_reader
-from onnxtransform._tables.lazy.table import LazyTable, Scorer
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 _BATCH_ROWS, _BATCH_BYTES = 2**15, 2**24
 _BUFFER_BYTES = 4 * KIB  # for each column; a larger page is read whole
@@ -67,7 +67,7 @@ class ArrowDataset(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return no_rows(self.data.schema).select(columns)
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         total = self.data.count_rows() if scorer.shows_progress else None
         batches = self._batches(columns, _BATCH_ROWS)
         return scored_reader(scorer, batches, empty_result.schema, total)

@@ -16,7 +16,7 @@ import pyarrow as pa
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.lazy.chunks import arrow_chunks, chunk_size
-from onnxtransform._tables.lazy.table import LazyTable, Scorer
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 _AHEAD_ROWS, _AHEAD_BYTES = 2**16, 16 * MIB
 _MOST_REPEATED_BYTES = 1024 * MIB
@@ -94,7 +94,7 @@ class ArrowStream(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return no_rows(self._reader.schema).select(self.places(columns))
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         _begun.pop(id(self.data), None)
         places = self.places(columns)
         batches = (batch.select(places) for batch in self._batches())
@@ -143,7 +143,7 @@ def no_rows(schema: pa.Schema) -> pa.Table:
 
 
 def scored_reader(
-    scorer: Scorer, batches: Iterable[pa.RecordBatch], schema: pa.Schema, total: int | None
+    scorer: ChunkScorer, batches: Iterable[pa.RecordBatch], schema: pa.Schema, total: int | None
 ) -> pa.RecordBatchReader:
     results = scorer(arrow_chunks(batches, chunk_size(schema, scorer.model_bytes)), total=total)
     return pa.RecordBatchReader.from_batches(

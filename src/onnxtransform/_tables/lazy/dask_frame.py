@@ -4,7 +4,7 @@ import contextlib
 import sys
 from typing import Any
 
-from onnxtransform._tables.lazy.table import LazyTable, Scorer, Worker
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable, Worker
 
 
 class DaskFrame(LazyTable):
@@ -22,7 +22,7 @@ class DaskFrame(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return self.data._meta[columns]
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         # A key of its own reaches each worker once, and is made again if a worker dies.
         shipped = sys.modules["dask"].delayed(scorer, name=f"onnx-{scorer.token}", traverse=False)
         return self.data[columns].map_partitions(
@@ -34,7 +34,7 @@ def _start(frame: Any, rows: int) -> Any:
     return frame.iloc[:rows]
 
 
-def _score(frame: Any, scorer: Scorer, partition_info: Any = None) -> Any:
+def _score(frame: Any, scorer: ChunkScorer, partition_info: Any = None) -> Any:
     part = f"partition {partition_info['number']}" if partition_info else "its partition"
     worker = Worker(part, threads=1)  # the 'processes' scheduler starts one for each processor
     if distributed := sys.modules.get("distributed"):

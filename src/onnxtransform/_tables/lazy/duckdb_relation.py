@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from onnxtransform._core.errors import ExecutionError, SchemaError
 from onnxtransform._tables.lazy.arrow_stream import scored_reader
-from onnxtransform._tables.lazy.table import LazyTable, Scorer
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 _BATCH_ROWS = 32_749  # a prime, so that hardly any whole result ends on a full batch
 
@@ -30,7 +30,7 @@ class DuckDbRelation(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return pa.table(self._select(columns).limit(0))
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         def batches() -> Iterator[pa.RecordBatch]:
             selected, rows = self._select(columns), 0
             for batch in selected.to_arrow_reader(_BATCH_ROWS):

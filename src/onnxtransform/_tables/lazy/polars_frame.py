@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxtransform._tables.lazy.chunks import chunk_size, rechunked
-from onnxtransform._tables.lazy.table import LazyTable, Scorer
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 
 class PolarsFrame(LazyTable):
@@ -23,7 +23,7 @@ class PolarsFrame(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return self._polars.DataFrame(schema=self._select(columns).collect_schema())
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         """As a source, not with map_batches, whose batches could be neither joined nor counted."""
         polars, selected = self._polars, self._select(columns)
         most = chunk_size(empty_result.to_arrow().schema, scorer.model_bytes)

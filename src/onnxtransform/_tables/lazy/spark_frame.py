@@ -11,7 +11,7 @@ import pyarrow as pa
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.lazy.chunks import ChunkSize, arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.spark_types import for_spark, spark_type
-from onnxtransform._tables.lazy.table import LazyTable, Scorer, Worker
+from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable, Worker
 
 _broadcasts: "weakref.WeakValueDictionary[tuple[str, str], Any]" = weakref.WeakValueDictionary()
 
@@ -75,7 +75,7 @@ class SparkFrame(LazyTable):
             )
         return self._no_rows(self.places(columns))
 
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         places, types, result = self.places(columns), _spark("sql.types"), empty_result.schema
         selected = self._select(places)
         own = dict(zip(self._no_rows(places).schema, selected.schema, strict=True))
@@ -93,7 +93,7 @@ class SparkFrame(LazyTable):
         )
         return selected.mapInArrow(task, types.StructType(fields))
 
-    def _shipped(self, scorer: Scorer) -> Any:
+    def _shipped(self, scorer: ChunkScorer) -> Any:
         if "connect" in type(self.data).__module__:  # Spark Connect has no broadcast variables
             return scorer
         context = self.data.sparkSession.sparkContext

@@ -14,7 +14,7 @@ class Worker(NamedTuple):
     memory_bytes: int | None = None
 
 
-class Scorer(Protocol):
+class ChunkScorer(Protocol):
     """A fitted estimator that can be pickled to workers."""
 
     shows_progress: bool
@@ -48,5 +48,5 @@ class LazyTable(ABC):
         """These columns as a chunk without rows."""
 
     @abstractmethod
-    def map(self, scorer: Scorer, columns: list[Any], empty_result: Any) -> Any:
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         """A lazy table of the scorer's results, which reads only these columns."""

@@ -1,1 +1,0 @@
-"""Cast cells to the values that ONNX takes, and collect ONNX values back into columns."""

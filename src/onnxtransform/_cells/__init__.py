@@ -1,0 +1,1 @@
+"""Read the cells of a column, whichever library holds them."""

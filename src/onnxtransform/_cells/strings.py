@@ -1,0 +1,110 @@
+"""Cast scalar cells to Python strings, the only form in which ONNX Runtime takes text unharmed."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from onnxtransform._cells import cells as c
+from onnxtransform._core.columns import object_array
+from onnxtransform._core.errors import short
+from onnxtransform._core.feed_forms import Vocabulary
+from onnxtransform._core.types import STRING, Array
+
+_PLAIN_TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
+
+
+class StringCaster:
+    dtype = STRING
+
+    def __init__(self, fill: Any = None, for_none: Any = None) -> None:
+        """``for_none`` replaces None, and ``fill`` any other null. Raises Refusal unless text."""
+        self.takes_nulls = fill is not None
+        self._fill = None if fill is None else _text(0, fill)
+        self._for_none = self._fill if for_none is None else _text(0, for_none)
+
+    def cast(self, cells: Any, exact: bool = False) -> Array:
+        cells = c.unwrapped(cells)
+        if isinstance(cells, np.ndarray):
+            plain = cells.ndim == 1 and cells.dtype.kind in "OUST"
+            objects = cells.astype(object) if plain else object_array(cells)
+            return self._from_objects(objects, self._for_none)
+        if is_text(cells.type):
+            cells = cells.dictionary_encode()  # one Python object per distinct text
+        if not pa.types.is_dictionary(cells.type) or not is_text(cells.type.value_type):
+            return self._from_objects(object_array(cells.to_pylist()), self._fill)
+        if cells.null_count or cells.dictionary.null_count or len(cells.dictionary) > len(cells):
+            return self._from_objects(cells.dictionary_decode().to_numpy(False), self._fill)
+        return np.asarray(cells.dictionary.to_numpy(False).take(cells.indices.to_numpy()))
+
+    def cast_plain(self, column: Any) -> Array | None:
+        """A short column of text and nulls as a matrix, or None if it needs ``cast``."""
+        if type(column) is np.ndarray and column.dtype == object and column.ndim == 1:
+            cells, for_none = column.tolist(), self._for_none
+        elif isinstance(column, pa.ChunkedArray) and column.type.id in _PLAIN_TEXT:
+            cells, for_none = column.to_pylist(), self._fill
+        else:
+            return None
+        out = np.empty((len(cells), 1), object)
+        for row, cell in enumerate(cells):
+            if type(cell) is not str or not (cell.isascii() or cell.isprintable()):
+                is_nan = type(cell) is float and cell != cell
+                if (cell := for_none if cell is None else self._fill if is_nan else None) is None:
+                    return None
+            out[row, 0] = cell
+        return out
+
+    def encode(self, cells: Any, vocabulary: Vocabulary, codes: Array) -> bool:
+        """Fill ``codes`` without a Python object per cell. False if the cells need ``cast``."""
+        cells = c.unwrapped(cells)
+        if isinstance(cells, np.ndarray):
+            objects = cells.ndim == 1 and cells.dtype == object
+            return objects and vocabulary.encode(cells, codes, self._fill, self._for_none)
+        if cells.null_count and self._fill is None:
+            return False
+        if is_text(cells.type):
+            return vocabulary.encode(cells, codes, self._fill)
+        if not pa.types.is_dictionary(cells.type) or not is_text(cells.type.value_type):
+            return False
+        dictionary = cells.dictionary
+        if dictionary.null_count or len(dictionary) > len(cells):
+            return self.encode(cells.dictionary_decode(), vocabulary, codes)
+        known = np.full(len(dictionary) + 1, vocabulary.code_of(self._fill), np.int32)
+        vocabulary.encode(dictionary, known[:-1])
+        places = cells.indices
+        if cells.null_count:
+            places = places.cast(pa.int64()).fill_null(-1)
+        codes[:] = known.take(places.to_numpy())
+        return True
+
+    def _from_objects(self, cells: Array, for_none: str | None) -> Array:
+        if set(map(type, cells)) <= {str} and all(map(str.isascii, cells)):
+            return cells
+        texts = np.empty(len(cells), object)
+        for position, value in enumerate(cells):
+            if not c.is_null(value):
+                texts[position] = _text(position, value)
+            elif self._fill is not None:
+                texts[position] = for_none if value is None else self._fill
+            else:
+                raise c.null_refusal(position)
+        return texts
+
+
+def is_text(kind: Any) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
+
+
+def _text(position: int, value: Any) -> str:
+    if isinstance(value, uuid.UUID):
+        return str(value)
+    if not isinstance(value, str | bytes):
+        hint = "convert the column to text as it was in training, for example with astype(str)."
+        raise c.Refusal(position, short(value), "which takes only text", hint)
+    try:
+        # The round trip also drops a subclass, such as an enum, whose str() is something else.
+        return (value.encode() if isinstance(value, str) else value).decode()
+    except UnicodeError:
+        hint = "decode the column with the encoding that it was written in."
+        raise c.Refusal(position, short(value), "which takes only UTF-8 text", hint) from None

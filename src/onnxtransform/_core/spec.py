@@ -1,0 +1,22 @@
+"""The base class of the sources and of ``Output``."""
+
+from dataclasses import fields
+
+from onnxtransform._core.errors import short
+
+
+class Spec:
+    """Shows only the options that were set."""
+
+    def __repr__(self) -> str:
+        first, *options = fields(self)  # type: ignore[arg-type]
+        shown = [short(getattr(self, first.name))]
+        for option in options:
+            value = getattr(self, option.name)
+            if type(value) is not type(option.default) or value != option.default:
+                shown.append(f"{option.name}={short(value)}")
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+
+class Source(Spec):
+    """What users write in ``inputs`` derives from this."""

@@ -1,0 +1,199 @@
+"""What every kind of binding offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import listing
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.types import DType, Shape, TensorType, ValueType, passed_as, required
+from onnxtransform._engine.limits import InputLimits
+from onnxtransform._graph.missing import MissingMarker
+
+if TYPE_CHECKING:
+    from onnxtransform._engine.feeder import Feeder
+    from onnxtransform._engine.prepared import Prepared
+
+
+class Slot(NamedTuple):
+    """The model's side of a binding, in one process."""
+
+    type: ValueType
+    types: dict[str, ValueType]
+    """Those of all the inputs that the binding feeds."""
+    shared: dict[Any, Any]
+    """For what a feeder builds once, and later calls use again."""
+    missing_marker: Callable[[int, int], MissingMarker | None]
+    """How the model marks a missing value, given the width of a row and a place in it."""
+    limits: Callable[[DType, int | None], InputLimits]
+    """What the input takes, given the type of its numbers and the width of a row, if it has one."""
+    vocabulary: list[Any] | None = None
+    """The keys of a map input that was made dense."""
+    nulls: tuple[Any, Any] | None = None
+    """What a model from ``to_onnx`` is fed for a null: for NaN, and for None."""
+    takes_categories: bool = False
+    """Whether the model is known to want the values of a categorical column, and not its codes."""
+    stored_zero: float | str | None = None
+    """As in the model's metadata."""
+
+    def dtype(self, name: str) -> DType:
+        """The type in which a tensor input is fed."""
+        kind = required(self.types[name])
+        assert isinstance(kind, TensorType)
+        return passed_as(kind.dtype)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Binding(ABC):
+    """What ``fit`` settles about one model input."""
+
+    kind: ClassVar[str]
+    """Stands for the class in pickles, so it never changes."""
+    ragged: ClassVar[bool] = False
+    """Whether its feeder has to measure each row, since their shapes may differ."""
+
+    outside_onnx: ClassVar[tuple[str, str, str] | None] = None
+    """If no graph can do its feeder's work, this names its source, that work and its result."""
+    holds_window: ClassVar[bool] = False
+    """Whether its feeder holds a whole window of rows, for which a limit has room only once."""
+    free_of_cells: ClassVar[bool] = False
+    """Whether ``fit`` settles the same for it, whatever its columns hold."""
+    feeds_positions: ClassVar[bool] = False
+    """Whether it feeds positions in a vocabulary. Trials then make no larger numbers of them, and
+    an output with a vector for each of a fixed number of them is cut back to the row's own."""
+
+    input: str
+    columns: tuple[Hashable, ...] = ()
+    row_axis: int | None = None
+    """The input's axis that runs over rows, or None if it takes one row a run."""
+    fixed_rows: int | None = None
+    """The number of rows that every run must have."""
+    allow_rounding: bool = False
+    """Whether a whole number may be rounded even where that could change a result."""
+
+    @abstractmethod
+    def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "Feeder[Any]":
+        """A feeder for one table, whose bound columns are ``pieces``."""
+
+    def feed_all(
+        self, slot: Slot, pieces: list[Piece], rows: int, notices: Notices
+    ) -> dict[str, Any]:
+        """The inputs for all rows of a small table, for a binding that is not ragged."""
+        return self.feeder(slot, pieces, notices).feed(slice(0, rows), ())
+
+    def sources(self) -> dict[str, str]:
+        """What feeds each of its inputs, in the words of ``plan_``."""
+        return {self.input: listing(self.columns, 12)}
+
+    def for_trials(self) -> Self:
+        """The binding with which ``fit`` tries the model."""
+        return self
+
+    @classmethod
+    def standing_reserve(cls, bindings: Sequence[Self], shared: dict[Any, Any]) -> Reserve:
+        """Tell what feeding these takes, whatever the rows are."""
+        return Reserve()
+
+    def without_tables(self) -> Self:
+        """Give a binding of the same shapes, whose feeder builds nothing large."""
+        return self
+
+    def settled(self, prepared: "Prepared", shape: BatchShape, overflow: str | None) -> Self:
+        """Settle what depends on the outputs. ``overflow`` is the task's way with a long row."""
+        return self
+
+    @property
+    def refuses_long_rows(self) -> bool:
+        return False
+
+    @property
+    def in_chunks(self) -> bool:
+        """Whether a row that is too long for the model runs in several chunks."""
+        return False
+
+    def why_not_in_chunks(self, prepared: "Prepared", fed_from_columns: int) -> str | None:
+        """Say what chunks need, if they cannot be pooled. So many bindings have columns."""
+        return None
+
+    def for_chunks(self, counted: str, used: Collection[str | None]) -> Self:
+        """Feed only the ``used`` masks. The one named ``counted`` marks the positions to pool."""
+        return self
+
+    def vocabulary(self, shared: dict[Any, Any]) -> Callable[[str], Sequence[int]] | None:
+        """Give the function that finds the positions which stand for a word, if there are any."""
+        return None
+
+    @property
+    def channel_axis(self) -> int | None:
+        """The axis of its input that holds channels, counted from the end, if it knows one."""
+        return None
+
+    @property
+    def constant(self) -> Any:
+        """The value that its input has in every run, if there is one."""
+        return None
+
+    def identity(self) -> dict[str, Any]:
+        """Give all that decides how a cell is fed, for the keys of the row cache."""
+        return self.to_plain()
+
+    def casts_to_numbers(self, slot: Slot) -> bool:
+        """Whether all that its feeder does with each cell is to cast it to one number."""
+        return False
+
+    @property
+    def is_batched(self) -> bool:
+        """Whether its input has an axis that runs over the table's rows."""
+        return bool(self.columns) and self.row_axis is not None
+
+    @property
+    def takes_whole_cells(self) -> bool:
+        """Whether its column holds lists, arrays or dicts, rather than scalars."""
+        return bool(self.columns)
+
+    @property
+    def fed_inputs(self) -> list[str]:
+        return [self.input]
+
+    def to_plain(self) -> dict[str, Any]:
+        return {"kind": self.kind, **{each.name: getattr(self, each.name) for each in fields(self)}}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ShapedBinding(Binding):
+    """A binding of columns to a tensor."""
+
+    ragged = True
+
+    shape: Shape
+    """The shape of one row. None is an axis whose length varies from row to row."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PaddableBinding(ShapedBinding):
+    """Rows of different lengths may be padded at the end of their first axis."""
+
+    pad: Any = None
+    """None if they are not."""
+    mask: str | None = None
+    """The input that gets 1 for real positions and 0 for padding."""
+
+    @property
+    def fed_inputs(self) -> list[str]:
+        return [self.input, *filter(None, [self.mask])]
+
+    def sources(self) -> dict[str, str]:
+        masks = {self.mask: f"the padding of {self.input!r}"} if self.mask else {}
+        return {**super().sources(), **masks}
+
+
+def padded(bindings: Iterable[Binding]) -> list[PaddableBinding]:
+    return [each for each in bindings if isinstance(each, PaddableBinding) and each.pad is not None]
+
+
+def fixed_rows(bindings: Iterable[Binding]) -> int | None:
+    """The number of rows in every run, if an input fixes it. Those that do all agree."""
+    return next(filter(None, (binding.fixed_rows for binding in bindings)), None)

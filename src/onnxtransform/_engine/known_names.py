@@ -1,0 +1,56 @@
+"""Use the names that a model knows for its columns, for a table whose fit had none."""
+
+import functools
+from collections.abc import Hashable, Sequence
+
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._engine.columns import ColumnIndex
+from onnxtransform._engine.names import NameMatcher
+from onnxtransform._engine.prepared import Prepared
+from onnxtransform._engine.schema import Schema
+
+KnownNames = tuple[tuple[Hashable, str], ...]
+"""Pairs of a fitted column, which is a position, and the model's name for it."""
+
+
+def known_names(prepared: Prepared, schema: Schema) -> KnownNames:
+    recorded = prepared.metadata.columns if prepared.metadata else None
+    pairs: list[tuple[Hashable, str]] = []
+    for binding in schema.bindings:
+        if recorded and len(recorded) == len(binding.columns):
+            pairs += zip(binding.columns, recorded, strict=True)
+        elif len(binding.columns) == 1:
+            pairs.append((binding.columns[0], binding.input))
+    return tuple(pairs)
+
+
+def index_by_known_names(
+    names: Sequence[Hashable], known: KnownNames, schema: Schema
+) -> ColumnIndex | None:
+    """For a table with these column names. None if they leave it to bind by position."""
+    return _index(tuple(names), known, schema.needed, len(schema.columns_in))
+
+
+@functools.lru_cache(maxsize=32)
+def _index(
+    names: tuple[Hashable, ...], known: KnownNames, needed: tuple[Hashable, ...], width: int
+) -> ColumnIndex | None:
+    matcher, own = NameMatcher([name for _, name in known], names), ColumnIndex(names)
+    found: dict[Hashable, int] = {}
+    for column, name in known:
+        matches = [name] if name in own and not matcher.has_twins else matcher.similar(name)
+        if len(matches) == 1:
+            found[column] = own.positions(matches)[0]
+    in_place = all(column == position for column, position in found.items())
+    if not found or (in_place and len(names) == width):
+        return None
+    if found.keys() < set(needed) or len(set(found.values())) < len(found):
+        lacking = [name for column, name in known if column not in found]
+        raise SchemaError(
+            "This estimator was fitted without column names, but the table has "
+            f"{listing(names[position] for position in found.values())} in other places than the "
+            "model does" + (f", and lacks {listing(lacking)}." if lacking else "."),
+            "fit on a table with these columns, or pass an array in the order of fit.",
+        )
+    columns = {position: column for column, position in found.items()}
+    return ColumnIndex([columns.get(position, object()) for position in range(len(names))])

@@ -1,0 +1,83 @@
+"""The numbers that a model input takes, where those are fewer than its type holds."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from onnxtransform import _native
+from onnxtransform._cells.cells import Refusal
+from onnxtransform._core.errors import short
+from onnxtransform._core.types import Array, DType
+from onnxtransform._graph.tolerance import Tolerance
+from onnxtransform._model.metadata import Limits, Metadata
+
+
+class InputLimits:
+    """Each array has an entry for each place in a row, or a single one if there is no width."""
+
+    def __init__(
+        self,
+        tolerance: Tolerance,
+        metadata: Metadata | None,
+        name: str,
+        dtype: DType,
+        width: int | None,
+    ) -> None:
+        count, is_float = width or 1, dtype.kind in "fV"
+        recorded: Sequence[Limits] = metadata.limits.get(name, ()) if metadata else ()
+        if len(recorded) not in (1, count):
+            recorded = [Limits(None, None, True)]
+        least = [-math.inf if each.least is None else each.least for each in recorded]
+        greatest = [math.inf if each.greatest is None else each.greatest for each in recorded]
+        self._least, self._greatest = np.resize(least, count), np.resize(greatest, count)
+        self.takes_nan = np.resize([each.takes_nan for each in recorded], count)
+        self.takes_rounding = np.ones(count, bool)
+        """Whether a whole number may be rounded. No source computes in more than a double."""
+        if is_float:
+            self.takes_nan &= tolerance.takes_nan(name, width)
+        if is_float and dtype.itemsize < 8:
+            self.takes_rounding = tolerance.takes_rounding(name, width)
+        self._refused = [
+            (place, each.refused)
+            for own, each in enumerate(recorded)
+            if each.refused
+            for place in (range(count) if len(recorded) == 1 else [own])
+        ]
+        self.takes_all = bool(
+            self.takes_nan.all()
+            and not np.isfinite([*least, *greatest]).any()
+            and not self._refused
+        )
+        markers = metadata.missing.get(name, ()) if metadata else ()
+        self._bounds = _native.Bounds(
+            *(self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist()),
+            [marker for marker in markers if isinstance(marker, int)],
+        )
+
+    def first_outside(self, batch: Array) -> tuple[int, int] | None:
+        """The row and the place of a number that the input does not take, in the first such row."""
+        if self.takes_all:
+            return None
+        found = self._bounds.first_outside(batch)
+        for place, refused in self._refused:
+            if len(rows := np.flatnonzero(np.isin(batch[:, place], refused))):
+                found = min(filter(None, [found, (int(rows[0]), place)]))
+        return found
+
+    def refusal(self, position: int, place: int, value: float) -> Refusal:
+        """For a number that ``first_outside`` found."""
+        if value != value:
+            return Refusal.of_nan(position)
+        least, greatest = self._least[place], self._greatest[place]
+        span = (
+            "finite numbers"
+            if math.isinf(value)
+            else f"numbers from {least:.8g} up"
+            if value < least
+            else f"numbers up to {greatest:.8g}"
+            if value > greatest
+            else "other numbers"
+        )
+        hint = "correct or clip the value, as you would for the estimator that was exported."
+        return Refusal(position, short(value), f"and its source takes only {span} there", hint)

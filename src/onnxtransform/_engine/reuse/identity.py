@@ -1,0 +1,75 @@
+"""Whether a row's result can stand for that of an equal row, and all else that it depends on."""
+
+import dataclasses
+import functools
+import hashlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxtransform import _native
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.outputs import Head
+from onnxtransform._core.value_bytes import value_bytes
+from onnxtransform._engine.schema import Schema
+from onnxtransform._execution.ort.session import RUNTIME_VERSION
+from onnxtransform._execution.scheduler.plan import Plan
+from onnxtransform._execution.settings import Settings
+from onnxtransform._graph.graph import Graph
+from onnxtransform._model.weights import tensor_bytes
+
+_COSTLY_WEIGHT_BYTES = 4 * MIB
+_WEIGHT_BYTES_PER_ELEMENT = 1024  # then hashing a row takes 1% of the time to score it, or less
+_KERNELS_BYTES = 4
+_LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
+
+
+def why_not_reusable(graph: Graph, settings: Settings, mix_rows: bool) -> str | None:
+    if mix_rows:
+        return "mix_rows=True lets rows change each other"
+    if settings.activations:
+        return "the rounding of stream_options['activations'] depends on the other rows"
+    random = (n for node in graph.nodes for n in (node, *node.nested()) if n.traits.random)
+    return next((f"the {node} is random" for node in random), None)
+
+
+def most_hashed_elements(graph: Graph) -> int:
+    """The size of the largest row that is worth hashing, going by the weights that it meets."""
+    weights = sum(
+        tensor_bytes(tensor.data_type, tuple(tensor.dims))
+        for name, tensor in graph.initializers.items()
+        if tensor.data_type != tensor.STRING
+        and any(node.full_op not in _LOOKUPS for node in graph.consumers.get(name, ()))
+    )
+    return weights // _WEIGHT_BYTES_PER_ELEMENT if weights >= _COSTLY_WEIGHT_BYTES else 0
+
+
+def identity_of(schema: Schema, heads: Mapping[str, Head], settings: Settings) -> bytes:
+    """A hash of what decides a row's result, other than the row, the kernels and the files."""
+    bindings = [each.identity() for each in schema.bindings]
+    own_heads = {name: vars(head) for name, head in heads.items()}
+    outputs = [dataclasses.asdict(each) for each in schema.requests.values()]
+    threads = ("intra_op_num_threads", "inter_op_num_threads")
+    parts: list[Any] = [
+        *(_code_digest(), RUNTIME_VERSION, _native.kernel_sets()),
+        *(bindings, schema.to_plain()["outputs"], own_heads, outputs),
+        settings.ort.providers,
+        {name: value for name, value in settings.ort.options.items() if name not in threads},
+    ]
+    return hashlib.sha256(value_bytes(parts)).digest()
+
+
+def kernels_of(plan: Plan) -> bytes:
+    """Tells apart the few programs of one model, whose kernels round in different ways."""
+    steps = [(type(step).__name__, step.label, *step.outputs) for step in plan.program.steps]
+    return hashlib.sha256(repr((plan.resident, steps)).encode()).digest()[:_KERNELS_BYTES]
+
+
+@functools.cache
+def _code_digest() -> str:
+    """Of this library. Builds from different commits may have the same version number."""
+    digest = hashlib.sha256()
+    for path in (*sorted(Path(__file__).parents[2].rglob("*.py")), Path(_native.__file__)):
+        with path.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()

@@ -1,0 +1,34 @@
+"""Refuse a model whose graph alone would break the memory limit, before it is parsed."""
+
+from onnxtransform._core.byte_sizes import MIB, as_limit, format_bytes
+from onnxtransform._core.errors import MemoryLimitError
+from onnxtransform._execution.settings import Settings
+from onnxtransform._model.attribute_sizes import find_tables
+from onnxtransform._model.files import ModelFiles
+
+# Tables are copied out of the file, parsed, and parsed again to infer their nodes' shapes.
+_OPENING_BYTES, _OPENING_FACTOR, _OPENING_KEY_BYTES = 16 * MIB, 6, 110
+# These are above what any plan counts for a table, and leave room for the rest of the model.
+_RUNNING_BYTES, _KEYED_FACTOR, _OTHER_FACTOR, _RUNNING_KEY_BYTES = 56 * MIB, 13, 24, 420
+_VOCABULARY_KEY_BYTES = 290  # on top, since a DictVectorizer's keys go into Python's dicts at once
+_SMALLEST_KEY_BYTES = 3
+
+
+def check_opening(settings: Settings, files: ModelFiles) -> None:
+    room, file = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB), files.open(files.main)
+    at_most = file.size * (_OPENING_FACTOR + _RUNNING_KEY_BYTES / _SMALLEST_KEY_BYTES)
+    if not settings.limit_given or at_most <= room:
+        return
+    with files.in_use():
+        tables = find_tables(file)
+    nbytes, keys = sum(each.nbytes for each in tables), sum(each.keys for each in tables)
+    in_dicts = _VOCABULARY_KEY_BYTES * sum(t.keys for t in tables if t.operator == "DictVectorizer")
+    if _OPENING_FACTOR * nbytes + _OPENING_KEY_BYTES * keys + in_dicts > room:
+        parsed = sum(t.nbytes * (_KEYED_FACTOR if t.keys else _OTHER_FACTOR) for t in tables)
+        raise MemoryLimitError(
+            f"The model has {format_bytes(nbytes)} of tables in its nodes, the largest in a "
+            f"{max(tables).operator}. They cannot be streamed, and take more than the memory limit "
+            f"of {format_bytes(settings.memory_limit)} to open.",
+            f"pass {as_limit(_RUNNING_BYTES + parsed + _RUNNING_KEY_BYTES * keys)}. Its plan_ then "
+            "shows whether less will do.",
+        )

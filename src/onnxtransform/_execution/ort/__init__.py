@@ -1,0 +1,1 @@
+"""ONNX Runtime: its sessions, options and providers. No other package imports it."""

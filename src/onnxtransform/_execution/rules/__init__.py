@@ -1,0 +1,1 @@
+"""What a rule is made of, and the rules for single operators."""

@@ -1,0 +1,146 @@
+"""The protocol between the runtime and a step, which is one unit of a model's work."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
+
+from onnxtransform import _native
+from onnxtransform._core.amounts import NOTHING, Amount
+from onnxtransform._core.feed_forms import FeedForm
+from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._graph.tensors import BatchSizes
+
+Loaded = TypeVar("Loaded")
+FileRange: TypeAlias = tuple[_native.File, int, int]
+"""A file, an offset and a length."""
+
+
+@dataclass(frozen=True, slots=True)
+class Weights:
+    """What it takes to keep a step loaded."""
+
+    held: float = 0.0
+    """Bytes, for as long as it is loaded."""
+    loading: float = 0.0
+    """Further bytes, while it loads."""
+    seconds: float = 0.0
+    """The time to load it."""
+    pooled: bool = False
+    """Whether it holds them in the workspace's buffers. Otherwise they are in the heap."""
+    tile_bytes: float = 0.0
+    tile_seconds: float = 0.0
+    """For a step that can run without holding its weights, by reading them tile by tile: the
+    memory for one tile, and the time to read them all once."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """What a step takes for rows of one shape. The runtime counts its inputs and outputs itself.
+
+    Times are rough figures for one recent core. They only rank plans against each other.
+    """
+
+    weights: Weights = Weights()
+    serial_seconds: Amount = NOTHING
+    parallel_seconds: Amount = NOTHING
+    """The part of its time that threads can share."""
+    buffers: Amount = NOTHING
+    """Temporary bytes that it takes from the workspace."""
+    heap: Amount = NOTHING
+    """Temporary bytes that it takes from malloc, in a streamed plan."""
+    arena: Amount = NOTHING
+    """Bytes that it takes for the same purpose in a resident plan, and then keeps."""
+    live: Amount = NOTHING
+    """The most bytes of tensors that are alive at once inside it. This guides the batch size."""
+    pool_scratch: float = 0.0
+    """What it makes each thread of the shared pool hold, until the call ends."""
+    thread_bytes: float = 0.0
+    """Set by a step that starts threads of its own: what each of them takes."""
+    estimated: str = ""
+    """Names a part whose size depends on values, if these figures are only estimates."""
+    bounded: bool = True
+    """False if it may run for any length of time, as a loop does."""
+
+
+class Setup(NamedTuple):
+    """How a plan wants a step to be loaded."""
+
+    resident: bool = False
+    """Whether the plan is resident. The step may then manage its memory as is fastest."""
+    threads: int = 1
+    """For a step that starts threads of its own."""
+    keeps_heap: bool = False
+    """Whether it may keep its temporary memory from one batch to the next."""
+    tiled: bool = False
+    """Whether it must read its weights tile by tile as it runs, instead of holding them."""
+
+
+class Step(ABC, Generic[Loaded]):
+    """A step never changes. What ``load`` returns holds all its state, and threads share that."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    label: str
+    """How ``plan_`` lists it, after ``operators``."""
+    operators: int = 1
+    least_batch_bytes: int = 0
+    """The working set below which a resident batch does not repay the cost of a call."""
+    joins_batches: bool = False
+    """Whether ``run_wave`` is faster than a run for each batch, even if the step is not tiled."""
+    ranges: Sequence[FileRange] = ()
+    """The weights that loading it reads, in order."""
+
+    @property
+    def feed_forms(self) -> Mapping[str, FeedForm]:
+        """The inputs that it also takes in a cheaper form."""
+        return {}
+
+    @abstractmethod
+    def cost(self, sizes: BatchSizes) -> Cost: ...
+
+    @abstractmethod
+    def load(self, setup: Setup, work: Workspace) -> Loaded: ...
+
+    def unload(self, loaded: Loaded, work: Workspace) -> None:
+        """Called before the runtime drops ``loaded``, which a running batch may still hold."""
+        return
+
+    @abstractmethod
+    def run(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> list[Any]:
+        """The outputs for one batch. Raises ExecutionError for inputs that the model refuses."""
+
+    def run_wave(self, loaded: Loaded, wave: list[list[Any]], work: Workspace) -> list[list[Any]]:
+        """A tiled step should read its weights once for all these batches."""
+        return [self.run(loaded, inputs, work) for inputs in wave]
+
+    def split(self, most_bytes: float, sizes: BatchSizes) -> Sequence["Step[Any]"]:
+        """The same work as steps that each hold at most this much, as far as that is possible."""
+        return (self,)
+
+    @abstractmethod
+    def largest_part(self, sizes: BatchSizes) -> str:
+        """Names what takes the most memory, for the message when the limit is too small."""
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """A model as steps, in the order in which they run."""
+
+    steps: tuple[Step[Any], ...]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    uses_ort: bool = True
+    left_to_ort: str = ""
+    """Why a transformer's layers are not all in one native step, if they are not."""
+
+    @functools.cached_property
+    def feed_forms(self) -> Mapping[str, FeedForm]:
+        """For each input on whose form all steps that read it agree."""
+        wanted: dict[str, set[FeedForm | None]] = {name: set() for name in self.inputs}
+        for step in self.steps:
+            for name in filter(wanted.__contains__, step.inputs):
+                wanted[name].add(step.feed_forms.get(name))
+        agreed = {name: forms.pop() for name, forms in wanted.items() if len(forms) == 1}
+        return {n: form for n, form in agreed.items() if form is not None and n not in self.outputs}

@@ -1,0 +1,28 @@
+"""Subtract an offset from each column and multiply it by a scale, in one pass."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onnxtransform import _native
+from onnxtransform._core.types import Array
+from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._execution.steps.native import NativeStep
+from onnxtransform._graph.node import Node
+
+
+@dataclass(frozen=True, eq=False)
+class Scaler(NativeStep[None]):
+    name = "Scaler"
+
+    node: Node
+    inputs: tuple[str]
+    outputs: tuple[str]
+    offsets: Array
+    scales: Array
+
+    def compute(self, loaded: None, inputs: list[Any], work: Workspace) -> Array:
+        out = work.memory.empty(inputs[0].shape, np.float32)
+        _native.scale_columns(inputs[0], self.offsets, self.scales, out)
+        return out

@@ -1,0 +1,100 @@
+"""Give each matrix its place in the arena, and write the instructions for the native program."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part, in_order
+
+_ALIGNMENT = 16  # floats, which make a cache line
+_IN_PLACE = (Kind.AFFINE, Kind.ADD, Kind.MULTIPLY, Kind.ACTIVATE, Kind.NORMALIZE, Kind.ROTATE)
+
+
+class Layout:
+    """Places and sizes count the floats for one line."""
+
+    def __init__(self, results: Sequence[Matrix]) -> None:
+        every = in_order(results)
+        self.entries = [each for each in every if each.kind == Kind.ENTRY]
+        self.computed = [each for each in every if each.kind != Kind.ENTRY]
+        self.linears = list(dict.fromkeys(each.linear for each in self.computed if each.linear))
+        self.masks = list(dict.fromkeys(each.array for each in self.computed if each.array))
+        self.picks = list(dict.fromkeys(each.pick for each in self.computed if each.pick))
+        self._joins = [
+            a.kind.is_per_line and b.kind.is_per_line and a.per_token == b.per_token
+            for a, b in itertools.pairwise(self.computed)
+        ] + [False]
+        self.places: dict[Matrix, int] = {}
+        self.floats = {True: 0, False: 0}
+        """For each token, and for each sequence."""
+        self._place_all(results)
+
+    def _place_all(self, results: Sequence[Matrix]) -> None:
+        last = {part.matrix: i for i, each in enumerate(self.computed) for part in each.inputs}
+        last.update(dict.fromkeys(results, len(self.computed)))
+        alive: list[Matrix] = []
+        for entry in self.entries:
+            self._place(entry, alive)
+        for index, matrix in enumerate(self.computed):
+            # Attention reads a query before it writes over it.
+            overwrites = matrix.kind in (*_IN_PLACE, Kind.ATTEND)
+            candidates = matrix.inputs[: 1 + (matrix.kind in (Kind.ADD, Kind.MULTIPLY))]
+            reusable = [
+                part.matrix
+                for part in candidates
+                if overwrites
+                and part.width == part.matrix.width == matrix.width
+                and last[part.matrix] == index
+                and sum(other.matrix is part.matrix for other in matrix.inputs) == 1
+            ]
+            if reusable:
+                self.places[matrix] = self.places[reusable[0]]
+                alive[alive.index(reusable[0])] = matrix
+            else:
+                self._place(matrix, alive)
+            # Joined instructions take turns on the same lines, so all their matrices exist at once.
+            if not self._joins[index]:
+                alive = [each for each in alive if last[each] > index]
+
+    def _place(self, matrix: Matrix, alive: list[Matrix]) -> None:
+        """In the first gap that is wide enough."""
+        place, level = 0, matrix.per_token
+        for start, width in sorted(
+            (self.places[m], m.width) for m in alive if m.per_token == level
+        ):
+            if place + matrix.width <= start:
+                break
+            place = -(-(start + width) // _ALIGNMENT) * _ALIGNMENT
+        self.places[matrix] = place
+        self.floats[level] = max(self.floats[level], place + matrix.width)
+        alive.append(matrix)
+
+    def instructions(self) -> list[Any]:
+        linears = {linear: number for number, linear in enumerate(self.linears)}
+
+        def operand(part: Part) -> tuple[bool, int, int, int, int]:
+            matrix = part.matrix
+            return matrix.per_token, self.places[matrix], matrix.width, part.first, part.width
+
+        def sizes(matrix: Matrix) -> tuple[int, ...]:
+            pick = self.picks.index(matrix.pick) if matrix.pick else -1
+            if matrix.linear:
+                return linears[matrix.linear], *matrix.sizes
+            if matrix.kind == Kind.ATTEND:
+                mask = self.masks.index(matrix.array) if matrix.array else -1
+                return *matrix.sizes[:2], mask + 1, pick + 1, *matrix.sizes[2:]
+            return (pick,) if matrix.pick else matrix.sizes
+
+        return [
+            (
+                m.kind,
+                [*map(operand, m.inputs)],
+                operand(m.whole),
+                sizes(m),
+                m.number,
+                m.gain,
+                m.bias,
+                joins,
+            )
+            for m, joins in zip(self.computed, self._joins, strict=False)
+        ]

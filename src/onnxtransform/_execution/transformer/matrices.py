@@ -1,0 +1,124 @@
+"""What a native program computes: matrices with a line for each token, or for each sequence."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import IntEnum
+from typing import NamedTuple
+
+from onnxtransform._core.types import Array
+from onnxtransform._execution.transformer.linears import Blocks, Linear
+
+
+class Kind(IntEnum):
+    """As in native/tokens/program.h, which says what each reads."""
+
+    ENTRY = -1
+    """NumPy computes it."""
+    AFFINE = 0
+    ADD = 1
+    MULTIPLY = 2
+    ACTIVATE = 3
+    NORMALIZE = 4
+    ROTATE = 5
+    QUANTIZE_BLOCKS = 6
+    QUANTIZE_GIVEN = 7
+    LOG_SUM_EXP = 8
+    QUANTIZE_SEQUENCES = 9
+    LINEAR = 10
+    ATTEND = 11
+    PICK = 12
+    MEAN = 13
+    LARGEST = 14
+
+    @property
+    def is_per_line(self) -> bool:
+        return Kind.ENTRY < self < Kind.QUANTIZE_SEQUENCES
+
+
+class Activation(IntEnum):
+    NONE = 0
+    RELU = 1
+    GELU = 2
+    TANH_GELU = 3
+    SILU = 4
+    SIGMOID = 5
+    TANH = 6
+
+
+class Heads(NamedTuple):
+    """The sizes of an attention."""
+
+    queries: int
+    keys: int
+    window: int = 0
+    """0 if it is not causal, and else how many keys a query sees, up to its own."""
+    zero_for: int = 0
+    """1 if a query that sees no key gives zeros, and 2 if one with a NaN score does too."""
+
+
+CAUSAL = 2**31 - 1
+"""The window that holds all earlier keys."""
+
+
+@dataclass(frozen=True, eq=False)
+class Matrix:
+    kind: Kind
+    inputs: tuple["Part", ...]
+    width: int
+    per_token: bool
+    sizes: tuple[int, ...] = ()
+    number: float = 0.0
+    gain: Array | None = None
+    bias: Array | None = None
+    linear: Linear | None = None
+    array: str = ""
+    """The name of an entry's values, or of an attention's mask."""
+    pick: str = ""
+    """The name of a position in each sequence."""
+
+    @property
+    def whole(self) -> "Part":
+        return Part(self, 0, self.width)
+
+    def reading(self, *inputs: "Part") -> "Matrix":
+        return replace(self, inputs=inputs)
+
+
+class Part(NamedTuple):
+    """Some neighbouring columns."""
+
+    matrix: Matrix
+    first: int
+    width: int
+
+    @property
+    def is_whole(self) -> bool:
+        return self.width == self.matrix.width
+
+
+def in_order(results: Iterable[Matrix]) -> list[Matrix]:
+    """These and all that they are computed from, each just before it is first needed."""
+    found: dict[Matrix, None] = {}
+    pending = [(each, False) for each in reversed(list(results))]
+    while pending:
+        matrix, is_ready = pending.pop()
+        if is_ready:
+            found[matrix] = None
+        elif matrix not in found:
+            pending += [(matrix, True), *((part.matrix, False) for part in reversed(matrix.inputs))]
+    return list(found)
+
+
+def quantized_for(linear: Linear, x: Part, given: Part | None = None) -> Matrix:
+    """The activations as an integer weight takes them. ``given`` has a scale and a zero point."""
+    per_token = x.matrix.per_token
+    if isinstance(linear, Blocks):
+        width = -(-x.width // linear.block) * (linear.block // 4 + 2)
+        return Matrix(Kind.QUANTIZE_BLOCKS, (x,), width, per_token, (linear.block,))
+    kind, inputs = (Kind.QUANTIZE_GIVEN, (x, given)) if given else (Kind.QUANTIZE_SEQUENCES, (x,))
+    return Matrix(kind, inputs, -(-x.width // 4) + 3, per_token)
+
+
+def linear_matrix(linear: Linear, x: Part) -> Matrix:
+    sizes = (Activation.NONE,)
+    return Matrix(Kind.LINEAR, (x,), linear.columns, x.matrix.per_token, sizes, linear=linear)

@@ -1,0 +1,286 @@
+"""Attention: written out, as ONNX's operator, or as one of ONNX Runtime's four."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxtransform._core.types import FLOAT32, Array
+from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Kind, Matrix
+from onnxtransform._execution.transformer.patterns import linears, rotary
+from onnxtransform._execution.transformer.patterns.reader import Reader
+from onnxtransform._execution.transformer.patterns.views import (
+    ROWS,
+    TOKENS,
+    Declined,
+    OtherPattern,
+    Size,
+    View,
+    columns,
+    require,
+)
+from onnxtransform._execution.transformer.patterns.weights import float_weight
+from onnxtransform._execution.transformer.step import SIZES
+from onnxtransform._graph.node import Node
+
+_LOWEST = float(np.finfo(FLOAT32).min)
+_SWAMPING = -1e9  # added to a score, this leaves nothing of it
+_MOST_EDITS = 8
+_SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
+_Mask = tuple[str, tuple[Size, ...]]
+"""An array to add to the scores, and its shape."""
+
+
+def _attend(
+    reader: Reader,
+    operands: list[View],
+    scale: float,
+    masks: list[_Mask],
+    window: int = 0,
+    zero_for: int = 0,
+) -> View:
+    """The operands and the result are [rows, heads, tokens, depth]."""
+    parts, counts = [], []
+    for view in operands:
+        require(len(view.axes) == 4 and (view.axis_of(ROWS), view.axis_of(TOKENS)) == (0, 2))
+        heads, depth = view.axes[1], view.shape[3][0]
+        heads = heads[:-1] if heads and heads[-1].stride == 0 else heads  # repeated for a group
+        counts.append(heads[0].size[0] if heads else 1)
+        require(
+            (heads, view.axes[3]) == (columns(counts[-1], depth), columns(depth)),
+            "its heads are interleaved",
+        )
+        parts.append(view._replace(axes=(heads, view.axes[3])).part)
+    (query, key, value), count = operands, operands[0].shape[1][0]
+    require(counts[0] == count and counts[1] == counts[2] and count % counts[1] == 0)
+    require(query.shape[3] == key.shape[3] and key.shape[1] == value.shape[1])
+    mask = _joined(reader, masks, (*query.shape[:3], key.shape[2]))
+    sizes, width = Heads(count, counts[1], window, zero_for), count * value.shape[3][0]
+    matrix = Matrix(Kind.ATTEND, tuple(parts), width, True, sizes, scale, array=mask)
+    return reader.plain(matrix).split_heads(count)
+
+
+def _joined(reader: Reader, masks: list[_Mask], scores: tuple[Size, ...]) -> str:
+    if not masks:
+        return ""
+    shapes = [((1, 1),) * (4 - len(shape)) + shape for _, shape in masks]
+    for shape in shapes:
+        require(
+            all(own in ((1, 1), size) for own, size in zip(shape, scores, strict=True)),
+            "its mask does not fit its scores",
+        )
+    name = functools.reduce(functools.partial(reader.arrays.formula, np.add), (n for n, _ in masks))
+    reader.mask_shapes[name] = max(s[1][0] for s in shapes), any(s[2] != (1, 1) for s in shapes)
+    return name
+
+
+def _mask(reader: Reader, tensor: str) -> _Mask:
+    return reader.arrays.of(tensor), reader.probes.shape(tensor)
+
+
+def written_out(reader: Reader, node: Node) -> View:
+    """``node`` multiplies the result of the softmax with the values."""
+    weights, zero_for = node.inputs[0], 0
+    if (choice := reader.producer(weights, "Where")) and reader.scalar(choice.inputs[1]) == 0:
+        test = reader.producer(choice.inputs[0], "IsNaN")
+        if test and reader.source(test.inputs[0]) == reader.source(choice.inputs[2]):
+            weights, zero_for = choice.inputs[2], 2
+    if not (softmax := reader.producer(weights, "Softmax")):
+        raise OtherPattern("it does not multiply with a stored matrix, or with a softmax")
+    default = -1 if reader.graph.opset >= _SOFTMAX_DEFAULTS_TO_LAST_AXIS else 1
+    require(softmax.attribute("axis", default) in (-1, 3), "its softmax is not along the keys")
+    product, scale, masks = _scores(reader, softmax.inputs[0], _MOST_EDITS)
+    (query, query_scale), (key, key_scale) = (_unscaled(reader, name) for name in product.inputs)
+    require(
+        len(key.axes) == 4 and key.shape[1] == query.shape[1],
+        "its heads share an axis with its rows",
+    )
+    operands = [query, key.transposed([0, 1, 3, 2]), reader.view(node.inputs[1])]
+    return _attend(reader, operands, scale * query_scale * key_scale, masks, 0, zero_for)
+
+
+def _scaled(reader: Reader, tensor: str) -> tuple[str, float] | None:
+    for operator in ("Mul", "Div"):
+        for other, number in reader.operands(tensor, operator):
+            if factor := reader.scalar(number):
+                return other, factor if operator == "Mul" else 1 / factor
+    return None
+
+
+def _unscaled(reader: Reader, tensor: str) -> tuple[View, float]:
+    source, factor = _scaled(reader, tensor) or (tensor, 1.0)
+    return reader.view(source), factor
+
+
+def _scores(reader: Reader, tensor: str, edits: int) -> tuple[Node, float, list[_Mask]]:
+    """The product of queries and keys, its scale, and what is added to it."""
+    node = reader.graph.producers.get(tensor := reader.source(tensor))
+    if not node or edits < 0:
+        raise Declined("its scores are no product of queries and keys")
+    if node.op == "MatMul":
+        return node, 1.0, []
+    if node.contrib == "FusedMatMul":
+        require(
+            not any(node.attribute(n) for n in ("transA", "transB", "transBatchA", "transBatchB"))
+        )
+        return node, node.attribute("alpha", 1.0), []
+    if scaled := _scaled(reader, tensor):
+        product, scale, masks = _scores(reader, scaled[0], edits - 1)
+        require(not masks, "its mask is scaled with its scores")
+        return product, scale * scaled[1], []
+    own = [name for name in node.inputs if name in reader.derived]
+    require(len(own) == 1 and node.op in ("Add", "Where"), f"its scores pass the {node}")
+    others = [name for name in node.inputs if name != own[0]]
+    mask = _mask(reader, others[0])
+    if node.op == "Where":
+        fill = reader.scalar(others[1]) or 0
+        require(fill <= _SWAMPING, "it replaces scores by a number that does not hide them")
+        choices = [
+            reader.arrays.literal(FLOAT32.type(0 if n == own[0] else fill)) for n in node.inputs[1:]
+        ]
+        mask = reader.arrays.formula(np.where, mask[0], *choices), mask[1]
+    product, scale, masks = _scores(reader, own[0], edits - 1)
+    return product, scale, [*masks, mask]
+
+
+def _require_empty(reader: Reader, node: Node, *places: int) -> None:
+    given = [place for place in places if not reader.probes.is_empty(node.input(place))]
+    require(not given, f"it is given a cache or another optional input, at position {given[:1]}")
+
+
+def _heads(reader: Reader, tensor: str, count: int) -> View:
+    view = reader.view(tensor)
+    return view.split_heads(count) if len(view.axes) == 3 else view
+
+
+def operator(reader: Reader, node: Node) -> View:
+    _require_empty(reader, node, 4, 5, 6)
+    counts = [node.attribute(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
+    operands, masks = list(map(_heads, [reader] * 3, node.inputs, counts)), []
+    if node.input(3):
+        array, shape = _mask(reader, node.inputs[3])
+        require(shape[-1] == reader.tokens, "its mask is shorter than its keys")
+        masks = [(reader.arrays.formula(_as_addend, array), shape)]
+    scale = node.attribute("scale", operands[0].shape[3][0] ** -0.5)
+    result = _attend(reader, operands, scale, masks, CAUSAL * (node.attribute("is_causal") == 1), 1)
+    return result.merge_heads() if len(reader.view(node.inputs[0]).axes) == 3 else result
+
+
+def _as_addend(mask: Array) -> Any:
+    """For ONNX Runtime, the lowest float masks a key as fully as -inf does."""
+    if mask.dtype == bool:
+        return np.where(mask, FLOAT32.type(0), FLOAT32.type(-np.inf))
+    return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
+
+
+def _key_mask(reader: Reader, node: Node, tensor: str, fill: float) -> _Mask:
+    """From each row's length, or from 0 and 1 for each key."""
+    arrays, (array, shape) = reader.arrays, _mask(reader, tensor)
+    rows, tokens = reader.probes.rows, reader.tokens or (1, 1)
+    require(reader.probes.element_type(tensor) == TensorProto.INT32)
+    require(shape in ((rows,), (rows, tokens)), "its mask is neither lengths nor one value a key")
+    if shape == (rows,) and node.contrib != "MultiHeadAttention":
+        array = arrays.never_negative(array)
+    name = arrays.formula(_hiding, array, SIZES, arrays.literal(FLOAT32.type(fill)))
+    return name, (rows, (1, 1), (1, 1), tokens)
+
+
+def _hiding(given: Array, sizes: tuple[int, int], fill: Array) -> Array:
+    seen = np.arange(sizes[1]) < given[:, None] if given.ndim == 1 else given > 0
+    return np.where(seen, FLOAT32.type(0), fill)[:, None, None, :]
+
+
+def _microsoft(reader: Reader, node: Node, operands: list[View], mask: str, bias: str) -> View:
+    get, fill = node.attribute, node.attribute("mask_filter_value", -1e4)
+    operands = [view.split_heads(get("num_heads")) for view in operands]
+    masks = [_key_mask(reader, node, mask, fill)] if mask else []
+    window = CAUSAL * get("unidirectional", 0)
+    # ONNX Runtime gives the later keys the lowest float. A query whose earlier keys are all hidden
+    # by as low a number therefore sees the later ones, which a causal window never does.
+    if masks and window and fill <= _LOWEST:
+        ((keys, (rows, heads, _, tokens)),) = masks
+        if reader.graph.known.padding_masks:
+            masks = [(reader.arrays.formula(_padded_at_the_end, keys), masks[0][1])]
+        else:
+            window, shape = 0, (rows, heads, tokens, tokens)
+            masks = [(reader.arrays.formula(_with_later_keys_lowest, keys), shape)]
+    masks += [_mask(reader, bias)] if bias else []
+    scale = get("scale") or operands[0].shape[3][0] ** -0.5
+    return _attend(reader, operands, scale, masks, window).merge_heads()
+
+
+def _padded_at_the_end(mask: Array) -> Array:
+    if ((mask[..., :1] < 0) & (mask == 0)).any():
+        raise ValueError("the model masks a row's first token, which is no padding")
+    return mask
+
+
+def _with_later_keys_lowest(mask: Array) -> Array:
+    return np.where(np.tri(mask.shape[-1], dtype=bool), mask, FLOAT32.type(_LOWEST))
+
+
+def _thirds(view: View, widths: list[int]) -> list[View]:
+    ends = np.cumsum([0, *widths]).tolist()
+    require(len(widths) == 3 and ends[-1] == view.shape[-1][0])
+    return [view.sliced(-1, *ends[place : place + 2]) for place in range(3)]
+
+
+def with_projections(reader: Reader, node: Node) -> View:
+    """ONNX Runtime's Attention and QAttention, which hold the weights for all three operands."""
+    given: list[Any] = [node.input(place) for place in range(9)]
+    require(not node.attribute("do_rotary") and not node.attribute("past_present_share_buffer"))
+    if node.contrib == "QAttention":
+        values, weight, bias, scale, scales, mask, zero, zeros, _ = given
+        _require_empty(reader, node, 8)
+        source, added = linears.before_quantizing(reader, values, scale, zero), ""
+        linear = linears.byte_linear(reader, weight, scales, zeros)
+    else:
+        source, weight, bias, mask, _, added = given[:6]
+        _require_empty(reader, node, 4, 6)
+        linear = float_weight(weight, reader.probes.view)
+    joined = linears.multiplied(reader, source, linear, reader.optional(bias))
+    widths = node.attribute("qkv_hidden_sizes") or [linear.columns // 3] * 3
+    return _microsoft(reader, node, _thirds(joined, widths), mask, added)
+
+
+def multi_head(reader: Reader, node: Node) -> View:
+    _require_empty(reader, node, *range(6, len(node.inputs)))
+    operands = [reader.view(node.input(place)) for place in range(3)]
+    if (bias := reader.optional(node.input(3))) is not None:
+        parts = np.split(bias, np.cumsum([view.lines.width for view in operands[:2]]))
+        operands = [
+            reader.affine(view, bias=part) for view, part in zip(operands, parts, strict=True)
+        ]
+    return _microsoft(reader, node, operands, node.input(4), node.input(5))
+
+
+def grouped(reader: Reader, node: Node) -> View:
+    """GroupQueryAttention, on a whole prompt."""
+    get, arrays = node.attribute, reader.arrays
+    _require_empty(reader, node, 3, 4, *range(9, len(node.inputs)))
+    counts = [get("num_heads"), get("kv_num_heads"), get("kv_num_heads")]
+    operands = [reader.view(name) for name in node.inputs[:3] if name]
+    if len(operands) == 1:
+        depth = operands[0].lines.width // sum(counts)
+        operands = _thirds(operands[0], [count * depth for count in counts])
+    operands = list(map(View.split_heads, operands, counts))
+    if get("do_rotary"):
+        positions = arrays.formula(rotary.counted_from, "", SIZES)
+        caches, neighbours = list(node.inputs[7:9]), bool(get("rotary_interleaved"))
+        operands[:2] = (
+            rotary.by_caches(reader, v, caches, positions, neighbours) for v in operands[:2]
+        )
+    name = arrays.formula(_prompt_mask, *map(arrays.of, node.inputs[5:7]), SIZES)
+    mask = name, (reader.probes.rows, (1, 1), (1, 1), reader.tokens or (1, 1))
+    window, scale = get("local_window_size", -1), get("scale") or operands[0].shape[3][0] ** -0.5
+    require(window != 0 and window < CAUSAL)
+    return _attend(
+        reader, operands, scale, [mask], CAUSAL if window < 0 else window, 1
+    ).merge_heads()
+
+
+def _prompt_mask(lasts: Array, total: Array, sizes: tuple[int, int]) -> Array:
+    if total.item() != sizes[1] or not ((lasts >= 0) & (lasts < sizes[1])).all():
+        raise ValueError("the attention mask does not fit the tokens, or hides all of a row")
+    return _hiding(lasts.ravel() + 1, sizes, np.array(-np.inf, FLOAT32))

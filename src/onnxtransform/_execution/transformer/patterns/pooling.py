@@ -1,0 +1,174 @@
+"""Pool a native matrix over its tokens, and compute no more of it than the result needs."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import TensorProto
+
+from onnxtransform._core.outputs import Head
+from onnxtransform._core.types import FLOAT32, Array
+from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part, in_order
+from onnxtransform._execution.transformer.patterns.reader import Reader
+from onnxtransform._execution.transformer.patterns.views import (
+    ROWS,
+    TOKENS,
+    Declined,
+    View,
+    require,
+)
+from onnxtransform._execution.transformer.step import SIZES
+
+_CHUNK_COLUMNS = 1024
+_WIDE_COLUMNS = 8 * _CHUNK_COLUMNS  # which only a vocabulary has
+
+
+def at_position(reader: Reader, view: View, position: int) -> View:
+    """The first token for 0, and the last for -1. The axis of the tokens stays, with size 1."""
+    return _picked(reader, view, reader.arrays.formula(_last if position else _first, "", SIZES))
+
+
+def _picked(reader: Reader, view: View, positions: str) -> View:
+    part, axis = view.part, view.axis_of(TOKENS)
+    matrix = reader.shared(Matrix(Kind.PICK, (part,), part.width, False, pick=positions))
+    return View(matrix, 0, (*view.axes[:axis], (), *view.axes[axis + 1 :]))
+
+
+def _first(mask: Array | None, sizes: tuple[int, int]) -> Array:
+    return np.zeros(sizes[0], np.int64) if mask is None else -(mask[:, 0] == 0).astype(np.int64)
+
+
+def _last(mask: Array | None, sizes: tuple[int, int]) -> Array:
+    return np.full(sizes[0], sizes[1] - 1) if mask is None else (mask != 0).sum(axis=1) - 1
+
+
+def _as_column(values: Array) -> Array:
+    return values[..., None]
+
+
+def pool(reader: Reader, tensor: str, source: str, head: Head) -> View | None:
+    """What ``Output(pool=)`` makes of the source. None if only an array holds it."""
+    view, arrays = reader.view(source), reader.arrays
+    require(len(view.axes) == 3 and (view.axis_of(ROWS), view.axis_of(TOKENS)) == (0, 1))
+    require((head.row_axis, head.axes, head.mask_row_axis) == (0, (1,), 0))
+    require(head.element_type == TensorProto.FLOAT)
+    part, mask = view.lines, arrays.of(head.mask or "")
+    if head.pool in ("first", "last"):
+        positions = arrays.formula(_first if head.pool == "first" else _last, mask, SIZES)
+        return reader.plain(_picked(reader, view, positions).matrix)
+    if head.pool == "log_likelihood":
+        ids = arrays.of(head.ids or "")
+        reader.special[tensor] = functools.partial(_log_likelihood, reader, part, ids, mask)
+        return None
+    weights = reader.entry(arrays.formula(_as_column, mask) if mask else arrays.literal(1), 1, True)
+    kind = Kind.MEAN if head.pool == "mean" else Kind.LARGEST
+    pooled = Matrix(kind, (part, weights.whole), part.width, False)
+    if part.width > _WIDE_COLUMNS:
+        chunks = [replace(pooled, inputs=(c, weights.whole), width=c.width) for c in _chunks(part)]
+        reader.special[tensor] = lambda: arrays.formula(_side_by_side, *map(reader.result, chunks))
+    return reader.plain(pooled)
+
+
+def _side_by_side(*chunks: Array) -> Array:
+    return np.concatenate(chunks, axis=-1)
+
+
+def _chunks(part: Part) -> list[Part]:
+    """A wide matrix multiplication in pieces, of which only one exists at a time."""
+    matrix, linear = part.matrix, part.matrix.linear
+    if not linear or not part.is_whole:
+        return [part]
+    chunks = []
+    for start in range(0, part.width, _CHUNK_COLUMNS):
+        own = linear.part(start, stop := min(start + _CHUNK_COLUMNS, part.width))
+        bias = None if matrix.bias is None else matrix.bias[start:stop]
+        chunks.append(replace(matrix, linear=own, width=own.columns, bias=bias).whole)
+    return chunks
+
+
+def _log_likelihood(reader: Reader, logits: Part, ids: str, mask: str) -> str:
+    following = reader.arrays.formula(_next_ids, ids, reader.arrays.literal(logits.width))
+    targets, results, first = reader.entry(following, 1, True).whole, [], 0
+    for chunk in _chunks(logits):
+        results.append(reader.result(Matrix(Kind.LOG_SUM_EXP, (chunk, targets), 2, True, (first,))))
+        first += chunk.width
+    return reader.arrays.formula(_mean_log_probability, mask, *results)
+
+
+def _next_ids(ids: Array, count: Array) -> Array:
+    if ((ids[:, 1:] >= count) | (ids[:, 1:] < -count)).any():
+        raise IndexError("a token id is out of the vocabulary's bounds")
+    return np.asarray(np.roll(ids, -1, axis=1)[..., None] % count)
+
+
+def _mean_log_probability(mask: Array | None, *chunks: Array) -> Array:
+    totals, chosen = np.moveaxis(np.array(chunks, np.float64)[:, :, :-1], -1, 0)
+    each = chosen.sum(axis=0) - np.logaddexp.reduce(totals, axis=0)
+    real = np.ones(each.shape, bool) if mask is None else mask[:, 1:] != 0
+    return np.asarray(each.sum(axis=1, where=real) / real.sum(axis=1), FLOAT32)
+
+
+def take(view: View, indices: Array) -> View:
+    """Some columns of a matrix multiplication, maybe after it was pooled."""
+    part = view.lines
+    require(indices.size and ((-part.width <= indices) & (indices < part.width)).all())
+    return view.with_width(_columns_of(part, indices % part.width))
+
+
+def _columns_of(part: Part, indices: Array) -> Matrix:
+    matrix, indices = part.matrix, indices + part.first
+    narrow = replace(matrix, width=len(indices))
+    if matrix.kind in (Kind.PICK, Kind.MEAN, Kind.LARGEST):
+        return narrow.reading(_columns_of(matrix.inputs[0], indices).whole, *matrix.inputs[1:])
+    if matrix.kind not in (Kind.LINEAR, Kind.AFFINE, Kind.ACTIVATE):
+        raise Declined("it takes columns of something other than a matrix multiplication")
+    gain, bias = (None if each is None else each[indices] for each in (matrix.gain, matrix.bias))
+    if matrix.linear:
+        return replace(narrow, linear=matrix.linear.take(indices), bias=bias)
+    return replace(narrow, gain=gain, bias=bias).reading(
+        _columns_of(matrix.inputs[0], indices).whole
+    )
+
+
+def picked_early(results: Sequence[Matrix]) -> list[Matrix]:
+    """The same, where what only one token of each row needs is computed for that token alone."""
+    every, for_all = in_order(results), {each for each in results if each.per_token}
+    wanted: dict[Matrix, dict[str, None]] = {each: {} for each in every}
+    for matrix in reversed(every):
+        inputs = [part.matrix for part in matrix.inputs]
+        if matrix.kind == Kind.PICK:
+            wanted[inputs[0]][matrix.pick] = None
+            continue
+        narrows = matrix.kind.is_per_line or matrix.kind in (Kind.LINEAR, Kind.ATTEND)
+        if matrix in for_all or not matrix.per_token or not narrows or len(wanted[matrix]) > 1:
+            for_all.update([matrix, *inputs])
+            continue
+        if matrix.kind == Kind.ATTEND:
+            for_all.update(inputs[1:])
+        for each in inputs[: 1 if matrix.kind == Kind.ATTEND else None]:
+            wanted[each].update(wanted[matrix])
+
+    new: dict[tuple[Matrix, str], Matrix] = {}
+
+    def part_of(part: Part, pick: str = "") -> Part:
+        return part._replace(matrix=new[part.matrix, pick])
+
+    for matrix in every:
+        if matrix.kind == Kind.PICK:
+            part = part_of(matrix.inputs[0], matrix.pick)
+            new[matrix, ""] = (
+                part.matrix if part.is_whole else Matrix(Kind.AFFINE, (part,), part.width, False)
+            )
+        elif matrix in for_all or not matrix.per_token:
+            whole = new[matrix, ""] = matrix.reading(*map(part_of, matrix.inputs))
+            for pick in wanted[matrix]:
+                new[matrix, pick] = Matrix(Kind.PICK, (whole.whole,), whole.width, False, pick=pick)
+        else:
+            (pick,) = wanted[matrix]
+            attends = matrix.kind == Kind.ATTEND
+            parts = (part_of(p, "" if attends and i else pick) for i, p in enumerate(matrix.inputs))
+            new[matrix, pick] = replace(
+                matrix, inputs=tuple(parts), per_token=False, pick=pick * attends
+            )
+    return [new[each, ""] for each in results]

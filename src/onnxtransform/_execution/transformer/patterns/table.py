@@ -1,0 +1,140 @@
+"""Go through a graph, and read each node that one of the patterns knows as a native matrix."""
+
+from collections.abc import Callable, Sequence
+
+from onnxtransform._execution.transformer.patterns import (
+    activations,
+    attention,
+    linears,
+    moves,
+    norms,
+    pooling,
+    rotary,
+)
+from onnxtransform._execution.transformer.patterns.reader import Reader
+from onnxtransform._execution.transformer.patterns.views import Declined, OtherPattern, View
+from onnxtransform._graph.node import Node
+
+_Pattern = Callable[[Reader, Node], View | Sequence[View | None]]
+_NORM = ("axis", "epsilon", "stash_type")
+_ROTARY = ("interleaved", "num_heads", "rotary_embedding_dim")
+_HEADS = ("num_heads", "scale", "mask_filter_value", "unidirectional")
+_PROJECTED = (*_HEADS, "qkv_hidden_sizes", "do_rotary", "past_present_share_buffer")
+_GROUPED = (
+    *("num_heads", "kv_num_heads", "scale", "local_window_size", "softcap", "smooth_softmax"),
+    *("do_rotary", "rotary_interleaved"),
+)
+# For each operator, the attributes that may differ from their defaults, and the patterns that end
+# at it, in the order in which they are tried. "ms." stands for ONNX Runtime's own operators.
+_PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
+    "Add": ((), [rotary.written_out, moves.arithmetic]),
+    "Sub": ((), [moves.arithmetic]),
+    "Mul": (
+        (),
+        [linears.dynamic_written_out, norms.written_out, activations.written_out, moves.arithmetic],
+    ),
+    "Div": ((), [norms.written_out, moves.arithmetic]),
+    "MatMul": ((), [linears.plain, attention.written_out]),
+    "Gemm": (("alpha", "beta", "transA", "transB"), [linears.plain]),
+    "ms.MatMulNBits": (("K", "N", "bits", "block_size", "accuracy_level"), [linears.in_blocks]),
+    "ms.DynamicQuantizeMatMul": ((), [linears.dynamic_fused]),
+    "ms.MatMulIntegerToFloat": ((), [linears.dynamic_fused]),
+    "LayerNormalization": (_NORM, [norms.operator]),
+    "RMSNormalization": (_NORM, [norms.operator]),
+    "ms.SimplifiedLayerNormalization": (_NORM, [norms.operator]),
+    "ms.SkipLayerNormalization": (("epsilon",), [norms.with_skip]),
+    "ms.SkipSimplifiedLayerNormalization": (("epsilon",), [norms.with_skip]),
+    "ms.EmbedLayerNormalization": (("epsilon", "mask_index_type"), [norms.with_embeddings]),
+    "ms.QEmbedLayerNormalization": (("epsilon",), [norms.with_embeddings]),
+    "Attention": (("is_causal", "scale", "q_num_heads", "kv_num_heads"), [attention.operator]),
+    "ms.Attention": (_PROJECTED, [attention.with_projections]),
+    "ms.QAttention": (_PROJECTED, [attention.with_projections]),
+    "ms.MultiHeadAttention": (_HEADS, [attention.multi_head]),
+    "ms.GroupQueryAttention": (_GROUPED, [attention.grouped]),
+    "RotaryEmbedding": (_ROTARY, [rotary.operator]),
+    "ms.RotaryEmbedding": ((*_ROTARY, "scale", "is_packed_batching"), [rotary.operator]),
+    **dict.fromkeys(
+        ["Relu", "Sigmoid", "Tanh", "ms.Gelu", "ms.BiasGelu", "ms.FastGelu"],
+        ((), [activations.operator]),
+    ),
+    **dict.fromkeys(["Swish", "ms.QuickGelu"], (("alpha",), [activations.operator])),
+    "Gelu": (("approximate",), [activations.operator]),
+    "Identity": ((), [moves.reshape]),
+    "Cast": (("to", "saturate", "round_mode"), [moves.reshape]),
+    "Dropout": (("ratio", "seed"), [moves.dropout]),
+    "Reshape": (("allowzero",), [moves.reshape]),
+    "Flatten": (("axis",), [moves.reshape]),
+    **dict.fromkeys(["Squeeze", "Unsqueeze"], (("axes",), [moves.reshape])),
+    "Expand": ((), [moves.expand]),
+    "Transpose": (("perm",), [moves.transpose]),
+    "Concat": (("axis",), [moves.concatenate]),
+    "Split": (("axis", "split", "num_outputs"), [moves.split]),
+    "Slice": (("starts", "ends", "axes"), [moves.cut]),
+    "Gather": (("axis",), [moves.gather]),
+}
+# Only these can start a program. The others need an input that is native already.
+_STARTS = {
+    *(linears.plain, linears.in_blocks, linears.dynamic_fused, linears.dynamic_written_out),
+    *(norms.operator, norms.written_out, norms.with_skip, norms.with_embeddings),
+    attention.with_projections,
+}
+# With the last five the node is invalid, and ONNX Runtime will say why.
+_FAILURES = (Declined, ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
+
+
+def read_graph(reader: Reader) -> dict[Node, str]:
+    """Fills in the reader. Returns why each node that reads a native tensor is not native."""
+    reasons, constants = {}, reader.probes.view.analysis.constants
+    derived, from_native = reader.derived, reader.arrays.from_native
+    for node in reader.graph.nodes:
+        if not node.writes or node.writes[0] in constants:
+            continue
+        follows = not derived.isdisjoint(node.reads)
+        if not from_native.isdisjoint(node.reads):
+            from_native.update(node.writes)
+        if follows and node.op == "Shape" and _has_known_shape(reader, node.inputs[0]):
+            continue
+        reason = _read(reader, node, follows)
+        if follows or not reason:
+            derived.update(name for name in node.writes if name not in reader.special or follows)
+            from_native.update(node.writes)
+        if follows and reason:
+            reasons[node] = reason
+    return reasons
+
+
+def _has_known_shape(reader: Reader, tensor: str) -> bool:
+    try:
+        return all(map(reader.powers, reader.probes.shape(tensor)))
+    except Declined:
+        return False
+
+
+def _read(reader: Reader, node: Node, follows: bool) -> str:
+    """An empty string, or why it cannot."""
+    attributes, listed = _PATTERNS.get(node.full_op, ((), []))
+    patterns = [each for each in listed if follows or each in _STARTS]
+    reasons = ["we have no kernel for it"]
+    if patterns and (unknown := reader.probes.unknown_attribute(node, attributes)):
+        patterns, reasons = [], [f"it has {unknown}, which we have no kernel for"]
+    if follows and (pooled := reader.graph.known.pooled.get(node.outputs[0])):
+        patterns = [lambda reader, node: [pooling.pool(reader, node.outputs[0], *pooled)]]
+    for pattern in patterns:
+        try:
+            found = pattern(reader, node)
+            views = dict(
+                zip(node.outputs, [found] if isinstance(found, View) else found, strict=False)
+            )
+            for tensor, view in views.items():
+                if tensor and view and view.shape != reader.probes.shape(tensor):
+                    raise Declined("its shape is not the one that we expect")
+        except OtherPattern as error:
+            reasons.insert(1, str(error))
+        except _FAILURES as error:
+            reasons.append(
+                str(error) if isinstance(error, Declined) else "it has a form that we do not know"
+            )
+        else:
+            reader.views.update({tensor: view for tensor, view in views.items() if tensor and view})
+            return ""
+    return reasons[-1]

@@ -1,0 +1,236 @@
+"""The step that runs a transformer's layers in one native call."""
+
+import functools
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnxtransform import _native
+from onnxtransform._core.amounts import NOTHING, Amount
+from onnxtransform._core.types import FLOAT32, Array, DType
+from onnxtransform._execution.scheduler.step import Cost, FileRange, Setup, Weights
+from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._execution.steps.native import NativeStep
+from onnxtransform._execution.transformer.formulas import Formulas
+from onnxtransform._execution.transformer.layout import Layout
+from onnxtransform._execution.transformer.matrices import Kind, Matrix, in_order
+from onnxtransform._execution.transformer.packing import (
+    Arena,
+    Batch,
+    blank_empty_rows,
+    without_padding,
+)
+from onnxtransform._graph.node import Node
+from onnxtransform._graph.tensors import BatchSizes
+
+SIZES = "\0sizes"
+"""The name of the array with a batch's numbers of rows and of tokens."""
+# Bytes as they are laid out, per second: to be held, and tile by tile.
+_HOLD_RATE, _TILE_RATE = 4e9, 8e9
+_INTEGER_SPEEDUP = 3
+_SMALLEST_WINNING_ELEMENTS = 2**20
+_FORMULA_COPIES = 3  # of the largest array that NumPy computes
+_ATTENTION_SCRATCH_BYTES = 128 * 1024
+_OPERATORS = {
+    **dict.fromkeys([Kind.AFFINE, Kind.ADD, Kind.MULTIPLY], "Add and Mul"),
+    **dict.fromkeys(
+        [Kind.QUANTIZE_BLOCKS, Kind.QUANTIZE_GIVEN, Kind.QUANTIZE_SEQUENCES], "Quantize"
+    ),
+    **dict.fromkeys([Kind.LOG_SUM_EXP, Kind.PICK, Kind.MEAN, Kind.LARGEST], "Pool"),
+    Kind.ACTIVATE: "Activation",
+    Kind.NORMALIZE: "Normalization",
+    Kind.ROTATE: "RotaryEmbedding",
+    Kind.LINEAR: "MatMul",
+    Kind.ATTEND: "Attention",
+}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Layers(NativeStep[_native.TokenProgram]):
+    """NumPy computes ``before``, the native program the ``results``, and NumPy again ``after``."""
+
+    name = "Layers"
+    threaded = times_itself = True
+    least_batch_bytes = 8 * 2**20
+
+    node: Node
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    output_types: tuple[DType, ...]
+    before: Formulas
+    results: Mapping[str, Matrix]
+    after: Formulas
+    title: str = ""
+    """What ``plan_`` calls it, if it stands for a single node."""
+    padding: str = ""
+    """The input that marks the padding which we added, if no result needs that computed."""
+    measured: tuple[str, int]
+    """A tensor of the graph with a vector for each token, and the width of that vector."""
+    large_arrays: tuple[str, ...] = ()
+    """The tensors of the graph that NumPy computes."""
+    mask_shapes: tuple[tuple[int, bool], ...] = ()
+    """For each mask, its heads, and whether each query has its own."""
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return Layout(list(self.results.values()))
+
+    @property
+    def dtypes(self) -> tuple[DType, ...]:
+        return self.output_types
+
+    @property
+    def label(self) -> str:  # type: ignore[override]
+        if self.title:
+            return f"native {self.title}"
+        counts = Counter(each.kind for each in self.layout.computed)
+        parts = [
+            f"{counts[k]} native {_OPERATORS[k]}" for k in (Kind.LINEAR, Kind.ATTEND) if counts[k]
+        ]
+        return f"native {self.name} (with {' and '.join(parts)})"
+
+    @property
+    def separates_rows(self) -> bool:
+        """Whether it gives each row a scale of its own, where ONNX Runtime has one for a batch."""
+        return any(each.kind == Kind.QUANTIZE_SEQUENCES for each in self.layout.computed)
+
+    @property
+    def beats_ort(self) -> bool:
+        """Whether it is faster than a resident session. For a tiny model, NumPy's calls are not."""
+        elements = sum(linear.depth * linear.columns for linear in self.layout.linears)
+        return elements >= _SMALLEST_WINNING_ELEMENTS or self.separates_rows
+
+    @functools.cached_property
+    def ranges(self) -> list[FileRange]:  # type: ignore[override]
+        return [each for linear in self.layout.linears for each in linear.ranges]
+
+    @functools.cached_property
+    def _kernel_bytes(self) -> Array:
+        """For each weight: to hold it, for a slab of it, and for each thread that reads it."""
+        kernels = (linear.kernel() for linear in self.layout.linears)
+        return np.reshape([(k.held_bytes, k.slab_bytes, k.thread_bytes) for k in kernels], (-1, 3))
+
+    @functools.cached_property
+    def _own_bytes(self) -> int:
+        """Gains and biases are held here, and by the native program."""
+        vectors = [v for m in self.layout.computed for v in (m.gain, m.bias) if v is not None]
+        constants = [*self.before.constants.values(), *self.after.constants.values()]
+        scales = sum(linear.columns for linear in self.layout.linears if linear.integer)
+        return 2 * sum(v.nbytes for v in vectors) + sum(v.nbytes for v in constants) + 16 * scales
+
+    def weights(self) -> Weights:
+        held, slab = self._kernel_bytes[:, 0].sum(), self._kernel_bytes[:, 1].max(initial=1)
+        return Weights(
+            held=held + self._own_bytes,
+            seconds=held / _HOLD_RATE,
+            pooled=True,
+            tile_bytes=slab + self._own_bytes,
+            tile_seconds=held / _TILE_RATE,
+        )
+
+    def thread_scratch_bytes(self) -> float:
+        return float(self._kernel_bytes[:, 2].max(initial=_ATTENTION_SCRATCH_BYTES))
+
+    def _lines(self, sizes: BatchSizes) -> tuple[dict[bool, Amount], float]:
+        """The tokens and the sequences of a batch, and the length of a sequence."""
+        name, width = self.measured
+        tokens, shape = sizes.total(name) * (1 / 4 / width), sizes[name].shape or (1, width)
+        length = max(math.prod(shape[1:]) / width, 1)
+        return {True: tokens, False: tokens * (1 / length)}, length
+
+    def flops(self, sizes: BatchSizes) -> Amount:
+        (lines, length), total = self._lines(sizes), NOTHING
+        for matrix in self.layout.computed:
+            depth = length * 2 if matrix.kind == Kind.ATTEND else 8
+            if linear := matrix.linear:
+                depth = linear.depth / (_INTEGER_SPEEDUP if linear.integer else 1)
+            total += lines[matrix.per_token] * (2 * depth * matrix.width)
+        return total
+
+    def scratch_bytes(self, sizes: BatchSizes) -> Amount:
+        (lines, length), layout = self._lines(sizes), self.layout
+        floats = dict(layout.floats)
+        for matrix in [*layout.entries, *self.results.values()]:
+            floats[matrix.per_token] += matrix.width
+        floats[True] += sum(int(h * (length if own else 1)) for h, own in self.mask_shapes)
+        return lines[True] * (4 * floats[True]) + lines[False] * (4 * floats[False])
+
+    def cost(self, sizes: BatchSizes) -> Cost:
+        largest = max(map(sizes.total, self.large_arrays), key=lambda a: a.at(4), default=NOTHING)
+        return replace(super().cost(sizes), heap=largest * _FORMULA_COPIES)
+
+    def load(self, setup: Setup, work: Workspace) -> _native.TokenProgram:
+        layout, kernels = self.layout, [linear.kernel() for linear in self.layout.linears]
+        if not setup.tiled:
+            ends = np.cumsum([0, *(kernel.held_bytes // 4 for kernel in kernels)])
+            buffers = np.split(work.memory.aligned(int(ends[-1])), ends[1:-1])
+            for kernel, buffer in zip(kernels, buffers, strict=False):
+                kernel.hold(buffer, work.pool)
+        return _native.TokenProgram(
+            layout.instructions(), kernels, layout.floats[True], layout.floats[False]
+        )
+
+    def run_wave(
+        self, loaded: _native.TokenProgram, wave: list[list[Any]], work: Workspace
+    ) -> list[list[Any]]:
+        return self._guarded(self._run_all, loaded, wave, work)
+
+    def compute(
+        self, loaded: _native.TokenProgram, inputs: list[Any], work: Workspace
+    ) -> list[Any]:
+        return self._run_all(loaded, [inputs], work)[0]
+
+    def _run_all(
+        self, program: _native.TokenProgram, wave: list[list[Any]], work: Workspace
+    ) -> list[list[Any]]:
+        started, layout = time.perf_counter(), self.layout
+        batches = [self._prepared(inputs, work) for inputs in wave]
+        arena = Arena(layout, batches)
+        memory = work.memory.aligned(arena.size)
+        arena.fill(memory)
+        masks = [[batch.mask(name) for batch in batches] for name in layout.masks]
+        timed = work.profiler is not None
+        read = work.profiler.seconds_reading() if work.profiler else 0
+        starts = np.unique(arena.starts) if self.title else arena.starts  # a batch may be empty
+        seconds = program.run(memory, starts, arena.picks(), masks, work.pool, timed)
+        results = []
+        for number, batch in enumerate(batches):
+            values = batch.arrays
+            for name, matrix in self.results.items():
+                shape = (batch.rows, *[batch.length] * matrix.per_token, matrix.width)
+                arena.unpack(memory, matrix, number, out := work.memory.empty(shape, FLOAT32))
+                blank_empty_rows(out, self._picks_behind[name], values)
+                values[name] = out
+            results.append([*map(self.after.compute(values).get, self.outputs)])
+            values.clear()
+        if work.profiler:
+            work.profiler.add("Gather", "native", time.perf_counter() - started - sum(seconds))
+            if reading := min(
+                (work.profiler.seconds_reading() - read) / work.threads, seconds[Kind.LINEAR]
+            ):
+                work.profiler.add("wait for disk", "disk", reading)
+                seconds[Kind.LINEAR] -= reading
+            for kind, spent in filter(lambda each: each[1], enumerate(seconds)):
+                work.profiler.add(_OPERATORS[Kind(kind)], "native", spent)
+        return results
+
+    def _prepared(self, inputs: list[Any], work: Workspace) -> Batch:
+        arrays = self.before.compute(dict(zip(self.inputs, inputs, strict=True)))
+        if work.memory.pooled:  # where they wait for the rest of the wave
+            for entry in self.layout.entries:
+                arrays[entry.array] = work.memory.copy(np.asarray(arrays[entry.array]), FLOAT32)
+        rows, length = arrays[SIZES]
+        batch = Batch(arrays, rows, length, None)
+        return without_padding(batch, arrays[self.padding], self.layout) if self.padding else batch
+
+    @functools.cached_property
+    def _picks_behind(self) -> dict[str, list[str]]:
+        return {
+            name: [] if matrix.per_token else list({m.pick for m in in_order([matrix])} - {""})
+            for name, matrix in self.results.items()
+        }

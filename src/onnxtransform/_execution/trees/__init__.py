@@ -1,0 +1,1 @@
+"""Tree ensembles and linear models, with the encoders and scalers in front of them."""

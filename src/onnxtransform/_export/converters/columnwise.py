@@ -1,0 +1,74 @@
+"""The steps that apply a function to features, multiply them or select some."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.errors import listing
+from onnxtransform._core.types import FLOAT32
+from onnxtransform._export.converters.scalers import floats
+from onnxtransform._export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+)
+from onnxtransform._export.functions import FUNCTIONS
+from onnxtransform._export.limits import require
+from onnxtransform._export.operations import Function
+from onnxtransform._export.step import Declined, Step
+from onnxtransform._model.metadata import Limits
+
+
+def known_function(function: Any, arguments: Any) -> Function:
+    if not isinstance(function, np.ufunc) or function not in FUNCTIONS or arguments:
+        names = (f"np.{each.__name__}" for each in FUNCTIONS)
+        raise Declined(
+            f"a graph cannot hold the function {getattr(function, '__name__', function)!r}",
+            f"pass the function itself if it is one of {listing(names, len(FUNCTIONS))}",
+        )
+    return FUNCTIONS[function]
+
+
+def apply_function(step: Step) -> list[Feature]:
+    if step.estimator.func is None:
+        return step.inputs
+    function = known_function(step.estimator.func, step.estimator.kw_args)
+    for feature, dtype in zip(step.features, step.result_types, strict=True):
+        if function.compute is np.square and dtype.kind in "iu":  # beyond this, NumPy wraps around
+            root = math.isqrt(np.iinfo(dtype).max)
+            require(step, [feature], Limits(-root, root, True))
+    results = [
+        (feature.cast(dtype) if dtype.kind == "f" else feature.as_float()).then(function)
+        for feature, dtype in zip(step.features, step.result_types, strict=True)
+    ]
+    return [feature.giving(feature.dtype) for feature in results]
+
+
+def cast(step: Step) -> list[Feature]:
+    dtype = np.dtype(step.estimator.dtype)
+    return [feature.cast(dtype).giving(dtype) for feature in step.features]
+
+
+def select(step: Step) -> list[Feature]:
+    output_type = float_type(step.features)
+    kept = [step.features[place] for place in step.estimator.get_support(indices=True)]
+    return [
+        feature.giving(output_type) if feature.dtype.kind != "O" else feature for feature in kept
+    ]
+
+
+def polynomial(step: Step) -> list[Feature]:
+    """Each term is multiplied from its last factor to its first, as scikit-learn does."""
+    add, powers, features = step.add, step.estimator.powers_, floats(step)
+    dtype, width = features[0].dtype, len(features)
+    factors = np.full((len(powers), max(powers.sum(axis=1).max(), 1)), width)
+    for row, own in zip(factors, powers, strict=True):
+        row[: own.sum()] = np.repeat(np.arange(width), own)[::-1]
+    pads = add.integers([0, 0, 0, 1]), add.constant(1, dtype)
+    with_ones = add("Pad", as_matrix(add, features, dtype), *pads)
+    terms, *others = (add("Gather", with_ones, add.integers(each), axis=1) for each in factors.T)
+    for each in others:
+        terms = add("Mul", terms, each)
+    return matrix_features(terms, len(powers), dtype, FLOAT32)

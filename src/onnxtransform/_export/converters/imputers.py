@@ -1,0 +1,100 @@
+"""SimpleImputer and MissingIndicator, for numbers and for strings."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from onnxtransform._cells.cells import is_null
+from onnxtransform._core.errors import short
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._export.features import NONE_INTEGER, Feature
+from onnxtransform._export.lookups import as_text, encoded
+from onnxtransform._export.operations import (
+    BOOL,
+    Cast,
+    Indicate,
+    Replace,
+    ReplaceText,
+    Span,
+)
+from onnxtransform._export.step import Declined, Step
+from onnxtransform._model.metadata import MISSING_INTEGER
+
+
+def impute(step: Step) -> list[Feature]:
+    imputer, dtype = step.estimator, step.result_types[0]
+    results = [
+        _filled(step, feature.cast(dtype) if dtype.kind == "f" else feature, fill)
+        for feature, fill in zip(step.features, imputer.statistics_, strict=True)
+        if imputer.keep_empty_features or fill is None or not is_null(fill)
+    ]
+    if imputer.add_indicator:
+        indicators = [_indicator(step, step.features[i]) for i in imputer.indicator_.features_]
+        results += [feature.giving(FLOAT32) for feature in indicators]
+    return results
+
+
+def indicate_missing(step: Step) -> list[Feature]:
+    places = step.estimator.features_
+    return [_indicator(step, step.features[place]).giving(BOOL) for place in places]
+
+
+def _missing_texts(step: Step, feature: Feature) -> list[Any]:
+    """The nulls or the string that count as missing."""
+    missing = step.estimator.missing_values
+    if missing is None:
+        step.export.takes_none.add(feature.field)
+    if type(missing).__name__ == "NAType":  # which matches every kind of null
+        return [math.nan, None]
+    return [missing] if isinstance(as_text(missing), str) else []
+
+
+def _missing_number(step: Step) -> Span | None:
+    missing = step.estimator.missing_values
+    if isinstance(missing, str):
+        return None
+    return Span.of(math.nan if is_null(missing) else float(missing))
+
+
+def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
+    if isinstance(as_text(fill), str) != (feature.dtype == STRING):
+        raise Declined(
+            f"it fills column {feature.field.name!r} with {short(fill)}, which mixes text and "
+            "numbers",
+            "give text and numbers an imputer each",
+        )
+    if feature.dtype == STRING:
+        missing = _missing_texts(step, feature)
+        return feature.then(*(ReplaceText(as_text(old), as_text(fill)) for old in missing))
+    if marker := _missing_marker(step, feature):
+        (other,) = set(feature.marked) - {marker}
+        nulls = Replace(Span.of(marker), float(fill)), Replace(Span.of(other), math.nan)
+        return _with_markers(step, feature).then(*nulls).giving(FLOAT32)
+    span, feature = _missing_number(step), feature.as_float().giving(FLOAT32)
+    return feature.then(Replace(span, float(fill))) if span else feature
+
+
+def _with_markers(step: Step, feature: Feature) -> Feature:
+    """As doubles. An input that is only cast would be fed as doubles, with NaN for both nulls."""
+    field = feature.field._replace(tensor=step.add("Identity", feature.field.tensor))
+    return replace(feature, field=field).then(Cast(FLOAT64))
+
+
+def _missing_marker(step: Step, feature: Feature) -> int | None:
+    """Among objects, a step that looks for NaN passes None by, and the other way round."""
+    imputer, missing = step.estimator, step.estimator.missing_values
+    as_objects = getattr(imputer, "strategy", None) is None or step.result_types[0].kind == "O"
+    if NONE_INTEGER not in feature.marked or feature.operations or not as_objects:
+        return None
+    if isinstance(missing, float) and math.isnan(missing):
+        return MISSING_INTEGER
+    return NONE_INTEGER if missing is None else None
+
+
+def _indicator(step: Step, feature: Feature) -> Feature:
+    if feature.dtype == STRING:
+        missing = _missing_texts(step, feature)
+        return encoded(step, feature, missing, [1] * len(missing) + [0])[0]
+    if marker := _missing_marker(step, feature):
+        return _with_markers(step, feature).then(Indicate(Span.of(marker)))
+    return feature.as_float().then(Indicate(_missing_number(step) or Span(math.inf, -math.inf)))

@@ -1,0 +1,190 @@
+"""Models and projections that are one matrix product, or little more."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._export import scores
+from onnxtransform._export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+)
+from onnxtransform._export.functions import FUNCTIONS
+from onnxtransform._export.lookups import encoded
+from onnxtransform._export.operations import Indicate, Span
+from onnxtransform._export.step import Classes, Declined, Step, column_types, is_sparse
+
+
+def dense(values: Any) -> Array:
+    return np.asarray(values.toarray() if is_sparse(values) else values, FLOAT64)
+
+
+def in_float32(step: Step) -> bool:
+    """Whether the source may compute in float32, which it does if that holds all of its input."""
+    types = set(column_types(step.data.sample))
+    return FLOAT32 in types and np.result_type(*types) == FLOAT32
+
+
+def doubles_of(step: Step) -> str:
+    """The step's input as one matrix."""
+    step.export.in_float32 |= in_float32(step)
+    return as_matrix(step.add, step.features, FLOAT64)
+
+
+def projected(step: Step, values: str, width: int) -> list[Feature]:
+    """The result of a transformer that was computed in doubles."""
+    step.rounds(values, step.result_types[0])
+    return step.doubles(values, width, float_type(step.features))
+
+
+def affine(step: Step, rows: str, weights: Any, offsets: Any) -> str:
+    """``weights`` has a row for each column of the result."""
+    add = step.add
+    products = add("MatMul", rows, add.constant(np.atleast_2d(dense(weights)).T))
+    return add("Add", products, add.constant(offsets, FLOAT64))
+
+
+def linear_margins(step: Step) -> str:
+    return affine(step, doubles_of(step), step.estimator.coef_, step.estimator.intercept_)
+
+
+def linear_regressor(step: Step) -> list[Feature]:
+    add, model, width = step.add, step.estimator, len(step.result_types)
+    if not step.result_types[0] == FLOAT32 == np.result_type(*(f.dtype for f in step.features)):
+        return step.doubles(linear_margins(step), width, float_type(step.features))
+    weights = add.constant(np.atleast_2d(dense(model.coef_)).T, FLOAT32)
+    products = add("MatMul", as_matrix(add, step.features, FLOAT32), weights)
+    sums, step.export.in_float32 = (
+        add("Add", products, add.constant(model.intercept_, FLOAT32)),
+        True,
+    )
+    return matrix_features(sums, width, FLOAT32, FLOAT32)
+
+
+def generalized_linear(step: Step) -> list[Feature]:
+    link, sums = type(step.estimator._base_loss.link).__name__, linear_margins(step)
+    if link not in ("IdentityLink", "LogLink"):
+        raise Declined(f"its loss has the link {link}")
+    values = step.add("Exp", sums) if link == "LogLink" else sums
+    return step.doubles(values, 1, float_type(step.features))
+
+
+def require_one_target(step: Step) -> None:
+    if len(step.result_types) > 1:
+        raise Declined("it has several targets", "train a model for each target")
+
+
+def by_margins(step: Step, margins: str, probabilities: str | None = None) -> Classes:
+    """A classifier whose best margin wins. Two classes have one margin."""
+    add = step.add
+    if len(step.estimator.classes_) == 2:
+        positions = scores.second_class_if(add, "Greater", margins, 0)
+    else:
+        positions = scores.best(add, margins)
+    return Classes(positions, probabilities, margins, float_type(step.features))
+
+
+def with_softmax(step: Step, margins: str) -> Classes:
+    add = step.add
+    if len(step.estimator.classes_) == 2:
+        return by_margins(step, margins, scores.both_classes(add, add.sigmoid(margins, FLOAT64)))
+    return by_margins(step, margins, add("Softmax", margins, axis=1))
+
+
+def linear_classifier(step: Step) -> Classes:
+    """Only SGDClassifier has probabilities, and it takes each class against the rest."""
+    add, model, count = step.add, step.estimator, len(step.estimator.classes_)
+    require_one_target(step)
+    margins = linear_margins(step)
+    if not hasattr(model, "predict_proba"):
+        return by_margins(step, margins)
+    if model.loss == "log_loss":
+        shares = add.sigmoid(margins, FLOAT64)
+    else:
+        clipped = add("Clip", margins, add.constant(-1.0), add.constant(1.0))
+        shares = scores.scaled(add, add("Add", clipped, add.constant(1.0)), "Div", 2)
+    if count == 2:
+        return by_margins(step, margins, scores.both_classes(add, shares))
+    return by_margins(step, margins, scores.normalized(add, shares, 1 / count))
+
+
+def linear_discriminant(step: Step) -> Classes:
+    return with_softmax(step, linear_margins(step))
+
+
+def discriminant_axes(step: Step) -> list[Feature]:
+    add, model, rows = step.add, step.estimator, doubles_of(step)
+    if model.solver == "svd":
+        rows = add("Sub", rows, add.constant(model.xbar_, FLOAT64))
+    width = len(step.result_types)
+    axes = add.constant(model.scalings_[:, :width], FLOAT64)
+    return projected(step, add("MatMul", rows, axes), width)
+
+
+def quadratic_discriminant(step: Step) -> Classes:
+    add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
+    for mean, axes, variances, prior in zip(
+        model.means_, model.rotations_, model.scalings_, model.priors_, strict=True
+    ):
+        centred = add("Sub", rows, add.constant(mean, FLOAT64))
+        white = add("MatMul", centred, add.constant(axes * variances**-0.5, FLOAT64))
+        half = scores.scaled(add, add("ReduceSumSquare", white, add.integers([1])), "Div", 2)
+        peak = np.log(prior) - np.log(variances).sum() / 2
+        columns.append(add("Sub", add.constant(peak, FLOAT64), half))
+    if len(columns) == 2:
+        return with_softmax(step, add("Sub", columns[1], columns[0]))
+    return with_softmax(step, add("Concat", *columns, axis=1))
+
+
+def _by_likelihoods(step: Step, logarithms: str) -> Classes:
+    add, output_type = step.add, float_type(step.features)
+    step.export.in_float32 |= in_float32(step)
+    shares = add("Softmax", logarithms, axis=1)
+    return Classes(scores.best(add, logarithms), shares, None, output_type)
+
+
+def gaussian_bayes(step: Step) -> Classes:
+    add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
+    for mean, variances, prior in zip(model.theta_, model.var_, model.class_prior_, strict=True):
+        gaps = add("Sub", rows, add.constant(mean, FLOAT64))
+        peak = np.log(prior) - np.log(2 * np.pi * dense(variances)).sum() / 2
+        columns.append(affine(step, add("Mul", gaps, gaps), -0.5 / dense(variances), peak))
+    return _by_likelihoods(step, add("Concat", *columns, axis=1))
+
+
+def multinomial_bayes(step: Step, with_prior: bool = True) -> Classes:
+    model = step.estimator
+    prior = model.class_log_prior_ if with_prior else 0
+    return _by_likelihoods(step, affine(step, doubles_of(step), model.feature_log_prob_, prior))
+
+
+def complement_bayes(step: Step) -> Classes:
+    return multinomial_bayes(step, with_prior=False)
+
+
+def bernoulli_bayes(step: Step) -> Classes:
+    model, features = step.estimator, step.features
+    if model.binarize is not None:
+        dtype = FLOAT32 if in_float32(step) else FLOAT64
+        above = Span(float(np.nextafter(dtype.type(model.binarize), np.inf)), math.inf)
+        features = [each.cast(dtype).then(Indicate(above)) for each in features]
+    absent = np.log(1 - np.exp(model.feature_log_prob_))
+    weights, offsets = model.feature_log_prob_ - absent, model.class_log_prior_ + absent.sum(axis=1)
+    rows = as_matrix(step.add, features, FLOAT64)
+    return _by_likelihoods(step, affine(step, rows, weights, offsets))
+
+
+def categorical_bayes(step: Step) -> Classes:
+    add, model = step.add, step.estimator
+    total = add.constant(model.class_log_prior_, FLOAT64)
+    for feature, table in zip(step.features, model.feature_log_prob_, strict=True):
+        codes = list(range(table.shape[1]))
+        step.export.categories.setdefault(feature.field, []).extend(codes)
+        whole = feature.then(FUNCTIONS[np.trunc]) if feature.dtype.kind == "f" else feature
+        found = encoded(step, whole, codes, np.vstack([table.T, table[:, 0]]), strict=True)
+        total = add("Add", total, as_matrix(add, found, FLOAT64))
+    return _by_likelihoods(step, total)

@@ -1,0 +1,448 @@
+"""The closed lists: each estimator that can be exported, with its converter and its parameters.
+
+``conformance/`` walks scikit-learn's parameters against these lists, and tries each value.
+"""
+
+import functools
+from collections.abc import Callable
+from numbers import Real
+from typing import NamedTuple
+
+from onnxtransform._export.converters import (
+    calibration,
+    columnwise,
+    composites,
+    encoders,
+    ensembles,
+    forests,
+    imputers,
+    kernels,
+    linear,
+    multiclass,
+    neighbors,
+    norms,
+    scalers,
+    vectorizers,
+)
+from onnxtransform._export.converters.catboost import catboost
+from onnxtransform._export.converters.histograms import hist_gradient_boosting
+from onnxtransform._export.converters.lightgbm import lightgbm
+from onnxtransform._export.converters.powers import power_transform
+from onnxtransform._export.converters.processes import gaussian_process
+from onnxtransform._export.converters.targets import transformed_target
+from onnxtransform._export.converters.xgboost import xgboost
+from onnxtransform._export.models import append_listed as skl2onnx
+from onnxtransform._export.parameters import ANY, Parameters
+from onnxtransform._export.step import Result, Step
+
+Converter = Callable[[Step], Result]
+
+
+class Entry(NamedTuple):
+    converter: Converter
+    parameters: Parameters | None
+    """None for a booster, whose converter has its own list. Also for other libraries' searches and
+    selectors, since scikit-learn's code predicts for them from what they chose."""
+
+
+FLAG = (False, True)
+_FLOATS, _INTEGERS = ("float64", "float32"), ("int64", "int32")
+_NUMBERS = (*_FLOATS, *_INTEGERS, "int16", "int8", "uint8", "uint16", "uint32")
+_RESPONSES = ("auto", "predict_proba", "decision_function")
+
+_ALL = Parameters("copy copy_X max_iter n_jobs random_state tol verbose warm_start")
+_TREES = Parameters(
+    """bootstrap ccp_alpha class_weight criterion max_depth max_features max_leaf_nodes max_samples
+    min_impurity_decrease min_samples_leaf min_samples_split min_weight_fraction_leaf monotonic_cst
+    n_estimators oob_score splitter"""
+)
+_STOPPING = Parameters("early_stopping n_iter_no_change scoring validation_fraction")
+_LINEAR = Parameters(
+    """C Cs alpha alpha_1 alpha_2 alpha_init alpha_per_target alphas class_weight compute_score
+    criterion cv dual eps epsilon fit_intercept fit_path gcv_mode intercept_scaling jitter l1_ratio
+    l1_ratios lambda_1 lambda_2 lambda_init max_n_alphas max_subpopulation n_alphas n_nonzero_coefs
+    n_subsamples noise_variance penalty positive precompute quantile refit scoring selection solver
+    solver_options store_cv_results store_cv_values threshold_lambda use_legacy_attributes"""
+)
+_DESCENT = _LINEAR | _STOPPING | Parameters("average eta0 learning_rate nu power_t shuffle")
+_PERCEPTRONS = _STOPPING | Parameters(
+    """alpha batch_size beta_1 beta_2 epsilon hidden_layer_sizes learning_rate learning_rate_init
+    max_fun momentum nesterovs_momentum power_t shuffle solver""",
+    activation=("identity", "logistic", "relu", "tanh"),
+)
+_MACHINES = Parameters(
+    "C cache_size class_weight epsilon gamma nu shrinking",
+    kernel=("linear", "poly", "rbf", "sigmoid"),
+    degree=ANY,
+    coef0=ANY,
+)
+_NEIGHBOURS = Parameters(
+    "algorithm leaf_size",
+    n_neighbors=ANY,
+    metric=neighbors.METRICS,
+    p=ANY,
+    metric_params=(None, {}),
+)
+_BAYES = Parameters("alpha class_prior fit_prior force_alpha min_categories norm")
+_DISCRIMINANTS = Parameters(
+    "covariance_estimator n_components priors reg_param shrinkage store_covariance"
+)
+_PROJECTIONS = Parameters(
+    """algorithm batch_size callback compute_inverse_components eps init iterated_power n_components
+    n_iter n_oversamples power_iteration_normalizer svd_solver"""
+)
+_CATEGORIES = Parameters("categories max_categories min_frequency")
+_COUNTS = Parameters(
+    "decode_error encoding max_df max_features min_df vocabulary",
+    analyzer=("word", "char", "char_wb"),
+    binary=FLAG,
+    dtype=_FLOATS + _INTEGERS,
+    input=("content",),
+    lowercase=FLAG,
+    ngram_range=ANY,
+    preprocessor=(None,),
+    stop_words=ANY,
+    strip_accents=(None, "ascii", "unicode"),
+    token_pattern=(str, None),
+    tokenizer=(None,),
+)
+_WEIGHTS = Parameters("smooth_idf", norm=(None, "l1", "l2"), sublinear_tf=FLAG, use_idf=FLAG)
+_SIDE_BY_SIDE = Parameters("verbose_feature_names_out", transformer_weights=ANY)
+
+
+def _listed(
+    names: str,
+    converter: Converter,
+    shared: Parameters | str = "",
+    /,
+    **handled: tuple[object, ...],
+) -> dict[str, Entry]:
+    """A name is scikit-learn's unless it has a library. A star is for Classifier and Regressor."""
+    own = (Parameters(shared) if isinstance(shared, str) else shared) | Parameters(**handled)
+    return dict.fromkeys(_spelled_out(names), Entry(converter, _ALL | own))
+
+
+def _unlisted(names: str, converter: Converter) -> dict[str, Entry]:
+    return dict.fromkeys(_spelled_out(names), Entry(converter, None))
+
+
+def _spelled_out(names: str) -> list[str]:
+    full = [name if "." in name else f"sklearn.{name}" for name in names.split()]
+    return [name.replace("*", task) for name in full for task in ("Classifier", "Regressor")]
+
+
+def _scaler(name: str, harmless: str = "", **handled: tuple[object, ...]) -> dict[str, Entry]:
+    return _listed(name, functools.partial(scalers.scale, name), harmless, **handled)
+
+
+_COMPOSITES = {
+    **_listed(
+        "Pipeline imblearn.Pipeline", composites.pipeline, "memory transform_input", steps=ANY
+    ),
+    **_listed("FrozenEstimator", composites.frozen, estimator=ANY),
+    **_listed(
+        "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV",
+        composites.search,
+        """aggressive_elimination cv error_score estimator factor max_resources min_resources
+        n_candidates n_iter param_distributions param_grid pre_dispatch refit resource
+        return_train_score scoring""",
+    ),
+    **_unlisted("BaseSearchCV", composites.search),
+}
+
+TRANSFORMERS: dict[str, Entry] = {
+    **_COMPOSITES,
+    **_listed(
+        "ColumnTransformer",
+        composites.side_by_side,
+        _SIDE_BY_SIDE
+        | Parameters("force_int_remainder_cols remainder sparse_threshold transformers"),
+    ),
+    **_listed("FeatureUnion", composites.side_by_side, _SIDE_BY_SIDE, transformer_list=ANY),
+    **_listed(
+        """GenericUnivariateSelect RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe
+        SelectKBest SelectPercentile SequentialFeatureSelector VarianceThreshold""",
+        columnwise.select,
+        """alpha cv direction estimator importance_getter k max_features min_features_to_select mode
+        n_features_to_select norm_order param percentile prefit score_func scoring step
+        threshold""",
+    ),
+    **_unlisted("SelectorMixin", columnwise.select),
+    # Missing values and categories
+    **_listed(
+        "SimpleImputer",
+        imputers.impute,
+        "fill_value strategy",
+        add_indicator=FLAG,
+        keep_empty_features=FLAG,
+        missing_values=ANY,
+    ),
+    **_listed(
+        "MissingIndicator",
+        imputers.indicate_missing,
+        "features sparse",
+        error_on_new=FLAG,
+        missing_values=ANY,
+    ),
+    **_listed(
+        "OneHotEncoder",
+        encoders.encode_one_hot,
+        _CATEGORIES | Parameters("drop feature_name_combiner sparse_output"),
+        dtype=(*_NUMBERS, "bool"),
+        handle_unknown=("error", "ignore", "infrequent_if_exist", "warn"),
+    ),
+    **_listed(
+        "OrdinalEncoder",
+        encoders.encode_ordinal,
+        _CATEGORIES,
+        dtype=_NUMBERS,
+        encoded_missing_value=ANY,
+        handle_unknown=("error", "use_encoded_value"),
+        unknown_value=ANY,
+    ),
+    **_listed("TargetEncoder", encoders.encode_target, "categories cv shuffle smooth target_type"),
+    # Numbers
+    **_scaler("StandardScaler", with_mean=FLAG, with_std=FLAG),
+    **_scaler(
+        "RobustScaler", "quantile_range unit_variance", with_centering=FLAG, with_scaling=FLAG
+    ),
+    **_scaler("MinMaxScaler", clip=FLAG, feature_range=ANY),
+    **_scaler("MaxAbsScaler", clip=FLAG),
+    **_listed("Binarizer", scalers.binarize, threshold=ANY),
+    **_listed("Normalizer", norms.normalize, norm=("l1", "l2", "max")),
+    **_listed(
+        "PowerTransformer", power_transform, method=("box-cox", "yeo-johnson"), standardize=FLAG
+    ),
+    **_listed(
+        "PolynomialFeatures", columnwise.polynomial, "degree include_bias interaction_only order"
+    ),
+    **_listed(
+        "KBinsDiscretizer",
+        encoders.discretize,
+        "n_bins quantile_method strategy subsample",
+        dtype=(None, *_FLOATS),
+        encode=("onehot", "onehot-dense", "ordinal"),
+    ),
+    **_listed(
+        "FunctionTransformer",
+        columnwise.apply_function,
+        "accept_sparse check_inverse feature_names_out inv_kw_args inverse_func",
+        func=ANY,
+        kw_args=ANY,
+        validate=FLAG,
+    ),
+    **_listed("skl2onnx.CastTransformer", columnwise.cast, dtype=_FLOATS),
+    # Texts
+    **_listed("CountVectorizer", vectorizers.vectorize, _COUNTS),
+    **_listed("TfidfVectorizer", vectorizers.vectorize, _COUNTS | _WEIGHTS),
+    **_listed("TfidfTransformer", vectorizers.weigh_terms, _WEIGHTS),
+    # Projections
+    **_listed("PCA IncrementalPCA", skl2onnx, _PROJECTIONS, whiten=FLAG),
+    **_listed(
+        "TruncatedSVD GaussianRandomProjection NeighborhoodComponentsAnalysis",
+        skl2onnx,
+        _PROJECTIONS,
+    ),
+    **_listed(
+        "KernelPCA",
+        kernels.kernel_components,
+        _PROJECTIONS | Parameters("alpha eigen_solver fit_inverse_transform gamma remove_zero_eig"),
+        kernel=("cosine", "linear", "poly", "rbf", "sigmoid"),
+        kernel_params=(None,),
+        degree=ANY,
+        coef0=ANY,
+    ),
+    **_listed(
+        "LinearDiscriminantAnalysis",
+        linear.discriminant_axes,
+        _DISCRIMINANTS,
+        solver=("svd", "eigen"),
+    ),
+    **_listed(
+        "KMeans MiniBatchKMeans",
+        kernels.distances_to_centres,
+        """algorithm batch_size compute_labels copy_x init init_size max_no_improvement n_clusters
+        n_init reassignment_ratio""",
+    ),
+    **_listed(
+        "KNeighborsTransformer",
+        neighbors.neighbour_graph,
+        _NEIGHBOURS,
+        mode=("connectivity", "distance"),
+    ),
+    **_listed(
+        "RandomTreesEmbedding", forests.embed_in_leaves, _TREES | Parameters("sparse_output")
+    ),
+}
+
+PREDICTORS: dict[str, Entry] = {
+    **_COMPOSITES,
+    # Trees
+    **_listed("DecisionTree* ExtraTree* RandomForest* ExtraTrees*", forests.forest, _TREES),
+    **_listed("IsolationForest", forests.isolation_forest, _TREES | Parameters("contamination")),
+    **_listed(
+        "GradientBoosting*",
+        forests.gradient_boosting,
+        _TREES | _STOPPING | Parameters("alpha subsample"),
+        init=(None, "zero"),
+        learning_rate=ANY,
+        loss=("log_loss", "exponential", "squared_error", "absolute_error", "huber", "quantile"),
+    ),
+    **_listed(
+        "HistGradientBoosting*",
+        hist_gradient_boosting,
+        _TREES
+        | _STOPPING
+        | Parameters("interaction_cst l2_regularization learning_rate max_bins quantile"),
+        categorical_features=ANY,
+        loss=ANY,
+    ),
+    **_unlisted("lightgbm.LGBM* lightgbm.LGBMRanker", lightgbm),
+    **_unlisted("xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker", xgboost),
+    **_unlisted("catboost.CatBoost* catboost.CatBoostRanker", catboost),
+    # Linear models
+    **_listed(
+        """ARDRegression BayesianRidge ElasticNet ElasticNetCV HuberRegressor Lars LarsCV Lasso
+        LassoCV LassoLars LassoLarsCV LassoLarsIC LinearRegression MultiTaskElasticNet
+        MultiTaskElasticNetCV MultiTaskLasso MultiTaskLassoCV OrthogonalMatchingPursuit
+        OrthogonalMatchingPursuitCV QuantileRegressor Ridge RidgeCV TheilSenRegressor""",
+        linear.linear_regressor,
+        _LINEAR,
+    ),
+    **_listed(
+        "LinearSVR PassiveAggressiveRegressor SGDRegressor",
+        linear.linear_regressor,
+        _DESCENT | Parameters("loss"),
+    ),
+    **_listed(
+        "GammaRegressor PoissonRegressor TweedieRegressor",
+        linear.generalized_linear,
+        _LINEAR | Parameters("power"),
+        link=("auto", "identity", "log"),
+    ),
+    **_listed("SGDOneClassSVM", kernels.one_class_plane, _DESCENT),
+    **_listed("PLSRegression", skl2onnx, "n_components scale"),
+    **_listed(
+        "LogisticRegression LogisticRegressionCV",
+        skl2onnx,
+        _LINEAR,
+        multi_class=("auto", "deprecated", "multinomial", "ovr"),
+    ),
+    **_listed(
+        "LinearSVC PassiveAggressiveClassifier Perceptron RidgeClassifier RidgeClassifierCV",
+        linear.linear_classifier,
+        _DESCENT | Parameters("loss multi_class"),
+    ),
+    **_listed(
+        "SGDClassifier",
+        linear.linear_classifier,
+        _DESCENT,
+        loss=(
+            *("hinge", "log_loss", "modified_huber", "perceptron", "squared_hinge"),
+            *("epsilon_insensitive", "huber", "squared_epsilon_insensitive", "squared_error"),
+        ),
+    ),
+    **_listed(
+        "LinearDiscriminantAnalysis",
+        linear.linear_discriminant,
+        _DISCRIMINANTS | Parameters("solver"),
+    ),
+    **_listed(
+        "QuadraticDiscriminantAnalysis",
+        linear.quadratic_discriminant,
+        _DISCRIMINANTS | Parameters("solver"),
+    ),
+    # Naive Bayes
+    **_listed("GaussianNB", linear.gaussian_bayes, "priors var_smoothing"),
+    **_listed("MultinomialNB", linear.multinomial_bayes, _BAYES),
+    **_listed("ComplementNB", linear.complement_bayes, _BAYES),
+    **_listed("CategoricalNB", linear.categorical_bayes, _BAYES),
+    **_listed("BernoulliNB", linear.bernoulli_bayes, _BAYES, binarize=(None, Real)),
+    # Networks, kernels and neighbours
+    **_listed("MLPClassifier", skl2onnx, _PERCEPTRONS),
+    **_listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error",)),
+    **_listed("SVR NuSVR", kernels.support_regressor, _MACHINES),
+    **_listed("OneClassSVM", kernels.one_class_machine, _MACHINES),
+    **_listed(
+        "SVC NuSVC",
+        kernels.support_classifier,
+        _MACHINES,
+        break_ties=FLAG,
+        decision_function_shape=("ovo", "ovr"),
+        probability=(*FLAG, "deprecated"),
+    ),
+    **_listed(
+        "GaussianProcessRegressor",
+        gaussian_process,
+        "alpha copy_X_train n_restarts_optimizer n_targets optimizer",
+        kernel=ANY,
+        normalize_y=FLAG,
+    ),
+    **_listed("KNeighbors*", neighbors.vote, _NEIGHBOURS, weights=(None, "uniform", "distance")),
+    **_listed(
+        "LocalOutlierFactor",
+        neighbors.local_outliers,
+        _NEIGHBOURS | Parameters("contamination"),
+        novelty=(True,),
+    ),
+    # Estimators made of others, each of which is held to its own list
+    **_listed("Bagging*", ensembles.bagging, _TREES | Parameters("bootstrap_features estimator")),
+    **_listed(
+        "Stacking*",
+        ensembles.stacking,
+        "cv estimators final_estimator stack_method",
+        passthrough=FLAG,
+    ),
+    **_listed(
+        "Voting*",
+        ensembles.voting,
+        "estimators flatten_transform",
+        voting=("hard", "soft"),
+        weights=ANY,
+    ),
+    **_listed(
+        "AdaBoostClassifier",
+        ensembles.boosted_votes,
+        "estimator learning_rate n_estimators",
+        algorithm=("SAMME", "deprecated"),
+    ),
+    **_listed(
+        "AdaBoostRegressor", ensembles.boosted_median, "estimator learning_rate loss n_estimators"
+    ),
+    **_listed(
+        "RANSACRegressor",
+        ensembles.best_consensus,
+        """estimator is_data_valid is_model_valid loss max_skips max_trials min_samples
+        residual_threshold stop_n_inliers stop_probability stop_score""",
+    ),
+    **_listed("MultiOutputRegressor", ensembles.one_regressor_per_target, "estimator"),
+    **_listed("OneVsRestClassifier", multiclass.one_versus_rest, "estimator"),
+    **_listed("OneVsOneClassifier", multiclass.one_versus_one, "estimator"),
+    **_listed(
+        "CalibratedClassifierCV",
+        calibration.calibrated,
+        "cv ensemble estimator",
+        method=("isotonic", "sigmoid", "temperature"),
+    ),
+    **_listed(
+        "FixedThresholdClassifier",
+        calibration.with_threshold,
+        "estimator",
+        pos_label=ANY,
+        response_method=_RESPONSES,
+        threshold=("auto", Real),
+    ),
+    **_listed(
+        "TunedThresholdClassifierCV",
+        calibration.with_threshold,
+        "cv estimator refit scoring store_cv_results thresholds",
+        response_method=_RESPONSES,
+    ),
+    **_listed(
+        "TransformedTargetRegressor",
+        transformed_target,
+        "check_inverse func regressor",
+        inverse_func=ANY,
+        transformer=ANY,
+    ),
+}

@@ -1,0 +1,61 @@
+"""Classifiers that split their task among classifiers of two classes."""
+
+import numpy as np
+
+from onnxtransform._export import scores
+from onnxtransform._export.converters.ensembles import (
+    narrowest,
+    numbered_members,
+    response,
+)
+from onnxtransform._export.converters.linear import require_one_target
+from onnxtransform._export.step import Classes, Step
+
+
+def _for_second_class(step: Step, results: list[tuple[Step, Classes]], method: str) -> str:
+    columns = [response(member, classes, method) for member, classes in results]
+    if method == "predict_proba":
+        columns = [scores.column(step.add, each, 1) for each in columns]
+    return step.add("Concat", *columns, axis=1)
+
+
+def _deciding_method(member: Step) -> tuple[str, float]:
+    """The method that rates a class, and the rating above which the class is chosen."""
+    has_margins = hasattr(member.estimator, "decision_function")
+    return ("decision_function", 0) if has_margins else ("predict_proba", 0.5)
+
+
+def one_versus_rest(step: Step) -> Classes:
+    add, model = step.add, step.estimator
+    require_one_target(step)
+    results = [(member, member.classify()) for member in numbered_members(step)]
+    (method, threshold), probabilities = _deciding_method(results[0][0]), None
+    ratings = _for_second_class(step, results, method)
+    if hasattr(model, "predict_proba"):
+        shares = _for_second_class(step, results, "predict_proba")
+        probabilities = (
+            scores.normalized(add, shares, 0) if results[1:] else scores.both_classes(add, shares)
+        )
+    positions = (
+        scores.best(add, ratings)
+        if results[1:]
+        else scores.second_class_if(add, "Greater", ratings, threshold)
+    )
+    margins = ratings if method == "decision_function" else None
+    output_type = narrowest(step, [classes.output_type for _, classes in results])
+    return Classes(positions, probabilities, margins, output_type)
+
+
+def one_versus_one(step: Step) -> Classes:
+    add, count = step.add, len(step.estimator.classes_)
+    results = [(member, member.classify()) for member in numbered_members(step, as_array=True)]
+    method, threshold = _deciding_method(results[0][0])
+    winners = [add.reshape(classes.positions, [-1, 1]) for _, classes in results]
+    second_wins = add.cast(add("Concat", *winners, axis=1), np.dtype(bool))
+    margins = scores.ranked_votes(add, second_wins, _for_second_class(step, results, method), count)
+    positions = scores.best(add, margins)
+    if count == 2:
+        margins = scores.column(add, margins, 1)
+        positions = scores.second_class_if(add, "Greater", margins, threshold)
+    output_type = narrowest(step, [classes.output_type for _, classes in results])
+    return Classes(positions, None, margins, output_type)

@@ -1,0 +1,58 @@
+"""TransformedTargetRegressor: a regressor, and then the inverse of a transformer."""
+
+import math
+from typing import Any
+
+from sklearn import preprocessing
+from sklearn.pipeline import Pipeline
+
+from onnxtransform._core.types import FLOAT64
+from onnxtransform._export.converters.calibration import interpolated
+from onnxtransform._export.converters.columnwise import known_function
+from onnxtransform._export.converters.powers import undo_power_transform
+from onnxtransform._export.converters.scalers import FORMULAS, in_place, inverse
+from onnxtransform._export.features import Feature, as_matrix
+from onnxtransform._export.functions import normal_cdf
+from onnxtransform._export.operations import Replace, Span
+from onnxtransform._export.step import Declined, Step
+
+_EDGE = 1e-7  # QuantileTransformer takes a share this near to 0 or 1 for that end
+
+
+def transformed_target(step: Step) -> list[Feature]:
+    model = step.estimator
+    features = [each.cast(FLOAT64) for each in step.inner("regressor", model.regressor_).regress()]
+    return [feature.giving(FLOAT64) for feature in _undone(step, model.transformer_, features)]
+
+
+def _undone(step: Step, transformer: Any, features: list[Feature]) -> list[Feature]:
+    kind = type(transformer)
+    if kind is Pipeline:
+        for _, each in reversed(transformer.steps):
+            features = _undone(step, each, features)
+        return features
+    if kind is preprocessing.FunctionTransformer:
+        if transformer.inverse_func is None:
+            return features
+        function = known_function(transformer.inverse_func, transformer.inv_kw_args)
+        return [feature.then(function) for feature in features]
+    if kind is preprocessing.PowerTransformer:
+        return undo_power_transform(transformer, features)
+    if kind is preprocessing.QuantileTransformer:
+        columns = zip(features, transformer.quantiles_.T, strict=True)
+        return [_quantile(step, transformer, *each) for each in columns]
+    if kind.__name__ in FORMULAS and kind is getattr(preprocessing, kind.__name__):
+        return in_place(features, inverse(FORMULAS[kind.__name__](transformer)))
+    raise Declined(
+        f"no converter gives the inverse of {kind.__name__}",
+        "export its regressor_, and call transformer_.inverse_transform on the predictions",
+    )
+
+
+def _quantile(step: Step, transformer: Any, feature: Feature, quantiles: Any) -> Feature:
+    if transformer.output_distribution == "normal":
+        shares = normal_cdf(step.add, as_matrix(step.add, [feature], FLOAT64))
+        ends = Replace(Span(-math.inf, _EDGE), 0), Replace(Span(1 - _EDGE, math.inf), 1)
+        feature = step.doubles(shares, 1, FLOAT64)[0].then(*ends)
+    values = interpolated(step, feature, transformer.references_, quantiles)
+    return step.doubles(values, 1, FLOAT64)[0]

@@ -1,0 +1,143 @@
+"""Find a feature's value among categories."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import numpy_helper
+
+from onnxtransform._cells.cells import is_null
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
+from onnxtransform._export.features import (
+    NONE_INTEGER,
+    Feature,
+    as_matrix,
+    matrix_features,
+)
+from onnxtransform._export.fields import ML, dtype_of, matrix, require
+from onnxtransform._export.operations import (
+    Cast,
+    Operation,
+    Replace,
+    ReplaceText,
+    apply_all,
+)
+from onnxtransform._export.step import Step
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
+
+_INT64 = np.dtype(np.int64)
+_EXACT_INTEGERS = 2**53
+_NAN = object()  # which, unlike NaN, equals itself
+
+
+def as_text(value: Any) -> Any:
+    """A null as the marker that stands for it in a column of strings."""
+    return NONE_TEXT if value is None else MISSING_TEXT if is_null(value) else value
+
+
+def look_up(
+    step: Step, feature: Feature, categories: Sequence[Any], codes: Sequence[int], unknown: int
+) -> str:
+    """A column of int64: the code of each value's category."""
+    add, field, texts = step.add, feature.field, feature.dtype == STRING
+    if known := [each for each in categories if not is_null(each)]:
+        kind = STRING if any(isinstance(each, str) for each in known) else FLOAT64
+        require([field._replace(dtype=feature.dtype)], kind)
+    if any(each is None for each in categories):
+        step.export.takes_none.add(field)
+    is_local = all(map(_is_local, feature.operations))
+    if is_local and known:
+        step.export.categories.setdefault(field, []).extend(known)
+    # Until an operation turns both into NaN, a column of objects has two kinds of null.
+    two_nulls = NONE_INTEGER in feature.marked and not feature.operations
+    key = as_text if texts else _number_or_marker if two_nulls else _number
+    table = dict(zip(map(key, categories), codes, strict=True))
+    # A source whose categories are floats compares integers as floats, which merges large ones.
+    merges = any(isinstance(each, float) and abs(each) >= _EXACT_INTEGERS for each in table)
+    if not texts and (merges or not (dtype_of(field).kind in "biu" and is_local)):
+        keys = np.array([np.nan if key is _NAN else key for key in table], FLOAT64)
+        add.require(ML, 4)
+        return add(
+            "LabelEncoder",
+            as_matrix(add, [feature], FLOAT64),
+            domain=ML,
+            keys_tensor=numpy_helper.from_array(keys),
+            values_tensor=numpy_helper.from_array(np.array([*table.values()], _INT64)),
+            default_tensor=numpy_helper.from_array(np.array([unknown], _INT64)),
+        )
+    # The table takes over the imputers' work, so that the column is read only once.
+    keys = _text_keys(feature, table) if texts else _integer_keys(feature, table)
+    values = apply_all(feature.operations, keys).tolist()
+    if not texts:
+        values = [_NAN if feature.marked and v == MISSING_INTEGER else _number(v) for v in values]
+    column = matrix(add, [field], dtype_of(field))
+    add.require(ML, 2)
+    return add(
+        "LabelEncoder",
+        column if texts else add.cast(column, _INT64),
+        domain=ML,
+        values_int64s=[int(table.get(value, unknown)) for value in values],
+        default_int64=unknown,
+        **{"keys_strings" if texts else "keys_int64s": keys.tolist()},
+    )
+
+
+def _number(value: Any) -> Hashable:
+    return _NAN if is_null(value) else value.item() if isinstance(value, np.generic) else value
+
+
+def _number_or_marker(value: Any) -> Hashable:
+    return NONE_INTEGER if value is None else _number(value)
+
+
+def _is_local(operation: Operation) -> bool:
+    """Whether it changes only a value that it names."""
+    return isinstance(operation, Cast | ReplaceText) or (
+        isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")
+    )
+
+
+def _text_keys(feature: Feature, table: dict[Any, int]) -> Array:
+    replaced = [each.old for each in feature.operations if isinstance(each, ReplaceText)]
+    return np.array([*dict.fromkeys(map(str, [*table, *replaced, MISSING_TEXT]))], object)
+
+
+def _integer_keys(feature: Feature, table: dict[Any, int]) -> Array:
+    replaced = [each.span.low for each in feature.operations if isinstance(each, Replace)]
+    keys = (
+        int(key)
+        for key in [*table, *replaced, MISSING_INTEGER]
+        if isinstance(key, int | float) and abs(key) < 2**63 and key == int(key)
+    )
+    return np.array([*dict.fromkeys(keys)], _INT64)
+
+
+def encoded(
+    step: Step, feature: Feature, categories: Sequence[Any], table: Any, strict: bool = False
+) -> list[Feature]:
+    """``table`` has a row of doubles for each category, and last one for any other value.
+
+    With ``strict``, any other value is an error instead.
+    """
+    add, count = step.add, len(categories)
+    rows = np.asarray(table, FLOAT64).reshape(count + 1, -1)
+    codes = look_up(step, feature, categories, range(count), count)
+    values = add.reshape(add("Gather", add.constant(rows), codes), [-1, rows.shape[1]])
+    if strict:
+        is_new = add("Gather", add.integers([0] * count + [1]), codes)
+        (one,) = one_hot(add, is_new, 1, refuses=feature.field.name)
+        values = add("Mul", values, add.cast(one.field.tensor, FLOAT64))
+    if np.isnan(rows).any():
+        step.export.with_nan.add(values)
+    return matrix_features(values, rows.shape[1], FLOAT64, FLOAT32)
+
+
+def one_hot(add: Builder, codes: str, width: int, refuses: str | None = None) -> list[Feature]:
+    """A code outside the width gives zeros, or an error that names the column ``refuses``."""
+    add.require(ML, 1)
+    name = "" if refuses is None else add.fresh(f"the categories of column {refuses}")
+    zeros = int(refuses is None)
+    hot = add("OneHotEncoder", codes, name=name, domain=ML, cats_int64s=range(width), zeros=zeros)
+    columns = matrix_features(add.reshape(hot, [-1, width]), width, FLOAT32, FLOAT32)
+    return [Feature(each.field, one_hot=True) for each in columns]

@@ -1,0 +1,119 @@
+"""Make a model of the nodes behind a step's result."""
+
+import itertools
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxtransform._core.types import FLOAT64, STRING, DType
+from onnxtransform._export.features import Feature, as_matrix
+from onnxtransform._export.fields import Field, width_of
+from onnxtransform._export.parts import step_at
+from onnxtransform._export.step import Classes, Result, Step
+from onnxtransform._model import protos
+from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._scorer.scorer import Scorer
+
+NAMES = ("label", "probabilities", "variable")
+
+
+def make_model(step: Step, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
+    """``reserved`` has a tensor name that nothing else uses for each of ``NAMES``."""
+    add, unused = step.add, dict(reserved)
+    if isinstance(result, Classes):
+        runs = _runs(_classifier_outputs(step, result))
+    elif step.transforms or isinstance(step_at(step.estimator, -1), Scorer):
+        runs = _runs(result)
+    else:
+        runs = [[_of_any_width(add, result, "variable")]]
+    ends, outputs = [], []
+    for run in runs:
+        first, dtype = run[0].field, np.result_type(*(feature.given_as for feature in run))
+        if first.place is None:
+            value, cell = _cast(add, first.tensor, run[0].dtype, dtype), first.cell
+        else:
+            value, cell = as_matrix(add, run, dtype), (width_of([each.field for each in run]),)
+        if run is runs[-1] and len(cell) == 1 and dtype.kind in "if":
+            for zeros, path in step.export.guards.items():
+                if path[: len(step.path)] == step.path:
+                    value = add("Add", value, add.cast(zeros, dtype))
+        wanted = first.name if isinstance(result, Classes) or runs[1:] else "variable"
+        name = unused.pop(wanted, None) or add.fresh(wanted)
+        ends.append(helper.make_node("Identity", [value], [name]))
+        outputs.append(helper.make_tensor_value_info(name, element_type(dtype), ["N", *cell]))
+    return _model_of(add, type(step.estimator).__name__, ends, outputs)
+
+
+def _cast(add: Builder, value: str, own: DType, dtype: DType) -> str:
+    return value if own == dtype else add.cast(value, dtype)
+
+
+def _runs(features: list[Feature]) -> list[list[Feature]]:
+    """Neighbours that can make one matrix."""
+
+    def kind(feature: Feature) -> object:
+        return feature if feature.field.place is None else feature.dtype == STRING
+
+    return [list(run) for _, run in itertools.groupby(features, kind)]
+
+
+def _of_any_width(add: Builder, features: list[Feature], name: str) -> Feature:
+    if features[0].field.place is None:
+        return features[0]
+    dtype = features[0].given_as
+    return Feature(Field(name, as_matrix(add, features, dtype), dtype, (None,), None))
+
+
+def _classifier_outputs(step: Step, classes: Classes) -> list[Feature]:
+    add = step.add
+    # Two classes' margins come from other models with either sign, and ours have the right one.
+    has_sign = not classes.probabilities and classes.margins and len(step.estimator.classes_) == 2
+    if classes.outputs and not has_sign:
+        label, *scores = map(Feature, classes.outputs)
+        return [label, *(each.giving(classes.output_type) for each in scores)]
+    names = label_values(step.estimator.classes_)
+    labels = add("Gather", add.constant(names), classes.positions)
+    given = classes.probabilities or classes.margins
+    assert given
+    if not classes.probabilities and len(names) == 2:
+        given = add("Concat", add("Neg", given), given, axis=1)
+    return [
+        Feature(Field("label", labels, names.dtype, (), None)),
+        Feature(Field("probabilities", given, FLOAT64, (None,), None), (), classes.output_type),
+    ]
+
+
+def label_values(classes: Any) -> Any:
+    """Strings, or int64 wherever that holds them, as skl2onnx gives labels."""
+    values = np.array(np.asarray(classes).tolist())
+    if values.dtype.kind in "OU":
+        return values.astype(str).astype(object)
+    return values.astype(np.int64) if (values == values.astype(np.int64)).all() else values
+
+
+def _model_of(
+    add: Builder, name: str, ends: list[onnx.NodeProto], outputs: list[onnx.ValueInfoProto]
+) -> onnx.ModelProto:
+    wanted, nodes = {each.name for each in outputs}, []
+    for node in reversed([*add.graph.node, *ends]):
+        if not wanted.isdisjoint(node.output):
+            nodes.append(node)
+            wanted.update(protos.reads(node))
+    proto = onnx.ModelProto(
+        producer_name="onnxtransform", producer_version=version("onnxtransform")
+    )
+    graph, built = proto.graph, add.graph
+    graph.name = name
+    graph.input.extend(built.input)
+    graph.output.extend(outputs)
+    graph.node.extend(reversed(nodes))
+    graph.initializer.extend(each for each in built.initializer if each.name in wanted)
+    graph.sparse_initializer.extend(s for s in built.sparse_initializer if s.values.name in wanted)
+    used = {node.domain for node in protos.all_nodes(graph.node)}
+    versions = {"": add.opset, **{name: n for name, n in add.domains.items() if name in used}}
+    proto.opset_import.extend(itertools.starmap(helper.make_opsetid, versions.items()))
+    proto.ir_version = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    return proto

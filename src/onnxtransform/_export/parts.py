@@ -1,0 +1,43 @@
+"""Find our steps inside pipelines, searches and other composite estimators."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from sklearn.base import BaseEstimator
+from sklearn.pipeline import Pipeline
+
+from onnxtransform._scorer.scorer import Scorer
+
+
+def our_steps(estimator: Any) -> Iterator[Any]:
+    """All that are inside ``estimator``, fitted copies too."""
+    return (each for each in parts_of(estimator) if isinstance(each, Scorer))
+
+
+def parts_of(estimator: Any) -> Iterator[Any]:
+    """The estimator and all that it holds. Our own steps are not looked into."""
+    pending, seen = [estimator], set()
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, Scorer):
+            yield item
+        elif isinstance(item, list | tuple | dict):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
+            yield item
+            pending += getattr(item, "__dict__", {}).values()
+        elif hasattr(type(item), "get_params"):  # another library's, such as CatBoost's
+            yield item
+
+
+def step_at(estimator: Any, place: int) -> Any:
+    """The first (0) or the last (-1) single step inside pipelines, searches and frozen ones."""
+    if isinstance(estimator, Pipeline):
+        return step_at(estimator.steps[place][1], place)
+    if type(estimator).__name__ == "FrozenEstimator":
+        return step_at(estimator.estimator, place)
+    best = getattr(estimator, "best_estimator_", None)
+    return estimator if best is None else step_at(best, place)

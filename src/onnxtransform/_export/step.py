@@ -1,0 +1,217 @@
+"""What a converter is given, and what it gives back."""
+
+import copy
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
+from onnxtransform._export.features import Feature, matrix_features, one_per_value
+from onnxtransform._export.fields import Field, matrix_fields
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.metadata import Limits
+
+
+class Classes(NamedTuple):
+    """The tensors of a classifier."""
+
+    positions: str
+    """For each row, the position of its label in ``classes_``."""
+    probabilities: str | None
+    """Doubles, with a column for each class."""
+    margins: str | None = None
+    """Doubles as ``decision_function`` gives them, with one column for two classes."""
+    output_type: DType = FLOAT32
+    outputs: list[Field] | None = None
+    """The label and the scores, where they come ready from another model."""
+
+
+Result: TypeAlias = list[Feature] | Classes
+
+
+class Declined(Exception):
+    """A converter cannot convert this step exactly. The reason and the way round it follow."""
+
+    def __init__(self, reason: str, hint: str = "") -> None:
+        self.reason, self.hint = reason, hint
+
+
+class Data:
+    """What the source pipeline itself holds at one place, as a function of X."""
+
+    def __init__(self, function: Callable[[Any], Any], before: "Data | None" = None) -> None:
+        self._function, self._before = function, before
+
+    def then(self, function: Callable[[Any], Any]) -> "Data":
+        return Data(function, self)
+
+    def of(self, X: Any) -> Any:
+        return self._function(self._before.of(X)) if self._before else spare_copy(X)
+
+    @functools.cached_property
+    def sample(self) -> Any:
+        """For the first rows of X. It shows the types in which scikit-learn computes."""
+        return self._function(spare_copy(self._before.sample) if self._before else None)
+
+
+@dataclass
+class Export:
+    """What all the steps of one call of ``to_onnx`` share."""
+
+    add: Builder
+    X: Any
+    estimator: Any
+    """The whole source."""
+    append: Callable[["Step"], Result]
+    """Converts any step, so that one which is made of others can have them converted."""
+    converted: list[tuple["Step", Result]] = field(default_factory=list)
+    """Each step after those that it depends on."""
+    edges: dict[Field, list[Array]] = field(default_factory=dict)
+    """Values of a field on which a threshold lies."""
+    categories: dict[Field, list[Any]] = field(default_factory=dict)
+    """The values of a field that a step looks up."""
+    values: dict[Field, list[Any]] = field(default_factory=dict)
+    """Other values that a step's fitted state holds for a field, or texts made from them."""
+    limits: dict[Field, Limits] = field(default_factory=dict)
+    """The numbers that the source takes in a field, where it refuses any."""
+    guards: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """Columns of zeros, whose nodes fail on a row that must get no result, and each one's step."""
+    with_nan: set[str] = field(default_factory=set)
+    """The tensors into which an encoder may write NaN."""
+    rounded: dict[str, DType] = field(default_factory=dict)
+    """The tensors whose last bits may be other than in the source, and the type it computes in."""
+    stored_zero: float | str | None = None
+    """What the metadata says of the zeros that a sparse X stores."""
+    takes_none: set[Field] = field(default_factory=set)
+    """The fields in which a step was fitted to expect None."""
+    in_float32: bool = False
+    """Whether something is computed in float32, and not with the roundings of the source."""
+
+    @functools.cached_property
+    def inputs(self) -> set[str]:
+        return {each.name for each in self.add.graph.input}
+
+
+@dataclass(frozen=True)
+class Step:
+    export: Export
+    estimator: Any
+    inputs: list[Feature]
+    """In the order of its fit."""
+    data: Data
+    transforms: bool
+    """Whether its ``transform`` is wanted, and not its predictions."""
+    path: tuple[str, ...] = ()
+    feeds_others: bool = False
+    """Whether other steps go on from its predictions, and so need them in full precision."""
+
+    @property
+    def add(self) -> Builder:
+        return self.export.add
+
+    @functools.cached_property
+    def features(self) -> list[Feature]:
+        """The inputs, as one for each value in a row."""
+        return one_per_value(self.add, self.inputs)
+
+    @functools.cached_property
+    def result(self) -> Data:
+        return self.data.then(
+            getattr(self.estimator, "transform" if self.transforms else "predict")
+        )
+
+    @functools.cached_property
+    def result_types(self) -> list[DType]:
+        """Those of the columns of its result."""
+        return column_types(self.result.sample)
+
+    def inner(self, name: str, estimator: Any, **changes: Any) -> "Step":
+        path = (*self.path, name) if name else self.path
+        return replace(self, estimator=estimator, path=path, **changes)
+
+    def transform(self) -> list[Feature]:
+        result = self.export.append(self)
+        assert not isinstance(result, Classes)
+        return result
+
+    def classify(self) -> Classes:
+        result = self.export.append(replace(self, feeds_others=True))
+        if not isinstance(result, Classes):
+            raise Declined(f"{self} is no classifier")
+        return result
+
+    def regress(self) -> list[Feature]:
+        """A feature for each target."""
+        result = self.export.append(replace(self, feeds_others=True))
+        if isinstance(result, Classes):
+            raise Declined(f"{self} is no regressor")
+        (whole, *others), width = result, len(self.result_types)
+        if others or whole.field.place is not None:
+            return result
+        tensor = self.add.reshape(whole.field.tensor, [-1, width])
+        fields = matrix_fields(["variable"] * width, tensor, whole.dtype)
+        return [replace(whole, field=each) for each in fields]
+
+    def doubles(self, tensor: str, width: int, output_type: DType) -> list[Feature]:
+        return matrix_features(tensor, width, FLOAT64, output_type)
+
+    def rounds(self, tensor: str, dtype: DType) -> None:
+        """Note that the source computes this tensor in this type, with roundings of its own."""
+        self.export.in_float32 |= dtype == FLOAT32
+        self.export.rounded[tensor] = dtype
+
+    def guard(self, refused: str, reason: str) -> None:
+        """Make the model fail, and give the reason, on a row for which a column is true."""
+        add, name = self.add, self.add.fresh(f"{self} refuses {reason}")
+        places = add.cast(refused, np.dtype(np.int64))
+        self.export.guards[add("Gather", add.constant([0.0]), places, name=name)] = self.path
+
+    def refusal(self, reason: str, hint: str = "") -> ModelError:
+        return ModelError(
+            f"to_onnx cannot convert the step {self}: {reason.removesuffix('.')}.",
+            self.hint(hint),
+        )
+
+    def hint(self, first: str = "") -> str:
+        """The ways to do without this step in the graph."""
+        source = self.export.estimator
+        pipeline = getattr(source, "best_estimator_", source)
+        names = [name for name, _ in getattr(pipeline, "steps", ())][:-1]
+        first = first or "train with another step in its place"
+        if not self.path or self.path[0] not in names:
+            return f"{first}, or predict with the estimator itself."
+        count = names.index(self.path[0]) + 1
+        name = "pipeline" if pipeline is source else "search.best_estimator_"
+        return (
+            f"{first}, or keep that step in front of ours: export to_onnx({name}[{count}:], T), "
+            f"and give it T = {name}[:{count}].transform(X)."
+        )
+
+    def __str__(self) -> str:
+        """Its class, and its place as ``set_params`` writes it."""
+        name = type(self.estimator).__name__
+        return f"{name} ({'__'.join(self.path)})" if self.path else name
+
+
+def column_types(data: Any) -> list[DType]:
+    """NumPy's type for each column of what a step gave, or object if it has none."""
+    if hasattr(data, "dtypes") and hasattr(data, "columns"):
+        kinds = list(data.dtypes) if hasattr(data, "iloc") else [c.to_numpy().dtype for c in data]
+    elif hasattr(data, "shape") and hasattr(data, "dtype"):
+        kinds = [data.dtype] * int(np.prod(data.shape[1:]))
+    else:
+        return column_types(np.asarray(data))
+    return [kind if isinstance(kind, np.dtype) else np.dtype(object) for kind in kinds]
+
+
+def spare_copy(data: Any) -> Any:
+    """A step with ``copy=False`` overwrites what it is given."""
+    return data.copy() if is_sparse(data) else copy.copy(data)
+
+
+def is_sparse(data: Any) -> bool:
+    return hasattr(data, "tocsr")

@@ -1,0 +1,126 @@
+"""Append each step of a fitted pipeline to one graph, through its listed converter."""
+
+from typing import Any
+
+from sklearn.base import is_classifier, is_regressor
+
+from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._export.converters import composites
+from onnxtransform._export.converters.table import Converter, converter_for
+from onnxtransform._export.features import Feature, computed
+from onnxtransform._export.fields import dtype_of
+from onnxtransform._export.hard_rows import note_stored_values
+from onnxtransform._export.limits import note_refusals
+from onnxtransform._export.models import append_registered, classes_from, is_registered
+from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
+from onnxtransform._export.parts import our_steps
+from onnxtransform._export.skl2onnx_hooks import register
+from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._scorer.scorer import Scorer
+
+
+class _UntypedColumnError(SchemaError):
+    """It names the innermost step that reads the column."""
+
+
+def append(step: Step) -> Result:
+    if composites.passes_through(step.estimator):
+        return step.inputs
+    if isinstance(step.estimator, Scorer):
+        return _noted(step, _append_ours(step))
+    recorded = len(step.export.converted)
+    try:
+        converter = converter_for(step.estimator, step.transforms)
+        if converter is composites.side_by_side:
+            return _in_result_types(step, composites.side_by_side(step))
+        if converter in (composites.pipeline, composites.search, composites.frozen):
+            return converter(step)
+        return _append_single(step, converter)
+    except Declined as declined:
+        if not is_registered(step.estimator):
+            raise step.refusal(declined.reason, declined.hint) from None
+    del step.export.converted[recorded:]
+    return _append_single(step, append_registered)
+
+
+def transforms(estimator: Any) -> bool:
+    """Whether it is exported for its transform, which ensembles of predictors also have."""
+    predicts = is_regressor(estimator) or is_classifier(estimator)
+    return hasattr(estimator, "transform") and not predicts
+
+
+def _noted(step: Step, result: Result) -> Result:
+    """Keep what the check and the metadata need to know of a single step."""
+    step.export.converted.append((step, result))
+    note_stored_values(step)
+    note_refusals(step)
+    return result
+
+
+def _in_result_types(step: Step, features: list[Feature]) -> list[Feature]:
+    """Joining columns widens them, and a later step computes in the wider type."""
+    if any(feature.field.place is None or feature.field.dtype is None for feature in features):
+        return features
+    types = step.result_types
+    if len(types) != len(features):
+        return features
+    return [
+        feature.cast(dtype) if dtype.kind == "f" and feature.dtype != STRING else feature
+        for feature, dtype in zip(features, types, strict=True)
+    ]
+
+
+def _append_ours(step: Step) -> Result:
+    step.estimator._check_fitted()
+    inputs = [f.cast(FLOAT64) if f.marked and _takes_floats(step) else f for f in step.inputs]
+    fields = append_step_of_ours(step.add, step.estimator, computed(step.add, inputs))
+    step.export.in_float32 = True
+    if is_classifier(step.estimator):
+        return classes_from(step, fields, dtype_of(fields[-1]))
+    # What it gives is in the model's own types, except for the columns that it keeps.
+    kept = {f.field: f for f in step.inputs if not f.operations}
+    return [kept.get(field) or Feature(field) for field in fields]
+
+
+def _takes_floats(step: Step) -> bool:
+    """Whether a marker for a missing integer has to reach one of our steps as NaN."""
+    types = step.estimator._reopen()[0].input_types.values()
+    return all(getattr(kind, "dtype", STRING).kind == "f" for kind in types)
+
+
+def _append_single(step: Step, converter: Converter) -> Result:
+    for kind in set(map(type, our_steps(step.estimator))):
+        register(kind)
+    for feature in step.inputs:
+        if not feature.field.tensor:
+            dtype_of(feature.field)  # our error for a column that X lacks, before scikit-learn's
+    try:
+        _refuse_rounded_values(step)
+        result = converter(step)
+    except SchemaError as error:
+        untyped = [feature.field.name for feature in step.inputs if feature.field.dtype is None]
+        if not untyped or isinstance(error, _UntypedColumnError):
+            raise
+        raise _UntypedColumnError(
+            f"Column {untyped[0]!r} is not of a type that a graph's input can have, and the step "
+            f"{step} reads it.",
+            "convert it to numbers or strings before the pipeline, or keep the step that does so "
+            "in front of ours and export the later ones.",
+        ) from None
+    if not isinstance(result, Classes) and step.transforms:
+        result = _in_result_types(step, result)
+    return _noted(step, result)
+
+
+def _refuse_rounded_values(step: Step) -> None:
+    """Where a threshold is the very value of a training row, its last bit decides a split."""
+    model, rounded = step.estimator, step.export.rounded
+    types = [rounded[f.field.tensor] for f in step.inputs if f.field.tensor in rounded]
+    reason = "it splits on the last bit of values that an earlier step rounds in a way of its own"
+    if FLOAT32 in types and hasattr(model, "get_booster"):  # XGBoost itself rounds to float32
+        raise Declined(reason, "train the pipeline on float64 columns")
+    # HistGradientBoosting takes midpoints only for a column that has fewer values than bins.
+    bins = getattr(model, "_bin_mapper", None)
+    if types and bins is not None and bins.n_bins_non_missing_.max() >= model.max_bins:
+        raise Declined(reason, "train LightGBM or a forest in its place")

@@ -1,0 +1,1 @@
+"""Columns of images, which are decoded, resized and scaled."""

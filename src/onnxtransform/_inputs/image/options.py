@@ -1,0 +1,44 @@
+"""Fill in the options of an ``Image`` that the user left out, from the model's configuration."""
+
+import dataclasses
+from typing import Any
+
+from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.types import ValueType
+from onnxtransform._inputs.image.processors import PREPROCESSOR, file_of, image_options
+from onnxtransform._inputs.image.spec import Image
+from onnxtransform._source.configuration import Setting
+
+_SAY_IT = "pass Image(column, size=..., mean=..., std=...) as in training, with any crop."
+
+
+def with_configured_options(
+    source: Image, file: dict[str, Any], kind: ValueType, read: list[Setting]
+) -> Image:
+    """``kind`` is the type of the input. The options that are taken are added to ``read``."""
+    try:
+        if not file:
+            raise ModelError(
+                f"The model has no {PREPROCESSOR} that says how its images are resized and scaled.",
+                f"put that file beside it, or {_SAY_IT}",
+            )
+        options = image_options(file, _SAY_IT)
+    except ModelError:
+        if _says_it_all(source, kind):
+            return source
+        raise
+    options = {key: value for key, value in options.items() if _is_left_out(source, key)}
+    read.extend((key, short(value), file_of(file)) for key, value in options.items() if value)
+    return dataclasses.replace(source, **options)
+
+
+def _is_left_out(image: Image, option: str) -> bool:
+    value, default = getattr(image, option), getattr(Image, option)
+    return type(value) is type(default) and value == default
+
+
+def _says_it_all(image: Image, kind: ValueType) -> bool:
+    """Tell whether the user has settled the scaling, and either the user or the input the size."""
+    shape = getattr(kind, "shape", None) or [None] * 3
+    has_size = image.size is not None or all(isinstance(size, int) for size in shape[-3:])
+    return has_size and not all(_is_left_out(image, each) for each in ("scale", "mean", "std"))

@@ -1,0 +1,1 @@
+"""Cast cells to the values that ONNX takes."""

@@ -1,0 +1,231 @@
+"""Decide which columns feed which model input, as they are."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from onnxtransform._core.columns import Block
+from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
+from onnxtransform._core.types import MapType, OptionalType, TensorType, type_from_proto
+from onnxtransform._engine.binding import Binding
+from onnxtransform._engine.names import NameMatcher
+from onnxtransform._inputs.kind import Context
+from onnxtransform._inputs.registry import kinds
+from onnxtransform._inputs.tabular import layouts
+from onnxtransform._inputs.tabular.casters.inspection import Look, look_at
+from onnxtransform._inputs.tabular.kv_caches import empty_caches
+from onnxtransform._inputs.tabular.saved_index import refuse_index, without_stored_index
+from onnxtransform._inputs.tabular.spec import Constant, Input
+
+
+def bind_the_rest(
+    bound: list[Binding], kept: Sequence[Hashable], context: Context
+) -> list[Binding]:
+    """Find columns for the inputs that these bindings leave. ``kept`` are taken only by name."""
+    matcher, prepared, table = Matcher(context), context.prepared, context.table
+    fed = {name for binding in bound for name in binding.fed_inputs}
+    rest = [name for name in prepared.input_types if name not in fed]
+    caches = empty_caches(prepared, [name for name in rest if name not in table.names])
+    found = [matcher.as_given(name, constant) for name, constant in caches.items()]
+    rest = [name for name in rest if name not in caches]
+    taken = {*kept, *(column for binding in bound for column in binding.columns)}
+    free = [name for name in table.names if name not in taken]
+    if rest and not table.named:
+        columns = free if bound or found else matcher.without_unused(free)
+        found += dict(matcher.by_position(rest, columns)).values()
+    elif rest:
+        only = len(rest) == 1 and not any(binding.columns for binding in bound)
+        found += matcher.by_name(rest, free if only else None).values()
+    return found
+
+
+class Matcher:
+    def __init__(self, context: Context) -> None:
+        self._context, self._table, self._index = context, context.table, context.index
+        self._prepared = prepared = context.prepared
+        self._types = prepared.input_types
+        self._recorded = (prepared.metadata and prepared.metadata.columns) or []
+        """The source's names for the columns of the one input."""
+        self._unnamed: dict[str, Binding | None] = {}
+
+    def _looks(self, columns: list[Hashable]) -> list[Look]:
+        looks = []
+        for piece in self._table.select(self._index.positions(columns)):
+            looks += (
+                [Look(())] * len(piece.names)
+                if isinstance(piece, Block)
+                else [look_at(piece.values)]
+            )
+        return looks
+
+    def _fit(self, name: str, columns: list[Hashable], spec: Input | None = None) -> Binding | None:
+        dense = name in self._prepared.dense_maps
+        spec, kind, looks = spec or Input(columns), self._types[name], self._looks(columns)
+        if spec.row_axis == 0 and not layouts.is_whole_input(kind, spec, looks):
+            spec = replace(spec, row_axis=self._context.batch_axes.get(name, 0))
+        return layouts.fit_columns(name, kind, dense, spec, columns, looks)
+
+    def _fit_all(self, name: str, columns: list[Hashable]) -> Binding | None:
+        if self._recorded and any(isinstance(column, str) for column in columns):
+            if lacking := [column for column in self._recorded if column not in self._index]:
+                raise SchemaError(
+                    f"The table lacks {listing(lacking)}, which the exported estimator was fitted "
+                    "with.",
+                    f"rename the columns, or list them in the order of training with "
+                    f"inputs={{{name!r}: [...]}}; {suggestion(lacking[0], self._table.names)}",
+                    column=lacking[0],
+                )
+            return self._fit(name, [*self._recorded])
+        features = without_stored_index(columns)
+        if binding := self._fit(name, features) or self._fit(name, columns):
+            refuse_index(name, binding.columns)
+        return binding
+
+    def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
+        looks, width = self._looks(columns), layouts.declared_width(self._types[name])
+        given = f"{counted(len(columns), 'column')} ({listing(columns)})"
+        if len(looks) == 1 and looks[0].shape:
+            given = f"column {columns[0]!r}, whose first cell has shape {looks[0].shape}"
+        takes = "" if width is None else f", {counted(width, 'value')} a row"
+        return SchemaError(
+            f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.", hint
+        )
+
+    def as_given(self, name: str, source: Input | Constant) -> Binding:
+        if isinstance(source, Constant):
+            if isinstance(self._types[name], MapType):
+                raise SchemaError(
+                    f"Model input {name!r} is a map.", "feed it from a column, not a Constant."
+                )
+            return layouts.fit_constant(name, self._types[name], source)
+        if source.mask is not None and not isinstance(self._types.get(source.mask), TensorType):
+            raise SchemaError(
+                f"The model has no input {source.mask!r} for the mask.",
+                suggestion(source.mask, self._types),
+            )
+        columns = self._context.columns(name, source.columns)
+        for column, own in zip(columns, self._recorded, strict=False):
+            if column != own and column in self._recorded:
+                raise SchemaError(
+                    f"inputs has column {column!r} where the exported estimator had {own!r}.",
+                    f"leave inputs out, or list the columns as {listing(self._recorded)}.",
+                    column=column,
+                )
+        if binding := self._fit(name, columns, source):
+            return binding
+        hint = "name columns that make up one row. Input(columns, shape=...) arranges them."
+        raise self._misfit(name, columns, hint)
+
+    def without_unused(self, columns: list[Hashable]) -> list[Hashable]:
+        """An array may have columns for all the inputs, though the outputs need fewer."""
+        graph = self._prepared.graph.model.proto.graph
+        stored = {tensor.name for tensor in graph.initializer}
+        declared = [each for each in graph.input if each.name not in stored]
+        if len(declared) == len(self._types):
+            return columns
+        widths = [
+            layouts.declared_width(type_from_proto(each.type, each.name)) or 0
+            if each.type.HasField("tensor_type")
+            else 0
+            for each in declared
+        ]
+        if not all(widths) or sum(widths) != len(columns):
+            return columns
+        used = np.repeat([each.name in self._types for each in declared], widths)
+        return list(itertools.compress(columns, used))
+
+    def by_position(self, names: list[str], free: list[Hashable]) -> Iterator[tuple[str, Binding]]:
+        for name in names:
+            count = len(free)
+            if name != names[-1] and free:
+                width = layouts.declared_width(self._types[name])
+                count = 1 if self._looks(free[:1])[0].shape != () else width or 0
+            columns, free = free[:count], free[count:]
+            binding = (
+                None
+                if isinstance(self._types[name], MapType) and count > 1
+                else self._fit(name, columns)
+            )
+            if not binding:
+                raise self._misfit(
+                    name,
+                    columns,
+                    "pass exactly the columns it takes, or their positions: "
+                    f"inputs={{{name!r}: [0, ...]}}.",
+                )
+            yield name, binding
+
+    def by_name(self, names: list[str], every: list[Hashable] | None) -> dict[str, Binding]:
+        """``every`` holds the columns that a model's only input may take all together."""
+        matcher = NameMatcher(self._types, self._table.names)
+        trust_exact = not matcher.has_twins and all(name in self._index for name in names)
+        bound = {}
+        claimed: dict[Hashable, str] = {}
+        for name in names:
+            matches: list[Hashable] = [name] if trust_exact else matcher.similar(name)
+            if not matches and not self._fit_unnamed(name, every):
+                matches = matcher.without_suffix(name)
+            fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
+            if len(fitting) > 1:
+                raise SchemaError(
+                    f"Model input {name!r} matches more than one column: "
+                    f"{listing(b.columns[0] for b in fitting)}.",
+                    "say which one is meant, as in "
+                    f"inputs={{{name!r}: {fitting[0].columns[0]!r}}}.",
+                )
+            if fitting and (other := claimed.setdefault(fitting[0].columns[0], name)) != name:
+                raise SchemaError(
+                    f"Column {fitting[0].columns[0]!r} matches the model inputs {other!r} and "
+                    f"{name!r}.",
+                    "give each its column with inputs={model input: column}.",
+                )
+            bound[name] = self._choose(name, fitting[0] if fitting else None, matches, every)
+        return bound
+
+    def _numbered(self, name: str) -> list[Hashable]:
+        found: list[Hashable] = []
+        while (column := f"{name}_{len(found)}") in self._index:
+            found.append(column)
+        return found
+
+    def _fit_unnamed(self, name: str, every: list[Hashable] | None) -> Binding | None:
+        """Without a column of the input's own name: from numbered ones, or else from all."""
+        if name not in self._unnamed:
+            self._unnamed[name] = self._fit(name, self._numbered(name)) or self._fit_all(
+                name, every or []
+            )
+        return self._unnamed[name]
+
+    def _choose(
+        self,
+        name: str,
+        match: Binding | None,
+        matches: list[Hashable],
+        every: list[Hashable] | None,
+    ) -> Binding:
+        # One column fits an input of shape [4] as a fixed batch of 4, but four fit better.
+        if match and (match.fixed_rows or 1) == 1:
+            return match
+        if binding := self._fit_unnamed(name, every) or match:
+            return binding
+        numbered = self._numbered(name)
+        example = f"inputs={{{name!r}: [...]}}"
+        for kind in kinds():
+            if name == kind.usual_input:
+                example += f" (or for {kind.cells}, inputs={kind.sources[0].__name__}(column))"
+        if every is not None:
+            raise self._misfit(
+                name,
+                every,
+                f"name its columns with {example}, or set others aside with keep=[...].",
+            )
+        if numbered or matches:
+            raise self._misfit(name, numbered or matches, f"name its columns with {example}.")
+        if isinstance(self._types[name], OptionalType):
+            example += ", or leave it out with Constant(None)"
+        raise SchemaError(
+            f"No column matches model input {name!r} ({self._types[name]}).",
+            f"name its columns with {example}; {suggestion(name, self._table.names)}",
+        )

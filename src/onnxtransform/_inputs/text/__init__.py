@@ -1,0 +1,1 @@
+"""Columns of text, which are tokenized."""

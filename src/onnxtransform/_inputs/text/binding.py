@@ -1,0 +1,96 @@
+"""What ``fit`` settles about a model input that takes token ids."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import listing
+from onnxtransform._core.extras import import_extra
+from onnxtransform._core.notices import Notices
+from onnxtransform._engine.binding import PaddableBinding, Slot
+from onnxtransform._engine.prepared import Prepared
+from onnxtransform._inputs.text.chunks import room_for_text
+from onnxtransform._inputs.text.encoder import shared_encoder
+from onnxtransform._inputs.text.feeder import TextFeeder
+from onnxtransform._inputs.text.memory import text_reserve
+from onnxtransform._inputs.text.overflow import with_overflow
+from onnxtransform._inputs.text.tokenizer import shared_tokenizer
+
+_TRIAL_TOKENS = 12
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TextBinding(PaddableBinding):
+    kind = "text"
+    holds_window = free_of_cells = feeds_positions = True
+    outside_onnx = "Text", "tokenizing", "token ids"
+
+    companions: dict[str, str]
+    """The inputs that get the tokens' "types" and "positions", which are "counted", or "ones"."""
+    options: dict[str, Any]
+    """The tokenizer as plain data, and ``max_length``."""
+    pad_left: bool = False
+    """Whether a row of fixed length is padded at its start, for a model that reads its end."""
+
+    def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> TextFeeder:
+        return TextFeeder(self, slot, pieces, notices)
+
+    @classmethod
+    def standing_reserve(cls, bindings: Sequence[Self], shared: dict[Any, Any]) -> Reserve:
+        return text_reserve([each.options for each in bindings], shared)
+
+    def settled(self, prepared: Prepared, shape: BatchShape, overflow: str | None) -> Self:
+        options = with_overflow(self.options, len(self.columns), prepared, shape, overflow)
+        return replace(self, options=options)
+
+    @property
+    def refuses_long_rows(self) -> bool:
+        return bool(self.options["overflow"] == "error")
+
+    @property
+    def in_chunks(self) -> bool:
+        return bool(self.options["overflow"] == "chunk")
+
+    def why_not_in_chunks(self, prepared: Prepared, fed_from_columns: int) -> str | None:
+        if len(self.columns) > 1 or fed_from_columns > 1 or self.pad_left:
+            return "needs a model that is fed from one column, and padded on the right"
+        room = room_for_text(shared_encoder(prepared.shared, self.options))
+        return None if room is None or room > 0 else "needs room for the text beside the prompt"
+
+    def for_chunks(self, counted: str, used: Collection[str | None]) -> Self:
+        companions = {**self.companions, **({"counted": counted} if counted in used else {})}
+        return replace(self, mask=self.mask if self.mask in used else None, companions=companions)
+
+    def vocabulary(self, shared: dict[Any, Any]) -> Callable[[str], Sequence[int]]:
+        return shared_tokenizer(shared, self.options).ids_of
+
+    def identity(self) -> dict[str, Any]:
+        """Equal cells are fed alike, whatever their columns are called."""
+        version = import_extra("tokenizers", "text").__version__
+        return {**self.to_plain(), "columns": len(self.columns), "reader": version}
+
+    def sources(self) -> dict[str, str]:
+        most = self.options["max_length"]
+        tokens = f"the tokens of {listing(self.columns)}" + (f", at most {most}" if most else "")
+        tokens += f", after {self.options['prompt']!r}" if self.options["prompt"] else ""
+        others = {
+            name: f"the {role} of {self.input!r}"
+            for role, name in self.companions.items()
+            if role != "counted"
+        }
+        return {**super().sources(), self.input: tokens, **others}
+
+    def for_trials(self) -> Self:
+        """Texts are cut short, so that rows have one length and there is room to pad them."""
+        most = min(self.options["max_length"] or _TRIAL_TOKENS, _TRIAL_TOKENS)
+        return replace(self, options={**self.options, "max_length": most, "overflow": "truncate"})
+
+    @property
+    def takes_whole_cells(self) -> bool:
+        return False
+
+    @property
+    def fed_inputs(self) -> list[str]:
+        return [*super().fed_inputs, *self.companions.values()]

@@ -1,0 +1,138 @@
+"""Find the words of a text among its tokens, since tokenizers 1.0 gives no offsets.
+
+Each word is tokenized on its own, and has to give the next tokens of the text.
+"""
+
+import functools
+import itertools
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from onnxtransform._cells.cells import Refusal
+from onnxtransform._core.errors import short
+from onnxtransform._inputs.text.cuts import CONTEXT
+from onnxtransform._inputs.text.encoder import Piece, TextEncoder
+
+# A word in the classes of _CharacterClasses. It does not end in a character that is left out.
+_CLASSED_WORD = re.compile(r"w(?:[wm]|d++(?=[wm]))*|pm*|r+")
+_SPACED_WORD, _LINE_BREAKS = re.compile(r"\S+"), re.compile(r"[\r\n]*")
+_MOST_JOINED = 64
+_REMEMBERED_WORDS, _LONGEST_REMEMBERED = 1024, 32
+
+
+class Word(NamedTuple):
+    start: int
+    text: str
+    token: int
+    """The position of its first token, among those of the text without special ones."""
+    gap: str
+    """What lies between the word before and this one."""
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+
+class _CharacterClasses(dict[int, str]):
+    """A table for ``str.translate``, which asks a WordPiece tokenizer how it treats a character.
+
+    It is part of a word (w), a word of its own (p), a word with its like (r) or a space (s). Or the
+    normalizer drops it (d), which leaves a combining mark (m) with its letter all the same.
+    """
+
+    def __init__(self, encoder: TextEncoder) -> None:
+        self._encoder = encoder
+
+    def _words_in(self, text: str) -> int:
+        tokens = map(self._encoder.tokenizer.token, self._encoder.ids(text).tolist())
+        return sum(not each.startswith(self._encoder.continuation_mark) for each in tokens)
+
+    def __missing__(self, code: int) -> str:
+        character, anchor = chr(code), self._encoder.anchor
+        words = self._words_in(anchor + character + anchor)
+        if not self._words_in(character):
+            is_mark = unicodedata.category(character).startswith("M")
+            self[code] = "s" if words > 1 else "m" if is_mark else "d"
+        elif words > 2:
+            self[code] = "p" if self._words_in(character * 2) > 1 else "r"
+        else:
+            self[code] = "w"
+        return self[code]
+
+
+class WordFinder:
+    """WordPiece marks where a word goes on. With any other tokenizer, words end at spaces."""
+
+    def __init__(self, encoder: TextEncoder) -> None:
+        self._encoder, self._classes = encoder, _CharacterClasses(encoder)
+        self._remembered = functools.lru_cache(_REMEMBERED_WORDS)(self._tokenized)
+
+    def _tokenized(self, context: str, text: str) -> list[int]:
+        ids = self._encoder.ids_after(context, text) if context else self._encoder.ids(text)
+        return ids.tolist()  # type: ignore[no-any-return]
+
+    def _ids(self, context: str, text: str) -> list[int]:
+        is_short = len(context) + len(text) <= _LONGEST_REMEMBERED
+        return (self._remembered if is_short else self._tokenized)(context, text)
+
+    def words(self, pieces: Iterable[Piece]) -> Iterator[Word]:
+        """Raises Refusal if the tokens of the text are not those of its words."""
+        word, gap, offset, tokens = None, "", 0, 0
+        for piece in pieces:
+            text, done = piece.text, 0
+            for start, end, token in self._spans(piece, is_first=not offset):
+                gap += text[done:start]
+                if word and not gap and not start and not self._encoder.continuation_mark:
+                    word = word._replace(text=word.text + text[:end])  # it was cut at a comma, say
+                else:
+                    yield from [word] if word else ()
+                    word = Word(offset + start, text[start:end], tokens + token, gap)
+                gap, done = "", end
+            gap, offset, tokens = gap + text[done:], offset + len(text), tokens + len(piece.ids)
+        yield from [word] if word else ()
+
+    def _spans(self, piece: Piece, is_first: bool) -> Iterator[tuple[int, int, int]]:
+        """The start, the end and the first token of each word. An added token may join several."""
+        text, ids, marked = piece.text, piece.ids.tolist(), bool(self._encoder.continuation_mark)
+        found = (
+            _CLASSED_WORD.finditer(text.translate(self._classes))
+            if marked
+            else _SPACED_WORD.finditer(text)
+        )
+        read, token, starts = 0, 0, []
+        for each in found:
+            starts.append(each.start())
+            read = starts[0] if marked else read
+            contexts = [""] if marked or (is_first and not read) else self._contexts(text, read)
+            breaks = _LINE_BREAKS.match(text, each.end())
+            assert breaks  # one token may hold both a full stop and those
+            for context, stop in itertools.product(contexts, (each.end(), breaks.end())):
+                own = self._ids(context, text[read:stop])
+                if own == ids[token : token + len(own)]:
+                    if own:
+                        spaces = self._space_tokens(context, text[read : starts[0]], own)
+                        yield starts[0], each.end(), token + spaces
+                    read, token, starts = stop, token + len(own), []
+                    break
+            if len(starts) > _MOST_JOINED:
+                break
+        if starts:
+            raise Refusal(
+                0,
+                f"the words {short(text[starts[0] :][:80])}",
+                "whose tokenizer does not show where they lie among its tokens",
+                "name the tensor with outputs='logits' to get the scores of the tokens.",
+            )
+
+    def _contexts(self, text: str, position: int) -> list[str]:
+        """After most words any other will do, and can be remembered. After an added token not."""
+        anchor = self._encoder.anchor
+        real = anchor + text[max(position - CONTEXT, 0) : position]
+        return [anchor, real] if text[position].isspace() else [real]
+
+    def _space_tokens(self, context: str, gap: str, own: list[int]) -> int:
+        """How many tokens come before the word's own. The last space is part of the word."""
+        spaces = self._ids(context, gap.removesuffix(" ")) if gap not in ("", " ") else []
+        return len(spaces) if spaces == own[: len(spaces)] and spaces != own else 0

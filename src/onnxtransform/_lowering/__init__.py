@@ -1,1 +1,0 @@
-"""Turn a graph into steps. A rule makes a native step of a pattern, and segments take the rest."""

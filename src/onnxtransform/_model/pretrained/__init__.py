@@ -1,1 +1,0 @@
-"""A model by name: a folder or a repository, and what its configuration says."""

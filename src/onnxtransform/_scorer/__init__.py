@@ -1,0 +1,1 @@
+"""A model with its parameters, which can be fitted, stored and sent to workers."""

@@ -1,0 +1,103 @@
+"""A scorer whose results are the columns of a table."""
+
+import os
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from onnxtransform._core.columns import Column, single_columns
+from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.notices import Notices
+from onnxtransform._engine.fitting import Choices
+from onnxtransform._graph.graph import Graph
+from onnxtransform._scorer.scorer import Scorer
+from onnxtransform._scorer.shipping import Shipment
+from onnxtransform._tables import LazyTable, Table, read_lazy
+from onnxtransform._tasks.task import Task
+from onnxtransform._tasks.tensors import Tensors
+
+
+class TableScorer(Scorer):
+    """``OnnxTransformer`` without scikit-learn, which the command line can do without."""
+
+    outputs: Any
+    layout: str
+    keep: Any
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        inputs: Any = None,
+        outputs: Any = None,
+        layout: str = "flat",
+        keep: Any = None,
+        handle_missing: str = "error",
+        batch_size: int | str = "auto",
+        mix_rows: bool = False,
+        backend: str = "auto",
+        memory_limit: int | str | None = None,
+        stream_options: dict[str, Any] | None = None,
+        threads: int | None = None,
+        providers: Any = None,
+        fallback_to_cpu: bool = False,
+        session_options: dict[str, Any] | None = None,
+        embed_model: bool | str = "auto",
+        verbose: bool = False,
+        cache: str | os.PathLike[str] | None = None,
+        cache_limit: int | str = "10GiB",
+    ) -> None:
+        self._store(locals())
+
+    def _choose(self, graph: Graph, choices: Choices, named: Task | None) -> tuple[Task, Choices]:
+        choices = replace(choices, outputs=self.outputs, layout=self.layout)
+        if named and self.outputs is None:
+            return named.with_outputs(choices, graph)
+        return Tensors(read=named.read if named else ()), choices
+
+    def _transform_any(self, X: Any, library: type[Table] | None = None) -> Any:
+        """Score a table in memory into one of this library, or of its own. A lazy one stays so."""
+        fitted = self._stand_in(X)
+        if lazy := read_lazy(X):
+            fitted._ready()  # opened before the copy is made, so that both have it
+            return fitted._twin()._transform_lazily(lazy)
+        return fitted._transform(X, library=library)
+
+    def _transform_lazily(self, lazy: LazyTable) -> Any:
+        schema, columns = self._schema, lazy.names
+        needed = set(schema.needed)
+        # Otherwise all columns bind by position, or the error should see them all.
+        if schema.named and not schema.keep_all and needed and needed <= set(columns):
+            columns = [name for name in columns if name in needed]
+        empty_result = self._transform(lazy.empty(columns), Notices())
+        return lazy.map(Shipment(self), columns, empty_result)
+
+    def _transform(
+        self, X: Any, notices: Notices | None = None, library: type[Table] | None = None
+    ) -> Any:
+        table, index, results = self._score(X, notices)
+        schema = self._schema
+        if schema.keep_all and schema.named and table.named and len(table.names) > len(schema.keep):
+            new = [name for name in table.names if name not in schema.keep]
+            if new:
+                raise SchemaError(
+                    f"keep='all' would lose {listing(new)}, which the table did not have in fit.",
+                    "drop those columns, or fit again.",
+                )
+        keep = index.positions(schema.keep)
+        if library is None or (isinstance(table, library) and table.named):
+            return table.assemble(keep, results)
+        kept = zip(single_columns(table.select(keep)), schema.keep, strict=True)
+        # A frame may adopt an array as it is, and a write into the result would then change X.
+        own = [
+            Column(column_text(name), v.copy() if isinstance(v, np.ndarray) else v)
+            for (_, v), name in kept
+        ]
+        return library.build([*own, *results], table)
+
+
+def column_text(name: Hashable) -> str:
+    """As scikit-learn names the columns of an array."""
+    return f"x{name}" if isinstance(name, int) else str(name)

@@ -1,1 +1,0 @@
-"""The plan that fit makes, and the loop that runs it."""

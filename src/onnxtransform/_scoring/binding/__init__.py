@@ -1,1 +1,0 @@
-"""Settle which columns feed which inputs, and what each output asks for."""

@@ -1,0 +1,1 @@
+"""Find a model's files and its configuration, on this machine or on the hub."""

@@ -1,0 +1,105 @@
+"""Find and read the JSON files that Hugging Face's libraries save beside a model."""
+
+import json
+import os
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from onnxtransform._core.errors import ModelError, short
+from onnxtransform._source.hub import HubFile, is_on_hub
+
+T = TypeVar("T")
+MODEL_CONFIG = "config.json"
+SENTENCE_CONFIG = "config_sentence_transformers.json"
+MODEL_LEVELS = 2  # exports are often kept in a folder 'onnx' below their configuration
+_OWN_KEYS = (b"architectures", b"model_type", b"problem_type", b"id2label")
+BY_OBJECT = (
+    "pass the path of the model's ONNX file, with its outputs and a tokenizer that you have "
+    "loaded: inputs=Text(column, tokenizer=AutoTokenizer.from_pretrained(...), max_length=...). If "
+    "that is refused too, tokenize the texts yourself and feed the ids with Input(column)."
+)
+_BY_FILE = "pass the path of its ONNX file, and give inputs and outputs yourself."
+
+
+def folders_of(file: str | os.PathLike[str], names: Sequence[str], levels: int) -> list[Path]:
+    """The local folder of ``file`` and those above it. From the hub, ``names`` are fetched."""
+    if not is_on_hub(file):
+        return list(Path(file).expanduser().absolute().parents)[:levels]
+    remote = HubFile.parse(str(file))
+    inside = list(Path(remote.name).parents)[:levels]
+    root = remote.download_any([(folder / each).as_posix() for folder in inside for each in names])
+    return [root / folder for folder in inside]
+
+
+def find(folders: list[Path], name: str) -> Path | None:
+    return next((folder / name for folder in folders if os.path.isfile(folder / name)), None)
+
+
+def read_settings(folders: list[Path], name: str) -> dict[str, Any]:
+    """Read the nearest file of that name. The result is empty if there is none."""
+    path = find(folders, name)
+    return read_object(path) if path else {}
+
+
+def read_object(path: Path) -> dict[str, Any]:
+    def parse(data: bytes) -> dict[str, Any]:
+        if not isinstance(settings := json.loads(data), dict):
+            raise TypeError("it does not hold an object")
+        return settings
+
+    return read_file(path, parse)
+
+
+def read_model_config(folders: list[Path]) -> dict[str, Any]:
+    return read_settings(folders, MODEL_CONFIG)
+
+
+def has_model_config(folders: list[Path]) -> bool:
+    """Beside a model of plain columns, a file of so common a name may be another program's."""
+    path = find(folders, MODEL_CONFIG)
+    return bool(path and read_file(path, lambda data: any(key in data for key in _OWN_KEYS)))
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The closed list of one file's keys. ``conformance/`` holds it against the source library."""
+
+    handled: Collection[str] = ()
+    """The reader implements these keys, and refuses those of their values that it does not."""
+    harmless: Collection[str] = ()
+    """No value of these keys changes a result."""
+    only: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    """These keys are not implemented, but change nothing while they have one of these values."""
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.handled or key in self.harmless or key in self.only
+
+    def check(self, settings: Mapping[str, Any], file: str, hint: str = _BY_FILE) -> None:
+        """Refuse the first key that is on no list, or that has a value which is on none."""
+        for key, value in settings.items():
+            if key not in self:
+                raise ModelError(
+                    f"The model has the key {key!r} in {file}, with the value {short(value)}. It "
+                    "is not known, and may change the results.",
+                    f"if it changes nothing, remove it from a local copy of that file. Or {hint}",
+                )
+            if key in self.only and value not in self.only[key]:
+                raise unsupported(key, value, file, hint)
+
+
+def unsupported(setting: str, value: Any, file: str, hint: str = _BY_FILE) -> ModelError:
+    return ModelError(
+        f"The model has {short(value)} for {setting} in {file}, which is not implemented.", hint
+    )
+
+
+def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
+    try:
+        return parse(path.read_bytes())
+    except (OSError, TypeError, ValueError) as error:
+        raise ModelError(
+            f"{str(path)!r} cannot be read as JSON in UTF-8: {error}",
+            "restore that file. If it is not the model's, move one of the two to another folder.",
+        ) from None
