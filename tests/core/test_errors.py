@@ -1,16 +1,19 @@
 import pickle
 
-from onnxtransform._core.errors import CastError, MemoryLimitError, renumber, row_named, short
+from onnxtransform._core.errors import CastError, MemoryLimitError, renumber, short
+from onnxtransform._core.message import row_named
 
 
 def test_rows_are_renumbered_wherever_they_stand_and_text_like_them_is_not():
-    error = CastError(f"{short('in row 3, ')} is in {row_named(3)}.", f"drop {row_named(3)}.")
+    error = CastError(
+        f"{short('in row 3, ')} is in " + row_named(3) + ".", "drop " + row_named(3) + "."
+    )
     renumber(error, 100)
     assert (str(error), error.row) == ("'in row 3, ' is in row 103.\nHint: drop row 103.", 103)
 
 
 def test_an_error_keeps_its_row_and_column_through_a_pickle():
-    error = pickle.loads(pickle.dumps(MemoryLimitError(f"See {row_named(1)}.", column="a")))
+    error = pickle.loads(pickle.dumps(MemoryLimitError("See " + row_named(1) + ".", column="a")))
     renumber(error, 5, "partition 2")
     error = pickle.loads(pickle.dumps(error))
     assert (error.args, error.row, error.column) == (("See row 6 of partition 2.",), 6, "a")

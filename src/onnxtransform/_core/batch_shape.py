@@ -3,6 +3,8 @@
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from onnxtransform._core.message import Message, Words
+
 
 class InputShape(NamedTuple):
     name: str
@@ -37,7 +39,7 @@ class Reserve(NamedTuple):
     """Memory that feeding some rows takes, and that no shape shows."""
 
     nbytes: int = 0
-    reason: str = ""
+    reason: Words = ""
     """Sentences for the message when the limit is too small."""
     share: float = 0
     """The most of a larger limit that it would take on top of this."""
@@ -48,7 +50,7 @@ class Reserve(NamedTuple):
     def total(cls, *parts: "Reserve") -> "Reserve":
         return cls(
             sum(each.nbytes for each in parts),
-            "".join(each.reason for each in parts),
+            Message(*(each.reason for each in parts)),
             sum(each.share for each in parts),
             next((each.column for each in parts if each.column is not None), None),
         )

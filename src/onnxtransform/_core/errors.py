@@ -1,26 +1,16 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
 import difflib
-import itertools
 import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
+from onnxtransform._core.message import InPython, Message, Row, Words, parts_of
 from onnxtransform._core.public import public
 
 E = TypeVar("E", bound="OnnxTransformError")
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 64  # room for a timestamp
-_ROW_MARK = "\0row\0"  # repr escapes NUL, so no name or value in a message holds this
-
-
-def row_named(row: int) -> str:
-    """Stands for "row 17" in an error's message or hint.
-
-    The code that finds a fault sees only one chunk of the table. So the number stays data, and is
-    put into words once ``renumber`` has said where the chunk lies.
-    """
-    return f"{_ROW_MARK}{int(row)}{_ROW_MARK}"
 
 
 @public
@@ -32,22 +22,22 @@ class OnnxTransformError(ValueError):
 
     def __init__(
         self,
-        message: str,
-        hint: str | None = None,
+        cause: Words,
+        hint: Words | None = None,
         *,
         row: int | None = None,
         column: Hashable | None = None,
     ) -> None:
-        parts = (f"{message}\nHint: {hint}" if hint else message).split(_ROW_MARK)
-        self._words, self._rows = parts[::2], [*map(int, parts[1::2])]
-        self._part = ""
-        self.row = self._rows[0] if row is None and len({*self._rows}) == 1 else row
+        self.cause, self.hint = Message(cause), Message(hint or "")
+        rows = {part.number for part in parts_of(self.message) if isinstance(part, Row)}
+        self.row = rows.pop() if row is None and len(rows) == 1 else row
         self.column = column
-        super().__init__(self._worded())
+        super().__init__(str(self.message))
 
-    def _worded(self) -> str:
-        rows = (f"row {row}{self._part}" for row in self._rows)
-        return "".join(itertools.chain(*itertools.zip_longest(self._words, rows, fillvalue="")))
+    @property
+    def message(self) -> Message:
+        """The cause, and then the hint."""
+        return self.cause + "\nHint: " + self.hint if self.hint else self.cause
 
 
 @public
@@ -70,6 +60,10 @@ class ExecutionError(OnnxTransformError):
     """The model failed, or gave a result that does not line up with the rows."""
 
 
+class UnknownCategoryError(ExecutionError):
+    """A one-hot encoder inside the model met a value that it has no column for."""
+
+
 @public
 class MemoryLimitError(OnnxTransformError):
     """The work cannot be done inside ``memory_limit``."""
@@ -79,21 +73,28 @@ class MemoryLimitError(OnnxTransformError):
 class OnnxTransformWarning(UserWarning):
     """The result may not be what was meant."""
 
+    def __init__(self, message: Words) -> None:
+        self.message = Message(message)
+        super().__init__(str(message))
+
 
 def unreadable(message: str) -> ModelError:
     """The error for a failed read. The native reader raises it too."""
-    return ModelError(
-        message, "restore the model's files, or point to an intact copy with set_params(model=...)."
-    )
+    other_copy = InPython(", or point to an intact copy with set_params(model=...)")
+    return ModelError(message, "restore the model's files" + other_copy + ".")
 
 
 def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
     """Make an error about a chunk name its rows in the whole table, or in the table's ``part``."""
     if error.row is not None:
         error.row += first_row
-    error._rows = [row + first_row for row in error._rows]
-    error._part = f" of {part}" if part else error._part
-    error.args = (error._worded(),)
+
+    def moved(each: Words) -> Words:
+        return Row(each.number + first_row, part or each.within) if isinstance(each, Row) else each
+
+    error.cause = Message(*map(moved, parts_of(error.cause)))
+    error.hint = Message(*map(moved, parts_of(error.hint)))
+    error.args = (str(error.message),)
 
 
 def moved_to(error: E, row: int) -> E:

@@ -9,13 +9,14 @@ from typing import Any, Self
 from tqdm.auto import tqdm
 
 from onnxtransform._core.errors import OnnxTransformWarning
+from onnxtransform._core.message import Words
 
 
 class Notices:
     """Lasts for one call, however many chunks that has. Warns as it is left without an error."""
 
     def __init__(self, verbose: bool = False, total: int | None = None) -> None:
-        self.messages: dict[Hashable, str] = {}
+        self.messages: dict[Hashable, Words] = {}
         """One for each subject."""
         self.counts: dict[Hashable, int] = {}
         self._bar = tqdm(total=total, unit=" rows") if verbose else None
@@ -36,7 +37,7 @@ class Notices:
             warn(message)
 
 
-def warn(message: str) -> None:
+def warn(message: Words) -> None:
     """Attributed to the first caller outside this package and scikit-learn's wrappers."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
@@ -44,4 +45,4 @@ def warn(message: str) -> None:
         "sklearn",
     ):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, OnnxTransformWarning, stacklevel=level)
+    warnings.warn(OnnxTransformWarning(message), stacklevel=level)

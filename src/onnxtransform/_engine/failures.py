@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-from onnxtransform._core.errors import CastError, ExecutionError, row_named
+from onnxtransform._core.errors import CastError, ExecutionError, UnknownCategoryError
+from onnxtransform._core.message import Parameter, fix, row_named
 from onnxtransform._core.types import Array
 
 RowError = CastError | ExecutionError
@@ -10,15 +11,14 @@ RowError = CastError | ExecutionError
 
 def failed_on_row(error: ExecutionError, row: int | None) -> ExecutionError:
     where = "made-up values, since the table has no usable row" if row is None else row_named(row)
-    return ExecutionError(f"The model failed on {where}: {error}", _hint(str(error), row), row=row)
+    cause = "The model failed on " + where + ": " + error.cause
+    return ExecutionError(cause, error.hint or _hint(error, row), row=row)
 
 
-def _hint(cause: str, row: int | None) -> str | None:
-    if "\nHint: " in cause:
-        return None
+def _hint(error: ExecutionError, row: int | None) -> str:
     if row is None:
         return "pass a table with at least one complete row."
-    if "Unknown Category" in cause:
+    if isinstance(error, UnknownCategoryError):
         return (
             "that row has a category that the model was not trained on. Letter case, spaces and "
             "accents count. Correct it, or train with OneHotEncoder(handle_unknown='ignore')."
@@ -55,7 +55,11 @@ def first_failure(score: Callable[[Array], None], suspects: Array, error: RowErr
                 break
         else:
             return ExecutionError(
-                f"The model failed on a batch between {row_named(suspects[0])} and "
-                f"{row_named(suspects[-1])}, but not on its parts: {error}",
-                "pass a smaller batch_size, or batch_size=1.",
+                "The model failed on a batch between "
+                + row_named(suspects[0])
+                + " and "
+                + row_named(suspects[-1])
+                + ", but not on its parts: "
+                + error.cause,
+                "pass a smaller " + Parameter("batch_size") + ", or " + fix(batch_size=1) + ".",
             )

@@ -11,8 +11,9 @@ import numpy as np
 from onnxtransform._cells.cells import Refusal
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.columns import Column, Rows, positions
-from onnxtransform._core.errors import CastError, row_named
+from onnxtransform._core.errors import CastError
 from onnxtransform._core.feed_forms import FeedForm
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
 from onnxtransform._core.value_bytes import value_bytes
@@ -162,7 +163,7 @@ class Feeder(ABC, Generic[B]):
 
     def error(self, refusal: Refusal, column: Hashable, row: int) -> CastError:
         return CastError(
-            f"Column {column!r} has {refusal.found} in {row_named(row)}, but model input "
+            f"Column {column!r} has {refusal.found} in " + row_named(row) + f", but model input "
             f"{self.binding.input!r} is {self.described_input()}, {refusal.because}.",
             self.null_hint(column) if refusal.is_null else refusal.hint,
             row=row,

@@ -9,7 +9,7 @@ from onnxtransform._cells.string_sizes import string_bytes
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Column, Rows, part_of, positions
-from onnxtransform._core.errors import row_named
+from onnxtransform._core.message import row_named
 from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.analysis import Analysis
 
@@ -52,7 +52,7 @@ class StringBudget:
         needed = min(np.maximum(largest, self._per_batch).sum(), self._bytes.sum())
         place = int(self._bytes.argmax())
         reason = (
-            f" The strings in {row_named(self._rows[place])} take "
+            " The strings in " + row_named(self._rows[place]) + f" take "
             f"{format_bytes(self._bytes[place])} with their copies, and the longest cell is in "
             f"column {name!r}."
         )

@@ -13,9 +13,9 @@ from onnxtransform._core.errors import (
     ModelError,
     SchemaError,
     listing,
-    row_named,
     short,
 )
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices, warn
 from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
@@ -314,7 +314,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if unchecked and (row := first_improbable(scores, self._multi_label_)) is not None:
             tensor, found = self._schema.requests["proba"].tensor, scores[row].astype(float)
             raise ExecutionError(
-                f"Output {tensor!r} is {short(found.round(3).tolist())} for {row_named(row)}, "
+                f"Output {tensor!r} is {short(found.round(3).tolist())} for "
+                + row_named(row)
+                + ", "
                 "which are not the probabilities of one class each.",
                 f"pass logits={tensor!r} if they are logits. For a model that may give a row "
                 "several classes, use OnnxTransformer.",
@@ -353,7 +355,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         label, scored = (output.tensor for output in self._schema.requests.values())
         own, best = self.classes_[[codes[row], scores[row].argmax()]].tolist()
         problem = (
-            f"The model's label for {row_named(row)} is {own!r}, but {best!r} has the best score."
+            "The model's label for "
+            + row_named(row)
+            + f" is {own!r}, but {best!r} has the best score."
         )
         role = "logits" if self._score_kind_ == "logits" else "proba"
         hint = (
@@ -361,7 +365,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         )
         if not rule.by_threshold:
             raise ExecutionError(problem, hint)
-        warn(f"{problem} The label is used, as the model compares with a threshold.\nHint: {hint}")
+        warn(problem + f" The label is used, as the model compares with a threshold.\nHint: {hint}")
 
     def _labels_given(self) -> list[Any]:
         """What the label output holds for each of the model's classes."""
@@ -379,7 +383,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         for row in np.flatnonzero(codes < 0).tolist():
             if labels[row] is not None:
                 raise ExecutionError(
-                    f"The model's label for {row_named(row)} is {short(labels[row])}, which is "
+                    "The model's label for "
+                    + row_named(row)
+                    + f" is {short(labels[row])}, which is "
                     f"not among its classes: {listing(own)}.",
                     "pass classes=[...] in the model's order, or name the output with label=.",
                 )
@@ -396,7 +402,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             if unscored.any() and not self._propagates:
                 row = int(unscored.argmax())
                 raise ExecutionError(
-                    f"The model's scores for {row_named(row)} are NaN, so it has no class.",
+                    "The model's scores for " + row_named(row) + " are NaN, so it has no class.",
                     "fill that row's missing values, or pass handle_missing='propagate'.",
                 )
             codes[unscored] = -1

@@ -84,7 +84,7 @@ def cannot_stay_resident(
     return MemoryLimitError(
         f"With ONNX Runtime the model needs about {format_bytes(least)}, but memory_limit "
         f"is {format_bytes(settings.memory_limit)}. Its largest part is the "
-        f"{_in_the_model(graph, largest_part)}.{reserve.reason}",
+        f"{_in_the_model(graph, largest_part)}." + reserve.reason,
         f"pass {as_limit(least / (1 - reserve.share))}{other}.",
         column=reserve.column,
     )
@@ -110,7 +110,7 @@ def cannot_stream(
         f"One row ({shapes}) needs {format_bytes(least)}, but the memory limit is "
         f"{format_bytes(settings.memory_limit)}. The runtime itself takes "
         f"{format_bytes(own_bytes)}, and the largest part that cannot be cut is the "
-        f"{_in_the_model(graph, shortage.largest_part)}.{reserve.reason}",
+        f"{_in_the_model(graph, shortage.largest_part)}." + reserve.reason,
         f"pass {as_limit(least / (1 - reserve.share) + 1)} or more.",
         column=reserve.column,
     )

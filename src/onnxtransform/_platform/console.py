@@ -1,13 +1,15 @@
-"""The signals and the text streams of a command."""
+"""The signals, the text streams and the arguments of a command."""
 
 import io
 import os
+import re
+import shlex
 import signal
 import sys
 
 _STOP_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGBREAK")
 STOP_SIGNALS = [each for each in signal.Signals if each.name in _STOP_NAMES]
-"""Those by which a user, or a terminal that closes, ends a command."""
+"""A user, or a terminal that closes, ends a command with one of these."""
 
 
 def print_any_text() -> None:
@@ -21,3 +23,12 @@ def print_any_text() -> None:
             stream.reconfigure(
                 encoding="utf-8" if in_code_page else None, errors="backslashreplace"
             )
+
+
+def shell_quoted(argument: str) -> str:
+    """Quote for a POSIX shell, or on Windows for cmd.exe, which knows no single quotes."""
+    quoted = shlex.quote(argument)
+    if sys.platform != "win32" or quoted == argument:
+        return quoted
+    # A doubled quote keeps cmd.exe inside the quotes, where & | < > mean nothing to it.
+    return '"' + re.sub(r'(\\*)("|\Z)', r"\1\1\2\2", argument) + '"'

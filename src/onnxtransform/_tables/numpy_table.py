@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.columns import Block, Column, Piece, object_array
-from onnxtransform._core.errors import SchemaError, row_named, short
+from onnxtransform._core.errors import SchemaError, short
+from onnxtransform._core.message import row_named
 from onnxtransform._core.types import Array
 from onnxtransform._tables.conversions import to_objects
 from onnxtransform._tables.table import Table, runs
@@ -88,7 +89,9 @@ class DictTable(NumpyTable):
         for row, cells in enumerate(self._uneven):
             if lacking := [name for name in names if name not in cells]:
                 raise SchemaError(
-                    f"The table lacks {lacking[0]!r} in {row_named(row)}, but has it in others.",
+                    f"The table lacks {lacking[0]!r} in "
+                    + row_named(row)
+                    + ", but has it in others.",
                     "add or rename that key. For a missing value, give it None.",
                     column=lacking[0],
                 )

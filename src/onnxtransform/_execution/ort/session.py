@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from onnxtransform._core.errors import ExecutionError, ModelError
+from onnxtransform._core.errors import ExecutionError, ModelError, UnknownCategoryError
 from onnxtransform._core.types import Array
 from onnxtransform._execution.ort import providers as ep
 from onnxtransform._execution.ort.saturation import exact_products
@@ -92,7 +92,7 @@ class Session:
         except MemoryError:
             raise
         except Exception as error:
-            raise ExecutionError(_plain(error)) from None
+            raise _failed_run(error) from None
 
     def run_into(
         self, feeds: dict[str, Array], outputs: list[Array], control: RunControl | None
@@ -106,7 +106,7 @@ class Session:
         try:
             self._session.run_with_iobinding(binding, control and control.options)
         except RuntimeError as error:
-            raise ExecutionError(_plain(error)) from None
+            raise _failed_run(error) from None
 
     def output_types(self) -> list[onnx.TypeProto]:
         """As ONNX Runtime infers them, for its own operators too. Only known sizes are kept."""
@@ -177,6 +177,12 @@ def _load_error(message: str) -> ModelError:
         f"The model uses {used}, but ONNX Runtime {ort.__version__} supports up to {newest}.",
         f"upgrade onnxruntime, or export the model with {newest} or lower.",
     )
+
+
+def _failed_run(error: Exception) -> ExecutionError:
+    """ONNX Runtime gives every fault of a kernel one status, so only its words tell the kind."""
+    kind = UnknownCategoryError if "Unknown Category" in str(error) else ExecutionError
+    return kind(_plain(error))
 
 
 def _plain(error: Exception) -> str:

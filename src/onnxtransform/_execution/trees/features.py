@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.errors import UnknownCategoryError
 from onnxtransform._core.feed_forms import FeedForm, Vocabulary
 from onnxtransform._core.types import Array, DType
 from onnxtransform._graph.node import Node
@@ -96,7 +96,7 @@ class Features:
                 column = _encoded(column[:, None], [category.vocabulary])[:, 0]
             for node, refused in category.refusals.items():
                 if refused.take(column).any():
-                    raise ExecutionError(f"{node} failed: Unknown Category and zeros = 0.")
+                    raise UnknownCategoryError(f"{node} failed: Unknown Category and zeros = 0.")
             codes.append(column)
         return matrices, codes
 

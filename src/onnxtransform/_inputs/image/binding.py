@@ -11,8 +11,9 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import listing, row_named
+from onnxtransform._core.errors import listing
 from onnxtransform._core.extras import import_extra
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, Shape, has_shape
 from onnxtransform._engine.binding import ShapedBinding, Slot
@@ -119,7 +120,7 @@ class ImageFeeder(Feeder[ImageBinding]):
         self._decoders = threading.Semaphore(at_once)
         reason = (
             f" Decoding the largest image takes {format_bytes(each)}. "
-            f"It is in column {self._name!r}, in {row_named(row)}."
+            f"It is in column {self._name!r}, in " + row_named(row) + "."
         )
         return Reserve(at_once * each, reason if each else "")
 

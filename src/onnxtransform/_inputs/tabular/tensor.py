@@ -24,8 +24,9 @@ from onnxtransform._core.columns import (
     single_columns,
 )
 from onnxtransform._core.csv_text import CsvText
-from onnxtransform._core.errors import CastError, row_named
+from onnxtransform._core.errors import CastError
 from onnxtransform._core.feed_forms import FeedForm
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, required
 from onnxtransform._engine.binding import ShapedBinding, Slot
@@ -338,7 +339,9 @@ class TensorFeeder(Feeder[TensorBinding]):
             if marker == "refused":
                 row, name = positions(rows)[values.row[zeros][0]], block.names[values.col[zeros][0]]
                 raise CastError(
-                    f"Column {name!r} stores a zero in {row_named(row)}, which XGBoost tells from "
+                    f"Column {name!r} stores a zero in "
+                    + row_named(row)
+                    + ", which XGBoost tells from "
                     "an absent cell, and this model cannot.",
                     "call X.eliminate_zeros() if it stands for a missing value. Otherwise export "
                     "the XGBoost step on its own, with a sparse X of floats.",

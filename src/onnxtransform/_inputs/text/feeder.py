@@ -13,7 +13,8 @@ from onnxtransform._cells.string_sizes import string_bytes
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import CastError, counted, listing, row_named
+from onnxtransform._core.errors import CastError, counted, listing
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined
@@ -130,7 +131,9 @@ class TextFeeder(Feeder["TextBinding"]):
         if nbytes > self.reading.nbytes:
             nbytes = rounded_up(nbytes, MIB // 4)
             reason = (
-                f" The text in {row_named(row)} of column {self._names} cannot be tokenized in "
+                " The text in "
+                + row_named(row)
+                + f" of column {self._names} cannot be tokenized in "
                 f"small parts, and may take {format_bytes(nbytes)}."
             )
             wanted = Reserve(nbytes, reason, column=self._column)
@@ -156,7 +159,7 @@ class TextFeeder(Feeder["TextBinding"]):
     def _too_long(self, row: int) -> CastError:
         return CastError(
             f"Column {self._names} has a text of more than {self._most} tokens in "
-            f"{row_named(row)}, which model input {self.binding.input!r} cannot take.",
+            f"" + row_named(row) + f", which model input {self.binding.input!r} cannot take.",
             "shorten it. Or pass Text(..., overflow='truncate_left') to cut its start and keep its "
             "end, such as the question of a prompt, or overflow='truncate' to keep its start.",
             column=self._column,
@@ -194,7 +197,9 @@ class TextFeeder(Feeder["TextBinding"]):
             self._cut[done] = cut
             if not tokens.length:
                 raise CastError(
-                    f"Column {self._names} has an empty text in {row_named(self._rows[done])}, for "
+                    f"Column {self._names} has an empty text in "
+                    + row_named(self._rows[done])
+                    + f", for "
                     f"which the tokenizer gives model input {self.binding.input!r} no token.",
                     "pass handle_missing='propagate' for a null result in such rows.",
                     column=self._column,
@@ -208,7 +213,7 @@ class TextFeeder(Feeder["TextBinding"]):
         if self.reading.nbytes or not len(self._rows) or self.binding.shape[0]:
             return self.reading
         row = self._rows[self._lengths[self._identities].argmax()]
-        reason = f" The longest text is in {row_named(row)} of column {self._names}."
+        reason = " The longest text is in " + row_named(row) + f" of column {self._names}."
         return Reserve(0, reason, column=self._column)
 
     def truncated(self, rows: Rows) -> Array:
