@@ -1,5 +1,5 @@
 """``python -m onnxtransform``."""
 
-from onnxtransform._cli.main import main
+from onnxtransform._cli.entry import start
 
-raise SystemExit(main())
+raise SystemExit(start())

@@ -16,6 +16,7 @@ import pyarrow as pa
 from onnxtransform._cells.extensions import logical_values
 from onnxtransform._core.columns import Rows, is_list, joined_chunks, object_array, run_positions
 from onnxtransform._core.errors import short
+from onnxtransform._core.message import Words
 from onnxtransform._core.types import Array
 
 LISTS = (list, tuple, range, np.ndarray)
@@ -26,12 +27,12 @@ _MAY_BE_NAN = (float, np.floating)
 class Refusal(Exception):
     """A cell that cannot be cast. It reads: column has <found> in row r, but input <because>."""
 
-    def __init__(self, position: int, found: str, because: str, hint: str) -> None:
+    def __init__(self, position: int, found: str, because: Words, hint: Words) -> None:
         self.position, self.found, self.because, self.hint = position, found, because, hint
 
     @staticmethod
     def of_nan(position: int) -> "Refusal":
-        """For a float input, which holds NaN, of a model that would give a wrong result for it."""
+        """A float input can hold NaN, but this model would give a wrong result for it."""
         return Refusal(position, "a null", "and the model has no rule for a missing value", "")
 
     @property
@@ -103,7 +104,7 @@ def _without_views(kind: Any) -> Any:
 
 
 def unwrapped(cells: Any) -> Any:
-    """Cells without an extension type."""
+    """Give the cells without their extension type, if they have one."""
     if isinstance(cells, np.ndarray) or not isinstance(cells.type, pa.BaseExtensionType):
         return cells
     return logical_values(cells)
@@ -165,7 +166,7 @@ def is_list_cell(value: object) -> bool:
 
 
 def _is_array_like(kind: type) -> bool:
-    """A series, a sparse row or a tensor of another library."""
+    """Tell whether this is a series, a sparse row or a tensor of another library."""
     convertible = hasattr(kind, "__array__") or hasattr(kind, "toarray")
     return convertible and not issubclass(kind, np.ndarray | np.generic)
 
@@ -182,11 +183,11 @@ def _as_array(value: Any) -> Any:
 class Lists(NamedTuple):
     lengths: Array
     elements: Callable[[], Any]
-    """All the lists' elements in a row, as cells. Not gathered until they are needed."""
+    """Gathers the elements of all the lists, end to end, as cells."""
 
 
 def unnest(cells: Any) -> Lists:
-    """Cells that are lists. A null is refused."""
+    """Take apart cells that are lists. A null is refused."""
     cells = unwrapped(cells)
     if len(cells) == 0 and not holds_lists(cells):
         return Lists(np.zeros(0, np.int64), lambda: cells)
@@ -242,7 +243,7 @@ class Entries(NamedTuple):
 
 
 def entries(cells: Any) -> Entries:
-    """Cells that are dicts, or Arrow maps, or lists of pairs as pandas reads those."""
+    """Take apart cells that are dicts, Arrow maps, or lists of pairs as pandas reads those."""
     cells = unwrapped(cells)
     if not isinstance(cells, np.ndarray):
         if pa.types.is_map(cells.type):

@@ -10,6 +10,7 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import short
 from onnxtransform._core.feed_forms import Vocabulary
+from onnxtransform._core.message import InPython, Words
 from onnxtransform._core.types import STRING, Array
 
 _PLAIN_TEXT = {pa.string().id, pa.large_string().id, pa.string_view().id}
@@ -100,7 +101,8 @@ def _text(position: int, value: Any) -> str:
     if isinstance(value, uuid.UUID):
         return str(value)
     if not isinstance(value, str | bytes):
-        hint = "convert the column to text as it was in training, for example with astype(str)."
+        example = InPython(", for example with astype(str)")
+        hint: Words = "convert the column to text as it was in training" + example + "."
         raise c.Refusal(position, short(value), "which takes only text", hint)
     try:
         # The round trip also drops a subclass, such as an enum, whose str() is something else.

@@ -1,10 +1,12 @@
 """The commands and their flags."""
 
 import argparse
-from importlib.metadata import version
+import functools
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from onnxtransform._cli.specs import json_value, names_or_json, read_inputs, read_outputs
+from onnxtransform._platform.console import print_any_text
 
 _MODEL = "an .onnx file, a model's folder, hf://owner/repo[/file], or an OnnxStream model.txt"
 
@@ -14,9 +16,33 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"Error: {message}\nHint: see '{self.prog} --help'.\n")
 
 
+class _Version(argparse.Action):
+    """Looks the version up only when it is asked for, since that takes longer than ``--help``."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        from importlib.metadata import version
+
+        print(version("onnxtransform"))
+        parser.exit()
+
+
+def read_arguments(arguments: Sequence[str] | None) -> argparse.Namespace:
+    print_any_text()
+    return make_parser().parse_args(arguments)
+
+
+@functools.cache
+def parameter_flags() -> dict[str, argparse.Action]:
+    """The flags of ``run``, by the parameter of the estimator that each one sets."""
+    _add_parameters(parser := argparse.ArgumentParser(add_help=False))
+    return {action.dest: action for action in parser._actions}
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="onnxtransform", description="Run ONNX models on tables.")
-    parser.add_argument("--version", action="version", version=version("onnxtransform"))
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, help="show program's version number and exit"
+    )
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> Any:

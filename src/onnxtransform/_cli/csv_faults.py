@@ -15,13 +15,22 @@ from typing import IO, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from onnxtransform._core.errors import counted
+from onnxtransform._core.errors import OnnxTransformError, counted
 
 FAULT = "\0fault"
 """The name of a further column, which says why its row cannot be read, and else is null."""
 SEPARATORS = ",;\t|"
 ENCODING_HINT = "pass its encoding, such as --encoding cp1252 or --encoding utf-16."
 _USUAL_SHARE, _USUAL_SHARE_BELOW_A_TITLE = 1 / 2, 2 / 3
+
+
+def fault_as_cell(cause: str, hint: str = "") -> str:
+    """A cell of ``FAULT`` keeps the cause apart from the hint."""
+    return json.dumps([cause, hint])
+
+
+def fault_from_cell(cell: str) -> OnnxTransformError:
+    return OnnxTransformError(*json.loads(cell))
 
 
 class Splitter:
@@ -46,7 +55,7 @@ class Splitter:
         return [*map(_unquoted, self._cells(row))]
 
     def without_first_spaces(self, row: str) -> str:
-        """Without one space after each separator. Inside quotes, none is a separator."""
+        """Drop one space after each separator. Inside quotes, none is a separator."""
         if '"' not in row:
             return row.replace(f"{self.separator} ", self.separator)
         if not self.is_well_quoted(row):
@@ -73,7 +82,7 @@ class Shape(NamedTuple):
 def usual_shape(
     rows: Sequence[str], separator: str | None, skip: int | None, header: bool
 ) -> Shape:
-    """Going by a file's first rows. A line that ``skip`` points to sets the width itself."""
+    """Judge by a file's first rows. A line that ``skip`` points to sets the width itself."""
     filled = [
         (place, row) for place, row in enumerate(rows) if place >= (skip or 0) and row.strip(" ")
     ]
@@ -120,13 +129,15 @@ class StandIns:
         """Returns the row that stands in for this one."""
         width, text = self._shape.width, as_text(row)
         cells = self._splitter.split(text) if width > 1 else [text]
+        hint = ""
         if not is_utf8(row):
-            reason = f"Line {line} has bytes that are no text: {text}\nHint: {ENCODING_HINT}"
+            reason, hint = f"Line {line} has bytes that are no text: {text}", ENCODING_HINT
         elif not self._splitter.is_well_quoted(row):
             reason = f"Line {line} has a quote that does not end its cell: {text}"
         else:
             reason = f"Line {line} has {counted(len(cells), 'cell')} in place of {width}: {text}"
-        print(json.dumps([*(cells + [None] * width)[:width], reason]), file=self._file)
+        fault = fault_as_cell(reason, hint)
+        print(json.dumps([*(cells + [None] * width)[:width], fault]), file=self._file)
         self.waiting += 1
         return self._mark + self._shape.separator * (width - 1)
 
@@ -136,7 +147,7 @@ class StandIns:
         self.waiting = 0
 
     def put_back(self, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        """The last column of the batches is that for the reasons."""
+        """The last column of each batch is ``FAULT``."""
         self._file.seek(0)
         for batch in batches:
             marked = pc.equal(batch.column(0), self._mark).fill_null(False)

@@ -1,4 +1,4 @@
-"""Hold the sniffer's header against the first rows. A wrong one loses, adds or splits rows."""
+"""Check the sniffer's header against the first rows. A wrong one loses, adds or splits rows."""
 
 import argparse
 import itertools
@@ -9,6 +9,7 @@ from typing import NoReturn
 from onnxtransform._cli.csv_faults import Splitter
 from onnxtransform._cli.specs import columns_named
 from onnxtransform._core.errors import OnnxTransformError, counted, short
+from onnxtransform._core.message import command
 from onnxtransform._core.notices import warn
 
 MOST_TITLE_LINES = 5
@@ -61,7 +62,8 @@ def refuse_guesses(
     if not path.stat().st_size:
         refuse("is empty", "check the path of INPUT.")
     if not flags.separator and separator == flags.decimal:
-        refuse("may have commas both in and between its numbers", "pass --separator, such as ';'.")
+        hint = f"pass --separator, such as {command(';')}."
+        refuse("may have commas both in and between its numbers", hint)
     if not flags.separator and not names[1:] and _has_separator(names[0], first_rows[skipped:]):
         refuse("has rows of unequal length, or one column", "pass --separator to see which row.")
     if flags.skip_rows is None and any(map(any, rows[:skipped])):
@@ -119,7 +121,7 @@ def _is_surely_a_header(
 
 
 def _name_like_a_value(names: list[str], below: list[list[str | None]]) -> str | None:
-    """A sentence, a file, an address, a null, or a word that is like the cells below it."""
+    """Find a name that is a sentence, a file, an address, a null, or like the cells below it."""
     for name, cells in zip(
         names, itertools.chain(_columns(below), itertools.repeat([])), strict=False
     ):

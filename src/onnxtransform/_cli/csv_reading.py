@@ -22,6 +22,7 @@ from onnxtransform._cli.csv_faults import (
     Splitter,
     StandIns,
     as_text,
+    fault_as_cell,
     usual_shape,
 )
 from onnxtransform._cli.csv_lines import MOST_ROW_BYTES, CsvLines, Survey
@@ -163,7 +164,7 @@ def _without_empty_end(
     hint = "pass --handle-missing propagate to keep such rows, as rows of nulls."
     if empty and tolerant:
         yield from _empty_rows(
-            batch.schema, empty, f"This row and all below are empty.\nHint: {hint}"
+            batch.schema, empty, fault_as_cell("This row and all below are empty.", hint)
         )
     elif empty:
         rows = counted(empty, "empty row")

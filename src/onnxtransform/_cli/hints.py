@@ -1,80 +1,118 @@
-"""Hints are written for Python. On the command line, the parameters in them become flags."""
+"""Word a message for the command line: parameters become flags, and their values JSON."""
 
-import ast
+import argparse
 import dataclasses
 import json
-import re
-import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from onnxtransform._engine.output import Output
-from onnxtransform._inputs.image.spec import Image
-from onnxtransform._inputs.tabular.spec import Constant, Input
-from onnxtransform._inputs.text.spec import Text
+from onnxtransform._cli.arguments import parameter_flags
+from onnxtransform._cli.specs import (
+    UNTAGGED,
+    json_value,
+    names_or_json,
+    read_inputs,
+    read_outputs,
+    source_classes,
+    spec_class,
+)
+from onnxtransform._core.message import (
+    Fix,
+    InPython,
+    Option,
+    Parameter,
+    SpecCall,
+    Words,
+    command,
+    parts_of,
+)
 
-_SPECS: dict[str, Any] = {kind.__name__: kind for kind in (Input, Output, Constant, Text, Image)}
-_TAGGED = ("Text", "Image")
-_LEFT_OPEN = "<...>"
-
-
-def with_flags(message: str, parameters: Sequence[str]) -> str:
-    cause, separator, hint = message.partition("\nHint: ")
-    hint = re.sub(r" If a fitted estimator's.*|, or point to an intact copy[^)]*\)", "", hint)
-    start = re.compile(rf"\b(?:({'|'.join(parameters)})=|(?=(?:{'|'.join(_SPECS)})\())")
-    done = ""
-    while found := start.search(hint):
-        done, hint = done + hint[: found.start()], hint[found.end() :]
-        flag = found[1] and "--" + found[1].replace("_", "-")
-        length, value = _expression(hint)
-        if not length:
-            done, hint = done + (flag or "") + hint[:1], hint[1:]
-            continue
-        done, hint = done + _as_flag(flag, value), hint[length:]
-    return cause + separator + done + hint
-
-
-def _expression(text: str) -> tuple[int, ast.expr]:
-    """The shortest Python expression at the start of the text, and its length."""
-    for end in re.finditer(r"""[)\]}'"]|\.\.\.|(?<=\w)(?![\w(])(?!\.\d)""", text):
-        source = re.sub(r"=(?=[,)])", "=...", text[: end.end()])
-        try:
-            if source[0] != " ":
-                return end.end(), ast.parse(source, mode="eval").body
-        except (SyntaxError, ValueError):
-            continue
-    return 0, ast.Constant(None)
+_BLANK = "..."
+_LISTS_OF_NAMES = (names_or_json, read_inputs, read_outputs)
 
 
-def _as_flag(flag: str | None, node: ast.expr) -> str:
-    value = _plain(node)
-    if flag and value is True:
-        return flag
-    names = value if isinstance(value, list) else [value]
-    if all(isinstance(each, str) and re.fullmatch(r"[\w.<>]+", each) for each in names):
-        text = ",".join(names)
+def with_flags(words: Words) -> str:
+    """A fix that has no blank in it can be pasted into this system's shell."""
+    return "".join(map(_worded, parts_of(words)))
+
+
+def _worded(part: Words) -> str:
+    match part:
+        case str():
+            return part
+        case InPython():
+            return with_flags(part.on_command_line)
+        case Parameter("model") | Fix("model"):
+            return "MODEL" if isinstance(part, Parameter) else f"{_plain(part.value)} as MODEL"
+        case Parameter(name) | Fix(name):
+            if (flag := parameter_flags().get(name)) is None:
+                return f"{part!s} (only in Python)"
+            return _with_value(flag, part.value) if isinstance(part, Fix) else _name(flag)
+        case SpecCall(name):
+            return f"{command(_json(part))} in {'--outputs' if name == 'Output' else '--inputs'}"
+        case Option(name, value):
+            return f"{_json(name)}: {_json(value)}{_place_of(name)}"
+    return str(part)
+
+
+def _name(flag: argparse.Action) -> str:
+    return flag.option_strings[0]
+
+
+def _with_value(flag: argparse.Action, value: Any) -> str:
+    if value is None or (flag.nargs == 0 and value is False):
+        _, *opposite = flag.option_strings
+        return opposite[0] if opposite else f"no {_name(flag)}"
+    if flag.nargs == 0:
+        return _name(flag)
+    if flag.type in _LISTS_OF_NAMES:
+        argument = _names(value)
     else:
-        text = shlex.quote(json.dumps(value, ensure_ascii=False))
-    text = text.replace(f'"{_LEFT_OPEN}"', "...").replace(_LEFT_OPEN, "...")
-    if flag:
-        return f"{flag} {text}"
-    return f"{text} in {'--outputs' if ast.unparse(node).startswith('Output') else '--inputs'}"
+        argument = command(_json(value)) if flag.type is json_value else _plain(value)
+    # argparse would take a separate argument that starts with a dash for another flag.
+    return _name(flag) + ("=" if argument.lstrip("'\"").startswith("-") else " ") + argument
 
 
-def _plain(node: ast.expr | None) -> Any:
-    """The JSON form. What the hint leaves for the user to fill in stays open."""
-    match node:
-        case ast.Constant(value=value) if value is not ... and not isinstance(value, bytes):
-            return value
-        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
-            return -number
-        case ast.List(elts=items) | ast.Tuple(elts=items):
-            return [*map(_plain, items)]
-        case ast.Dict(keys=keys, values=values):
-            return {str(_plain(k)): _plain(v) for k, v in zip(keys, values, strict=True)}
-        case ast.Call(func=ast.Name(id=name), args=given, keywords=named) if name in _SPECS:
-            fields = (field.name for field in dataclasses.fields(_SPECS[name]))
-            arguments = dict(zip(fields, map(_plain, given), strict=False))
-            arguments |= {str(each.arg): _plain(each.value) for each in named}
-            return {name: arguments} if name in _TAGGED else arguments
-    return _LEFT_OPEN
+def _plain(value: Any) -> str:
+    return command(value if isinstance(value, str) else _json(value))
+
+
+def _names(value: Any) -> str:
+    """Write ``a,b`` if that reads back as the same names, and else JSON."""
+    items = list(value) if isinstance(value, list | tuple) else [value]
+    names = [each if isinstance(each, str) or _json(each) != _BLANK else _BLANK for each in items]
+    if all(isinstance(name, str) and name.isprintable() and "," not in name for name in names):
+        text = ",".join(names)
+        if text and not text.lstrip().startswith(("[", "{")):
+            return command(text)
+    return command(_json(value if isinstance(value, Mapping | SpecCall) else items))
+
+
+def _json(value: Any, nested: bool = False) -> str:
+    """A blank stays open, and so does a value that JSON cannot hold."""
+    match value:
+        case SpecCall(name, first, options):
+            arguments = {dataclasses.fields(spec_class(name))[0].name: first, **options}
+            return _json(arguments if nested and name in UNTAGGED else {name: arguments})
+        case Mapping():
+            keys = (each if _json(each) == _BLANK else str(each) for each in value)
+            pairs = zip(keys, value.values(), strict=True)
+            return "{" + ", ".join(f"{_json(k)}: {_json(v, True)}" for k, v in pairs) + "}"
+        case list() | tuple():
+            return "[" + ", ".join(_json(each, True) for each in value) + "]"
+        case str():  # the console would show an unprintable character in a form that JSON lacks
+            return json.dumps(value, ensure_ascii=not value.isprintable())
+        case int() | float() | None:
+            return json.dumps(value)
+    return _json(value.tolist()) if hasattr(value, "tolist") else _BLANK
+
+
+def _place_of(option: str) -> str:
+    """Name the flag that takes this option, unless both may."""
+    classes = {"--inputs": source_classes(), "--outputs": [spec_class("Output")]}
+    flags = [
+        flag
+        for flag, specs in classes.items()
+        if any(field.name == option for spec in specs for field in dataclasses.fields(spec))
+    ]
+    return f" in {flags[0]}" if len(flags) == 1 else ""

@@ -3,42 +3,49 @@
 import argparse
 import contextlib
 import dataclasses
-import inspect
 import json
 import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-from tqdm import tqdm
 
-from onnxtransform._cli.arguments import make_parser
+from onnxtransform._cli.arguments import parameter_flags, read_arguments
 from onnxtransform._cli.formats import format_of
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
-from onnxtransform._cli.rejects import Rejects
 from onnxtransform._cli.targets import check_against_files, check_targets
-from onnxtransform._cli.tolerant import fitted_on_sound_rows, score_tolerantly
+from onnxtransform._cli.without_pandas import allow_pandas_for
 from onnxtransform._cli.writing import write_batches
-from onnxtransform._core.errors import OnnxTransformError, SchemaError, counted
+from onnxtransform._core.errors import (
+    OnnxTransformError,
+    OnnxTransformWarning,
+    SchemaError,
+    counted,
+)
+from onnxtransform._core.message import Words
 from onnxtransform._core.report import printable
 from onnxtransform._platform.atomic import replacing_all
-from onnxtransform._platform.console import STOP_SIGNALS, print_any_text
+from onnxtransform._platform.console import STOP_SIGNALS
 from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._source.compress import compress
 from onnxtransform._source.describe import describe
 from onnxtransform._tables import read_lazy
 
-_PARAMETERS = list(inspect.signature(TableScorer).parameters)
+if TYPE_CHECKING:
+    from onnxtransform._cli.rejects import Rejects
+
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    print_any_text()
-    flags = make_parser().parse_args(arguments)
+    return execute(read_arguments(arguments))
+
+
+def execute(flags: argparse.Namespace) -> int:
     previous = {
         number: signal.signal(number, signal.default_int_handler)
         for number in STOP_SIGNALS
@@ -46,12 +53,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     }
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
-            warnings.showwarning = lambda message, *_, **__: _say(
-                "Warning", with_flags(str(message), _PARAMETERS[1:])
-            )
+            warnings.showwarning = lambda message, *_, **__: _say("Warning", _words_of(message))
             {"describe": _describe, "run": _run, "compress": _compress}[flags.command](flags)
     except (OnnxTransformError, ImportError) as error:
-        _say("Error", with_flags(str(error), _PARAMETERS[1:]))
+        _say("Error", _words_of(error))
     except (OSError, pa.ArrowException) as error:
         hint = "check the paths, their permissions, the free space, and that INPUT is complete."
         _say("Error", f"{error}\nHint: {hint}")
@@ -66,8 +71,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
     return 1
 
 
-def _say(kind: str, message: str) -> None:
-    tqdm.write(f"{kind}: " + "\n".join(map(printable, message.splitlines())), sys.stderr)
+def _words_of(problem: Exception | str) -> Words:
+    if isinstance(problem, OnnxTransformError | OnnxTransformWarning):
+        return problem.message
+    return str(problem)
+
+
+def _say(kind: str, message: Words) -> None:
+    text = f"{kind}: " + "\n".join(map(printable, with_flags(message).splitlines()))
+    if progress := sys.modules.get("tqdm"):  # a bar may be in the way
+        progress.tqdm.write(text, sys.stderr)
+    else:
+        print(text, file=sys.stderr)
 
 
 def _describe(flags: argparse.Namespace) -> None:
@@ -88,15 +103,21 @@ def _run(flags: argparse.Namespace) -> None:
         targets["--rejects"] = Path(flags.rejects).expanduser()
     check_targets(targets, source, flags.model)
     with contextlib.ExitStack() as stack:
-        rejects = Rejects(targets["--rejects"], stack) if flags.rejects else None
+        rejects = None
+        if flags.rejects:
+            from onnxtransform._cli.rejects import Rejects
+
+            rejects = Rejects(targets["--rejects"], stack)
         try:
             data = open_input(source, flags, stack)
+            allow_pandas_for(data.schema)
             fitted, result = _scored(_step(flags), data, rejects)
         except SchemaError as error:
             if source.is_dir() or format_of(source) != "csv":
                 raise
             flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
-            raise SchemaError(f"{error} {flags_hint}") from None
+            hint = error.hint + " " + flags_hint if error.hint else flags_hint
+            raise SchemaError(error.cause, hint, row=error.row, column=error.column) from None
         check_against_files(targets, data, fitted)
         # OUTPUT comes last, and so is replaced in one step.
         paths = [path.resolve() for path in reversed(targets.values())]
@@ -105,26 +126,28 @@ def _run(flags: argparse.Namespace) -> None:
             if rejects:
                 rejects.write(files[0], flags.escape_formulas)
     if rejects:
-        first = f" The first: {with_flags(rejects.first, _PARAMETERS[1:])}" * bool(rejects.count)
+        first = " The first: " + rejects.first if rejects.count else ""
         listed = f"listed in {str(targets['--rejects'])!r}"
-        _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}.{first}")
+        _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}." + first)
 
 
 def _step(flags: argparse.Namespace) -> TableScorer:
     parameters = {
         "verbose": sys.stderr.isatty(),
-        **{k: v for k, v in vars(flags).items() if k in _PARAMETERS},
+        **{k: v for k, v in vars(flags).items() if k in parameter_flags()},
     }
     if parameters.get("keep") == ["all"]:
         parameters["keep"] = "all"
-    return TableScorer(**parameters)
+    return TableScorer(flags.model, **parameters)
 
 
-def _scored(step: TableScorer, data: Any, rejects: Rejects | None) -> tuple[TableScorer, Any]:
-    """The fitted step, and its result, of which no row is scored yet."""
+def _scored(step: TableScorer, data: Any, rejects: "Rejects | None") -> tuple[TableScorer, Any]:
+    """Give the fitted step and its lazy result, of which no row is scored yet."""
     if not rejects:
         fitted = step._stand_in(data)
         return fitted, fitted._transform_any(data)
+    from onnxtransform._cli.tolerant import fitted_on_sound_rows, score_tolerantly
+
     lazy = read_lazy(data)
     assert lazy is not None
     fitted = fitted_on_sound_rows(step, lazy)

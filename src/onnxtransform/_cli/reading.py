@@ -8,7 +8,6 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.dataset as ds
 
-from onnxtransform._cli.csv_reading import open_csv
 from onnxtransform._cli.formats import format_of
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import OnnxTransformError, listing
@@ -25,6 +24,8 @@ def open_input(path: Path, flags: argparse.Namespace, stack: contextlib.ExitStac
         raise OnnxTransformError(f"There is no file {str(path)!r}.", "check the path of INPUT.")
     kind = format_of(path)
     if kind == "csv":
+        from onnxtransform._cli.csv_reading import open_csv
+
         return open_csv(path, flags, stack)
     if kind == "parquet":
         return ds.dataset(path.absolute(), format=_PARQUET)

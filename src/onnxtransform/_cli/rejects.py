@@ -9,29 +9,31 @@ import pyarrow as pa
 
 from onnxtransform._cli.csv_writing import can_always_hold
 from onnxtransform._cli.formats import format_of
+from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.writing import as_stored, write_batches
-from onnxtransform._core.errors import listing
+from onnxtransform._core.errors import OnnxTransformError, listing
+from onnxtransform._core.message import Words
 from onnxtransform._core.notices import warn
 from onnxtransform._tables.lazy.chunks import arrow_chunks, chunk_size, compacted
 
 
 class Rejects:
-    """They wait in a temporary file, each with its number in INPUT and the reason."""
+    """Rejected rows wait in a temporary file, each with its number in INPUT and a reason."""
 
     def __init__(self, path: Path, stack: contextlib.ExitStack) -> None:
         self._path = path
         self._file = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))  # noqa: SIM115
         self.count = 0
-        self.first = ""
-        """The reason for the first, with its hint."""
+        self.first: Words = ""
+        """The reason for the first rejected row, with its hint."""
 
     def start(self, no_rows: pa.Table) -> None:
         self._writer = pa.ipc.new_stream(self._file, _described(no_rows, [], []).schema)
 
-    def add(self, cells: pa.Table, rows: list[int], messages: list[str]) -> None:
-        reasons = [message.partition("\nHint: ")[0] for message in messages]
+    def add(self, cells: pa.Table, rows: list[int], errors: list[OnnxTransformError]) -> None:
+        reasons = [with_flags(error.cause) for error in errors]
         self._writer.write_table(_described(cells, rows, reasons))
-        self.count, self.first = self.count + len(rows), self.first or messages[0]
+        self.count, self.first = self.count + len(rows), self.first or errors[0].message
 
     def write(self, file: BinaryIO, escape_formulas: bool) -> None:
         self._writer.close()

@@ -3,24 +3,38 @@
 import argparse
 import dataclasses
 import json
+from collections.abc import Iterator
 from typing import Any
 
 from onnxtransform._core.errors import suggestion
-from onnxtransform._engine.output import Output
-from onnxtransform._inputs.image.spec import Image
-from onnxtransform._inputs.tabular.spec import Constant, Input
-from onnxtransform._inputs.text.spec import Text
+from onnxtransform._core.message import command
+from onnxtransform._inputs.registry import kinds
 
-_SOURCES = {kind.__name__: kind for kind in (Input, Constant, Text, Image)}
+UNTAGGED = ("Input", "Constant", "Output")
+"""Inside a dict or a list, these are told by their arguments, and need not be named."""
+
+
+def source_classes() -> Iterator[Any]:
+    return (source for kind in kinds() for source in kind.sources)
+
+
+def spec_class(name: str) -> Any:
+    """Give ``Output`` or the source class of this name, or None if there is none."""
+    if name == "Output":
+        from onnxtransform._engine.output import Output
+
+        return Output
+    return next((each for each in source_classes() if each.__name__ == name), None)
 
 
 def json_value(text: str) -> Any:
     try:
         return json.loads(text)
     except ValueError as error:
+        example = command('{"name": 1}')
         raise argparse.ArgumentTypeError(
-            f"{text!r} is not JSON ({error}). Names need double quotes, inside the shell's "
-            "single ones"
+            f"{text!r} is not JSON ({error}). Names need double quotes, inside the shell's own, "
+            f"as in {example}"
         ) from None
 
 
@@ -37,7 +51,9 @@ def read_inputs(text: str) -> Any:
 
 def read_outputs(text: str) -> Any:
     def output(value: Any) -> Any:
-        return _build(Output, value.get("Output", value)) if isinstance(value, dict) else value
+        if not isinstance(value, dict):
+            return value
+        return _build(spec_class("Output"), value.get("Output", value))
 
     value = names_or_json(text)
     if isinstance(value, dict) and list(value) != ["Output"]:
@@ -46,7 +62,10 @@ def read_outputs(text: str) -> Any:
 
 
 def _tag(value: dict[str, Any]) -> Any:
-    return _SOURCES.get(next(iter(value))) if len(value) == 1 else None
+    """Give the source class that the dict's sole key names, if it does."""
+    name = next(iter(value)) if len(value) == 1 else ""
+    # A class's name is capitalised, so most keys are settled without importing every kind.
+    return spec_class(name) if name[:1].isupper() and name != "Output" else None
 
 
 def _source(value: Any) -> Any:
@@ -54,7 +73,7 @@ def _source(value: Any) -> Any:
         return value
     if kind := _tag(value):
         return _build(kind, value[kind.__name__])
-    return _build(Constant if "value" in value else Input, value)
+    return _build(spec_class("Constant" if "value" in value else "Input"), value)
 
 
 def _build(kind: Any, arguments: Any) -> Any:

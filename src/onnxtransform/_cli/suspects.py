@@ -22,6 +22,7 @@ from onnxtransform._core.errors import (
     moved_to,
     short,
 )
+from onnxtransform._core.message import Words
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.call import Call
@@ -49,7 +50,7 @@ def as_stored_cells(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def rows_like(table: pa.Table, error: OnnxTransformError) -> Array:
-    """The rows whose cell may have the same kind of fault as that which ``error`` is about."""
+    """The rows whose cell may have the same kind of fault as the cell that ``error`` names."""
     if error.row is None or table.column_names.count(error.column) != 1:
         return np.zeros(0, np.intp)
     try:
@@ -76,7 +77,7 @@ def _cells_like(cells: pa.ChunkedArray, row: int) -> Any:
 
 
 class Suspects:
-    """For one chunk."""
+    """Finds the rows of one chunk that fail as a known row does."""
 
     def __init__(self, estimator: TableScorer, chunk: pa.Table) -> None:
         self._estimator, self._chunk = estimator, chunk
@@ -211,7 +212,7 @@ def _unparsed(feeder: Feeder[Any], name: Hashable, cell: Any, row: int) -> CastE
 
 
 @functools.lru_cache(256)
-def _refusal_of_form(text: str, decimal: str) -> tuple[str, str] | None:
+def _refusal_of_form(text: str, decimal: str) -> tuple[Words, Words] | None:
     """Why a text is no number, and the hint. Neither depends on which digits it has."""
     try:
         parse_numbers(CsvText(decimal).wrap_array(pa.array([text])), exact=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from onnxtransform._cli.csv_faults import FAULT
+from onnxtransform._cli.csv_faults import FAULT, fault_from_cell
 from onnxtransform._cli.rejects import Rejects
 from onnxtransform._cli.suspects import Suspects, rows_like
 from onnxtransform._cli.whole_file import WholeFile
@@ -40,19 +40,19 @@ def fitted_on_sound_rows(step: TableScorer, lazy: LazyTable) -> TableScorer:
 
 
 def score_tolerantly(fitted: TableScorer, lazy: LazyTable, rejects: Rejects) -> Any:
-    """As ``fitted.transform``, but without the rows that it would fail on."""
+    """Score as ``fitted.transform`` does, but without the rows that it would fail on."""
     no_rows, _ = _without_faults(lazy.empty(lazy.names))
     rejects.start(no_rows)
     return lazy.map(_Tolerant(fitted, rejects), lazy.names, fitted._transform(no_rows, Notices()))
 
 
-def _without_faults(chunk: pa.Table) -> tuple[pa.Table, dict[int, str]]:
-    """The chunk's own columns, and the reason for each row that could not even be read."""
+def _without_faults(chunk: pa.Table) -> tuple[pa.Table, dict[int, OnnxTransformError]]:
+    """Give the chunk's own columns, and an error for each row that could not even be read."""
     if FAULT not in chunk.column_names:
         return chunk, {}
     rows = np.flatnonzero(chunk[FAULT].is_valid().to_numpy()).tolist()
-    reasons = chunk[FAULT].drop_null().to_pylist()
-    return chunk.drop_columns(FAULT), dict(zip(rows, reasons, strict=True))
+    errors = map(fault_from_cell, chunk[FAULT].drop_null().to_pylist())
+    return chunk.drop_columns(FAULT), dict(zip(rows, errors, strict=True))
 
 
 def _failing_row(error: OnnxTransformError) -> int:
@@ -62,7 +62,7 @@ def _failing_row(error: OnnxTransformError) -> int:
 
 
 def _rows_of(table: pa.Table, rows: Array) -> pa.Table:
-    """These sorted rows. Arrow can slice a column of any type, but cannot take from all."""
+    """Select these sorted rows. Arrow can slice a column of any type, but cannot take from all."""
     if not len(rows):
         return table[:0]
     first, last = int(rows[0]), int(rows[-1])
@@ -94,9 +94,9 @@ class _Tolerant(Shipment):
                     renumber(error, done)
                 whole_file.add(chunk, errors, len(unread))
                 if rows := sorted([*errors, *unread]):
-                    messages = [unread.get(row) or str(errors[row]) for row in rows]
+                    reasons = [unread.get(row) or errors[row] for row in rows]
                     cells = _rows_of(chunk, np.array(rows))
-                    self._rejects.add(cells, [done + row for row in rows], messages)
+                    self._rejects.add(cells, [done + row for row in rows], reasons)
                     notices.advance(len(rows))
                 done += len(chunk)
                 if results:
@@ -106,7 +106,7 @@ class _Tolerant(Shipment):
     def _score_around(
         self, chunk: pa.Table, unread: list[int], notices: Notices
     ) -> tuple[list[pa.Table], dict[int, OnnxTransformError]]:
-        """The results, in order, and an error for each other row.
+        """Give the results in order, and an error for each other row.
 
         After a failure, parts start small and grow, so that little work is done twice.
         """

@@ -9,7 +9,6 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from onnxtransform._cli.csv_writing import CsvWriter
 from onnxtransform._cli.formats import format_of
 from onnxtransform._core.columns import joined_chunks
 from onnxtransform._core.csv_text import CsvText
@@ -52,6 +51,8 @@ def _writer(file: BinaryIO, schema: pa.Schema, path: Path, escape_formulas: bool
             return _IpcFile(file, schema)
         case "ipc stream":
             return pa.ipc.new_stream(file, schema)
+    from onnxtransform._cli.csv_writing import CsvWriter
+
     return CsvWriter(file, schema, "\t" if path.suffix.lower() == ".tsv" else ",", escape_formulas)
 
 

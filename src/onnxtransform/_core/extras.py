@@ -3,6 +3,8 @@
 import importlib
 from typing import Any
 
+from onnxtransform._core.message import command
+
 
 def import_extra(module: str, extra: str) -> Any:
     try:
@@ -10,6 +12,6 @@ def import_extra(module: str, extra: str) -> Any:
     except ImportError as error:
         raise ImportError(
             f"This needs {module}, which cannot be imported: {error}\n"
-            f"Hint: install the extra 'onnxtransform[{extra}]'. In a clone: pip install "
-            f"'.[{extra}]'"
+            f"Hint: install the extra 'onnxtransform[{extra}]'. In a clone: "
+            + command("pip", "install", f".[{extra}]")
         ) from error

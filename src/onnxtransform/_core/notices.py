@@ -6,20 +6,18 @@ import warnings
 from collections.abc import Hashable
 from typing import Any, Self
 
-from tqdm.auto import tqdm
-
 from onnxtransform._core.errors import OnnxTransformWarning
 from onnxtransform._core.message import Words
 
 
 class Notices:
-    """Lasts for one call, however many chunks that has. Warns as it is left without an error."""
+    """The notices of one call, across its chunks. It warns only if it ends without an error."""
 
     def __init__(self, verbose: bool = False, total: int | None = None) -> None:
         self.messages: dict[Hashable, Words] = {}
-        """One for each subject."""
+        """The warnings to give, one for each subject."""
         self.counts: dict[Hashable, int] = {}
-        self._bar = tqdm(total=total, unit=" rows") if verbose else None
+        self._bar = _progress_bar(total) if verbose else None
         self._lock = threading.Lock()
 
     def advance(self, rows: int) -> None:
@@ -37,8 +35,14 @@ class Notices:
             warn(message)
 
 
+def _progress_bar(total: int | None) -> Any:
+    from tqdm.auto import tqdm
+
+    return tqdm(total=total, unit=" rows")
+
+
 def warn(message: Words) -> None:
-    """Attributed to the first caller outside this package and scikit-learn's wrappers."""
+    """Attribute the warning to the first caller outside this package and scikit-learn's wrappers."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
         "onnxtransform",

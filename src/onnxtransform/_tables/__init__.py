@@ -1,28 +1,21 @@
 """An adapter per table library: columns out, and a table of the same kind back."""
 
+import functools
+import importlib
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-import pandas as pd
-
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._tables.arrow_table import ArrowTable
 from onnxtransform._tables.edits import Edit, can_edit, with_cells
-from onnxtransform._tables.lazy.arrow_dataset import ArrowDataset
 from onnxtransform._tables.lazy.arrow_stream import ArrowStream
-from onnxtransform._tables.lazy.dask_frame import DaskFrame
-from onnxtransform._tables.lazy.duckdb_relation import DuckDbRelation
-from onnxtransform._tables.lazy.polars_frame import PolarsFrame
-from onnxtransform._tables.lazy.spark_frame import SparkFrame
 from onnxtransform._tables.lazy.table import LazyTable, Worker
 from onnxtransform._tables.numpy_table import read_array, to_matrix
-from onnxtransform._tables.pandas_table import PandasTable, as_row, frame_of_records
-from onnxtransform._tables.polars_table import PolarsTable
+from onnxtransform._tables.records import as_row, frame_of_records
 from onnxtransform._tables.table import Table
 
 __all__ = [
-    "LIBRARIES",
+    "OUTPUT_LIBRARIES",
     "Edit",
     "LazyTable",
     "Table",
@@ -34,33 +27,53 @@ __all__ = [
     "frame_of_records",
     "read_lazy",
     "read_table",
+    "table_class",
     "to_matrix",
     "with_cells",
 ]
 
-LIBRARIES: dict[str, type[Table]] = {"pandas": PandasTable, "polars": PolarsTable}
-"""What ``set_output`` can ask for."""
+OUTPUT_LIBRARIES = ("pandas", "polars")
+"""``set_output`` can ask for a table of these libraries."""
 
-# A module, its classes, and their adapter. A module that was never imported has made no table.
-_IN_MEMORY: list[tuple[str, tuple[str, ...], Any]] = [
-    ("pandas", ("DataFrame", "Series"), PandasTable),
-    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), ArrowTable),
-    ("polars", ("DataFrame", "Series"), PolarsTable),
+# A module, its classes, and their adapter, which is imported on first use.
+# A module that was never imported has made no table.
+_IN_MEMORY: list[tuple[str, tuple[str, ...], str]] = [
+    ("pandas", ("DataFrame", "Series"), "pandas_table:PandasTable"),
+    ("pyarrow", ("Table", "RecordBatch", "Array", "ChunkedArray"), "arrow_table:ArrowTable"),
+    ("polars", ("DataFrame", "Series"), "polars_table:PolarsTable"),
 ]
-_LAZY: list[tuple[str, tuple[str, ...], Any]] = [
-    ("pyarrow.dataset", ("Dataset",), ArrowDataset),
-    ("duckdb", ("DuckDBPyRelation",), DuckDbRelation),
-    ("polars", ("LazyFrame",), PolarsFrame),
-    ("dask.dataframe", ("DataFrame", "Series"), DaskFrame),
-    ("pyspark.sql", ("DataFrame",), SparkFrame),
+_LAZY: list[tuple[str, tuple[str, ...], str]] = [
+    ("pyarrow.dataset", ("Dataset",), "lazy.arrow_dataset:ArrowDataset"),
+    ("duckdb", ("DuckDBPyRelation",), "lazy.duckdb_relation:DuckDbRelation"),
+    ("polars", ("LazyFrame",), "lazy.polars_frame:PolarsFrame"),
+    ("dask.dataframe", ("DataFrame", "Series"), "lazy.dask_frame:DaskFrame"),
+    ("pyspark.sql", ("DataFrame",), "lazy.spark_frame:SparkFrame"),
 ]
 
 
-def _adapter(data: Any, adapters: list[tuple[str, tuple[str, ...], Any]]) -> Any:
+def _imported(adapter: str) -> Any:
+    module, name = adapter.split(":")
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+
+
+@functools.cache
+def table_class(library: str) -> type[Table] | None:
+    """Give the adapter of one of the ``OUTPUT_LIBRARIES``, and None for any other name."""
+    adapters = {name: adapter for name, _, adapter in _IN_MEMORY if name in OUTPUT_LIBRARIES}
+    return _imported(adapters[library]) if library in adapters else None
+
+
+def __getattr__(name: str) -> Any:  # INTERIM
+    if name == "LIBRARIES":
+        return {each: table_class(each) for each in OUTPUT_LIBRARIES}
+    raise AttributeError(name)
+
+
+def _adapter(data: Any, adapters: list[tuple[str, tuple[str, ...], str]]) -> Any:
     for name, classes, adapter in adapters:
         module = sys.modules.get(name)
         if module and any(isinstance(data, getattr(module, each)) for each in classes):
-            return adapter
+            return _imported(adapter)
     return None
 
 
@@ -69,7 +82,7 @@ _MOST_CLASSES = 256
 
 
 def _adapters(data: Any) -> tuple[Any, Any]:
-    """The adapter for a table in memory, and that for a lazy one. At most one is not None."""
+    """The adapter for a table in memory and the adapter for a lazy one; at most one is set."""
     if (found := _adapters_by_class.get(type(data))) is None:
         if in_memory := _adapter(data, _IN_MEMORY):
             found = in_memory, None
@@ -82,7 +95,7 @@ def _adapters(data: Any) -> tuple[Any, Any]:
 
 
 def read_lazy(data: Any) -> LazyTable | None:
-    """None if ``data`` is no lazy table."""
+    """Wrap ``data`` if it is a lazy table, and else give None."""
     adapter = _adapters(data)[1]
     return adapter(data) if adapter else None
 
@@ -108,7 +121,7 @@ def read_table(data: Any, *, one_column: bool = False) -> Table:
 
 def first_rows(data: Any, count: int) -> Any:
     """The start of anything that ``read_table`` takes, as a table of the same kind."""
-    if isinstance(data, pd.DataFrame | pd.Series):
+    if (pandas := sys.modules.get("pandas")) and isinstance(data, pandas.DataFrame | pandas.Series):
         return data.iloc[:count]
     table = read_table(data)
     if isinstance(data, Mapping) and table.named:

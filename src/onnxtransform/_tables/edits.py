@@ -5,17 +5,16 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from onnxtransform._core.types import Array
 
 
 class Edit(NamedTuple):
-    """Of one column."""
+    """New values for some cells of one column."""
 
     places: Array
-    """Rows of the copy."""
+    """The rows of the copy that change."""
     values: Sequence[Any]
 
     def of(self, cells: Any) -> Array:
@@ -25,26 +24,31 @@ class Edit(NamedTuple):
 
     @property
     def has_nulls(self) -> bool:
+        import pandas as pd
+
         return bool(pd.isna(list(self.values)).any())
 
     @property
     def has_floats(self) -> bool:
-        """Which a column of integers or booleans has to be widened for."""
+        """A column of integers or booleans has to be widened for a float."""
         return any(isinstance(value, float) and value == value for value in self.values)
 
 
 def can_edit(data: Any) -> bool:
     if type(data) is np.ndarray:
         return data.ndim == 2
-    polars = sys.modules.get("polars")
-    return isinstance(data, (pd.DataFrame, pa.Table, *([polars.DataFrame] if polars else [])))
+    return isinstance(data, pa.Table) or _is_frame(data, "pandas") or _is_frame(data, "polars")
+
+
+def _is_frame(data: Any, library: str) -> bool:
+    return isinstance(data, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
 def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
     """``edits`` are by the position of their column."""
     if isinstance(data, np.ndarray):
         return _edit_array(data[rows], edits)
-    if isinstance(data, pd.DataFrame):
+    if _is_frame(data, "pandas"):
         return _edit_frame(data.iloc[rows].reset_index(drop=True), edits)
     if isinstance(data, pa.Table):
         return _edit_arrow(data.take(rows), edits)
@@ -58,6 +62,8 @@ def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
 
 
 def _as_nulls(cells: Array) -> list[Any]:
+    import pandas as pd
+
     return [None if pd.isna(cell) else cell for cell in cells]
 
 
@@ -72,6 +78,8 @@ def _edit_array(copy: Array, edits: Mapping[int, Edit]) -> Array:
 
 
 def _edit_frame(copy: Any, edits: Mapping[int, Edit]) -> Any:
+    import pandas as pd
+
     columns = [column for _, column in copy.items()]
     for position, edit in edits.items():
         kind = columns[position].dtype

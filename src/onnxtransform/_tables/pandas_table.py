@@ -51,24 +51,6 @@ class PandasTable(Table):
         )
 
 
-def as_row(data: Any, needed: Sequence[Hashable], fitted: Sequence[Hashable] = ()) -> Any:
-    """A Series whose index has the columns, such as ``df.iloc[0]``, as a frame of one row.
-
-    Anything else comes back as it is. ``fitted`` are all the columns that ``fit`` saw.
-    """
-    if not isinstance(data, pd.Series) or not needed or not all(isinstance(n, str) for n in needed):
-        return data
-    if len(needed) > 1:
-        is_row = all(name in data.index for name in needed)
-    else:  # it could also be that one column
-        is_row = len(data) == len(fitted) and {*data.index} == {*fitted} and data.name not in fitted
-    return data.to_frame().T if is_row else data
-
-
-def frame_of_records(records: Sequence[Sequence[Any]], columns: Sequence[str]) -> Any:
-    return pd.DataFrame(records, columns=columns)
-
-
 _last_names: tuple[Any, list[Hashable]] = (None, [])
 
 
