@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import ExecutionError, counted
+from onnxtransform._core.message import TENSOR, Message, Parameter, option, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import Array, OptionalType, TensorType, has_shape
 
 
 def split_rows(output: OutputColumn, value: Any, count: int) -> Any:
-    """An array whose first axis runs over the run's ``count`` rows, or a list of cells."""
+    """Give an array whose first axis runs over the ``count`` rows, or a list of cells."""
     kind = output.type
     if not isinstance(kind, TensorType):
         if isinstance(kind, OptionalType) and output.row_axis is not None:
@@ -41,7 +42,7 @@ def split_rows(output: OutputColumn, value: Any, count: int) -> Any:
 
 
 def trimmed(output: OutputColumn, cells: Array, length: int) -> Array:
-    """Cells without the part that belongs to padding."""
+    """Cut the padding off the cells."""
     axes = range(cells.ndim - 1)
     return cells[:, *(slice(length if axis in output.padded_axes else None) for axis in axes)]
 
@@ -61,6 +62,10 @@ def _misaligned(output: OutputColumn, found: str, count: int) -> ExecutionError:
     return ExecutionError(
         f"output {output.name!r} has {found} for {counted(count, 'row')}, but one row "
         f"should give {output.type}.",
-        "describe it with Output(tensor, shape=..., row_axis=...) in outputs. With row_axis=None, "
-        "each row is run alone and gets the whole tensor.",
+        Message(
+            "describe it with ",
+            spec_call("Output", TENSOR, shape=..., row_axis=...),
+            " in " + Parameter("outputs") + ". With " + option(row_axis=None),
+            ", each row is run alone and gets the whole tensor.",
+        ),
     )

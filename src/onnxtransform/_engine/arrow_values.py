@@ -1,4 +1,4 @@
-"""ONNX values as Arrow arrays, recursively as the types are composed."""
+"""Convert ONNX values to Arrow arrays, recursively as their types are composed."""
 
 import itertools
 import math
@@ -26,7 +26,7 @@ def element_type(dtype: DType) -> Any:
 
 
 def from_batch(batch: Array, kind: TensorType) -> Any:
-    """One cell per row of ``batch``, which the result may share memory with."""
+    """Make a cell of each row of ``batch``. The result may share memory with it."""
     values = pa.array(batch.ravel(), element_type(kind.dtype))
     shape = batch.shape[1:]
     if shape and kind.shape == shape and math.prod(shape):
@@ -41,7 +41,7 @@ def from_batch(batch: Array, kind: TensorType) -> Any:
 
 
 def from_values(values: Sequence[Any], kind: ValueType) -> Any:
-    """One cell per value."""
+    """Make a cell of each value."""
     match kind:
         case OptionalType(element):
             present = np.array([value is not None for value in values], bool)
@@ -61,7 +61,7 @@ def from_values(values: Sequence[Any], kind: ValueType) -> Any:
 
 
 def keyed(batch: Array, keys: Sequence[Any]) -> Any:
-    """One map per row, from the keys to the row's values."""
+    """Make a map for each row, from the keys to the row's values."""
     offsets = pa.array(np.arange(len(batch) + 1) * len(keys), pa.int32())
     every_key = pa.array(keys).take(np.tile(np.arange(len(keys)), len(batch)))
     return pa.MapArray.from_arrays(offsets, every_key, pa.array(batch.ravel()))

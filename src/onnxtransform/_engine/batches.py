@@ -21,7 +21,7 @@ class Copies:
         self._rows, self._originals = rows[order], originals[order]
 
     def of(self, rows: Array) -> tuple[Array, Array]:
-        """These rows and their copies, and for each the position of its original in ``rows``."""
+        """List these rows and their copies, each with its original's position in ``rows``."""
         starts, stops = (np.searchsorted(self._originals, rows, side) for side in ("left", "right"))
         parts = [self._rows[start:stop] for start, stop in zip(starts, stops, strict=True)]
         return np.concatenate(parts), np.repeat(np.arange(len(rows)), stops - starts)
@@ -61,7 +61,7 @@ def split_into_batches(
             yield Batch(part_of(rows, start, start + size))
         return
     padded = feeds.padded if batching.shares_padding else []
-    exact = [place for place in range(shapes.shape[1]) if place not in padded]
+    exact = [axis for axis in range(shapes.shape[1]) if axis not in padded]
     # Longest first within each group, so that a batch's first row sets its size.
     order = np.lexsort(-shapes[:, [*exact, *padded][::-1]].T)
     rows, shapes, ceiling = positions(rows)[order], shapes[order], shapes.max(axis=0).tolist()
@@ -77,6 +77,6 @@ def split_into_batches(
 
 
 def _rounded_up(size: int, ceiling: int) -> int:
-    """To one of two sizes per doubling, since sizing a new shape takes a pass over the graph."""
+    """Round to one of two sizes per doubling, since each new shape costs a pass over the graph."""
     step = 2 ** max(size.bit_length() - 2, 0)
     return min(math.ceil(size / step) * step, ceiling)

@@ -1,4 +1,4 @@
-"""What every kind of binding offers."""
+"""The base classes of bindings, each of which says how columns feed one model input."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -23,21 +23,21 @@ class Slot(NamedTuple):
 
     type: ValueType
     types: dict[str, ValueType]
-    """Those of all the inputs that the binding feeds."""
+    """The types of all the inputs that the binding feeds."""
     shared: dict[Any, Any]
-    """For what a feeder builds once, and later calls use again."""
+    """A cache of what feeders build once, and later calls use again."""
     missing_marker: Callable[[int, int], MissingMarker | None]
-    """How the model marks a missing value, given the width of a row and a place in it."""
+    """This finds the model's marker for a missing value, given a row's width and a position."""
     limits: Callable[[DType, int | None], InputLimits]
-    """What the input takes, given the type of its numbers and the width of a row, if it has one."""
+    """This gives the numbers that the input takes, given their dtype and any width of a row."""
     vocabulary: list[Any] | None = None
     """The keys of a map input that was made dense."""
     nulls: tuple[Any, Any] | None = None
-    """What a model from ``to_onnx`` is fed for a null: for NaN, and for None."""
+    """The two values that a model from ``to_onnx`` is fed for NaN and for None."""
     takes_categories: bool = False
     """Whether the model is known to want the values of a categorical column, and not its codes."""
     stored_zero: float | str | None = None
-    """As in the model's metadata."""
+    """The value that is fed for a zero that a sparse matrix stores, or "refused"."""
 
     def dtype(self, name: str) -> DType:
         """The type in which a tensor input is fed."""
@@ -48,10 +48,10 @@ class Slot(NamedTuple):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Binding(ABC):
-    """What ``fit`` settles about one model input."""
+    """The plain data that ``fit`` settles about how one model input is fed."""
 
     kind: ClassVar[str]
-    """Stands for the class in pickles, so it never changes."""
+    """This name stands for the class in pickles, so it never changes."""
     ragged: ClassVar[bool] = False
     """Whether its feeder has to measure each row, since their shapes may differ."""
 
@@ -76,25 +76,25 @@ class Binding(ABC):
 
     @abstractmethod
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "Feeder[Any]":
-        """A feeder for one table, whose bound columns are ``pieces``."""
+        """Make a feeder for one table, whose bound columns are ``pieces``."""
 
     def feed_all(
         self, slot: Slot, pieces: list[Piece], rows: int, notices: Notices
     ) -> dict[str, Any]:
-        """The inputs for all rows of a small table, for a binding that is not ragged."""
+        """Make the feeds for all rows of a small table. The binding must not be ragged."""
         return self.feeder(slot, pieces, notices).feed(slice(0, rows), ())
 
     def sources(self) -> dict[str, str]:
-        """What feeds each of its inputs, in the words of ``plan_``."""
+        """Describe the source of each of its inputs, for ``plan_``."""
         return {self.input: listing(self.columns, 12)}
 
     def for_trials(self) -> Self:
-        """The binding with which ``fit`` tries the model."""
+        """Give the binding with which ``fit`` tries the model."""
         return self
 
     @classmethod
     def standing_reserve(cls, bindings: Sequence[Self], shared: dict[Any, Any]) -> Reserve:
-        """Tell what feeding these takes, whatever the rows are."""
+        """Give the memory that feeding these bindings takes, whatever the rows are."""
         return Reserve()
 
     def without_tables(self) -> Self:
@@ -102,7 +102,7 @@ class Binding(ABC):
         return self
 
     def settled(self, prepared: "Prepared", shape: BatchShape, overflow: str | None) -> Self:
-        """Settle what depends on the outputs. ``overflow`` is the task's way with a long row."""
+        """Settle the options that depend on the outputs. ``overflow`` is the task's default."""
         return self
 
     @property
@@ -115,7 +115,7 @@ class Binding(ABC):
         return False
 
     def why_not_in_chunks(self, prepared: "Prepared", fed_from_columns: int) -> str | None:
-        """Say what chunks need, if they cannot be pooled. So many bindings have columns."""
+        """Say why chunks cannot be pooled. ``fed_from_columns`` counts the bindings of columns."""
         return None
 
     def for_chunks(self, counted: str, used: Collection[str | None]) -> Self:
@@ -123,7 +123,7 @@ class Binding(ABC):
         return self
 
     def vocabulary(self, shared: dict[Any, Any]) -> Callable[[str], Sequence[int]] | None:
-        """Give the function that finds the positions which stand for a word, if there are any."""
+        """Give the function that finds a name's positions in its vocabulary, if it has one."""
         return None
 
     @property
@@ -177,7 +177,7 @@ class PaddableBinding(ShapedBinding):
     """Rows of different lengths may be padded at the end of their first axis."""
 
     pad: Any = None
-    """None if they are not."""
+    """The value to pad with, or None if rows are not padded."""
     mask: str | None = None
     """The input that gets 1 for real positions and 0 for padding."""
 
@@ -195,5 +195,5 @@ def padded(bindings: Iterable[Binding]) -> list[PaddableBinding]:
 
 
 def fixed_rows(bindings: Iterable[Binding]) -> int | None:
-    """The number of rows in every run, if an input fixes it. Those that do all agree."""
+    """Give the number of rows in every run, if an input fixes it. All such inputs agree."""
     return next(filter(None, (binding.fixed_rows for binding in bindings)), None)

@@ -25,14 +25,14 @@ def column_names(output: OutputColumn, layout: str) -> list[str]:
 
 
 def flat_columns(names: list[str], values: Array) -> list[Piece]:
-    """The result columns for a matrix that has a row for each row of the table."""
+    """Make the result columns from a matrix that has a row for each row of the table."""
     if values.dtype != STRING:
         return [Block(names, values)]
     return list(map(Column, names, (pa.array(column, pa.large_string()) for column in values.T)))
 
 
 class DenseCollector:
-    """For cells of one fixed shape, which are written straight into the final array."""
+    """Collects cells of one fixed shape, which are written straight into the final array."""
 
     def __init__(
         self, output: OutputColumn, names: list[str], nested: bool, rows: int, row_major: bool
@@ -46,7 +46,7 @@ class DenseCollector:
         self._values = np.empty(shape, dtype, order)
 
     def add(self, rows: Rows, cells: Any) -> Array:
-        """Returns the cells as ``as_bytes`` takes them."""
+        """Store the cells of these rows, and return them in the form that ``as_bytes`` takes."""
         self._values[rows] = flat = cells.reshape(len(cells), self._values.shape[1])
         return flat  # type: ignore[no-any-return]
 
@@ -90,7 +90,7 @@ class DenseCollector:
 
 
 class CellCollector:
-    """For all other cells: tensors with free axes, sequences, maps and optionals."""
+    """Collects all other cells: tensors with free axes, sequences, maps and optionals."""
 
     def __init__(self, output: OutputColumn, rows: int) -> None:
         self._output, self._rows = output, rows
@@ -98,7 +98,7 @@ class CellCollector:
         self._copies: list[tuple[Array, Array]] = []
 
     def add(self, rows: Rows, cells: Any) -> Any:
-        """Returns the cells as ``as_bytes`` takes them."""
+        """Store the cells of these rows, and return them in the form that ``as_bytes`` takes."""
         kind = self._output.type
         if isinstance(cells, np.ndarray) and isinstance(kind, TensorType):
             # A copy, since an array from ONNX Runtime keeps its whole arena alive.
@@ -109,7 +109,7 @@ class CellCollector:
         return values
 
     def as_bytes(self, cells: Any) -> list[bytes]:
-        """Each is an Arrow IPC message."""
+        """Serialize each cell as an Arrow IPC message."""
         batch = pa.record_batch([cells], ["cell"])
         return [batch.take([row]).serialize().to_pybytes() for row in range(len(cells))]
 

@@ -21,12 +21,14 @@ class ColumnIndex:
         return name in self._positions
 
     def positions(self, names: Iterable[Hashable]) -> Sequence[int]:
-        """A range, if the columns stand side by side. Raises KeyError for one that is missing."""
+        """Find the columns, as a range if they are adjacent. A missing one raises KeyError."""
         names = tuple(names)
         if (found := self._found.get(names)) is None:
             for name in self._repeated.intersection(names):
                 raise SchemaError(
-                    f"The table has several columns named {name!r}.", "rename or drop all but one."
+                    f"The table has several columns named {name!r}.",
+                    "rename or drop all but one.",
+                    column=name,
                 )
             found = [self._positions[name] for name in names]
             if found and found == list(span := range(found[0], found[-1] + 1)):
@@ -35,7 +37,7 @@ class ColumnIndex:
         return found
 
     def resolve(self, given: Iterable[Hashable], purpose: str) -> list[Hashable]:
-        """The names of columns that a user gave by name or by position."""
+        """Give the names of columns that a user listed by name or by position."""
         names = []
         by_position = not any(isinstance(name, numbers.Integral) for name in self._names)
         for name in given:
@@ -49,7 +51,9 @@ class ColumnIndex:
                 names.append(self._names[name])
             else:
                 raise SchemaError(
-                    f"The table has no column {name!r} {purpose}.", suggestion(name, self._names)
+                    f"The table has no column {name!r} {purpose}.",
+                    suggestion(name, self._names),
+                    column=name,
                 )
         return names
 
@@ -60,7 +64,7 @@ _index_of = functools.lru_cache(maxsize=32)(ColumnIndex)
 def index_like_fitted(
     table: Table, fitted: Sequence[Hashable], named: bool, needed: tuple[Hashable, ...], owner: str
 ) -> ColumnIndex:
-    """By name if both this table and the fitted one have names, else by position."""
+    """Index columns by name if both this table and the fitted one have names, else by position."""
     if not (named and table.named):
         if len(table.names) != len(fitted):
             raise SchemaError(
@@ -80,5 +84,6 @@ def index_like_fitted(
             f"add or rename those columns; {suggestion(missing[0], new)}"
             if new
             else "add those columns.",
+            column=missing[0],
         )
     return index

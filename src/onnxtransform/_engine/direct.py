@@ -1,4 +1,4 @@
-"""A short way through the engine for a few rows, where fixed costs are all that counts."""
+"""A fast path for a few rows, where the fixed costs of a call are all that counts."""
 
 from typing import Any
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from onnxtransform._core.errors import CastError, ExecutionError, UnknownCategoryError
-from onnxtransform._core.message import Parameter, fix, row_named
+from onnxtransform._core.message import Message, Parameter, fix, row_named
 from onnxtransform._core.types import Array
 
 RowError = CastError | ExecutionError
@@ -55,11 +55,10 @@ def first_failure(score: Callable[[Array], None], suspects: Array, error: RowErr
                 break
         else:
             return ExecutionError(
-                "The model failed on a batch between "
-                + row_named(suspects[0])
-                + " and "
-                + row_named(suspects[-1])
-                + ", but not on its parts: "
-                + error.cause,
+                Message(
+                    "The model failed on a batch between ",
+                    row_named(suspects[0]) + " and " + row_named(suspects[-1]),
+                    ", but not on its parts: " + error.cause,
+                ),
                 "pass a smaller " + Parameter("batch_size") + ", or " + fix(batch_size=1) + ".",
             )

@@ -1,4 +1,4 @@
-"""What every feeder offers: it turns some rows of a table into the value of a model input."""
+"""The base class of feeders, which turn some rows of a table into the value of a model input."""
 
 import math
 from abc import ABC, abstractmethod
@@ -13,14 +13,14 @@ from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.columns import Column, Rows, positions
 from onnxtransform._core.errors import CastError
 from onnxtransform._core.feed_forms import FeedForm
-from onnxtransform._core.message import row_named
+from onnxtransform._core.message import Message, Words, fix, row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array, TensorType, dtype_name, passed_as, required
 from onnxtransform._core.value_bytes import value_bytes
 from onnxtransform._engine.binding import Binding, Slot
 
 B = TypeVar("B", bound=Binding)
-PROPAGATE = "handle_missing='propagate' for a null result in such rows."
+PROPAGATE = fix(handle_missing="propagate") + " for a null result in such rows."
 
 
 class Chunk(Protocol):
@@ -35,22 +35,22 @@ class Chunk(Protocol):
 
 
 class Feeder(ABC, Generic[B]):
-    """Made for one call. Its methods may run on several threads at once."""
+    """A feeder lasts for one call. Its methods may run on several threads at once."""
 
     window_rows: int | None = None
     """The most rows that ``start_window`` should be given."""
     dropped: list[int] | None = None
-    """Set by the caller, to collect the rows that turn out to be unreadable as they are fed."""
+    """If the caller sets this, it collects the rows that turn out to be unreadable when fed."""
 
     reads_files = False
     """Whether a cell may stand for something that can change during the call."""
     memory_limit: float = math.inf
-    """Set by the caller, so that a cell that is far too large is never looked into."""
+    """The caller sets this, so that a cell that is far too large is never decoded."""
     make_room: Callable[[Reserve], None] | None = None
-    """Set by the caller, which is told before much memory is taken to look into a cell."""
+    """The caller sets this, and is told through it before reading a cell takes much memory."""
 
     reading = Reserve()
-    """This is the most that one cell of the window took, beyond what every plan has room for."""
+    """The most memory that reading one cell of the window took, beyond what every plan allows."""
     window_bytes = 0
     """A window of chunks may take this much."""
 
@@ -59,38 +59,38 @@ class Feeder(ABC, Generic[B]):
 
     @abstractmethod
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The inputs for these rows. ``shape`` is what ragged rows have, or are padded to."""
+        """Make the feeds for these rows. Ragged rows have this ``shape``, or are padded to it."""
 
     def feed_as(self, form: FeedForm, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
-        """The same, for a model that also takes the input in this form."""
+        """Make the feeds for a model that also takes the input in this form."""
         return self.feed(rows, shape)
 
     @abstractmethod
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
-        """Made-up inputs, to try the model on when the table has no usable row."""
+        """Make up feeds, on which the model is tried when the table has no usable row."""
 
     def row_elements(self) -> int:
-        """About how many elements a row has."""
+        """Estimate the number of elements in a row."""
         return 1
 
     def string_columns(self) -> list[Column]:
-        """The columns whose strings are copied into a batch. No shape tells their size."""
+        """List the columns whose strings are copied into a batch. No shape tells their size."""
         return []
 
     def missing(self, rows: Rows) -> Array | None:
-        """Which rows hold a null that the input cannot. None if none can."""
+        """Mark the rows with a null that the input cannot hold. None means that it holds any."""
         return None
 
     def window_end(self, start: int, stop: int) -> int:
-        """Where a window of these rows has to end. It has at least one."""
+        """Choose where a window of these rows ends. It must have at least one row."""
         return min(stop, start + self.window_rows) if self.window_rows else stop
 
     def heaviest_row(self, total: int) -> int | None:
-        """The row that is likely the largest, if that is quick to tell."""
+        """Find the row that is likely the largest, if that is quick to tell."""
         return None
 
     def bound_on_shape(self, total: int) -> list[int] | None:
-        """Give a shape that none of so many rows exceeds, if that is known without reading them."""
+        """Give a shape that none of the ``total`` rows exceeds, if that takes no reading."""
         return None
 
     def chunks(self, rows: Rows) -> Iterator[tuple[int, Chunk]]:
@@ -105,12 +105,12 @@ class Feeder(ABC, Generic[B]):
         return
 
     def identities(self, rows: Rows) -> Array | None:
-        """A number per row, equal for rows that are fed alike. None if that is not known."""
+        """Number the rows, so that those fed alike get one number. None means it is unknown."""
         return None
 
     def contents(self, rows: Rows) -> list[bytes]:
-        """Bytes for each row, which are equal only for rows that are fed alike."""
-        axis, places = self.binding.row_axis, positions(rows)
+        """Give bytes for each row, which are equal only for rows that are fed alike."""
+        axis, numbers = self.binding.row_axis, positions(rows)
         if self.binding.ragged:
             self.start_window(rows)
         elif axis is not None and isinstance(self.slot.type, TensorType):
@@ -118,30 +118,30 @@ class Feeder(ABC, Generic[B]):
             if batch.dtype != STRING:
                 return [row.tobytes() for row in batch]
             return [*map(value_bytes, batch.tolist())]
-        shapes = self.shapes(rows).tolist() if self.binding.ragged else [[]] * len(places)
+        shapes = self.shapes(rows).tolist() if self.binding.ragged else [[]] * len(numbers)
         return [
             value_bytes(self.feed(slice(row, row + 1), tuple(shape)))
-            for row, shape in zip(places.tolist(), shapes, strict=True)
+            for row, shape in zip(numbers.tolist(), shapes, strict=True)
         ]
 
     def truncated(self, rows: Rows) -> Array | None:
-        """Which rows of the window were cut short. None if none can be."""
+        """Mark the rows that were truncated. None means that this feeder never truncates."""
         return None
 
     def count_truncated(self, count: int) -> None:
-        """Add to the warning about such rows."""
+        """Add to the count in the warning about truncated rows."""
         return
 
     def reserve(self, threads: int, budget: int) -> Reserve:
-        """What feeding this window takes besides the feeds, within the budget if it can."""
+        """Give the memory that this window takes besides its feeds, within ``budget`` if it can."""
         return Reserve()
 
     def shapes(self, rows: Rows) -> Array:
-        """For a ragged feeder: each row's shape."""
+        """Give each row's shape. Only a ragged feeder is asked."""
         raise NotImplementedError
 
     def lengths(self, rows: Rows) -> Array:
-        """For a feeder that pads: each row's own length."""
+        """Give each row's length before padding. Only a feeder that pads is asked."""
         raise NotImplementedError
 
     def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
@@ -163,8 +163,12 @@ class Feeder(ABC, Generic[B]):
 
     def error(self, refusal: Refusal, column: Hashable, row: int) -> CastError:
         return CastError(
-            f"Column {column!r} has {refusal.found} in " + row_named(row) + f", but model input "
-            f"{self.binding.input!r} is {self.described_input()}, {refusal.because}.",
+            Message(
+                f"Column {column!r} has {refusal.found} in ",
+                row_named(row),
+                f", but model input {self.binding.input!r} is {self.described_input()}, ",
+                refusal.because + ".",
+            ),
             self.null_hint(column) if refusal.is_null else refusal.hint,
             row=row,
             column=column,
@@ -174,8 +178,8 @@ class Feeder(ABC, Generic[B]):
         kind = required(self.slot.type)
         return dtype_name(kind.dtype) if isinstance(kind, TensorType) else str(kind)
 
-    def null_hint(self, column: Hashable) -> str:
-        return f"pass {PROPAGATE}"
+    def null_hint(self, column: Hashable) -> Words:
+        return "pass " + PROPAGATE
 
 
 def zeros(shape: tuple[int, ...], kind: TensorType) -> Array:

@@ -1,4 +1,4 @@
-"""A table's feeders, side by side: what shapes its rows have, and the feeds for a batch."""
+"""Combine a table's feeders, to find the shapes of its rows and make the feeds for a batch."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -22,7 +22,7 @@ from onnxtransform._tables import Table
 
 WINDOW_ROWS = 16_384
 """Ragged rows are sorted, and nulls looked for, this many rows at a time."""
-_LOOK_ELEMENTS = 2**18
+_INSPECTED_ELEMENTS = 2**18
 _STRING_WINDOW_ROWS = 2**16  # each window makes the workers wait, and its lengths take memory
 _DECODING_SHARE = 4
 _BLANK_LENGTH = 8
@@ -32,7 +32,7 @@ _KEY_BYTES = 400  # a DictVectorizer's key is a new Python string, in a list and
 class Batch(NamedTuple):
     rows: Rows
     shape: tuple[int, ...] = ()
-    """The ragged inputs' row shapes, joined."""
+    """The row shapes of all ragged inputs, concatenated. This is called a joined shape."""
 
 
 class Window(NamedTuple):
@@ -42,7 +42,7 @@ class Window(NamedTuple):
 
 
 class InputLayout:
-    """What a model's bindings say about its feeds, whatever the table. Calls share it."""
+    """The facts about a model's feeds that hold for any table. Calls share them."""
 
     def __init__(
         self,
@@ -52,17 +52,17 @@ class InputLayout:
         make_room: Callable[[Reserve], None],
         least_rows: int = 1,
     ) -> None:
-        """``make_room`` hears what feeding will take before a cell takes much, and may raise."""
+        """``make_room`` is called before reading a cell takes much memory, and may raise."""
         self.standing = _standing_reserve(prepared, bindings)
-        """What feeding takes whatever the rows are."""
+        """The memory that feeding takes, whatever the rows are."""
         self.make_room = lambda extra: make_room(Reserve.total(self.standing, extra))
         self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
         self.analysis, self.settings, self.least_rows = prepared.analysis, settings, least_rows
         self.inputs: list[tuple[Binding, tuple[Slot, Slot], bool, slice]] = []
-        """Each binding, its slot by whether a table has two kinds of null, whether it only casts to
-        numbers, and its part of a shape."""
+        """An entry has a binding, its slots for tables with one and with two kinds of null,
+        whether it only casts to numbers, and its part of a joined shape."""
         self.padded: list[int] = []
-        """The places, in a joined shape, of the lengths that may be padded."""
+        """The axes of a joined shape that may be padded."""
         sizes: list[int | None] = []
         pads = padded(bindings)
         for binding in bindings:
@@ -73,10 +73,10 @@ class InputLayout:
             part = slice(len(sizes), len(sizes) + len(shape))
             self.inputs.append((binding, slots, binding.casts_to_numbers(slots[0]), part))
             sizes += shape
-        self.free = [place for place, size in enumerate(sizes) if size is None]
-        """The places of all sizes that may differ between rows."""
+        self.free = [axis for axis, size in enumerate(sizes) if size is None]
+        """The axes of a joined shape whose sizes may differ between rows."""
         self.blank_shape = tuple(size or _BLANK_LENGTH for size in sizes)
-        """That of a made-up row."""
+        """The joined shape of a made-up row."""
 
 
 class Feeds:
@@ -114,7 +114,7 @@ class Feeds:
         ]
 
     def rows_in_run(self, count: int) -> int:
-        """How many rows the model sees for a batch of this many. The others are copies."""
+        """Count the rows that the model sees for such a batch, which copies may fill up."""
         return self.fixed_rows or max(count, self._layout.least_rows)
 
     def make(self, batch: Batch, forms: Mapping[str, FeedForm] | None = None) -> dict[str, Any]:
@@ -136,7 +136,7 @@ class Feeds:
         return feeds
 
     def lengths(self, rows: Rows) -> Array:
-        """The rows' lengths before the first padded input pads them."""
+        """Give the rows' lengths in the first padded input, before they are padded."""
         return next(each for each in self._ragged if padded([each.binding])).lengths(rows)
 
     def batch_shape(self, shape: tuple[int, ...], alone: bool) -> BatchShape:
@@ -163,7 +163,7 @@ class Feeds:
         return Window(rows, np.hstack(shapes) if shapes else None)
 
     def identities(self, rows: Rows) -> list[Array] | None:
-        """For each input from columns, a number per row that is equal for rows fed alike."""
+        """Number the rows for each input from columns, so that rows fed alike get one number."""
         fed = [feeder.identities(rows) for feeder, _ in self._parts if feeder.binding.columns]
         known = [each for each in fed if each is not None]
         return known if len(known) == len(fed) else None
@@ -181,14 +181,14 @@ class Feeds:
         return sum(feeder.row_elements() for feeder in self.from_columns)
 
     def contents(self, rows: Rows) -> Iterator[list[bytes]]:
-        """A few rows at a time: bytes that are equal only for rows that are fed alike."""
+        """Yield bytes that are equal only for rows that are fed alike, a few rows at a time."""
         feeders = self.from_columns
         for part in _in_small_parts(rows, self.row_elements):
             each = [feeder.contents(part) for feeder in feeders] or [[b""] * row_count(part)]
             yield [*map(joined, zip(*each, strict=True))] if each[1:] else each[0]
 
     def truncated(self, rows: Rows) -> Array:
-        """For each row, a bit for each of the first inputs that may be cut short."""
+        """Give each row a byte, whose bits say which of the first 8 ragged inputs truncated it."""
         flags = np.zeros(row_count(rows), np.uint8)
         for bit, feeder in enumerate(self._ragged[:8]):
             if (cut := feeder.truncated(rows)) is not None:
@@ -196,7 +196,7 @@ class Feeds:
         return flags
 
     def count_truncated(self, flags: Array) -> None:
-        """For rows that were not fed, since their results were known."""
+        """Count the truncated ones among rows that were not fed, as their results were known."""
         for bit, feeder in enumerate(self._ragged[:8]):
             feeder.count_truncated(int(np.count_nonzero(flags >> bit & 1)))
 
@@ -208,7 +208,7 @@ class Feeds:
         return budget if budget.reserve.nbytes else None
 
     def reserve(self, strings: StringBudget | None) -> Reserve:
-        """What feeding the current window takes, besides the feeds themselves."""
+        """Give the memory that feeding the current window takes, besides the feeds themselves."""
         threads, share = self.settings.threads, self.settings.memory_limit // _DECODING_SHARE
         parts = [self._layout.standing, *(each.reserve(threads, share) for each in self._ragged)]
         return Reserve.total(*parts, *([strings.reserve] if strings else []))
@@ -227,7 +227,7 @@ class Feeds:
         return tuple(shape)
 
     def windows(self, total: int, missing: Array | None, size: int = WINDOW_ROWS) -> Iterator[Rows]:
-        """All rows, except those that this marks in ``missing``."""
+        """Yield all rows in windows. With ``missing``, rows with nulls are marked and left out."""
         if not self._ragged and missing is None:
             size = _STRING_WINDOW_ROWS if self._strings else max(total, 1)
         stop = 0
@@ -262,5 +262,5 @@ def _standing_reserve(prepared: Prepared, bindings: Sequence[Binding]) -> Reserv
 
 def _in_small_parts(rows: Rows, row_elements: int) -> list[Rows]:
     """Looking at cells may copy them, and a whole window of large ones would break the limit."""
-    size = max(_LOOK_ELEMENTS // max(row_elements, 1), 1)
+    size = max(_INSPECTED_ELEMENTS // max(row_elements, 1), 1)
     return [part_of(rows, start, start + size) for start in range(0, row_count(rows), size)]

@@ -27,7 +27,7 @@ def known_names(prepared: Prepared, schema: Schema) -> KnownNames:
 def index_by_known_names(
     names: Sequence[Hashable], known: KnownNames, schema: Schema
 ) -> ColumnIndex | None:
-    """For a table with these column names. None if they leave it to bind by position."""
+    """Index a table with these column names. None means that they bind by position."""
     return _index(tuple(names), known, schema.needed, len(schema.columns_in))
 
 

@@ -26,11 +26,11 @@ class NameMatcher:
         """A converter that meets 'a b' and then 'a_b' names its inputs 'a_b' and 'a_b1'."""
 
     def similar(self, name: str) -> list[Hashable]:
-        """The columns of that name, ignoring case, spaces and punctuation."""
+        """List the columns of that name, ignoring case, spaces and punctuation."""
         return self._similar.get(_loose(name), [])
 
     def without_suffix(self, name: str) -> list[Hashable]:
-        """The columns that have the input's name without what a converter has added to it."""
+        """List the columns that have the input's name without what a converter added to it."""
         if found := _TENSORFLOW.fullmatch(name):
             stem = _loose(found[1])
         elif (found := _NUMBERED.fullmatch(_loose(name))) and found[1] not in self._families:

@@ -14,7 +14,6 @@ from onnxtransform._core.types import FLOAT32, STRING, DType, TensorType, ValueT
 from onnxtransform._engine.binding import Binding, Slot, padded
 from onnxtransform._engine.limits import InputLimits
 from onnxtransform._engine.output import Output
-from onnxtransform._engine.take import column_keys
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.missing import missing_marker
@@ -43,7 +42,7 @@ class Result:
     index: int
     """Its position among the graph's outputs."""
     declared: ValueType | None
-    """As the model declares it, or onnx infers it. Its shape may be wrong."""
+    """Its type, as the model declares it or onnx infers it. The shape may be wrong."""
     keys: list[Any] | None
     suffixes: list[Any] | None = None
 
@@ -58,19 +57,19 @@ class Prepared:
     metadata: Metadata | None
     heads: dict[str, Head] = field(default_factory=dict)
     shared: dict[Any, Any] = field(default_factory=dict)
-    """What feeders build once, and all calls use."""
+    """A cache of what feeders build once, and all calls use."""
 
     @property
     def graph(self) -> Graph:
         return self.analysis.graph
 
     def results_in(self, values: list[Any]) -> list[Any]:
-        """Pick each requested output from the graph's. A marker for a null becomes one again."""
-        picked = [values[result.index] for result in self.results]
-        return [*map(self.metadata.with_nulls, picked)] if self.metadata else picked
+        """Select the requested outputs from the graph's, and turn markers back into nulls."""
+        requested = [values[result.index] for result in self.results]
+        return [*map(self.metadata.with_nulls, requested)] if self.metadata else requested
 
     def slot(self, binding: Binding, two_nulls: bool = True) -> Slot:
-        """For a table that tells NaN from None, or for one that has only one kind of null."""
+        """Give a binding's slot. ``two_nulls`` says whether the table tells NaN from None."""
         types = {name: self.input_types[name] for name in binding.fed_inputs}
         dense = self.dense_maps.get(binding.input)
         marker = functools.partial(missing_marker, self.analysis, binding.input)
@@ -146,7 +145,7 @@ def with_constants(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
 
 
 def with_padding(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
-    """Note which inputs mark the padding that we add. That to a fixed length is the model's own."""
+    """Note which inputs mask our padding. Padding to a fixed length counts as the model's own."""
     free = [b for b in padded(bindings) if b.shape == (None,) and b.row_axis == 0]
     if not (masks := tuple(binding.mask for binding in free if binding.mask)):
         return prepared
@@ -173,7 +172,7 @@ def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
             spec = result.spec if axis is None else replace(result.spec, row_axis=axis)
             result = replace(result, spec=spec, declared=None)
             if head.take:
-                names = column_keys(spec, head.take, result.keys)
+                names = _taken_names(spec, head.take, result.keys)
                 result = replace(result, keys=result.keys and names, suffixes=names)
         if tensor not in tensors:
             tensors.append(tensor)
@@ -184,8 +183,20 @@ def add_heads(prepared: Prepared, heads: Mapping[str, Head]) -> Prepared:
     )
 
 
+def _taken_names(
+    spec: Output, positions: tuple[int, ...], keys: list[Any] | None
+) -> list[Any] | None:
+    """Name the columns of ``take`` as the user did, or after their classes or their positions."""
+    assert spec.take is not None
+    names = [
+        given.strip() if isinstance(given, str) else keys[position] if keys else position
+        for given, position in zip(spec.take, positions, strict=True)
+    ]
+    return names if len(set(map(str, names))) == len(names) and "" not in names else None
+
+
 def _types_of(names: list[str], kinds: Mapping[str, onnx.TypeProto]) -> dict[str, ValueType]:
-    """The types of those tensors for which ``kinds`` has at least an element type."""
+    """Give the types of the tensors for which ``kinds`` has at least an element type."""
     return {
         name: type_from_proto(kind, name)
         for name in names

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, short
+from onnxtransform._core.message import Parameter
 from onnxtransform._core.types import Shape
 from onnxtransform._engine.output import Output
 
@@ -22,7 +23,7 @@ _OPTION_TYPES: dict[str, tuple[Any, str]] = {
 
 
 def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output]:
-    """Column name to what it holds."""
+    """Give the ``Output`` for the name of each result column."""
     if outputs is None:
         outputs = list(dict.fromkeys(graph_outputs))
     if isinstance(outputs, Mapping):
@@ -33,7 +34,7 @@ def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output
     valid = all(isinstance(name, str) and isinstance(what, str | Output) for name, what in pairs)
     if not pairs or not valid or len(dict(pairs)) < len(pairs):
         raise SchemaError(
-            f"outputs={short(outputs)} is not valid.",
+            Parameter("outputs") + f"={short(outputs)} is not valid.",
             "pass a tensor name, a list of different ones, or "
             "{column name: tensor name or Output}.",
         )
@@ -51,7 +52,7 @@ def checked_options(spec: T) -> T:
 
 
 def column_list(columns: Any) -> list[Hashable]:
-    """One column or several as a list of plain labels."""
+    """Turn one column or several into a list of plain labels."""
     several = hasattr(columns, "__iter__") and not isinstance(columns, str | bytes)
     labels = [
         c.item() if isinstance(c, np.generic) else c for c in (columns if several else [columns])
@@ -66,7 +67,7 @@ def column_list(columns: Any) -> list[Hashable]:
 
 
 def row_shape(shape: Any) -> Shape:
-    """A user's ``shape=``, with None for each free axis."""
+    """Read a user's ``shape=``. The result has None for each free axis."""
     sizes = [shape] if isinstance(shape, numbers.Integral) else shape
     if not isinstance(sizes, Sequence) or not all(
         s is None or isinstance(s, numbers.Integral) for s in sizes

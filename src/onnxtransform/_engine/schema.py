@@ -7,6 +7,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.message import TENSOR, Blank, Message, fix, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import type_from_plain, type_to_plain
 from onnxtransform._engine.binding import Binding
@@ -19,7 +20,7 @@ MOST_COLUMNS = 16_384
 @dataclass(frozen=True)
 class Batching:
     alone_because: str | None = None
-    """Why each row needs a run of its own, if it does."""
+    """The reason that each row needs a run of its own, if it does. It is only ever shown."""
     scales_batch: bool = False
     """Whether that reason is dynamic quantization, which our own layers do row by row."""
     shares_padding: bool = False
@@ -40,7 +41,7 @@ class Schema:
     layout: str
     batching: Batching
     sample: tuple[Any, int]
-    """For the plan: the shape of a batch in fit, as plain data, and the table's length."""
+    """The shape of a batch in ``fit``, as plain data, and the table's length, for ``plan_``."""
     mix_rows: bool
 
     @functools.cached_property
@@ -62,18 +63,21 @@ class Schema:
     def check_names(self) -> None:
         for output in self.outputs:
             if self.layout == "flat" and (width := output.width) > MOST_COLUMNS:
+                pooled = spec_call("Output", self.requests[output.name].tensor, pool="mean")
                 raise SchemaError(
                     f"Output {output.name!r} would take {width:,} columns, and the most is "
                     f"{MOST_COLUMNS:,}.",
-                    "pool it, as in "
-                    f"outputs=Output({self.requests[output.name].tensor!r}, pool='mean'), or "
-                    "pass layout='nested'.",
+                    Message(
+                        "pool it, as in " + fix(outputs=pooled),
+                        ", or pass " + fix(layout="nested") + ".",
+                    ),
                 )
         names = [*self.keep, *(name for names in self.result_names for name in names)]
         if clashes := [name for name, count in Counter(names).items() if count > 1]:
+            renamed = fix(outputs={Blank("new name"): TENSOR})
             raise SchemaError(
                 f"The result would have more than one column named {listing(clashes)}.",
-                "rename an output with outputs={new name: tensor}, or keep other columns.",
+                "rename an output with " + renamed + ", or keep other columns.",
             )
 
     def to_plain(self) -> dict[str, Any]:

@@ -43,7 +43,7 @@ class Scoring:
         self.unfinished: set[_BatchJob] = set()
         self.reuse: Reuse | None = None
         self.reserved = Reserve()
-        """What the call takes beside its feeds, such as the cache."""
+        """The memory that the call takes besides its feeds, such as for the cache."""
 
     def score(self, rows: Rows) -> None:
         try:

@@ -9,7 +9,7 @@ from onnxtransform._cells.string_sizes import string_bytes
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Column, Rows, part_of, positions
-from onnxtransform._core.message import row_named
+from onnxtransform._core.message import Message, row_named
 from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.analysis import Analysis
 
@@ -21,7 +21,7 @@ _FEEDING_COPIES, _MOST_COPIES_IN_GRAPH = 4, 4
 
 
 class StringBudget:
-    """For the rows of one window."""
+    """The memory that the strings of one window take, row by row."""
 
     def __init__(
         self,
@@ -50,17 +50,17 @@ class StringBudget:
         # Each worker holds one batch, or one row that is larger than a batch may be.
         largest = np.sort(self._bytes)[-settings.threads :]
         needed = min(np.maximum(largest, self._per_batch).sum(), self._bytes.sum())
-        place = int(self._bytes.argmax())
-        reason = (
-            " The strings in " + row_named(self._rows[place]) + f" take "
-            f"{format_bytes(self._bytes[place])} with their copies, and the longest cell is in "
-            f"column {name!r}."
+        heaviest = int(self._bytes.argmax())
+        reason = Message(
+            " The strings in " + row_named(self._rows[heaviest]),
+            f" take {format_bytes(self._bytes[heaviest])} with their copies, and the longest cell "
+            f"is in column {name!r}.",
         )
         share = _MOST_ROUNDING / _SHARE_OF_LIMIT if needed < self._bytes.sum() else 0
         self.reserve = Reserve(rounded_up(int(needed), MIB // 4), reason, share, name)
 
     def split(self, batch: Rows) -> Iterator[Rows]:
-        """The batch in parts that each fit, or are a single row."""
+        """Split a batch into parts that each fit the budget, or are a single row."""
         ends = np.cumsum(self._bytes[np.searchsorted(self._rows, positions(batch))])
         start = 0
         while start < len(ends):

@@ -1,4 +1,4 @@
-"""What every kind of input offers."""
+"""The interface that each kind of input implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Mapping
@@ -19,7 +19,7 @@ from onnxtransform._tables import Table
 
 @dataclass(frozen=True)
 class Context:
-    """What one ``fit`` binds its sources against."""
+    """The model, the table and the settings against which one ``fit`` binds its sources."""
 
     prepared: Prepared
     table: Table
@@ -31,7 +31,7 @@ class Context:
     batch_axes: Mapping[str, int]
     """An input that is listed has its rows on that axis, and not on its first."""
     sources: dict[str, Spec] = field(default_factory=dict)
-    """These are all that the user gave, of any kind, by model input."""
+    """All the sources that the user gave, of any kind, by model input."""
     read: list[Setting] = field(default_factory=list)
     """A kind adds the settings that it took from the model's configuration."""
 
@@ -42,12 +42,12 @@ class Context:
 
 class Kind(ABC):
     sources: ClassVar[tuple[type[Spec], ...]]
-    """Users write these in ``inputs``."""
+    """The classes that users write in ``inputs`` for this kind."""
     bindings: ClassVar[tuple[type[Binding], ...]]
     usual_input: ClassVar[str] = ""
     """Most models that take this kind have an input of this name."""
     cells: ClassVar[str] = ""
-    """A hint calls the cells of such a column this."""
+    """The words that a hint uses for the cells of such a column."""
 
     @abstractmethod
     def bind(self, sources: Mapping[str, Any], context: Context) -> list[Binding]:

@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from onnxtransform._core.errors import SchemaError, listing, short, suggestion
+from onnxtransform._core.message import COLUMN, COLUMNS, Message, Parameter, fix, spec_call
 from onnxtransform._core.spec import Source, Spec
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.requests import checked_options, column_list
@@ -58,7 +59,10 @@ def bind(
     if len(sizes := {binding.fixed_rows for binding in bound.values()} - {None}) > 1:
         raise SchemaError(
             f"The model's inputs fix the batch size at different values: {listing(sizes)}.",
-            "pass Input(columns, row_axis=None) in inputs for those that have no batch axis.",
+            Message(
+                "pass " + spec_call("Input", COLUMNS, row_axis=None),
+                " in " + Parameter("inputs") + " for those that have no batch axis.",
+            ),
         )
     return [bound[name] for name in context.prepared.input_types if name in bound]
 
@@ -72,8 +76,14 @@ def _by_input(inputs: Any, declared: Sequence[str], context: Context) -> dict[st
     if not isinstance(inputs, Mapping):
         if len(needed) != 1:
             raise SchemaError(
-                f"inputs={short(inputs)} does not say which input it feeds: {listing(needed)}.",
-                "pass a dict, {model input: columns}, or for text, inputs=Text(column).",
+                Message(
+                    Parameter("inputs"),
+                    f"={short(inputs)} does not say which input it feeds: {listing(needed)}.",
+                ),
+                Message(
+                    "pass a dict, {model input: columns}, or for text, ",
+                    fix(inputs=spec_call("Text", COLUMN)) + ".",
+                ),
             )
         inputs = dict.fromkeys(needed, inputs)
     for name in inputs:

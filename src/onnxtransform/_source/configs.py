@@ -8,6 +8,16 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.message import (
+    COLUMN,
+    Blank,
+    InPython,
+    Message,
+    Parameter,
+    Words,
+    fix,
+    spec_call,
+)
 from onnxtransform._source.hub import HubFile, is_on_hub
 
 T = TypeVar("T")
@@ -15,16 +25,27 @@ MODEL_CONFIG = "config.json"
 SENTENCE_CONFIG = "config_sentence_transformers.json"
 MODEL_LEVELS = 2  # exports are often kept in a folder 'onnx' below their configuration
 _OWN_KEYS = (b"architectures", b"model_type", b"problem_type", b"id2label")
-BY_OBJECT = (
-    "pass the path of the model's ONNX file, with its outputs and a tokenizer that you have "
-    "loaded: inputs=Text(column, tokenizer=AutoTokenizer.from_pretrained(...), max_length=...). If "
-    "that is refused too, tokenize the texts yourself and feed the ids with Input(column)."
+_LOADED = Blank("AutoTokenizer.from_pretrained(...)")
+BY_OBJECT = Message(
+    "pass the path of the model's ONNX file, with its " + Parameter("outputs"),
+    InPython(
+        Message(
+            " and a tokenizer that you have loaded: ",
+            fix(inputs=spec_call("Text", COLUMN, tokenizer=_LOADED, max_length=...)),
+            ". If that is refused too, ",
+        ),
+        on_command_line=". Then ",
+    ),
+    "tokenize the texts yourself and feed the ids with " + spec_call("Input", COLUMN) + ".",
 )
-_BY_FILE = "pass the path of its ONNX file, and give inputs and outputs yourself."
+BY_FILE = Message(
+    "pass the path of its ONNX file, and give ",
+    Parameter("inputs") + " and " + Parameter("outputs") + " yourself.",
+)
 
 
 def folders_of(file: str | os.PathLike[str], names: Sequence[str], levels: int) -> list[Path]:
-    """The local folder of ``file`` and those above it. From the hub, ``names`` are fetched."""
+    """List the local folder of ``file`` and those above it. From the hub, ``names`` are fetched."""
     if not is_on_hub(file):
         return list(Path(file).expanduser().absolute().parents)[:levels]
     remote = HubFile.parse(str(file))
@@ -76,20 +97,20 @@ class Keys:
     def __contains__(self, key: str) -> bool:
         return key in self.handled or key in self.harmless or key in self.only
 
-    def check(self, settings: Mapping[str, Any], file: str, hint: str = _BY_FILE) -> None:
+    def check(self, settings: Mapping[str, Any], file: str, hint: Words = BY_FILE) -> None:
         """Refuse the first key that is on no list, or that has a value which is on none."""
         for key, value in settings.items():
             if key not in self:
                 raise ModelError(
                     f"The model has the key {key!r} in {file}, with the value {short(value)}. It "
                     "is not known, and may change the results.",
-                    f"if it changes nothing, remove it from a local copy of that file. Or {hint}",
+                    "if it changes nothing, remove it from a local copy of that file. Or " + hint,
                 )
             if key in self.only and value not in self.only[key]:
                 raise unsupported(key, value, file, hint)
 
 
-def unsupported(setting: str, value: Any, file: str, hint: str = _BY_FILE) -> ModelError:
+def unsupported(setting: str, value: Any, file: str, hint: Words = BY_FILE) -> ModelError:
     return ModelError(
         f"The model has {short(value)} for {setting} in {file}, which is not implemented.", hint
     )

@@ -49,7 +49,7 @@ class Configuration:
 
     @functools.cached_property
     def modules(self) -> dict[str, Any] | None:
-        """What the modules of sentence-transformers do, if they make the model an embedder."""
+        """The work of sentence-transformers' modules, if they make the model an embedder."""
         return read_modules(self.original.places, self.sentence)
 
     @property

@@ -1,14 +1,13 @@
 """Files on the Hugging Face Hub, through huggingface_hub and its cache."""
 
 import contextlib
+import functools
 import posixpath
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote, unquote
-
-from tqdm import tqdm
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.extras import import_extra
@@ -51,11 +50,9 @@ class HubFile(NamedTuple):
         return bool(found and not found["file"] and not found["repo"].endswith(".onnx"))
 
     def listed(self) -> list[str]:
-        """The names of all files in its repository."""
+        """List the names of all files in its repository."""
         with self._hub() as hub:
-            with contextlib.suppress(
-                Exception
-            ):  # only newer versions keep the list for offline use
+            with contextlib.suppress(Exception):  # only newer versions keep the list offline
                 return [each.path for each in hub.get_cached_repo_tree(**self._repository())]
             return list(hub.list_repo_files(**self._repository()))
 
@@ -71,14 +68,14 @@ class HubFile(NamedTuple):
         return f"{SCHEME}{self.repo}{revision}/{self.name}"
 
     def _repository(self) -> dict[str, Any]:
-        """As huggingface_hub's functions take it."""
+        """Give the repository as the arguments of huggingface_hub's functions."""
         kind, _, rest = self.repo.partition("/")
         if kind in ("datasets", "spaces"):
             return {"repo_id": rest, "repo_type": kind[:-1], "revision": self.revision}
         return {"repo_id": self.repo, "revision": self.revision}
 
     def download(self) -> tuple[Path, "HubFile"]:
-        """Its path in the cache, and this file at the commit that it came from."""
+        """Fetch the file. Give its path in the cache, and its address at the fetched commit."""
         with self._hub() as hub:
             path = Path(hub.hf_hub_download(filename=self.name, **self._repository()))
         # The cache keeps a file at snapshots/<commit>/<name>.
@@ -91,7 +88,9 @@ class HubFile(NamedTuple):
         """Fetch those of the repository's files that exist, and return its root in the cache."""
         with self._hub() as hub:
             return Path(
-                hub.snapshot_download(**self._repository(), allow_patterns=names, tqdm_class=_NoBar)
+                hub.snapshot_download(
+                    **self._repository(), allow_patterns=names, tqdm_class=_no_bar()
+                )
             )
 
     @contextlib.contextmanager
@@ -108,6 +107,12 @@ class HubFile(NamedTuple):
             ) from error
 
 
-class _NoBar(tqdm):  # type: ignore[misc]
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **{**options, "disable": True})
+@functools.cache
+def _no_bar() -> type:
+    from tqdm import tqdm
+
+    class NoBar(tqdm):  # type: ignore[misc]
+        def __init__(self, *args: Any, **options: Any) -> None:
+            super().__init__(*args, **{**options, "disable": True})
+
+    return NoBar

@@ -1,11 +1,11 @@
 """Find the files that a ``model`` parameter stands for."""
 
 import os
-import shlex
 from pathlib import Path, PurePath
 from typing import Any
 
 from onnxtransform._core.errors import ModelError, listing, short
+from onnxtransform._core.message import Message, Parameter, command
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.in_memory import InMemory, as_files
 from onnxtransform._source.hub import HubFile, is_on_hub
@@ -24,7 +24,7 @@ def locate(source: ModelSource) -> ModelFiles:
     if isinstance(source, InMemory):
         return ModelFiles("", None, as_files(source))
     raise ModelError(
-        f"model={short(source)} is not a model.",
+        Parameter("model") + f"={short(source)} is not a model.",
         "pass a path, an hf:// address, bytes or an onnx.ModelProto. to_onnx(estimator, X) makes "
         "one from a scikit-learn estimator.",
     )
@@ -38,7 +38,7 @@ def names_a_model(source: Any) -> bool:
 
 
 def model_file(source: str | os.PathLike[str]) -> str:
-    """The path or the address of the file that ``source`` stands for."""
+    """Find the path or the address of the file that a folder or a repository stands for."""
     if is_on_hub(source):
         repository = HubFile.parse(str(source), _USUAL[0])
         usual = (name for name in _USUAL if (repository.download_any([name]) / name).is_file())
@@ -64,12 +64,16 @@ def _only_one(names: list[str], subject: str, place: str) -> str:
     if found:
         raise ModelError(
             f"{subject} has several ONNX files: {listing(found, 20)}.",
-            "pass the path of one, with the inputs and outputs that it needs. Or put it in a "
-            "folder as model.onnx, with the JSON files.",
+            Message(
+                "pass the path of one, with the " + Parameter("inputs") + " and ",
+                Parameter("outputs") + " that it needs. ",
+                "Or put it in a folder as model.onnx, with the JSON files.",
+            ),
         )
+    export = command("optimum-cli", "export", "onnx", "--model", place, "FOLDER")
     raise ModelError(
         f"{subject} has no ONNX file.",
-        f"export the model with 'optimum-cli export onnx --model {shlex.quote(place)} FOLDER', "
+        f"export the model with '{export}', "
         "and pass that folder. For an embedder, also copy the original's modules.json, "
         "sentence_bert_config.json, config_sentence_transformers.json and numbered folders there.",
     )

@@ -18,11 +18,11 @@ _SAME_IN_A_COPY = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size
 
 
 class Original(NamedTuple):
-    """Where the files of sentence-transformers are, if the model has any."""
+    """The location of a model's files for sentence-transformers, if it has any."""
 
     places: Places
     address: str = ""
-    """It names the other repository and its commit, if the files are not the model's own."""
+    """The other repository and its commit, if the files are not the model's own."""
     is_plain: bool = False
     """Whether this is known to be a model of transformers, published without those files."""
     doubt: str = ""
@@ -36,7 +36,7 @@ def original_of(places: Places) -> Original:
     try:
         return _followed(places)
     except ModelError as error:
-        return Original(places, doubt=str(error).partition("\n")[0])
+        return Original(places, doubt=str(error.cause))
 
 
 def _followed(own: Places) -> Original:

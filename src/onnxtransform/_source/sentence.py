@@ -1,4 +1,4 @@
-"""What sentence-transformers saves about a model and its transformer, as closed lists."""
+"""Read what sentence-transformers saves about a model, and refuse unlisted settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -31,9 +31,9 @@ TRANSFORMER_KEYS = configs.Keys(
 MODALITY_KEYS = configs.Keys(handled=("method", "method_output_name"))
 
 
-def read_model_settings(places: Places, hint: str = BY_OBJECT) -> dict[str, Any]:
+def read_model_settings(places: Places) -> dict[str, Any]:
     settings = places.read(configs.SENTENCE_CONFIG)
-    MODEL_KEYS.check(settings, configs.SENTENCE_CONFIG, hint)
+    MODEL_KEYS.check(settings, configs.SENTENCE_CONFIG, BY_OBJECT)
     return settings
 
 

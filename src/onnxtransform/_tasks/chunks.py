@@ -16,6 +16,7 @@ from onnx import TensorProto
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece, object_array
 from onnxtransform._core.errors import OnnxTransformError, SchemaError, renumber
+from onnxtransform._core.message import option
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._core.types import Array, TensorType
@@ -38,12 +39,13 @@ class ScoredChunk(NamedTuple):
     row: int
     chunk: Chunk
     values: Sequence[Any]
-    """There is one for each output."""
+    """The chunk's value of each output."""
 
 
 def _refusal(problem: str) -> SchemaError:
     return SchemaError(
-        f"overflow='chunk' {problem}.", "pass overflow='truncate', 'truncate_left' or 'error'."
+        option(overflow="chunk") + f" {problem}.",
+        "pass " + option(overflow="truncate") + ", 'truncate_left' or 'error'.",
     )
 
 

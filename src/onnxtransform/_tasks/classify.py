@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from onnxtransform._core.columns import Column, Piece
 from onnxtransform._core.errors import ModelError, SchemaError, listing, short
+from onnxtransform._core.message import InPython, Message, Parameter
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.call import Call
@@ -87,7 +88,10 @@ class Labelled(Task):
             raise ModelError(
                 f"The model gives {scores.type} for a row, but config.json has "
                 f"{len(self.labels)} classes.",
-                "put the model's own config.json beside it, or name the tensor with outputs=.",
+                Message(
+                    "put the model's own config.json beside it, or name the tensor with ",
+                    Parameter("outputs") + InPython("=") + ".",
+                ),
             )
 
 
@@ -165,7 +169,7 @@ def _activation(
     if (doubt := configuration.original.doubt) and count == 1:
         raise ModelError(
             f"The model's card names an original, which may set an activation. {doubt}",
-            "pass the path of its ONNX file, and give inputs and outputs yourself.",
+            configs.BY_FILE,
         )
     return usual, file
 

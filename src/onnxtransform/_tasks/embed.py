@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from onnxtransform._core.errors import ModelError, SchemaError, listing
+from onnxtransform._core.message import COLUMN, InPython, Message, Parameter, fix, spec_call
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.types import TensorType, ValueType
 from onnxtransform._engine.fitting import Choices
@@ -103,15 +104,18 @@ class Embed(Task):
             wanted = "has a vector for each token" if self.pool else "is its embedding"
             return SchemaError(
                 f"The model is an embedder, but none of {listing(outputs)} {wanted}.",
-                "name the tensor to return with outputs=.",
+                "name the tensor to return with " + Parameter("outputs") + InPython("=") + ".",
             )
         return ModelError(
             f"The model has no modules.json or 1_Pooling that says how {vectors!r} becomes an "
             f"embedding. {self.doubt}".strip(),
-            "copy modules.json, sentence_bert_config.json and the numbered folders from the "
-            "original model into its folder. Or give the pooling and the length that its card "
-            f"names, as in outputs=Output({vectors!r}, pool='mean', apply='normalize') and "
-            "inputs=Text(column, max_length=256).",
+            Message(
+                "copy modules.json, sentence_bert_config.json and the numbered folders from the "
+                "original model into its folder. Or give the pooling and the length that its card "
+                "names, as in ",
+                fix(outputs=spec_call("Output", vectors, pool="mean", apply="normalize")),
+                " and " + fix(inputs=spec_call("Text", COLUMN, max_length=256)) + ".",
+            ),
         )
 
     def _check_prompts(self, inputs: Any) -> None:
@@ -121,8 +125,11 @@ class Embed(Task):
                 "include_prompt",
                 False,
                 "the pooling's config.json",
-                "pass Text(column, prompt='') for no prompt. Or ask for a vector for each token "
-                "with outputs=, and pool those after the prompt yourself.",
+                Message(
+                    "pass " + spec_call("Text", COLUMN, prompt="") + " for no prompt. ",
+                    "Or ask for a vector for each token with " + Parameter("outputs"),
+                    InPython("=") + ", and pool those after the prompt yourself.",
+                ),
             )
 
 

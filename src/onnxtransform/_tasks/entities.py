@@ -26,7 +26,7 @@ from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.feeder import TextFeeder
-from onnxtransform._inputs.text.tags import Tag, read_tags
+from onnxtransform._inputs.text.tags import ASK_FOR_LOGITS, Tag, read_tags
 from onnxtransform._inputs.text.words import Word
 from onnxtransform._tasks.chunks import ChunkedRows, ScoredChunk
 from onnxtransform._tasks.classify import Labelled
@@ -62,7 +62,7 @@ class Entities(Labelled):
         if others or not isinstance(text, TextBinding) or not _starts_with_its_text(text):
             raise SchemaError(
                 "Entities need one column of Text, without a prompt, and cut only at its end.",
-                "name the tensor with outputs='logits' to get the scores of the tokens.",
+                ASK_FOR_LOGITS,
             )
         return outputs
 
@@ -94,11 +94,11 @@ class _Entity(NamedTuple):
     words: list[Word]
     scores: list[float]
     number: int
-    """That of its first word among the text's."""
+    """The position of its first word among the words of the text."""
     kind: str | None
     begins: bool
     ends: bool
-    """These two are what its first and its last tag say."""
+    """Its first tag says whether it ``begins``, and its last tag whether it ``ends``."""
     opens_chunk: bool
     closes_chunk: bool
 
@@ -129,7 +129,7 @@ def _entity_column(
     before, after = map(len, feeder.encoder.tokenizer.surrounding)
 
     def token_scores(chunks: Iterator[ScoredChunk]) -> Iterator[tuple[int, Array]]:
-        """For each chunk, where it starts among the text's own tokens, and the scores of those."""
+        """Yield each chunk's start among the text's own tokens, and the scores of its tokens."""
         counted = 0
         for _, tokens, (cell,) in chunks:
             assert tokens.counted
@@ -156,7 +156,7 @@ def _entity_column(
 def _in_order(
     words: Iterator[Word], chunks: Iterator[tuple[int, Array]], tags: list[Tag]
 ) -> Iterator[_Entity]:
-    """The entities of all chunks, by their starts. A word has the class of its first token."""
+    """Yield all chunks' entities in order of their starts. A word has its first token's class."""
     own: list[Word] = []
     pending: list[_Entity] = []
     passed, following = 0, next(words, None)

@@ -22,7 +22,7 @@ _MOST_ROWS, _MOST_TRIES = 4096, 8
 def working_size(
     graph: Graph, executor: Executor, feeds: Feeds, sample: Sample, bindings: list[Binding]
 ) -> tuple[list[Binding], int] | None:
-    """The bindings, with the batch size fixed if it has to be, and the fewest rows in a run."""
+    """Give the bindings, with the batch size fixed if it must be, and the fewest rows in a run."""
     if feeds.fixed_rows or not all(each.is_batched for each in bindings if each.columns):
         return None
 

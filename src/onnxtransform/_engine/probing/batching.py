@@ -84,7 +84,7 @@ def probe(
         outputs = [replace(column, padded_axes=()) for column in outputs]
     if len(pads) == 1 and pads[0].feeds_positions and (length := pads[0].shape[0]):
         outputs = [
-            _cut_to_tokens(c, r.spec, length)
+            _cut_to_row_length(c, r.spec, length)
             for c, r in zip(outputs, prepared.results, strict=True)
         ]
     least_rows = 1 if feeds.fixed_rows else feeds.rows_in_run(1)
@@ -93,8 +93,8 @@ def probe(
     )
 
 
-def _cut_to_tokens(column: OutputColumn, spec: Output, length: int) -> OutputColumn:
-    """For a model whose texts all have one length: a vector per position becomes one per token."""
+def _cut_to_row_length(column: OutputColumn, spec: Output, length: int) -> OutputColumn:
+    """Make an output with a vector for each of ``length`` positions end at the row's own length."""
     shape = column.fixed_shape or ()
     # A lone axis of that length may be an embedding, unless argmax took away the one after it.
     per_position = shape[:1] == (length,) and (shape[1:] or spec.apply == "argmax")

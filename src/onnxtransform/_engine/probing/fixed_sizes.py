@@ -10,7 +10,7 @@ from onnxtransform._engine.prepared import Prepared, Result
 from onnxtransform._graph.rows import shaped_by_values
 from onnxtransform._graph.tensors import Shapes
 
-# Lengths to try on ragged inputs: far apart, so that a size which is capped or rounded shows too.
+# These lengths are tried on ragged inputs. They lie far apart, so a capped or rounded size shows.
 _LENGTHS = (3, 64, 997)
 
 
@@ -19,16 +19,16 @@ class FixedSizes:
         self._analysis, self._feeds = prepared.analysis, feeds
         sized = {each.name for each in feeds.batch_shape(feeds.blank_shape, False).inputs}
         unsized = [b.input for b in feeds.bindings if b.columns and b.input not in sized]
-        self._loose = shaped_by_values(self._analysis, unsized)
+        self._shaped_by_values = shaped_by_values(self._analysis, unsized)
 
     def _tensor(self, result: Result) -> str:
         return self._analysis.graph.outputs[result.index]
 
     def depend_on_values(self, result: Result) -> bool:
-        return self._tensor(result) in self._loose
+        return self._tensor(result) in self._shaped_by_values
 
     def fixed(self, result: Result, observed: tuple[int, ...]) -> Shape:
-        """``observed`` with None for each size that other rows may change."""
+        """Give the ``observed`` shape, with None for each size that other rows may change."""
         if not self._feeds.free and not self.depend_on_values(result):
             return observed
         shapes = [sizes[self._tensor(result)].shape for sizes in self._inferred]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import ExecutionError, SchemaError
+from onnxtransform._core.message import Message, fix, option, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import (
     STRING,
@@ -49,7 +50,7 @@ class OutputProbe:
         self._value = trials.first.values[result.index]
 
     def settle(self) -> tuple[OutputColumn, str | None, bool]:
-        """The output's column, any reason why it needs a run per row, and whether rows mix."""
+        """Give the output's column, any reason for a run per row, and whether rows mix."""
         name = self._result.name
         trials, shape_given = self._trials, self._result.spec.shape is not None
 
@@ -63,11 +64,13 @@ class OutputProbe:
                 f"{np.shape(each.values[self._result.index])} for {each.count}"
                 for each in [self._trials.first, *self._trials.together]
             )
+            described = spec_call("Output", self._result.spec.tensor, shape=..., row_axis=...)
             raise SchemaError(
                 f"Output {name!r} does not line up with the rows: its shape is {shapes} rows.",
-                "describe it with "
-                f"outputs={{{name!r}: Output({self._result.spec.tensor!r}, shape=..., "
-                "row_axis=...)}. With row_axis=None, each row runs alone and gets all of it.",
+                Message(
+                    "describe it with " + fix(outputs={name: described}),
+                    ". With " + option(row_axis=None) + ", each row runs alone and gets all of it.",
+                ),
             )
         batched = [
             each
@@ -89,7 +92,7 @@ class OutputProbe:
         return column, None, not agreeing
 
     def _readings(self) -> Iterator[OutputColumn]:
-        """The ways in which the output may hold its rows, likeliest first."""
+        """Yield the ways in which the output may hold its rows, likeliest first."""
         is_tensor = isinstance(self._value, np.ndarray)
         if is_tensor and not isinstance(self._result.declared, OptionalType):
             return self._tensor_readings()
@@ -127,9 +130,11 @@ class OutputProbe:
             return
         if axis is not None and self._batched_inputs:
             # Other axes are tried only where no coincidence can make them look like the batch.
-            loose = self._sizes.depend_on_values(result)
-            if whole and (trials.together or not loose or whole[axis] == sample.count):
-                others = range(1, len(whole)) if axis == 0 and trials.together and not loose else ()
+            by_value = self._sizes.depend_on_values(result)
+            if whole and (trials.together or not by_value or whole[axis] == sample.count):
+                others = (
+                    range(1, len(whole)) if axis == 0 and trials.together and not by_value else ()
+                )
                 for each in (axis, *others):
                     yield column(whole[:each] + whole[each + 1 :], each)
             first, *rest = whole or (None,)
@@ -143,7 +148,7 @@ class OutputProbe:
                 yield column(
                     (first // sample.count, *(size for size in rest if size != 1)), 0, reshape=True
                 )
-            if trials.first.count > 1 or (trials.together and loose):
+            if trials.first.count > 1 or (trials.together and by_value):
                 return
         yield column(self._sizes.fixed(result, value.shape), None)
 
@@ -185,7 +190,7 @@ class OutputProbe:
         return not same(cells, interleaved.reshape(cells.shape))
 
     def with_padding(self, column: OutputColumn, length: int) -> tuple[OutputColumn, bool]:
-        """The column with the axes that padding lengthens, and whether it changes nothing else."""
+        """Add the axes that padding lengthens to the column, and tell if it changes no more."""
         trial = self._trials.padded
         if (
             trial is None
@@ -203,7 +208,7 @@ class OutputProbe:
 
 
 def _cell_type(declared: ValueType | None, value: Any, name: str) -> ValueType:
-    """The declared type, completed from a value. Sizes inside a sequence count as free."""
+    """Complete the declared type from a value. Sizes inside a sequence count as free."""
     match declared, value:
         case OptionalType(element), _:
             return OptionalType(_cell_type(element, value, name))

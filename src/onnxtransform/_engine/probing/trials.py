@@ -22,14 +22,14 @@ class Sample(NamedTuple):
     """The rows on which the model is tried."""
 
     rows: list[int]
-    """Up to three. If there are none, rows are made up."""
+    """There are up to three rows. If there are none, rows are made up."""
     shape: tuple[int, ...]
     reserve: Reserve
 
 
 @dataclass
 class Trial:
-    """One run. As a job, it keeps copies of its results."""
+    """One run of the model. It is a job for the executor, and keeps copies of its results."""
 
     source: Feeds
     batch: Batch
@@ -70,7 +70,7 @@ class Trial:
                 return np.asarray(values // 2 if self.spared else np.minimum(values, 1) ^ 1)
             limit = np.iinfo(values.dtype).max // 8
             return np.asarray(np.minimum(np.abs(values), limit) * 7 + 3)
-        # In place, since these are a copy already, and a row may take much of the memory limit.
+        # In axis, since these are a copy already, and a row may take much of the memory limit.
         flat = values.ravel()
         flat[np.isnan(flat)] = 0
         np.minimum(np.abs(flat, out=flat), min(np.finfo(flat.dtype).max / 8, 1e30), out=flat)
@@ -87,9 +87,9 @@ class Trial:
 @dataclass
 class Trials:
     alone: dict[int, Trial]
-    """By row."""
+    """Each sampled row's run on its own."""
     together: list[Trial]
-    """Empty if the model took no batch."""
+    """The runs of several rows. There are none if the model took no batch."""
     distorted: list[Trial]
     padded: Trial | None
     fails_together: bool
@@ -113,7 +113,7 @@ def largest_early_row(feeds: Feeds, total: int, propagate: bool) -> tuple[int, .
 
 
 def usual_row(feeds: Feeds, total: int, propagate: bool) -> tuple[tuple[int, ...], Reserve]:
-    """The shape and the reserve to plan for, going by the first rows and the longest texts."""
+    """Give the shape and the reserve to plan for, going by the first and the largest rows."""
     shape, strings = largest_early_row(feeds, total, propagate), feeds.first_strings(total)
     reserve = feeds.reserve(strings)
     for row in feeds.heaviest_rows(total):
@@ -141,21 +141,19 @@ def run_trials(
 ) -> Trials:
     rows, shape, reserve = sample
 
-    def trial(*picked: int, shape: tuple[int, ...] = shape) -> Trial:
-        return Trial(feeds, Batch(np.array(picked[: feeds.fixed_rows]), shape), made_up=not rows)
+    def trial(*chosen: int, shape: tuple[int, ...] = shape) -> Trial:
+        return Trial(feeds, Batch(np.array(chosen[: feeds.fixed_rows]), shape), made_up=not rows)
 
     a, b, c = itertools.islice(itertools.cycle(rows or [0]), 3)
     alone = {row: trial(row) for row in (a, b, c)}
-    longer = tuple(
-        size + EXTRA_PADDING * (place in feeds.padded) for place, size in enumerate(shape)
-    )
+    longer = tuple(size + EXTRA_PADDING * (axis in feeds.padded) for axis, size in enumerate(shape))
     largest = feeds.batch_shape(longer if may_batch else shape, alone=not may_batch)
     plan = executor.plan(largest, 3, reserve, trial=True)
     most = feeds.fixed_rows or plan.batch_rows if may_batch else 1
     together = [
-        trial(*picked)
-        for picked in ((b, a), (c, a, b))
-        if min(len(picked), feeds.fixed_rows or 3) <= most > 1
+        trial(*chosen)
+        for chosen in ((b, a), (c, a, b))
+        if min(len(chosen), feeds.fixed_rows or 3) <= most > 1
     ]
     distorted = [
         replace(trial(a, a), distort="fiubO", spared=at, may_grow=may_grow)

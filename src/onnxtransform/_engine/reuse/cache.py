@@ -7,16 +7,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import counted
 from onnxtransform._core.notices import Notices
-from onnxtransform._engine.reuse.options import CacheOptions
+from onnxtransform._engine.reuse.options import CACHE_BYTES as CACHE_BYTES
+from onnxtransform._engine.reuse.options import PENDING_BYTES, CacheOptions
 from onnxtransform._engine.reuse.store import Store, database_in
 from onnxtransform._platform.paths import is_foreign
 
-CACHE_BYTES = 8 * MIB
-"""The memory that a call needs for SQLite's pages, and for entries on their way."""
-PENDING_BYTES = MIB
 _PENDING_SECONDS = 1
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
@@ -61,19 +58,19 @@ class Cache:
         self._notices.messages.setdefault((Cache, hint), message)
 
     def get(self, keys: Sequence[bytes]) -> Iterator[list[tuple[bytes, bytes]]]:
-        """The entries under these keys, a few at a time."""
+        """Yield the entries under these keys, a few at a time."""
         with self._tolerating():
             yield from self._store.get(keys, PENDING_BYTES // 2) if self._store else ()
 
     def claim(self, keys: list[bytes], most: int) -> tuple[list[bytes], bool]:
-        """As the store's. Without one, all keys are ours."""
+        """Claim keys as ``Store.claim`` does. Without a store, this call gets them all."""
         with self._tolerating():
             if self._store and self._writable:
                 return self._store.claim(keys, most)
         return keys, False
 
     def put(self, entries: list[tuple[bytes, bytes]]) -> None:
-        """From any thread. They are written within about a second."""
+        """Queue entries from any thread. They are written within about a second."""
         with self._lock:
             self._pending += entries
             self._pending_bytes += sum(len(value) for _, value in entries)

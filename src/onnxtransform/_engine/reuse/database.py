@@ -13,7 +13,7 @@ BUSY_SECONDS = 60
 
 
 class Database:
-    """Closed just before a fork, and opened again on its next use.
+    """The connection is closed just before a fork, and opened again on its next use.
 
     SQLite keeps the state of a file's locks in memory, for all connections of the process. A child
     that inherited that state would wait for locks which none of its threads holds.

@@ -1,4 +1,4 @@
-"""Whether a row's result can stand for that of an equal row, and all else that it depends on."""
+"""Decide whether equal rows have equal results, and hash all else that a result depends on."""
 
 import dataclasses
 import functools
@@ -9,6 +9,7 @@ from typing import Any
 
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.message import Parameter, Words, fix
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.value_bytes import value_bytes
 from onnxtransform._engine.schema import Schema
@@ -24,17 +25,18 @@ _KERNELS_BYTES = 4
 _LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
 
 
-def why_not_reusable(graph: Graph, settings: Settings, mix_rows: bool) -> str | None:
+def why_not_reusable(graph: Graph, settings: Settings, mix_rows: bool) -> Words | None:
     if mix_rows:
-        return "mix_rows=True lets rows change each other"
+        return fix(mix_rows=True) + " lets rows change each other"
     if settings.activations:
-        return "the rounding of stream_options['activations'] depends on the other rows"
+        activations = Parameter("stream_options") + "['activations']"
+        return "the rounding of " + activations + " depends on the other rows"
     random = (n for node in graph.nodes for n in (node, *node.nested()) if n.traits.random)
     return next((f"the {node} is random" for node in random), None)
 
 
 def most_hashed_elements(graph: Graph) -> int:
-    """The size of the largest row that is worth hashing, going by the weights that it meets."""
+    """Give the size of the largest row that is worth hashing, going by the model's weights."""
     weights = sum(
         tensor_bytes(tensor.data_type, tuple(tensor.dims))
         for name, tensor in graph.initializers.items()
@@ -45,7 +47,7 @@ def most_hashed_elements(graph: Graph) -> int:
 
 
 def identity_of(schema: Schema, heads: Mapping[str, Head], settings: Settings) -> bytes:
-    """A hash of what decides a row's result, other than the row, the kernels and the files."""
+    """Hash all that decides a row's result, other than the row, the kernels and the files."""
     bindings = [each.identity() for each in schema.bindings]
     own_heads = {name: vars(head) for name, head in heads.items()}
     outputs = [dataclasses.asdict(each) for each in schema.requests.values()]
@@ -60,14 +62,14 @@ def identity_of(schema: Schema, heads: Mapping[str, Head], settings: Settings) -
 
 
 def kernels_of(plan: Plan) -> bytes:
-    """Tells apart the few programs of one model, whose kernels round in different ways."""
+    """Hash a plan's steps, since a model's programs have kernels that round differently."""
     steps = [(type(step).__name__, step.label, *step.outputs) for step in plan.program.steps]
     return hashlib.sha256(repr((plan.resident, steps)).encode()).digest()[:_KERNELS_BYTES]
 
 
 @functools.cache
 def _code_digest() -> str:
-    """Of this library. Builds from different commits may have the same version number."""
+    """Hash this library's code. Builds from different commits may have one version number."""
     digest = hashlib.sha256()
     for path in (*sorted(Path(__file__).parents[2].rglob("*.py")), Path(_native.__file__)):
         with path.open("rb") as file:

@@ -1,7 +1,14 @@
-"""Where a call's row cache is. This is apart from the cache, whose import starts SQLite."""
+"""The row cache's location and sizes, which can be imported without loading SQLite."""
 
 from pathlib import Path
 from typing import NamedTuple
+
+from onnxtransform._core.byte_sizes import MIB
+
+CACHE_BYTES = 8 * MIB
+"""The memory that a call needs for SQLite's pages, and for entries on their way."""
+PENDING_BYTES = MIB
+"""Entries are written once they take this much."""
 
 
 class CacheOptions(NamedTuple):

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +13,15 @@ from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined, split
 from onnxtransform._engine.collectors import Collector
 from onnxtransform._engine.feeds import WINDOW_ROWS, Feeds
-from onnxtransform._engine.reuse.cache import PENDING_BYTES, Cache
 from onnxtransform._engine.reuse.identity import kernels_of
+from onnxtransform._engine.reuse.options import PENDING_BYTES
 from onnxtransform._execution.scheduler.plan import Plan
 
+if TYPE_CHECKING:
+    from onnxtransform._engine.reuse.cache import Cache
+
 REUSE_SHARE = 24
-"""Hashing and remembering rows takes one part in so many of the memory limit."""
+"""Hashing and remembering rows may take the memory limit divided by this."""
 _KEY_BYTES = 16
 _ROW_BYTES = 512  # a row's key, in each of the lists and dicts that hold it
 _MOST_REMEMBERED = 2**19
@@ -28,7 +32,7 @@ _WAIT_SECONDS = 0.02
 
 
 class Reuse:
-    """Holds nothing for each row of the table, so its memory does not grow with the table.
+    """One call's search for known rows. Its memory does not grow with the table.
 
     A stored key is the hash of a row and then that of the kernels. A stored value is a byte that
     tells whether the row was truncated, and then its outputs.
@@ -41,7 +45,7 @@ class Reuse:
         rows: int,
         advance: Callable[[int], None],
         memory: int,
-        cache: Cache | None,
+        cache: "Cache | None",
         identity: bytes,
     ) -> None:
         self._feeds, self._collectors, self._advance = feeds, collectors, advance
@@ -51,9 +55,9 @@ class Reuse:
         self._firsts: dict[bytes, int] = {}
         """The first row with each hash."""
         self._truncated: dict[int, int] = {}
-        """The flags of those first rows that were cut short."""
+        """The truncation flags of the first rows that have any."""
         self._hashes: dict[int, bytes] = {}
-        """Those of the rows that are being scored for the cache."""
+        """The hashes of the rows that are being scored for the cache."""
 
     def runs_with(self, plan: Plan) -> None:
         """From now on, results are stored and looked for under this plan's kernels."""
@@ -61,7 +65,7 @@ class Reuse:
             self._kernels = kernels_of(plan)
 
     def _hashes_of(self, rows: Rows) -> tuple[list[bytes], list[int]]:
-        """Also the sizes of the rows, which go roughly with their cost."""
+        """Give the rows' hashes, and their sizes, which go roughly with their cost."""
         hashes, sizes, identity, sha256 = list[bytes](), list[int](), self._identity, hashlib.sha256
         step = _FIRST_HASHED_ROWS
         while (done := len(hashes)) < row_count(rows):
@@ -92,7 +96,7 @@ class Reuse:
                 self._copy(copies, originals)
 
     def _new_rows(self, rows: Array, hashes: list[bytes]) -> tuple[dict[bytes, int], Array, Array]:
-        """The rows that are the first with their hash, the other rows, and the firsts of those."""
+        """Give the first row with each new hash, the other rows, and the rows that those equal."""
         if len(self._firsts) + len(hashes) > 2 * self._most_remembered:
             self._firsts, self._truncated = {}, {}
         own = rows.tolist()
@@ -114,7 +118,7 @@ class Reuse:
         self._advance(len(copies))
 
     def _misses(
-        self, cache: Cache, left: dict[bytes, int], sizes: dict[bytes, int]
+        self, cache: "Cache", left: dict[bytes, int], sizes: dict[bytes, int]
     ) -> Iterator[Rows]:
         """Processes that need the same rows share them out, and wait for each other's."""
         self._collect_hits(cache, left)
@@ -135,7 +139,7 @@ class Reuse:
             self._collect_hits(cache, left)
         cache.flush()
 
-    def _collect_hits(self, cache: Cache, left: dict[bytes, int]) -> None:
+    def _collect_hits(self, cache: "Cache", left: dict[bytes, int]) -> None:
         for entries in cache.get([each + self._kernels for each in left]):
             hits = sorted(
                 (row, value)
@@ -164,7 +168,7 @@ class Reuse:
         return bool(self._hashes)
 
     def scored(self, rows: Array, outputs: list[dict[int, bytes]]) -> None:
-        """From any thread. If it ``stores``, each of the ``outputs`` has a cell for each row."""
+        """Record scored rows, from any thread. If it ``stores``, ``outputs`` has their cells."""
         self._note_truncated(rows, self._feeds.truncated(rows))
         if not self._cache or not self.stores:
             return

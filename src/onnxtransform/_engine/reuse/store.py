@@ -43,7 +43,7 @@ def database_in(folder: Path) -> Path:
 
 
 class Store:
-    """For one call. Its methods raise sqlite3.Error."""
+    """One call's access to the database. Its methods raise sqlite3.Error."""
 
     def __init__(self, folder: Path, limit: int) -> None:
         folder.mkdir(_OWNER_ONLY, parents=True, exist_ok=True)
@@ -53,10 +53,10 @@ class Store:
         self._used = array.array("q")
         self._claims = False
         self.damaged = 0
-        """How many entries did not match their checksum."""
+        """The number of entries that did not match their checksum."""
 
     def get(self, keys: Sequence[bytes], nbytes: int) -> Iterator[list[tuple[bytes, bytes]]]:
-        """The keys that have a sound entry, each with its value, about ``nbytes`` at a time."""
+        """Yield the keys that have an intact entry with their values, about ``nbytes`` at once."""
         with self._database.reading() as database:
             found = _select(database, "group_concat(id) FROM entries", keys)
             listed = ",".join(filter(None, (part for (part,) in found)))
@@ -77,7 +77,7 @@ class Store:
     def _read(
         self, numbers: Array, nbytes: int, damaged: list[int]
     ) -> tuple[list[tuple[bytes, bytes]], int]:
-        """The first entries with these numbers, and the number up to which they were read."""
+        """Read the first entries with these numbers, and give the last number that was read."""
         entries, crc32 = [], zlib.crc32
         query = f"SELECT id, key, value FROM entries WHERE id IN {_LISTED} ORDER BY id"
         with (
@@ -96,7 +96,7 @@ class Store:
         return entries, numbers[-1]
 
     def claim(self, keys: Sequence[bytes], most: int) -> tuple[list[bytes], bool]:
-        """Up to ``most`` of the keys, in order, that nobody else has stored or is working on.
+        """Claim the first ``most`` keys that nobody else has stored or is working on.
 
         Also tells whether somebody else is working on any key.
         """
@@ -114,7 +114,7 @@ class Store:
         return own, others
 
     def put(self, entries: Sequence[tuple[bytes, bytes]], last: bool) -> None:
-        """Also notes the uses of entries, renews the claims, and keeps to the limit.
+        """Write entries, note which were used, renew the claims, and evict down to the limit.
 
         Uses alone wait until there are many, or for the ``last`` call, since they share pages.
         """
@@ -160,7 +160,7 @@ def _create_tables(database: sqlite3.Connection) -> None:
 
 
 def _select(database: sqlite3.Connection, what: str, keys: Sequence[bytes]) -> Iterator[Any]:
-    """In the order of the index, so that each of its pages is read once."""
+    """Query in the order of the index, so that each of its pages is read once."""
     ordered = sorted(keys)
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         part = ordered[start : start + _KEYS_AT_ONCE]

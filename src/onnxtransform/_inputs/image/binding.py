@@ -13,7 +13,7 @@ from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import listing
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.message import row_named
+from onnxtransform._core.message import COLUMN, Message, row_named, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, Shape, has_shape
 from onnxtransform._engine.binding import ShapedBinding, Slot
@@ -28,7 +28,7 @@ class ImageBinding(ShapedBinding):
     outside_onnx = "Image", "decoding images", "pixels"
 
     options: dict[str, Any]
-    """How a file becomes a tensor: the fields of ``Image``, completed, and ``channels_last``."""
+    """The fields of ``Image`` with all defaults filled in, and ``channels_last``."""
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "ImageFeeder":
         return ImageFeeder(self, slot, pieces, notices)
@@ -64,7 +64,7 @@ class ImageFeeder(Feeder[ImageBinding]):
         options = self.binding.options
         self._decoder, self._last = Decoder(options), options["channels_last"]
         self._dtype = slot.dtype(self.binding.input)
-        # For each channel, what each of the 256 pixel values becomes.
+        # This table has the scaled value of each of the 256 pixel values, for each channel.
         mean, std = (np.array(options[name])[:, None] for name in ("mean", "std"))
         self._levels = ((np.arange(256) * options["scale"] - mean) / std).astype(self._dtype)
         self._largest = 0, 0
@@ -95,10 +95,10 @@ class ImageFeeder(Feeder[ImageBinding]):
 
     def shapes(self, rows: Rows) -> Array:
         shapes = np.empty((row_count(rows), len(self.binding.shape)), np.int64)
-        for place, (row, cell) in enumerate(self._cells(rows)):
+        for position, (row, cell) in enumerate(self._cells(rows)):
             with self.blaming(self._name, row):
                 size, decoding_bytes = self._decoder.header(cell, self.memory_limit)
-                shapes[place] = self._checked(size, self.binding.shape)
+                shapes[position] = self._checked(size, self.binding.shape)
             self._largest = max(self._largest, (decoding_bytes, row.start))
         return shapes
 
@@ -109,7 +109,10 @@ class ImageFeeder(Feeder[ImageBinding]):
                 0,
                 f"an image that comes to {size[0]} by {size[1]}",
                 f"which needs shape {wanted}",
-                "pass Image(column, size=..., crop=...) that give the input's height and width.",
+                Message(
+                    "pass " + spec_call("Image", COLUMN, size=..., crop=...),
+                    " that give the input's height and width.",
+                ),
             )
         return shape
 
@@ -122,18 +125,18 @@ class ImageFeeder(Feeder[ImageBinding]):
             f" Decoding the largest image takes {format_bytes(each)}. "
             f"It is in column {self._name!r}, in " + row_named(row) + "."
         )
-        return Reserve(at_once * each, reason if each else "")
+        return Reserve(at_once * each, reason, column=self._name) if each else Reserve()
 
     def missing(self, rows: Rows) -> Array:
         found = np.zeros(row_count(rows), bool)
-        for place, (row, cell) in enumerate(self._cells(rows)):
+        for position, (row, cell) in enumerate(self._cells(rows)):
             with self.blaming(self._name, row):
                 try:
                     self._decoder.header(cell, self.memory_limit)
                 except c.Refusal as refusal:
                     if not refusal.is_null and not isinstance(refusal, Unreadable):
                         raise
-                    found[place] = True
+                    found[position] = True
         return found
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:

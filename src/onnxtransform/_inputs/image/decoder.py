@@ -15,14 +15,16 @@ import numpy as np
 from onnxtransform._cells import cells as c
 from onnxtransform._core.errors import short
 from onnxtransform._core.extras import import_extra
+from onnxtransform._core.message import COLUMN, fix, spec_call
 from onnxtransform._core.types import Array
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_AS_INPUT, _AS_IMAGE = spec_call("Input", COLUMN), spec_call("Image", COLUMN)
 _LOADING = threading.Lock()
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 # Pillow keeps 4 bytes a pixel, and holds two copies while it rotates, converts or resizes.
 _PIXEL_BYTES = 8
-_LINE_BYTES = 64  # for each row and column: a pointer, and the weights of the widest filter
+_ROW_OR_COLUMN_BYTES = 64  # a pointer, and the weights of the widest filter
 _VERY_TALL = 100
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags
 
@@ -31,18 +33,19 @@ class Unreadable(c.Refusal):
     """A file that is missing or damaged, which counts as a null under 'propagate'."""
 
     def __init__(self, found: str) -> None:
-        hint = "replace that image, or pass handle_missing='propagate' for a null result there."
+        propagate = fix(handle_missing="propagate")
+        hint = "replace that image, or pass " + propagate + " for a null result there."
         super().__init__(0, found, "which needs an image", hint)
 
 
 class Header(NamedTuple):
     size: tuple[int, int]
-    """Height and width, once it is resized and cropped."""
+    """The image's height and width, once it is resized and cropped."""
     decoding_bytes: int
 
 
 class Decoder:
-    """Its methods raise Refusal for position 0."""
+    """Decodes one cell at a time, so a Refusal from it has position 0."""
 
     def __init__(self, options: dict[str, Any]) -> None:
         self._pil = import_extra("PIL.Image", "image")
@@ -72,10 +75,10 @@ class Decoder:
         # Pillow resizes one axis at a time: first the width, but for a very tall image.
         halfway = width * new_height if height > _VERY_TALL * width else height * new_width
         pixels = max(height * width, halfway, new_height * new_width)
-        return _PIXEL_BYTES * pixels + _LINE_BYTES * (height + width)
+        return _PIXEL_BYTES * pixels + _ROW_OR_COLUMN_BYTES * (height + width)
 
     def pixels(self, cell: Any) -> Array:
-        """Bytes of shape (height, width, channels)."""
+        """Decode an image to bytes of shape (height, width, channels)."""
         with self._open(cell) as image:
             image.load()
             self._operations.exif_transpose(image, in_place=True)
@@ -122,7 +125,7 @@ class Decoder:
         return image if image.mode == mode else image.convert(mode)
 
     def _decoded(self, cell: Any) -> Any:
-        """A PIL image of our own, for a cell that is one or holds its pixels. Else None."""
+        """Copy a cell that is a PIL image or holds pixels to a PIL image. Others give None."""
         if isinstance(cell, self._pil.Image):
             try:
                 with _LOADING:  # one that was only opened reads its file now
@@ -145,13 +148,13 @@ class Decoder:
                 0,
                 f"an array of {pixels.dtype} and shape {pixels.shape}",
                 "which needs integers from 0 to 255, with any channels last",
-                "feed pixels that are already decoded and scaled with Input(column).",
+                "feed pixels that are already decoded and scaled with " + _AS_INPUT + ".",
             )
         grey = pixels.ndim == 3 and pixels.shape[-1] == 1
         return self._pil.fromarray((pixels[..., 0] if grey else pixels).astype(np.uint8))
 
     def digest(self, cell: Any) -> bytes:
-        """That of the image's content, wherever it lies."""
+        """Hash the image's content, whatever its path is."""
         if (image := self._decoded(cell)) is not None:
             form = image.mode, image.size, image.getpalette(), image.info.get("transparency")
             described = repr((form, image.getexif().get(_ORIENTATION))).encode()
@@ -194,8 +197,10 @@ def _source(cell: Any) -> str | io.BytesIO:
     if isinstance(cell, bytes | bytearray | memoryview):
         return io.BytesIO(cell)
     if not isinstance(cell, str | os.PathLike):
-        hint = "feed numbers that need no decoding with Input(column), not Image(column)."
-        raise c.Refusal(0, short(cell), "which needs an image, or its path or bytes", hint)
+        instead = (
+            "feed numbers that need no decoding with " + _AS_INPUT + ", not " + _AS_IMAGE + "."
+        )
+        raise c.Refusal(0, short(cell), "which needs an image, or its path or bytes", instead)
     if _URL.match(path := os.fsdecode(cell)):
         hint = "download the images first, and pass their paths or bytes."
         raise c.Refusal(0, f"the URL {short(path)}", "for which nothing is ever fetched", hint)

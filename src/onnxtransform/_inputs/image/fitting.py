@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, check_choice, short
+from onnxtransform._core.message import Words, option
 from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, passed_as
 from onnxtransform._inputs.image.binding import ImageBinding
 from onnxtransform._inputs.image.spec import Image
@@ -21,7 +22,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
     if len(columns) != 1:
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one.")
 
-    def misfit(hint: str) -> SchemaError:
+    def misfit(hint: Words) -> SchemaError:
         return SchemaError(f"Model input {name!r} ({kind}) cannot be fed from {spec!r}.", hint)
 
     if not isinstance(kind, TensorType) or len(axes := kind.shape or (None,) * 4) not in (3, 4):
@@ -34,7 +35,8 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
     named_last = "chan" in str(axes[-1]).lower()
     last = not grey_rows and cell[0] != count and (cell[2] == count or (named_last and not cell[2]))
     if not grey_rows and not last and cell[0] not in (count, None):
-        raise misfit(f"it has no axis of {count} channels. Choose others, such as channels='L'.")
+        grey = option(channels="L")
+        raise misfit(f"it has no axis of {count} channels. Choose others, such as " + grey + ".")
 
     declared = tuple(cell[:2] if last else cell[-2:])
     crop = _pair("crop", spec.crop)
@@ -48,7 +50,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
     if final and not has_shape(final, declared):
         raise misfit(f"pass a size or a crop of {declared}.")
     if not final and size and None not in declared and size != min(filter(None, declared)):
-        raise misfit(f"pass crop={declared} too.")
+        raise misfit("pass " + option(crop=declared) + " too.")
     sides = final or declared
     channels = () if grey_rows else (count,)
     return ImageBinding(
@@ -78,8 +80,8 @@ def _levels(spec: Image, kind: TensorType, misfit: Any) -> dict[str, Any]:
             raise misfit("an integer input gets plain pixels, so leave out scale, mean and std.")
         return {"scale": 1.0, "mean": [0.0] * count, "std": [1.0] * count}
     levels = {}
-    for option, default, shape in (("scale", 1, ()), ("mean", 0, count), ("std", 1, count)):
-        given = getattr(spec, option)
+    for name, default, shape in (("scale", 1, ()), ("mean", 0, count), ("std", 1, count)):
+        given = getattr(spec, name)
         try:
             values = np.broadcast_to(np.asarray(default if given is None else given, float), shape)
         except (TypeError, ValueError):
@@ -87,19 +89,19 @@ def _levels(spec: Image, kind: TensorType, misfit: Any) -> dict[str, Any]:
         if not np.isfinite(values).all() or (default and not values.all()):
             number = "a number that is not 0" if default else "a number"
             raise SchemaError(
-                f"{option}={short(given)} is not valid for {spec.channels} images.",
+                f"{name}={short(given)} is not valid for {spec.channels} images.",
                 f"pass {number}, or {count} of them." if shape else f"pass {number}.",
             )
-        levels[option] = values.tolist()
+        levels[name] = values.tolist()
     return levels
 
 
-def _pair(option: str, value: Any) -> tuple[int, int] | None:
+def _pair(name: str, value: Any) -> tuple[int, int] | None:
     if value is None:
         return None
     sides = np.ravel([value] * 2 if isinstance(value, numbers.Integral) else value)
     if sides.shape != (2,) or sides.dtype.kind not in "iu" or sides.min() < 1:
         raise SchemaError(
-            f"{option}={short(value)} is not valid.", "pass a positive integer, or (height, width)."
+            f"{name}={short(value)} is not valid.", "pass a positive integer, or (height, width)."
         )
     return int(sides[0]), int(sides[1])

@@ -14,7 +14,7 @@ from onnxtransform._inputs.kind import Context, Kind
 from onnxtransform._source.bundle import Bundle
 
 
-class _Image(Kind):
+class _ImageKind(Kind):
     sources = (Image,)
     bindings = (ImageBinding,)
     usual_input, cells = "pixel_values", "image files"
@@ -40,4 +40,4 @@ def _preprocessor(bundle: Bundle) -> dict[str, Any]:
     return bundle.reading("image", lambda: read_preprocessor(bundle.folders(IMAGE_FILES)) or {})
 
 
-KIND = _Image()
+KIND = _ImageKind()

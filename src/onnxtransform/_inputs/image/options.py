@@ -4,12 +4,16 @@ import dataclasses
 from typing import Any
 
 from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.message import COLUMN, Message, spec_call
 from onnxtransform._core.types import ValueType
 from onnxtransform._inputs.image.processors import PREPROCESSOR, file_of, image_options
 from onnxtransform._inputs.image.spec import Image
 from onnxtransform._source.configuration import Setting
 
-_SAY_IT = "pass Image(column, size=..., mean=..., std=...) as in training, with any crop."
+_GIVE_OPTIONS = Message(
+    "pass " + spec_call("Image", COLUMN, size=..., mean=..., std=...),
+    " as in training, with any crop.",
+)
 
 
 def with_configured_options(
@@ -20,11 +24,11 @@ def with_configured_options(
         if not file:
             raise ModelError(
                 f"The model has no {PREPROCESSOR} that says how its images are resized and scaled.",
-                f"put that file beside it, or {_SAY_IT}",
+                "put that file beside it, or " + _GIVE_OPTIONS,
             )
-        options = image_options(file, _SAY_IT)
+        options = image_options(file, _GIVE_OPTIONS)
     except ModelError:
-        if _says_it_all(source, kind):
+        if _needs_no_configuration(source, kind):
             return source
         raise
     options = {key: value for key, value in options.items() if _is_left_out(source, key)}
@@ -37,7 +41,7 @@ def _is_left_out(image: Image, option: str) -> bool:
     return type(value) is type(default) and value == default
 
 
-def _says_it_all(image: Image, kind: ValueType) -> bool:
+def _needs_no_configuration(image: Image, kind: ValueType) -> bool:
     """Tell whether the user has settled the scaling, and either the user or the input the size."""
     shape = getattr(kind, "shape", None) or [None] * 3
     has_size = image.size is not None or all(isinstance(size, int) for size in shape[-3:])

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from onnxtransform._core.message import Words
 from onnxtransform._inputs.image.timm import pretrained_cfg, timm_options
 from onnxtransform._source.configs import (
     MODEL_CONFIG,
@@ -43,7 +44,7 @@ _CLIP = {
 }
 _CROPPED = {"do_center_crop": True, "crop_size": 224}
 _SHORTER_SIDE = {"default_to_square": False}
-# What holds where the file is silent: in all classes of transformers, and then in each.
+# These defaults hold where the file is silent: those of all classes, and then each class's own.
 _COMMON = {
     **dict.fromkeys(["do_resize", "do_rescale", "do_normalize", "default_to_square"], True),
     "rescale_factor": 1 / 255,
@@ -72,7 +73,7 @@ _CONVNEXT_SQUASHES_FROM = 384
 
 
 def read_preprocessor(folders: list[Path]) -> dict[str, Any] | None:
-    """The settings that transformers would take, with the class that reads them."""
+    """Give the settings that transformers would take, with the class that reads them."""
     own = read_settings(folders, PROCESSOR).get("image_processor")
     file = own if isinstance(own, dict) else read_settings(folders, PREPROCESSOR)
     network = read_model_config(folders)
@@ -89,7 +90,7 @@ def file_of(settings: dict[str, Any]) -> str:
     return MODEL_CONFIG if "pretrained_cfg" in settings else PREPROCESSOR
 
 
-def image_options(file: dict[str, Any], hint: str) -> dict[str, Any]:
+def image_options(file: dict[str, Any], hint: Words) -> dict[str, Any]:
     """``hint`` is the way round a setting that is not implemented."""
     kind = file.get("image_processor_type")
     if kind == _TIMM and "pretrained_cfg" in file:
@@ -139,7 +140,7 @@ def image_options(file: dict[str, Any], hint: str) -> dict[str, Any]:
 
 
 def _sides(given: Any, square: bool) -> tuple[int, int] | int | None:
-    """A height and a width, or the length of the shorter side. None for any other form."""
+    """Read a height and a width, or the length of the shorter side. Other forms give None."""
     if isinstance(given, dict):
         given = {side: size for side, size in given.items() if size is not None}
     match given:

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from onnxtransform._core.message import Words
 from onnxtransform._source.configs import MODEL_CONFIG, Keys, unsupported
 
 KEYS = Keys(
@@ -29,13 +30,13 @@ _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "box", "hamming", "lanczos"
 
 
 def pretrained_cfg(network: dict[str, Any]) -> dict[str, Any] | None:
-    """From a ``config.json``, if it is timm's. Early ones have these keys at the top."""
+    """Find timm's settings in a ``config.json``. Early files have these keys at the top."""
     if isinstance(found := network.get("pretrained_cfg"), dict):
         return found
     return network if {"architecture", "input_size"} <= network.keys() else None
 
 
-def timm_options(given: dict[str, Any], hint: str) -> dict[str, Any]:
+def timm_options(given: dict[str, Any], hint: Words) -> dict[str, Any]:
     KEYS.check(given, MODEL_CONFIG, hint)
     config: dict[str, Any] = {key: given.get(key) or value for key, value in _DEFAULTS.items()}
 

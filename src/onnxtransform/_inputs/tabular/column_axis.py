@@ -5,6 +5,7 @@ import numbers
 from collections.abc import Hashable, Sequence
 
 from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.message import fix, spec_call
 from onnxtransform._core.types import Shape, has_shape
 from onnxtransform._inputs.tabular.casters.tensors import conformed
 from onnxtransform._inputs.tabular.groups import check_row_major
@@ -15,7 +16,7 @@ _Sizes = tuple[int, ...]
 def join_columns(
     name: str, columns: Sequence[Hashable], cells: Sequence[_Sizes], row: Shape, given: object
 ) -> tuple[int, _Sizes] | None:
-    """The axis and the row's whole shape, or None if the cells just lie end to end.
+    """Give the axis and the row's whole shape, or None if the cells just lie end to end.
 
     ``cells`` has the shape of each column's cells, and ``given`` is the user's ``column_axis``.
     """
@@ -29,10 +30,11 @@ def join_columns(
     fits = {axis: shape for axis in long if (shape := _joined(cells, row, axis))}
     if len(fits) < 2:
         return next(iter(fits.items()), None)
+    source = spec_call("Input", list(columns), column_axis=max(fits))
     raise SchemaError(
         f"Columns {listing(columns)} could be joined along axis {' or '.join(map(str, fits))} of "
         f"each row of model input {name!r}.",
-        f"say which with inputs={{{name!r}: Input({list(columns)!r}, column_axis={max(fits)})}}.",
+        "say which with " + fix(inputs={name: source}) + ".",
     )
 
 
@@ -63,7 +65,7 @@ def _end_to_end(cells: Sequence[_Sizes], row: Shape) -> _Sizes | None:
 
 
 def _joined(cells: Sequence[_Sizes], row: Shape, axis: int) -> _Sizes | None:
-    """The row's shape if each cell is one position of that axis, or has that axis itself."""
+    """Give the row's shape, if each cell is one position of the axis or has that axis itself."""
     rest, rests, length = (*row[:axis], *row[axis + 1 :]), set(), 0
     for cell in cells:
         whole = len(cell) == len(row) and has_shape(own := (*cell[:axis], *cell[axis + 1 :]), rest)

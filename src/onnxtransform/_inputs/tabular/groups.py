@@ -5,6 +5,7 @@ import re
 from collections.abc import Hashable, Sequence
 
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.message import Message, fix, option, spec_call
 
 _WORDS = re.compile(r"\d+|[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 _NUMBERS = re.compile(r"\d+")
@@ -23,20 +24,23 @@ def check_row_major(name: str, columns: Sequence[Hashable], shape: tuple[int, ..
     are_positions = len({_NUMBERS.sub("", str(column)) for column in columns}) == 1
     if (size in strides or strides <= sizes) and (are_positions or len(axes) < 2):
         return
-    given = f"inputs={{{name!r}: Input([...], column_axis={max(axes, default=long[0])})}}"
+    given = fix(inputs={name: spec_call("Input", [...], column_axis=max(axes, default=long[0]))})
+    hint = "put the columns in the row's row-major order, and confirm that with " + given + "."
+    if axes and max(axes) != long[0]:
+        hint = Message(
+            "pass " + given + " to put the groups along that axis of a row. With ",
+            option(column_axis=long[0]) + ", the columns fill the row in their own order.",
+        )
     raise SchemaError(
         f"The columns for model input {name!r} come in {count} groups of {size}, which start at "
         f"{listing(columns[::size], 4)}, and it is not clear where those go in a row of shape "
         f"{shape}.",
-        f"pass {given} to put the groups along that axis of a row. With column_axis={long[0]}, the "
-        "columns fill the row in their own order."
-        if axes and max(axes) != long[0]
-        else f"put the columns in the row's row-major order, and confirm that with {given}.",
+        hint,
     )
 
 
 def _group_sizes(columns: Sequence[Hashable]) -> set[int]:
-    """Each size that cuts the columns into runs, of which no two have the same words in common."""
+    """Find each size that cuts the columns into runs, no two of which share the same words."""
     if not any(isinstance(column, str | tuple) for column in columns):
         return set()
     words, count = [frozenset(_WORDS.findall(str(column))) for column in columns], len(columns)

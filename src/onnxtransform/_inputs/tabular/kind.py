@@ -13,7 +13,7 @@ from onnxtransform._inputs.tabular.tensor import TensorBinding
 from onnxtransform._inputs.tabular.values import ValueBinding
 
 
-class _Tabular(Kind):
+class _TabularKind(Kind):
     sources = Input, Constant
     bindings = ConstantBinding, MapBinding, RaggedBinding, TensorBinding, ValueBinding
 
@@ -22,4 +22,4 @@ class _Tabular(Kind):
         return [matcher.as_given(name, source) for name, source in sources.items()]
 
 
-KIND = _Tabular()
+KIND = _TabularKind()

@@ -9,10 +9,11 @@ import numpy as np
 from onnxtransform._cells.cells import Refusal
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, SchemaError, short, suggestion
+from onnxtransform._core.message import InPython, Message, option
 from onnxtransform._core.types import MapType, Shape, TensorType, ValueType, known_sizes, required
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.requests import row_shape
-from onnxtransform._inputs.tabular.casters.inspection import Look
+from onnxtransform._inputs.tabular.casters.inspection import CellForm
 from onnxtransform._inputs.tabular.casters.tensors import conformed, element_caster
 from onnxtransform._inputs.tabular.casters.values import cast_values
 from onnxtransform._inputs.tabular.column_axis import join_columns
@@ -38,41 +39,41 @@ def fit_columns(
     dense_map: bool,
     spec: Input,
     columns: list[Hashable],
-    looks: list[Look],
+    forms: list[CellForm],
 ) -> Binding | None:
-    """None if the columns' width does not fit."""
+    """Bind the columns to the input, or give None if their width does not fit."""
     kind = required(declared)
     if not columns:
         return None
     if isinstance(kind, TensorType):
         _check_values(name, kind, spec)
-        categories = _categories(name, spec, dict(zip(columns, looks, strict=True)))
+        categories = _categories(name, spec, dict(zip(columns, forms, strict=True)))
         fitted = (
-            _fit_tensor(name, spec, tuple(columns), categories, reading, looks)
-            for reading in _readings(name, kind, spec, looks)
+            _fit_tensor(name, spec, tuple(columns), categories, reading, forms)
+            for reading in _readings(name, kind, spec, forms)
         )
         return next(filter(None, fitted), None)
-    cells = len(looks) == 1 and (looks[0].shape != () or looks[0].maps)
+    cells = len(forms) == 1 and (forms[0].shape != () or forms[0].maps)
     common: dict[str, Any] = {
         "input": name,
         "columns": tuple(columns),
         "allow_rounding": spec.allow_rounding,
     }
     if isinstance(kind, MapType) and dense_map:
-        if cells or not any(look.maps for look in looks):
+        if cells or not any(form.maps for form in forms):
             return MapBinding(**common, keyed_by_name=not cells)
         return None
     return ValueBinding(**common, fill=spec.fill) if cells else None
 
 
-def is_whole_input(declared: ValueType, spec: Input, looks: list[Look]) -> bool:
+def is_whole_input(declared: ValueType, spec: Input, forms: list[CellForm]) -> bool:
     """Whether a cell has as many axes as the input, and so has a batch axis of its own."""
     kind = required(declared)
     cell = (
         row_shape(spec.shape)
         if spec.shape is not None
-        else looks[0].shape
-        if len(looks) == 1
+        else forms[0].shape
+        if len(forms) == 1
         else ()
     )
     return (
@@ -83,7 +84,7 @@ def is_whole_input(declared: ValueType, spec: Input, looks: list[Look]) -> bool:
 
 
 def declared_width(declared: ValueType) -> int | None:
-    """How many scalar columns the input takes, if its type settles that."""
+    """Count the scalar columns that the input takes, if its type settles that."""
     kind = required(declared)
     if not isinstance(kind, TensorType) or kind.shape is None:
         return None
@@ -104,9 +105,11 @@ def _check_axis(name: str, kind: TensorType, axis: Any, rank: int) -> int:
     return int(axis) % rank
 
 
-def _readings(name: str, kind: TensorType, spec: Input, looks: list[Look]) -> Iterator[_Reading]:
+def _readings(
+    name: str, kind: TensorType, spec: Input, forms: list[CellForm]
+) -> Iterator[_Reading]:
     dims, wanted = _sizes(kind), None if spec.shape is None else row_shape(spec.shape)
-    cell = looks[0].shape if len(looks) == 1 else ()
+    cell = forms[0].shape if len(forms) == 1 else ()
     if dims is None:
         rank = len(wanted) if wanted is not None else len(cell or (1,))
         dims = (None,) * (rank + (spec.row_axis is not None))
@@ -146,7 +149,7 @@ def _fit_tensor(
     columns: tuple[Hashable, ...],
     categories: dict[Hashable, list[Any]],
     reading: _Reading,
-    looks: list[Look],
+    forms: list[CellForm],
 ) -> Binding | None:
     common: dict[str, Any] = {
         "input": name,
@@ -167,12 +170,12 @@ def _fit_tensor(
             unknown=spec.unknown,
         )
 
-    dims, (first, *others) = reading.shape, looks
+    dims, (first, *others) = reading.shape, forms
     pads = spec.pad is not None
     scalars = first.shape == () or (first.shape is None and all(size == 1 for size in dims))
     if others or scalars:
-        widths = tuple(math.prod(look.shape) if look.shape else 0 for look in looks)
-        cells = [look.shape or () for look in looks]
+        widths = tuple(math.prod(form.shape) if form.shape else 0 for form in forms)
+        cells = [form.shape or () for form in forms]
         if (
             others
             and not pads
@@ -197,26 +200,28 @@ def _fit_tensor(
 
 
 def _check_values(name: str, kind: TensorType, spec: Input) -> None:
-    for option in ("fill", "pad", "unknown"):
+    for key, value in {"fill": spec.fill, "pad": spec.pad, "unknown": spec.unknown}.items():
         try:
-            element_caster(kind.dtype, getattr(spec, option))
+            element_caster(kind.dtype, value)
         except Refusal as refusal:
-            raise _bad_value(
-                f"{option}={short(getattr(spec, option))}", name, kind, refusal
-            ) from None
+            raise _bad_value(f"{key}={short(value)}", name, kind, refusal) from None
     if spec.mask is not None and spec.pad is None:
+        mask = InPython(f"Input(mask={spec.mask!r})", on_command_line=option(mask=spec.mask))
         raise SchemaError(
-            f"Input(mask={spec.mask!r}) marks padding, but there is none.", "pass pad=0 too."
+            mask + " marks padding, but there is none.", "pass " + option(pad=0) + " too."
         )
 
 
-def _categories(name: str, spec: Input, looks: dict[Hashable, Look]) -> dict[Hashable, list[Any]]:
+def _categories(
+    name: str, spec: Input, forms: dict[Hashable, CellForm]
+) -> dict[Hashable, list[Any]]:
     categories = {}
     for column, values in (spec.categories or {}).items():
-        if column not in looks:
+        if column not in forms:
             raise SchemaError(
                 f"categories names column {column!r}, which does not feed model input {name!r}.",
-                suggestion(column, looks),
+                suggestion(column, forms),
+                column=column,
             )
         ordered = isinstance(values, Collection) and not isinstance(values, Set | str | Mapping)
         ordered = ordered or isinstance(values, KeysView)
@@ -224,11 +229,13 @@ def _categories(name: str, spec: Input, looks: dict[Hashable, Look]) -> dict[Has
             raise SchemaError(
                 f"The categories of column {column!r} ({short(values)}) have no clear positions.",
                 "pass a list that has each value once, in training order.",
+                column=column,
             )
-        if looks[column].shape:
+        if forms[column].shape:
             raise SchemaError(
                 f"categories takes columns of single values, but {column!r} holds lists.",
                 "replace the values in those lists by their codes first.",
+                column=column,
             )
         categories[column] = list(values)
     return categories
@@ -252,6 +259,9 @@ def fit_constant(name: str, declared: ValueType, spec: Constant) -> Binding:
 
 def _bad_value(what: str, name: str, kind: ValueType, refusal: Refusal) -> CastError:
     return CastError(
-        f"{what} holds {refusal.found}, but model input {name!r} is {kind}, {refusal.because}.",
+        Message(
+            f"{what} holds {refusal.found}, but model input {name!r} is {kind}, ",
+            refusal.because + ".",
+        ),
         "pass a value of the input's type and shape.",
     )

@@ -100,7 +100,7 @@ class MapFeeder(Feeder[MapBinding]):
         return {self.binding.input: out}
 
     def _rows_with_nan(self, found: list[_Entries]) -> Array:
-        """The rows that have NaN under a key for which the model cannot deal with one."""
+        """Find the rows that have NaN under a key for which the model has no rule for it."""
         if (refuses := self._refuses_nan) is None or not self._places or not found:
             return np.empty(0, np.intp)
         return np.concatenate([rows[(v != v) & refuses[places]] for rows, places, v in found])
@@ -192,7 +192,7 @@ class MapFeeder(Feeder[MapBinding]):
 
 
 def _is_text(values: Any) -> Array:
-    """Which values are text, or lists of it."""
+    """Mark the values that are text, or lists of text."""
     if isinstance(values, np.ndarray) and values.dtype == object:
         return np.fromiter(map(isinstance, values, itertools.repeat(_TEXT)), bool, len(values))
     present = ~c.nulls(values)
@@ -200,7 +200,7 @@ def _is_text(values: Any) -> Array:
 
 
 def _words(cells: Any) -> tuple[Array, Array]:
-    """How many texts each cell holds, and all of them."""
+    """Give the number of texts in each cell, and all those texts."""
     counts = np.ones(len(cells), np.int64)
     if isinstance(cells, np.ndarray) and set(map(type, cells)) != {str}:
         cells = object_array(each if isinstance(each, c.LISTS) else [each] for each in cells)

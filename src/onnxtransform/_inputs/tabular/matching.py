@@ -8,13 +8,23 @@ import numpy as np
 
 from onnxtransform._core.columns import Block
 from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
+from onnxtransform._core.message import (
+    COLUMN,
+    COLUMNS,
+    Blank,
+    Message,
+    Parameter,
+    Words,
+    fix,
+    spec_call,
+)
 from onnxtransform._core.types import MapType, OptionalType, TensorType, type_from_proto
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.names import NameMatcher
 from onnxtransform._inputs.kind import Context
 from onnxtransform._inputs.registry import kinds
 from onnxtransform._inputs.tabular import layouts
-from onnxtransform._inputs.tabular.casters.inspection import Look, look_at
+from onnxtransform._inputs.tabular.casters.inspection import CellForm, look_at
 from onnxtransform._inputs.tabular.kv_caches import empty_caches
 from onnxtransform._inputs.tabular.saved_index import refuse_index, without_stored_index
 from onnxtransform._inputs.tabular.spec import Constant, Input
@@ -50,22 +60,22 @@ class Matcher:
         """The source's names for the columns of the one input."""
         self._unnamed: dict[str, Binding | None] = {}
 
-    def _looks(self, columns: list[Hashable]) -> list[Look]:
-        looks = []
+    def _forms(self, columns: list[Hashable]) -> list[CellForm]:
+        forms = []
         for piece in self._table.select(self._index.positions(columns)):
-            looks += (
-                [Look(())] * len(piece.names)
+            forms += (
+                [CellForm(())] * len(piece.names)
                 if isinstance(piece, Block)
                 else [look_at(piece.values)]
             )
-        return looks
+        return forms
 
     def _fit(self, name: str, columns: list[Hashable], spec: Input | None = None) -> Binding | None:
         dense = name in self._prepared.dense_maps
-        spec, kind, looks = spec or Input(columns), self._types[name], self._looks(columns)
-        if spec.row_axis == 0 and not layouts.is_whole_input(kind, spec, looks):
+        spec, kind, forms = spec or Input(columns), self._types[name], self._forms(columns)
+        if spec.row_axis == 0 and not layouts.is_whole_input(kind, spec, forms):
             spec = replace(spec, row_axis=self._context.batch_axes.get(name, 0))
-        return layouts.fit_columns(name, kind, dense, spec, columns, looks)
+        return layouts.fit_columns(name, kind, dense, spec, columns, forms)
 
     def _fit_all(self, name: str, columns: list[Hashable]) -> Binding | None:
         if self._recorded and any(isinstance(column, str) for column in columns):
@@ -73,8 +83,11 @@ class Matcher:
                 raise SchemaError(
                     f"The table lacks {listing(lacking)}, which the exported estimator was fitted "
                     "with.",
-                    f"rename the columns, or list them in the order of training with "
-                    f"inputs={{{name!r}: [...]}}; {suggestion(lacking[0], self._table.names)}",
+                    Message(
+                        "rename the columns, or list them in the order of training with ",
+                        fix(inputs={name: [...]}),
+                        f"; {suggestion(lacking[0], self._table.names)}",
+                    ),
                     column=lacking[0],
                 )
             return self._fit(name, [*self._recorded])
@@ -83,14 +96,16 @@ class Matcher:
             refuse_index(name, binding.columns)
         return binding
 
-    def _misfit(self, name: str, columns: list[Hashable], hint: str) -> SchemaError:
-        looks, width = self._looks(columns), layouts.declared_width(self._types[name])
+    def _misfit(self, name: str, columns: list[Hashable], hint: Words) -> SchemaError:
+        forms, width = self._forms(columns), layouts.declared_width(self._types[name])
         given = f"{counted(len(columns), 'column')} ({listing(columns)})"
-        if len(looks) == 1 and looks[0].shape:
-            given = f"column {columns[0]!r}, whose first cell has shape {looks[0].shape}"
+        if len(forms) == 1 and forms[0].shape:
+            given = f"column {columns[0]!r}, whose first cell has shape {forms[0].shape}"
         takes = "" if width is None else f", {counted(width, 'value')} a row"
         return SchemaError(
-            f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.", hint
+            f"Model input {name!r} ({self._types[name]}{takes}) cannot be fed from {given}.",
+            hint,
+            column=columns[0] if len(columns) == 1 else None,
         )
 
     def as_given(self, name: str, source: Input | Constant) -> Binding:
@@ -109,13 +124,20 @@ class Matcher:
         for column, own in zip(columns, self._recorded, strict=False):
             if column != own and column in self._recorded:
                 raise SchemaError(
-                    f"inputs has column {column!r} where the exported estimator had {own!r}.",
-                    f"leave inputs out, or list the columns as {listing(self._recorded)}.",
+                    Message(
+                        Parameter("inputs"),
+                        f" has column {column!r} where the exported estimator had {own!r}.",
+                    ),
+                    Message(
+                        "leave " + Parameter("inputs"),
+                        f" out, or list the columns as {listing(self._recorded)}.",
+                    ),
                     column=column,
                 )
         if binding := self._fit(name, columns, source):
             return binding
-        hint = "name columns that make up one row. Input(columns, shape=...) arranges them."
+        shaped = spec_call("Input", COLUMNS, shape=...)
+        hint = "name columns that make up one row. " + shaped + " arranges them."
         raise self._misfit(name, columns, hint)
 
     def without_unused(self, columns: list[Hashable]) -> list[Hashable]:
@@ -141,7 +163,7 @@ class Matcher:
             count = len(free)
             if name != names[-1] and free:
                 width = layouts.declared_width(self._types[name])
-                count = 1 if self._looks(free[:1])[0].shape != () else width or 0
+                count = 1 if self._forms(free[:1])[0].shape != () else width or 0
             columns, free = free[:count], free[count:]
             binding = (
                 None
@@ -149,12 +171,9 @@ class Matcher:
                 else self._fit(name, columns)
             )
             if not binding:
-                raise self._misfit(
-                    name,
-                    columns,
-                    "pass exactly the columns it takes, or their positions: "
-                    f"inputs={{{name!r}: [0, ...]}}.",
-                )
+                given = fix(inputs={name: [0, ...]})
+                hint = "pass exactly the columns it takes, or their positions: " + given + "."
+                raise self._misfit(name, columns, hint)
             yield name, binding
 
     def by_name(self, names: list[str], every: list[Hashable] | None) -> dict[str, Binding]:
@@ -169,17 +188,19 @@ class Matcher:
                 matches = matcher.without_suffix(name)
             fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
             if len(fitting) > 1:
+                first = fix(inputs={name: fitting[0].columns[0]})
                 raise SchemaError(
                     f"Model input {name!r} matches more than one column: "
                     f"{listing(b.columns[0] for b in fitting)}.",
-                    "say which one is meant, as in "
-                    f"inputs={{{name!r}: {fitting[0].columns[0]!r}}}.",
+                    "say which one is meant, as in " + first + ".",
                 )
             if fitting and (other := claimed.setdefault(fitting[0].columns[0], name)) != name:
+                by_input = fix(inputs={Blank("model input"): COLUMN})
                 raise SchemaError(
                     f"Column {fitting[0].columns[0]!r} matches the model inputs {other!r} and "
                     f"{name!r}.",
-                    "give each its column with inputs={model input: column}.",
+                    "give each its column with " + by_input + ".",
+                    column=fitting[0].columns[0],
                 )
             bound[name] = self._choose(name, fitting[0] if fitting else None, matches, every)
         return bound
@@ -191,7 +212,7 @@ class Matcher:
         return found
 
     def _fit_unnamed(self, name: str, every: list[Hashable] | None) -> Binding | None:
-        """Without a column of the input's own name: from numbered ones, or else from all."""
+        """Bind an input that has no column of its name: to numbered columns, or else to all."""
         if name not in self._unnamed:
             self._unnamed[name] = self._fit(name, self._numbered(name)) or self._fit_all(
                 name, every or []
@@ -211,21 +232,19 @@ class Matcher:
         if binding := self._fit_unnamed(name, every) or match:
             return binding
         numbered = self._numbered(name)
-        example = f"inputs={{{name!r}: [...]}}"
+        hint = "name its columns with " + fix(inputs={name: [...]})
         for kind in kinds():
             if name == kind.usual_input:
-                example += f" (or for {kind.cells}, inputs={kind.sources[0].__name__}(column))"
+                source = spec_call(kind.sources[0].__name__, COLUMN)
+                hint += f" (or for {kind.cells}, " + fix(inputs=source) + ")"
         if every is not None:
-            raise self._misfit(
-                name,
-                every,
-                f"name its columns with {example}, or set others aside with keep=[...].",
-            )
+            hint += ", or set others aside with " + fix(keep=[...]) + "."
+            raise self._misfit(name, every, hint)
         if numbered or matches:
-            raise self._misfit(name, numbered or matches, f"name its columns with {example}.")
+            raise self._misfit(name, numbered or matches, hint + ".")
         if isinstance(self._types[name], OptionalType):
-            example += ", or leave it out with Constant(None)"
+            hint += ", or leave it out with " + spec_call("Constant", None)
         raise SchemaError(
             f"No column matches model input {name!r} ({self._types[name]}).",
-            f"name its columns with {example}; {suggestion(name, self._table.names)}",
+            hint + f"; {suggestion(name, self._table.names)}",
         )

@@ -17,7 +17,7 @@ def maybe_optional(feeder: Feeder[Any], pieces: list[Piece]) -> Feeder[Any]:
 
 
 class OptionalFeeder(Feeder[ShapedBinding]):
-    """Leaves the rows that have a value to ``inner``."""
+    """Feeds None for a row of nulls, and hands the other rows to ``inner``."""
 
     def __init__(self, inner: Feeder[Any], pieces: list[Piece]) -> None:
         super().__init__(inner.binding, inner.slot, inner.notices)

@@ -14,7 +14,12 @@ from onnxtransform._core.types import STRING, Array, TensorType, required
 from onnxtransform._engine.binding import PaddableBinding, Slot
 from onnxtransform._engine.feeder import Feeder, zeros
 from onnxtransform._inputs.tabular.casters.inspection import look_at
-from onnxtransform._inputs.tabular.casters.tensors import Tensors, conform, element_caster, measure
+from onnxtransform._inputs.tabular.casters.tensors import (
+    TensorCells,
+    conform,
+    element_caster,
+    measure,
+)
 from onnxtransform._inputs.tabular.optional import maybe_optional
 
 
@@ -44,7 +49,7 @@ class RaggedFeeder(Feeder[RaggedBinding]):
         self._exact = not (binding.allow_rounding or limits.takes_rounding.all())
         self._pads = self.binding.pad is not None
 
-    def _measure(self, rows: Rows) -> Tensors:
+    def _measure(self, rows: Rows) -> TensorCells:
         tensors = measure(c.take(self._values, rows))
         wanted = self.binding.shape
         shapes = conform(tensors.shapes, (None, *wanted[1:]) if self._pads else wanted)
@@ -52,7 +57,7 @@ class RaggedFeeder(Feeder[RaggedBinding]):
             position = int((shapes[:, 0] > wanted[0]).argmax())
             found, because = f"{shapes[position, 0]} items", f"which takes at most {wanted[0]}"
             raise c.Refusal(position, found, because, "shorten that cell first.")
-        return Tensors(shapes, tensors.elements)
+        return TensorCells(shapes, tensors.elements)
 
     def shapes(self, rows: Rows) -> Array:
         with self.blaming(self._name, rows):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Hashable, Sequence
 
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.message import Message, fix
 
 _STORED = re.compile(r"__index_level_\d+__|__null_dask_index__")  # by Arrow and by Dask
-_BLANK = re.compile(
-    r"|Unnamed: \d+(\.\d+)?"
-)  # what Arrow, Polars and pandas make of a blank header
+# Arrow, Polars and pandas give a column with a blank header one of these names.
+_BLANK = re.compile(r"|Unnamed: \d+(\.\d+)?")
 _NUMBERED = re.compile(r"(?:column_?|_c|Unnamed: )\d+")  # as in a CSV file that has no header
-# What DuckDB, Polars and Spark call a first column with a blank header, and what reset_index adds.
+# DuckDB, Polars and Spark name a first column with a blank header so, and reset_index its own.
 _FIRST = re.compile(r"column_?0+|_c0|index|level_0")
 
 
@@ -19,7 +19,7 @@ def without_stored_index(columns: Sequence[Hashable]) -> list[Hashable]:
 
 
 def refuse_index(model_input: str, columns: Sequence[Hashable]) -> None:
-    """For columns that the user did not name. A model may have been trained on an index too."""
+    """Refuse an index among columns that the user did not name. One that is named is fed."""
     suspects = [name for name in columns if _STORED.fullmatch(str(name))]
     if not all(_NUMBERED.fullmatch(str(name)) for name in columns):
         suspects += [name for name in columns if _BLANK.fullmatch(str(name))]
@@ -30,7 +30,10 @@ def refuse_index(model_input: str, columns: Sequence[Hashable]) -> None:
         raise SchemaError(
             f"Column {suspects[0]!r} looks like a saved index, and would feed model input "
             f"{model_input!r} as a feature.",
-            "check that no column is missing, and save the table with index=False. If it is a "
-            f"feature, name all the columns with inputs={{{model_input!r}: [...]}}.",
+            Message(
+                "check that no column is missing, and save the table with index=False. If it is a "
+                "feature, name all the columns with ",
+                fix(inputs={model_input: [...]}) + ".",
+            ),
             column=suspects[0],
         )

@@ -1,4 +1,4 @@
-"""What ``fit`` settles about a model input that takes token ids."""
+"""The binding of a model input that takes token ids."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -28,7 +28,7 @@ class TextBinding(PaddableBinding):
     outside_onnx = "Text", "tokenizing", "token ids"
 
     companions: dict[str, str]
-    """The inputs that get the tokens' "types" and "positions", which are "counted", or "ones"."""
+    """The further inputs that it feeds, by role: "types", "positions", "counted" or "ones"."""
     options: dict[str, Any]
     """The tokenizer as plain data, and ``max_length``."""
     pad_left: bool = False

@@ -23,7 +23,7 @@ _VIEW_FIELDS = 4  # a string view's length, prefix, buffer and offset
 
 
 def small_groups(sizes: Array, most: int) -> Iterator[slice]:
-    """Runs of at most so many rows, for ``read_texts``."""
+    """Split rows into groups that have at most ``most`` rows, and that ``read_texts`` takes."""
     ends, start = sizes.cumsum(), 0
     while start < len(ends):
         fitting = int(ends.searchsorted(ends[start] - sizes[start] + COPIED_BYTES, "right"))
@@ -33,7 +33,7 @@ def small_groups(sizes: Array, most: int) -> Iterator[slice]:
 
 
 def read_texts(values: Any, rows: Array, sizes: Array) -> list[TextCell]:
-    """Several rows may have ``COPIED_BYTES`` in all, and one row any size. Raises Refusal."""
+    """Read one text of any size, or several of ``COPIED_BYTES`` in all. It may raise Refusal."""
     if sizes[0] > COPIED_BYTES and (cell := _in_place(values, int(rows[0]))) is not None:
         _check_unicode(cell)
         return [cell]
@@ -48,7 +48,7 @@ def as_run(rows: Array) -> Rows:
 
 
 def taken(values: Any, rows: Array) -> Any:
-    """Like ``cells.take``, which may convert all cells from the first of the rows to the last."""
+    """Take only these cells. ``cells.take`` may convert all from the first row to the last."""
     if isinstance(values, np.ndarray):
         return values[rows]
     if is_text(values.type):
@@ -61,7 +61,7 @@ def taken(values: Any, rows: Array) -> Any:
 
 
 def _in_place(values: Any, row: int) -> TextCell | None:
-    """None if the cell is no text. Arrow's own scalars are copies."""
+    """View a text without copying it, as an Arrow scalar would. Other cells give None."""
     if isinstance(values, np.ndarray):
         cell = values[row]
         if isinstance(cell, bytes):
@@ -113,7 +113,7 @@ def utf8_blocks(cell: TextCell, start: int = 0, stop: int | None = None) -> Iter
 
 
 def character_at(cell: TextCell, position: int) -> int:
-    """The first position from this one on at which a character starts, or the end."""
+    """Find the first position from this one on at which a character starts, or the end."""
     while isinstance(cell, memoryview) and position < len(cell) and cell[position] >> 6 == 0b10:
         position += 1
     return min(position, len(cell))

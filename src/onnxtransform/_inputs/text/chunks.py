@@ -12,14 +12,14 @@ _OVERLAP_SHARE = 4
 
 
 def room_for_text(encoder: TextEncoder) -> int | None:
-    """How many tokens of a text fit beside the special tokens and the prompt."""
+    """Count the tokens of a text that fit beside the special tokens and the prompt."""
     return (
         encoder.most and encoder.most - encoder.tokenizer.special_tokens(1) - encoder.prompt_tokens
     )
 
 
 def chunks_of(cell: TextCell, encoder: TextEncoder, make_room: MakeRoom) -> Iterator[Tokens]:
-    """Each has the special tokens and the prompt, which count in the first or the last alone."""
+    """Yield a text's chunks. All have the special tokens and the prompt, which count only once."""
     whole, too_long = encoder.encode([cell], make_room)
     if not too_long:
         yield whole._replace(counted=(0, whole.length))

@@ -1,4 +1,4 @@
-"""Where a text can be cut, so that its parts have the same tokens as the whole.
+"""Find where a text can be cut, so that its parts have the same tokens as the whole.
 
 The tokenizer's definition decides that, by closed lists. With any other stage, a text stays whole.
 """
@@ -21,7 +21,7 @@ _LOCAL_NORMALIZERS = {
 }
 _RUNS_OF_SPACE = (" {2,}", r"\s+")
 _LOCAL_SPLITTERS = {"Digits", "Punctuation"}
-# Those of Llama 3 and its kin, of Qwen, and of CLIP. No match runs on past the cuts of _AFTER_WORD.
+# Llama 3 and its kin, Qwen and CLIP use these. No match runs on past the cuts of _AFTER_WORD.
 _WORD_PATTERNS = (
     *(
         r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}" + digits
@@ -42,7 +42,7 @@ _JOINS_WORDS = re.compile(rf"[^\W_]{_METASPACE}")
 
 
 def setting(definition: str, name: str, kind: type) -> Any:
-    """The value of this key, without parsing the rest. A token of that name has a number."""
+    """Read one key's value without parsing the rest. ``kind`` tells it from a token's id."""
     for found in re.finditer(rf'(?<!\\)"{name}"\s*:\s*', definition):
         value, _ = json.JSONDecoder().raw_decode(definition, found.end())
         if isinstance(value, kind):
@@ -51,7 +51,7 @@ def setting(definition: str, name: str, kind: type) -> Any:
 
 
 def possible_cuts(definition: str) -> re.Pattern[str] | None:
-    """Matches where no word or token goes on. An added token or a normalizer may still object."""
+    """Give a pattern for the ends of words. An added token or a normalizer may still span one."""
     normalizers = [*_stages(setting(definition, "normalizer", dict), "normalizers")]
     splitters = [*_stages(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
     added = (len(each["content"]) for each in setting(definition, "added_tokens", list))
@@ -110,7 +110,7 @@ def _replaces_spaces(normalizer: dict[str, Any]) -> bool:
 def _merges_stop_at_spaces(
     definition: str, normalizers: list[dict[str, Any]], splitters: list[dict[str, Any]]
 ) -> bool:
-    """For SentencePiece's BPE, as in Llama 2 and Mistral, to which a whole text is one word."""
+    """Recognize SentencePiece's BPE, as in Llama 2, to which a whole text is one word."""
     marks = [each["content"] for each in normalizers if _replaces_spaces(each)]
     marks += [each.get("replacement") for each in splitters]
     if set(marks) != {_METASPACE} or not re.search(r'(?<!\\)"merges"\s*:\s*\[', definition):

@@ -19,7 +19,7 @@ from onnxtransform._inputs.text.tokenizer_memory import encoding_bytes
 PIECE_BYTES = 8 * KIB
 """Every plan leaves room to encode this much text at once."""
 MakeRoom = Callable[[int], None]
-"""Is told of any further bytes before they are taken, and raises if there is no room for them."""
+"""This is told of any further bytes before they are taken, and raises if there is no room."""
 
 _SEARCHED, _TRIES = 2 * KIB, 8
 _KEPT_TOKEN_BYTES = 20  # its id and type, in pieces, joined, and as bytes
@@ -27,14 +27,14 @@ _UNCOUNTED_TOKENS = 2**14
 _ANCHORS_TRIED = 1000
 
 
-class Piece(NamedTuple):
+class TextPiece(NamedTuple):
     text: str
     ids: Array
-    """Without the tokens that are added to every text."""
+    """The piece's ids, without the special tokens that are added to every text."""
 
 
 class TextEncoder:
-    """For one binding's options. Calls share it."""
+    """Encodes texts under one binding's options. Calls share it."""
 
     def __init__(self, tokenizer: Tokenizer, options: dict[str, Any]) -> None:
         self.tokenizer, self._definition = tokenizer, options["definition"]
@@ -45,11 +45,11 @@ class TextEncoder:
         self._keeps_prompt = keeps_end and bool(self.prompt)
         self._frames: dict[int, tuple[Tokens, list[Array]]] = {}
         self._characters: int | None = self.most and self.most * (options["token_characters"] or 0)
-        """The most that a tokenizer reads, if it cuts the text before it tokenizes."""
+        """The most characters that are read, if the tokenizer cuts a text before it tokenizes."""
 
     @functools.cached_property
     def continuation_mark(self) -> str:
-        """What a token inside a word starts with, if the vocabulary marks those."""
+        """The prefix of a token inside a word, if the vocabulary marks such tokens."""
         return str(setting(self._definition, CONTINUATION, str))
 
     @functools.cached_property
@@ -67,17 +67,17 @@ class TextEncoder:
         return possible_cuts(self._definition)
 
     def ids(self, text: str) -> Array:
-        """Without the tokens that are added to every text."""
+        """Tokenize a text, without the special tokens that are added to every text."""
         before, after = self.tokenizer.surrounding
         tokens = self.tokenizer.encode((text,), None)[0]
         return tokens.ids[len(before) : tokens.length - len(after)]
 
     def ids_after(self, context: str, text: str) -> Array:
-        """Those of a text that does not come first, which some tokenizers treat differently."""
+        """Tokenize a text that follows ``context``. Some tokenizers treat a text's start apart."""
         return self.ids(context + text)[len(self.ids(context)) :]
 
     def encode(self, cells: Sequence[TextCell], make_room: MakeRoom) -> tuple[Tokens, bool]:
-        """The tokens of a text or a pair, and whether they had to be cut to the length."""
+        """Tokenize a text or a pair, and tell whether it had to be truncated."""
         if self._characters and not self._keeps_prompt:
             return self._whole([self._read_part(cell, make_room) for cell in cells])
         if _is_short(cells[0]) and _is_short(cells[-1]) and not self._keeps_prompt:
@@ -102,7 +102,7 @@ class TextEncoder:
         return self.tokenizer.encode(own, self.most, self._side)
 
     def _read_part(self, cell: TextCell, make_room: MakeRoom) -> str:
-        """What the tokenizer will read, and a character more to show that it is cut."""
+        """Give the part that the tokenizer reads, and a character more to show that it is cut."""
         count = (self._characters or 0) + 1
         if self._side == "right":
             text = text_between(cell, 0, 4 * count)[:count]
@@ -115,7 +115,7 @@ class TextEncoder:
     def _kept(
         self, stream: Iterator[Array], room: int | None, make_room: MakeRoom
     ) -> tuple[Array, int]:
-        """The ids that may be kept, and how many were read. That is all, or more than ``room``."""
+        """Give the ids that may be kept, and how many were read: all, or more than ``room``."""
         parts, count = [], 0
         for ids in stream:
             count += len(ids)
@@ -135,7 +135,7 @@ class TextEncoder:
         return np.concatenate([ids[:lead], ids[len(ids) - length + lead :]])
 
     def framed(self, texts: Sequence[Array]) -> Tokens:
-        """The ids of a text or a pair, with the tokens that are added around them."""
+        """Add the special tokens around the ids of a text or a pair."""
         frame, places = self._frame(len(texts))
         ids, types = [*frame.ids[:, None]], [*frame.types[:, None]]
         for own, (first, *others) in zip(texts, places, strict=True):
@@ -147,15 +147,15 @@ class TextEncoder:
         )
 
     def _frame(self, count: int) -> tuple[Tokens, list[Array]]:
-        """The tokens of so many anchors, and where each of those lies among them."""
+        """Tokenize ``count`` anchors, and find where each lies among the special tokens."""
         if count not in self._frames:
             frame = self.tokenizer.encode((self.anchor,) * count, None)[0]
             places = np.flatnonzero(np.isin(frame.ids, self.ids(self.anchor)))
             self._frames[count] = frame, np.split(places, count)
         return self._frames[count]
 
-    def pieces(self, cell: TextCell, prompt: str, make_room: MakeRoom) -> Iterator[Piece]:
-        """There is at least one. The ids of the first start with those of the prompt."""
+    def pieces(self, cell: TextCell, prompt: str, make_room: MakeRoom) -> Iterator[TextPiece]:
+        """Yield at least one piece. The ids of the first start with those of the prompt."""
         start = 0
         while True:
             stop = self._next_cut(cell, start)
@@ -166,12 +166,12 @@ class TextEncoder:
             ids = self.ids_after(self.anchor, text) if start else self.ids(prompt + text)
             if size > PIECE_BYTES:
                 _native.trim_heap()
-            yield Piece(text, ids)
+            yield TextPiece(text, ids)
             if (start := stop) == len(cell):
                 return
 
     def _next_cut(self, cell: TextCell, start: int) -> int:
-        """The first one after half a piece, or the end of the text."""
+        """Find the first safe cut after half a piece, or else the end of the text."""
         is_wide = isinstance(cell, str) and not cell.isascii()
         first = start + PIECE_BYTES // (8 if is_wide else 2)
         if len(cell) - first < first - start or self._cuts is None:
@@ -201,7 +201,7 @@ def _is_short(cell: TextCell) -> bool:
 
 
 def _longest_first(counts: Sequence[int], room: int) -> list[int]:
-    """The lengths that the tokenizers library gives two texts which do not fit together."""
+    """Give the lengths to which the tokenizers library cuts two texts that do not fit together."""
     shorter = min(*counts, room // 2)
     return [room - shorter, shorter] if counts[0] > counts[1] else [shorter, room - shorter]
 

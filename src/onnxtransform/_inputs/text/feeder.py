@@ -14,12 +14,12 @@ from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import CastError, counted, listing
-from onnxtransform._core.message import row_named
+from onnxtransform._core.message import Message, option, row_named, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined
 from onnxtransform._engine.binding import Slot
-from onnxtransform._engine.feeder import Chunk, Feeder
+from onnxtransform._engine.feeder import PROPAGATE, Chunk, Feeder
 from onnxtransform._inputs.text.cells import (
     TextCell,
     as_run,
@@ -43,6 +43,9 @@ _MEASURED_ROWS = 2**14
 _USUAL_LENGTH = 512
 _TEXTS_AT_ONCE = 128
 _ADDED_TOKENS = 16  # more than any tokenizer puts around a text
+_CHUNK_HINT = (
+    " For a pooled output or entities, " + option(overflow="chunk") + " reads all of a text."
+)
 
 
 class TextFeeder(Feeder["TextBinding"]):
@@ -60,7 +63,7 @@ class TextFeeder(Feeder["TextBinding"]):
         cells = self._columns[0].values
         is_chunk = isinstance(cells, np.ndarray) and len(cells) and isinstance(cells[0], Tokens)
         self._chunks = cells if is_chunk else None
-        """Where each row is a chunk of a text, those come tokenized."""
+        """The rows' tokens, if each row is a chunk of a text, which comes already tokenized."""
         self._most, self._overflow = self.encoder.most, self.binding.options["overflow"]
         self._column = None if self._columns[1:] else self._columns[0].name
         self._rows = self._identities = self._lengths = np.zeros(0, np.intp)
@@ -73,7 +76,7 @@ class TextFeeder(Feeder["TextBinding"]):
         return [string_bytes(values, rows) for _, values in self._columns]
 
     def _texts(self, rows: Array) -> Iterator[list[tuple[int, tuple[TextCell, ...]]]]:
-        """Each row with its text or pair, in groups that are small in bytes."""
+        """Yield each row with its text or pair, in groups that are small in bytes."""
         sizes = self._sizes(as_run(rows)) if len(rows) else [rows]
         for group in small_groups(sum(sizes[1:], sizes[0]), _TEXTS_AT_ONCE):
             texts = []
@@ -86,7 +89,7 @@ class TextFeeder(Feeder["TextBinding"]):
         return itertools.chain.from_iterable(self._texts(positions(rows)))
 
     def most_tokens(self, rows: Rows) -> Array:
-        """For each row, without tokenizing it. A token stands for at least a byte."""
+        """Bound each row's tokens without tokenizing it. A token stands for at least a byte."""
         added = len(self.encoder.prompt.encode()) + _ADDED_TOKENS
         lengths: Array = np.sum(self._sizes(rows), axis=0) + added
         return np.minimum(lengths, self._most) if self._most else lengths
@@ -118,7 +121,7 @@ class TextFeeder(Feeder["TextBinding"]):
         return self._most or _USUAL_LENGTH
 
     def contents(self, rows: Rows) -> list[bytes]:
-        """The texts themselves, since tokenizing them takes longer than looking them up."""
+        """Give the texts themselves, since tokenizing takes longer than looking them up."""
         if self._chunks is not None:
             return [each.id_bytes + repr(each.counted).encode() for each in self._chunks[rows]]
         content = functools.partial(_content, 4 * min(self.row_elements(), _USUAL_LENGTH))
@@ -130,11 +133,9 @@ class TextFeeder(Feeder["TextBinding"]):
     def _make_room(self, row: int, nbytes: int) -> None:
         if nbytes > self.reading.nbytes:
             nbytes = rounded_up(nbytes, MIB // 4)
-            reason = (
-                " The text in "
-                + row_named(row)
-                + f" of column {self._names} cannot be tokenized in "
-                f"small parts, and may take {format_bytes(nbytes)}."
+            reason = Message(
+                " The text in " + row_named(row) + f" of column {self._names} ",
+                f"cannot be tokenized in small parts, and may take {format_bytes(nbytes)}.",
             )
             wanted = Reserve(nbytes, reason, column=self._column)
             if self.make_room:
@@ -158,15 +159,30 @@ class TextFeeder(Feeder["TextBinding"]):
 
     def _too_long(self, row: int) -> CastError:
         return CastError(
-            f"Column {self._names} has a text of more than {self._most} tokens in "
-            f"" + row_named(row) + f", which model input {self.binding.input!r} cannot take.",
-            "shorten it. Or pass Text(..., overflow='truncate_left') to cut its start and keep its "
-            "end, such as the question of a prompt, or overflow='truncate' to keep its start.",
+            Message(
+                f"Column {self._names} has a text of more than {self._most} tokens in ",
+                row_named(row) + f", which model input {self.binding.input!r} cannot take.",
+            ),
+            Message(
+                "shorten it. Or pass " + spec_call("Text", overflow="truncate_left"),
+                " to cut its start and keep its end, such as the question of a prompt, or ",
+                option(overflow="truncate") + " to keep its start.",
+            ),
+            column=self._column,
+        )
+
+    def _without_tokens(self, row: int) -> CastError:
+        return CastError(
+            Message(
+                f"Column {self._names} has an empty text in " + row_named(row),
+                f", for which the tokenizer gives model input {self.binding.input!r} no token.",
+            ),
+            "pass " + PROPAGATE,
             column=self._column,
         )
 
     def chunks(self, rows: Rows) -> Iterator[tuple[int, Tokens]]:
-        """The tokens of these rows in turn. Under any overflow but "chunk", each has one chunk."""
+        """Yield the rows' chunks in turn. Under any overflow but "chunk", a row has only one."""
         if self._overflow == "chunk":
             for row, (cell,) in self._each_text(rows):
                 own = chunks_of(cell, self.encoder, functools.partial(self._make_room, row))
@@ -196,20 +212,13 @@ class TextFeeder(Feeder["TextBinding"]):
             self._identities[done] = seen.setdefault(tokens, len(seen))
             self._cut[done] = cut
             if not tokens.length:
-                raise CastError(
-                    f"Column {self._names} has an empty text in "
-                    + row_named(self._rows[done])
-                    + f", for "
-                    f"which the tokenizer gives model input {self.binding.input!r} no token.",
-                    "pass handle_missing='propagate' for a null result in such rows.",
-                    column=self._column,
-                )
+                raise self._without_tokens(self._rows[done])
         self._tokens = list(seen)
         self._lengths = np.array([tokens.length for tokens in seen], np.intp)
         self.count_truncated(int(self._cut.sum()))
 
     def reserve(self, threads: int, budget: int) -> Reserve:
-        """Unless another row is to blame, its reason names the one that the plan is made for."""
+        """Name the longest text, for which the plan is made, unless reading another took memory."""
         if self.reading.nbytes or not len(self._rows) or self.binding.shape[0]:
             return self.reading
         row = self._rows[self._lengths[self._identities].argmax()]
@@ -223,12 +232,11 @@ class TextFeeder(Feeder["TextBinding"]):
         counts, subject = self.notices.counts, (self.binding.input, "truncated")
         count = counts[subject] = counts.get(subject, 0) + count
         if count:
-            self.notices.messages[subject] = (
+            self.notices.messages[subject] = Message(
                 f"{counted(count, 'text')} in column {self._names} "
                 f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
-                "long texts, or pass a larger max_length if the model takes one."
-                + " For a pooled output or entities, overflow='chunk' reads all of a text."
-                * self._may_chunk
+                "long texts, or pass a larger max_length if the model takes one.",
+                _CHUNK_HINT if self._may_chunk else "",
             )
 
     @property

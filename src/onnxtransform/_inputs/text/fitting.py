@@ -5,6 +5,7 @@ from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice, listing, short
+from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._graph.graph import Graph
@@ -34,7 +35,7 @@ def _takes_ids(kind: ValueType) -> bool:
 
 
 def id_input(types: Mapping[str, ValueType]) -> str:
-    """The input that a bare ``Text`` gives its token ids to."""
+    """Find the input that gets the token ids of a ``Text`` that names none."""
     others = [word for words in _ROLES.values() for word in words]
     names = [
         name
@@ -46,8 +47,11 @@ def id_input(types: Mapping[str, ValueType]) -> str:
         raise SchemaError(
             f"Text needs one input for token ids, but the model has {listing(found)} among "
             f"{listing(types)}.",
-            "say which one is meant, as in inputs={'input_ids': Text(column)}. A model that takes "
-            "strings needs no Text, only the column's name.",
+            Message(
+                "say which one is meant, as in ",
+                fix(inputs={"input_ids": spec_call("Text", COLUMN)}),
+                ". A model that takes strings needs no Text, only the column's name.",
+            ),
         )
     return found[0]
 
@@ -127,9 +131,8 @@ def fit_text(
 def _check_length_is_known(options: dict[str, Any], prepared: Prepared) -> None:
     """Only an embedder's length can lie in a file that is out of reach, or depend on the task."""
     if options["length_doubt"] and not any("logit" in name for name in prepared.graph.outputs):
-        raise ModelError(
-            options["length_doubt"], "pass the length, as in inputs=Text(column, max_length=256)."
-        )
+        given = fix(inputs=spec_call("Text", COLUMN, max_length=256))
+        raise ModelError(options["length_doubt"], "pass the length, as in " + given + ".")
 
 
 def _prompt(spec: Text, options: dict[str, Any]) -> str:
@@ -141,7 +144,10 @@ def _prompt(spec: Text, options: dict[str, Any]) -> str:
         raise ModelError(
             f"The model has {name!r} for default_prompt_name in config_sentence_transformers.json, "
             f"but its prompts are {listing(prompts)}.",
-            "pass Text(column, prompt=...) with the text to put in front, or with '' for none.",
+            Message(
+                "pass " + spec_call("Text", COLUMN, prompt=...),
+                " with the text to put in front, or with '' for none.",
+            ),
         )
     if given[-1].isalnum() and given.split() == [given]:
         raise SchemaError(
@@ -176,7 +182,7 @@ def _reads_the_end(prepared: Prepared, length: int | None) -> bool:
 
 
 def _companions(ids: str, inputs: list[str]) -> dict[str, str]:
-    """The inputs named like the ids: query_attention_mask goes with query_input_ids."""
+    """Find the inputs named like the ids: query_attention_mask goes with query_input_ids."""
     word = next((word for word in _IDS if word in ids.lower()), None)
     prefix, _, suffix = ids.lower().partition(word) if word else ("", "", "")
     by_name = {name.lower(): name for name in inputs}

@@ -24,7 +24,7 @@ from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.hub import is_on_hub
 
 
-class _Text(Kind):
+class _TextKind(Kind):
     sources = (Text,)
     bindings = (TextBinding,)
     usual_input, cells = "input_ids", "text"
@@ -70,4 +70,4 @@ def _tokenizer(bundle: Bundle, given: Any, stand_in: StandIn = lambda _: None) -
     return bundle.reading(f"tokenizer:{name}", read, outside=is_local)
 
 
-KIND = _Text()
+KIND = _TextKind()

@@ -8,6 +8,7 @@ from typing import Any
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.message import Message, option
 from onnxtransform._engine.output import Output
 from onnxtransform._engine.prepared import Prepared, Result
 from onnxtransform._inputs.text.chunks import room_for_text
@@ -26,9 +27,11 @@ def with_overflow(
         room = room_for_text(shared_encoder(prepared.shared, options))
         if columns > 1 or (room is not None and room < 1):
             raise SchemaError(
-                "overflow='truncate_left' keeps the prompt, so it needs one column of text, "
-                "and room for that beside the prompt.",
-                "leave out the prompt, or pass overflow='error'.",
+                Message(
+                    option(overflow="truncate_left") + " keeps the prompt, so it needs one column ",
+                    "of text, and room for that beside the prompt.",
+                ),
+                "leave out the prompt, or pass " + option(overflow="error") + ".",
             )
     return options
 

@@ -1,10 +1,11 @@
-"""What a token classifier's labels say about where entities begin and end."""
+"""Read from a token classifier's labels where entities begin and end."""
 
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnxtransform._core.errors import ModelError, listing
+from onnxtransform._core.message import fix
 
 # BIO, IOB1, IO, IOE, BIOES, BILOU, BMES and BMEWO all draw on these letters.
 _BEGINS, _ENDS, _INSIDE = "BSUW", "ELSUW", "IM"
@@ -14,11 +15,14 @@ _FORMS = (
     re.compile(r"(?:(?P<kind>.+)[-_])?(?P<letter>[A-Za-z])"),
 )
 _OUTSIDE = ("O", "o")
+ASK_FOR_LOGITS = (
+    "name the tensor with " + fix(outputs="logits") + " to get the scores of the tokens."
+)
 
 
 class Tag(NamedTuple):
     kind: str | None
-    """The label without its letter. None for a word outside any entity."""
+    """The label without its letter, or None for a word outside any entity."""
     begins: bool = False
     ends: bool = False
 
@@ -42,13 +46,13 @@ def read_tags(labels: Sequence[str]) -> list[Tag]:
         raise ModelError(
             f"The labels {listing(strange)} in config.json belong to no tagging scheme that is "
             "known. Those are IO, IOB, IOE, BIOES, BILOU and BMES, with the letter first or last.",
-            "name the tensor with outputs='logits' to get the scores of the tokens.",
+            ASK_FOR_LOGITS,
         )
     return [_tag(name, known.get(name)) for name in names]
 
 
 def _parts(form: re.Pattern[str], names: list[str]) -> dict[str, tuple[str, str]]:
-    """The letter and the kind of each label that has this form."""
+    """Split each label that has this form into its letter and its kind."""
     matches = {name: form.fullmatch(name) for name in names}
     return {n: (m["letter"].upper(), m["kind"] or "") for n, m in matches.items() if m}
 

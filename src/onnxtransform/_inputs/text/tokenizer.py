@@ -22,7 +22,7 @@ _UNKNOWN_TOKENS = ("<unk>", "[UNK]")
 
 
 class Tokens(NamedTuple):
-    """As bytes, which are compact and can be compared."""
+    """A text's ids and types, held as bytes, which are compact and can be compared."""
 
     id_bytes: bytes
     type_bytes: bytes
@@ -78,22 +78,16 @@ class Tokenizer:
         self.pad_id: int = next(each for each in candidates if each is not None)
 
     def special_tokens(self, texts: int) -> int:
-        """How many tokens are added to one text, or to a pair."""
+        """Count the special tokens that are added to one text, or to a pair."""
         return self.encode(("",) * texts, None)[0].length
 
     def ids_of(self, word: str) -> list[int]:
-        """Without the tokens that are added to every text. Empty if the vocabulary lacks it."""
+        """Give a word's ids without special tokens. There are none if the vocabulary lacks it."""
         added, ids = (self.encode((text,), None)[0].ids.tolist() for text in ("", word))
         for each in added:
             ids.remove(each)
         unknown = {self._tokenizer.token_to_id(token) for token in _UNKNOWN_TOKENS if token != word}
         return [each for each in ids if each not in unknown]
-
-    def plain_ids(self, text: str) -> list[int]:
-        """Without the tokens that are added to every text."""
-        before, after = self.surrounding
-        ids: list[int] = self.encode((text,), None)[0].ids.tolist()
-        return ids[len(before) : len(ids) - len(after)]
 
     @functools.cached_property
     def surrounding(self) -> tuple[list[int], list[int]]:
@@ -113,7 +107,7 @@ class Tokenizer:
     def encode(
         self, texts: tuple[str, ...], most: int | None, side: str | None = None
     ) -> tuple[Tokens, bool]:
-        """The tokens of a text or a pair, and whether they had to be cut to ``most``."""
+        """Tokenize a text or a pair, and tell whether it had to be truncated to ``most``."""
         if self._lowercase:
             texts = tuple(text.lower() for text in texts)
         side, shortened = side or self._side, False

@@ -37,17 +37,17 @@ def _is_version_1() -> bool:
 
 
 def encoding_bytes(text_bytes: int) -> int:
-    """What the library takes to encode a text of this size at once."""
+    """Give the memory that the library takes to encode a text of this size at once."""
     return _PER_ENCODED_BYTE[_is_version_1()] * text_bytes
 
 
 def bytes_of_definition(definition: str) -> int:
-    """The most that the tokenizer takes at any time, together with this text, which is kept."""
+    """Estimate the tokenizer's peak memory, together with its definition, which is kept."""
     return sys.getsizeof(definition) + _loaded_bytes(strings_in(blocks_of(definition)))
 
 
 def bytes_of_file(path: Path) -> int:
-    """The same for a ``tokenizer.json``, or for a vocabulary with a token on each line."""
+    """Estimate the peak memory for a ``tokenizer.json``, or a file with a token on each line."""
     with path.open(encoding="utf-8", errors="replace") as file:
         blocks = iter(functools.partial(file.read, _BLOCK), "")
         if path.suffix != ".txt":
@@ -61,7 +61,7 @@ def blocks_of(definition: str) -> Iterator[str]:
 
 
 def strings_in(blocks: Iterable[str]) -> Iterator[tuple[list[str], bool]]:
-    """For each block of JSON: its strings, and whether they have scores, as Unigram's tokens do."""
+    """Yield each block's JSON strings, and whether they have scores, as Unigram's tokens do."""
     rest = ""
     for block in blocks:
         found = _STRING_OR_START.findall(rest + block)
@@ -87,7 +87,7 @@ def _loaded_bytes(blocks: Iterable[tuple[list[str], bool]]) -> int:
 
 
 def _sampled_prefixes(tokens: list[bytes]) -> list[int]:
-    """The hashes of one in sixteen of the tokens' prefixes. Equal prefixes are sampled alike."""
+    """Hash one in sixteen of the tokens' prefixes. Equal prefixes are sampled alike."""
     table = np.array(tokens, f"S{_HASHED_BYTES}").view(np.uint8).reshape(len(tokens), -1)
     hashes, found = np.zeros(len(tokens), np.uint64), []
     for column in table.T:

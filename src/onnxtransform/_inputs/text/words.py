@@ -13,7 +13,8 @@ from typing import NamedTuple
 from onnxtransform._cells.cells import Refusal
 from onnxtransform._core.errors import short
 from onnxtransform._inputs.text.cuts import CONTEXT
-from onnxtransform._inputs.text.encoder import Piece, TextEncoder
+from onnxtransform._inputs.text.encoder import TextEncoder, TextPiece
+from onnxtransform._inputs.text.tags import ASK_FOR_LOGITS
 
 # A word in the classes of _CharacterClasses. It does not end in a character that is left out.
 _CLASSED_WORD = re.compile(r"w(?:[wm]|d++(?=[wm]))*|pm*|r+")
@@ -28,7 +29,7 @@ class Word(NamedTuple):
     token: int
     """The position of its first token, among those of the text without special ones."""
     gap: str
-    """What lies between the word before and this one."""
+    """The text between the word before and this one."""
 
     @property
     def end(self) -> int:
@@ -77,8 +78,8 @@ class WordFinder:
         is_short = len(context) + len(text) <= _LONGEST_REMEMBERED
         return (self._remembered if is_short else self._tokenized)(context, text)
 
-    def words(self, pieces: Iterable[Piece]) -> Iterator[Word]:
-        """Raises Refusal if the tokens of the text are not those of its words."""
+    def words(self, pieces: Iterable[TextPiece]) -> Iterator[Word]:
+        """Yield a text's words. It raises Refusal if their tokens are not those of the text."""
         word, gap, offset, tokens = None, "", 0, 0
         for piece in pieces:
             text, done = piece.text, 0
@@ -93,8 +94,8 @@ class WordFinder:
             gap, offset, tokens = gap + text[done:], offset + len(text), tokens + len(piece.ids)
         yield from [word] if word else ()
 
-    def _spans(self, piece: Piece, is_first: bool) -> Iterator[tuple[int, int, int]]:
-        """The start, the end and the first token of each word. An added token may join several."""
+    def _spans(self, piece: TextPiece, is_first: bool) -> Iterator[tuple[int, int, int]]:
+        """Yield each word's start, end and first token. An added token may join several words."""
         text, ids, marked = piece.text, piece.ids.tolist(), bool(self._encoder.continuation_mark)
         found = (
             _CLASSED_WORD.finditer(text.translate(self._classes))
@@ -123,16 +124,16 @@ class WordFinder:
                 0,
                 f"the words {short(text[starts[0] :][:80])}",
                 "whose tokenizer does not show where they lie among its tokens",
-                "name the tensor with outputs='logits' to get the scores of the tokens.",
+                ASK_FOR_LOGITS,
             )
 
     def _contexts(self, text: str, position: int) -> list[str]:
-        """After most words any other will do, and can be remembered. After an added token not."""
+        """List the contexts to try. The anchor can be cached, but fails after an added token."""
         anchor = self._encoder.anchor
         real = anchor + text[max(position - CONTEXT, 0) : position]
         return [anchor, real] if text[position].isspace() else [real]
 
     def _space_tokens(self, context: str, gap: str, own: list[int]) -> int:
-        """How many tokens come before the word's own. The last space is part of the word."""
+        """Count the tokens before the word's own. The last space is part of the word."""
         spaces = self._ids(context, gap.removesuffix(" ")) if gap not in ("", " ") else []
         return len(spaces) if spaces == own[: len(spaces)] and spaces != own else 0

@@ -10,11 +10,12 @@ from onnxtransform._cells import cells as c
 from onnxtransform._cells.strings import is_text
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
+from onnxtransform._core.message import InPython, Message, option
 from onnxtransform._core.types import Array
 from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
 
 
-class Categories:
+class CategoryCodes:
     def __init__(self, values: Sequence[Any], unknown: float | None) -> None:
         self._codes = {_key(v): float(code) for code, v in enumerate(values)}
         self._codes.setdefault(None, np.nan)
@@ -22,7 +23,7 @@ class Categories:
         self._numeric = not any(isinstance(key, str) for key in self._codes)
 
     def encode(self, cells: Any) -> Array:
-        """The codes as floats. A null stays one, as NaN, unless it is among the categories."""
+        """Give the codes as floats. A null becomes NaN, unless it is among the categories."""
         if self._numeric and isinstance(getattr(cells, "type", None), CsvText):
             cells = parse_numbers(cells, exact=True)
         cells = c.unwrapped(cells)
@@ -47,7 +48,11 @@ class Categories:
                 position,
                 short(c.cell(cells, position)),
                 "and that is not among the column's categories",
-                "add it to Input(categories=...), or give such values a code with unknown=-1.",
+                Message(
+                    "add it to ",
+                    InPython("Input(categories=...)", on_command_line=option(categories=...)),
+                    ", or give such values a code with " + option(unknown=-1) + ".",
+                ),
             )
         return codes
 
@@ -62,7 +67,7 @@ class Categories:
 
 
 def _key(value: Any) -> Any:
-    """One form for the ways in which libraries hold the same value."""
+    """Normalize a value, which different libraries may hold in different types."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         coarse = value.astype(f"{value.dtype.kind}8[us]")
         return coarse.item() if coarse == value or np.isnat(value) else value

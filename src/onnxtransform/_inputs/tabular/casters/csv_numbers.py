@@ -6,26 +6,27 @@ import re
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from onnxtransform._cells import cells as c
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import short
 
-_NULLS = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"])
+_NULLS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"]
 _BOOLEANS = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]{1,4})?|inf|infinity)")
 
 
 def parse_numbers(cells: Any, exact: bool) -> Any:
-    """Cells of ``CsvText``. With ``exact``, integers do not pass through a float."""
+    """Parse cells of ``CsvText``. With ``exact``, integers do not pass through a float."""
+    import pyarrow.compute as pc
+
     texts = cells.storage
     commas = cells.type.decimal == ","
     if not commas:
         with contextlib.suppress(pa.ArrowInvalid):
             return _as_decimal(texts, exact)
     texts = pc.utf8_lower(pc.utf8_trim_whitespace(texts))
-    texts = pc.if_else(pc.is_in(texts, _NULLS), None, texts)
+    texts = pc.if_else(pc.is_in(texts, pa.array(_NULLS)), None, texts)
     if commas:  # swapped, so that a point, which would group thousands, is refused
         texts = pc.replace_substring(pc.replace_substring(texts, ".", "_"), ",", ".")
     with contextlib.suppress(pa.ArrowInvalid):
@@ -34,6 +35,8 @@ def parse_numbers(cells: Any, exact: bool) -> Any:
 
 
 def _as_decimal(texts: Any, exact: bool) -> Any:
+    import pyarrow.compute as pc
+
     if exact and pc.any(pc.match_substring(texts, "x", ignore_case=True)).as_py():
         raise pa.ArrowInvalid  # Arrow reads 0xFFFFFFFFFFFFFFFF as -1
     return texts.cast(pa.int64() if exact else pa.float64())
@@ -45,7 +48,7 @@ def _one(cells: Any, position: int, text: str | None) -> Any:
     if _NUMBER.fullmatch(text):
         return decimal.Decimal(text)
     if re.fullmatch(r"[+-]?[0-9]*,[0-9]+(e[+-]?[0-9]+)?", text):
-        hint = "if that is a decimal comma, pass --decimal ','. If it groups thousands, remove it."
+        hint = 'if that is a decimal comma, pass --decimal ",". If it groups thousands, remove it.'
     elif re.fullmatch(r"[+-]?[0-9]*_[0-9]+", text) and cells.type.decimal == ",":
         hint = "if that is a decimal point, leave out --decimal. If it groups thousands, remove it."
     else:

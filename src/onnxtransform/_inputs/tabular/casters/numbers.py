@@ -16,10 +16,20 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
+from onnxtransform._core.message import (
+    COLUMN,
+    COLUMNS,
+    Blank,
+    InPython,
+    Message,
+    Parameter,
+    Words,
+    spec_call,
+)
 from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, passed_as
 from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
 
-Chunk: TypeAlias = tuple[Array, Array | None, int]
+NumberView: TypeAlias = tuple[Array, Array | None, int]
 """Values, their Arrow validity bitmap, and its first bit."""
 
 _TEMPORAL = (datetime.date, datetime.time, datetime.timedelta, np.datetime64, np.timedelta64)
@@ -29,7 +39,7 @@ _ARROW_NUMBERS = {pa.from_numpy_dtype(code).id: np.dtype(code) for code in "bBhH
 
 @functools.cache
 def _limits(dtype: DType) -> tuple[DType, int, float, bool]:
-    """The dtype to pack into; for a float, its digits, where it overflows, and if it has inf."""
+    """Give the dtype to pack into, and a float's digits, overflow bound and whether it has inf."""
     if dtype.kind != "f" and dtype not in SMALL_FLOATS:
         return dtype, 0, math.inf, False
     info = ml_dtypes.finfo(dtype)
@@ -74,7 +84,7 @@ class NumberCaster:
         )
 
     def finish(self, packed: Array) -> Array:
-        """A packed batch in the dtype that the executor takes."""
+        """Convert a packed batch to the dtype that the executor takes."""
         return packed.astype(passed_as(self.dtype), copy=False)
 
     def cast(self, cells: Any, exact: bool = False) -> Array:
@@ -98,14 +108,15 @@ class NumberCaster:
     def refusal(self, fault: str, position: int, value: Any) -> c.Refusal:
         if fault == "null":
             return c.null_refusal(position)
+        hint: Words
         if fault == "fraction":
             hint = "round the column first, if the fraction may be dropped."
             return c.Refusal(position, short(value), "which holds only whole numbers", hint)
         if fault == "rounded":
-            hint = (
+            hint = Message(
                 "export the model with a wider input type, as to_onnx does, or subtract an offset "
-                "before training. If the last digits do not matter, pass "
-                "Input(columns, allow_rounding=True) in inputs."
+                "before training. If the last digits do not matter, pass ",
+                _in_inputs(allow_rounding=True) + ".",
             )
             return c.Refusal(position, short(value), "which would drop its last digits", hint)
         if self.packed.kind == "f":
@@ -118,8 +129,8 @@ class NumberCaster:
         hint = "correct, scale or clip the value, or export the model with a wider input type."
         return c.Refusal(position, short(value), f"which holds only {span}", hint)
 
-    def _converted(self, cells: Any) -> Chunk:
-        """Cells that the packer cannot read where they lie."""
+    def _converted(self, cells: Any) -> NumberView:
+        """Convert cells that the packer cannot read in place."""
         if isinstance(cells, np.ndarray):
             if cells.ndim == 1 and cells.dtype.kind in "iu":
                 return cells.astype(f"{cells.dtype.kind}8"), None, 0
@@ -130,12 +141,15 @@ class NumberCaster:
         if pa.types.is_dictionary(kind):
             may_be_codes = self.packed.kind == "f" or not pa.types.is_integer(kind.value_type)
             if may_be_codes and not self._takes_categories:
+                in_order = {COLUMN: Blank("values in training order")}
                 raise c.Refusal(
                     0,
                     "a category",
                     "and this table's codes need not be those of training",
-                    "pass Input(columns, categories={column: values in training order}) in inputs, "
-                    "or convert the column to numbers if its values are meant.",
+                    Message(
+                        "pass " + _in_inputs(categories=in_order),
+                        ", or convert the column to numbers if its values are meant.",
+                    ),
                 )
             plain = cells.dictionary_decode()
         elif pa.types.is_boolean(kind) or pa.types.is_null(kind):
@@ -146,7 +160,7 @@ class NumberCaster:
             return self._from_objects(object_array(cells.to_pylist()))
         return view(plain) or self._converted(plain)
 
-    def _from_objects(self, cells: Array) -> Chunk:
+    def _from_objects(self, cells: Array) -> NumberView:
         if cells.ndim > 1:
             raise self._not_a_number(0, cells[0])
         kinds = set(map(type, cells))
@@ -184,21 +198,23 @@ class NumberCaster:
             raise self.refusal("range", position, value) from None
 
     def _not_a_number(self, position: int, value: Any) -> c.Refusal:
+        hint: Words
         if isinstance(value, _TEMPORAL):
-            hint = (
-                "convert it to the unit used in training, such as seconds with "
-                "(column - pd.Timestamp(0)) / pd.Timedelta('1s')."
-            )
+            how = InPython(" with (column - pd.Timestamp(0)) / pd.Timedelta('1s')")
+            hint = "convert it to the unit used in training, such as seconds" + how + "."
         elif isinstance(value, str | bytes):
-            hint = (
-                "parse the column with pd.to_numeric, or pass Input(columns, categories=...) in "
-                "inputs to feed codes."
-            )
+            how = InPython(" with pd.to_numeric", on_command_line=" as numbers first")
+            codes = _in_inputs(categories=...)
+            hint = "parse the column" + how + ", or pass " + codes + " to feed codes."
         elif isinstance(value, complex | np.complexfloating):
             hint = "Complex data not supported: pass the real and imaginary parts as columns."
         else:
             hint = "an argument must be a scalar here: a string for text, otherwise a number."
         return c.Refusal(position, short(value), "which takes only numbers", hint)
+
+
+def _in_inputs(**options: Any) -> Message:
+    return spec_call("Input", COLUMNS, **options) + " in " + Parameter("inputs")
 
 
 def _is_float(dtype: DType) -> bool:
@@ -213,8 +229,8 @@ def is_packable(values: Any) -> bool:
     return dtype.isnative and dtype.char in "?bBhHiIlLqQfd" and values.flags.aligned
 
 
-def view(values: Any) -> Chunk | None:
-    """The values as the packer reads them in place, if it can."""
+def view(values: Any) -> NumberView | None:
+    """View the values so that the packer can read them in place, if that is possible."""
     if isinstance(values, np.ndarray):
         return (values, None, 0) if values.ndim == 1 and is_packable(values) else None
     element = _ARROW_NUMBERS.get(values.type.id)
@@ -227,7 +243,7 @@ def view(values: Any) -> Chunk | None:
     return array, np.frombuffer(validity, np.uint8) if values.null_count else None, values.offset
 
 
-def views(values: Any) -> list[Chunk] | None:
-    """The same for a whole column."""
+def views(values: Any) -> list[NumberView] | None:
+    """View every chunk of a column, or give None if one has no view."""
     found = [view(part) for part in getattr(values, "chunks", [values])]
     return [chunk for chunk in found if chunk] if all(found) else None

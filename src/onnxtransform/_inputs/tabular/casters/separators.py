@@ -12,7 +12,7 @@ class TextNames:
         self._endings: dict[str, list[str]] = {}
 
     def other_endings(self, key: str) -> list[str]:
-        """What follows the key in the vocabulary, unless that shows the default separator."""
+        """List what follows the key in the vocabulary, unless the separator is the default."""
         if key not in self._endings:
             endings = [name[len(key) :] for name in self._vocabulary if name.startswith(key)]
             default = any(each.startswith("=") for each in endings)
@@ -26,7 +26,7 @@ class TextNames:
         return all(each.startswith(separator) for each in endings if each.startswith(mark))
 
     def name(self, key: str, text: str) -> str:
-        """Raises Refusal for position 0 if the separator is in doubt."""
+        """Give the text's name in the vocabulary. A separator in doubt raises Refusal."""
         endings = self.other_endings(key)
         found = [each[: len(each) - len(text)] for each in endings if each.endswith(text)]
         # A separator stands before each of the key's texts, and not just before one.

@@ -10,6 +10,7 @@ import pyarrow as pa
 from onnxtransform._cells import cells as c
 from onnxtransform._cells.strings import StringCaster
 from onnxtransform._core.columns import is_list
+from onnxtransform._core.message import COLUMNS, Message, Parameter, spec_call
 from onnxtransform._core.types import STRING, Array, DType, Shape
 from onnxtransform._inputs.tabular.casters.numbers import NumberCaster
 
@@ -20,11 +21,11 @@ def element_caster(dtype: DType, fill: Any = None, takes_nan: bool = True) -> El
     return StringCaster(fill) if dtype == STRING else NumberCaster(dtype, fill, takes_nan=takes_nan)
 
 
-class Tensors(NamedTuple):
+class TensorCells(NamedTuple):
     shapes: Array
-    """One row per cell."""
+    """This matrix has each cell's shape as a row."""
     elements: Callable[[], Any]
-    """All the tensors' elements in row-major order, as cells."""
+    """This gives the elements of all the tensors in row-major order, as cells."""
 
     @property
     def sizes(self) -> Array:
@@ -35,22 +36,22 @@ class Tensors(NamedTuple):
             return caster.cast(self.elements(), exact)
 
 
-def measure(cells: Any) -> Tensors:
-    """The cells' shapes. Nulls, and lists that are not rectangular, are refused."""
+def measure(cells: Any) -> TensorCells:
+    """Measure the cells' shapes. Nulls, and lists that are not rectangular, are refused."""
     cells = c.unwrapped(cells)
     if isinstance(cells, np.ndarray) and cells.ndim > 1 and cells.dtype != object:
-        return Tensors(np.tile(cells.shape[1:], (len(cells), 1)), lambda: cells.reshape(-1))
+        return TensorCells(np.tile(cells.shape[1:], (len(cells), 1)), lambda: cells.reshape(-1))
     if not c.holds_lists(cells):
-        return Tensors(np.zeros((len(cells), 0), np.int64), lambda: cells)
+        return TensorCells(np.zeros((len(cells), 0), np.int64), lambda: cells)
     if isinstance(cells, np.ndarray) and set(map(type, cells)) == {np.ndarray}:
         (dtype, _), *others = {(each.dtype, each.ndim) for each in cells}
         if not others and dtype.kind != "O":
             shapes = np.array([each.shape for each in cells], np.int64)
-            return Tensors(shapes, lambda: np.concatenate([each.ravel() for each in cells]))
+            return TensorCells(shapes, lambda: np.concatenate([each.ravel() for each in cells]))
 
     lengths, elements = c.unnest(cells)
     if not _is_nested(cells):
-        return Tensors(lengths[:, None], elements)
+        return TensorCells(lengths[:, None], elements)
     with c.within(lengths):
         inner = measure(elements())
         # An empty list says nothing about the axes inside it, so they count as 0.
@@ -60,7 +61,7 @@ def measure(cells: Any) -> Tensors:
         if uneven.any():
             because, hint = "which must be rectangular", "pad the inner lists to one length."
             raise c.Refusal(int(uneven.argmax()), "lists of unequal length", because, hint)
-    return Tensors(np.column_stack([lengths, firsts]), inner.elements)
+    return TensorCells(np.column_stack([lengths, firsts]), inner.elements)
 
 
 def _is_nested(lists: Any) -> bool:
@@ -74,7 +75,7 @@ def _is_nested(lists: Any) -> bool:
 
 
 def conform(shapes: Array, wanted: Shape) -> Array:
-    """The cells' shapes as rows of shape ``wanted``, in which None is free.
+    """Fit the cells' shapes to rows of shape ``wanted``, in which None is a free size.
 
     A cell may be flat if that settles its shape, and may have or lack axes of size 1. It is never
     reshaped otherwise: (height, width, channels) is not (channels, height, width).
@@ -107,14 +108,16 @@ def conform(shapes: Array, wanted: Shape) -> Array:
             position,
             f"a cell of shape {tuple(shapes[position].tolist())}",
             f"which needs shape {expected}".replace("'", ""),
-            "correct that cell, or pass Input(columns, shape=...) or Input(columns, pad=0) in "
-            "inputs.",
+            Message(
+                "correct that cell, or pass " + spec_call("Input", COLUMNS, shape=...),
+                " or " + spec_call("Input", COLUMNS, pad=0) + " in " + Parameter("inputs") + ".",
+            ),
         )
     return fitted
 
 
 def conformed(shape: tuple[int, ...], wanted: Shape) -> tuple[int, ...] | None:
-    """The same for one cell, with None if it does not fit."""
+    """Fit one shape to ``wanted`` as ``conform`` does, or give None if it does not fit."""
     try:
         return tuple(conform(np.array([shape], np.int64), wanted)[0].tolist())
     except c.Refusal:

@@ -19,7 +19,7 @@ from onnxtransform._inputs.tabular.casters.tensors import conform, element_caste
 
 
 def cast_values(kind: ValueType, cells: Any, fill: Any = None, exact: bool = False) -> list[Any]:
-    """An array for a tensor, a list for a sequence, a dict for a map, or None for no value."""
+    """Cast each cell to an array for a tensor, a list for a sequence, a dict for a map, or None."""
     match kind:
         case OptionalType(element):
             present = np.flatnonzero(~c.nulls(cells))
@@ -52,7 +52,7 @@ def cast_values(kind: ValueType, cells: Any, fill: Any = None, exact: bool = Fal
 
 
 def _cast_items(kind: ValueType, cells: Any, fill: Any, exact: bool) -> list[Any]:
-    """One by one, since the tensors of a sequence need not have the same rank."""
+    """Cast the items one by one, since the tensors of a sequence need not have the same rank."""
     items = []
     for position in range(len(cells)):
         with c.within(np.arange(position + 1) == position):

@@ -1,1 +1,1 @@
-"""What transformers makes of the files of a tokenizer, as closed lists."""
+"""Read a tokenizer's files as transformers does, and refuse any setting that is not listed."""

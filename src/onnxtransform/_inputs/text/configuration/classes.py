@@ -10,7 +10,7 @@ from onnxtransform._inputs.text.configuration import stages
 
 @dataclass(frozen=True)
 class TokenizerClass:
-    """What a class holds in its code. One without ``build`` keeps the stages of the file."""
+    """The behaviour that a class has in its code. Without ``build``, the file's stages are kept."""
 
     build: stages.Build | None = None
     model: Mapping[str, Any] = field(default_factory=dict)
@@ -18,7 +18,7 @@ class TokenizerClass:
     tokens: Mapping[str, str] = field(default_factory=dict)
     """The special token for each role, unless the settings name another."""
     templates: tuple[str, str] | None = None
-    """Those for one text and for a pair. Without them, the file's post-processor is kept."""
+    """The templates for one text and a pair. Without them, the file's post-processor is kept."""
     defaults: Mapping[str, Any] = field(default_factory=dict)
     """These settings hold unless ``tokenizer_config.json`` has them."""
     sets_unknown: bool = False

@@ -1,4 +1,4 @@
-"""The content of a ``tokenizer.json`` that gives the ids which the model's own library gives."""
+"""Build a ``tokenizer.json`` that gives the same ids as the model's own library."""
 
 import statistics
 from collections.abc import Mapping

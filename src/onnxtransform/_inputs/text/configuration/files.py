@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.message import COLUMN, Message, spec_call
 from onnxtransform._inputs.text.configuration import classes, definitions, sentence
 from onnxtransform._inputs.text.configuration.options import Loaded, load_as, options_of
 from onnxtransform._inputs.text.configuration.settings import (
@@ -22,11 +23,11 @@ from onnxtransform._source.places import Places
 from onnxtransform._source.sentence import read_model_settings
 
 StandIn = Callable[[Path], str | None]
-"""It gives a tiny definition in place of a file that is too large to be read, or else None."""
+"""This gives a tiny definition in place of a file that is too large to be read, or else None."""
 _TOKENIZER, _VOCABULARY = "tokenizer.json", "vocab.txt"
-_HINT = (
-    "pass Text(column, tokenizer=...) with the path of a tokenizer.json, or a Hugging Face name "
-    "such as 'owner/repo'."
+_HINT = Message(
+    "pass " + spec_call("Text", COLUMN, tokenizer=...),
+    " with the path of a tokenizer.json, or a Hugging Face name such as 'owner/repo'.",
 )
 
 

@@ -1,4 +1,4 @@
-"""What a model's ``config.json`` says about the positions of its tokens."""
+"""Read what a model's ``config.json`` says about the positions of its tokens."""
 
 from collections.abc import Mapping
 from typing import Any

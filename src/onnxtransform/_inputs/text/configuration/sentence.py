@@ -1,4 +1,4 @@
-"""What sentence-transformers changes about tokenizing, as closed lists."""
+"""Read what sentence-transformers changes about tokenizing, and refuse unlisted settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -43,7 +43,7 @@ def read_text_settings(original: Original) -> dict[str, Any]:
             "modality_config",
             "message",
             file,
-            f"put each text into the model's chat template yourself, and {BY_OBJECT}",
+            "put each text into the model's chat template yourself, and " + BY_OBJECT,
         )
     name = "tokenizer_args" if "tokenizer_args" in settings else "processor_kwargs"
     loading = section(settings, name, LOADING_KEYS, file)

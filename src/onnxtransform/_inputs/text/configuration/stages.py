@@ -1,4 +1,4 @@
-"""What each tokenizer class of transformers does before and after its vocabulary.
+"""The stages that each tokenizer class of transformers puts around its vocabulary.
 
 Such a class keeps the vocabulary of ``tokenizer.json``, and builds the other stages anew from
 ``tokenizer_config.json``. Each function here gives those stages, in the form of the first file.
@@ -13,7 +13,7 @@ Settings = Mapping[str, Any]
 Stages = tuple[Stage | None, Stage | None]
 """A normalizer and a pre-tokenizer."""
 Build = Callable[[Settings, Stage], Stages]
-"""It gets the settings and the content of ``tokenizer.json``."""
+"""Such a function gets the settings and the content of ``tokenizer.json``."""
 
 _SPACE_MARK = "\u2581"
 _LOWERCASE, _NFC = {"type": "Lowercase"}, {"type": "NFC"}
