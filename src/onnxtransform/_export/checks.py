@@ -32,7 +32,7 @@ _MOST_TRIES, _COLUMNS_AT_ONCE, _MOST_TRIED_COLUMNS = 64, 128, 512
 
 
 def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dict[Any, list[int]]:
-    """For NaN and for None, the columns of strings or integers in which the source takes it."""
+    """Find the string and integer columns in which the source takes NaN, and those for None."""
 
     def accepts(null: Any, positions: Sequence[int]) -> bool:
         try:
@@ -99,7 +99,7 @@ class Checker:
         try:
             found = self._runner.results(self._X)
         except (CastError, ExecutionError) as error:
-            problem = str(error).partition("\n")[0]
+            problem = str(error.cause)
             raise self._error(f"The exported model cannot score X. {problem}", self._X) from error
         trials = [(rows, list(self._outcomes(rows))) for rows in self._maker.all()]
         if trials and trials[0][1]:  # the first are rows like those of training
@@ -158,7 +158,7 @@ class Checker:
         return list(positions) if len(found) == len(tried) else found
 
     def _outcome(self, table: Any) -> tuple[Results, Results] | None:
-        """None if either refuses the rows, since a refusal cannot be silently wrong."""
+        """Give None if either refuses the rows, since a refusal cannot be silently wrong."""
         X = self._sample.as_given(table)
         try:
             expected = source_results(self._root, X)
@@ -184,7 +184,7 @@ class Checker:
     def _wrong(
         self, table: Any, expected: Results, found: Results, far_out: bool = False
     ) -> tuple[Array, str]:
-        """The rows that differ, and by how much, as words."""
+        """Find the rows that differ, and say by how much."""
         in_float32 = self._root.export.in_float32
         tie = {"tie": _EXACT} if in_float32 else {}
         sizes = differences(expected, found, self._usual, **tie)

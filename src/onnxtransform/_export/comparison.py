@@ -19,7 +19,7 @@ class Results(NamedTuple):
     """Matrices with a row for each row of X, of doubles unless they hold text."""
 
     values: Array
-    """A transform or predictions. For a classifier, any probabilities, or else any margins."""
+    """A transform or predictions. A classifier gives its probabilities, or else its margins."""
     labels: Array | None = None
     lead: Array | None = None
     """How far the source's best class is ahead of the next."""
@@ -30,7 +30,7 @@ class Results(NamedTuple):
 
 
 class Runner:
-    """The model, as it reads the columns of X."""
+    """Runs the exported model on the columns of X."""
 
     def __init__(self, step: Step, proto: onnx.ModelProto, X: Any, **options: Any) -> None:
         """``options`` are parameters of ``OnnxTransformer``."""
@@ -87,7 +87,7 @@ def usual_sizes(results: Results) -> Array:
 
 
 def differences(expected: Results, found: Results, usual: Array, tie: float = _TIE) -> Array:
-    """For each row, its largest difference: absolute for small numbers and relative for large ones.
+    """Give each row's largest difference. It is relative, but absolute for small numbers.
 
     A sum that nearly cancels keeps the rounding of its terms, whose size ``usual`` shows. Other
     text is infinitely far off, and so is another label, unless the source's rounding picks it.

@@ -52,7 +52,7 @@ class Feature:
         return replace(self, operations=(*self.operations, *operations), output_type=self.given_as)
 
     def cast(self, dtype: DType) -> "Feature":
-        """To a float type, in which a null is NaN."""
+        """Cast to a float type, in which a null is NaN."""
         if self.dtype == dtype:
             return self
         if self.dtype.kind == "f":
@@ -90,7 +90,7 @@ def one_per_value(add: Builder, features: Sequence[Feature]) -> list[Feature]:
 
 
 def computed(add: Builder, features: Sequence[Feature]) -> list[Field]:
-    """Append the features' operations. Those that have alike ones are computed as one matrix."""
+    """Append the features' operations. Features with alike ones are computed as one matrix."""
     fields = [feature.field for feature in features]
     groups: dict[Hashable, list[int]] = {}
     for place, feature in enumerate(features):
@@ -115,7 +115,7 @@ def computed(add: Builder, features: Sequence[Feature]) -> list[Field]:
 
 
 def fields_as(add: Builder, features: Sequence[Feature], dtype: DType) -> list[Field]:
-    """Computed, and ready to be joined in this type."""
+    """Compute the features, so that they can be joined in this type."""
     marked = [f.cast(dtype) if f.marked and dtype.kind == "f" else f for f in features]
     return computed(add, marked)
 

@@ -15,13 +15,13 @@ ML = "ai.onnx.ml"
 
 
 class Field(NamedTuple):
-    """One column: of a tensor whose first axis runs over rows."""
+    """One column of a tensor whose first axis runs over rows."""
 
     name: str
     tensor: str
-    """Empty if the table lacks the column."""
+    """The name is empty if the table lacks the column."""
     dtype: DType | None
-    """None if no tensor can hold the column."""
+    """It is None if no tensor can hold the column."""
     cell: Shape = (1,)
     """The tensor's other axes."""
     place: int | None = 0
@@ -81,7 +81,7 @@ def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
 
 
 def look_up(add: Builder, value: str, dtype: DType, keys: Sequence[object]) -> str:
-    """For one column: each value's position among the keys, or their number if it is none."""
+    """Give each value's position among the keys. Any other value gets the number of keys."""
     if dtype.kind == "f":  # LabelEncoder would compare them as float32
         equal = add("Equal", add.cast(value, FLOAT64), add.constant([[*keys, 0]], FLOAT64))
         last = add.constant([[False] * len(keys) + [True]])

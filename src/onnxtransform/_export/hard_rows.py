@@ -25,7 +25,7 @@ _STORED = """mean_ center_ data_min_ data_max_ max_abs_ statistics_ means_ theta
 
 class HardRows(NamedTuple):
     table: Any
-    """In the form of ``Sample.table``."""
+    """The rows, in the form of ``Sample.table``."""
     reasons: list[str]
     """What is hard about each row."""
     far_out: bool = False
@@ -104,7 +104,7 @@ class _Draft:
 
 
 class Maker:
-    """It is seeded, so that an export has the same outcome each time."""
+    """Makes the hard rows. It is seeded, so that an export has the same outcome each time."""
 
     def __init__(self, export: Export, sample: Sample, fields: Sequence[Field], most: int) -> None:
         """``most`` is the largest number of rows of one kind."""
@@ -123,7 +123,7 @@ class Maker:
         self._usual = {position: self._usual_values(position) for position in self._single}
 
     def all(self) -> Iterator[HardRows]:
-        """The first are rows like those of training."""
+        """The first rows are like those of training."""
         if self._single:
             made = self._like_training(), self._far_out(), self._not_finite(), self._unseen()
             yield from (rows for rows in made if rows.reasons)

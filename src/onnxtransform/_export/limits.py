@@ -68,7 +68,7 @@ def require(step: Step, features: Sequence[Feature], limits: Limits) -> None:
 
 
 def by_input(limits: dict[Field, Limits], fields: Sequence[Field]) -> dict[str, list[Limits]]:
-    """As the metadata has them."""
+    """Give the limits of each input, in the form that the metadata records."""
     inputs: dict[str, list[Limits]] = {}
     for field in fields:
         own = limits.get(field, ANY_NUMBER)

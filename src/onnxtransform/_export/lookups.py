@@ -92,7 +92,7 @@ def _number_or_marker(value: Any) -> Hashable:
 
 
 def _is_local(operation: Operation) -> bool:
-    """Whether it changes only a value that it names."""
+    """Tell whether the operation changes only a value that it names."""
     return isinstance(operation, Cast | ReplaceText) or (
         isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")
     )

@@ -44,7 +44,7 @@ class Operation:
 
 @dataclass(frozen=True)
 class Cast(Operation):
-    """To a float type."""
+    """A cast to a float type."""
 
     dtype: DType
     increasing = True

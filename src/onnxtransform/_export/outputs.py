@@ -52,7 +52,7 @@ def _cast(add: Builder, value: str, own: DType, dtype: DType) -> str:
 
 
 def _runs(features: list[Feature]) -> list[list[Feature]]:
-    """Neighbours that can make one matrix."""
+    """Group the neighbouring features that can make one matrix."""
 
     def kind(feature: Feature) -> object:
         return feature if feature.field.place is None else feature.dtype == STRING

@@ -10,7 +10,7 @@ from onnxtransform._scorer.scorer import Scorer
 
 
 def our_steps(estimator: Any) -> Iterator[Any]:
-    """All that are inside ``estimator``, fitted copies too."""
+    """Find our own steps inside ``estimator``, and their fitted copies too."""
     return (each for each in parts_of(estimator) if isinstance(each, Scorer))
 
 
@@ -34,7 +34,9 @@ def parts_of(estimator: Any) -> Iterator[Any]:
 
 
 def step_at(estimator: Any, place: int) -> Any:
-    """The first (0) or the last (-1) single step inside pipelines, searches and frozen ones."""
+    """Find the first (0) or the last (-1) single step inside pipelines, searches and frozen
+    ones.
+    """
     if isinstance(estimator, Pipeline):
         return step_at(estimator.steps[place][1], place)
     if type(estimator).__name__ == "FrozenEstimator":

@@ -34,7 +34,7 @@ def normalized(add: Builder, scores: str, if_all_zero: float) -> str:
 
 
 def average(add: Builder, scores: list[str], weights: list[float] | None = None) -> str:
-    """Summed in order, as NumPy does, so that ties fall the same way."""
+    """Sum in order, as NumPy does, so that ties fall the same way."""
     weights = [1.0] * len(scores) if weights is None else weights
     total, *others = (scaled(add, s, "Mul", w) for s, w in zip(scores, weights, strict=True))
     for each in others:

@@ -64,7 +64,7 @@ def _dtype(variable: Any) -> DType:
 
 
 def _declare_outputs(step: Any, scope: Any, inputs: list[Any]) -> list[Any]:
-    """One matrix, since skl2onnx hands only a step's first output on."""
+    """Declare one matrix, since skl2onnx hands only a step's first output on."""
     schema = step._schema
     dtypes = [passed_as(o.type.dtype) for o in schema.outputs if isinstance(o.type, TensorType)]
     if is_classifier(step):

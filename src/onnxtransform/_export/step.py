@@ -20,7 +20,7 @@ class Classes(NamedTuple):
     """The tensors of a classifier."""
 
     positions: str
-    """For each row, the position of its label in ``classes_``."""
+    """The position of each row's label in ``classes_``."""
     probabilities: str | None
     """Doubles, with a column for each class."""
     margins: str | None = None
@@ -54,7 +54,7 @@ class Data:
 
     @functools.cached_property
     def sample(self) -> Any:
-        """For the first rows of X. It shows the types in which scikit-learn computes."""
+        """The data for the first rows of X. It shows the types in which scikit-learn computes."""
         return self._function(spare_copy(self._before.sample) if self._before else None)
 
 
@@ -69,7 +69,7 @@ class Export:
     append: Callable[["Step"], Result]
     """Converts any step, so that one which is made of others can have them converted."""
     converted: list[tuple["Step", Result]] = field(default_factory=list)
-    """Each step after those that it depends on."""
+    """The converted steps, each after the steps that it depends on."""
     edges: dict[Field, list[Array]] = field(default_factory=dict)
     """Values of a field on which a threshold lies."""
     categories: dict[Field, list[Any]] = field(default_factory=dict)
@@ -101,7 +101,7 @@ class Step:
     export: Export
     estimator: Any
     inputs: list[Feature]
-    """In the order of its fit."""
+    """The step's inputs, in the order in which it was fitted on them."""
     data: Data
     transforms: bool
     """Whether its ``transform`` is wanted, and not its predictions."""
@@ -115,7 +115,7 @@ class Step:
 
     @functools.cached_property
     def features(self) -> list[Feature]:
-        """The inputs, as one for each value in a row."""
+        """The inputs, spread so that each value of a row is one feature."""
         return one_per_value(self.add, self.inputs)
 
     @functools.cached_property
@@ -126,7 +126,7 @@ class Step:
 
     @functools.cached_property
     def result_types(self) -> list[DType]:
-        """Those of the columns of its result."""
+        """The types of the columns of the step's result."""
         return column_types(self.result.sample)
 
     def inner(self, name: str, estimator: Any, **changes: Any) -> "Step":
@@ -192,7 +192,7 @@ class Step:
         )
 
     def __str__(self) -> str:
-        """Its class, and its place as ``set_params`` writes it."""
+        """Name the step's class, and its place as ``set_params`` writes it."""
         name = type(self.estimator).__name__
         return f"{name} ({'__'.join(self.path)})" if self.path else name
 

@@ -8,11 +8,15 @@ from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._export.converters import composites
 from onnxtransform._export.converters.table import Converter, converter_for
+from onnxtransform._export.converters.whole_models import (
+    append_registered,
+    classes_from,
+    is_registered,
+)
 from onnxtransform._export.features import Feature, computed
 from onnxtransform._export.fields import dtype_of
 from onnxtransform._export.hard_rows import note_stored_values
 from onnxtransform._export.limits import note_refusals
-from onnxtransform._export.models import append_registered, classes_from, is_registered
 from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
 from onnxtransform._export.parts import our_steps
 from onnxtransform._export.skl2onnx_hooks import register
@@ -21,7 +25,7 @@ from onnxtransform._scorer.scorer import Scorer
 
 
 class _UntypedColumnError(SchemaError):
-    """It names the innermost step that reads the column."""
+    """The error names the innermost step that reads the column."""
 
 
 def append(step: Step) -> Result:

@@ -20,13 +20,13 @@ from onnxtransform._graph.operators import MICROSOFT
 from onnxtransform._model.builder import Builder
 
 TEXT_OPSET = 20
-"""The first with StringConcat and RegexFullMatch."""
+"""The first opset with StringConcat and RegexFullMatch."""
 _END = 2**62
 _SIGMA, _FINAL_SIGMA = "\N{GREEK CAPITAL LETTER SIGMA}", "\N{GREEK SMALL LETTER FINAL SIGMA}"
 
 
 def all_characters() -> str:
-    """Without the surrogates, which no tensor can hold."""
+    """List all characters but the surrogates, which no tensor can hold."""
     points = np.r_[:0xD800, 0xE000 : sys.maxunicode + 1]
     return str(points.astype("<u4").tobytes(), "utf-32-le")
 
@@ -60,7 +60,7 @@ def changed_by(function: Callable[[str], str]) -> dict[str, str]:
 
 
 def pieces_of(add: Builder, texts: str, pattern: str) -> str:
-    """For a vector of texts, a row with the longest matches in each, filled up with ""."""
+    """Give a row with the longest matches for each text of a vector, filled up with ""."""
     add.require(MICROSOFT, 1)
     options = {"mark": 0, "mincharnum": 1, "pad_value": "", "tokenexp": pattern}
     found = add("Tokenizer", texts, domain=MICROSOFT, **options)
@@ -97,7 +97,9 @@ def translated(add: Builder, texts: str, table: Mapping[str, str], kept: str) ->
 
 
 def lowercased(add: Builder, texts: str) -> str:
-    """As ``str.lower``, in which only the sigma depends on its neighbours: it may end a word."""
+    """Compute ``str.lower``, in which only a sigma at the end of a word depends on its
+    neighbours.
+    """
     table, kept, cased, ignored = _casing()
     pieces = pieces_of(add, texts, f"(?s){kept}+|.")
     # Two pieces reach past any characters that casing ignores, since each capital is a piece.

@@ -25,7 +25,7 @@ from onnxtransform._export.operations import (
 
 
 class Splits(NamedTuple):
-    """Of one feature. A value up to the threshold goes left."""
+    """The splits on one feature. A value up to the threshold goes left."""
 
     thresholds: Array
     missing_left: Array
@@ -58,11 +58,11 @@ class Pieces(NamedTuple):
     edges: Array
     """The first value of each piece but the first."""
     values: Array
-    """For each piece, and last for NaN."""
+    """The feature's value in each piece, and last its value for NaN."""
 
 
 def as_pieces(feature: Feature, thresholds: Array) -> Pieces | None:
-    """For a feature whose thresholds cannot be moved past an operation that is not exact."""
+    """Make pieces of a feature whose thresholds cannot be moved past an inexact operation."""
     operations = feature.operations
     start = next((place for place, each in enumerate(operations) if not each.exact), None)
     if start is None:
@@ -111,7 +111,7 @@ def _first_movable(feature: Feature, dtype: DType) -> int:
 
 
 def largest_within(operations: Sequence[Operation], thresholds: Array, dtype: DType) -> Array:
-    """For each threshold, the largest value that the operations do not take above it."""
+    """Find the largest value that the operations do not take above each threshold."""
     distinct, places = np.unique(thresholds, return_inverse=True)
     infinity = int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}"))
     low, high = np.full(len(distinct), -infinity), np.full(len(distinct), infinity + 1)

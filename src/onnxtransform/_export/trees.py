@@ -25,10 +25,10 @@ _MOST_EDGES = 256
 
 
 class Tree(NamedTuple):
-    """Arrays over its nodes, with the root first."""
+    """One tree, as arrays over its nodes with the root first."""
 
     feature: Array
-    """-1 for a leaf."""
+    """The feature that a node tests, or -1 for a leaf."""
     threshold: Array
     """A value up to this goes left."""
     left: Array
@@ -38,7 +38,7 @@ class Tree(NamedTuple):
     """A column for each target from ``first_target`` on. Only those of leaves count."""
     first_target: int = 0
     categories: Mapping[int, Sequence[int]] = {}
-    """For the nodes that have them in place of a threshold: the values that go left."""
+    """The values that go left, for each node that tests categories in place of a threshold."""
 
 
 def constant_tree(values: Any) -> Tree:
@@ -54,7 +54,7 @@ def sum_trees(
     dtype: DType = FLOAT64,
     precise: bool = False,
 ) -> str:
-    """Doubles, with a column for each target, of sums that were taken in ``dtype``.
+    """Sum the trees in ``dtype``, and give doubles with a column for each target.
 
     The operator gives only float32. If the sums have to be ``precise``, each value is split into a
     coarse part, whose sums float32 holds exactly, and the rest.
@@ -86,7 +86,7 @@ def best_and_sums(
 
 
 def count_edges(step: Step, features: Sequence[Feature], edges: Sequence[Array]) -> str:
-    """Doubles: for each feature, how many of its sorted edges are at most its value.
+    """Count, in doubles, how many of each feature's sorted edges are at most its value.
 
     NaN counts one more than any number can.
     """

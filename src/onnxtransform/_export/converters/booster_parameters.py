@@ -53,7 +53,8 @@ LIGHTGBM = _IGNORED | Parameters(
     """,
     pred_early_stop=(False, "false"),
 )
-"""By their main names, in groups: the wrapper's, training, hardware, files, and those of prediction
+"""These are main names, in groups: the wrapper's, training, hardware, files, and those of
+prediction
 that the wrapper overrides."""
 XGBOOST = _IGNORED | Parameters(
     """
@@ -76,7 +77,7 @@ XGBOOST = _IGNORED | Parameters(
     """,
     missing=(Real,),
 )
-"""In groups: the wrapper's, training, and hardware and logging."""
+"""The names are in groups: the wrapper's, training, and hardware and logging."""
 CATBOOST = Parameters("""
     allow_const_label approx_on_full_history auto_class_weights bagging_temperature
     best_model_min_trees boost_from_average boosting_type bootstrap_type border_count callback
@@ -103,7 +104,7 @@ CATBOOST = Parameters("""
     name output_borders pinned_memory_size save_snapshot silent snapshot_file snapshot_interval
     task_type thread_count train_dir used_ram_limit verbose
 """)
-"""In groups: training, features that are not numbers, and hardware and logging."""
+"""The names are in groups: training, features that are not numbers, and hardware and logging."""
 
 
 def check_parameters(model: Any, listed: Parameters, main_name: Callable[[str], str] = str) -> None:

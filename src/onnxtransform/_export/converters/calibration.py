@@ -63,7 +63,7 @@ def _calibrate(step: Step, member: Step, classes: Classes, pair: Any) -> str:
 
 
 def interpolated(step: Step, feature: Feature, xs: Array, ys: Array) -> str:
-    """As ``np.interp``, in doubles."""
+    """Compute ``np.interp`` in doubles."""
     add, xs, ys = step.add, xs.astype(FLOAT64), ys.astype(FLOAT64)
     piece = add.cast(count_edges(step, [feature], [xs]), np.dtype(np.int64))
     slopes = np.divide(np.diff(ys), np.diff(xs), np.zeros(len(xs) - 1), where=np.diff(xs) > 0)

@@ -39,7 +39,7 @@ _OTHER_LOSSES = """
     YetiRankPairwise
 """
 _LINKS = {"RawFormulaVal": "identity", "Exponent": "log"}
-"""By the type of prediction that a regressor chooses from its loss."""
+"""The link for each type of prediction that a regressor chooses from its loss."""
 _NAN_GOES_LEFT = {"AsIs": True, "AsFalse": True, "AsTrue": False}
 _MODEL_KEYS = "ctr_data features_info model_info oblivious_trees scale_and_bias trees"
 _FEATURE_KEYS = """
@@ -135,7 +135,7 @@ class _Reader:
         self._step = step
         self._floats = {each["feature_index"]: each for each in info.get("float_features", ())}
         self._codes: dict[tuple[int, int], tuple[int, int]] = {}
-        """From a categorical feature and a hash, to the feature's place and the category's code."""
+        """Maps a categorical feature and a hash to the feature's place and the category's code."""
         self.features: list[Feature] = _in_fitted_order(step, described)
         for each in self._floats.values():
             place = each["flat_feature_index"]
@@ -170,7 +170,9 @@ class _Reader:
             self._codes[saved["feature_index"], each] = place, code
 
     def _split(self, saved: dict[str, Any]) -> tuple[int, float, bool, bool]:
-        """Its feature, its threshold or category, if NaN goes left, and if it has a category."""
+        """Give the feature, the threshold or category, whether NaN goes left, and which of the two
+        it is.
+        """
         check_keys(saved, _SPLIT_KEYS)
         check_keys([saved["split_type"]], "FloatFeature OneHotFeature")
         if saved["split_type"] == "OneHotFeature":

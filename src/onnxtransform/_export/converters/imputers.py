@@ -75,7 +75,9 @@ def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
 
 
 def _with_markers(step: Step, feature: Feature) -> Feature:
-    """As doubles. An input that is only cast would be fed as doubles, with NaN for both nulls."""
+    """Give the features as doubles. An input that is only cast would be fed as doubles, with NaN
+    for both nulls.
+    """
     field = feature.field._replace(tensor=step.add("Identity", feature.field.tensor))
     return replace(feature, field=field).then(Cast(FLOAT64))
 

@@ -22,7 +22,7 @@ _LEAST_SHARE, _STOP, _MOST_ROUNDS = 1e-7, 0.005, 100  # libsvm's, for its probab
 
 
 def squared_distances(add: Builder, rows: str, points: Array) -> str:
-    """Both are moved to the points' mean first, so that less of the three terms cancels."""
+    """Rows and points are first centred on the points' mean, so that less cancels in the sum."""
     centre = points.mean(axis=0)
     rows, points = add("Sub", rows, add.constant(centre)), points - centre
     own = add("ReduceSumSquare", rows, add.integers([1]))

@@ -30,8 +30,8 @@ from onnxtransform._export.converters.lightgbm import lightgbm
 from onnxtransform._export.converters.powers import power_transform
 from onnxtransform._export.converters.processes import gaussian_process
 from onnxtransform._export.converters.targets import transformed_target
+from onnxtransform._export.converters.whole_models import append_listed as skl2onnx
 from onnxtransform._export.converters.xgboost import xgboost
-from onnxtransform._export.models import append_listed as skl2onnx
 from onnxtransform._export.parameters import ANY, Parameters
 from onnxtransform._export.step import Result, Step
 
@@ -41,7 +41,8 @@ Converter = Callable[[Step], Result]
 class Entry(NamedTuple):
     converter: Converter
     parameters: Parameters | None
-    """None for a booster, whose converter has its own list. Also for other libraries' searches and
+    """It is None for a booster, whose converter has its own list, and for other libraries' searches
+    and
     selectors, since scikit-learn's code predicts for them from what they chose."""
 
 

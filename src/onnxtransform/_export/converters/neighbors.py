@@ -118,7 +118,7 @@ def _nearest(step: Step, count: int, kinds: Array) -> Nearest:
 
 
 def smallest(add: Builder, values: str, count: int) -> tuple[str, str]:
-    """Those of each row in rising order, and their places."""
+    """Give each row's smallest distances in rising order, and their places."""
     ends = add.fresh("smallest"), add.fresh("places")
     node = helper.make_node("TopK", [values, add.integers([count])], ends, axis=1, largest=0)
     add.graph.node.append(node)

@@ -13,7 +13,7 @@ from onnxtransform._export.step import Declined, Step
 from onnxtransform._model.builder import Builder
 
 _MATERN: dict[float, list[float]] = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
-"""For each smoothness, the coefficients of the polynomial in front of the exponential."""
+"""Maps each smoothness to the coefficients of the polynomial in front of the exponential."""
 
 
 def gaussian_process(step: Step) -> list[Feature]:
@@ -27,7 +27,9 @@ def gaussian_process(step: Step) -> list[Feature]:
 
 def _kernel(add: Builder, kernel: Any, rows: str, points: Array) -> str:
     def squares() -> str:
-        """Term by term, since the weights of a process without noise magnify any cancellation."""
+        """Sum term by term, since the weights of a process without noise magnify any
+        cancellation.
+        """
         gaps = add("Sub", add.along("Unsqueeze", rows, [1]), add.constant(points))
         gaps = add("Div", gaps, add.constant(kernel.length_scale, FLOAT64))
         return add.along("ReduceSum", add("Mul", gaps, gaps), [2])

@@ -35,7 +35,7 @@ FORMULAS: dict[str, Callable[[Any], Formula]] = {
 
 
 def in_place(features: list[Feature], formula: Formula) -> list[Feature]:
-    """As NumPy's ``X -= operand``: computed in the wider type, and rounded to that of X."""
+    """Compute in the wider type and round to the type of X, as NumPy's ``X -= operand`` does."""
     for operator, operands in formula:
         features = [
             feature.cast(np.promote_types(feature.dtype, operand.dtype))
@@ -66,7 +66,7 @@ def standardized(features: list[Feature], scaler: Any) -> list[Feature]:
 
 
 def _rounds_its_operands() -> bool:
-    """StandardScaler does since scikit-learn 1.8."""
+    """StandardScaler rounds its operands since scikit-learn 1.8."""
     scaler = StandardScaler(with_std=False).set_output(transform="default").fit([[0.1]])
     return bool(scaler.transform(np.array([[0.1]], FLOAT32))[0, 0] == 0)
 

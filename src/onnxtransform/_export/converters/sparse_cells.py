@@ -19,7 +19,7 @@ from onnxtransform._export.operations import Cast, Indicate, Replace, Span
 from onnxtransform._export.step import Declined, Step, is_sparse
 
 _STORED_ZERO = float(np.finfo(FLOAT32).tiny)
-"""It is not zero, and yet on the same side of each split."""
+"""This stands for a stored zero. It is not zero, and yet is on the same side of each split."""
 _IN_PLACE = (
     *(SimpleImputer, preprocessing.FunctionTransformer),
     *(preprocessing.MaxAbsScaler, preprocessing.RobustScaler, preprocessing.StandardScaler),
@@ -69,14 +69,14 @@ def absent_as_missing(step: Step, features: list[Feature]) -> list[Feature]:
 
 
 def _is_input(step: Step, feature: Feature) -> bool:
-    """Whether it is a column of floats of X, to which no step has done anything."""
+    """Tell whether the feature is a float column of X that no step has changed."""
     inputs, dtype = [each.name for each in step.add.graph.input], feature.field.dtype
     untouched = all(isinstance(operation, Cast) for operation in feature.operations)
     return untouched and feature.field.tensor in inputs and dtype is not None and dtype.kind == "f"
 
 
 def _operations_in_place(step: Step) -> set[int]:
-    """The identities of those that change only the cells that a sparse matrix already stores."""
+    """Give the ids of the operations that change only the cells that a sparse matrix stores."""
 
     def identities(features: list[Feature]) -> set[int]:
         return {id(operation) for feature in features for operation in feature.operations}

@@ -26,7 +26,7 @@ _TRAINING = frozenset(
 
 
 def converter_for(estimator: Any, transforms: bool) -> Converter:
-    """A subclass has that of its base, unless it computes its results in a way of its own."""
+    """A subclass has its base's converter, unless it computes its results in a way of its own."""
     table, kinds = TRANSFORMERS if transforms else PREDICTORS, type(estimator).__mro__
     base = next((kind for kind in kinds if name_of(kind) in table), None)
     if base is None:

@@ -116,7 +116,7 @@ def _rounded(add: Builder, value: str) -> str:
 
 
 def _predictions(add: Builder, margins: str, link: str) -> str:
-    """Rounded wherever XGBoost rounds, which decides ties and matters to a calibrator."""
+    """Round wherever XGBoost rounds, which decides ties and matters to a calibrator."""
 
     def node(operator: str, *inputs: str, **attributes: Any) -> str:
         return _rounded(add, add(operator, *inputs, **attributes))
@@ -165,7 +165,7 @@ def _features(step: Step, tested: set[int]) -> list[Feature]:
 
 
 def _categories(booster: Any, data: Any) -> dict[int, list[Any]]:
-    """For each categorical column of a table, its values in the order of their codes."""
+    """Give the values of each categorical column, in the order of their codes."""
     if not hasattr(data, "columns"):
         return {}
     table = read_table(data)

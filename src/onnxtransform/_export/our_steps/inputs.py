@@ -47,7 +47,7 @@ def add_inputs(add: Builder, table: Table, known: Sequence[str]) -> list[Field]:
 
 
 def _field(name: str, values: Any) -> Field:
-    """Typed by its first cells, or if those are all null, by the first that are not."""
+    """The field takes its type from the column's first cells that are not null."""
     cells = c.take(values, slice(0, TYPED_ROWS))
     if c.nulls(cells).all():
         rest = c.take(values, slice(0, len(values)))

@@ -127,7 +127,7 @@ def _row_by_row(
     rows: str,
     copies: int,
 ) -> list[str]:
-    """A Loop, for a model that takes one row a run or a fixed number. That frees the batch axis."""
+    """Put a model with a fixed batch size into a Loop, which frees the batch axis."""
     row, go_on = add.fresh("row"), add.fresh("go_on")
     body = onnx.GraphProto(name=add.fresh("one_row"))
     body.input.append(helper.make_tensor_value_info(row, TensorProto.INT64, []))

@@ -1,4 +1,4 @@
-"""Steps that come as whole models: those that skl2onnx converts, and our own."""
+"""Steps that skl2onnx converts, each to a whole model that is then included."""
 
 import copy
 import sys
@@ -58,7 +58,7 @@ def is_registered(estimator: Any) -> bool:
 
 
 def append_listed(step: Step) -> Result:
-    """For a step whose converter in skl2onnx is exact, in the precision of its input."""
+    """Append a step whose converter in skl2onnx is exact, in the precision of its input."""
     estimator = step.estimator
     if is_classifier(estimator):
         require_one_target(step)
@@ -178,8 +178,7 @@ def _convert(step: Step, estimator: Any, groups: list[_Group]) -> tuple[Graph, l
         graph = replace(select_outputs(whole, tensors, ()), inputs=whole.inputs, declared={})
         kinds = [type_from_proto(kind, str(step)) for kind in output_types(graph, OrtSettings())]
     except ModelError as error:
-        cause = str(error).partition("\n")[0]
-        raise Declined(f"what skl2onnx makes of it is not valid. {cause}") from error
+        raise Declined(f"what skl2onnx makes of it is not valid. {error.cause!s}") from error
     if not all(isinstance(kind, TensorType) for kind in kinds):
         raise Declined("it gives more than tensors", "export it on its own")
     return graph, kinds  # type: ignore[return-value]
