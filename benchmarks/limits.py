@@ -13,7 +13,8 @@ from benchmarks.harness import alternate, memory_meter, report, session
 from onnxtransform import ModelError, OnnxTransformer, Output, describe
 from onnxtransform._core.batch_shape import BatchShape, InputShape
 from onnxtransform._engine.prepared import prepare
-from onnxtransform._execution.executor import Executor, analyse
+from onnxtransform._execution.executor import analyse
+from onnxtransform._execution.runtime import Runtime
 from onnxtransform._execution.settings import resolve_settings
 from onnxtransform._graph.graph import Graph
 from onnxtransform._model.model import open_model
@@ -50,7 +51,8 @@ def plan(path: Path, backend: str) -> None:
     """All that fit does before the first session is built."""
     graph, settings = Graph.of(open_model(locate(path))), resolve_settings(backend=backend)
     prepared = prepare(analyse(graph, settings.ort), {"y": Output(graph.outputs[0])}, ())
-    Executor(prepared.analysis, settings).plan(BatchShape((InputShape("x0", (WIDTH,), 0),)), 1000)
+    executor = Runtime(settings, [graph]).executor(prepared.analysis)
+    executor.plan(BatchShape((InputShape("x0", (WIDTH,), 0),)), 1000)
 
 
 def planning(folder: Path) -> None:

@@ -11,6 +11,9 @@ from hypothesis import strategies as st
 
 from onnxtransform._core.amounts import NOTHING, Amount
 from onnxtransform._execution.scheduler.costs import CostTable
+from onnxtransform._execution.scheduler.heap import HeapWatch
+from onnxtransform._execution.scheduler.loader import Loader
+from onnxtransform._execution.scheduler.memory import PooledMemory
 from onnxtransform._execution.scheduler.plan import DoesNotFit, Request
 from onnxtransform._execution.scheduler.planner import Planner
 from onnxtransform._execution.scheduler.resident import Residence, plan_resident
@@ -41,7 +44,6 @@ class Fake(Step):
     """Pairs of a number and the bytes of that layer's weights."""
     kind: str
     ledger: Ledger
-    label = "fake"
 
     def cost(self, sizes):
         held, row = sum(size for _, size in self.layers), sizes.total(*self.outputs)
@@ -140,6 +142,11 @@ class Job:
         self.results.append(values[0].tolist())
 
 
+def make_runner():
+    pool = PooledMemory()
+    return Runner(True, None, None, Loader(pool, HeapWatch(pool)))
+
+
 def check_runs(case, plan, runner):
     jobs = [Job(number) for number in range(7)]
     case.ledger.runs.clear()
@@ -160,7 +167,7 @@ def test_every_step_runs_once_and_in_order_for_each_batch(seed, factor):
     plan, _ = plan_with(case, factor)
     planned = [each.step for stage in plan.stages for each in stage.steps]
     assert [number for step in planned for number, _ in step.layers] == [*range(case.layers)]
-    check_runs(case, plan, Runner(True, None, None))
+    check_runs(case, plan, make_runner())
 
 
 @quick
@@ -170,7 +177,7 @@ def test_a_plan_stays_within_its_budget(seed, factor):
     case = make_case(seed)
     plan, budget = plan_with(case, factor)
     assert plan.peak_bytes <= budget
-    Runner(True, None, None).run(plan, map(Job, range(7)))
+    make_runner().run(plan, map(Job, range(7)))
     sizes, steps = case.table.sizes, [each for stage in plan.stages for each in stage.steps]
     for stage in plan.stages:
         own = {each.step for each in stage.steps if not each.setup.tiled}
@@ -211,7 +218,7 @@ def test_a_resident_plan_is_one_stage_that_is_loaded_once(seed, factor):
     budget = residence.least_bytes * factor
     plan, runner = (
         plan_resident(residence, replace(case.request, budget=budget)),
-        Runner(True, None, None),
+        make_runner(),
     )
     for _ in range(2):
         check_runs(case, plan, runner)
@@ -224,7 +231,7 @@ def test_a_resident_plan_is_one_stage_that_is_loaded_once(seed, factor):
 @quick
 @given(SEEDS, FACTORS, FACTORS)
 def test_one_plan_unloads_what_another_has_kept(seed, first, second):
-    case, runner = make_case(seed), Runner(True, None, None)
+    case, runner = make_case(seed), make_runner()
     for factor in (first, second):
         plan, _ = plan_with(case, factor)
         check_runs(case, plan, runner)

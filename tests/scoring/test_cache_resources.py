@@ -11,7 +11,7 @@ import pytest
 from sklearn.base import clone
 
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, compress
-from onnxtransform._execution.executor import Executor
+from onnxtransform._execution.runtime import Runtime
 from tests.helpers import mlp, rows_of, run_python
 from tests.marks import needs_linux, needs_posix
 from tests.scoring.test_cache import embedder, scaled, scored  # noqa: F401
@@ -72,8 +72,8 @@ def test_each_backend_gets_the_values_of_its_own_kernels(tmp_path, scored):  # n
 
 
 def test_fits_start_no_thread_and_keep_no_model(tmp_path, monkeypatch):
-    released, release = [], Executor.release
-    monkeypatch.setattr(Executor, "release", lambda each: released.append(1) or release(each))
+    released, release = [], Runtime.release
+    monkeypatch.setattr(Runtime, "release", lambda each: released.append(1) or release(each))
     threads, step = set(threading.enumerate()), embedder(tmp_path)
     fitted = [clone(step).fit(["a"]) for _ in range(50)]
     (engine,) = {weakref.ref(each._engine()) for each in fitted}

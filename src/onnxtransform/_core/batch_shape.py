@@ -10,7 +10,7 @@ class InputShape(NamedTuple):
     name: str
     row: tuple[int, ...]
     row_axis: int | None
-    """Where rows go, or None if the input is the same size for any batch."""
+    """The axis that runs over rows, or None if the input is the same size for any batch."""
 
     def at(self, rows: int) -> tuple[int, ...]:
         if self.row_axis is None:
@@ -40,11 +40,11 @@ class Reserve(NamedTuple):
 
     nbytes: int = 0
     reason: Words = ""
-    """Sentences for the message when the limit is too small."""
+    """These sentences end the message when the limit is too small."""
     share: float = 0
-    """The most of a larger limit that it would take on top of this."""
+    """Under a larger limit, it would take up to this share of the limit on top."""
     column: Hashable | None = None
-    """The one that the reason names."""
+    """The column that the reason names."""
 
     @classmethod
     def total(cls, *parts: "Reserve") -> "Reserve":

@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 
 from onnxtransform._core.errors import OnnxTransformError, short
+from onnxtransform._core.message import Message, Parameter, fix
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
@@ -15,7 +16,7 @@ _SIZE = re.compile(
 
 
 def parse_bytes(size: object, name: str = "memory_limit") -> int:
-    """The parameter of this name as a number of bytes."""
+    """Read the value of the parameter ``name`` as a number of bytes."""
     count = 0
     if isinstance(size, str) and (match := _SIZE.fullmatch(size)):
         number, prefix, binary = match.groups()
@@ -25,7 +26,7 @@ def parse_bytes(size: object, name: str = "memory_limit") -> int:
         count = int(float(size))
     if count <= 0:
         raise OnnxTransformError(
-            f"{name}={short(size)} is not an amount of memory.",
+            Parameter(name) + f"={short(size)} is not an amount of memory.",
             "pass a positive number of bytes, or text such as '256MiB' or '2GB'.",
         )
     return count
@@ -38,12 +39,12 @@ def format_bytes(count: float) -> str:
     return f"{count:.0f} B"
 
 
-def as_limit(count: float) -> str:
-    """A ``memory_limit`` argument that is at least ``count``."""
-    return f"memory_limit='{math.ceil(count / MIB)}MiB'"
+def as_limit(count: float) -> Message:
+    """Give the fix that raises ``memory_limit`` to at least ``count`` bytes."""
+    return fix(memory_limit=f"{math.ceil(count / MIB)}MiB")
 
 
 def rounded_up(count: int, least_step: int) -> int:
-    """To one of four sizes per doubling, so that similar needs share a plan."""
+    """Round up to one of four sizes per doubling, so that similar needs share a plan."""
     step = max(1 << max(count.bit_length() - 3, 0), least_step)
     return -(-count // step) * step

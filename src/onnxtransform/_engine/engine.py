@@ -13,16 +13,17 @@ from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import KIB, MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import MemoryLimitError
+from onnxtransform._core.message import Parameter, Words
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.direct import DirectPath
 from onnxtransform._engine.feeds import Feeds, InputLayout
 from onnxtransform._engine.prepared import Prepared
-from onnxtransform._engine.reuse.cache import CACHE_BYTES, Cache
 from onnxtransform._engine.reuse.identity import (
     identity_of,
     most_hashed_elements,
     why_not_reusable,
 )
+from onnxtransform._engine.reuse.options import CACHE_BYTES
 from onnxtransform._engine.reuse.rows import REUSE_SHARE, Reuse
 from onnxtransform._engine.room import NoRoom, check_room
 from onnxtransform._engine.schema import Batching, Schema
@@ -37,7 +38,7 @@ _HASHED_ROW_BYTES, _HASHED_ELEMENT_BYTES, _MOST_HASHING_BYTES = KIB, 32, 8 * MIB
 
 
 def reuse_reserve(settings: Settings, rows: int, row_elements: int, cached: bool) -> Reserve:
-    """What it takes to find equal rows, and those in the cache."""
+    """Give the memory that it takes to find equal rows, and rows in the cache."""
     hashing = min(rows * row_elements * _HASHED_ELEMENT_BYTES, _MOST_HASHING_BYTES)
     needed = rounded_up(rows * _HASHED_ROW_BYTES + hashing, MIB // 4)
     most = settings.memory_limit // REUSE_SHARE
@@ -62,7 +63,8 @@ class Engine:
         least_rows = schema.batching.least_rows
         self._layout = InputLayout(prepared, schema.bindings, settings, make_room, least_rows)
         self.usual_reserve = self._layout.standing
-        """What feeding takes for a table like the one in fit, as far as this process knows."""
+        """Feeding takes this much for a table like the one in fit, as far as this process knows."""
+        executor.feeders_hold(self._layout.standing)
         try:
             check_room(settings, self._layout.standing)
         except NoRoom as shortage:
@@ -71,7 +73,7 @@ class Engine:
         self.turn = threading.RLock() if takes_turns else None
         """Whoever scores holds this, if the limit has room for only one call's window."""
         self.batching = self._batching()
-        """That of the schema holds on any backend. This is the one for the backend in use."""
+        """This batching suits the backend in use. The schema's holds on any backend."""
         self._direct = DirectPath(prepared, schema, self.batching, self._layout, executor)
 
     def _batching(self) -> Batching:
@@ -84,7 +86,7 @@ class Engine:
         return batching
 
     @functools.cached_property
-    def not_reusable(self) -> str | None:
+    def not_reusable(self) -> Words | None:
         """Why equal rows may have different results, if they may."""
         return why_not_reusable(self.prepared.graph, self.settings, self.schema.mix_rows)
 
@@ -101,7 +103,7 @@ class Engine:
         return Feeds(self._layout, call.table, call.columns, call.propagate, call.notices)
 
     def usual_plan(self, reserve: Reserve) -> Plan:
-        """The plan for a table like the one in fit."""
+        """Give the plan for a table like the one in fit."""
         shape = BatchShape.from_plain(self.schema.sample[0])
         if self.batching != self.schema.batching:
             shape = shape._replace(fixed_rows=None)
@@ -117,8 +119,9 @@ class Engine:
     def score(self, call: Call) -> list[Piece]:
         table, index, propagate, notices, options, beside = call
         if options and self.not_reusable:
-            message = f"The cache is not used, because {self.not_reusable}.\nHint: leave out cache."
-            notices.messages[Cache], options = message, None
+            cause = "The cache is not used, because " + self.not_reusable
+            notices.messages["cache"] = cause + ".\nHint: leave out " + Parameter("cache") + "."
+            options = None
         hashes = options or (table.rows > 1 and self._most_hashed_elements)
         if not (propagate or hashes) and (results := self._direct.score(table, index, notices)):
             notices.advance(table.rows)
@@ -140,6 +143,8 @@ class Engine:
         with contextlib.ExitStack() as stack:
             cache, identity = None, b""
             if options:
+                from onnxtransform._engine.reuse.cache import Cache  # which imports sqlite3
+
                 files = self.prepared.graph.model.files
                 cache = Cache(options, notices, lambda: files.check_reads(options.fingerprint))
                 stack.callback(cache.close)

@@ -14,6 +14,7 @@ from onnxtransform._core.errors import (
     SchemaError,
     check_choice,
 )
+from onnxtransform._core.message import Parameter
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.types import MapType, SequenceType, required
@@ -22,7 +23,6 @@ from onnxtransform._engine.call import Call
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._engine.engine import Engine, reuse_reserve
 from onnxtransform._engine.feeds import Feeds, InputLayout
-from onnxtransform._engine.heads import settle_heads
 from onnxtransform._engine.names import NameMatcher
 from onnxtransform._engine.prepared import (
     Prepared,
@@ -56,9 +56,9 @@ from onnxtransform._tables import Table, read_table
 Bind = Callable[[Prepared, Table, list[Hashable]], list[Binding]]
 """This gives the bindings for a graph and a table, beside the columns that are listed to keep."""
 Extend = Callable[
-    [Prepared, dict[str, Head], list[Binding], BatchShape], tuple[dict[str, Head], list[Binding]]
+    [Prepared, list[Binding], Feeds, tuple[int, ...]], tuple[dict[str, Head], list[Binding]]
 ]
-"""This lets a task change the heads and the bindings, given the shape of a usual batch."""
+"""This gives the task's heads and the bindings that those need, for a usual row's shape."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,8 +90,8 @@ def fit_schema(
     graph: Graph, data: Any, choices: Choices, runtime: Runtime, bind: Bind, extend: Extend
 ) -> Fit:
     settings = runtime.settings
-    check_choice("layout", choices.layout, ("flat", "nested"))
-    check_choice("mix_rows", choices.mix_rows, (True, False))
+    check_choice(Parameter("layout"), choices.layout, ("flat", "nested"))
+    check_choice(Parameter("mix_rows"), choices.mix_rows, (True, False))
     requests = read_outputs(choices.outputs, graph.outputs)
     named_inputs = choices.inputs if isinstance(choices.inputs, Mapping) else ()
     opened = analyse(graph, settings.ort)
@@ -196,15 +196,14 @@ def _extended(
     extend: Extend,
 ) -> tuple[Prepared, list[Binding]]:
     """Give the graph with its heads, and the bindings with any masks that those need."""
-    heads, bindings = settle_heads(prepared, bindings, feeds, usual)
-    heads, bindings = extend(prepared, heads, bindings, feeds.batch_shape(usual, False))
+    heads, bindings = extend(prepared, bindings, feeds, usual)
     return with_padding(add_heads(prepared, heads), bindings), bindings
 
 
 def _plan_largest(
     executor: Executor, prepared: Prepared, feeds: Feeds, usual: tuple[int, ...], reserve: Reserve
 ) -> None:
-    """Its MemoryLimitError names a limit that does for the trials and for the table."""
+    """Plan the largest row, so that an error names a limit that does for trials and table alike."""
     shape = tuple(n + EXTRA_PADDING * (place in feeds.padded) for place, n in enumerate(usual))
     alone = bool(alone_because(prepared, feeds.bindings))
     try:
@@ -238,7 +237,7 @@ def check_early_rows(engine: Engine, table: Table, propagate: bool) -> None:
 def _trial_executor(
     executor: Executor, prepared: Prepared, runtime: Runtime, made_up: bool
 ) -> Iterator[Executor]:
-    """``executor`` itself, unless its model would refuse the made-up rows."""
+    """Give ``executor`` itself, unless its model would refuse the made-up rows."""
     if not (made_up and refuses_categories(prepared.graph)):
         yield executor
         return

@@ -1,15 +1,17 @@
-"""Lower, plan and run one model. Resident and streamed runs differ only in their plans."""
+"""Lower, plan and run one graph. Resident and streamed runs differ only in their plans."""
 
 import functools
 import math
-import threading
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 from onnxtransform import _native
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import OnnxTransformError, listing
+from onnxtransform._core.message import Parameter, fix
 from onnxtransform._execution import messages
+from onnxtransform._execution.budget import Budget, Claim
 from onnxtransform._execution.lowering import lower
 from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._execution.ort.session_options import thread_counts
@@ -20,13 +22,11 @@ from onnxtransform._execution.scheduler.costs import CostTable
 from onnxtransform._execution.scheduler.job import Job
 from onnxtransform._execution.scheduler.plan import DoesNotFit, Plan, Request
 from onnxtransform._execution.scheduler.planner import Planner
-from onnxtransform._execution.scheduler.profiler import Profiler
 from onnxtransform._execution.scheduler.resident import Residence, plan_resident
 from onnxtransform._execution.scheduler.runner import Runner
 from onnxtransform._execution.scheduler.step import Program
 from onnxtransform._execution.settings import Settings
-from onnxtransform._execution.transformer.patterns.layers import Found, find_layers
-from onnxtransform._execution.transformer.step import Layers
+from onnxtransform._execution.transformer.search import ROWS_TOO_LONG, Found, find_layers
 from onnxtransform._execution.trees.category_table import building_bytes
 from onnxtransform._execution.trees.elements import LOOKUPS
 from onnxtransform._graph.analysis import Analysis
@@ -51,39 +51,53 @@ _NO_RESERVE = Reserve()
 
 
 def analyse(graph: Graph, settings: OrtSettings) -> Analysis:
-    """An analysis that asks ONNX Runtime about its own operators and about custom ones."""
+    """Give an analysis that asks ONNX Runtime about its own operators and about custom ones."""
     return Analysis(graph, functools.partial(node_output_types, settings))
 
 
+def graph_bytes(graph: Graph, streamed: bool) -> int:
+    """Give the memory that a graph takes without its weights."""
+    return _graph_bytes(graph.model.proto.ByteSize(), len(graph.nodes), streamed)
+
+
+def _graph_bytes(proto_bytes: int, nodes: int, streamed: bool) -> int:
+    return _GRAPH_FACTOR[streamed] * proto_bytes + _NODE_BYTES[streamed] * nodes
+
+
 class Executor:
-    """Any number of threads may share one.
+    """Plans and runs one graph of a ``Runtime``. Any number of threads may share one.
 
     Under ``backend="auto"``, plans are resident until rows come that do not fit beside the whole
     model. From then on all plans are streamed, since going back and forth would reload the model.
     """
 
     def __init__(
-        self, analysis: Analysis, settings: Settings, profiler: Profiler | None = None
+        self, analysis: Analysis, settings: Settings, runner: Runner, budget: Budget, profiles: bool
     ) -> None:
         if settings.backend == "stream" and not settings.ort.cpu_only:
             names = listing(provider.name for provider in settings.ort.providers)
             raise OnnxTransformError(
-                f"The streaming backend runs on the CPU only, but providers is {names}.",
-                "pass backend='ort', or leave providers unset.",
+                "The streaming backend runs on the CPU only, but "
+                + Parameter("providers")
+                + f" is {names}.",
+                "pass " + fix(backend="ort") + ", or leave " + Parameter("providers") + " unset.",
             )
-        self._analysis, self._settings, self.profiles = analysis, settings, profiler is not None
-        self._runner = Runner(settings.prefetch, settings.activations, profiler)
+        self._analysis, self._settings, self.profiles = analysis, settings, profiles
+        self._runner, self._budget = runner, budget
         self._streams = settings.backend == "stream"
         self._may_lower = settings.backend != "ort" and settings.ort.cpu_only
         self._programs: dict[tuple[bool, bool], Program] = {}
         self._layers: Found | None = None
-        self._plans: dict[tuple[BatchShape, int, int, bool], Plan] = {}
+        self._plans: dict[tuple[BatchShape, int, int, bool, int], Plan] = {}
         self._batch_rows: dict[tuple[Plan, BatchShape], int] = {}
         self._trial_bytes = self._lowering_bytes = 0.0
         self._tables_fit = True
         self._last_run: Plan | None = None
-        self._planning = threading.Lock()
-        self.run_inline = self._runner.run_inline
+        self.run_inline = (
+            functools.partial(_run_inline_in_turn, budget, runner)
+            if budget.others
+            else runner.run_inline
+        )
 
     @property
     def backend(self) -> str:
@@ -92,21 +106,22 @@ class Executor:
     def plan(
         self, largest: BatchShape, rows: int, reserve: Reserve = _NO_RESERVE, trial: bool = False
     ) -> Plan:
-        """A plan for so many rows, none larger than ``largest``, beside the ``reserve``.
+        """Give a plan for so many rows, none larger than ``largest``, beside the ``reserve``.
 
         Raises MemoryLimitError if not even one row fits.
         """
         unit = 1 << max(rows.bit_length() - 5, 0)  # tables of nearly one length share a plan
-        key = largest, -(-rows // unit) * unit, reserve.nbytes, trial
+        key = largest, -(-rows // unit) * unit, reserve.nbytes, trial, self._budget.own.changes
         if plan := self._plans.get(key):
             return plan
-        with self._planning:
+        with self._budget.planning:
             if len(self._plans) >= _MOST_PLANS:
                 self._plans, self._batch_rows = {}, {}
             plan = self._plans.get(key) or self._new_plan(largest, key[1], reserve, trial)
+            self._budget.planned(plan, self._plan_bytes(plan) + reserve.nbytes)
             self._plans[key], self._batch_rows[plan, largest] = plan, plan.batch_rows
             if trial:
-                self._trial_bytes = self.peak_bytes(plan, reserve.nbytes)
+                self._trial_bytes = self._peak_alone(plan, reserve.nbytes)
             return plan
 
     def batch_rows(self, plan: Plan, shape: BatchShape) -> int:
@@ -116,21 +131,30 @@ class Executor:
         return rows
 
     def make_room(self, shape: BatchShape, reserve: Reserve) -> None:
-        """For a reserve that is taken before its rows are planned. Raises MemoryLimitError."""
-        self.plan(shape, 1, reserve)
-        if (plan := self._last_run) is not None:
-            loaded = self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes
-            if loaded + reserve.nbytes > self._settings.memory_limit:
-                self.release()
+        """Make room for a reserve that is taken before rows are planned. This may raise."""
+        budget, least = self._budget, self.plan(shape, 1, reserve)
+        plan = self._last_run
+        if plan and self._plan_bytes(plan) + reserve.nbytes > self._settings.memory_limit:
+            self.release()
+        if budget.others:
+            own = self.own_bytes(least.program, not least.resident) - budget.others_fixed_bytes
+            budget.make_room(own + budget.own.loaded_bytes + reserve.nbytes)
+
+    def feeders_hold(self, reserve: Reserve) -> None:
+        """Count memory that this graph's feeders keep between calls against the other graphs."""
+        self._budget.declare(feeding_bytes=reserve.nbytes)
 
     def run(self, plan: Plan, jobs: Iterable[Job]) -> None:
         self._last_run = plan
         with self._analysis.graph.model.files.in_use():
-            self._runner.run(plan, jobs)
+            if not self._budget.others:
+                return self._runner.run(plan, jobs)
+            with self._budget.running(plan):
+                return self._runner.run(plan, jobs)
 
     def release(self) -> None:
-        """Free all sessions and weights. They are loaded again when they are needed."""
-        self._runner.release()
+        """Free this graph's sessions and weights. They are loaded again when they are needed."""
+        self._budget.unload()
         self._last_run = None
 
     def scales_rows_apart(self, shape: BatchShape) -> bool:
@@ -144,27 +168,37 @@ class Executor:
         return bool(step and whole and step.separates_rows)
 
     def own_bytes(self, program: Program, streamed: bool) -> float:
-        """What the process takes, however the program is planned."""
-        nodes, graph_bytes = len(self._analysis.graph.nodes), self._graph_bytes
-        started = program.uses_ort or self._analysis.asked_runtime
-        has_layers = not (streamed or started) and any(isinstance(s, Layers) for s in program.steps)
+        """Give what the process takes for libraries and all graphs, however they are planned."""
+        started = program.uses_ort or self._analysis.asked_runtime or bool(self._budget.others)
+        layers = self._layers and self._layers.step
+        has_layers = not (streamed or started) and layers in program.steps
         return (
             _LIBRARY_BYTES[started]
             + _RESIDENT_LAYERS_BYTES * has_layers
-            + _GRAPH_FACTOR[streamed] * graph_bytes
-            + _NODE_BYTES[streamed] * nodes
+            + _graph_bytes(self._proto_bytes, len(self._analysis.graph.nodes), streamed)
+            + self._budget.others_fixed_bytes
         )
 
     def peak_bytes(self, plan: Plan, reserve: int = 0) -> float:
-        """The most that the process adds under this plan, or did while ``fit`` tried the model."""
+        """Give the most that the process adds under this plan, or did while ``fit`` tried it.
+
+        That includes the runtime's other graphs, under the plans that they have so far.
+        """
+        peak = self._peak_alone(plan, reserve)
+        if not self._budget.others:
+            return peak
+        return self._budget.peak_of_all(peak, shared_bytes=_LIBRARY_BYTES[True])
+
+    def _peak_alone(self, plan: Plan, reserve: int) -> float:
         return max(
-            self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes + reserve,
-            self._trial_bytes,
-            self._lowering_bytes + reserve,
+            self._plan_bytes(plan) + reserve, self._trial_bytes, self._lowering_bytes + reserve
         )
 
+    def _plan_bytes(self, plan: Plan) -> float:
+        return self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes
+
     @functools.cached_property
-    def _graph_bytes(self) -> int:
+    def _proto_bytes(self) -> int:
         return int(self._analysis.graph.model.proto.ByteSize())
 
     def _new_plan(self, largest: BatchShape, rows: int, reserve: Reserve, trial: bool) -> Plan:
@@ -173,6 +207,7 @@ class Executor:
         if not self._streams:
             residence, resident_need = self._residence(largest, reserve.nbytes)
             whole = residence.table.program
+            self._budget.claim(Claim(residence.held + residence.batch_bytes(1), residence.loading))
             if resident_need <= settings.memory_limit:
                 return plan_resident(residence, request(whole, streamed=False))
         shortages = []
@@ -199,7 +234,7 @@ class Executor:
         return plan_resident(residence, request(whole, streamed=False))
 
     def _residence(self, shape: BatchShape, reserve: int) -> tuple[Residence, float]:
-        """Also the least that it needs. Large category tables are dropped if they do not fit."""
+        """Give the resident program and its least need. Category tables go if they do not fit."""
         limit = self._settings.memory_limit
         if not self._programs:
             self._tables_fit = self._bytes_with_tables + reserve <= limit
@@ -210,6 +245,7 @@ class Executor:
                 return residence, need
             del residence
             self.release()
+            self._budget.declare(table_bytes=0)
             self._tables_fit, self._programs, self._plans, self._batch_rows = False, {}, {}, {}
 
     @functools.cached_property
@@ -217,8 +253,9 @@ class Executor:
         return building_bytes(self._analysis.graph)
 
     @property
-    def _bytes_with_tables(self) -> int:
-        return _LIBRARY_BYTES[True] + self._graph_bytes + self._table_bytes
+    def _bytes_with_tables(self) -> float:
+        graphs = self._proto_bytes + self._budget.others_fixed_bytes
+        return _LIBRARY_BYTES[True] + graphs + self._table_bytes
 
     @property
     def _has_small_tables(self) -> bool:
@@ -230,6 +267,9 @@ class Executor:
         if self._has_small_tables or (self._tables_fit and not streamed):
             if rules and self._table_bytes > MIB:
                 self._lowering_bytes = self._bytes_with_tables
+                self._budget.declare(table_bytes=self._table_bytes)
+                if self._budget.others:
+                    self._budget.make_room(self._lowering_bytes - self._budget.others_fixed_bytes)
             return rules
         return [
             each._replace(forms={op: form for op, form in each.forms.items() if op not in LOOKUPS})
@@ -253,7 +293,7 @@ class Executor:
             check_ensembles(self._analysis, shape)
             layers = self._found_layers(shape)
             if layers.step and not with_layers:
-                layers = Found(None, "a row is too long for all its layers to run at once")
+                layers = ROWS_TOO_LONG
             elif layers.step and not streamed and not layers.step.beats_ort:
                 layers = Found()
             rules, size = self._rules(streamed), self._analysis.graph.model.files.size
@@ -276,8 +316,9 @@ class Executor:
     ) -> Request:
         settings, ort, fixed = self._settings, self._settings.ort, shape.fixed_rows
         own_threads = not streamed and bool(thread_counts(ort.options))
+        budget = settings.memory_limit - self.own_bytes(program, streamed) - reserve
         return Request(
-            budget=settings.memory_limit - self.own_bytes(program, streamed) - reserve,
+            budget=budget,
             rows=1 if trial and fixed else math.ceil(rows / (fixed or 1)),
             threads=settings.threads,
             batch_size=1 if fixed else settings.batch_size,
@@ -286,4 +327,12 @@ class Executor:
             on_device=not ort.cpu_only,
             cache=settings.cache,
             activations=settings.activations,
+            spare_share=self._budget.spare_share(budget),
         )
+
+
+def _run_inline_in_turn(
+    budget: Budget, runner: Runner, plan: Plan, feeds: dict[str, Any]
+) -> list[Any]:
+    with budget.running(plan):
+        return runner.run_inline(plan, feeds)

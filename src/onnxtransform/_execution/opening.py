@@ -1,7 +1,10 @@
-"""Refuse a model whose graph alone would break the memory limit, before it is parsed."""
+"""Refuse a model whose graphs alone would break the memory limit, before any is parsed."""
+
+from collections.abc import Sequence
 
 from onnxtransform._core.byte_sizes import MIB, as_limit, format_bytes
 from onnxtransform._core.errors import MemoryLimitError
+from onnxtransform._core.message import InPython
 from onnxtransform._execution.settings import Settings
 from onnxtransform._model.attribute_sizes import find_tables
 from onnxtransform._model.files import ModelFiles
@@ -14,13 +17,16 @@ _VOCABULARY_KEY_BYTES = 290  # on top, since a DictVectorizer's keys go into Pyt
 _SMALLEST_KEY_BYTES = 3
 
 
-def check_opening(settings: Settings, files: ModelFiles) -> None:
-    room, file = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB), files.open(files.main)
-    at_most = file.size * (_OPENING_FACTOR + _RUNNING_KEY_BYTES / _SMALLEST_KEY_BYTES)
+def check_opening(settings: Settings, graphs: Sequence[ModelFiles]) -> None:
+    room = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB)
+    files = [each.open(each.main) for each in graphs]
+    at_most = sum(file.size for file in files) * (
+        _OPENING_FACTOR + _OPENING_KEY_BYTES / _SMALLEST_KEY_BYTES
+    )
     if not settings.limit_given or at_most <= room:
         return
-    with files.in_use():
-        tables = find_tables(file)
+    with graphs[0].in_use():  # which covers the files of all graphs
+        tables = [table for file in files for table in find_tables(file)]
     nbytes, keys = sum(each.nbytes for each in tables), sum(each.keys for each in tables)
     in_dicts = _VOCABULARY_KEY_BYTES * sum(t.keys for t in tables if t.operator == "DictVectorizer")
     if _OPENING_FACTOR * nbytes + _OPENING_KEY_BYTES * keys + in_dicts > room:
@@ -29,6 +35,8 @@ def check_opening(settings: Settings, files: ModelFiles) -> None:
             f"The model has {format_bytes(nbytes)} of tables in its nodes, the largest in a "
             f"{max(tables).operator}. They cannot be streamed, and take more than the memory limit "
             f"of {format_bytes(settings.memory_limit)} to open.",
-            f"pass {as_limit(_RUNNING_BYTES + parsed + _RUNNING_KEY_BYTES * keys)}. Its plan_ then "
-            "shows whether less will do.",
+            "pass "
+            + as_limit(_RUNNING_BYTES + parsed + _RUNNING_KEY_BYTES * keys)
+            + "."
+            + InPython(" Its plan_ then shows whether less will do."),
         )

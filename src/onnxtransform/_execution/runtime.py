@@ -1,15 +1,58 @@
-"""One memory limit and one set of threads, for all the graphs of a model."""
+"""One memory limit, one pool of pages and one set of threads, for all the graphs of a model."""
 
-from onnxtransform._execution.executor import Executor
+import functools
+import threading
+from collections.abc import Iterable
+
+from onnxtransform._execution.budget import Account, Budget
+from onnxtransform._execution.executor import Executor, graph_bytes
+from onnxtransform._execution.scheduler.heap import HeapWatch
+from onnxtransform._execution.scheduler.loader import Loader
+from onnxtransform._execution.scheduler.memory import PooledMemory
 from onnxtransform._execution.scheduler.profiler import Profiler
+from onnxtransform._execution.scheduler.runner import Runner
 from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.graph import Graph
 
 
 class Runtime:
-    def __init__(self, settings: Settings, profiler: Profiler | None = None) -> None:
+    """Holds all that the graphs have loaded. Threads may share it, but a forked child may not.
+
+    The graphs take turns, each with all the threads. So a job must not run another graph.
+    """
+
+    def __init__(
+        self, settings: Settings, graphs: Iterable[Graph], profiler: Profiler | None = None
+    ) -> None:
         self.settings, self._profiler = settings, profiler
+        self._accounts: dict[str, Account] = {}
+        self._turn, self._planning = threading.RLock(), threading.Lock()
+        by_file = {graph.model.files.main: graph for graph in graphs}
+        for file, graph in by_file.items():
+            # Only the other graphs read this figure, and they cannot know how this one will run.
+            held = graph_bytes(graph, settings.backend != "ort") if len(by_file) > 1 else 0
+            self._accounts[file] = Account(held)
+
+    @functools.cached_property
+    def _memory(self) -> tuple[PooledMemory, HeapWatch]:
+        """The heap is watched from the moment that the first graph is ready to be planned."""
+        pool = PooledMemory()
+        return pool, HeapWatch(pool)
 
     def executor(self, analysis: Analysis) -> Executor:
-        """Give the object that plans and runs this graph."""
-        return Executor(analysis, self.settings, self._profiler)
+        """Give an object that plans and runs one of the graphs, or a rewritten form of it."""
+        settings, own = self.settings, self._accounts[analysis.graph.model.files.main]
+        with self._turn:
+            if own.runner is None:
+                loader = Loader(*self._memory)
+                own.runner = Runner(settings.prefetch, settings.activations, self._profiler, loader)
+        others = [each for each in self._accounts.values() if each is not own]
+        budget = Budget(settings.memory_limit, own, others, self._turn, self._planning)
+        return Executor(analysis, settings, own.runner, budget, self._profiler is not None)
+
+    def release(self) -> None:
+        """Free all sessions and weights. They are loaded again when they are needed."""
+        with self._turn:
+            for account in self._accounts.values():
+                account.unload()

@@ -7,6 +7,7 @@ from typing import Any
 
 from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import OnnxTransformError, check_choice, listing, short, suggestion
+from onnxtransform._core.message import InPython, Parameter
 from onnxtransform._execution.ort.providers import resolve_providers
 from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._execution.ort.session_options import make_session_options, thread_counts
@@ -43,22 +44,27 @@ def resolve_settings(
     fallback_to_cpu: Any = False,
     session_options: Any = None,
 ) -> Settings:
-    check_choice("backend", backend, ("auto", "ort", "stream"))
-    check_choice("fallback_to_cpu", fallback_to_cpu, (True, False))
+    check_choice(Parameter("backend"), backend, ("auto", "ort", "stream"))
+    check_choice(Parameter("fallback_to_cpu"), fallback_to_cpu, (True, False))
     options = _as_dict("session_options", session_options)
     make_session_options(options)  # to refuse a bad one now
     if threads is not None and (counts := thread_counts(options)):
         raise OnnxTransformError(
-            f"Both threads and session_options ({listing(counts)}) set the number of threads.",
+            "Both "
+            + Parameter("threads")
+            + " and "
+            + Parameter("session_options")
+            + f" ({listing(counts)}) set the number of threads.",
             "keep one of the two.",
         )
     stream = _as_dict("stream_options", stream_options)
     for key, value in stream.items():
         if key not in _STREAM_OPTIONS:
             raise OnnxTransformError(
-                f"stream_options has the unknown key {key!r}.", suggestion(key, _STREAM_OPTIONS)
+                Parameter("stream_options") + f" has the unknown key {key!r}.",
+                suggestion(key, _STREAM_OPTIONS),
             )
-        check_choice(f"stream_options[{key!r}]", value, _STREAM_OPTIONS[key])
+        check_choice(Parameter("stream_options") + f"[{key!r}]", value, _STREAM_OPTIONS[key])
     given = memory_limit is not None
     return Settings(
         backend=backend,
@@ -79,13 +85,15 @@ def _count(name: str, value: Any, default: str | None) -> int | None:
     if type(value) is type(default) and value == default:
         return None
     raise OnnxTransformError(
-        f"{name}={short(value)} is not valid.", f"pass a positive integer, or {default!r}."
+        Parameter(name) + f"={short(value)} is not valid.",
+        "pass a positive integer" + InPython(f", or {default!r}") + ".",
     )
 
 
 def _as_dict(name: str, value: Any) -> dict[str, Any]:
     if value is not None and not isinstance(value, Mapping):
         raise OnnxTransformError(
-            f"{name}={short(value)} is not a dict.", "pass a plain dict, which can be pickled."
+            Parameter(name) + f"={short(value)} is not a dict.",
+            "pass a plain dict, which can be pickled.",
         )
     return dict(value or {})

@@ -22,6 +22,7 @@ from onnxtransform._core.errors import (
     check_choice,
     short,
 )
+from onnxtransform._core.message import InPython, Parameter
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.columns import ColumnIndex, index_like_fitted
@@ -87,7 +88,7 @@ class Scorer(Stored):
     def _propagates(self) -> bool:
         choice = self.handle_missing
         if not isinstance(choice, str) or choice not in _MISSING_CHOICES:
-            check_choice("handle_missing", choice, _MISSING_CHOICES)
+            check_choice(Parameter("handle_missing"), choice, _MISSING_CHOICES)
         return choice == "propagate"
 
     def _settings(self) -> Settings:
@@ -95,7 +96,7 @@ class Scorer(Stored):
 
     def _fit(self, X: Any, *, persist: bool = True) -> Table:
         """Without ``persist``, this is a stand-in that scores one table and is dropped."""
-        check_choice("embed_model", self.embed_model, ("auto", True, False))
+        check_choice(Parameter("embed_model"), self.embed_model, ("auto", True, False))
         bundle = self._current_bundle().unfitted(self.model)
         self._unfit()
         if lazy := read_lazy(X):
@@ -110,7 +111,9 @@ class Scorer(Stored):
         bundle.other_graphs = named.other_graphs if named else {}
         graphs = _open(bundle, settings)
         with bundle.pinning() if persist else contextlib.nullcontext():
-            ready, table = self._fit_task(bundle, graphs, named, X, Runtime(settings))
+            ready, table = self._fit_task(
+                bundle, graphs, named, X, Runtime(settings, graphs.values())
+            )
             if persist and table.rows == 0:
                 raise SchemaError(
                     "X has no rows.", "fit tries the model on a few, so pass at least one."
@@ -161,7 +164,10 @@ class Scorer(Stored):
         if self.cache is None:
             return None
         if not isinstance(self.cache, str | os.PathLike) or not os.fspath(self.cache):
-            raise SchemaError(f"cache={short(self.cache)} is not valid.", "pass a folder, or None.")
+            raise SchemaError(
+                Parameter("cache") + f"={short(self.cache)} is not valid.",
+                "pass a folder" + InPython(", or None") + ".",
+            )
         return Path(self.cache).expanduser(), parse_bytes(self.cache_limit, "cache_limit")
 
     def _become_fitted(self, bundle: Bundle, ready: ReadyTask) -> None:
@@ -215,7 +221,8 @@ class Scorer(Stored):
 
     def _start(self) -> _Live:
         prepared, graphs = self._reopen(settings := self._settings())
-        return self._live_with(self._task.start(prepared, self._schema, graphs, Runtime(settings)))
+        runtime = Runtime(settings, graphs.values())
+        return self._live_with(self._task.start(prepared, self._schema, graphs, runtime))
 
     def _score(
         self, X: Any, notices: Notices | None = None, ready: ReadyTask | None = None
@@ -280,17 +287,17 @@ class Scorer(Stored):
     def _profile(self, X: Any) -> Any:
         fitted = self._stand_in(X)
         engine = fitted._engine()
-        engine.executor.release()  # both at once would break the memory limit
+        fitted._ready().runtime.release()  # both at once would break the memory limit
         prepared, graphs = fitted._reopen(engine.settings)
         prepared = replace(prepared, shared=engine.prepared.shared)
         with tempfile.TemporaryDirectory() as folder:
             profiler = Profiler(folder, prepared.graph.model.files)
-            runtime = Runtime(engine.settings, profiler)
+            runtime = Runtime(engine.settings, graphs.values(), profiler)
             ready = fitted._task.start(prepared, fitted._schema, graphs, runtime)
             try:
                 fitted._score(X, ready=ready)
             finally:
-                ready.engine.executor.release()
+                runtime.release()
         return frame_of_records(profiler.records(), Profiler.COLUMNS)
 
 

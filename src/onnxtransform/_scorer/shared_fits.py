@@ -6,35 +6,35 @@ an estimator and its clones, and goes when the last of them does. Its weights go
 last estimator that is fitted with them: a hit needs none.
 """
 
-import multiprocessing
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from joblib.externals.loky.backend.process import LokyProcess
-
-from onnxtransform._engine.engine import Engine
+from onnxtransform._execution.runtime import Runtime
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._source.bundle import Bundle
+from onnxtransform._source.hub import is_on_hub
 from onnxtransform._tasks.task import ReadyTask
 
-_FRESH_SECONDS = 60  # a model on the hub is not looked up again for so long
+# Local files show their changes. A branch on the hub moves unseen, and asking is a round trip.
+_HUB_FRESH_SECONDS = 60
 
 
 class _Use:
-    """Held by the estimators that are fitted with an engine. After the last, it is unloaded."""
+    """The estimators that share a runtime hold this. After the last, the runtime is unloaded."""
 
-    def __init__(self, engine: Engine) -> None:
-        unload = weakref.finalize(self, _unload, weakref.ref(engine), os.getpid())
+    def __init__(self, runtime: Runtime) -> None:
+        unload = weakref.finalize(self, _unload, weakref.ref(runtime), os.getpid())
         unload.atexit = False
 
 
-def _unload(reference: "weakref.ref[Engine]", process: int) -> None:
-    if (engine := reference()) and process == os.getpid():
-        engine.executor.release()
+def _unload(reference: "weakref.ref[Runtime]", process: int) -> None:
+    if (runtime := reference()) and process == os.getpid():
+        runtime.release()
 
 
 @dataclass
@@ -73,7 +73,7 @@ def recall(
     fit = _fits.get(weakref.WeakValueDictionary).get(key)
     if fit is None or not fit.bundle.is_same_place(bundle):
         return None
-    if time.monotonic() > fit.made + _FRESH_SECONDS:
+    if is_on_hub(bundle.source) and time.monotonic() > fit.made + _HUB_FRESH_SECONDS:
         return None
     if fit.bundle.changed() or _file_numbers(fit.bundle) != fit.files:
         return None
@@ -86,12 +86,18 @@ def recall(
 
 def _hold(estimator: Any, bundle: Bundle, fit: _Fit) -> None:
     _families.setdefault(estimator, PerProcess()).value = fit
-    if isinstance(multiprocessing.current_process(), LokyProcess):
+    if _is_joblib_worker():
         _sent_here.value = fit
-    use = (fit.use and fit.use()) or _Use(fit.ready.engine)
+    use = (fit.use and fit.use()) or _Use(fit.ready.runtime)
     fit.use = weakref.ref(use)
     # The use lasts as long as the estimator's bundle, which a lazy result may hold on to.
     weakref.finalize(bundle, id, use).atexit = False
+
+
+def _is_joblib_worker() -> bool:
+    if (loky := sys.modules.get("joblib.externals.loky.backend.process")) is None:
+        return False
+    return isinstance(sys.modules["multiprocessing"].current_process(), loky.LokyProcess)
 
 
 def _file_numbers(bundle: Bundle) -> list[tuple[int, int] | None]:

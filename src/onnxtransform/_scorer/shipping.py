@@ -59,7 +59,7 @@ class _Kept:
                 estimator._live.value = None  # which frees the model, once no task runs it
 
     def make_room(self, token: str, too_small: int) -> bool:
-        """Drop the others, for an estimator whose part was too small. False if that is no help."""
+        """Drop the others for an estimator whose part was too small, and tell if that may help."""
         with self._lock:
             if token not in self._estimators:  # another task has dropped it in the same way
                 return True

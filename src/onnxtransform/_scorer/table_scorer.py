@@ -9,6 +9,7 @@ import numpy as np
 
 from onnxtransform._core.columns import Column, single_columns
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.message import fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._graph.graph import Graph
@@ -83,8 +84,10 @@ class TableScorer(Scorer):
             new = [name for name in table.names if name not in schema.keep]
             if new:
                 raise SchemaError(
-                    f"keep='all' would lose {listing(new)}, which the table did not have in fit.",
+                    fix(keep="all")
+                    + f" would lose {listing(new)}, which the table did not have in fit.",
                     "drop those columns, or fit again.",
+                    column=new[0],
                 )
         keep = index.positions(schema.keep)
         if library is None or (isinstance(table, library) and table.named):
@@ -99,5 +102,5 @@ class TableScorer(Scorer):
 
 
 def column_text(name: Hashable) -> str:
-    """As scikit-learn names the columns of an array."""
+    """Name a column as scikit-learn names those of an array."""
     return f"x{name}" if isinstance(name, int) else str(name)

@@ -13,6 +13,7 @@ import onnx
 
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.message import InPython
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.in_memory import InMemory, as_files, as_proto
 from onnxtransform._model.model import Model, open_model
@@ -158,8 +159,8 @@ class Bundle:
     def changed(self) -> bool:
         return self.files is not None and self.files.changed(self.fingerprint)
 
-    def open(self, check: Callable[[ModelFiles], None] = lambda _: None) -> dict[str, Model]:
-        """Open each graph. ``check`` may refuse its file before that is parsed."""
+    def open(self, check: Callable[[list[ModelFiles]], None] = lambda _: None) -> dict[str, Model]:
+        """Open each graph. ``check`` may refuse their files before any is parsed."""
         is_open = self.files is not None and not self.changed()
         if self.files is not None and is_open:
             files = self.files
@@ -167,15 +168,17 @@ class Bundle:
             files = ModelFiles(self.embedded[0], None, self.embedded[1])
         else:
             files = locate(self.path or self.source)
-        models = {}
-        for name, location in {MAIN: files.main, **self.other_graphs}.items():
-            check(own := files.with_main(location))
-            models[name] = open_model(own)
+        locations = {MAIN: files.main, **self.other_graphs}
+        graphs = {name: files.with_main(location) for name, location in locations.items()}
+        check(list(graphs.values()))
+        models = {name: open_model(own) for name, own in graphs.items()}
         must_match = self.fingerprint and not (is_open or self.embedded)
         if must_match and files.fingerprint() != self.fingerprint:
             raise ModelError(
                 f"The model {files} is not the one that this estimator was fitted with.",
-                "restore the old files, point to them with set_params(model=...), or fit again.",
+                "restore the old files"
+                + InPython(", point to them with set_params(model=...), or fit again")
+                + ".",
             )
         self.files, self.path = files, self.path or files.path
         return models

@@ -5,13 +5,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
-from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.outputs import Head, OutputColumn
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._engine.engine import Engine
+from onnxtransform._engine.feeds import Feeds
 from onnxtransform._engine.fitting import Choices, fit_schema
 from onnxtransform._engine.prepared import (
     Prepared,
@@ -32,6 +32,7 @@ from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.configuration import Configuration, Setting
 from onnxtransform._tables import Table
 from onnxtransform._tasks import chunks
+from onnxtransform._tasks.heads import settle_heads
 
 Score = Callable[[Call], list[Piece]]
 
@@ -42,6 +43,7 @@ class ReadyTask(NamedTuple):
     task: "Task"
     schema: Schema
     engine: Engine
+    runtime: Runtime
     score: Score
 
 
@@ -88,7 +90,12 @@ class Task:
     def scoring(
         self, engine: Engine, schema: Schema, graphs: Mapping[str, Graph], runtime: Runtime
     ) -> Score:
-        """Give the function that scores a table. The engine runs the main graph."""
+        """Give the function that scores a table. The engine runs the main graph.
+
+        A task with ``other_graphs`` gets their executors from the runtime here. It should also plan
+        them for a usual table, so that ``fit`` refuses a limit that is too small, and ``plan_``
+        predicts the peak of all. It passes any memory that it holds itself as a ``Reserve``.
+        """
         return chunks.Pooling(engine, schema, self.chunks).score if self.chunks else engine.score
 
     def fit(
@@ -111,8 +118,10 @@ class Task:
             return bind(choices.inputs, declared, kept, Context(prepared, *given, axes, read=read))
 
         def extend(
-            prepared: Prepared, heads: dict[str, Head], bindings: list[Binding], shape: BatchShape
+            prepared: Prepared, bindings: list[Binding], feeds: Feeds, usual: tuple[int, ...]
         ) -> tuple[dict[str, Head], list[Binding]]:
+            heads, bindings = settle_heads(prepared, bindings, feeds, usual)
+            shape = feeds.batch_shape(usual, alone=False)
             whole_heads.update(heads := self.with_own_heads(heads))
             bindings = [each.settled(prepared, shape, self.overflow) for each in bindings]
             if self._pools(bindings):
@@ -151,7 +160,7 @@ class Task:
         score = self.scoring(engine, schema, graphs, runtime)
         if engine.turn is not None:
             score = functools.partial(_in_turn, engine.turn, score)
-        return ReadyTask(self, schema, engine, score)
+        return ReadyTask(self, schema, engine, runtime, score)
 
     def _pools(self, bindings: Sequence[Binding]) -> bool:
         return self.pools_chunks and any(binding.in_chunks for binding in bindings)

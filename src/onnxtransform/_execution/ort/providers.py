@@ -14,6 +14,7 @@ from onnxtransform._core.errors import (
     short,
     suggestion,
 )
+from onnxtransform._core.message import Parameter, fix
 from onnxtransform._core.notices import warn
 
 CPU = "CPUExecutionProvider"
@@ -55,7 +56,9 @@ def resolve_providers(given: Any, fallback_to_cpu: bool) -> tuple[Provider, ...]
 def not_loaded(name: str, reason: str, hint: str, fallback_to_cpu: bool) -> None:
     message = f"The provider {name!r} did not load: {reason.rstrip('.')}."
     if not fallback_to_cpu:
-        raise ModelError(message, f"{hint} To run without it, pass fallback_to_cpu=True.")
+        raise ModelError(
+            message, f"{hint} To run without it, pass " + fix(fallback_to_cpu=True) + "."
+        )
     warn(f"{message} The model runs without it.")
 
 
@@ -90,6 +93,6 @@ def _register(name: str, library: Any) -> str:
 
 def _malformed(value: Any) -> OnnxTransformError:
     return OnnxTransformError(
-        f"{short(value)} is not valid in providers.",
+        f"{short(value)} is not valid in " + Parameter("providers") + ".",
         "pass a list of names or of (name, options) pairs.",
     )

@@ -12,6 +12,7 @@ import onnx
 import onnxruntime as ort
 
 from onnxtransform._core.errors import ExecutionError, ModelError, UnknownCategoryError
+from onnxtransform._core.message import Blank, fix
 from onnxtransform._core.types import Array
 from onnxtransform._execution.ort import providers as ep
 from onnxtransform._execution.ort.saturation import exact_products
@@ -97,7 +98,7 @@ class Session:
     def run_into(
         self, feeds: dict[str, Array], outputs: list[Array], control: RunControl | None
     ) -> None:
-        """For numeric tensors only. Fails if a result has another shape than its array."""
+        """Write numeric results into ``outputs``. This fails if one has another shape."""
         binding = self._session.io_binding()
         for name, value in feeds.items():
             binding.bind_cpu_input(name, value)
@@ -109,7 +110,7 @@ class Session:
             raise _failed_run(error) from None
 
     def output_types(self) -> list[onnx.TypeProto]:
-        """As ONNX Runtime infers them, for its own operators too. Only known sizes are kept."""
+        """Give the output types as ONNX Runtime infers them. Only known sizes are kept."""
         return [_parse_type(output.type, output.shape) for output in self._session.get_outputs()]
 
     def end_profiling(self) -> list[tuple[str, float]]:
@@ -171,7 +172,8 @@ def _load_error(message: str) -> ModelError:
         return ModelError(
             f"ONNX Runtime cannot load the model: {message}",
             "export the model again. Custom operators need "
-            "session_options={'custom_op_libraries': [path]}.",
+            + fix(session_options={"custom_op_libraries": [Blank("path")]})
+            + ".",
         )
     return ModelError(
         f"The model uses {used}, but ONNX Runtime {ort.__version__} supports up to {newest}.",
@@ -190,7 +192,7 @@ def _plain(error: Exception) -> str:
 
 
 def _parse_type(text: str, shape: list[Any]) -> onnx.TypeProto:
-    """From a name such as 'seq(tensor(float))'."""
+    """Parse a type's name, such as 'seq(tensor(float))'."""
     outer, _, inner = text.removesuffix(")").partition("(")
     if outer == "seq":
         return onnx.helper.make_sequence_type_proto(_parse_type(inner, []))

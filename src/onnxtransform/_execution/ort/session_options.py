@@ -7,6 +7,7 @@ from typing import Any
 import onnxruntime as ort
 
 from onnxtransform._core.errors import OnnxTransformError, short, suggestion
+from onnxtransform._core.message import Parameter
 
 _THREAD_COUNTS = {"intra_op_num_threads", "inter_op_num_threads"}
 _LIBRARIES = "custom_op_libraries"
@@ -24,7 +25,7 @@ def make_session_options(options: Mapping[str, Any]) -> Any:
     for key, value in options.items():
         if key not in (*_ATTRIBUTES, _LIBRARIES) and "." not in str(key):
             raise OnnxTransformError(
-                f"session_options has the unknown key {key!r}.",
+                Parameter("session_options") + f" has the unknown key {key!r}.",
                 suggestion(key, [*_ATTRIBUTES, _LIBRARIES]),
             )
         try:
@@ -39,7 +40,7 @@ def make_session_options(options: Mapping[str, Any]) -> Any:
                 )
         except Exception as error:  # ONNX Runtime's errors have no common base
             raise OnnxTransformError(
-                f"session_options[{key!r}]={short(value)} is not valid: "
+                Parameter("session_options") + f"[{key!r}]={short(value)} is not valid: "
                 f"{str(error).splitlines()[0]}",
                 "see ONNX Runtime's documentation of SessionOptions.",
             ) from None

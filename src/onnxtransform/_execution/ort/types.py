@@ -11,7 +11,7 @@ from onnxtransform._graph.node import Node
 
 
 def output_types(graph: Graph, settings: OrtSettings) -> list[onnx.TypeProto]:
-    """Raises ModelError if ONNX Runtime cannot load the graph."""
+    """Give the types of the outputs, or raise ModelError if ONNX Runtime cannot load the graph."""
     on_cpu = OrtSettings(options=settings.options)
     return Session(graph, on_cpu, {"intra_op_num_threads": 1}).output_types()
 

@@ -18,7 +18,7 @@ _SAVED_BY_CODES = 0.9  # of the bytes that are allowed for a string
 
 
 class CostTable:
-    """Arrays have an entry for each step. Those of amounts are tables, as in ``_core.amounts``."""
+    """Arrays have an entry for each step. Amounts come as tables, as in ``_core.amounts``."""
 
     def __init__(
         self, program: Program, sizes: BatchSizes, known: dict[Step[Any], Cost] | None = None
@@ -69,7 +69,7 @@ class CostTable:
 
     @property
     def estimated(self) -> str:
-        """Names the first thing whose size cannot be known beforehand, if there is one."""
+        """The name of the first thing whose size cannot be known beforehand, if there is one."""
         inputs = (f"input {name!r}" for name in self.program.inputs if not self.sizes.exact([name]))
         return next(filter(None, [*inputs, *(cost.estimated for cost in self.costs)]), "")
 

@@ -26,20 +26,18 @@ class _Entry(NamedTuple):
 class Loader:
     """Only the call that holds the runner's lock may load or unload."""
 
-    def __init__(self) -> None:
-        self.pool = PooledMemory()
-        self.heap = HeapWatch(self.pool)
+    def __init__(self, pool: PooledMemory, heap: HeapWatch) -> None:
+        self.pool, self.heap = pool, heap
         self._entries: dict[_Key, _Entry] = {}
 
     def loaded(self, steps: Iterable[PlannedStep]) -> list[Any]:
-        """What loading returned for each step. Raises KeyError if one is not loaded."""
+        """Give what loading returned for each step. Raises KeyError if one is not loaded."""
         return [self._entries[each.step, each.setup].loaded for each in steps]
 
     def load(self, steps: Sequence[PlannedStep], work: Workspace, pool_bytes: float = 0) -> None:
-        """Load those that are not loaded, and let the pool hold ``pool_bytes`` beside weights."""
+        """Load the missing steps, and let the pool hold ``pool_bytes`` beside weights."""
         missing = [each for each in steps if (each.step, each.setup) not in self._entries]
-        held = sum(entry.pool_bytes for entry in self._entries.values())
-        self.pool.set_limit(pool_bytes + held + sum(map(_pool_bytes, missing)))
+        self.pool.set_limit(pool_bytes + self.pool.weight_bytes + sum(map(_pool_bytes, missing)))
         for each in missing:
             if work.cancellation:
                 work.cancellation.check()
@@ -52,6 +50,7 @@ class Loader:
             with timed.timing("load weights", "load", work.threads) if timed else nullcontext():
                 loaded = each.step.load(each.setup, work)
             self._entries[each.step, each.setup] = _Entry(loaded, _pool_bytes(each), into_heap)
+            self.pool.weight_bytes += _pool_bytes(each)
             self.heap.loaded_bytes += 2 * into_heap
             if _disturbs_heap(into_heap):
                 _native.trim_heap(3 * into_heap)
@@ -75,6 +74,7 @@ class Loader:
 
     def _unload(self, keys: list[_Key], work: Workspace) -> None:
         freed = sum(self._entries[key].heap_bytes for key in keys)
+        self.pool.weight_bytes -= sum(self._entries[key].pool_bytes for key in keys)
         for step, setup in keys:
             step.unload(self._entries.pop((step, setup)).loaded, work)
         self.heap.loaded_bytes -= 2 * freed

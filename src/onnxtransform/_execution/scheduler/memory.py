@@ -61,6 +61,8 @@ class PooledMemory(Memory):
     def __init__(self) -> None:
         self._pool = _native.BufferPool()  # its idle pages last from call to call
         self._limit = 0
+        self.weight_bytes = 0.0
+        """The loaded steps of all graphs hold this much of it."""
 
     @property
     def nbytes(self) -> int:

@@ -1,10 +1,12 @@
 """What the planner is asked, and the plan that it answers with."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from onnxtransform._execution.scheduler.step import Cost, Program, Setup, Step
+from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
 TRIAL_BATCHES = 8
@@ -29,6 +31,8 @@ class Request:
     cache: bool = True
     activations: str | None = None
     """The last two are the ``stream_options`` of those names."""
+    spare_share: float = math.inf
+    """A resident plan may keep this much beyond its weights and one row, beside other graphs."""
 
 
 class PlannedStep(NamedTuple):
@@ -54,7 +58,7 @@ class Stage(NamedTuple):
     idle_heap_bytes: float = 0.0
     """How much freed memory the heap may keep while the stage runs, and once it has ended."""
     together: int = 1
-    """How many batches pass each of its steps as one, with all threads. Else workers share them."""
+    """So many batches pass each step as one, with all threads. If it is 1, workers share them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,20 +76,31 @@ class Plan:
     inline: bool
     """Whether there is so little to do that the calling thread does it, without ceremony."""
     estimated: str
-    """Names a part whose size depends on values, which makes the peak an estimate."""
+    """This names a part whose size depends on values, which makes the peak an estimate."""
     wave_batches: int = 1
     keeps_pages: bool = True
     """Whether the pool keeps its idle pages when the call ends."""
     keeps_other_setups: bool = False
     """Whether its steps may also stay loaded with another number of threads."""
+    second_copy_bytes: float = 0.0
+    """The peak counts this much for the steps in that other setup."""
 
     @property
     def peak_bytes(self) -> float:
         return max(stage.peak_bytes for stage in self.stages)
 
+    def kept_steps(self) -> dict[tuple[Step[Any], Setup], float]:
+        """Give the steps that stay loaded after a call, with the bytes that each then holds."""
+        kept = {}
+        for step, setup, cost, stays, _ in (e for stage in self.stages for e in stage.steps):
+            if stays:
+                temporary = cost.arena if setup.resident else cost.heap * setup.keeps_heap
+                kept[step, setup] = cost.weights.held + self.workers * temporary.at(self.batch_rows)
+        return kept
+
 
 class DoesNotFit(Exception):
     """Not even one row runs within the budget."""
 
-    def __init__(self, least_bytes: float, largest_part: str) -> None:
+    def __init__(self, least_bytes: float, largest_part: Node | str) -> None:
         self.least_bytes, self.largest_part = least_bytes, largest_part

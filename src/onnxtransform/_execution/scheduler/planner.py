@@ -39,7 +39,7 @@ class Planner:
         return [self._whole, *self._pending]
 
     def plan(self, request: Request) -> Plan:
-        """Raises DoesNotFit. A trial gets fewer rows in a batch only if it must."""
+        """Give a plan, or raise DoesNotFit. A trial gets fewer rows in a batch only if it must."""
         request = replace(request, threads=self._affordable_threads(request))
         for rows in range(request.rows, 0, -1) if request.trial else [request.rows]:
             sized = replace(request, rows=rows)
@@ -53,7 +53,7 @@ class Planner:
         return [Footprint(each, 1, 1, threads).peaks(1).max() for each in self._stagings]
 
     def _affordable_threads(self, request: Request) -> int:
-        """Each has memory of its own. Past two, they get half of what one row leaves at most."""
+        """Threads take memory. Past two, they get half of what one row leaves at most."""
         threads = request.threads
         if Footprint(self._whole, 1, 1, threads).peaks(1).max() <= request.budget / 2:
             return threads
@@ -74,7 +74,7 @@ class Planner:
         return DoesNotFit(float(min(peaks)), step.largest_part(table.sizes))
 
     def _choose_staging(self, request: Request) -> Staging | None:
-        """The fastest, under the rule that a larger budget never gets more stages.
+        """Choose the fastest staging, under the rule that a larger budget never gets more stages.
 
         To keep that rule, this climbs a fixed ladder of budgets. On each rung it takes the fastest
         staging that has no more stages than the one on the rung below.

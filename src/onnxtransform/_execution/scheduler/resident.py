@@ -11,6 +11,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.scheduler.costs import CostTable
 from onnxtransform._execution.scheduler.plan import TRIAL_BATCHES, Plan, PlannedStep, Request, Stage
 from onnxtransform._execution.scheduler.step import Program, Setup
+from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
 # A batch's tensors should stay in cache, but a large model must spread its weights over more rows.
@@ -33,7 +34,7 @@ def is_brief(table: CostTable, rows: int) -> bool:
 
 
 class Residence:
-    """What a program takes when all of it is loaded."""
+    """The memory that a program takes when all of it is loaded."""
 
     def __init__(self, table: CostTable, threads: int = 1) -> None:
         self.table = table
@@ -50,7 +51,7 @@ class Residence:
     def least_bytes(self) -> float:
         return self.held + max(self.loading, self.batch_bytes(1))
 
-    def largest_part(self) -> str:
+    def largest_part(self) -> Node | str:
         place = int((self.table.numbers("weights.held") + at(self.batch, 1)).argmax())
         return self.table.program.steps[place].largest_part(self.table.sizes)
 
@@ -62,6 +63,7 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
     # With many rows, workers share steps that have one thread each. With few, one worker runs steps
     # that have all the threads. To switch freely, there must be room to load the steps both ways.
     one_row = residence.batch_bytes(1)
+    room = min(room, one_row + request.spare_share)
     spare = room - held - residence.loading - (threads + 1) * (one_row + _THREAD_BYTES)
     small = held <= _LOAD_TWICE_BYTES and one_row <= _LARGE_ROW_BYTES
     both_ways = small and spare >= 0 and not request.one_at_a_time
@@ -100,6 +102,7 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
         inline=inline,
         estimated=table.estimated,
         keeps_other_setups=both_ways,
+        second_copy_bytes=(copies - 1) * held,
     )
 
 

@@ -18,11 +18,13 @@ _NUMPY = Memory()
 
 
 class Runner:
-    """Holds what stays loaded between calls. Any number of threads may share one."""
+    """Holds what one graph keeps loaded between calls. Any number of threads may share one."""
 
-    def __init__(self, prefetch: bool, activations: str | None, profiler: Profiler | None) -> None:
+    def __init__(
+        self, prefetch: bool, activations: str | None, profiler: Profiler | None, loader: Loader
+    ) -> None:
         self._prefetch, self._activations, self._profiler = prefetch, activations, profiler
-        self._loader = Loader()
+        self._loader = loader
         # One call at a time has the threads and the memory. An inline one needs neither.
         self._turn = threading.Lock()
 
@@ -39,7 +41,7 @@ class Runner:
                 interruptibly(lambda stop: self._run_streamed(plan, jobs, stop))
 
     def run_inline(self, plan: Plan, feeds: dict[str, Any]) -> list[Any]:
-        """The outputs for one batch of an inline plan."""
+        """Give the outputs for one batch of an inline plan."""
         try:
             loaded = self._loader.loaded(plan.stages[0].steps)
         except KeyError:

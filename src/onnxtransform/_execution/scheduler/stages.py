@@ -58,12 +58,12 @@ class Staging:
         return per_stage.repeat(np.diff(self.starts))
 
     def for_table(self, table: CostTable) -> "Staging":
-        """The same stages, for rows of another shape."""
+        """Give the same stages, for rows of another shape."""
         return Staging(table, self.starts, self.tiled_steps, self.storage)
 
 
 def stage(table: CostTable, cap: float, storage: str | None) -> Staging:
-    """Stages that each hold at most ``cap`` bytes of weights, as far as steps can be split."""
+    """Give stages that each hold at most ``cap`` bytes of weights, as far as steps can be split."""
     program = table.program
     steps = tuple(part for step in program.steps for part in step.split(cap, table.sizes))
     if steps != program.steps:
@@ -75,7 +75,7 @@ def stage(table: CostTable, cap: float, storage: str | None) -> Staging:
 
 
 def stagings(table: CostTable, storage: str | None) -> Iterator[Staging]:
-    """From one stage for everything, down to the finest cut that is worth having."""
+    """Give the stagings from a single stage down to the finest cut that is worth having."""
     yield stage(table, np.inf, storage)
     cap, seen = float(table.numbers("weights.held").sum()), set()
     while cap >= _SMALLEST_CAP:
@@ -103,7 +103,7 @@ class Footprint:
         self.heap: Array = np.where(tiled, 1, workers) * heap
         own_threads = (threads - 1) * (workers == 1) * staging.threaded
         self.held: Array = staging.held + own_threads * staging.thread_bytes
-        """For each step."""
+        """Each step holds this many bytes of weights."""
         running = np.maximum(self._pool + self.heap, staging.per_stage(staging.loading, np.maximum))
         fixed = (
             staging.tile_bytes + threads * (_THREAD_BYTES + staging.pool_scratch) + HEAP_SLACK_BYTES
@@ -114,5 +114,5 @@ class Footprint:
         return np.asarray(self._pool + wave_batches * self._per_batch)
 
     def peaks(self, wave_batches: int | Array) -> Array:
-        """For each stage, with no other step loaded. Several wave sizes give a row each."""
+        """Give each stage's peak with no other step loaded, in a row for each wave size."""
         return np.asarray(self._base + np.multiply.outer(wave_batches, self._per_batch))

@@ -10,6 +10,8 @@ from onnxtransform import _native
 from onnxtransform._core.amounts import NOTHING, Amount
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._execution.transformer.reasons import NotNative
+from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
 Loaded = TypeVar("Loaded")
@@ -19,12 +21,12 @@ FileRange: TypeAlias = tuple[_native.File, int, int]
 
 @dataclass(frozen=True, slots=True)
 class Weights:
-    """What it takes to keep a step loaded."""
+    """The memory and the time that it takes to keep a step loaded."""
 
     held: float = 0.0
-    """Bytes, for as long as it is loaded."""
+    """The step holds this many bytes for as long as it is loaded."""
     loading: float = 0.0
-    """Further bytes, while it loads."""
+    """The step takes this many more while it loads."""
     seconds: float = 0.0
     """The time to load it."""
     pooled: bool = False
@@ -55,11 +57,11 @@ class Cost:
     live: Amount = NOTHING
     """The most bytes of tensors that are alive at once inside it. This guides the batch size."""
     pool_scratch: float = 0.0
-    """What it makes each thread of the shared pool hold, until the call ends."""
+    """The step makes each thread of the shared pool hold this much until the call ends."""
     thread_bytes: float = 0.0
-    """Set by a step that starts threads of its own: what each of them takes."""
+    """If the step starts threads of its own, each of them takes this much."""
     estimated: str = ""
-    """Names a part whose size depends on values, if these figures are only estimates."""
+    """This names a part whose size depends on values, if these figures are only estimates."""
     bounded: bool = True
     """False if it may run for any length of time, as a loop does."""
 
@@ -70,7 +72,7 @@ class Setup(NamedTuple):
     resident: bool = False
     """Whether the plan is resident. The step may then manage its memory as is fastest."""
     threads: int = 1
-    """For a step that starts threads of its own."""
+    """A step that starts threads of its own may have this many."""
     keeps_heap: bool = False
     """Whether it may keep its temporary memory from one batch to the next."""
     tiled: bool = False
@@ -82,8 +84,6 @@ class Step(ABC, Generic[Loaded]):
 
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    label: str
-    """How ``plan_`` lists it, after ``operators``."""
     operators: int = 1
     least_batch_bytes: int = 0
     """The working set below which a resident batch does not repay the cost of a call."""
@@ -104,24 +104,24 @@ class Step(ABC, Generic[Loaded]):
     def load(self, setup: Setup, work: Workspace) -> Loaded: ...
 
     def unload(self, loaded: Loaded, work: Workspace) -> None:
-        """Called before the runtime drops ``loaded``, which a running batch may still hold."""
+        """Prepare for ``loaded`` to be dropped. A running batch may still hold it."""
         return
 
     @abstractmethod
     def run(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> list[Any]:
-        """The outputs for one batch. Raises ExecutionError for inputs that the model refuses."""
+        """Give one batch's outputs, or raise ExecutionError if the model refuses its inputs."""
 
     def run_wave(self, loaded: Loaded, wave: list[list[Any]], work: Workspace) -> list[list[Any]]:
         """A tiled step should read its weights once for all these batches."""
         return [self.run(loaded, inputs, work) for inputs in wave]
 
     def split(self, most_bytes: float, sizes: BatchSizes) -> Sequence["Step[Any]"]:
-        """The same work as steps that each hold at most this much, as far as that is possible."""
+        """Split the work into steps that each hold at most this much, as far as possible."""
         return (self,)
 
     @abstractmethod
-    def largest_part(self, sizes: BatchSizes) -> str:
-        """Names what takes the most memory, for the message when the limit is too small."""
+    def largest_part(self, sizes: BatchSizes) -> Node | str:
+        """Name what takes the most memory, for the message when the limit is too small."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,12 +132,12 @@ class Program:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     uses_ort: bool = True
-    left_to_ort: str = ""
+    left_to_ort: NotNative | None = None
     """Why a transformer's layers are not all in one native step, if they are not."""
 
     @functools.cached_property
     def feed_forms(self) -> Mapping[str, FeedForm]:
-        """For each input on whose form all steps that read it agree."""
+        """The cheaper form of each input, where all steps that read it agree on one."""
         wanted: dict[str, set[FeedForm | None]] = {name: set() for name in self.inputs}
         for step in self.steps:
             for name in filter(wanted.__contains__, step.inputs):

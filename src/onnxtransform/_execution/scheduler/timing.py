@@ -109,7 +109,7 @@ class _Clock:
         return waves, np.where(spare >= 0, seconds, np.inf)
 
     def _loading_seconds(self, footprint: Footprint, spare: Array) -> Array:
-        """For each wave, if steps stay loaded as far as they fit in the ``spare`` bytes."""
+        """Give a wave's loading time, if as many steps stay loaded as fit in ``spare`` bytes."""
         staging = self._staging
         everything = staging.load_seconds.sum()
         if not self._request.cache or staging.is_whole:

@@ -25,7 +25,7 @@ class _InFlight(NamedTuple):
 
 
 class Waves:
-    """Lasts for one call."""
+    """The waves of one call."""
 
     def __init__(
         self,

@@ -23,14 +23,14 @@ class Workspace:
         self._made: dict[object, Any] = {}
 
     def cancellable(self, make: Callable[..., C], *arguments: Any) -> C:
-        """This workspace's one result of ``make``, which is cancelled along with the call."""
+        """Call ``make`` once for this workspace. Its result is cancelled along with the call."""
         if make not in self._made:
             made = make(*arguments)
             self._made[make] = self.cancellation.watch(made) if self.cancellation else made
         return self._made[make]  # type: ignore[no-any-return]
 
     def kept(self, owner: object, make: Callable[[], T]) -> T:
-        """What a step keeps from one of this worker's batches to the next."""
+        """Give the state that a step keeps from one of this worker's batches to the next."""
         if owner not in self._made:
             self._made[owner] = make()
         return self._made[owner]  # type: ignore[no-any-return]

@@ -21,7 +21,7 @@ _MASK_BLOCK_ELEMENTS = 2**19
 _TILE_QUERIES, _TILE_KEYS = 48, 512  # as in native/ops/attention.cpp
 
 Mask = tuple[Array | None, Array | None]
-"""What to add to the scaled scores, and which of them to keep; the others count as 0."""
+"""The term to add to the scaled scores, and a mask of those to keep. The rest count as 0."""
 
 
 @dataclass(frozen=True)

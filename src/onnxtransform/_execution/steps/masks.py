@@ -17,7 +17,7 @@ from onnxtransform._graph.small_values import ELEMENTWISE
 
 class Part(NamedTuple):
     values: Array
-    """Broadcasts to the block's part of ``shape``."""
+    """The values broadcast to the block's part of ``shape``."""
     shape: tuple[int, ...]
     """The shape of the whole tensor."""
 

@@ -32,7 +32,7 @@ class NativeStep(Step[Loaded]):
     """Whether it tells the profiler of its parts."""
     node: Node
     dtype: DType = FLOAT32
-    """That of its output."""
+    """The element type of its output."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:
@@ -50,11 +50,11 @@ class NativeStep(Step[Loaded]):
         return NOTHING
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
-        """What it needs beyond its inputs and its output."""
+        """Give the memory that it needs beyond its inputs and its output."""
         return NOTHING
 
     def thread_scratch_bytes(self) -> float:
-        """What it needs on each thread, however few the rows."""
+        """Give the memory that it needs on each thread, however few the rows."""
         return 0.0
 
     def load(self, setup: Setup, work: Workspace) -> Loaded:
@@ -62,8 +62,9 @@ class NativeStep(Step[Loaded]):
         return None  # type: ignore[return-value]
 
     @property
-    def label(self) -> str:  # type: ignore[override]
-        return f"native {self.name}"
+    def main_operators(self) -> tuple[tuple[str, int], ...]:
+        """The operators that ``plan_`` lists inside it, each with its count."""
+        return ()
 
     def cost(self, sizes: BatchSizes) -> Cost:
         traffic = sizes.total(*self.inputs, *self.outputs)
@@ -77,8 +78,8 @@ class NativeStep(Step[Loaded]):
             estimated="" if sizes.exact(self.outputs) else str(self.node),
         )
 
-    def largest_part(self, sizes: BatchSizes) -> str:
-        return str(self.node)
+    def largest_part(self, sizes: BatchSizes) -> Node:
+        return self.node
 
     def run(self, loaded: Loaded, inputs: list[Any], work: Workspace) -> list[Any]:
         result = self._guarded(self.compute, loaded, inputs, work)

@@ -22,7 +22,7 @@ _TRIAL_ROWS, _MOST_NEW = 4096, 0.8
 
 
 class _Results:
-    """Those of the values that one worker has met lately."""
+    """The outputs for the values that one worker has met lately."""
 
     def __init__(self) -> None:
         self.rows = self.new_rows = 0
@@ -34,7 +34,7 @@ class _Results:
         self.nbytes = 0
 
     def add(self, values: list[str], outputs: list[Any]) -> bool:
-        """False if the outputs do not have a row for each value, like those so far."""
+        """Keep these outputs. Return False if they lack a row of the usual shape for each value."""
         if not all(isinstance(o, np.ndarray) and o.shape[:1] == (len(values),) for o in outputs):
             return False
         tables = self.tables or [each[:0] for each in outputs]
@@ -52,8 +52,6 @@ class _Results:
 
 
 class PerValueSegment(Segment):
-    label = "in ORT for each distinct value"
-
     def cost(self, sizes: BatchSizes) -> Cost:
         """The kept results grow by a batch, and are copied as they do."""
         cost = super().cost(sizes)

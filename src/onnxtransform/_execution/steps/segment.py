@@ -63,7 +63,7 @@ class UncutRun:
 
     @functools.cached_property
     def may_cut(self) -> Array:
-        """False before each operation where a cut would prevent fusion into an integer kernel."""
+        """Mark each operation before which a cut leaves integer kernels free to fuse."""
         graphs, allowed = self.context.graphs, np.ones(len(self.operations), bool)
         producers = {
             name: index for index, each in enumerate(self.operations) for name in each.outputs
@@ -81,8 +81,6 @@ class UncutRun:
 
 
 class Segment(Step[SegmentSession]):
-    label = "in ORT"
-
     def __init__(self, run: UncutRun, start: int, stop: int) -> None:
         self._run, self._context, self._start, self._stop = run, run.context, start, stop
         self.operators, lifetimes = stop - start, run.lifetimes
@@ -121,9 +119,9 @@ class Segment(Step[SegmentSession]):
         cuts = [self._start + cut for cut in cheapest_cuts(held, prices[part], most_bytes)]
         return [*itertools.starmap(run.segment, itertools.pairwise(cuts))]
 
-    def largest_part(self, sizes: BatchSizes) -> str:
+    def largest_part(self, sizes: BatchSizes) -> Node | str:
         largest = self._run.costs(sizes).largest_operation(self._start, self._stop)
-        return str(largest.node or f"tensor {largest.outputs[0]!r}")
+        return largest.node or f"tensor {largest.outputs[0]!r}"
 
     def _graph(self) -> Graph:
         return self._context.graphs.cut_out(self._nodes, self.inputs, self.outputs)

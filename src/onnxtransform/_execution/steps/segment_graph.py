@@ -18,7 +18,7 @@ class Operation(NamedTuple):
     """A node that no rule took. Segments are runs of these."""
 
     node: Node | None
-    """None for one that only hands on an initializer or the inputs."""
+    """This is None for an operation that only hands on an initializer or the inputs."""
     inputs: tuple[str, ...]
     """The tensors that it needs from earlier operations, from native steps or from the feeds."""
     outputs: tuple[str, ...]
@@ -56,7 +56,7 @@ class SegmentGraphs:
         return Operation(node, tuple(inputs), node.writes)
 
     def nodes(self, operations: Iterable[Operation]) -> list[Node]:
-        """Their nodes together with the repeated ones that they need, in the graph's order."""
+        """Give their nodes together with the repeated ones that they need, in the graph's order."""
         pending = [each.node for each in operations if each.node]
         found = set(pending)
         while pending:

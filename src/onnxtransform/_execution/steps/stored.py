@@ -14,6 +14,6 @@ class StoredWeight:
     dtype: DType
     transposed: bool = False
     scales: Array | None = None
-    """One for each index along ``axis`` of the weight as it is stored."""
+    """There is a scale for each index along ``axis`` of the weight as it is stored."""
     zeros: Array | None = None
     axis: int = 0

@@ -30,7 +30,7 @@ def gather_stored(
 
 
 def _read_columns(weight: Weight, indices: Array, empty: Callable[..., Array]) -> Array:
-    """For a table that is also a decoder's projection. All of it is read, piece by piece."""
+    """Read the whole table, piece by piece, if it is also a decoder's projection."""
     depth, count = weight.shape
     result, step = empty((*np.shape(indices), depth), weight.dtype), max(_SCANNED // count, 1)
     for start in range(0, depth, step):
@@ -41,7 +41,7 @@ def _read_columns(weight: Weight, indices: Array, empty: Callable[..., Array]) -
 
 @dataclass(frozen=True, eq=False)
 class BlockTable:
-    """That of GatherBlockQuantized: a matrix whose rows are cut into blocks."""
+    """The table of a GatherBlockQuantized: a matrix whose rows are cut into blocks."""
 
     values: Weight
     scales: Weight
