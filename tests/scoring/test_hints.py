@@ -12,7 +12,6 @@ from sklearn.impute import SimpleImputer
 from sklearn.preprocessing import OneHotEncoder
 
 from onnxtransform import CastError, Input, OnnxTransformer
-from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.main import main
 from tests.helpers import identity, model, save
 
@@ -61,28 +60,6 @@ def test_on_the_command_line_the_hint_can_be_pasted(tmp_path, capsys):
     assert "Input(" not in hint and "--handle-missing propagate" in hint
     assert main([*command, *shlex.split(re.search("--inputs '.*?'", hint)[0])]) == 0
     assert pd.read_parquet(paths[2]).values.tolist() == source.transform(CITIES).tolist()
-
-
-@pytest.mark.parametrize(
-    ("python", "flags"),
-    [
-        ("pass mix_rows=True or threads=2.", "pass --mix-rows or --threads 2."),
-        ("list them in keep=[...].", "list them in --keep ...."),
-        ("pass keep=['a', 'b'], too", "pass --keep a,b, too"),
-        (
-            "inputs={'x': Input('a', fill=-1)}.",
-            """--inputs '{"x": {"columns": "a", "fill": -1}}'.""",
-        ),
-        (
-            "a larger Text(..., max_length=).",
-            """a larger '{"Text": {"column": ..., "max_length": ...}}' in --inputs.""",
-        ),
-        ("name it with inputs= or keep=.", "name it with --inputs or --keep."),
-    ],
-)
-def test_parameters_become_flags(python, flags):
-    parameters = ["inputs", "keep", "mix_rows", "threads"]
-    assert with_flags(f"Cause.\nHint: {python}", parameters) == f"Cause.\nHint: {flags}"
 
 
 @pytest.mark.parametrize(

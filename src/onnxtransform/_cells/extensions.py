@@ -14,7 +14,7 @@ _WIDE_INTEGERS = {"hugeint": True, "uhugeint": False}  # DuckDB's, and whether t
 
 @dataclass(frozen=True)
 class OpaqueValue:
-    """Stands for a value that only the library which wrote it can read. No caster takes it."""
+    """A placeholder for a value that only its own library can read. No caster takes it."""
 
     type_name: str
 

@@ -28,11 +28,11 @@ class Survey:
     mixed_line_ends: bool = False
     lines_of_spaces: bool = False
     ragged_line: int | None = None
-    """The first whose cells are not as the shape says."""
+    """The first line whose cells are not as the shape says."""
     undecodable_line: int | None = None
     undecodable_rows: int = 0
     accented_rows: int = 0
-    """Those that are UTF-8 and not just ASCII."""
+    """The number of rows that are UTF-8 and not just ASCII."""
     undecodable_header: bool = False
 
 
@@ -139,7 +139,7 @@ class CsvLines:
         blank_spaces: bool = True,
         spaced: Splitter | None = None,
     ) -> None:
-        """With one kind of line end, and if asked, with lines of only spaces made blank."""
+        """Write a copy with one kind of line end. If asked, make lines of only spaces blank."""
         if stand_ins:
             stand_ins.clear()
         with copy.open("w", encoding="latin-1", newline="") as out:

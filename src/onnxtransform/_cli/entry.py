@@ -1,12 +1,12 @@
 """The entry point of the command's own process, which starts with as few imports as it can."""
 
 from onnxtransform._cli.arguments import read_arguments
-from onnxtransform._cli.without_pandas import hide_pandas
+from onnxtransform._cli.hidden_modules import hide_unused_modules
 
 
 def start() -> int:
     """``--help`` and a mistyped flag end the process before any large library is imported."""
-    hide_pandas()
+    hide_unused_modules()
     flags = read_arguments(None)
     from onnxtransform._cli.main import execute
 

@@ -15,10 +15,10 @@ import pyarrow as pa
 
 from onnxtransform._cli.arguments import parameter_flags, read_arguments
 from onnxtransform._cli.formats import format_of
+from onnxtransform._cli.hidden_modules import allow_pandas_for
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
 from onnxtransform._cli.targets import check_against_files, check_targets
-from onnxtransform._cli.without_pandas import allow_pandas_for
 from onnxtransform._cli.writing import write_batches
 from onnxtransform._core.errors import (
     OnnxTransformError,

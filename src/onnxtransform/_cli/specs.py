@@ -11,7 +11,7 @@ from onnxtransform._core.message import command
 from onnxtransform._inputs.registry import kinds
 
 UNTAGGED = ("Input", "Constant", "Output")
-"""Inside a dict or a list, these are told by their arguments, and need not be named."""
+"""Inside a dict or a list, these classes are known by their arguments, and need not be named."""
 
 
 def source_classes() -> Iterator[Any]:

@@ -35,7 +35,7 @@ def check_targets(targets: dict[str, Path], source: Path, model: str) -> None:
 
 
 def check_against_files(targets: dict[str, Path], data: Any, fitted: TableScorer) -> None:
-    """The same for the files that only the opened INPUT and MODEL tell."""
+    """Check the targets against the files that are known only once INPUT and MODEL are open."""
     model_files = list(_files_of(fitted))
     for name, target in targets.items():
         if target.exists():

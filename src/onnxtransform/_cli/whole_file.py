@@ -37,7 +37,7 @@ class WholeFile:
         self._first_other_mark: OnnxTransformError | None = None
 
     def add(self, chunk: pa.Table, errors: dict[int, OnnxTransformError], unread: int) -> None:
-        """``errors`` are by their row in the chunk, in order."""
+        """``errors`` are keyed by their row in the chunk, in order."""
         self._rows, self._failed = self._rows + len(chunk) - unread, self._failed + len(errors)
         self._first = self._first or next(iter(errors.values()), None)
         columns = zip(chunk.column_names, chunk.columns, strict=True)
@@ -90,7 +90,7 @@ class WholeFile:
                 raise self._first_refused[name]
 
     def check(self) -> None:
-        """After the last chunk."""
+        """Make the checks that need the whole file, after its last chunk."""
         self._check_columns()
         if self._first and self._failed == self._rows > 1:
             raise self._first

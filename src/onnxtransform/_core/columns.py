@@ -43,7 +43,7 @@ def part_of(rows: Rows, start: int, stop: int) -> Rows:
 
 
 def single_columns(pieces: Sequence[Piece]) -> list[Column]:
-    """The same data with each block split up."""
+    """Split each block into its columns."""
     columns = []
     for piece in pieces:
         if isinstance(piece, Column):

@@ -21,7 +21,7 @@ class Vocabulary:
         self._codes: dict[str, int] = {}
 
     def code_of(self, fill: str | None) -> int:
-        """-1 for None."""
+        """Give the code of a fill value, or -1 for None."""
         if fill is not None and fill not in self._codes:
             self._native.encode_objects([fill], code := np.empty(1, np.int32))
             self._codes[fill] = int(code[0])
@@ -52,7 +52,7 @@ class Vocabulary:
 
 
 class FeedForm(NamedTuple):
-    """A matrix with a row for each of the table's, which may have any strides and is only read."""
+    """A read-only matrix of any strides, with one row for each row of the table."""
 
     vocabularies: tuple[Vocabulary, ...] = ()
-    """For strings: each column holds int32 codes, by one of these."""
+    """For a string input, each column holds the int32 codes of one of these vocabularies."""

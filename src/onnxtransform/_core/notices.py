@@ -42,7 +42,7 @@ def _progress_bar(total: int | None) -> Any:
 
 
 def warn(message: Words) -> None:
-    """Attribute the warning to the first caller outside this package and scikit-learn's wrappers."""
+    """Attribute the warning to the first caller outside this package and scikit-learn."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
         "onnxtransform",

@@ -18,7 +18,7 @@ class Head:
     row_axis: int | None
     pool: str | None = None
     axes: tuple[int, ...] = ()
-    """Those that are pooled."""
+    """The axes that are pooled."""
     mask: str | None = None
     """The input that tells real tokens from padding. It is added if the model has none."""
     mask_row_axis: int | None = 0
@@ -41,7 +41,7 @@ class OutputColumn:
     type: ValueType
     """The type of one row's cell. A tensor's free axes are None."""
     row_axis: int | None
-    """None if the whole value belongs to the run's one row."""
+    """This is None if the whole value belongs to the run's one row."""
     reshape: bool = False
     """Whether the user gave the shape, so that the value only needs the right size."""
     keys: tuple[Any, ...] | None = None
@@ -49,7 +49,7 @@ class OutputColumn:
     padded_axes: tuple[int, ...] = ()
     """The axes of a cell that are as long as the padded input, and are cut back to the row's."""
     suffixes: tuple[Any, ...] | None = None
-    """What ``take`` names the flat columns after. A nested cell stays a vector."""
+    """``take`` names the flat columns after these. A nested cell stays a vector."""
 
     @functools.cached_property
     def fixed_shape(self) -> tuple[int, ...] | None:

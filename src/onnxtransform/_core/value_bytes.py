@@ -22,7 +22,7 @@ def split(data: bytes) -> list[bytes]:
 
 
 def value_bytes(value: Any) -> bytes:
-    """For hashing. Anything but an array or a container counts by its repr."""
+    """Encode a value for hashing. Anything but an array or a container counts by its repr."""
     if isinstance(value, np.ndarray):
         data = value_bytes(value.tolist()) if value.dtype == object else value.tobytes()
         return b"a" + joined([f"{value.dtype} {value.shape}".encode(), data])

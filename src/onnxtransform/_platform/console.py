@@ -13,7 +13,7 @@ STOP_SIGNALS = [each for each in signal.Signals if each.name in _STOP_NAMES]
 
 
 def print_any_text() -> None:
-    """What a stream's encoding lacks is escaped.
+    """Make the standard streams escape any character that their encoding lacks.
 
     On Windows, redirected output would be in a code page of 256 characters, so it is made UTF-8.
     """

@@ -3,4 +3,4 @@
 import sys
 
 BUILTIN_ENGLISH = {"linux": "C.UTF-8", "win32": "en-US"}.get(sys.platform, "en_US.UTF-8")
-"""One that changes case as English does, and that is there without being installed."""
+"""A locale that changes case as English does, and that is there without being installed."""

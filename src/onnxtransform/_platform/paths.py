@@ -9,24 +9,24 @@ _NAMES = "__paths__"
 
 
 def paths_as_text(state: dict[str, Any]) -> dict[str, Any]:
-    """For a pickle. Only Windows can load a WindowsPath, and it cannot load a PosixPath."""
+    """Pickle paths as text: only Windows can load a WindowsPath, and never a PosixPath."""
     paths = {name: value.as_posix() for name, value in state.items() if isinstance(value, Path)}
     return {**state, **paths, _NAMES: list(paths)} if paths else state
 
 
 def with_paths(state: dict[str, Any]) -> dict[str, Any]:
-    """Undoes ``paths_as_text``."""
+    """Undo ``paths_as_text``."""
     paths = {name: Path(state[name]) for name in state.get(_NAMES, ())}
     return {name: value for name, value in (state | paths).items() if name != _NAMES}
 
 
 def last_part(path: str | os.PathLike[str]) -> str:
-    """After the last separator of either kind."""
+    """The name after the last slash or backslash."""
     return PureWindowsPath(os.fspath(path)).name
 
 
 def is_foreign(path: str | os.PathLike[str]) -> bool:
-    """Whether it starts at a drive or a share, on a system that would take it for relative."""
+    """Whether the path starts at a drive or a share, on a system that takes it for relative."""
     return PureWindowsPath(os.fspath(path)).is_absolute() and not os.path.isabs(path)
 
 

@@ -1,11 +1,11 @@
 """The processors and memory that this process may use."""
 
 import functools
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-import joblib
 import psutil
 
 _SAFE_SHARE = 0.6
@@ -13,10 +13,26 @@ _WORKER_SHARE = 0.4  # Dask begins to spill at 0.6 of a worker's memory, and par
 
 
 def usable_cpus() -> int:
-    """joblib counts affinity and quotas. joblib's and Spark's workers set OMP_NUM_THREADS."""
-    cpus = int(joblib.cpu_count())
+    """joblib's and Spark's workers set OMP_NUM_THREADS to their share of the processors."""
+    cpus = allowed_cpus()
     cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return min(cpus, int(cap)) if cap.isdecimal() and int(cap) > 0 else cpus
+
+
+def allowed_cpus(root: Path = Path("/")) -> int:
+    """Count as ``joblib.cpu_count`` does, without the 7 MiB that importing joblib takes."""
+    counts = [os.cpu_count() or 1]
+    if affinity := getattr(_process(os.getpid()), "cpu_affinity", None):  # macOS has none
+        counts.append(len(affinity()))
+    groups = root / "sys/fs/cgroup"
+    quota = _text(groups / "cpu.max").split() or [
+        _text(groups / f"cpu/cpu.cfs_{name}_us").strip() for name in ("quota", "period")
+    ]
+    if len(quota) == 2 and all(each.isdecimal() and int(each) for each in quota):
+        counts.append(math.ceil(int(quota[0]) / int(quota[1])))
+    if (cap := os.environ.get("LOKY_MAX_CPU_COUNT", "").strip()).isdecimal():
+        counts.append(int(cap))
+    return max(min(counts), 1)
 
 
 def resident_bytes() -> int:
@@ -41,7 +57,7 @@ def share_of_memory(cpus: int, allowed_bytes: int | None) -> int:
     """The default limit of a worker that has only these of the machine's processors."""
     if allowed_bytes:
         return min(int(allowed_bytes * _WORKER_SHARE), default_memory_limit())
-    return int(default_memory_limit() * min(cpus / int(joblib.cpu_count()), 1))
+    return int(default_memory_limit() * min(cpus / allowed_cpus(), 1))
 
 
 def _free_under_rlimits() -> Iterator[int]:

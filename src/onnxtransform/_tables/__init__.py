@@ -63,12 +63,6 @@ def table_class(library: str) -> type[Table] | None:
     return _imported(adapters[library]) if library in adapters else None
 
 
-def __getattr__(name: str) -> Any:  # INTERIM
-    if name == "LIBRARIES":
-        return {each: table_class(each) for each in OUTPUT_LIBRARIES}
-    raise AttributeError(name)
-
-
 def _adapter(data: Any, adapters: list[tuple[str, tuple[str, ...], str]]) -> Any:
     for name, classes, adapter in adapters:
         module = sys.modules.get(name)

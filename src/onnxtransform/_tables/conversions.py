@@ -49,6 +49,6 @@ def to_objects(values: Any) -> Array:
 
 
 def _stacked(items: Any) -> Any:
-    """Arrays of one shape as one array, and anything else as a list."""
+    """Stack arrays of one shape into one array. Anything else stays a list."""
     shapes = {item.shape if isinstance(item, np.ndarray) else None for item in items}
     return np.stack(list(items)) if len(shapes) == 1 and None not in shapes else list(items)

@@ -21,7 +21,7 @@ _EXACT_INTEGERS = {np.dtype(code).itemsize: 2 ** (np.finfo(code).nmant + 1) for 
 
 
 class NumpyTable(Table):
-    """A matrix is a column per column. Any other array is one column, of scalars or of tensors."""
+    """A matrix keeps its columns. Any other array is one column, of scalars or of tensors."""
 
     row_major = has_two_nulls = True
 
@@ -155,7 +155,7 @@ def _as_row(data: Mapping[Hashable, Any]) -> Mapping[Hashable, Any]:
 
 
 def _objects(rows: Sequence[Any]) -> Array:
-    """Rows of one length as a matrix, else one column. NumPy would coerce mixed values."""
+    """Rows of one length become a matrix, and others one column. NumPy would coerce values."""
     if rows and all(isinstance(row, list | tuple | np.ndarray) for row in rows):
         widths = {len(row) for row in rows}
         if all(isinstance(row, np.ndarray) for row in rows):

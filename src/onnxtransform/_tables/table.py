@@ -20,10 +20,10 @@ class Table(ABC):
 
     @abstractmethod
     def select(self, positions: Sequence[int]) -> list[Piece]:
-        """These columns in this order, touching no others."""
+        """Select these columns in this order, touching no others."""
 
     def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
-        """The same for a caller that casts each cell to a number, and so needs only its value."""
+        """Select for a caller that casts each cell to a number, and so needs only its value."""
         return self.select(positions)
 
     @abstractmethod

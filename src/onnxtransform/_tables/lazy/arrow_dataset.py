@@ -37,7 +37,7 @@ class ArrowDataset(LazyTable):
         self._library = sys.modules["pyarrow.dataset"]
 
     def _fragments(self) -> Any:
-        """None if only Arrow's scanner can read the dataset as its format asks."""
+        """Give the files, or None if only Arrow's scanner can read them as their format asks."""
         format = getattr(self.data, "format", None)
         is_parquet = isinstance(format, self._library.ParquetFileFormat)
         if isinstance(format, self._library.IpcFileFormat) or (is_parquet and _is_known(format)):
@@ -128,7 +128,7 @@ def _check_partition(values: Any, name: str, key: Any, path: str) -> None:
 
 
 def _completed(batch: pa.RecordBatch, schema: pa.Schema, keys: dict[str, Any]) -> pa.RecordBatch:
-    """With the dataset's types, and the columns that the file's folder gives or that it lacks."""
+    """Cast to the dataset's types, and add partition keys and columns that the file lacks."""
     own = set(batch.schema.names)
     columns = [
         batch[field.name].cast(field.type)

@@ -28,7 +28,7 @@ class _Begun:
 
     batches: list[pa.RecordBatch] = field(default_factory=list)
     streams: list[pa.RecordBatchReader] = field(default_factory=list)
-    """Those of an object that is no reader. To drop one may close the source of all."""
+    """The streams of an object that is no reader. To drop one may close the source of all."""
     restarts: bool | None = None
     owner: Any = None
 

@@ -65,7 +65,7 @@ def rechunked(
 
 
 def compacted(table: pa.Table) -> pa.Table:
-    """In as few batches as Arrow can make. Dictionaries that it cannot join stay apart."""
+    """Join the batches as far as Arrow can. Dictionaries that it cannot join stay apart."""
 
     def joined(column: pa.ChunkedArray) -> Any:
         try:

@@ -24,7 +24,7 @@ class PolarsFrame(LazyTable):
         return self._polars.DataFrame(schema=self._select(columns).collect_schema())
 
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
-        """As a source, not with map_batches, whose batches could be neither joined nor counted."""
+        """Register a source, since map_batches could neither join nor count the batches."""
         polars, selected = self._polars, self._select(columns)
         most = chunk_size(empty_result.to_arrow().schema, scorer.model_bytes)
 

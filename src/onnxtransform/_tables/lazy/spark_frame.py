@@ -25,7 +25,7 @@ class SparkFrame(LazyTable):
         self.data, self.names = data, data.columns
 
     def _select(self, places: list[int]) -> Any:
-        """Under numbers for names, since Spark ignores letter case and reads a dot as a path.
+        """Rename the columns to numbers, since Spark ignores case and reads a dot as a path.
 
         MLlib's vectors become arrays, which Arrow has a type for.
         """
@@ -39,7 +39,7 @@ class SparkFrame(LazyTable):
         return numbered.select(selected)
 
     def _no_rows(self, places: list[int]) -> Any:
-        """From the schema alone, since a streaming frame cannot be collected."""
+        """Build it from the schema alone, since a streaming frame cannot be collected."""
         frame = self.data.sparkSession.createDataFrame([], self._select(places).schema)
         return frame.limit(0).toArrow().rename_columns([self.names[place] for place in places])
 
@@ -85,7 +85,7 @@ class SparkFrame(LazyTable):
             else types.StructField(field.name, _from_arrow(spark_type(field.type)))
             for field in result
         ]
-        task = _Task(
+        task = _PartitionScorer(
             self._shipped(scorer),
             columns,
             [field not in own for field in result],
@@ -106,7 +106,7 @@ def _from_arrow(kind: pa.DataType) -> Any:
 
 
 @dataclass
-class _Task:
+class _PartitionScorer:
     shipped: Any
     names: list[str]
     is_new: list[bool]

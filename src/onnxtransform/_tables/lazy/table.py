@@ -9,7 +9,7 @@ class Worker(NamedTuple):
     """Where a task runs. Its process may have only a share of the machine."""
 
     part: str
-    """Names the task's rows in a message."""
+    """A message calls the task's rows by this name."""
     threads: int
     memory_bytes: int | None = None
 
@@ -22,7 +22,7 @@ class ChunkScorer(Protocol):
 
     @property
     def token(self) -> str:
-        """Equal for equal estimators."""
+        """A key that is equal for equal estimators."""
 
     def __call__(
         self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
@@ -35,13 +35,13 @@ class LazyTable(ABC):
     names: list[Hashable]
 
     def places(self, columns: list[Any]) -> list[int]:
-        """Those of all columns with these names, which may repeat."""
+        """The positions of all columns with these names, which may repeat."""
         wanted = set(columns)
         return [place for place, name in enumerate(self.names) if name in wanted]
 
     @abstractmethod
     def head(self, rows: int) -> Any:
-        """Up to this many rows in memory, and at least one unless there are none."""
+        """Read up to this many rows into memory, and at least one unless there are none."""
 
     @abstractmethod
     def empty(self, columns: list[Any]) -> Any:
