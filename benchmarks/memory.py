@@ -103,7 +103,7 @@ def scoring(path, feeds_file, limit, threads):
     def set_up():
         options = {"memory_limit": limit and limit * MIB, "threads": threads}
         step = OnnxTransformer(path, layout="nested", **options).fit(table)
-        return lambda: (step.backend_, str(step.plan_), step.transform(table).nbytes)
+        return lambda: (step.backend_, step.plan_.peak_bytes, step.transform(table).nbytes)
 
     return set_up
 
@@ -114,13 +114,8 @@ def measure(path, feeds_file, limit, threads):
     for _ in range(2):
         child()
     child.close()
-    backend, plan, result_bytes = child.result
-    return backend, predicted_mib(plan), child.peak - result_bytes / MIB
-
-
-def predicted_mib(plan):
-    number, unit = re.search(r"predicted peak +([\d.]+) (MiB|GiB)", plan).groups()
-    return float(number) * (1024 if unit == "GiB" else 1)
+    backend, predicted, result_bytes = child.result
+    return backend, predicted / MIB, child.peak - result_bytes / MIB
 
 
 def texts(count, nbytes):
@@ -184,7 +179,7 @@ def limited_scoring(path, options, table_file, limit):
     def run():
         try:
             step = OnnxTransformer(path, memory_limit=limit * MIB, **options).fit(table)
-            return str(step.plan_), step.transform(table).nbytes, None
+            return step.plan_.peak_bytes, step.transform(table).nbytes, None
         except MemoryLimitError as error:
             return None, 0, int(re.search(r"'(\d+)MiB'", str(error))[1])
 
@@ -201,12 +196,12 @@ def measure_limited(name, make, limit=64):
             child = Child(limited_scoring, path, options, table_file, limit)
             child()
             child.close()
-            plan, result_bytes, named = child.result
+            predicted, result_bytes, named = child.result
             measured = child.peak - result_bytes / MIB
-            outcome = f"{predicted_mib(plan):5.0f}" if plan else f"refused for {named}"
+            outcome = f"{predicted / MIB:5.0f}" if predicted else f"refused for {named}"
             print(f"{name:16} {limit:5}  {outcome} / {measured:5.0f}", flush=True)
-            if plan:
-                return predicted_mib(plan), measured
+            if predicted:
+                return predicted / MIB, measured
             limit = named
     raise AssertionError("the limit that was named did not do")
 

@@ -24,7 +24,7 @@ def check(title, path, table, expected, most=1e-4, **options):
     """The error is a share of the largest value, resident and in 64 MiB."""
     for limit in (None, "64MiB"):
         step = OnnxTransformer(path, memory_limit=limit, **options).fit(table)
-        assert "native Layers" in str(step.plan_)
+        assert "Layers" in step.plan_.native
         error = np.abs(np.asarray(step.transform(table)) - expected).max() / np.abs(expected).max()
         report(f"{title}, limit {limit}: error in 1e-6", error * 1e6, most * 1e6, "", at_most=True)
 

@@ -8,7 +8,7 @@ import numpy as np
 from fuzz.native import REFUSALS, Arguments
 from onnxtransform import _native
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part
+from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind
 
 
 class Rarely(Arguments):
@@ -65,53 +65,55 @@ class Weight:
         return _native.IntegerMatMul(file, *numbers, scales, zeros, a.number(stride), a.set)
 
 
-def _entry(a: Arguments, width: int, per_token: bool = True) -> Part:
+def _entry(a: Arguments, width: int, per_token: bool = True) -> ColumnRange:
     first = a.pick([0, 0, 3])
-    return Part(Matrix(Kind.ENTRY, (), first + width, per_token), first, width)
+    return ColumnRange(Matrix(MatrixKind.ENTRY, (), first + width, per_token), first, width)
 
 
-def _linear(a: Arguments, x: Part) -> Matrix:
+def _linear(a: Arguments, x: ColumnRange) -> Matrix:
     weight, per_token = Weight(a, x.width), x.matrix.per_token
     if weight.integer and weight.block:
         width = -(-x.width // weight.block) * (weight.block // 4 + 2)
-        x = Matrix(Kind.QUANTIZE_BLOCKS, (x,), width, per_token, (weight.block,)).whole
+        x = Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, per_token, (weight.block,)).whole
     elif weight.integer:
         given = a.pick([(), (_entry(a, 2, per_token),)])
-        kind = Kind.QUANTIZE_GIVEN if given else Kind.QUANTIZE_SEQUENCES
+        kind = MatrixKind.QUANTIZE_GIVEN if given else MatrixKind.QUANTIZE_SEQUENCES
         x = Matrix(kind, (x, *given), -(-x.width // 4) + 3, per_token).whole
     options = {"bias": a.maybe(a.array(weight.columns)), "linear": weight}
-    return Matrix(Kind.LINEAR, (x,), weight.columns, per_token, (a.pick(range(7)),), **options)
+    return Matrix(
+        MatrixKind.LINEAR, (x,), weight.columns, per_token, (a.pick(range(7)),), **options
+    )
 
 
-def _next(a: Arguments, x: Part) -> Matrix:
+def _next(a: Arguments, x: ColumnRange) -> Matrix:
     width, level = x.width, x.matrix.per_token
     part = a.pick([n for n in (1, 2, 3, 5, 16, width) if width % n == 0])
-    kind = a.pick([*Kind][1:] + [Kind.ATTEND] * 2)
-    if kind == Kind.ATTEND:
+    kind = a.pick([*MatrixKind][1:] + [MatrixKind.ATTEND] * 2)
+    if kind == MatrixKind.ATTEND:
         groups, wide = a.pick([1, part]), a.size()
         inputs = x, _entry(a, width // part * groups), _entry(a, wide * groups)
         sizes = part, groups, a.pick([0, 1, 4, 2**31 - 1]), a.pick([0, 1, 2])
-        names = {"array": a.pick(["", "mask"]), "pick": "" if level else "pick"}
+        names = {"array": a.pick(["", "mask"]), "position": "" if level else "position"}
         return Matrix(kind, inputs, wide * part, level, sizes, a.pick([1, np.nan]), **names)
-    if kind > Kind.ATTEND:
-        if kind == Kind.PICK:
-            return Matrix(kind, (x,), width, False, pick="pick")
+    if kind > MatrixKind.ATTEND:
+        if kind == MatrixKind.GATHER:
+            return Matrix(kind, (x,), width, False, position="position")
         return Matrix(kind, (x, _entry(a, 1)), width, False)
     tables = [_entry(a, max(part - part % 2 - a.pick([0, 2]), 2), level)] * 2
     forms = {
-        Kind.AFFINE: ([], (), width),
-        Kind.ADD: ([_entry(a, width, level)], (), 0),
-        Kind.MULTIPLY: ([x], (), 0),
-        Kind.ACTIVATE: ([], (a.pick(range(7)),), 0),
-        Kind.NORMALIZE: ([], (part, a.pick([0, 1])), part),
-        Kind.ROTATE: (tables, (part, a.pick([0, 1])), 0),
-        Kind.LOG_SUM_EXP: ([_entry(a, 1, level)], (a.pick([0, 1]),), 0),
+        MatrixKind.AFFINE: ([], (), width),
+        MatrixKind.ADD: ([_entry(a, width, level)], (), 0),
+        MatrixKind.MULTIPLY: ([x], (), 0),
+        MatrixKind.ACTIVATE: ([], (a.pick(range(7)),), 0),
+        MatrixKind.NORMALIZE: ([], (part, a.pick([0, 1])), part),
+        MatrixKind.ROTATE: (tables, (part, a.pick([0, 1])), 0),
+        MatrixKind.LOG_SUM_EXP: ([_entry(a, 1, level)], (a.pick([0, 1]),), 0),
     }
     if kind not in forms:
         return _linear(a, x)
     others, sizes, vector = forms[kind]
     gain, bias = (a.maybe(a.array(vector)) if vector else None for _ in range(2))
-    width = 2 if kind == Kind.LOG_SUM_EXP else width
+    width = 2 if kind == MatrixKind.LOG_SUM_EXP else width
     return Matrix(kind, (x, *others), width, level, sizes, 1e-5, gain, bias)
 
 
@@ -133,12 +135,12 @@ def _run(a: Arguments) -> None:
     )
     lengths = [a.size() - (a.random.random() < 0.05) for _ in range(a.pick([0, 1, 1, 3]))]
     starts = np.array(_changed(a, np.cumsum([0, *lengths]).tolist()), np.int64)
-    picks = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths], np.int64)
-    heads = [m.sizes[0] for m in layout.computed if m.kind == Kind.ATTEND]
+    positions = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths], np.int64)
+    heads = [m.sizes[0] for m in layout.computed if m.kind == MatrixKind.ATTEND]
     masks = [a.array(1, a.pick([1, *heads]), a.pick([1, n]), n, strided=True) for n in lengths]
     arena = a.array(floats[0] * sum(lengths) + floats[1] * len(lengths))
     program.run(
-        arena, starts, [picks], [masks] * len(layout.masks), a.pool(), a.pick([True, False])
+        arena, starts, [positions], [masks] * len(layout.masks), a.pool(), a.pick([True, False])
     )
 
 

@@ -52,7 +52,7 @@ def write(folder):
     with tempfile.TemporaryDirectory() as scratch:
         for name, step in native_steps(Path(scratch)).items():
             np.save(folder / name, np.asarray(step.fit_transform(NATIVE[name])))
-            assert "native" in str(step.plan_), name
+            assert step.plan_.native, name
             (folder / f"{name}.pickle").write_bytes(pickle.dumps(step))
 
 

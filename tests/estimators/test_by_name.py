@@ -82,7 +82,7 @@ def test_an_embedder_with_all_its_modules(tmp_path, pooling, pool, overflow):
     dense = np.tanh([weight @ pool(hidden_states(text)) + bias for text in TEXTS.review])
     assert list(result) == [f"embedding_{i}" for i in range(4)]
     assert_close(result, dense / np.linalg.norm(dense, axis=1, keepdims=True), 1e-5)
-    assert "Pooling/config.json" in str(step.plan_)
+    assert any(file.endswith("Pooling/config.json") for _, _, file in step.plan_.configuration)
 
 
 LOOKUP = "last_hidden_state = Gather(t, input_ids)"

@@ -40,7 +40,7 @@ def check(proto, length, native=True):
     assert_close(
         step.transform(table)["y"].to_pylist(), plain_ort(proto, {"x": x, "mask": mask})[0]
     )
-    assert ("native Attention" in str(step.plan_)) == native
+    assert ("Attention" in step.plan_.native) == native
 
 
 def block(body, opset=21):

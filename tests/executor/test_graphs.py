@@ -37,7 +37,7 @@ def stream(source, data, **options):
 
 
 def natives(step):
-    return set(re.findall(r"native (\w+)", str(step.plan_)))
+    return set(step.plan_.native)
 
 
 GRAPHS = {
@@ -213,7 +213,7 @@ def test_four_bit_weights(cut):
     x = rows_of(7, D)
     step, result = stream(proto, x)
     assert_close(result, plain_ort(proto, {"x": x})[0], 1e-5)
-    assert "best effort" not in str(step.plan_)
+    assert step.plan_.unknown_size is None
 
 
 def random_graph(random):

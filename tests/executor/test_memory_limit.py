@@ -61,7 +61,7 @@ def test_a_limit_that_is_enough_for_one_thread_is_enough_for_any_number():
     limit = re.search(r"'(\d+MiB)'", str(caught.value))[1]
     step = OnnxTransformer(proto, memory_limit=limit, threads=64)
     assert_close(step.fit_transform(x), plain_ort(proto, {"x0": x})[0])
-    assert int(re.search(r"threads +(\d+)", str(step.plan_))[1]) < 64
+    assert step.plan_.threads < 64
 
 
 def test_an_embedding_table_above_the_limit(tmp_path):

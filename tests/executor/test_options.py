@@ -135,7 +135,7 @@ def test_configure_fills_in_unset_parameters_of_fitted_steps_too():
     assert configure(pipeline, threads=3, memory_limit="1GiB") is pipeline
     first, last = inner.transformers_[0][1], pipeline[-1]
     assert (first.threads, last.threads, last.memory_limit) == (3, 1, "1GiB")
-    assert ["threads", "3"] in [line.split() for line in str(first.plan_).splitlines()]
+    assert first.plan_.threads == 3
     with pytest.raises(OnnxTransformError, match="cannot set 'layout'"):
         configure(pipeline, layout="flat")
 

@@ -33,7 +33,7 @@ try:
 except MemoryLimitError as error:
     found = {"named": int(re.search(r"'(\\d+)MiB'", str(error))[1])}
 else:
-    found = {"predicted": float(re.search(r"predicted peak +([\\d.]+) MiB", str(step.plan_))[1])}
+    found = {"predicted": step.plan_.peak_bytes / 2**20}
 print(json.dumps({**found, "peak": peak() - before}))
 """
 

@@ -82,7 +82,7 @@ def test_constants_inside_branches_are_counted_in_the_name_of_their_node():
 def test_what_cannot_be_known_beforehand_is_named_in_the_plan():
     body = "[where] found = NonZero(x) n = Size(found) f = Cast<to=1>(n) y = Mul(x, f)"
     step = OnnxTransformer(model(f"(float[N,3] x) => (y) {{ {body} }}")).fit(np.ones((2, 3)))
-    assert "NonZero" in str(step.plan_)
+    assert "NonZero" in step.plan_.unknown_size
 
 
 INTERRUPTS = """

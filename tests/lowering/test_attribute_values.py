@@ -136,7 +136,7 @@ def outcome(proto, keys=KEYS):
         return False
     result = np.array([*step.fit_transform(pd.DataFrame(table)).iloc[:, 0]], float)
     np.testing.assert_allclose(result, expected, rtol=0, atol=1e-4)
-    return "in ORT" not in str(step.plan_)
+    return not step.plan_.in_ort
 
 
 def test_each_attribute_that_a_rule_reads_has_its_values_listed():

@@ -37,7 +37,7 @@ def assert_rows_close(results, expected, share=1e-5):
 
 
 def is_all_native(step):
-    return "native Layers" in str(step.plan_) and "in ORT" not in str(step.plan_)
+    return "Layers" in step.plan_.native and not step.plan_.in_ort
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_a_model_that_sees_its_padding_gets_none_on_any_backend():
 def test_what_a_model_does_after_its_layers(end):
     proto = Encoder().model(end)
     step, results = scored(proto)
-    assert "native Layers" in str(step.plan_)
+    assert "Layers" in step.plan_.native
     assert_rows_close(results, alone(proto))
     assert_rows_close(step.set_params(backend="ort").transform(RAGGED)[0].to_pylist(), results)
 
@@ -195,7 +195,7 @@ def test_an_id_outside_the_vocabulary_names_its_row():
 
 
 def test_a_tiny_resident_model_stays_with_ort():
-    assert "native" not in str(scored(Encoder().model(), backend="auto")[0].plan_)
+    assert not scored(Encoder().model(), backend="auto")[0].plan_.native
 
 
 def log_softmax(logits):

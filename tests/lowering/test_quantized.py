@@ -25,7 +25,7 @@ def seven_bits(*shape):
 
 def streamed(proto, rows, **options):
     step = OnnxTransformer(proto, **{"backend": "stream", **options}).fit(rows)
-    return str(step.plan_), step.transform(rows)
+    return step.plan_, step.transform(rows)
 
 
 def in_blocks(depth, width, bits, block, zeros, accuracy=0, body="y = {}"):
@@ -55,7 +55,7 @@ def test_matmul_n_bits(depth, width, bits, block, zeros, accuracy):
         pytest.skip("ONNX Runtime has no kernel to compare with")
     proto, rows = in_blocks(depth, width, bits, block, zeros, accuracy), rows_of(19, depth)
     plan, result = streamed(proto, rows)
-    assert "in ORT" not in plan
+    assert not plan.in_ort
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-5)
 
 
@@ -63,7 +63,7 @@ def test_matmul_n_bits(depth, width, bits, block, zeros, accuracy):
 def test_one_matrix_larger_than_the_limit(tmp_path, accuracy):
     proto, rows = in_blocks(4096, 14_000, 4, 32, None, accuracy), rows_of(3, 4096)
     plan, result = streamed(save(proto, tmp_path / "m.onnx"), rows, memory_limit="26MiB")
-    assert "in tiles" in plan
+    assert "in tiles" in [stage.loaded for stage in plan.stages]
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-5)
 
 
@@ -100,10 +100,10 @@ def test_dynamic_quantization_takes_a_scale_for_each_row(form, shape, options):
     rows = rows * np.geomspace(1e-2, 1e2, 20, dtype="f").reshape(-1, *[1] * len(shape))
     rows[3], rows[4] = 0, np.abs(rows[4])
     step = OnnxTransformer(proto).fit(rows)
-    assert "20 rows, for a table of 20" in str(step.plan_)
+    assert (step.plan_.batch_size, step.plan_.alone_because) == (20, None)
     for result, expected in zip(step.transform(rows), row_by_row(proto, rows), strict=True):
         assert_close(result, expected, 1e-6)
-    assert "1 row, because" in str(step.set_params(backend="ort").plan_)
+    assert step.set_params(backend="ort").plan_.alone_because
     assert_close(step.transform(rows), row_by_row(proto, rows), 1e-6)
 
 
@@ -114,7 +114,7 @@ def test_padding_has_no_part_in_a_rows_scale():
         return add("ms.DynamicQuantizeMatMul", x, constant(weight), constant(0.01))
 
     step, together = scored(encoder.model(end))
-    assert "7 rows" in str(step.plan_)
+    assert step.plan_.batch_size == 7
     for row, expected in enumerate(together):
         np.testing.assert_array_equal(step.transform(RAGGED[row : row + 1])[0][0].as_py(), expected)
 
@@ -124,8 +124,8 @@ def test_dynamic_quantization_beside_ort_still_streams_and_keeps_rows_apart(form
     proto = dynamic(form, (2, 3, 512), "y = Softsign(m)", width=512)
     rows = rows_of(4, 2, 3, 512) * np.float32([1, 9, 0.1, 3])[:, None, None, None]
     plan, result = streamed(proto, rows)
-    assert "native MatMul" in plan
-    assert "1 row, because" in plan
+    assert "MatMul" in plan.native
+    assert plan.alone_because
     assert_close(result, row_by_row(proto, rows), 1e-6)
 
 
@@ -133,7 +133,7 @@ def test_matmul_n_bits_beside_ort():
     proto = in_blocks(512, 512, 4, 32, "packed", 4, "m = {} y = Softsign(m)")
     proto.graph.input[0].CopyFrom(onnx.helper.make_tensor_value_info("x", 1, ["N", 2, 3, 512]))
     plan, result = streamed(proto, rows := rows_of(4, 2, 3, 512))
-    assert "native MatMul" in plan
+    assert "MatMul" in plan.native
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-5)
 
 
@@ -152,7 +152,7 @@ def test_static_quantization(node, axis, zero):
         **constants,
     )
     plan, result = streamed(proto, rows := rows_of(9, 512))
-    assert "native MatMul" in plan
+    assert "MatMul" in plan.native
     assert_close(result, plain_ort(proto, {"x": rows}, disable_quant_qdq="1")[0], 1e-5)
 
 
@@ -169,7 +169,7 @@ def test_a_weight_that_is_dequantized_in_blocks(dtype, zeros, axis, shape):
         zeros=integers(dtype, *shape),
     )
     plan, result = streamed(proto, rows := rows_of(9, 515))
-    assert ("native MatMul" in plan) == (axis == 0)
+    assert ("MatMul" in plan.native) == (axis == 0)
     assert_close(result, plain_ort(proto, {"x": rows}, disable_quant_qdq="1")[0], 1e-5)
 
 
@@ -182,7 +182,7 @@ def test_a_table_that_is_stored_transposed(axis):
         scales=rows_of((50, 8000)[axis]),
     )
     plan, result = streamed(proto, rows := np.array([[0, 7999, -1], [5, 5, -8000]]))
-    assert "native Gather" in plan
+    assert "Gather" in plan.native
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-7)
 
 
@@ -202,7 +202,7 @@ def test_gather_block_quantized(dtype, bits, width, has_zeros):
     proto = model(f"(int64[N,3] x) => (y) {{ y = com.microsoft.{node} }}", **constants)
     rows = np.array([[0, 7999, -1], [5, 5, -8000], [4001, 2, 3]])
     plan, result = streamed(proto, rows)
-    assert "native Gather" in plan
+    assert "Gather" in plan.native
     assert_close(result, plain_ort(proto, {"x": rows})[0], 1e-7)
 
 
@@ -212,7 +212,7 @@ def test_int4_copies_run_on_plain_ort_and_here(tmp_path, options):
     copy = compress(original, tmp_path / "int4.onnx", weights="int4")
     assert "MatMulNBits" in {node.op_type for node in onnx.load(copy).graph.node}
     step, results = scored(copy)
-    assert "in ORT" not in str(step.plan_)
+    assert not step.plan_.in_ort
     assert_rows_close(results, alone(str(copy)))
     assert_rows_close(results, alone(original), 0.15)
 

@@ -68,7 +68,7 @@ def test_a_new_rule_and_its_step_are_all_that_it_takes(doubling, backend, named,
     step = OnnxTransformer(leaky(), backend=backend).fit(x)
     assert np.array_equal(step.transform(x), -2 * x)
     assert step.backend_ == named
-    assert "2 in ORT, 1 native Doubling" in str(step.plan_)
+    assert (step.plan_.in_ort, step.plan_.native) == (2, {"Doubling": 1})
     assert ("Doubling", "native") in zip(
         *step.profile(x)[["operator", "kind"]].T.values, strict=True
     )
@@ -111,7 +111,7 @@ def test_a_scaler_on_an_input_is_native_and_gives_the_same_bits(body, native, ba
         assert_close(step.transform(x), expected, 1e-6)
     else:
         np.testing.assert_array_equal(step.transform(x), expected)
-    assert ("native Scaler" in str(step.plan_)) == (native and backend != "ort")
+    assert ("Scaler" in step.plan_.native) == (native and backend != "ort")
     assert ("native" in set(step.profile(x).kind)) == (native and backend != "ort")
     assert step.backend_ == ("stream" if backend == "stream" else "ort")
 
@@ -119,9 +119,8 @@ def test_a_scaler_on_an_input_is_native_and_gives_the_same_bits(body, native, ba
 def test_a_rule_that_only_saves_memory_leaves_a_resident_model_in_one_session():
     proto = model("(float[N,200] x) => (y) { m = MatMul(x, w) y = Relu(m) }", w=weights(200, 200))
     plans = {
-        b: str(OnnxTransformer(proto, backend=b).fit(rows_of(2, 200)).plan_)
-        for b in ("auto", "stream")
+        b: OnnxTransformer(proto, backend=b).fit(rows_of(2, 200)).plan_ for b in ("auto", "stream")
     }
-    assert "2 in ORT" in plans["auto"]
-    assert "native" not in plans["auto"]
-    assert "1 native MatMul" in plans["stream"]
+    assert plans["auto"].in_ort == 2
+    assert not plans["auto"].native
+    assert plans["stream"].native == {"MatMul": 1}

@@ -13,14 +13,14 @@ from onnxtransform._execution.transformer.linears import Blocks, RowBlocks
 from onnxtransform._execution.transformer.matrices import (
     CAUSAL,
     Activation,
+    ColumnRange,
     Heads,
-    Kind,
     Matrix,
-    Part,
+    MatrixKind,
     linear_matrix,
     quantized_for,
 )
-from onnxtransform._execution.transformer.patterns.weights import byte_weight
+from onnxtransform._execution.transformer.weights import byte_weight
 from onnxtransform._model.weights import in_memory
 from tests.helpers import assert_close, rows_of
 
@@ -39,35 +39,35 @@ class Program:
     def enter(self, values):
         """As the middle columns of a wider matrix."""
         wider = np.pad(values * 1.0, [(0, 0), (3, 2)], constant_values=np.nan)
-        return Part(self.dense(wider).matrix, 3, values.shape[1])
+        return ColumnRange(self.dense(wider).matrix, 3, values.shape[1])
 
     def dense(self, values):
-        matrix = Matrix(Kind.ENTRY, (), values.shape[1], len(values) == TOKENS)
+        matrix = Matrix(MatrixKind.ENTRY, (), values.shape[1], len(values) == TOKENS)
         self.entries[matrix] = values
         return matrix.whole
 
-    def run(self, result, picks=(), masks=(), hold=False):
+    def run(self, result, positions=(), masks=(), hold=False):
         layout, pool = Layout([result]), _native.ThreadPool(3)
         tokens, sequences = layout.floats[True], layout.floats[False]
         arena = np.full(tokens * TOKENS + sequences * len(LENGTHS), np.nan, np.float32)
 
-        def lines(matrix):
+        def rows(matrix):
             start, count = (0, TOKENS) if matrix.per_token else (tokens * TOKENS, len(LENGTHS))
             rest = arena[start + layout.places[matrix] * count :]
             return rest[: count * matrix.width].reshape(count, -1)
 
         for entry in layout.entries:
-            lines(entry)[:] = self.entries[entry]
+            rows(entry)[:] = self.entries[entry]
         weights = [linear.kernel(self.kernels) for linear in layout.linears]
         for weight in weights * hold:
             weight.hold(_native.pages(weight.held_bytes).view(np.float32), pool)
         program = _native.TokenProgram(
             layout.instructions(), weights, tokens, sequences, self.kernels
         )
-        program.run(arena, STARTS, picks, masks, pool)
-        return lines(result)
+        program.run(arena, STARTS, positions, masks, pool)
+        return rows(result)
 
-    def per_line(self, kind, *inputs, width=None, **options):
+    def rowwise(self, kind, *inputs, width=None, **options):
         parts = tuple(map(self.enter, inputs))
         return self.run(Matrix(kind, parts, width or parts[0].width, True, **options))
 
@@ -80,9 +80,9 @@ def program(kernels):
 @pytest.mark.parametrize("width", WIDTHS)
 def test_arithmetic(program, width):
     x, y = (rows_of(TOKENS, width, seed=seed) for seed in (1, 2))
-    assert np.array_equal(program.per_line(Kind.ADD, x, y), x + y)
-    assert np.array_equal(program.per_line(Kind.MULTIPLY, x, y), x * y)
-    assert_close(program.per_line(Kind.AFFINE, x, gain=y[0], bias=y[1]), x * y[0] + y[1], 1e-6)
+    assert np.array_equal(program.rowwise(MatrixKind.ADD, x, y), x + y)
+    assert np.array_equal(program.rowwise(MatrixKind.MULTIPLY, x, y), x * y)
+    assert_close(program.rowwise(MatrixKind.AFFINE, x, gain=y[0], bias=y[1]), x * y[0] + y[1], 1e-6)
 
 
 ACTIVATIONS = {
@@ -99,7 +99,7 @@ ACTIVATIONS = {
 def test_activations(program, activation):
     x = rows_of(TOKENS, 37) * 4
     x[0, :5] = 0, np.nan, 200, -200, 1e-20
-    result = program.per_line(Kind.ACTIVATE, x, sizes=(activation,))
+    result = program.rowwise(MatrixKind.ACTIVATE, x, sizes=(activation,))
     np.testing.assert_allclose(result, ACTIVATIONS[activation](x.astype(float)), 1e-6, 1e-6)
 
 
@@ -108,10 +108,10 @@ def test_activations(program, activation):
 def test_normalization_far_from_zero(program, groups, width, centre):
     x, (gain, bias) = rows_of(TOKENS, groups * width) + 30, rows_of(2, width, seed=1)
     options = {"sizes": (width, centre), "number": 0.5, "gain": gain, "bias": bias}
-    lines = x.reshape(-1, width).astype(float)
-    lines -= centre * lines.mean(1, keepdims=True)
-    expected = lines / np.sqrt((lines**2).mean(1, keepdims=True) + 0.5) * gain + bias
-    assert_close(program.per_line(Kind.NORMALIZE, x, **options), expected, 1e-5)
+    rows = x.reshape(-1, width).astype(float)
+    rows -= centre * rows.mean(1, keepdims=True)
+    expected = rows / np.sqrt((rows**2).mean(1, keepdims=True) + 0.5) * gain + bias
+    assert_close(program.rowwise(MatrixKind.NORMALIZE, x, **options), expected, 1e-5)
 
 
 @pytest.mark.parametrize("neighbours", [False, True])
@@ -126,13 +126,15 @@ def test_rotation(program, head, turned, neighbours):
     expected = x.astype(float)
     expected[..., first], expected[..., second] = pairs.real, pairs.imag
     inputs = x.reshape(TOKENS, -1), np.cos(spread), np.sin(spread)
-    assert_close(program.per_line(Kind.ROTATE, *inputs, sizes=(head, neighbours)), expected, 1e-6)
+    assert_close(
+        program.rowwise(MatrixKind.ROTATE, *inputs, sizes=(head, neighbours)), expected, 1e-6
+    )
 
 
 @pytest.mark.parametrize("width", WIDTHS)
 def test_log_sum_exp_and_the_wanted_column(program, width):
     x, wanted = rows_of(TOKENS, width) * 60, np.arange(TOKENS, dtype=np.float32)[:, None]
-    result = program.per_line(Kind.LOG_SUM_EXP, x, wanted, width=2, sizes=(5,))
+    result = program.rowwise(MatrixKind.LOG_SUM_EXP, x, wanted, width=2, sizes=(5,))
     assert_close(result[:, 0], logsumexp(x.astype(float), 1), 1e-6)
     assert result[:, 1].tolist() == [
         x[i, i - 5] if 5 <= i < 5 + width else 0 for i in range(TOKENS)
@@ -143,10 +145,10 @@ def test_pooling(program):
     x, counted = rows_of(TOKENS, 37), np.float32(np.arange(TOKENS) % 3 != 1)[:, None]
     kept = [x[each][counted[each, 0] == 1] for each in SEQUENCES]
     inputs = program.enter(x), program.enter(counted)
-    for kind, pool in ((Kind.MEAN, np.mean), (Kind.LARGEST, np.max)):
+    for kind, pool in ((MatrixKind.MEAN, np.mean), (MatrixKind.LARGEST, np.max)):
         result = program.run(Matrix(kind, inputs, 37, False))
         assert_close(result, [pool(each, 0) for each in kept], 1e-6)
-    last = Matrix(Kind.PICK, inputs[:1], 37, False, pick="last")
+    last = Matrix(MatrixKind.GATHER, inputs[:1], 37, False, position="last")
     assert np.array_equal(program.run(last, [np.array(LENGTHS) - 1]), x[STARTS[1:] - 1])
 
 
@@ -165,12 +167,16 @@ def test_attention_of_all_queries_or_one(program, window, masked, heads, groups,
         expected += list(np.einsum("hqk,khd->qhd", softmax(scores, -1), values))
     parts = [program.enter(each.reshape(TOKENS, -1)) for each in (q, k, v)]
     options = {"sizes": Heads(heads, groups, window), "number": 0.3, "array": "mask" * masked}
-    masks, picks = [[mask]] * masked, np.array(LENGTHS) // 2
-    every = Matrix(Kind.ATTEND, tuple(parts), heads * width, True, **options)
+    masks, positions = [[mask]] * masked, np.array(LENGTHS) // 2
+    every = Matrix(MatrixKind.ATTEND, tuple(parts), heads * width, True, **options)
     assert_close(program.run(every, [], masks), np.array(expected), 1e-5)
-    parts[0] = program.enter(q[STARTS[:-1] + picks].reshape(len(LENGTHS), -1))
-    one = Matrix(Kind.ATTEND, tuple(parts), heads * width, False, pick="middle", **options)
-    assert_close(program.run(one, [picks], masks), np.array(expected)[STARTS[:-1] + picks], 1e-5)
+    parts[0] = program.enter(q[STARTS[:-1] + positions].reshape(len(LENGTHS), -1))
+    one = Matrix(
+        MatrixKind.ATTEND, tuple(parts), heads * width, False, position="middle", **options
+    )
+    assert_close(
+        program.run(one, [positions], masks), np.array(expected)[STARTS[:-1] + positions], 1e-5
+    )
 
 
 def packed(values, bits):

@@ -290,7 +290,7 @@ def test_a_grid_search_opens_the_model_once_and_scores_each_row_once(tmp_path, s
     assert (scored(), len(fits)) == (40, 1)
     plain = clone(search).set_params(estimator__onnxtransformer__cache=None).fit(texts, y)
     assert np.array_equal(search.predict_proba(texts), plain.predict_proba(texts))
-    assert "the tokens of 0" in str(search.best_estimator_[0].plan_)
+    assert "the tokens of 0" in search.best_estimator_[0].plan_.inputs[0].fed_from
 
 
 def test_the_clones_that_a_search_sends_to_a_worker_share_one_fit(tmp_path, monkeypatch):

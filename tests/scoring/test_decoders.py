@@ -48,7 +48,7 @@ def logits_of(path, ids, mask=None):
 def test_words_are_compared_after_the_last_token(tmp_path, options, backend):
     path, output = saved(tmp_path, **options), Output("logits", pool="last", take=["b", "h", 0])
     step = OnnxTransformer(path, inputs=Text("text"), outputs=output, backend=backend).fit(TEXTS)
-    assert ("in ORT" in str(step.plan_)) == (backend == "ort")
+    assert bool(step.plan_.in_ort) == (backend == "ort")
     result = pickle.loads(pickle.dumps(step)).transform(TEXTS)
     assert list(result) == ["logits_b", "logits_h", "logits_0"]
     assert_close(result, [logits_of(path, [ids])[0, -1, [5, 11, 0]] for ids in IDS], 1e-5)
@@ -90,7 +90,8 @@ def test_an_attention_that_we_decline_leaves_the_weights_streaming(tmp_path):
     path = saved(tmp_path, attention={"softcap": 5.0})
     output = Output("logits", pool="last", take=[1, 2])
     step = OnnxTransformer(path, inputs=Text("text"), outputs=output, backend="stream").fit(TEXTS)
-    assert "because it has softcap=5" in str(step.plan_)
+    assert step.plan_.not_native.cause == "attribute"
+    assert "softcap=5" in step.plan_.not_native.explanation
     assert_close(step.transform(TEXTS), [logits_of(path, [ids])[0, -1, 1:3] for ids in IDS], 1e-5)
 
 
@@ -118,7 +119,7 @@ def test_the_weights_of_a_merged_decoder_stream(tmp_path, backend):
     (tmp_path / "tokenizer.json").write_text(tokenizer_json(special=False))
     output = Output("y", pool="last")
     step = OnnxTransformer(path, inputs=Text("text"), outputs=output, backend=backend).fit(TEXTS)
-    assert ("in ORT" in str(step.plan_)) == (backend == "ort")
+    assert bool(step.plan_.in_ort) == (backend == "ort")
     feeds = ({"input_ids": np.array([x]), "attention_mask": np.ones((1, len(x)), int)} for x in IDS)
     expected = [plain_ort(plain, each)[0][0, -1] for each in feeds]
     assert_close(pickle.loads(pickle.dumps(step)).transform(TEXTS), expected, 1e-5)

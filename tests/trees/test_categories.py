@@ -115,7 +115,7 @@ def assert_same(result, expected):
 def test_pipelines_give_the_results_of_onnx_runtime(encoder, name):
     proto, table = exported(ENCODERS[encoder](), name), frame(700, WORDS + STRANGERS, seed=1)
     native, plain = pair(proto, table)
-    assert f"native {MODELS[name][2]}" in str(native.plan_)
+    assert MODELS[name][2] in native.plan_.native
     assert not {"OneHotEncoder", "LabelEncoder"} & set(native.profile(table).operator)
     expected = plain.transform(table)
     assert_same(native.transform(table), expected)
@@ -245,7 +245,7 @@ def test_graphs_written_by_hand(body, native):
     }
     inputs.pop("s" if not native else "", None)
     steps = pair(proto, table, inputs=inputs)
-    assert ("native" in str(steps[0].plan_)) == native
+    assert bool(steps[0].plan_.native) == native
     assert_same(*(step.transform(table) for step in steps))
 
 
@@ -255,7 +255,7 @@ def test_a_vocabulary_whose_table_would_take_too_long_stays_with_onnx_runtime():
         onnx.helper.make_attribute("cats_strings", map(str, range(30_000)))
     )
     step = OnnxTransformer(proto, layout="nested").fit(table := pd.DataFrame({"s": ["5", "x"]}))
-    assert "native" not in str(step.plan_)
+    assert not step.plan_.native
     assert [np.ravel(each).tolist().count(1) for each in columns(step.transform(table))["y"]] == [
         1,
         0,
@@ -290,7 +290,7 @@ def test_text_processing_runs_once_for_each_distinct_value(rows_run, distinct):
     parts = make_column_transformer((TfidfVectorizer(), "text"), remainder="passthrough")
     pipeline = make_pipeline(parts, Ridge()).fit(table[:500], table.text[:500].str.len())
     native, plain = pair(to_onnx(pipeline, table[:1]), table, threads=1, batch_size=500)
-    assert "for each distinct value" in str(native.plan_)
+    assert any(group.per_distinct_value for group in native.plan_.operators)
     expected = plain.transform(table)
     rows_run.clear()
     assert_same(native.transform(table), expected)

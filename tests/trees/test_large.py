@@ -100,5 +100,5 @@ def test_tables_in_external_data_are_read_too(tmp_path):
         grower.rows(50),
     )
     step = OnnxTransformer(path).fit(x)
-    assert "native Trees" in str(step.plan_)
+    assert "Trees" in step.plan_.native
     assert np.array_equal(step.transform(x), plain_ort(proto, {"x": x})[0])

@@ -61,10 +61,10 @@ def test_predictions_equal_the_training_librarys(tmp_path, library, classes):
     estimator.fit(x, y, **({"categorical_feature": [5]} if library == "LightGBM" else {}))
     proto, frame = exported(estimator, x, tmp_path), pd.DataFrame(new)
     step = (OnnxClassifier if is_classifier(estimator) else OnnxRegressor)(proto).fit(frame)
-    assert "native Trees" in str(step.plan_)
+    assert "Trees" in step.plan_.native
     if not classes:
         np.testing.assert_allclose(step.predict(frame), estimator.predict(new), atol=1e-5)
         return
-    assert "in ORT" not in str(step.plan_)
+    assert not step.plan_.in_ort
     np.testing.assert_allclose(step.predict_proba(frame), estimator.predict_proba(new), atol=1e-6)
     assert np.array_equal(step.predict(frame), estimator.predict(new).ravel())

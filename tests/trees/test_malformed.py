@@ -78,7 +78,7 @@ def test_a_cycle_inside_a_subgraph_is_found_too():
 def test_a_row_that_is_too_short_is_named():
     proto = forests.regressor([tree()], 2, width=None)
     step = OnnxTransformer(proto).fit(table := pd.DataFrame({"x": [[1.0, 2.0], [3.0, 4.0, 5.0]]}))
-    assert "native Trees" in str(step.plan_)
+    assert "Trees" in step.plan_.native
     assert np.asarray(step.transform(table)["y_1"]).tolist() == [3, 3]
     with pytest.raises(ExecutionError, match=r"row 1.*column that its input does not have"):
         step.transform(pd.DataFrame({"x": [[1.0, 2.0], [3.0]]}))
@@ -104,5 +104,5 @@ def chain_that_disagrees_on_nan():
 def test_an_odd_ensemble_gets_the_result_of_onnx_runtime(proto):
     x = np.concatenate([X, np.float32([[np.nan] * 4, [1] * 4, [2] * 4])])
     step = OnnxTransformer(proto).fit(x)
-    assert "native" not in str(step.plan_)
+    assert not step.plan_.native
     assert np.array_equal(step.transform(x), plain_ort(proto, {"x": x})[0])

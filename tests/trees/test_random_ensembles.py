@@ -24,7 +24,7 @@ def kernels(request, monkeypatch):
 
 def scored(proto, x, **options):
     step = OnnxTransformer(proto, **options).fit(x)
-    assert "native Trees" in str(step.plan_)
+    assert "Trees" in step.plan_.native
     return step
 
 

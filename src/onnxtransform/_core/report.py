@@ -1,6 +1,5 @@
 """Objects that show as a few small tables, in a terminal and in a notebook."""
 
-import html
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -35,14 +34,16 @@ def _text(section: Section) -> str:
 
 
 def _html(section: Section) -> str:
-    def line(tag: str, cells: Sequence[object]) -> str:
+    import html
+
+    def row_html(tag: str, cells: Sequence[object]) -> str:
         opening = f'<{tag} style="text-align:left;padding:2px 16px 2px 0">'
         inner = "".join(f"{opening}{html.escape(printable(cell))}</{tag}>" for cell in cells)
         return f"<tr>{inner}</tr>" if cells else ""
 
-    body = "".join(line("td", row) for row in section.rows)
+    body = "".join(row_html("td", row) for row in section.rows)
     return (
         f'<p style="margin:12px 0 2px"><b>{section.title}</b></p>'
-        f'<table style="margin-left:16px"><thead>{line("th", section.header)}</thead>'
+        f'<table style="margin-left:16px"><thead>{row_html("th", section.header)}</thead>'
         f"<tbody>{body}</tbody></table>"
     )

@@ -15,8 +15,7 @@ from onnxtransform._execution.steps.native import NativeStep
 from onnxtransform._execution.steps.per_value import PerValueSegment
 from onnxtransform._execution.steps.segment import SegmentContext, UncutRun, WholeModel
 from onnxtransform._execution.steps.segment_graph import Operation, SegmentGraphs
-from onnxtransform._execution.transformer.patterns.layers import Found
-from onnxtransform._execution.transformer.step import Layers
+from onnxtransform._execution.transformer.search import Found
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
@@ -66,7 +65,7 @@ def lower(
 
 
 def _match(
-    graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule], layers: Layers | None
+    graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule], layers: NativeStep[Any] | None
 ) -> list[_Work]:
     """This goes backwards, so that a node is left out once all its consumers have been replaced."""
     graph = graphs.graph

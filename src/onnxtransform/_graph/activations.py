@@ -1,6 +1,7 @@
 """Find the activation that a classifier's graph already ends in."""
 
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.message import InPython, fix
 from onnxtransform._graph.graph import Graph
 
 _FUNCTIONS = {"Softmax": "softmax", "LogSoftmax": "softmax", "Sigmoid": "sigmoid"}
@@ -22,11 +23,19 @@ def before_activation(graph: Graph, name: str, rank: int) -> tuple[str, str | No
         if node.op == "Sigmoid" or node.attribute("axis", usual_axis) in (-1, rank - 1):
             return node.input(0), _FUNCTIONS[node.op]
     if _hides_activation(graph, name):
+        for_predictors = (
+            " For OnnxClassifier that is "
+            + fix(proba=name)
+            + " or "
+            + fix(logits=name)
+            + ", and for OnnxRegressor "
+            + fix(output=name)
+            + "."
+        )
         raise SchemaError(
             f"The graph computes {name!r} from an exponential, but not as a plain Softmax or "
             "Sigmoid of the classes, so it is unclear whether those are logits.",
-            f"pass outputs={name!r} to take it as it is. For OnnxClassifier that is "
-            f"proba={name!r} or logits={name!r}, and for OnnxRegressor output={name!r}.",
+            "pass " + fix(outputs=name) + " to take it as it is." + InPython(for_predictors),
         )
     return name, None
 

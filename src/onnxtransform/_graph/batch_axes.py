@@ -41,7 +41,7 @@ def batch_axes(analysis: Analysis) -> dict[str, int]:
 
 
 def _sources(node: Node, result: _Axis, analysis: Analysis) -> Iterator[_Axis]:
-    """The same axis in the node's inputs. Nothing, for an operator that may move it."""
+    """Yield the same axis in the node's inputs, unless the operator may move it."""
     _, axis, rank = result
     initializers, first = analysis.graph.initializers, node.input(0)
     if node.traits.keeps_shape or node.op in _KEEPS_AXES:

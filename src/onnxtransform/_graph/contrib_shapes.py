@@ -31,7 +31,7 @@ def contrib_outputs(node: Node, inputs: Mapping[str, TensorInfo]) -> _Outputs | 
 
 
 def _of_unknown_shape(node: Node, first: TensorInfo) -> _Outputs | None:
-    """As in a row that is too long for the model. ONNX Runtime would know no more."""
+    """Handle an unknown shape, as of a row that is too long. ONNX Runtime would know no more."""
     if node.contrib in _ELEMENTWISE:
         return [(first.element_type, first.axes)]
     if node.contrib == "MatMulNBits":

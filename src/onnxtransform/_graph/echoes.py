@@ -4,7 +4,7 @@ from onnxtransform._graph.graph import Graph
 
 
 def echoes(graph: Graph) -> dict[str, str]:
-    """Each such output and its input, for the inputs that feed nothing else."""
+    """Map each output that only repeats an input to that input, if it feeds nothing else."""
     found = {}
     for output in graph.outputs:
         name = output

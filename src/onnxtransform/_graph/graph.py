@@ -21,7 +21,7 @@ class Known:
     """The inputs that are 0 exactly where we pad a row, at its end."""
     empty_inputs: frozenset[str] = frozenset()
     pooled: Mapping[str, tuple[str, Head]] = field(default_factory=dict)
-    """For the result of each ``Output(pool=)``, the tensor that it pools."""
+    """The tensor that each ``Output(pool=)`` pools, by the name of its result."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class Graph:
     """A rewrite returns a new graph, which shares every node that it leaves alone."""
 
     nodes: tuple[Node, ...]
-    """Each comes after those that it reads from."""
+    """Each node comes after the nodes that it reads from."""
     inputs: Mapping[str, onnx.TypeProto]
     outputs: tuple[str, ...]
     initializers: Mapping[str, onnx.TensorProto]

@@ -33,7 +33,7 @@ class LabelRule(NamedTuple):
     least_wins: bool = False
     """The scores are distances, as in k-means."""
     by_vote: bool = False
-    """As in a support vector machine, whose vote need not agree with its scores."""
+    """Whether a vote decides, as in a support vector machine. It need not agree with the scores."""
     by_threshold: bool = False
 
 

@@ -20,7 +20,7 @@ class MissingMarker(NamedTuple):
 
 
 def missing_marker(analysis: Analysis, name: str, width: int, place: int) -> MissingMarker | None:
-    """For the element at ``place`` in each row of the input, which has ``width`` of them."""
+    """Find what marks a missing value at ``place`` in the input's rows of ``width`` elements."""
     for node, _, places, positions in Readers(analysis).of(name, width):
         for position in positions[places == place].tolist() if positions is not None else ():
             if node and (marker := _marker_of(node, position, analysis)):

@@ -88,7 +88,7 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
 
 
 def function_for(node: Node, opset: int) -> Function:
-    """It takes the node's inputs. The caller casts its result to the right type."""
+    """Give a function of the node's inputs. The caller casts its result to the right type."""
     get = node.attribute
     if node.op in _PLAIN:
         return _PLAIN[node.op]

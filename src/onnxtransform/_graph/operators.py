@@ -24,7 +24,7 @@ class Traits:
     broadcasts: bool = False
     """The result has the shape to which all the inputs broadcast."""
     result_type: str = ""
-    """With either of the last two: "FLOAT" or "BOOL", or else the type is the last input's."""
+    """The result's type for the two traits above: "FLOAT", "BOOL", or else the last input's."""
 
     # Rows
     one_scale_per_batch: bool = False

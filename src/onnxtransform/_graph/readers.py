@@ -19,7 +19,7 @@ class Read(NamedTuple):
     """Some values of the input arrive in ``tensor``, which ``node`` reads."""
 
     node: Node | None
-    """None if the tensor is an output of the graph."""
+    """The reading node, or None if the tensor is an output of the graph."""
     tensor: str
     places: Array
     """The places of those values in a row of the input."""
@@ -87,6 +87,6 @@ class Readers:
         return dict(zip(node.inputs, starts, strict=False)) if is_unique else {}
 
     def _row_shape(self, tensor: str) -> list[int]:
-        """It has 0 for an unknown size."""
+        """The shape of one row, with 0 for an unknown size."""
         kind = self._analysis.types.get(tensor)
         return [axis.dim_value for axis in kind.tensor_type.shape.dim[1:]] if kind else []

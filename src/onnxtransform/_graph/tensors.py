@@ -20,9 +20,9 @@ class TensorInfo:
     element_type: int
     """0 if it is unknown, or if the value is no tensor."""
     axes: Shape | None
-    """None for unknown rank. A size is None if it depends on values or could not be inferred."""
+    """The sizes, or None for an unknown rank. A size that cannot be inferred is None too."""
     nbytes: int
-    """Only an estimate, unless the whole shape is known."""
+    """The size in bytes, which is an estimate unless the whole shape is known."""
     value: Array | None = None
     """Known for the small tensors from which models compute shapes."""
     other_type: onnx.TypeProto | None = None
@@ -65,7 +65,7 @@ class BatchSizes:
     ROWS = (2, 4)
 
     def __init__(self, small: Shapes, large: Shapes) -> None:
-        """For a model whose batch size is fixed, the two are the same."""
+        """For a model whose batch size is fixed, ``small`` and ``large`` are the same."""
         self.small, self.large = small, large
 
     def __getitem__(self, name: str) -> TensorInfo:

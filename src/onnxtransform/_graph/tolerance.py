@@ -11,7 +11,7 @@ from onnxtransform._graph.node import Node
 from onnxtransform._graph.readers import Read, Readers
 from onnxtransform._model.ensembles import OPERATORS, read_ensemble
 
-# These pick a class or a neighbour even from NaN, and nothing in the pick shows it.
+# These operators choose a class or a neighbour even from NaN, and the result does not show it.
 _PICKING = ("ArgMax", "ArgMin", "LinearClassifier", "SVMClassifier", "TopK")
 # A comparison with NaN is false. That may be meant, but not in scikit-learn, which refuses NaN.
 _COMPARING = ("Binarizer", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -104,7 +104,7 @@ class Tolerance:
         return np.zeros(count, bool)
 
     def _mean_in_deviations(self, node: Node, tensor: str) -> Array | None:
-        """For a scaler, the size of each offset once it is scaled."""
+        """The size of each of a scaler's offsets once it is scaled."""
         if node.op == "Scaler":
             offset, scale = (np.array(node.attribute(name, [])) for name in ("offset", "scale"))
         else:

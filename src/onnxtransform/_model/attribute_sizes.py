@@ -18,7 +18,7 @@ _HEADER_BYTES, _NAME_BYTES, _LEAST_NODE_BYTES = 20, 64, 1024
 _MOST_FIELDS, _SAMPLED_FIELDS, _PACKED_BYTES = 20_000, 64, 4
 
 
-class Table(NamedTuple):
+class AttributeTable(NamedTuple):
     nbytes: int
     """The size of its node in the file."""
     keys: int
@@ -26,11 +26,11 @@ class Table(NamedTuple):
     operator: str
 
 
-def find_tables(file: _native.File) -> list[Table]:
+def find_tables(file: _native.File) -> list[AttributeTable]:
     """A damaged file has none."""
     try:
         return [
-            Table(stop - start, _keys(file, start, stop), name)
+            AttributeTable(stop - start, _keys(file, start, stop), name)
             for graph in _parts(file, 0, file.size, _GRAPH)
             for start, stop in _parts(file, *graph, _NODE)
             if stop - start >= _LEAST_NODE_BYTES and (name := _with_tables(file, start, stop))
@@ -40,7 +40,7 @@ def find_tables(file: _native.File) -> list[Table]:
 
 
 def _keys(file: _native.File, start: int, stop: int) -> int:
-    """This takes the first keys for typical ones. In sorted ones they may be shorter than that."""
+    """Estimate the number of keys from the first few, which may be short if they are sorted."""
     count = 0
     for first, last in _parts(file, start, stop, _ATTRIBUTE):
         head = [*itertools.islice(_fields(file, first, last), _SAMPLED_FIELDS)]

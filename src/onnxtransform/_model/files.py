@@ -13,6 +13,7 @@ from typing import Protocol
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.message import InPython
 from onnxtransform._platform.paths import is_foreign
 
 # An open file outlives its deletion or replacement, but a process has only so many descriptors.
@@ -35,7 +36,7 @@ class ModelFiles:
         self._opened: dict[str, _native.File] = {}
         self._remote: Remote | None = None
         self._status_times: list[int] = []
-        """Those of the opened files, when their contents were last known."""
+        """The status times of the opened files, when their contents were last known."""
         self._checked_reads = 0
 
     @classmethod
@@ -49,7 +50,10 @@ class ModelFiles:
             raise ModelError(
                 f"The model file {shown!r} {problem}.",
                 "pass the path of an .onnx file or its folder, or hf://owner/repo[/file] for the "
-                "hub. If a fitted estimator's model has moved, call set_params(model=new_path).",
+                "hub."
+                + InPython(
+                    " If a fitted estimator's model has moved, call set_params(model=new_path)."
+                ),
             )
         files = cls(absolute.name, absolute.parent, {})
         files._remote = remote
@@ -78,12 +82,12 @@ class ModelFiles:
 
     @property
     def size(self) -> int:
-        """That of all opened files."""
+        """The total size of the opened files."""
         return sum(file.size for file in self.opened)
 
     @property
     def paths(self) -> list[Path]:
-        """Those of the opened files."""
+        """The paths of the opened files."""
         return [self._folder / name for name in self._opened] if self._folder else []
 
     def in_use(self) -> contextlib.AbstractContextManager[None]:
@@ -155,7 +159,8 @@ class ModelFiles:
         reads = sum([file.bytes_read for file in self._opened.values()])
         if reads != self._checked_reads and self.changed(fingerprint):
             raise ModelError(
-                f"The model {self} was overwritten while in use.", "restore it, or fit again."
+                f"The model {self} was overwritten while in use.",
+                "restore it, or " + InPython("fit", on_command_line="run") + " again.",
             )
         self._checked_reads = reads
 

@@ -23,14 +23,14 @@ class Markers(NamedTuple):
     nan: str | int
     none: str | int
     null: str | int
-    """For a table that has only one kind: Arrow, Polars, or rows as dicts."""
+    """The marker for a table with only one kind of null: Arrow, Polars, or rows as dicts."""
 
 
 class Limits(NamedTuple):
     """The numbers that the source takes in one column. Both bounds are among them."""
 
     least: float | None
-    """None if there is no bound, so that an infinity passes."""
+    """The lower bound, or None if there is none, so that an infinity passes."""
     greatest: float | None
     takes_nan: bool
     refused: tuple[float, ...] = ()
@@ -40,16 +40,16 @@ class Limits(NamedTuple):
 @dataclass(frozen=True)
 class Metadata:
     missing: dict[str, Markers] = field(default_factory=dict)
-    """By input. One that is not listed takes no null, unless it holds floats."""
+    """The markers by input. An input that is not listed takes no null, unless it holds floats."""
     classes: list[Any] | None = None
-    """In the order of the scores."""
+    """The class labels, in the order of the scores."""
     class_positions: str | None = None
     """The tensor with the position of each row's label in ``classes``."""
     probabilities: str | None = None
     """"exclusive" if they add up to 1, "independent" if not, "margins" for those of a
     decision_function, and None for other scores."""
     limits: dict[str, list[Limits]] = field(default_factory=dict)
-    """By numeric input: an entry for each value in a row, or a single one for all of them."""
+    """Each numeric input's limits: an entry for each value in a row, or one for all of them."""
     stored_zero: float | str | None = None
     """Set if the graph reads 0 as a cell that a sparse matrix lacks. A zero that the matrix stores
     is fed as this number, or is "refused"."""
@@ -73,7 +73,7 @@ class Metadata:
 
 
 def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
-    """None for a model that ``to_onnx`` did not write."""
+    """Read what ``to_onnx`` stored, or give None for a model that it did not write."""
     text = next((each.value for each in proto.metadata_props if each.key == KEY), None)
     if text is None:
         return None

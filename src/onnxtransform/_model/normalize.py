@@ -114,7 +114,7 @@ def _sort(graph: onnx.GraphProto, outer: set[str], has_subgraphs: bool) -> None:
 
 
 def _sorted_nodes(nodes: list[onnx.NodeProto], given: set[str]) -> list[onnx.NodeProto]:
-    """Each node after those it reads, with as few moved as possible."""
+    """Put each node after the nodes that it reads from, and move as few as possible."""
     producers = {name: index for index, node in enumerate(nodes) for name in protos.writes(node)}
     waiting = [0] * len(nodes)
     followers: list[list[int]] = [[] for _ in nodes]

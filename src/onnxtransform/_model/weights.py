@@ -89,7 +89,7 @@ def in_memory(values: Array) -> Weight:
 
 
 def read_rows(weight: Weight, indices: Array, empty: Callable[..., Array] = np.empty) -> Array:
-    """As ``np.take`` along the first axis of a plain weight, reading only those rows."""
+    """Read only these rows of a plain weight, as ``np.take`` would give them."""
     flat, (count, *row) = np.ravel(indices).astype(np.int64, casting="safe"), weight.shape
     raw = empty((len(flat), math.prod(row) * weight.dtype.itemsize), np.uint8)
     _native.gather(weight.file, weight.offset, count, flat, raw)

@@ -48,7 +48,7 @@ TESTS: dict[str, _Test] = {
     "softcap": _one_of(0),
     "stash_type": _one_of(onnx.TensorProto.FLOAT),
 }
-"""By the attribute's name, with that of the operator in front where it is an exception."""
+"""The tests by attribute name. An exception has its operator's name in front."""
 _SHAPES = """
     axes axis dilations end ends gather_axis kernel_shape pads perm qkv_hidden_sizes quantize_axis
     split start starts strides

@@ -1,10 +1,10 @@
 """Match what follows a matrix multiplication and can be done in its kernel: Add and activation."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
+from onnxtransform._execution.rules.expressions import Expressions
 from onnxtransform._execution.rules.forms import ARITHMETIC
 from onnxtransform._execution.rules.rule import Form, GraphView
 from onnxtransform._execution.steps.weight_matmul import WeightMatMul
@@ -60,31 +60,19 @@ class _Activation(NamedTuple):
 def _activation(node: Node, view: GraphView) -> _Activation | None:
     if node.op in ("Relu", "Gelu"):
         return _Activation(node.op, node.inputs[0], 1)
-    return _written_out_gelu(node, view) if node.op == "Mul" else None
+    gelu = _PrivateExpressions(view).gelu(node) if node.op == "Mul" else None
+    return _Activation("Gelu", gelu.input, 2) if gelu and gelu.is_exact else None
 
 
-def _written_out_gelu(node: Node, view: GraphView) -> _Activation | None:
-    """0.5 * x * (1 + erf(x / sqrt(2))), with its three factors in any order."""
+class _PrivateExpressions(Expressions):
+    """A kernel keeps no inner result, so a match takes only tensors that nothing else reads."""
 
-    def without(name: str, op: str, constant: float) -> str | None:
-        """The other operand, if ``name`` is the result of ``op`` on it and the constant."""
-        producer = view.private_producer(name)
-        if not producer or producer.op != op:
-            return None
-        orders = [producer.inputs] if op == "Div" else [producer.inputs, producer.inputs[::-1]]
-        for other, given in orders:
-            if math.isclose(view.scalar(given) or 0, constant, rel_tol=1e-6):
-                return other
-        return None
+    def __init__(self, view: GraphView) -> None:
+        self._view = view
 
-    for outer, partial in (node.inputs, node.inputs[::-1]):
-        inner = view.private_producer(partial)
-        factors = [outer, *inner.inputs] if inner and inner.op == "Mul" else []
-        factors = [name for name in factors if view.scalar(name) != 0.5]
-        for x, gate in (factors, factors[::-1]) if len(factors) == 2 else ():
-            erf = view.private_producer(without(gate, "Add", 1) or "")
-            if erf and erf.op == "Erf":
-                scaled = erf.inputs[0]
-                if x in (without(scaled, "Div", 2**0.5), without(scaled, "Mul", 0.5**0.5)):
-                    return _Activation("Gelu", x, 2)
-    return None
+    def producer(self, tensor: str, *operators: str) -> Node | None:
+        node = self._view.private_producer(tensor)
+        return node if node and node.op in operators else None
+
+    def scalar(self, tensor: str) -> float | None:
+        return self._view.scalar(tensor)

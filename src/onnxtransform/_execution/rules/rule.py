@@ -28,7 +28,7 @@ class Form(NamedTuple):
     inputs: int
     """How many of the inputs it handles."""
     attributes: tuple[str, ...] = ()
-    """Those that it reads. They may have the values that ``attribute_values.py`` lists."""
+    """The attributes that the rule reads. ``attribute_values.py`` lists their values."""
     declines: tuple[str, ...] = ()
     """The operator's other attributes and inputs. Such an attribute may only have its default."""
     outputs: int = 1
@@ -58,7 +58,7 @@ class GraphView:
 
     @functools.cached_property
     def shapes(self) -> Shapes:
-        """Those of a typical batch. The step must also be right for any other."""
+        """The shapes of a typical batch. The step must also be right for any other."""
         return self.analysis.typical_shapes(self._batch)
 
     @functools.cached_property
@@ -107,7 +107,7 @@ class GraphView:
         return node if node and self.understands(node) else None
 
     def private_producer(self, name: str, consumers: int = 1) -> Node | None:
-        """The same, for a tensor that only this many of the pattern's own nodes read."""
+        """The producer of a tensor that only this many of the pattern's own nodes read."""
         count = len(self.graph.consumers.get(name, ()))
         return (
             self.producer(name) if count == consumers and name not in self.graph.outputs else None
@@ -134,7 +134,7 @@ class GraphView:
 
 @functools.cache
 def _schema(operator: str, domain: str, opset: int) -> Any:
-    """None for an opset that is newer than the onnx package, which may have changed anything."""
+    """An opset that is newer than the onnx package may have changed anything, and gives None."""
     newest = onnx.defs.onnx_ml_opset_version() if domain else onnx.defs.onnx_opset_version()
     known = 0 < opset <= newest and onnx.defs.has(operator, opset, domain)
     return onnx.defs.get_schema(operator, opset, domain) if known else None

@@ -18,7 +18,7 @@ _ROW_BY_ROW = {
 
 
 def text_operations(graph: Graph, operations: list[Operation]) -> list[list[Operation]]:
-    """For each input of one string a row, the operations worth running once per distinct value."""
+    """List the operations worth running once per distinct value of each text column."""
     owners = {name: name for name, kind in graph.inputs.items() if _is_one_string(kind)}
     found: dict[str, list[Operation]] = {name: [] for name in owners}
     for each in operations if owners else ():

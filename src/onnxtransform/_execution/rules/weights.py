@@ -30,7 +30,7 @@ READABLE = {
 
 
 def stored_weight(name: str, view: GraphView, small_too: bool = False) -> StoredWeight | None:
-    """With ``small_too``, also one that is so small that the graph itself holds it."""
+    """Find a tensor's stored weight. ``small_too`` admits one that the graph itself holds."""
     chain = []
     while name in view.analysis.constants and (node := view.producer(name)):
         if node.op not in WEIGHT_FORMS:

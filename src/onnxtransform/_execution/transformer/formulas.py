@@ -11,11 +11,11 @@ from onnxtransform._core.types import Array
 class Formula(NamedTuple):
     function: Callable[..., Any]
     inputs: tuple[str, ...]
-    """With an empty name for an argument that is None."""
+    """The names of its arguments. An empty name stands for None."""
 
 
 class Formulas:
-    """Those that some arrays need, in the order in which they are computed."""
+    """The formulas that some arrays need, in the order in which they are computed."""
 
     def __init__(
         self,

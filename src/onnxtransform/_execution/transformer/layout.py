@@ -4,29 +4,38 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part, in_order
+from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind, in_order
 
 _ALIGNMENT = 16  # floats, which make a cache line
-_IN_PLACE = (Kind.AFFINE, Kind.ADD, Kind.MULTIPLY, Kind.ACTIVATE, Kind.NORMALIZE, Kind.ROTATE)
+_IN_PLACE = (
+    MatrixKind.AFFINE,
+    MatrixKind.ADD,
+    MatrixKind.MULTIPLY,
+    MatrixKind.ACTIVATE,
+    MatrixKind.NORMALIZE,
+    MatrixKind.ROTATE,
+)
 
 
 class Layout:
-    """Places and sizes count the floats for one line."""
+    """Places and sizes count the floats for one row of a matrix."""
 
     def __init__(self, results: Sequence[Matrix]) -> None:
         every = in_order(results)
-        self.entries = [each for each in every if each.kind == Kind.ENTRY]
-        self.computed = [each for each in every if each.kind != Kind.ENTRY]
+        self.entries = [each for each in every if each.kind == MatrixKind.ENTRY]
+        self.computed = [each for each in every if each.kind != MatrixKind.ENTRY]
         self.linears = list(dict.fromkeys(each.linear for each in self.computed if each.linear))
         self.masks = list(dict.fromkeys(each.array for each in self.computed if each.array))
-        self.picks = list(dict.fromkeys(each.pick for each in self.computed if each.pick))
+        self.positions = list(
+            dict.fromkeys(each.position for each in self.computed if each.position)
+        )
         self._joins = [
-            a.kind.is_per_line and b.kind.is_per_line and a.per_token == b.per_token
+            a.kind.is_rowwise and b.kind.is_rowwise and a.per_token == b.per_token
             for a, b in itertools.pairwise(self.computed)
         ] + [False]
         self.places: dict[Matrix, int] = {}
         self.floats = {True: 0, False: 0}
-        """For each token, and for each sequence."""
+        """The floats for each token (True), and for each sequence (False)."""
         self._place_all(results)
 
     def _place_all(self, results: Sequence[Matrix]) -> None:
@@ -37,8 +46,8 @@ class Layout:
             self._place(entry, alive)
         for index, matrix in enumerate(self.computed):
             # Attention reads a query before it writes over it.
-            overwrites = matrix.kind in (*_IN_PLACE, Kind.ATTEND)
-            candidates = matrix.inputs[: 1 + (matrix.kind in (Kind.ADD, Kind.MULTIPLY))]
+            overwrites = matrix.kind in (*_IN_PLACE, MatrixKind.ATTEND)
+            candidates = matrix.inputs[: 1 + (matrix.kind in (MatrixKind.ADD, MatrixKind.MULTIPLY))]
             reusable = [
                 part.matrix
                 for part in candidates
@@ -52,12 +61,12 @@ class Layout:
                 alive[alive.index(reusable[0])] = matrix
             else:
                 self._place(matrix, alive)
-            # Joined instructions take turns on the same lines, so all their matrices exist at once.
+            # Joined instructions take turns on the same rows, so all their matrices exist at once.
             if not self._joins[index]:
                 alive = [each for each in alive if last[each] > index]
 
     def _place(self, matrix: Matrix, alive: list[Matrix]) -> None:
-        """In the first gap that is wide enough."""
+        """Put a matrix in the first gap that is wide enough."""
         place, level = 0, matrix.per_token
         for start, width in sorted(
             (self.places[m], m.width) for m in alive if m.per_token == level
@@ -72,18 +81,18 @@ class Layout:
     def instructions(self) -> list[Any]:
         linears = {linear: number for number, linear in enumerate(self.linears)}
 
-        def operand(part: Part) -> tuple[bool, int, int, int, int]:
+        def operand(part: ColumnRange) -> tuple[bool, int, int, int, int]:
             matrix = part.matrix
             return matrix.per_token, self.places[matrix], matrix.width, part.first, part.width
 
         def sizes(matrix: Matrix) -> tuple[int, ...]:
-            pick = self.picks.index(matrix.pick) if matrix.pick else -1
+            position = self.positions.index(matrix.position) if matrix.position else -1
             if matrix.linear:
                 return linears[matrix.linear], *matrix.sizes
-            if matrix.kind == Kind.ATTEND:
+            if matrix.kind == MatrixKind.ATTEND:
                 mask = self.masks.index(matrix.array) if matrix.array else -1
-                return *matrix.sizes[:2], mask + 1, pick + 1, *matrix.sizes[2:]
-            return (pick,) if matrix.pick else matrix.sizes
+                return *matrix.sizes[:2], mask + 1, position + 1, *matrix.sizes[2:]
+            return (position,) if matrix.position else matrix.sizes
 
         return [
             (

@@ -21,11 +21,11 @@ LARGEST_INTEGER_BLOCK = 256
 
 @dataclass(frozen=True, eq=False)
 class Dense:
-    """A value for each element, maybe with a scale and a zero point for each row or column."""
+    """A dense weight, maybe with a scale and a zero point for each row or column."""
 
     stored: StoredWeight
     integer: bool = False
-    """Whether it is multiplied as integers, with activations that have one scale for a line."""
+    """Whether it is multiplied as integers, with activations that have one scale for a row."""
     span: range | None = None
     """Its columns among those that are stored."""
 
@@ -80,7 +80,7 @@ class Dense:
         return replace(self, span=self._span[start:stop])
 
     def take(self, columns: Array) -> Self:
-        """Only these columns are read, once."""
+        """Read these columns, and no others, into memory."""
         stored, weight, columns = self.stored, self.stored.weight, columns + self._span.start
         values = (read_rows if stored.transposed else _read_columns)(weight, columns)
         scales, zeros = (
@@ -92,7 +92,7 @@ class Dense:
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """As MatMulNBits stores it. Each of the three weights has a row for each column."""
+    """A weight as MatMulNBits stores it. Its three tensors have a row for each column."""
 
     values: Weight
     scales: Weight
@@ -133,13 +133,13 @@ class Blocks:
         return self._with([each.rows(start, stop) for each in self._weights])
 
     def take(self, columns: Array) -> Self:
-        """Only these columns are read, once."""
+        """Read these columns, and no others, into memory."""
         return self._with([in_memory(read_rows(each, columns)) for each in self._weights])
 
 
 @dataclass(frozen=True, eq=False)
 class RowBlocks:
-    """Behind a DequantizeLinear, with a row of scales and of zero points for each few rows."""
+    """A weight behind a DequantizeLinear, with scales and zero points for each block of rows."""
 
     values: Weight
     scales: Weight
@@ -182,7 +182,7 @@ class RowBlocks:
         return replace(self, span=self.span[start:stop])
 
     def take(self, columns: Array) -> Self:
-        """Only these columns are read, once."""
+        """Read these columns, and no others, into memory."""
         columns = columns + self.span.start
         values, scales, zeros = (
             each and in_memory(_read_columns(each, columns))

@@ -1,4 +1,4 @@
-"""What a native program computes: matrices with a line for each token, or for each sequence."""
+"""What a native program computes: matrices with a row for each token, or for each sequence."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -9,8 +9,8 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.transformer.linears import Blocks, Linear
 
 
-class Kind(IntEnum):
-    """As in native/tokens/program.h, which says what each reads."""
+class MatrixKind(IntEnum):
+    """The instructions of native/tokens/program.h, which says what each reads."""
 
     ENTRY = -1
     """NumPy computes it."""
@@ -26,13 +26,14 @@ class Kind(IntEnum):
     QUANTIZE_SEQUENCES = 9
     LINEAR = 10
     ATTEND = 11
-    PICK = 12
+    GATHER = 12
+    """The row at one position of each sequence. The native code calls it kPick."""
     MEAN = 13
     LARGEST = 14
 
     @property
-    def is_per_line(self) -> bool:
-        return Kind.ENTRY < self < Kind.QUANTIZE_SEQUENCES
+    def is_rowwise(self) -> bool:
+        return MatrixKind.ENTRY < self < MatrixKind.QUANTIZE_SEQUENCES
 
 
 class Activation(IntEnum):
@@ -51,9 +52,9 @@ class Heads(NamedTuple):
     queries: int
     keys: int
     window: int = 0
-    """0 if it is not causal, and else how many keys a query sees, up to its own."""
+    """The number of keys that a causal query sees, up to its own, or 0 if it is not causal."""
     zero_for: int = 0
-    """1 if a query that sees no key gives zeros, and 2 if one with a NaN score does too."""
+    """This is 1 if a fully masked query gives zeros, and 2 if one with a NaN score does too."""
 
 
 CAUSAL = 2**31 - 1
@@ -62,8 +63,8 @@ CAUSAL = 2**31 - 1
 
 @dataclass(frozen=True, eq=False)
 class Matrix:
-    kind: Kind
-    inputs: tuple["Part", ...]
+    kind: MatrixKind
+    inputs: tuple["ColumnRange", ...]
     width: int
     per_token: bool
     sizes: tuple[int, ...] = ()
@@ -73,19 +74,19 @@ class Matrix:
     linear: Linear | None = None
     array: str = ""
     """The name of an entry's values, or of an attention's mask."""
-    pick: str = ""
-    """The name of a position in each sequence."""
+    position: str = ""
+    """The name of the array that holds a gather position for each sequence."""
 
     @property
-    def whole(self) -> "Part":
-        return Part(self, 0, self.width)
+    def whole(self) -> "ColumnRange":
+        return ColumnRange(self, 0, self.width)
 
-    def reading(self, *inputs: "Part") -> "Matrix":
+    def reading(self, *inputs: "ColumnRange") -> "Matrix":
         return replace(self, inputs=inputs)
 
 
-class Part(NamedTuple):
-    """Some neighbouring columns."""
+class ColumnRange(NamedTuple):
+    """Neighbouring columns of a matrix."""
 
     matrix: Matrix
     first: int
@@ -97,7 +98,7 @@ class Part(NamedTuple):
 
 
 def in_order(results: Iterable[Matrix]) -> list[Matrix]:
-    """These and all that they are computed from, each just before it is first needed."""
+    """List the results and all their inputs, each just before it is first needed."""
     found: dict[Matrix, None] = {}
     pending = [(each, False) for each in reversed(list(results))]
     while pending:
@@ -109,16 +110,18 @@ def in_order(results: Iterable[Matrix]) -> list[Matrix]:
     return list(found)
 
 
-def quantized_for(linear: Linear, x: Part, given: Part | None = None) -> Matrix:
+def quantized_for(linear: Linear, x: ColumnRange, given: ColumnRange | None = None) -> Matrix:
     """The activations as an integer weight takes them. ``given`` has a scale and a zero point."""
     per_token = x.matrix.per_token
     if isinstance(linear, Blocks):
         width = -(-x.width // linear.block) * (linear.block // 4 + 2)
-        return Matrix(Kind.QUANTIZE_BLOCKS, (x,), width, per_token, (linear.block,))
-    kind, inputs = (Kind.QUANTIZE_GIVEN, (x, given)) if given else (Kind.QUANTIZE_SEQUENCES, (x,))
+        return Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, per_token, (linear.block,))
+    kind, inputs = (
+        (MatrixKind.QUANTIZE_GIVEN, (x, given)) if given else (MatrixKind.QUANTIZE_SEQUENCES, (x,))
+    )
     return Matrix(kind, inputs, -(-x.width // 4) + 3, per_token)
 
 
-def linear_matrix(linear: Linear, x: Part) -> Matrix:
+def linear_matrix(linear: Linear, x: ColumnRange) -> Matrix:
     sizes = (Activation.NONE,)
-    return Matrix(Kind.LINEAR, (x,), linear.columns, x.matrix.per_token, sizes, linear=linear)
+    return Matrix(MatrixKind.LINEAR, (x,), linear.columns, x.matrix.per_token, sizes, linear=linear)

@@ -7,24 +7,24 @@ import numpy as np
 
 from onnxtransform._core.types import Array
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import Heads, Kind, Matrix
+from onnxtransform._execution.transformer.matrices import Heads, Matrix, MatrixKind
 
 _HIDDEN = -1e4  # what the oldest exporters add to the score of a key that is masked out
 
 
-class Batch(NamedTuple):
+class TokenBatch(NamedTuple):
     arrays: dict[str, Array]
     rows: int
     length: int
     real: Array | None
-    """Which tokens are computed, unless all are."""
+    """A flag for each token that is computed, or None if all are."""
 
     @property
     def lengths(self) -> Array:
         return np.full(self.rows, self.length) if self.real is None else self.real.sum(axis=1)
 
     def mask(self, name: str) -> Array:
-        """As [rows, heads or 1, queries or 1, keys]."""
+        """Give an attention mask the shape [rows, heads or 1, queries or 1, keys]."""
         mask = np.asarray(self.arrays[name], np.float32)
         _, heads, queries, _ = shape = (1,) * (4 - mask.ndim) + mask.shape
         if queries not in (1, self.length):
@@ -33,16 +33,18 @@ class Batch(NamedTuple):
         return np.broadcast_to(np.ascontiguousarray(full), (self.rows, *full.shape[1:]))
 
 
-def without_padding(batch: Batch, real: Array, layout: Layout) -> Batch:
+def without_padding(batch: TokenBatch, real: Array, layout: Layout) -> TokenBatch:
     """Padding is left out only where the model provably ignores it."""
     real = real != 0
     if real.shape != (batch.rows, batch.length) or real.all():
         return batch
     lengths = real.sum(axis=1)
     at_the_end = (real == (np.arange(batch.length) < lengths[:, None])).all() and lengths.all()
-    if not at_the_end or any((batch.arrays[pick] >= lengths).any() for pick in layout.picks):
+    if not at_the_end or any(
+        (batch.arrays[position] >= lengths).any() for position in layout.positions
+    ):
         return batch
-    attentions = [each for each in layout.computed if each.kind == Kind.ATTEND]
+    attentions = [each for each in layout.computed if each.kind == MatrixKind.ATTEND]
     for name, window in {(each.array, Heads(*each.sizes).window) for each in attentions}:
         if not name and not window:
             return batch
@@ -61,18 +63,16 @@ def _hides_padding(mask: Array, real: Array, causal: bool) -> bool:
 class Arena:
     """The memory of one run of a program."""
 
-    def __init__(self, layout: Layout, batches: Sequence[Batch]) -> None:
+    def __init__(self, layout: Layout, batches: Sequence[TokenBatch]) -> None:
         self._layout, self._batches = layout, batches
         self.starts = np.cumsum([0, *np.concatenate([batch.lengths for batch in batches])])
         rows = np.cumsum([0, *(batch.rows for batch in batches)])
-        self._first_lines = {False: rows.tolist(), True: self.starts[rows].tolist()}
-        self.size = sum(
-            layout.floats[level] * ends[-1] for level, ends in self._first_lines.items()
-        )
+        self._first_rows = {False: rows.tolist(), True: self.starts[rows].tolist()}
+        self.size = sum(layout.floats[level] * ends[-1] for level, ends in self._first_rows.items())
 
-    def _lines(self, memory: Array, matrix: Matrix, batch: int) -> Array:
-        firsts, layout = self._first_lines[matrix.per_token], self._layout
-        start = 0 if matrix.per_token else layout.floats[True] * self._first_lines[True][-1]
+    def _matrix_rows(self, memory: Array, matrix: Matrix, batch: int) -> Array:
+        firsts, layout = self._first_rows[matrix.per_token], self._layout
+        start = 0 if matrix.per_token else layout.floats[True] * self._first_rows[True][-1]
         start += layout.places[matrix] * firsts[-1]
         ends = (start + first * matrix.width for first in firsts[batch : batch + 2])
         return memory[slice(*ends)].reshape(-1, matrix.width)
@@ -80,28 +80,32 @@ class Arena:
     def fill(self, memory: Array) -> None:
         for number, batch in enumerate(self._batches):
             for entry in self._layout.entries:
-                lines, values = self._lines(memory, entry, number), batch.arrays[entry.array]
+                matrix_rows, values = (
+                    self._matrix_rows(memory, entry, number),
+                    batch.arrays[entry.array],
+                )
                 shape = (batch.rows, *[batch.length] * entry.per_token, entry.width)
                 if entry.per_token and batch.real is not None:
-                    lines[...] = np.broadcast_to(values, shape)[batch.real]
+                    matrix_rows[...] = np.broadcast_to(values, shape)[batch.real]
                 else:
-                    lines.reshape(shape)[...] = values
+                    matrix_rows.reshape(shape)[...] = values
 
-    def picks(self) -> list[Array]:
+    def positions(self) -> list[Array]:
         """A row without a real token has the position -1, and its result is replaced later."""
         joined = (
-            np.concatenate([b.arrays[name] for b in self._batches]) for name in self._layout.picks
+            np.concatenate([b.arrays[name] for b in self._batches])
+            for name in self._layout.positions
         )
         return [np.maximum(each, 0) for each in joined]
 
     def unpack(self, memory: Array, matrix: Matrix, number: int, out: Array) -> None:
-        lines, real = self._lines(memory, matrix, number), self._batches[number].real
+        matrix_rows, real = self._matrix_rows(memory, matrix, number), self._batches[number].real
         if matrix.per_token and real is not None:
-            out[real], out[~real] = lines, 0
+            out[real], out[~real] = matrix_rows, 0
         else:
-            out[...] = lines.reshape(out.shape)
+            out[...] = matrix_rows.reshape(out.shape)
 
 
-def blank_empty_rows(out: Array, picks: Sequence[str], arrays: Mapping[str, Array]) -> None:
-    for pick in picks:
-        out[arrays[pick] < 0] = np.nan
+def blank_empty_rows(out: Array, positions: Sequence[str], arrays: Mapping[str, Array]) -> None:
+    for position in positions:
+        out[arrays[position] < 0] = np.nan

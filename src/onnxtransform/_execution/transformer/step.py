@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -18,10 +18,10 @@ from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
 from onnxtransform._execution.transformer.formulas import Formulas
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import Kind, Matrix, in_order
+from onnxtransform._execution.transformer.matrices import Matrix, MatrixKind, in_order
 from onnxtransform._execution.transformer.packing import (
     Arena,
-    Batch,
+    TokenBatch,
     blank_empty_rows,
     without_padding,
 )
@@ -37,16 +37,19 @@ _SMALLEST_WINNING_ELEMENTS = 2**20
 _FORMULA_COPIES = 3  # of the largest array that NumPy computes
 _ATTENTION_SCRATCH_BYTES = 128 * 1024
 _OPERATORS = {
-    **dict.fromkeys([Kind.AFFINE, Kind.ADD, Kind.MULTIPLY], "Add and Mul"),
+    **dict.fromkeys([MatrixKind.AFFINE, MatrixKind.ADD, MatrixKind.MULTIPLY], "Add and Mul"),
     **dict.fromkeys(
-        [Kind.QUANTIZE_BLOCKS, Kind.QUANTIZE_GIVEN, Kind.QUANTIZE_SEQUENCES], "Quantize"
+        [MatrixKind.QUANTIZE_BLOCKS, MatrixKind.QUANTIZE_GIVEN, MatrixKind.QUANTIZE_SEQUENCES],
+        "Quantize",
     ),
-    **dict.fromkeys([Kind.LOG_SUM_EXP, Kind.PICK, Kind.MEAN, Kind.LARGEST], "Pool"),
-    Kind.ACTIVATE: "Activation",
-    Kind.NORMALIZE: "Normalization",
-    Kind.ROTATE: "RotaryEmbedding",
-    Kind.LINEAR: "MatMul",
-    Kind.ATTEND: "Attention",
+    **dict.fromkeys(
+        [MatrixKind.LOG_SUM_EXP, MatrixKind.GATHER, MatrixKind.MEAN, MatrixKind.LARGEST], "Pool"
+    ),
+    MatrixKind.ACTIVATE: "Activation",
+    MatrixKind.NORMALIZE: "Normalization",
+    MatrixKind.ROTATE: "RotaryEmbedding",
+    MatrixKind.LINEAR: "MatMul",
+    MatrixKind.ATTEND: "Attention",
 }
 
 
@@ -57,6 +60,7 @@ class Layers(NativeStep[_native.TokenProgram]):
     name = "Layers"
     threaded = times_itself = True
     least_batch_bytes = 8 * 2**20
+    takes_empty_batches: ClassVar[bool] = False
 
     node: Node
     inputs: tuple[str, ...]
@@ -65,8 +69,6 @@ class Layers(NativeStep[_native.TokenProgram]):
     before: Formulas
     results: Mapping[str, Matrix]
     after: Formulas
-    title: str = ""
-    """What ``plan_`` calls it, if it stands for a single node."""
     padding: str = ""
     """The input that marks the padding which we added, if no result needs that computed."""
     measured: tuple[str, int]
@@ -74,7 +76,7 @@ class Layers(NativeStep[_native.TokenProgram]):
     large_arrays: tuple[str, ...] = ()
     """The tensors of the graph that NumPy computes."""
     mask_shapes: tuple[tuple[int, bool], ...] = ()
-    """For each mask, its heads, and whether each query has its own."""
+    """Each mask's number of heads, and whether it has a row for each query."""
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -85,19 +87,17 @@ class Layers(NativeStep[_native.TokenProgram]):
         return self.output_types
 
     @property
-    def label(self) -> str:  # type: ignore[override]
-        if self.title:
-            return f"native {self.title}"
+    def main_operators(self) -> tuple[tuple[str, int], ...]:
+        """The numbers of its matrix multiplications and attentions."""
         counts = Counter(each.kind for each in self.layout.computed)
-        parts = [
-            f"{counts[k]} native {_OPERATORS[k]}" for k in (Kind.LINEAR, Kind.ATTEND) if counts[k]
-        ]
-        return f"native {self.name} (with {' and '.join(parts)})"
+        return tuple(
+            (_OPERATORS[k], counts[k]) for k in (MatrixKind.LINEAR, MatrixKind.ATTEND) if counts[k]
+        )
 
     @property
     def separates_rows(self) -> bool:
         """Whether it gives each row a scale of its own, where ONNX Runtime has one for a batch."""
-        return any(each.kind == Kind.QUANTIZE_SEQUENCES for each in self.layout.computed)
+        return any(each.kind == MatrixKind.QUANTIZE_SEQUENCES for each in self.layout.computed)
 
     @property
     def beats_ort(self) -> bool:
@@ -111,7 +111,7 @@ class Layers(NativeStep[_native.TokenProgram]):
 
     @functools.cached_property
     def _kernel_bytes(self) -> Array:
-        """For each weight: to hold it, for a slab of it, and for each thread that reads it."""
+        """The bytes to hold each weight, for a slab of it, and for each thread that reads it."""
         kernels = (linear.kernel() for linear in self.layout.linears)
         return np.reshape([(k.held_bytes, k.slab_bytes, k.thread_bytes) for k in kernels], (-1, 3))
 
@@ -136,7 +136,7 @@ class Layers(NativeStep[_native.TokenProgram]):
     def thread_scratch_bytes(self) -> float:
         return float(self._kernel_bytes[:, 2].max(initial=_ATTENTION_SCRATCH_BYTES))
 
-    def _lines(self, sizes: BatchSizes) -> tuple[dict[bool, Amount], float]:
+    def _matrix_rows(self, sizes: BatchSizes) -> tuple[dict[bool, Amount], float]:
         """The tokens and the sequences of a batch, and the length of a sequence."""
         name, width = self.measured
         tokens, shape = sizes.total(name) * (1 / 4 / width), sizes[name].shape or (1, width)
@@ -144,21 +144,21 @@ class Layers(NativeStep[_native.TokenProgram]):
         return {True: tokens, False: tokens * (1 / length)}, length
 
     def flops(self, sizes: BatchSizes) -> Amount:
-        (lines, length), total = self._lines(sizes), NOTHING
+        (matrix_rows, length), total = self._matrix_rows(sizes), NOTHING
         for matrix in self.layout.computed:
-            depth = length * 2 if matrix.kind == Kind.ATTEND else 8
+            depth = length * 2 if matrix.kind == MatrixKind.ATTEND else 8
             if linear := matrix.linear:
                 depth = linear.depth / (_INTEGER_SPEEDUP if linear.integer else 1)
-            total += lines[matrix.per_token] * (2 * depth * matrix.width)
+            total += matrix_rows[matrix.per_token] * (2 * depth * matrix.width)
         return total
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
-        (lines, length), layout = self._lines(sizes), self.layout
+        (matrix_rows, length), layout = self._matrix_rows(sizes), self.layout
         floats = dict(layout.floats)
         for matrix in [*layout.entries, *self.results.values()]:
             floats[matrix.per_token] += matrix.width
         floats[True] += sum(int(h * (length if own else 1)) for h, own in self.mask_shapes)
-        return lines[True] * (4 * floats[True]) + lines[False] * (4 * floats[False])
+        return matrix_rows[True] * (4 * floats[True]) + matrix_rows[False] * (4 * floats[False])
 
     def cost(self, sizes: BatchSizes) -> Cost:
         largest = max(map(sizes.total, self.large_arrays), key=lambda a: a.at(4), default=NOTHING)
@@ -196,41 +196,41 @@ class Layers(NativeStep[_native.TokenProgram]):
         masks = [[batch.mask(name) for batch in batches] for name in layout.masks]
         timed = work.profiler is not None
         read = work.profiler.seconds_reading() if work.profiler else 0
-        starts = np.unique(arena.starts) if self.title else arena.starts  # a batch may be empty
-        seconds = program.run(memory, starts, arena.picks(), masks, work.pool, timed)
+        starts = np.unique(arena.starts) if self.takes_empty_batches else arena.starts
+        seconds = program.run(memory, starts, arena.positions(), masks, work.pool, timed)
         results = []
         for number, batch in enumerate(batches):
             values = batch.arrays
             for name, matrix in self.results.items():
                 shape = (batch.rows, *[batch.length] * matrix.per_token, matrix.width)
                 arena.unpack(memory, matrix, number, out := work.memory.empty(shape, FLOAT32))
-                blank_empty_rows(out, self._picks_behind[name], values)
+                blank_empty_rows(out, self._positions_behind[name], values)
                 values[name] = out
             results.append([*map(self.after.compute(values).get, self.outputs)])
             values.clear()
         if work.profiler:
             work.profiler.add("Gather", "native", time.perf_counter() - started - sum(seconds))
             if reading := min(
-                (work.profiler.seconds_reading() - read) / work.threads, seconds[Kind.LINEAR]
+                (work.profiler.seconds_reading() - read) / work.threads, seconds[MatrixKind.LINEAR]
             ):
                 work.profiler.add("wait for disk", "disk", reading)
-                seconds[Kind.LINEAR] -= reading
+                seconds[MatrixKind.LINEAR] -= reading
             for kind, spent in filter(lambda each: each[1], enumerate(seconds)):
-                work.profiler.add(_OPERATORS[Kind(kind)], "native", spent)
+                work.profiler.add(_OPERATORS[MatrixKind(kind)], "native", spent)
         return results
 
-    def _prepared(self, inputs: list[Any], work: Workspace) -> Batch:
+    def _prepared(self, inputs: list[Any], work: Workspace) -> TokenBatch:
         arrays = self.before.compute(dict(zip(self.inputs, inputs, strict=True)))
         if work.memory.pooled:  # where they wait for the rest of the wave
             for entry in self.layout.entries:
                 arrays[entry.array] = work.memory.copy(np.asarray(arrays[entry.array]), FLOAT32)
         rows, length = arrays[SIZES]
-        batch = Batch(arrays, rows, length, None)
+        batch = TokenBatch(arrays, rows, length, None)
         return without_padding(batch, arrays[self.padding], self.layout) if self.padding else batch
 
     @functools.cached_property
-    def _picks_behind(self) -> dict[str, list[str]]:
+    def _positions_behind(self) -> dict[str, list[str]]:
         return {
-            name: [] if matrix.per_token else list({m.pick for m in in_order([matrix])} - {""})
+            name: [] if matrix.per_token else list({m.position for m in in_order([matrix])} - {""})
             for name, matrix in self.results.items()
         }

@@ -1,8 +1,8 @@
 """The lists of operations that traced numbers have been through, each under a number."""
 
-from onnxtransform._execution.trees.features import ROUND, Operation
+from onnxtransform._execution.trees.features import ROUND, ColumnOperation
 
-_ROUND = Operation(ROUND)
+_ROUND = ColumnOperation(ROUND)
 _MOST_OPERATIONS = 32
 
 
@@ -14,12 +14,12 @@ class Programs:
     """
 
     def __init__(self) -> None:
-        self._listed: list[tuple[Operation, ...]] = [()]
+        self._listed: list[tuple[ColumnOperation, ...]] = [()]
 
-    def __getitem__(self, number: int) -> tuple[Operation, ...]:
+    def __getitem__(self, number: int) -> tuple[ColumnOperation, ...]:
         return self._listed[number]
 
-    def extended(self, number: int, operation: Operation, in_float32: bool) -> int:
+    def extended(self, number: int, operation: ColumnOperation, in_float32: bool) -> int:
         rounds = in_float32 and _ROUND in self[number]
         return self._added((*self[number], operation, *[_ROUND] * rounds))
 
@@ -31,7 +31,7 @@ class Programs:
             return number
         return self._added((_ROUND, *(each for own in program for each in (own, _ROUND))))
 
-    def _added(self, program: tuple[Operation, ...]) -> int:
+    def _added(self, program: tuple[ColumnOperation, ...]) -> int:
         """Raises ValueError for one that is too long to be worth keeping."""
         if len(program) > _MOST_OPERATIONS:
             raise ValueError

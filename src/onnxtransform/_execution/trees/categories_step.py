@@ -20,7 +20,7 @@ from onnxtransform._graph.tensors import BatchSizes
 
 
 @dataclass(frozen=True, eq=False)
-class Categories(NativeStep[None]):
+class CategoriesStep(NativeStep[None]):
     name = "Categories"
 
     node: Node

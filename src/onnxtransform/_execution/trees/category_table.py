@@ -38,7 +38,7 @@ def building_bytes(graph: Graph) -> int:
 
 
 class CategoryTable:
-    """For the tensor ``name``, whose row has these traced elements."""
+    """The category tables for the tensor ``name``, whose row has these traced elements."""
 
     def __init__(self, name: str, elements: Array, tracer: Tracer, graph: Graph) -> None:
         self._name, self._elements, self._tracer, self._graph = name, elements, tracer, graph
@@ -53,7 +53,7 @@ class CategoryTable:
         used = [i for i, origin in enumerate(tracer.origins) if origin.name in self._between]
         self.origins = [tracer.origins[number] for number in used]
         self.positions = {number: position for position, number in enumerate(used)}
-        """From the tracer's number for an origin to its place in ``origins``."""
+        """Each origin's place in ``origins``, by the tracer's number for it."""
 
     @functools.cached_property
     def _vocabularies(self) -> dict[_Key, Vocabulary]:

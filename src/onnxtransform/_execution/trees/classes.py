@@ -8,7 +8,7 @@ from onnxtransform._graph.node import Node
 
 
 def classes_of(node: Node) -> Array | None:
-    """None if there are none, or if ONNX Runtime could not return them."""
+    """The node's class labels, or None if it has none that ONNX Runtime could return."""
     labels = class_list(node)
     try:
         plain = [each.decode() if isinstance(each, bytes) else each for each in labels]

@@ -21,7 +21,7 @@ from onnxtransform._execution.trees.features import (
     INDICATE,
     MULTIPLY,
     REPLACE,
-    Operation,
+    ColumnOperation,
 )
 from onnxtransform._graph.lookups import key_count
 from onnxtransform._graph.node import Node
@@ -89,7 +89,7 @@ class Origin(NamedTuple):
     name: str
     element_type: int
     shape: tuple[int, ...]
-    """That of a row."""
+    """The shape of one row."""
 
 
 class _Untraceable(Exception):
@@ -105,13 +105,13 @@ class Tracer:
         self.traced: dict[str, Node] = {}
         """The tensors that are no origins, each with its node."""
         self.keys: dict[Node, tuple[Array, list[Any]]] = {}
-        """For a lookup: the trace of what it looks up, and the keys that it tells apart."""
+        """The trace of what each lookup reads, and the keys that it tells apart."""
         self.programs = Programs()
         self._traces: dict[str, Array | None] = {}
         self._static = _statically_shaped(view)
 
     def trace(self, name: str, depth: int = 0) -> Array | None:
-        """None if the tensor has no rows of one fixed shape."""
+        """Trace a tensor, or give None if it has no rows of one fixed shape."""
         if name not in self._traces:
             node, found = self._view.producer(name), None
             if node and node.op in FORMS and depth < _MOST_DEPTH and name in self._static:
@@ -295,7 +295,7 @@ class Tracer:
         return trace
 
     def _operations(self, node: Node, number_is_first: bool) -> list[tuple[int, Any, Any, Any]]:
-        """The fields of each ``Operation``, for all elements at once."""
+        """The fields of each ``ColumnOperation``, for all elements at once."""
         if node.op == "Scaler":
             offsets, scales = node.attribute("offset", []), node.attribute("scale", [])
             _require(len(offsets) == len(scales))
@@ -323,7 +323,7 @@ class Tracer:
         chosen = trace[numbers]
         values = (np.broadcast_to(each, trace.shape)[numbers].tolist() for each in fields)
         trace["program"][numbers] = [
-            self.programs.extended(program, Operation(kind, *each), own == TensorProto.FLOAT)
+            self.programs.extended(program, ColumnOperation(kind, *each), own == TensorProto.FLOAT)
             for program, own, *each in zip(
                 chosen["program"].tolist(), chosen["type"].tolist(), *values, strict=True
             )

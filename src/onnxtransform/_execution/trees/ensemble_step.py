@@ -37,7 +37,7 @@ class Trees(ScoringStep[_native.Forest | None]):
     columns: list[Number]
     """Their matrices are the inputs, and then each category's codes."""
     sources: Array
-    """As ``_native.Forest`` takes them."""
+    """The source of each tested feature, as ``_native.Forest`` takes it."""
     combine: str
     no_vote: float
 
@@ -48,7 +48,7 @@ class Trees(ScoringStep[_native.Forest | None]):
 
     @functools.cached_property
     def _column_bytes(self) -> int:
-        """Each has a padded search tree, and may have a table, which is held several times."""
+        """Each column has a padded search tree, and maybe a table that is held several times."""
         return sum(4096 + 64 * len(each.table) for each in self.columns)
 
     @functools.cached_property

@@ -30,7 +30,7 @@ def _looked_up(view: GraphView) -> set[str]:
 
 
 def features_of(name: str, view: GraphView, integers: bool = False) -> Features | None:
-    """None unless it is a tensor of floats that has a row for each row of its origins.
+    """Describe a tensor of floats that has a row for each row of its origins, or give None.
 
     With ``integers`` it may also be of int64, if all of it is looked up.
     """

@@ -15,8 +15,8 @@ from onnxtransform._graph.node import Node
 ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND = range(6)
 
 
-class Operation(NamedTuple):
-    """As native/ops/features.h describes it."""
+class ColumnOperation(NamedTuple):
+    """One arithmetic step on a column's values, as native/ops/features.h describes it."""
 
     kind: int
     operand: float = 0
@@ -29,9 +29,9 @@ class Number(NamedTuple):
 
     input: int
     column: int
-    operations: tuple[Operation, ...] = ()
+    operations: tuple[ColumnOperation, ...] = ()
     table: Sequence[float] = ()
-    """If the column holds codes, the value for each."""
+    """The value for each code, if the column holds codes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,13 +44,13 @@ class Category:
     codes: Array
     places: Array
     values: Array
-    """With the last two: each nonzero feature of each code, sorted by code."""
+    """``codes``, ``places`` and ``values`` list every nonzero feature, sorted by code."""
     refusals: dict[Node, Array]
-    """For each encoder that takes no unknown category, which codes those are."""
+    """The codes that each encoder refuses as unknown categories."""
 
     @property
     def nbytes(self) -> int:
-        """With its hash table, and its categories as Python and C++ hold them."""
+        """Its size, with its hash table and its categories as Python and C++ hold them."""
         texts = sum(len(each) for each in self.vocabulary.values if isinstance(each, str))
         return 24 * len(self.values) + 512 * self.vocabulary.size + 2 * texts
 
@@ -58,12 +58,12 @@ class Category:
 @dataclass(frozen=True, eq=False)
 class Features:
     inputs: tuple[str, ...]
-    """Each has the rows on its first axis."""
+    """The input tensors, each with the rows on its first axis."""
     dtype: DType
     shape: tuple[int, ...]
-    """That of a row."""
+    """The shape of one row."""
     numbers: dict[int, Number]
-    """By their place in a row."""
+    """The numeric features, by their place in a row."""
     categories: tuple[Category, ...] = ()
     texts: tuple[tuple[int, int], ...] = ()
     """The position and the width of each input of strings."""

@@ -22,7 +22,7 @@ class FoldedLinear(ScoringStep[None]):
     coefficients: Array
     """A row for each number among the features."""
     tables: list[Array]
-    """For each category, a row for each target and a column for each code."""
+    """A table for each category, with a row for each target and a column for each code."""
 
     @functools.cached_property
     def _numbers(self) -> _native.Features:

@@ -23,12 +23,12 @@ class ScoringStep(NativeStep[Loaded]):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     dtype: DType
-    """That of the scores."""
+    """The element type of the scores."""
     features: Features
     targets: int
     scoring: _native.Scoring
     classes: Array | None = None
-    """For a classifier, whose first output is one of these for each row."""
+    """A classifier's labels. Its first output holds one of them for each row."""
 
     @property
     def dtypes(self) -> tuple[DType, ...]:

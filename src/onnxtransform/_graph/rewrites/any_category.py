@@ -11,7 +11,7 @@ def refuses_categories(graph: Graph) -> bool:
 
 
 def accepting_any_category(graph: Graph) -> Graph:
-    """Its one-hot encoders give zeros where they would fail. All shapes stay the same."""
+    """Make one-hot encoders give zeros where they would fail. All shapes stay the same."""
 
     def accept(node: onnx.NodeProto) -> None:
         protos.keep_only(node.attribute, [each.name != "zeros" for each in node.attribute])

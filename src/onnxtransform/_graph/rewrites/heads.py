@@ -21,7 +21,7 @@ _OPSET_WITH_WHERE = 9
 
 
 def append_head(graph: Graph, tensor: str, head: Head) -> tuple[Graph, str]:
-    """Also returns the name of the head's result. A row with no real token pools to NaN."""
+    """Return the new graph and the name of the head's result. A row of padding pools to NaN."""
     add = Builder(onnx.GraphProto(), graph.opset or _OPSET_IF_NONE, graph.namer())
     pooled = _pool(add, add("Cast", tensor, to=head.element_type), head)
     result = _apply(add, pooled, head)
@@ -69,7 +69,7 @@ def _pool(add: Builder, value: str, head: Head) -> str:
 
 
 def _log_likelihood(add: Builder, logits: str, head: Head) -> str:
-    """For logits of shape [rows, tokens, vocabulary]. A row of one token gives NaN."""
+    """The logits have the shape [rows, tokens, vocabulary]. A row of one token gives NaN."""
     assert head.ids
     following = add.cast(add.slice(head.ids, 1, _TO_THE_END, 1), np.dtype(np.int64))
     scores = add("LogSoftmax", add.slice(logits, 0, -1, 1), axis=2)

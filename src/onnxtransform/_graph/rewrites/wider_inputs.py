@@ -33,10 +33,10 @@ def _casts_of(graph: Graph, name: str) -> set[int] | None:
         if node.op == "Cast":
             found.add(node.attribute("to"))
             continue
-        picks = (
+        selects = (
             node.op == "Gather" and node.input(1) != name and node.outputs[0] not in graph.outputs
         )
-        if not picks or (later := _casts_of(graph, node.outputs[0])) is None:
+        if not selects or (later := _casts_of(graph, node.outputs[0])) is None:
             return None
         found |= later
     return found

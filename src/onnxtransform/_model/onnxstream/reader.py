@@ -32,7 +32,7 @@ _KEEPS_TYPE = {"Reshape", "Unsqueeze", "Squeeze", "Flatten", "Identity", "Slice"
 
 def read_model(files: ModelFiles, weights: dict[str, Weight]) -> onnx.ModelProto:
     file = files.open(files.main)
-    reader = _Reader(files, weights)
+    reader = _LineParser(files, weights)
     operators = 0
     for start in range(0, file.size, MIB):
         operators += file.read(start, min(MIB, file.size - start)).count(b"*output:")
@@ -59,7 +59,7 @@ def _unmangle(name: str) -> str:
     return re.sub(r"_([0-9A-F]{2})_", lambda match: chr(int(match[1], 16)), name)
 
 
-class _Reader:
+class _LineParser:
     def __init__(self, files: ModelFiles, weights: dict[str, Weight]) -> None:
         self.graph = onnx.GraphProto(name="onnxstream")
         self._files, self._weights = files, weights

@@ -15,8 +15,8 @@ from onnxtransform._execution.rules.weights import stored_weight
 from onnxtransform._execution.steps.tables import gather_stored
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.patterns.probes import Probes
-from onnxtransform._execution.transformer.patterns.views import Declined, require
-from onnxtransform._execution.transformer.patterns.weights import block_table
+from onnxtransform._execution.transformer.reasons import Unsupported, UnsupportedInput, require
+from onnxtransform._execution.transformer.weights import block_table
 from onnxtransform._graph import numpy_operators
 from onnxtransform._graph.node import Node
 
@@ -57,7 +57,7 @@ class Arrays:
         return self._names[identity]
 
     def of(self, tensor: str) -> str:
-        """The array that holds this tensor. Raises Declined."""
+        """The array that holds this tensor. Raises Unsupported."""
         if tensor and tensor not in self._names:
             self._depth += 1
             try:
@@ -74,7 +74,7 @@ class Arrays:
             return None
         try:
             formulas = Formulas(self.formulas, self.constants, [name := self.of(tensor)])
-        except Declined:
+        except Unsupported:
             return None
         return None if formulas.inputs else formulas.compute({})[name]
 
@@ -101,10 +101,11 @@ class Arrays:
         try:
             if node and self._depth < _MOST_DEPTH and (found := self._of_node(node, tensor)):
                 return found
-        except Declined:
+        except Unsupported:
             if tensor in self.from_native:
                 raise
-        require(tensor not in self.from_native, f"it needs the result of the {node}")
+        if tensor in self.from_native:
+            raise UnsupportedInput(tensor, node)
         return tensor
 
     def _of_node(self, node: Node, tensor: str) -> str | None:

@@ -7,21 +7,13 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxtransform._core.types import FLOAT32, Array
-from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Kind, Matrix
+from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Matrix, MatrixKind
 from onnxtransform._execution.transformer.patterns import linears, rotary
-from onnxtransform._execution.transformer.patterns.reader import Reader
-from onnxtransform._execution.transformer.patterns.views import (
-    ROWS,
-    TOKENS,
-    Declined,
-    OtherPattern,
-    Size,
-    View,
-    columns,
-    require,
-)
-from onnxtransform._execution.transformer.patterns.weights import float_weight
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
+from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, Size, View, columns
+from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported, require
 from onnxtransform._execution.transformer.step import SIZES
+from onnxtransform._execution.transformer.weights import float_weight
 from onnxtransform._graph.node import Node
 
 _LOWEST = float(np.finfo(FLOAT32).min)
@@ -33,7 +25,7 @@ _Mask = tuple[str, tuple[Size, ...]]
 
 
 def _attend(
-    reader: Reader,
+    reader: LayerReader,
     operands: list[View],
     scale: float,
     masks: list[_Mask],
@@ -57,11 +49,11 @@ def _attend(
     require(query.shape[3] == key.shape[3] and key.shape[1] == value.shape[1])
     mask = _joined(reader, masks, (*query.shape[:3], key.shape[2]))
     sizes, width = Heads(count, counts[1], window, zero_for), count * value.shape[3][0]
-    matrix = Matrix(Kind.ATTEND, tuple(parts), width, True, sizes, scale, array=mask)
+    matrix = Matrix(MatrixKind.ATTEND, tuple(parts), width, True, sizes, scale, array=mask)
     return reader.plain(matrix).split_heads(count)
 
 
-def _joined(reader: Reader, masks: list[_Mask], scores: tuple[Size, ...]) -> str:
+def _joined(reader: LayerReader, masks: list[_Mask], scores: tuple[Size, ...]) -> str:
     if not masks:
         return ""
     shapes = [((1, 1),) * (4 - len(shape)) + shape for _, shape in masks]
@@ -75,11 +67,19 @@ def _joined(reader: Reader, masks: list[_Mask], scores: tuple[Size, ...]) -> str
     return name
 
 
-def _mask(reader: Reader, tensor: str) -> _Mask:
+def _mask(reader: LayerReader, tensor: str) -> _Mask:
     return reader.arrays.of(tensor), reader.probes.shape(tensor)
 
 
-def written_out(reader: Reader, node: Node) -> View:
+def _require_self_attention(reader: LayerReader, *operands: str) -> None:
+    if any(reader.is_foreign(name) for name in operands if name):
+        raise Unsupported(
+            "it is cross-attention: its queries and its keys come from different sequences",
+            "cross-attention",
+        )
+
+
+def written_out(reader: LayerReader, node: Node) -> View:
     """``node`` multiplies the result of the softmax with the values."""
     weights, zero_for = node.inputs[0], 0
     if (choice := reader.producer(weights, "Where")) and reader.scalar(choice.inputs[1]) == 0:
@@ -91,6 +91,7 @@ def written_out(reader: Reader, node: Node) -> View:
     default = -1 if reader.graph.opset >= _SOFTMAX_DEFAULTS_TO_LAST_AXIS else 1
     require(softmax.attribute("axis", default) in (-1, 3), "its softmax is not along the keys")
     product, scale, masks = _scores(reader, softmax.inputs[0], _MOST_EDITS)
+    _require_self_attention(reader, *product.inputs, node.inputs[1])
     (query, query_scale), (key, key_scale) = (_unscaled(reader, name) for name in product.inputs)
     require(
         len(key.axes) == 4 and key.shape[1] == query.shape[1],
@@ -100,7 +101,7 @@ def written_out(reader: Reader, node: Node) -> View:
     return _attend(reader, operands, scale * query_scale * key_scale, masks, 0, zero_for)
 
 
-def _scaled(reader: Reader, tensor: str) -> tuple[str, float] | None:
+def _scaled(reader: LayerReader, tensor: str) -> tuple[str, float] | None:
     for operator in ("Mul", "Div"):
         for other, number in reader.operands(tensor, operator):
             if factor := reader.scalar(number):
@@ -108,16 +109,16 @@ def _scaled(reader: Reader, tensor: str) -> tuple[str, float] | None:
     return None
 
 
-def _unscaled(reader: Reader, tensor: str) -> tuple[View, float]:
+def _unscaled(reader: LayerReader, tensor: str) -> tuple[View, float]:
     source, factor = _scaled(reader, tensor) or (tensor, 1.0)
     return reader.view(source), factor
 
 
-def _scores(reader: Reader, tensor: str, edits: int) -> tuple[Node, float, list[_Mask]]:
+def _scores(reader: LayerReader, tensor: str, edits: int) -> tuple[Node, float, list[_Mask]]:
     """The product of queries and keys, its scale, and what is added to it."""
     node = reader.graph.producers.get(tensor := reader.source(tensor))
     if not node or edits < 0:
-        raise Declined("its scores are no product of queries and keys")
+        raise Unsupported("its scores are no product of queries and keys")
     if node.op == "MatMul":
         return node, 1.0, []
     if node.contrib == "FusedMatMul":
@@ -130,7 +131,11 @@ def _scores(reader: Reader, tensor: str, edits: int) -> tuple[Node, float, list[
         require(not masks, "its mask is scaled with its scores")
         return product, scale * scaled[1], []
     own = [name for name in node.inputs if name in reader.derived]
-    require(len(own) == 1 and node.op in ("Add", "Where"), f"its scores pass the {node}")
+    require(own and node.op in ("Add", "Where"), f"its scores pass the {node}")
+    require(
+        len(own) == 1,
+        f"the {node} gives its scores a bias or a mask that depends on the hidden states",
+    )
     others = [name for name in node.inputs if name != own[0]]
     mask = _mask(reader, others[0])
     if node.op == "Where":
@@ -144,17 +149,18 @@ def _scores(reader: Reader, tensor: str, edits: int) -> tuple[Node, float, list[
     return product, scale, [*masks, mask]
 
 
-def _require_empty(reader: Reader, node: Node, *places: int) -> None:
+def _require_empty(reader: LayerReader, node: Node, *places: int) -> None:
     given = [place for place in places if not reader.probes.is_empty(node.input(place))]
     require(not given, f"it is given a cache or another optional input, at position {given[:1]}")
 
 
-def _heads(reader: Reader, tensor: str, count: int) -> View:
+def _heads(reader: LayerReader, tensor: str, count: int) -> View:
     view = reader.view(tensor)
     return view.split_heads(count) if len(view.axes) == 3 else view
 
 
-def operator(reader: Reader, node: Node) -> View:
+def operator(reader: LayerReader, node: Node) -> View:
+    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, 4, 5, 6)
     counts = [node.attribute(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
     operands, masks = list(map(_heads, [reader] * 3, node.inputs, counts)), []
@@ -174,8 +180,8 @@ def _as_addend(mask: Array) -> Any:
     return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
 
 
-def _key_mask(reader: Reader, node: Node, tensor: str, fill: float) -> _Mask:
-    """From each row's length, or from 0 and 1 for each key."""
+def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float) -> _Mask:
+    """Make a mask from each row's length, or from 0 and 1 for each key."""
     arrays, (array, shape) = reader.arrays, _mask(reader, tensor)
     rows, tokens = reader.probes.rows, reader.tokens or (1, 1)
     require(reader.probes.element_type(tensor) == TensorProto.INT32)
@@ -191,7 +197,7 @@ def _hiding(given: Array, sizes: tuple[int, int], fill: Array) -> Array:
     return np.where(seen, FLOAT32.type(0), fill)[:, None, None, :]
 
 
-def _microsoft(reader: Reader, node: Node, operands: list[View], mask: str, bias: str) -> View:
+def _microsoft(reader: LayerReader, node: Node, operands: list[View], mask: str, bias: str) -> View:
     get, fill = node.attribute, node.attribute("mask_filter_value", -1e4)
     operands = [view.split_heads(get("num_heads")) for view in operands]
     masks = [_key_mask(reader, node, mask, fill)] if mask else []
@@ -226,7 +232,7 @@ def _thirds(view: View, widths: list[int]) -> list[View]:
     return [view.sliced(-1, *ends[place : place + 2]) for place in range(3)]
 
 
-def with_projections(reader: Reader, node: Node) -> View:
+def with_projections(reader: LayerReader, node: Node) -> View:
     """ONNX Runtime's Attention and QAttention, which hold the weights for all three operands."""
     given: list[Any] = [node.input(place) for place in range(9)]
     require(not node.attribute("do_rotary") and not node.attribute("past_present_share_buffer"))
@@ -244,25 +250,27 @@ def with_projections(reader: Reader, node: Node) -> View:
     return _microsoft(reader, node, _thirds(joined, widths), mask, added)
 
 
-def multi_head(reader: Reader, node: Node) -> View:
+def multi_head(reader: LayerReader, node: Node) -> View:
+    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, *range(6, len(node.inputs)))
     operands = [reader.view(node.input(place)) for place in range(3)]
     if (bias := reader.optional(node.input(3))) is not None:
-        parts = np.split(bias, np.cumsum([view.lines.width for view in operands[:2]]))
+        parts = np.split(bias, np.cumsum([view.vectors.width for view in operands[:2]]))
         operands = [
             reader.affine(view, bias=part) for view, part in zip(operands, parts, strict=True)
         ]
     return _microsoft(reader, node, operands, node.input(4), node.input(5))
 
 
-def grouped(reader: Reader, node: Node) -> View:
+def grouped(reader: LayerReader, node: Node) -> View:
     """GroupQueryAttention, on a whole prompt."""
     get, arrays = node.attribute, reader.arrays
+    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, 3, 4, *range(9, len(node.inputs)))
     counts = [get("num_heads"), get("kv_num_heads"), get("kv_num_heads")]
     operands = [reader.view(name) for name in node.inputs[:3] if name]
     if len(operands) == 1:
-        depth = operands[0].lines.width // sum(counts)
+        depth = operands[0].vectors.width // sum(counts)
         operands = _thirds(operands[0], [count * depth for count in counts])
     operands = list(map(View.split_heads, operands, counts))
     if get("do_rotary"):

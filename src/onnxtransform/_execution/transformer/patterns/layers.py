@@ -1,84 +1,51 @@
 """Make one native step of a graph's transformer layers, and of what NumPy can do around them."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import Kind
-from onnxtransform._execution.transformer.patterns.pooling import picked_early
+from onnxtransform._execution.transformer.matrices import MatrixKind
+from onnxtransform._execution.transformer.patterns.obstacles import first_obstacle
+from onnxtransform._execution.transformer.patterns.pooling import gathered_early
 from onnxtransform._execution.transformer.patterns.probes import Probes
-from onnxtransform._execution.transformer.patterns.reader import Reader
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.table import read_graph
-from onnxtransform._execution.transformer.patterns.views import Declined
+from onnxtransform._execution.transformer.reasons import NotNative, Unsupported
 from onnxtransform._execution.transformer.step import SIZES, Layers
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
 
-_QUANTIZED = ("MatMulInteger", "MatMulNBits", "DynamicQuantizeMatMul", "MatMulIntegerToFloat")
 
-
-class Found(NamedTuple):
-    step: Layers | None = None
-    left_out: str = ""
-    """Names the first node at which the layers leave the step, and says why."""
-
-
-def find_layers(analysis: Analysis, batch: BatchShape) -> Found:
-    nodes = analysis.graph.nodes
-    if not any(
-        _attends(node, analysis) or (node.contrib or node.op) in _QUANTIZED for node in nodes
-    ):
-        return Found()
+def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[Layers | None, NotNative | None]:
+    """Give the step, if one pays, and the reason for whatever it leaves out."""
     try:
-        reader = Reader(Probes(analysis, batch))
-    except Declined as declined:
-        return Found(None, str(declined))
+        reader = LayerReader(Probes(analysis, batch))
+    except Unsupported as reason:
+        return None, NotNative("model", reason.explanation)
     reasons = read_graph(reader)
     if reader.measured is None:
-        return Found(None, "no layer starts from float32 vectors with the rows on their first axis")
+        no_start = "no layer starts from float32 vectors with the rows on their first axis"
+        return None, NotNative("model", no_start)
     outputs, remaining = _boundary(reader)
-    blamed = _first_obstacle(reader, reasons, remaining)
-    left_out = f"the {blamed}, because {reasons[blamed]}" if blamed else ""
     step = _step(reader, outputs, only_ours=not remaining) if outputs else None
     pays = step and any(
-        matrix.kind == Kind.ATTEND or (matrix.linear and matrix.linear.is_quantized)
+        matrix.kind == MatrixKind.ATTEND or (matrix.linear and matrix.linear.is_quantized)
         for matrix in step.layout.computed
     )
-    return Found(step if pays else None, left_out)
+    return step if pays else None, first_obstacle(reasons, remaining)
 
 
-def _first_obstacle(reader: Reader, reasons: dict[Node, str], left: list[Node]) -> Node | None:
-    """Only a pattern's last node is read, so the others have reasons that say nothing."""
-    declined = [node for node in left if node in reasons]
-    heavy = [node for node in declined if node.traits.threaded]
-    follows = {node for node in declined if reasons[node].startswith("it reads the result")}
-    for node in heavy:
-        source = reader.graph.producers.get(node.inputs[0])
-        if node in follows and source in reasons and source not in follows:
-            return source
-        if node not in follows and not reasons[node].startswith("it does not multiply"):
-            return node
-    return next(iter(heavy or declined), None)
-
-
-def _attends(node: Node, analysis: Analysis) -> bool:
-    if node.op != "Softmax":
-        return node.traits.scratch == "attention"
-    return node.outputs[0] in analysis.graph.consumers
-
-
-def _has_array(reader: Reader, tensor: str) -> bool:
+def _has_array(reader: LayerReader, tensor: str) -> bool:
     try:
         return bool(reader.arrays.of(tensor))
-    except Declined:
+    except Unsupported:
         return False
 
 
-def _boundary(reader: Reader) -> tuple[list[str], list[Node]]:
+def _boundary(reader: LayerReader) -> tuple[list[str], list[Node]]:
     """The tensors that the step gives, and the later nodes that it leaves to others."""
     graph, reader.results = reader.graph, {}
     ends = [name for name in graph.outputs if name in reader.derived]
@@ -97,7 +64,7 @@ def _boundary(reader: Reader) -> tuple[list[str], list[Node]]:
     return outputs, remaining[::-1]
 
 
-def _step(reader: Reader, outputs: list[str], only_ours: bool) -> Layers:
+def _step(reader: LayerReader, outputs: list[str], only_ours: bool) -> Layers:
     arrays, graph, every = reader.arrays, reader.graph, reader.results or {}
     assert reader.measured
     formulas = {**arrays.formulas}
@@ -105,7 +72,7 @@ def _step(reader: Reader, outputs: list[str], only_ours: bool) -> Layers:
     late = _after(formulas, every)
     after = Formulas(formulas, arrays.constants, outputs, formulas.keys() - late - set(outputs))
     needed = [name for name in every if name in after.inputs]
-    results = dict(zip(needed, picked_early([every[name] for name in needed]), strict=True))
+    results = dict(zip(needed, gathered_early([every[name] for name in needed]), strict=True))
     layout = Layout(list(results.values()))
     masks = list(graph.known.padding_masks)
     # Whoever else reads a vector for each token may look at those of the padding too.
@@ -120,7 +87,11 @@ def _step(reader: Reader, outputs: list[str], only_ours: bool) -> Layers:
     padding = masks[0] if len(masks) == 1 and not seen_whole and not exposed else ""
     wanted = [
         *(SIZES, *filter(None, [padding]), *(entry.array for entry in layout.entries)),
-        *(*layout.masks, *layout.picks, *(name for name in after.inputs if name not in results)),
+        *(
+            *layout.masks,
+            *layout.positions,
+            *(name for name in after.inputs if name not in results),
+        ),
     ]
     before = Formulas(arrays.formulas, arrays.constants, wanted)
     own = [node for node in graph.nodes if not reader.derived.isdisjoint(node.writes)]
@@ -145,7 +116,7 @@ def _same(value: object) -> object:
 
 
 def _after(formulas: dict[str, Formula], results: Iterable[str]) -> set[str]:
-    """The arrays that depend on these."""
+    """The results, and the arrays that depend on them."""
     found = set(results)
     for name, formula in formulas.items():
         if not found.isdisjoint(formula.inputs):
@@ -173,3 +144,7 @@ def _read_by_others(
         ):
             return True
     return False
+
+
+# TEMPORARY
+from onnxtransform._execution.transformer.search import Found, find_layers  # noqa

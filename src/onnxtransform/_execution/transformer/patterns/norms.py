@@ -6,24 +6,25 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32, Array
-from onnxtransform._execution.transformer.matrices import Kind
+from onnxtransform._execution.transformer.matrices import MatrixKind
 from onnxtransform._execution.transformer.patterns.moves import combine
-from onnxtransform._execution.transformer.patterns.reader import Reader
-from onnxtransform._execution.transformer.patterns.views import Declined, View, columns, require
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
+from onnxtransform._execution.transformer.patterns.views import View, columns
+from onnxtransform._execution.transformer.reasons import OtherPattern, require
 from onnxtransform._graph.node import Node
 
 
 def _normalized(
-    reader: Reader, view: View, centres: bool, epsilon: float, *vectors: Array | None
+    reader: LayerReader, view: View, centres: bool, epsilon: float, *vectors: Array | None
 ) -> View:
     group = view.shape[-1][0]
     require(view.axes[-1] == columns(group), "it normalizes across tokens")
     return reader.affine(
-        reader.each(Kind.NORMALIZE, view, sizes=(group, centres), number=epsilon), *vectors
+        reader.each(MatrixKind.NORMALIZE, view, sizes=(group, centres), number=epsilon), *vectors
     )
 
 
-def operator(reader: Reader, node: Node) -> View:
+def operator(reader: LayerReader, node: Node) -> View:
     rank = len(reader.probes.shape(node.inputs[0]))
     require(node.attribute("axis", -1) in (-1, rank - 1), "it normalizes several axes")
     vectors = [*map(reader.optional, node.inputs[1:])]
@@ -31,16 +32,16 @@ def operator(reader: Reader, node: Node) -> View:
     return _normalized(reader, reader.enter(node.inputs[0]), centres, epsilon, *vectors)
 
 
-def with_skip(reader: Reader, node: Node) -> list[View | None]:
+def with_skip(reader: LayerReader, node: Node) -> list[View | None]:
     centres = node.contrib == "SkipLayerNormalization"
     *vectors, bias = (reader.optional(node.input(place)) for place in range(2, 4 + centres))
     a, b = sorted(node.inputs[:2], key=lambda name: name not in reader.derived)
-    total = combine(reader, Kind.ADD, reader.affine(reader.enter(a), bias=bias), b)
+    total = combine(reader, MatrixKind.ADD, reader.affine(reader.enter(a), bias=bias), b)
     epsilon = node.attribute("epsilon", 1e-12)
     return [_normalized(reader, total, centres, epsilon, *vectors), None, None, total]
 
 
-def with_embeddings(reader: Reader, node: Node) -> list[View | None]:
+def with_embeddings(reader: LayerReader, node: Node) -> list[View | None]:
     """EmbedLayerNormalization, or the same with all five of its weights as bytes."""
     arrays, quantized = reader.arrays, node.contrib == "QEmbedLayerNormalization"
     ids, segments, mask = (arrays.of(node.input(place)) for place in (0, 1, 7))
@@ -80,7 +81,7 @@ def _lengths(ids: Array, mask: Array | None) -> Array:
     return np.asarray(np.zeros(len(ids)) if mask is None else (mask == 1).sum(axis=1), np.int32)
 
 
-def written_out(reader: Reader, node: Node) -> View:
+def written_out(reader: LayerReader, node: Node) -> View:
     """x / sqrt(mean(x ** 2) + epsilon), where x may be a tensor less its mean."""
     for x, divisor in _quotients(reader, node):
         root = reader.producer(divisor, "Sqrt")
@@ -96,10 +97,10 @@ def written_out(reader: Reader, node: Node) -> View:
                 return _normalized(reader, reader.enter(centred[0]), True, epsilon)
             if base == x:
                 return _normalized(reader, reader.enter(x), False, epsilon)
-    raise Declined("it is no normalization")
+    raise OtherPattern("it is no normalization")
 
 
-def _quotients(reader: Reader, node: Node) -> list[tuple[str, str]]:
+def _quotients(reader: LayerReader, node: Node) -> list[tuple[str, str]]:
     found = list(reader.operands(node.outputs[0], "Div"))
     for x, factor in reader.operands(node.outputs[0], "Mul"):
         if inverse := reader.producer(factor, "Reciprocal"):
@@ -108,13 +109,13 @@ def _quotients(reader: Reader, node: Node) -> list[tuple[str, str]]:
     return found
 
 
-def _centred(reader: Reader, tensor: str) -> str:
+def _centred(reader: LayerReader, tensor: str) -> str:
     return next(
         (x for x, mean in reader.operands(tensor, "Sub") if _mean_of(reader, mean) == x), ""
     )
 
 
-def _mean_of(reader: Reader, tensor: str) -> str:
+def _mean_of(reader: LayerReader, tensor: str) -> str:
     """The tensor whose mean along its last axis this is."""
     if not (node := reader.producer(tensor, "ReduceMean")) or not node.attribute("keepdims", 1):
         return ""

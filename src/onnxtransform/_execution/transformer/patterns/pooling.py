@@ -9,29 +9,26 @@ from onnx import TensorProto
 
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.types import FLOAT32, Array
-from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part, in_order
-from onnxtransform._execution.transformer.patterns.reader import Reader
-from onnxtransform._execution.transformer.patterns.views import (
-    ROWS,
-    TOKENS,
-    Declined,
-    View,
-    require,
-)
+from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind, in_order
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
+from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View
+from onnxtransform._execution.transformer.reasons import Unsupported, require
 from onnxtransform._execution.transformer.step import SIZES
 
 _CHUNK_COLUMNS = 1024
 _WIDE_COLUMNS = 8 * _CHUNK_COLUMNS  # which only a vocabulary has
 
 
-def at_position(reader: Reader, view: View, position: int) -> View:
-    """The first token for 0, and the last for -1. The axis of the tokens stays, with size 1."""
-    return _picked(reader, view, reader.arrays.formula(_last if position else _first, "", SIZES))
+def at_position(reader: LayerReader, view: View, position: int) -> View:
+    """Take the first token for 0, and the last for -1. The token axis stays, with size 1."""
+    return _gathered(reader, view, reader.arrays.formula(_last if position else _first, "", SIZES))
 
 
-def _picked(reader: Reader, view: View, positions: str) -> View:
+def _gathered(reader: LayerReader, view: View, positions: str) -> View:
     part, axis = view.part, view.axis_of(TOKENS)
-    matrix = reader.shared(Matrix(Kind.PICK, (part,), part.width, False, pick=positions))
+    matrix = reader.shared(
+        Matrix(MatrixKind.GATHER, (part,), part.width, False, position=positions)
+    )
     return View(matrix, 0, (*view.axes[:axis], (), *view.axes[axis + 1 :]))
 
 
@@ -47,22 +44,22 @@ def _as_column(values: Array) -> Array:
     return values[..., None]
 
 
-def pool(reader: Reader, tensor: str, source: str, head: Head) -> View | None:
-    """What ``Output(pool=)`` makes of the source. None if only an array holds it."""
+def pool(reader: LayerReader, tensor: str, source: str, head: Head) -> View | None:
+    """Pool the source as ``Output(pool=)`` does. Give None if only an array holds the result."""
     view, arrays = reader.view(source), reader.arrays
     require(len(view.axes) == 3 and (view.axis_of(ROWS), view.axis_of(TOKENS)) == (0, 1))
     require((head.row_axis, head.axes, head.mask_row_axis) == (0, (1,), 0))
     require(head.element_type == TensorProto.FLOAT)
-    part, mask = view.lines, arrays.of(head.mask or "")
+    part, mask = view.vectors, arrays.of(head.mask or "")
     if head.pool in ("first", "last"):
         positions = arrays.formula(_first if head.pool == "first" else _last, mask, SIZES)
-        return reader.plain(_picked(reader, view, positions).matrix)
+        return reader.plain(_gathered(reader, view, positions).matrix)
     if head.pool == "log_likelihood":
         ids = arrays.of(head.ids or "")
         reader.special[tensor] = functools.partial(_log_likelihood, reader, part, ids, mask)
         return None
     weights = reader.entry(arrays.formula(_as_column, mask) if mask else arrays.literal(1), 1, True)
-    kind = Kind.MEAN if head.pool == "mean" else Kind.LARGEST
+    kind = MatrixKind.MEAN if head.pool == "mean" else MatrixKind.LARGEST
     pooled = Matrix(kind, (part, weights.whole), part.width, False)
     if part.width > _WIDE_COLUMNS:
         chunks = [replace(pooled, inputs=(c, weights.whole), width=c.width) for c in _chunks(part)]
@@ -74,7 +71,7 @@ def _side_by_side(*chunks: Array) -> Array:
     return np.concatenate(chunks, axis=-1)
 
 
-def _chunks(part: Part) -> list[Part]:
+def _chunks(part: ColumnRange) -> list[ColumnRange]:
     """A wide matrix multiplication in pieces, of which only one exists at a time."""
     matrix, linear = part.matrix, part.matrix.linear
     if not linear or not part.is_whole:
@@ -87,11 +84,13 @@ def _chunks(part: Part) -> list[Part]:
     return chunks
 
 
-def _log_likelihood(reader: Reader, logits: Part, ids: str, mask: str) -> str:
+def _log_likelihood(reader: LayerReader, logits: ColumnRange, ids: str, mask: str) -> str:
     following = reader.arrays.formula(_next_ids, ids, reader.arrays.literal(logits.width))
     targets, results, first = reader.entry(following, 1, True).whole, [], 0
     for chunk in _chunks(logits):
-        results.append(reader.result(Matrix(Kind.LOG_SUM_EXP, (chunk, targets), 2, True, (first,))))
+        results.append(
+            reader.result(Matrix(MatrixKind.LOG_SUM_EXP, (chunk, targets), 2, True, (first,)))
+        )
         first += chunk.width
     return reader.arrays.formula(_mean_log_probability, mask, *results)
 
@@ -111,18 +110,18 @@ def _mean_log_probability(mask: Array | None, *chunks: Array) -> Array:
 
 def take(view: View, indices: Array) -> View:
     """Some columns of a matrix multiplication, maybe after it was pooled."""
-    part = view.lines
+    part = view.vectors
     require(indices.size and ((-part.width <= indices) & (indices < part.width)).all())
     return view.with_width(_columns_of(part, indices % part.width))
 
 
-def _columns_of(part: Part, indices: Array) -> Matrix:
+def _columns_of(part: ColumnRange, indices: Array) -> Matrix:
     matrix, indices = part.matrix, indices + part.first
     narrow = replace(matrix, width=len(indices))
-    if matrix.kind in (Kind.PICK, Kind.MEAN, Kind.LARGEST):
+    if matrix.kind in (MatrixKind.GATHER, MatrixKind.MEAN, MatrixKind.LARGEST):
         return narrow.reading(_columns_of(matrix.inputs[0], indices).whole, *matrix.inputs[1:])
-    if matrix.kind not in (Kind.LINEAR, Kind.AFFINE, Kind.ACTIVATE):
-        raise Declined("it takes columns of something other than a matrix multiplication")
+    if matrix.kind not in (MatrixKind.LINEAR, MatrixKind.AFFINE, MatrixKind.ACTIVATE):
+        raise Unsupported("it takes columns of something other than a matrix multiplication")
     gain, bias = (None if each is None else each[indices] for each in (matrix.gain, matrix.bias))
     if matrix.linear:
         return replace(narrow, linear=matrix.linear.take(indices), bias=bias)
@@ -131,44 +130,50 @@ def _columns_of(part: Part, indices: Array) -> Matrix:
     )
 
 
-def picked_early(results: Sequence[Matrix]) -> list[Matrix]:
-    """The same, where what only one token of each row needs is computed for that token alone."""
+def gathered_early(results: Sequence[Matrix]) -> list[Matrix]:
+    """Move gathers back, so that work which only one token needs is done for that token alone."""
     every, for_all = in_order(results), {each for each in results if each.per_token}
     wanted: dict[Matrix, dict[str, None]] = {each: {} for each in every}
     for matrix in reversed(every):
         inputs = [part.matrix for part in matrix.inputs]
-        if matrix.kind == Kind.PICK:
-            wanted[inputs[0]][matrix.pick] = None
+        if matrix.kind == MatrixKind.GATHER:
+            wanted[inputs[0]][matrix.position] = None
             continue
-        narrows = matrix.kind.is_per_line or matrix.kind in (Kind.LINEAR, Kind.ATTEND)
+        narrows = matrix.kind.is_rowwise or matrix.kind in (MatrixKind.LINEAR, MatrixKind.ATTEND)
         if matrix in for_all or not matrix.per_token or not narrows or len(wanted[matrix]) > 1:
             for_all.update([matrix, *inputs])
             continue
-        if matrix.kind == Kind.ATTEND:
+        if matrix.kind == MatrixKind.ATTEND:
             for_all.update(inputs[1:])
-        for each in inputs[: 1 if matrix.kind == Kind.ATTEND else None]:
+        for each in inputs[: 1 if matrix.kind == MatrixKind.ATTEND else None]:
             wanted[each].update(wanted[matrix])
 
     new: dict[tuple[Matrix, str], Matrix] = {}
 
-    def part_of(part: Part, pick: str = "") -> Part:
-        return part._replace(matrix=new[part.matrix, pick])
+    def part_of(part: ColumnRange, position: str = "") -> ColumnRange:
+        return part._replace(matrix=new[part.matrix, position])
 
     for matrix in every:
-        if matrix.kind == Kind.PICK:
-            part = part_of(matrix.inputs[0], matrix.pick)
+        if matrix.kind == MatrixKind.GATHER:
+            part = part_of(matrix.inputs[0], matrix.position)
             new[matrix, ""] = (
-                part.matrix if part.is_whole else Matrix(Kind.AFFINE, (part,), part.width, False)
+                part.matrix
+                if part.is_whole
+                else Matrix(MatrixKind.AFFINE, (part,), part.width, False)
             )
         elif matrix in for_all or not matrix.per_token:
             whole = new[matrix, ""] = matrix.reading(*map(part_of, matrix.inputs))
-            for pick in wanted[matrix]:
-                new[matrix, pick] = Matrix(Kind.PICK, (whole.whole,), whole.width, False, pick=pick)
+            for position in wanted[matrix]:
+                new[matrix, position] = Matrix(
+                    MatrixKind.GATHER, (whole.whole,), whole.width, False, position=position
+                )
         else:
-            (pick,) = wanted[matrix]
-            attends = matrix.kind == Kind.ATTEND
-            parts = (part_of(p, "" if attends and i else pick) for i, p in enumerate(matrix.inputs))
-            new[matrix, pick] = replace(
-                matrix, inputs=tuple(parts), per_token=False, pick=pick * attends
+            (position,) = wanted[matrix]
+            attends = matrix.kind == MatrixKind.ATTEND
+            parts = (
+                part_of(p, "" if attends and i else position) for i, p in enumerate(matrix.inputs)
+            )
+            new[matrix, position] = replace(
+                matrix, inputs=tuple(parts), per_token=False, position=position * attends
             )
     return [new[each, ""] for each in results]

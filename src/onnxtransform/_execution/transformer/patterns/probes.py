@@ -11,7 +11,8 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.rules.attribute_values import has_listed_value
 from onnxtransform._execution.rules.rule import GraphView, has_default
 from onnxtransform._execution.rules.weights import WEIGHT_FORMS
-from onnxtransform._execution.transformer.patterns.views import Size, require
+from onnxtransform._execution.transformer.patterns.views import Size
+from onnxtransform._execution.transformer.reasons import require
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
 
@@ -60,14 +61,14 @@ class Probes:
         return self._shapes[0][tensor].element_type
 
     def fixed_value(self, tensor: str) -> Array | None:
-        """That of a small tensor that is constant, or follows from sizes that are."""
+        """The value of a small tensor that is constant, or follows from fixed sizes."""
         if not tensor:
             return None
         a, b = (each[tensor].value for each in self._shapes)
         return a if a is not None and b is not None and np.array_equal(a, b) else None
 
     def is_empty(self, tensor: str) -> bool:
-        """Whether it is left out, or is a cache that we feed empty."""
+        """Whether a tensor is left out, or is a cache that we feed empty."""
         return not tensor or tensor in self.view.graph.known.empty_inputs
 
     def knows(self, node: Node, attributes: Mapping[str, tuple[str, ...]]) -> bool:
@@ -76,7 +77,7 @@ class Probes:
         return known is not None and not self.unknown_attribute(node, known)
 
     def unknown_attribute(self, node: Node, known: tuple[str, ...]) -> str:
-        """The first that is not at its default, and whose name or value is not listed."""
+        """The first attribute that is not at its default, and whose name or value is unlisted."""
         for each in node.proto.attribute:
             listed = each.name in known and has_listed_value(node, each)
             if not listed and not has_default(node, each, self.view.graph):

@@ -1,8 +1,7 @@
 """What the patterns share as they read a graph: which tensors are views of native matrices."""
 
 import functools
-import math
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -11,26 +10,26 @@ from onnx import TensorProto
 
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.rules.attribute_values import has_listed_value
+from onnxtransform._execution.rules.expressions import Expressions
 from onnxtransform._execution.transformer.formulas import Formula
-from onnxtransform._execution.transformer.matrices import Kind, Matrix, Part
+from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind
 from onnxtransform._execution.transformer.patterns.arrays import Arrays
 from onnxtransform._execution.transformer.patterns.probes import Probes
 from onnxtransform._execution.transformer.patterns.views import (
     ROWS,
     TOKENS,
     Axis,
-    Declined,
     Factor,
     Size,
     View,
     columns,
-    require,
 )
+from onnxtransform._execution.transformer.reasons import Unsupported, UnsupportedInput, require
 from onnxtransform._execution.transformer.step import SIZES
 from onnxtransform._graph.node import Node
 
 
-class Reader:
+class LayerReader(Expressions):
     def __init__(self, probes: Probes) -> None:
         self.probes, self.graph = probes, probes.view.graph
         self.views: dict[str, View] = {}
@@ -38,16 +37,16 @@ class Reader:
         """The tensors whose values depend on native matrices."""
         self.arrays = Arrays(probes, self._source)
         self.special: dict[str, Callable[[], str]] = {}
-        """For a derived tensor that is no view, how to get an array for it."""
+        """The functions that give an array for each derived tensor that is no view."""
         self.results: dict[str, Matrix] | None = None
-        """Set once the graph is read. Arrays may then be computed from native matrices."""
+        """The matrices that arrays are computed from. It is None until the graph is read."""
         self.tokens: Size | None = None
         self.measured: tuple[str, int] | None = None
         self.mask_shapes: dict[str, tuple[int, bool]] = {}
         self._matrices: dict[Hashable, Matrix] = {}
 
     def plain(self, matrix: Matrix) -> View:
-        """As [rows, tokens, width], or [rows, width]."""
+        """View a matrix as [rows, tokens, width], or as [rows, width]."""
         axes: list[Axis] = [(Factor(self.probes.rows, ROWS),), columns(matrix.width)]
         if matrix.per_token:
             assert self.tokens
@@ -56,8 +55,23 @@ class Reader:
 
     def view(self, tensor: str) -> View:
         if tensor not in self.views:
-            raise Declined(f"it reads the result of the {self.graph.producers.get(tensor)}")
+            raise UnsupportedInput(tensor, self.graph.producers.get(tensor))
         return self.views[tensor]
+
+    def is_foreign(self, tensor: str) -> bool:
+        """Whether a tensor shares no model input with the sequence that the program starts from."""
+        if tensor in self.derived or tensor in self.views or not self.measured:
+            return False
+        return self._inputs_behind(tensor).isdisjoint(self._inputs_behind(self.measured[0]))
+
+    def _inputs_behind(self, tensor: str) -> set[str]:
+        """The model inputs whose values, and not only shapes, reach a tensor."""
+        pending, seen = [tensor], {tensor}
+        while pending:
+            if (node := self.graph.producers.get(pending.pop())) and node.op != "Shape":
+                pending += set(node.reads) - seen
+                seen.update(node.reads)
+        return seen & self.graph.inputs.keys()
 
     def enter(self, tensor: str) -> View:
         """A tensor's view. The first one that is asked for is where the native program starts."""
@@ -83,10 +97,10 @@ class Reader:
 
     def entry(self, array: str, width: int, per_token: bool) -> Matrix:
         """The array broadcasts to [rows, tokens, width], or to [rows, width]."""
-        return self.shared(Matrix(Kind.ENTRY, (), width, per_token, array=array))
+        return self.shared(Matrix(MatrixKind.ENTRY, (), width, per_token, array=array))
 
     def shared(self, matrix: Matrix) -> Matrix:
-        """An equal matrix is computed only once. This one has no weights."""
+        """Reuse an equal matrix, so that it is computed once. It must have no weights."""
         key = (
             matrix.kind,
             matrix.inputs,
@@ -94,19 +108,21 @@ class Reader:
             matrix.width,
             matrix.sizes,
             matrix.array,
-            matrix.pick,
+            matrix.position,
         )
         return self._matrices.setdefault(key, matrix)
 
-    def each(self, kind: Kind, view: View, *others: Part, **fields: Any) -> View:
+    def each(self, kind: MatrixKind, view: View, *others: ColumnRange, **fields: Any) -> View:
         """A new matrix that has an element for each of the view's."""
         part = view.part
         return view.of(Matrix(kind, (part, *others), part.width, view.matrix.per_token, **fields))
 
-    def dense(self, part: Part) -> Part:
+    def dense(self, part: ColumnRange) -> ColumnRange:
         if part.is_whole:
             return part
-        return self.shared(Matrix(Kind.AFFINE, (part,), part.width, part.matrix.per_token)).whole
+        return self.shared(
+            Matrix(MatrixKind.AFFINE, (part,), part.width, part.matrix.per_token)
+        ).whole
 
     def affine(self, view: View, gain: Array | None = None, bias: Array | None = None) -> View:
         """Vectors run along the last axis. They join a matrix that can take them in its pass."""
@@ -115,14 +131,14 @@ class Reader:
         given = {n: self._along_columns(view, v) for n, v in fields.items() if v is not None}
         if not given:
             return view
-        group = matrix.sizes[0] if matrix.kind == Kind.NORMALIZE else matrix.width
+        group = matrix.sizes[0] if matrix.kind == MatrixKind.NORMALIZE else matrix.width
         takes = part.is_whole and matrix.bias is None and (gain is None or matrix.gain is None)
-        is_linear = matrix.kind == Kind.LINEAR and gain is None and not matrix.sizes[0]
-        if takes and (is_linear or matrix.kind in (Kind.AFFINE, Kind.NORMALIZE)):
+        is_linear = matrix.kind == MatrixKind.LINEAR and gain is None and not matrix.sizes[0]
+        if takes and (is_linear or matrix.kind in (MatrixKind.AFFINE, MatrixKind.NORMALIZE)):
             groups = {name: vector.reshape(-1, group) for name, vector in given.items()}
             if all((each == each[0]).all() for each in groups.values()):
                 return view.of(replace(matrix, **{n: each[0] for n, each in groups.items()}))
-        return self.each(Kind.AFFINE, view, **given)
+        return self.each(MatrixKind.AFFINE, view, **given)
 
     def _along_columns(self, view: View, vector: Array) -> Array:
         require(vector.dtype == FLOAT32 and vector.ndim <= len(view.axes))
@@ -134,7 +150,7 @@ class Reader:
     def constant(self, tensor: str) -> Array:
         value = self.arrays.constant(tensor)
         if value is None:
-            raise Declined(f"its input {tensor!r} is no constant")
+            raise Unsupported(f"its input {tensor!r} is no constant")
         return value
 
     def optional(self, tensor: str) -> Array | None:
@@ -145,7 +161,7 @@ class Reader:
         return float(value.item()) if value is not None and value.size == 1 else None
 
     def producer(self, tensor: str, *operators: str) -> Node | None:
-        """Looking through nodes that change nothing."""
+        """Find the producer behind any Identity or Cast that changes nothing."""
         node = self.graph.producers.get(self.source(tensor))
         if node is None or node.op not in operators:
             return None
@@ -158,19 +174,6 @@ class Reader:
                 break
             tensor = node.inputs[0]
         return tensor
-
-    def operands(self, tensor: str, operator: str) -> Iterator[tuple[str, str]]:
-        """The two inputs of the node behind a tensor, in each order in which they may stand."""
-        if node := self.producer(tensor, operator):
-            a, b = map(self.source, node.inputs)
-            yield from [(a, b), (b, a)][: 1 + (operator in ("Add", "Mul"))]
-
-    def without(self, tensor: str, operator: str, number: float) -> str:
-        """The other operand, if the tensor is the result of this operator with this number."""
-        for other, given in self.operands(tensor, operator):
-            if math.isclose(self.scalar(given) or 0, number, rel_tol=1e-6):
-                return other
-        return ""
 
     def result(self, matrix: Matrix) -> str:
         """The array that holds a matrix once the program has run."""
@@ -209,7 +212,7 @@ class Reader:
             number = size[0] // (r**i * t**j)
             if size == (number * r**i * t**j, number * s**i * u**j):
                 return number, i, j
-        raise Declined("its shape does not follow from the rows and the tokens")
+        raise Unsupported("its shape does not follow from the rows and the tokens")
 
 
 def _sizes(entry: Array) -> tuple[int, int]:

@@ -3,31 +3,27 @@
 import numpy as np
 
 from onnxtransform._core.types import Array
-from onnxtransform._execution.transformer.matrices import Kind
-from onnxtransform._execution.transformer.patterns.reader import Reader
-from onnxtransform._execution.transformer.patterns.views import (
-    ROWS,
-    TOKENS,
-    Declined,
-    View,
-    columns,
-    require,
-)
+from onnxtransform._execution.transformer.matrices import MatrixKind
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
+from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View, columns
+from onnxtransform._execution.transformer.reasons import OtherPattern, require
 from onnxtransform._execution.transformer.step import SIZES
 from onnxtransform._graph.node import Node
 
 
-def _rotated(reader: Reader, view: View, tables: list[str], width: int, neighbours: bool) -> View:
+def _rotated(
+    reader: LayerReader, view: View, tables: list[str], width: int, neighbours: bool
+) -> View:
     """The tables of cosines and sines broadcast to [rows, tokens, width]."""
     depth = view.shape[-1][0]
     require(view.axes[-1] == columns(depth) and view.matrix.per_token)
     require(width % 2 == 0 and 0 < width <= depth)
     entries = (reader.entry(table, width, True).whole for table in tables)
-    return reader.each(Kind.ROTATE, view, *entries, sizes=(depth, neighbours))
+    return reader.each(MatrixKind.ROTATE, view, *entries, sizes=(depth, neighbours))
 
 
 def by_caches(
-    reader: Reader, view: View, caches: list[str], positions: str, neighbours: bool
+    reader: LayerReader, view: View, caches: list[str], positions: str, neighbours: bool
 ) -> View:
     """The caches have half a vector for each position, or without ``positions`` for each token."""
     arrays, (half, _) = reader.arrays, reader.probes.shape(caches[0])[-1]
@@ -45,7 +41,7 @@ def counted_from(start: Array | None, sizes: tuple[int, int]) -> Array:
     return np.arange(sizes[1]) + (0 if start is None else start.item())
 
 
-def operator(reader: Reader, node: Node) -> View:
+def operator(reader: LayerReader, node: Node) -> View:
     view, arrays, get = reader.view(node.inputs[0]), reader.arrays, node.attribute
     given, *caches = node.inputs[1:] if node.contrib else (node.input(3), *node.inputs[1:3])
     width, positions = 2 * reader.probes.shape(caches[0])[-1][0], arrays.of(given)
@@ -62,7 +58,7 @@ def operator(reader: Reader, node: Node) -> View:
     return rotated.merge_heads() if merged else rotated
 
 
-def written_out(reader: Reader, node: Node) -> View:
+def written_out(reader: LayerReader, node: Node) -> View:
     """x * cos + concatenate(-second half, first half) * sin"""
     for straight, turned in reader.operands(node.outputs[0], "Add"):
         for halves, sines in reader.operands(turned, "Mul"):
@@ -84,10 +80,10 @@ def written_out(reader: Reader, node: Node) -> View:
             return _rotated(
                 reader, view, [_table(reader, view, n) for n in (cosines, sines)], depth, False
             )
-    raise Declined("it is no rotary embedding")
+    raise OtherPattern("it is no rotary embedding")
 
 
-def _table(reader: Reader, view: View, tensor: str) -> str:
+def _table(reader: LayerReader, view: View, tensor: str) -> str:
     """An array that all heads share, without the axis of the heads."""
     tokens, shape = view.axis_of(TOKENS), reader.probes.shape(tensor)
     require(len(view.axes) == 4 and view.axis_of(ROWS) == 0 and len(shape) <= 4)

@@ -11,11 +11,12 @@ from onnxtransform._execution.transformer.patterns import (
     pooling,
     rotary,
 )
-from onnxtransform._execution.transformer.patterns.reader import Reader
-from onnxtransform._execution.transformer.patterns.views import Declined, OtherPattern, View
+from onnxtransform._execution.transformer.patterns.reader import LayerReader
+from onnxtransform._execution.transformer.patterns.views import View
+from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported
 from onnxtransform._graph.node import Node
 
-_Pattern = Callable[[Reader, Node], View | Sequence[View | None]]
+_Pattern = Callable[[LayerReader, Node], View | Sequence[View | None]]
 _NORM = ("axis", "epsilon", "stash_type")
 _ROTARY = ("interleaved", "num_heads", "rotary_embedding_dim")
 _HEADS = ("num_heads", "scale", "mask_filter_value", "unidirectional")
@@ -78,12 +79,21 @@ _STARTS = {
     *(norms.operator, norms.written_out, norms.with_skip, norms.with_embeddings),
     attention.with_projections,
 }
-# With the last five the node is invalid, and ONNX Runtime will say why.
-_FAILURES = (Declined, ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
+# These operators end no pattern, but stand inside one.
+_INNER_OPERATORS = {
+    **dict.fromkeys(["Softmax", "ms.FusedMatMul"], "an attention"),
+    **dict.fromkeys(["ReduceMean", "Sqrt", "Reciprocal"], "a layer or RMS normalization"),
+    **dict.fromkeys(["DynamicQuantizeLinear", "MatMulInteger"], "a dynamically quantized layer"),
+    "Erf": "a GELU",
+    "Pow": "a GELU or a normalization",
+    "Neg": "a rotary embedding",
+}
+# A pattern raises these for an invalid node, and ONNX Runtime will say what is wrong with it.
+_INVALID_NODE = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def read_graph(reader: Reader) -> dict[Node, str]:
-    """Fills in the reader. Returns why each node that reads a native tensor is not native."""
+def read_graph(reader: LayerReader) -> dict[Node, Unsupported]:
+    """Fill in the reader, and return why each node that reads a native tensor is not native."""
     reasons, constants = {}, reader.probes.view.analysis.constants
     derived, from_native = reader.derived, reader.arrays.from_native
     for node in reader.graph.nodes:
@@ -103,22 +113,26 @@ def read_graph(reader: Reader) -> dict[Node, str]:
     return reasons
 
 
-def _has_known_shape(reader: Reader, tensor: str) -> bool:
+def _has_known_shape(reader: LayerReader, tensor: str) -> bool:
     try:
         return all(map(reader.powers, reader.probes.shape(tensor)))
-    except Declined:
+    except Unsupported:
         return False
 
 
-def _read(reader: Reader, node: Node, follows: bool) -> str:
-    """An empty string, or why it cannot."""
+def _read(reader: LayerReader, node: Node, follows: bool) -> Unsupported | None:
+    """Give the node's outputs their views, or else return the reason."""
     attributes, listed = _PATTERNS.get(node.full_op, ((), []))
     patterns = [each for each in listed if follows or each in _STARTS]
-    reasons = ["we have no kernel for it"]
-    if patterns and (unknown := reader.probes.unknown_attribute(node, attributes)):
-        patterns, reasons = [], [f"it has {unknown}, which we have no kernel for"]
     if follows and (pooled := reader.graph.known.pooled.get(node.outputs[0])):
         patterns = [lambda reader, node: [pooling.pool(reader, node.outputs[0], *pooled)]]
+    elif not patterns and (whole := _INNER_OPERATORS.get(node.full_op)):
+        return OtherPattern(f"we run it only as part of {whole}", "operator")
+    elif not patterns:
+        return Unsupported("we have no kernel for it", "operator")
+    elif unknown := reader.probes.unknown_attribute(node, attributes):
+        return Unsupported(f"it has {unknown}, which we have no kernel for", "attribute")
+    reasons: list[Unsupported] = []
     for pattern in patterns:
         try:
             found = pattern(reader, node)
@@ -127,14 +141,14 @@ def _read(reader: Reader, node: Node, follows: bool) -> str:
             )
             for tensor, view in views.items():
                 if tensor and view and view.shape != reader.probes.shape(tensor):
-                    raise Declined("its shape is not the one that we expect")
-        except OtherPattern as error:
-            reasons.insert(1, str(error))
-        except _FAILURES as error:
-            reasons.append(
-                str(error) if isinstance(error, Declined) else "it has a form that we do not know"
-            )
+                    raise Unsupported("its shape is not the one that we expect")
+        except Unsupported as reason:
+            # A traceback would keep the reader and its arrays alive in a cycle.
+            reasons.append(reason.with_traceback(None))
+        except _INVALID_NODE:
+            reasons.append(Unsupported())
         else:
             reader.views.update({tensor: view for tensor, view in views.items() if tensor and view})
-            return ""
-    return reasons[-1]
+            return None
+    # The patterns go from the particular to the general, so the first that applies says the most.
+    return next((each for each in reasons if not isinstance(each, OtherPattern)), reasons[-1])

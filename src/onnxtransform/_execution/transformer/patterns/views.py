@@ -8,31 +8,19 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from onnxtransform._execution.transformer.matrices import Matrix, Part
+from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix
+from onnxtransform._execution.transformer.reasons import require
 
 Size: TypeAlias = tuple[int, int]
 ROWS, TOKENS = -1, -2
 
 
-class Declined(Exception):
-    """Says why a node cannot be part of the native program."""
-
-
-class OtherPattern(Declined):
-    """The node is not the end of this pattern at all, so another one's reason says more."""
-
-
-def require(condition: object, reason: str = "it has a form that we do not know") -> None:
-    if not condition:
-        raise Declined(reason)
-
-
 class Factor(NamedTuple):
-    """An axis is made of these. None has size 1, except for the rows and the tokens."""
+    """One factor of an axis. Only the rows and the tokens may have size 1."""
 
     size: Size
     stride: int
-    """In columns, and so 0 for a repetition. Or else ROWS or TOKENS."""
+    """The stride in columns, which is 0 for a repetition, or else ROWS or TOKENS."""
 
 
 Axis: TypeAlias = tuple[Factor, ...]
@@ -70,25 +58,25 @@ class View(NamedTuple):
         return _merged(factor for axis in self.axes for factor in axis)
 
     @property
-    def part(self) -> Part:
+    def part(self) -> ColumnRange:
         """The columns that it shows, if it shows each of them once and they are neighbours."""
         own = sorted((f for f in self._factors if f.stride >= 0), key=lambda f: -f.stride)
         width = size_of(own)[0]
         require(_merged(own) == columns(width), "it reads columns that are no neighbours")
-        return Part(self.matrix, self.first, width)
+        return ColumnRange(self.matrix, self.first, width)
 
     @property
     def is_plain(self) -> bool:
         """Whether its elements are in the order of the matrix."""
         strides = [factor.stride for factor in self._factors]
-        return strides in ([*self._lines, 1], self._lines)
+        return strides in ([*self._row_strides, 1], self._row_strides)
 
     @property
-    def _lines(self) -> list[int]:
+    def _row_strides(self) -> list[int]:
         return [ROWS, TOKENS][: 1 + self.matrix.per_token]
 
     @property
-    def lines(self) -> Part:
+    def vectors(self) -> ColumnRange:
         """Its columns, if its last axis has all of them."""
         part = self.part
         require(self.axes and self.axes[-1] == columns(part.width), "its last axis is no vector")
@@ -148,7 +136,7 @@ class View(NamedTuple):
         return View(self.matrix, self.first + start * factor.stride, tuple(axes))
 
     def split_heads(self, heads: int) -> "View":
-        """From [rows, tokens, width] to [rows, heads, tokens, depth]."""
+        """Turn [rows, tokens, width] into [rows, heads, tokens, depth]."""
         rows, tokens, (width, _) = self.shape
         require(heads > 0 and width % heads == 0)
         split = self.reshaped([rows, tokens, (heads, heads), (width // heads,) * 2])

@@ -17,7 +17,7 @@ from onnxtransform._execution.transformer.linears import (
     Dense,
     RowBlocks,
 )
-from onnxtransform._execution.transformer.patterns.views import Declined, require
+from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported, require
 from onnxtransform._graph.node import Node
 from onnxtransform._model.weights import Weight, in_memory
 
@@ -47,7 +47,7 @@ def float_weight(name: str, view: GraphView, transposed: bool = False) -> Dense 
         return _row_blocks(node, view)
     stored = stored_weight(name, view, small_too=True)
     if stored is None or len(stored.weight.shape) != 2 or not stored.weight.nbytes:
-        raise Declined("it does not multiply with a stored matrix")
+        raise OtherPattern("it does not multiply with a stored matrix")
     require(stored.weight.element_type in READABLE and stored.dtype == FLOAT32, "it is not float32")
     return Dense(replace(stored, transposed=stored.transposed != transposed))
 
@@ -71,17 +71,17 @@ def _row_blocks(node: Node, view: GraphView) -> RowBlocks:
 
 
 def byte_weight(weight: Weight, scales: Array | None, zeros: Array | None) -> Dense:
-    """For one scale and zero point, or one of each for a column."""
+    """Make a weight of bytes with one scale and zero point, or with one pair for each column."""
     require(weight.element_type in (TensorProto.INT8, TensorProto.UINT8))
     depth, width = weight.shape
     if scales is None or zeros is None or not 0 < depth <= _DEEPEST_INTEGERS or not width:
-        raise Declined("its weight's scales are not stored, or it is too deep")
+        raise Unsupported("its weight's scales are not stored, or it is too deep")
     scales, zeros = (np.broadcast_to(v.ravel(), width).astype(FLOAT32) for v in (scales, zeros))
     return Dense(StoredWeight(weight, FLOAT32, False, scales, zeros, axis=1), integer=True)
 
 
 def block_weight(node: Node, view: GraphView) -> Blocks:
-    """That of a MatMulNBits."""
+    """Read the weight of a MatMulNBits."""
     depth, width, block = (node.attribute(name, 0) for name in ("K", "N", "block_size"))
     bits = node.attribute("bits", 4)
     require(bits in (4, 8), f"its weights have {bits} bits")
@@ -108,7 +108,7 @@ def block_weight(node: Node, view: GraphView) -> Blocks:
 
 
 def block_table(node: Node, view: GraphView) -> BlockTable:
-    """That of a GatherBlockQuantized."""
+    """Read the table of a GatherBlockQuantized."""
     known = {"bits", "block_size", "gather_axis", "quantize_axis"}
     require(known.issuperset(each.name for each in node.proto.attribute))
     values, scales = raw_weight(node.inputs[0], view), raw_weight(node.inputs[2], view)
