@@ -131,8 +131,8 @@ def test_rows_that_the_model_fails_on(run):
 @pytest.mark.parametrize(
     ("data", "flags", "hint"),
     [
-        (b"id;n\n" + b"a;2\n" * 35 + b"b;1,5\n" * 65, [], "pass --decimal ','"),
-        (b"id;n\n" + b"a;2\n" * 95 + b"b;1,5\n" * 5, [], "pass --decimal ','"),
+        (b"id;n\n" + b"a;2\n" * 35 + b"b;1,5\n" * 65, [], 'pass --decimal ","'),
+        (b"id;n\n" + b"a;2\n" * 95 + b"b;1,5\n" * 5, [], 'pass --decimal ","'),
         (b"id;n\n" + b"a;2\n" * 35 + b"b;1.5\n" * 65, ["--decimal=,"], "leave out --decimal"),
         (b"id,n\n" + b"1,\n" * 30 + b"1,Paris\n" * 70, [], "'Paris' in row 30"),
         (b"id,n\n" + b"a,1\n" * 70 + b"caf\xe9,1\n" * 30, [], "--encoding"),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import ExecutionError, counted
-from onnxtransform._core.message import TENSOR, Message, Parameter, option, spec_call
+from onnxtransform._core.message import TENSOR, InPython, Message, option, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.types import Array, OptionalType, TensorType, has_shape
 
@@ -65,7 +65,7 @@ def _misaligned(output: OutputColumn, found: str, count: int) -> ExecutionError:
         Message(
             "describe it with ",
             spec_call("Output", TENSOR, shape=..., row_axis=...),
-            " in " + Parameter("outputs") + ". With " + option(row_axis=None),
+            InPython(" in outputs") + ". With " + option(row_axis=None),
             ", each row is run alone and gets the whole tensor.",
         ),
     )

@@ -10,7 +10,7 @@ from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import DType, Shape, TensorType, ValueType, passed_as, required
-from onnxtransform._engine.limits import InputLimits
+from onnxtransform._engine.input_limits import InputLimits
 from onnxtransform._graph.missing import MissingMarker
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from onnxtransform._core.errors import SchemaError, suggestion
 from onnxtransform._core.outputs import Head
 from onnxtransform._core.types import FLOAT32, STRING, DType, TensorType, ValueType, type_from_proto
 from onnxtransform._engine.binding import Binding, Slot, padded
-from onnxtransform._engine.limits import InputLimits
+from onnxtransform._engine.input_limits import InputLimits
 from onnxtransform._engine.output import Output
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph

@@ -4,7 +4,15 @@ from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from onnxtransform._core.errors import SchemaError, listing, short, suggestion
-from onnxtransform._core.message import COLUMN, COLUMNS, Message, Parameter, fix, spec_call
+from onnxtransform._core.message import (
+    COLUMN,
+    COLUMNS,
+    InPython,
+    Message,
+    Parameter,
+    fix,
+    spec_call,
+)
 from onnxtransform._core.spec import Source, Spec
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.requests import checked_options, column_list
@@ -61,7 +69,7 @@ def bind(
             f"The model's inputs fix the batch size at different values: {listing(sizes)}.",
             Message(
                 "pass " + spec_call("Input", COLUMNS, row_axis=None),
-                " in " + Parameter("inputs") + " for those that have no batch axis.",
+                InPython(" in inputs") + " for those that have no batch axis.",
             ),
         )
     return [bound[name] for name in context.prepared.input_types if name in bound]

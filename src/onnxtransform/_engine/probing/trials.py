@@ -73,7 +73,8 @@ class Trial:
         # In axis, since these are a copy already, and a row may take much of the memory limit.
         flat = values.ravel()
         flat[np.isnan(flat)] = 0
-        np.minimum(np.abs(flat, out=flat), min(np.finfo(flat.dtype).max / 8, 1e30), out=flat)
+        largest = min(float(np.finfo(flat.dtype).max) / 8, 1e30)
+        np.minimum(np.abs(flat, out=flat), largest, out=flat)
         flat *= 7
         flat += 3
         for start in (0,) if self.spared else (1, 2):

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from onnxtransform._core.errors import counted
 from onnxtransform._core.notices import Notices
-from onnxtransform._engine.reuse.options import CACHE_BYTES as CACHE_BYTES
 from onnxtransform._engine.reuse.options import PENDING_BYTES, CacheOptions
 from onnxtransform._engine.reuse.store import Store, database_in
 from onnxtransform._platform.paths import is_foreign

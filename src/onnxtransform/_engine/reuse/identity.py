@@ -63,7 +63,15 @@ def identity_of(schema: Schema, heads: Mapping[str, Head], settings: Settings) -
 
 def kernels_of(plan: Plan) -> bytes:
     """Hash a plan's steps, since a model's programs have kernels that round differently."""
-    steps = [(type(step).__name__, step.label, *step.outputs) for step in plan.program.steps]
+    steps = [
+        (
+            type(step).__name__,
+            getattr(step, "name", ""),
+            getattr(step, "main_operators", ()),
+            *step.outputs,
+        )
+        for step in plan.program.steps
+    ]
     return hashlib.sha256(repr((plan.resident, steps)).encode()).digest()[:_KERNELS_BYTES]
 
 

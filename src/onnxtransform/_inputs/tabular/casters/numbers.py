@@ -16,16 +16,7 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.csv_text import CsvText
 from onnxtransform._core.errors import short
-from onnxtransform._core.message import (
-    COLUMN,
-    COLUMNS,
-    Blank,
-    InPython,
-    Message,
-    Parameter,
-    Words,
-    spec_call,
-)
+from onnxtransform._core.message import COLUMN, COLUMNS, Blank, InPython, Message, Words, spec_call
 from onnxtransform._core.types import FLOAT32, SMALL_FLOATS, Array, DType, passed_as
 from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
 
@@ -214,7 +205,7 @@ class NumberCaster:
 
 
 def _in_inputs(**options: Any) -> Message:
-    return spec_call("Input", COLUMNS, **options) + " in " + Parameter("inputs")
+    return spec_call("Input", COLUMNS, **options) + InPython(" in inputs")
 
 
 def _is_float(dtype: DType) -> bool:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from onnxtransform._cells import cells as c
 from onnxtransform._cells.strings import StringCaster
 from onnxtransform._core.columns import is_list
-from onnxtransform._core.message import COLUMNS, Message, Parameter, spec_call
+from onnxtransform._core.message import COLUMNS, InPython, Message, spec_call
 from onnxtransform._core.types import STRING, Array, DType, Shape
 from onnxtransform._inputs.tabular.casters.numbers import NumberCaster
 
@@ -110,7 +110,7 @@ def conform(shapes: Array, wanted: Shape) -> Array:
             f"which needs shape {expected}".replace("'", ""),
             Message(
                 "correct that cell, or pass " + spec_call("Input", COLUMNS, shape=...),
-                " or " + spec_call("Input", COLUMNS, pad=0) + " in " + Parameter("inputs") + ".",
+                " or " + spec_call("Input", COLUMNS, pad=0) + InPython(" in inputs") + ".",
             ),
         )
     return fitted

@@ -14,7 +14,7 @@ from onnxtransform._model.metadata import Limits, Metadata
 
 
 class InputLimits:
-    """Each array has an entry for each place in a row, or a single one if there is no width."""
+    """The numbers that an input takes. Each array has an entry per value of a row, or just one."""
 
     def __init__(
         self,
@@ -56,7 +56,7 @@ class InputLimits:
         )
 
     def first_outside(self, batch: Array) -> tuple[int, int] | None:
-        """The row and the place of a number that the input does not take, in the first such row."""
+        """Find the row and the place of the first number that the input does not take."""
         if self.takes_all:
             return None
         found = self._bounds.first_outside(batch)
@@ -66,7 +66,7 @@ class InputLimits:
         return found
 
     def refusal(self, position: int, place: int, value: float) -> Refusal:
-        """For a number that ``first_outside`` found."""
+        """Give the refusal of a number that ``first_outside`` found."""
         if value != value:
             return Refusal.of_nan(position)
         least, greatest = self._least[place], self._greatest[place]
