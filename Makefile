@@ -50,7 +50,7 @@ lint: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(NATIVE)
 
-docs: $(VENV)/extra-dev
+docs: $(VENV)/built $(VENV)/extra-dev
 	$(BIN)/mkdocs build --strict
 
 format: $(VENV)/extra-dev

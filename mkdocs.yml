@@ -1,10 +1,28 @@
 site_name: onnxtransform
 site_dir: build/site
-hooks: [docs/examples_hook.py]
+hooks: [docs/api_hook.py, docs/examples_hook.py]
 exclude_docs: |
-  examples_hook.py
+  *_hook.py
   __pycache__/
-theme: readthedocs
+theme:
+  name: material
+  font: false # the site loads nothing from other hosts
+  features: [content.code.copy, navigation.sections, navigation.top, search.highlight]
+  palette:
+    - media: "(prefers-color-scheme: light)"
+      scheme: default
+    - media: "(prefers-color-scheme: dark)"
+      scheme: slate
+plugins:
+  - search:
+      separator: '[\s\-.,:=()"`]+' # so that a name is found inside a call
+markdown_extensions:
+  - attr_list
+  - def_list
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc:
+      permalink: true
 validation:
   omitted_files: warn
   unrecognized_links: warn

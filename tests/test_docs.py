@@ -1,5 +1,6 @@
 """The code in the README and the manual runs, and their links and reference are complete."""
 
+import functools
 import inspect
 import logging
 import re
@@ -9,12 +10,19 @@ import pandas as pd
 import pytest
 
 import onnxtransform
+from docs import api_hook
 from onnxtransform._cli.main import main
 from tests.helpers import ROOT, mlp, rows_of, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
 CONTINUOUS = {"faster-pipeline", "export", "embed-text", "classify-images", "large-files"}
+
+
+@functools.cache
+def text_of(page):
+    """The page as the site has it, with the docstrings filled in."""
+    return api_hook.on_page_markdown(page.read_text("utf-8"))
 
 
 def blocks_of(page):
@@ -55,11 +63,12 @@ def test_a_block_runs(names, language, code):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", text_of(page)):
         path = page.parent / target if target else page
         assert path.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.M)
+            headings = re.findall(r"^#+ (.*)", text_of(path), re.M)
+            headings = [each.split("{#")[-1] for each in headings]  # an anchor may be given
             assert anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
@@ -67,11 +76,12 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.parametrize("name", onnxtransform.__all__)
 def test_the_reference_has_every_name_and_parameter(name):
-    words = set(
-        re.findall(
-            r"\w+", " ".join(re.findall("`(.*?)`", (ROOT / "docs" / "api.md").read_text("utf-8")))
-        )
-    )
+    section = text_of(ROOT / "docs" / "api.md").split(f"\n### {name}\n")[1].split("\n### ")[0]
+    own, *methods = section.split("\n#### ")
     public = getattr(onnxtransform, name)
     is_error = isinstance(public, type) and issubclass(public, Exception)
-    assert {name, *(() if is_error else inspect.signature(public).parameters)} <= words
+    expected = () if is_error else inspect.signature(public).parameters
+    if is_error and issubclass(public, onnxtransform.OnnxTransformError):
+        expected = ("row", "column")
+    assert set(expected) <= set(re.findall(r"^`\**(\w+)` : ", own, re.M))
+    assert {each.split("`")[1] for each in methods} == set(api_hook.methods_of(public))

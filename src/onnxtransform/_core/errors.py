@@ -6,18 +6,58 @@ from collections.abc import Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
 from onnxtransform._core.message import InPython, Message, Row, Words, parts_of
-from onnxtransform._core.public import public
+from onnxtransform._core.public import public, with_doc_parts
 
 E = TypeVar("E", bound="OnnxTransformError")
 _SHORT = reprlib.Repr()
 _SHORT.maxother = 64  # room for a timestamp
+_FIELDS = """
+Attributes
+----------
+row : int or None
+    The position of the row at fault, counted from 0, or None if the error is not about one row.
+column : str, int or None
+    The column at fault, or None if the error is not about one column.
+
+Other Parameters
+----------------
+cause, hint, row, column : object
+    Only the library creates its errors, so the constructor's arguments are not public.
+"""
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class OnnxTransformError(ValueError):
-    """Base class of all errors. The message says what went wrong, then how to fix it.
+    """The base class of all errors, and a ``ValueError``.
 
-    ``row`` and ``column`` say where in the table, and are ``None`` where they do not apply.
+    The message says what went wrong, and then how to fix it. An invalid parameter may raise this
+    class itself. See :ref:`Errors <columns#errors>`.
+
+    $fields
+
+    See Also
+    --------
+    ModelError : The model cannot be found, read or loaded.
+    SchemaError : The columns do not fit the model.
+    CastError : A value does not fit its input.
+    ExecutionError : The model failed on a row.
+    MemoryLimitError : The memory limit is too small.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxTransformer, OnnxTransformError
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (int64[N] age) => (int64[N] y) { y = Abs(age) }
+    ... ''')
+    >>> try:
+    ...     OnnxTransformer(model).transform(pd.DataFrame({"age": [31, 45, None]}))
+    ... except OnnxTransformError as error:
+    ...     print(type(error).__name__, error.row, error.column)
+    CastError 2 age
     """
 
     def __init__(
@@ -41,23 +81,127 @@ class OnnxTransformError(ValueError):
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class ModelError(OnnxTransformError):
-    """The model cannot be found, read or loaded."""
+    """The model cannot be found, read or loaded.
+
+    It is also raised if the model's files are no longer the fitted ones, if its configuration is
+    not supported, and if :func:`to_onnx` cannot export a step exactly.
+
+    $fields
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+
+    Examples
+    --------
+    >>> from onnxtransform import ModelError, describe
+    >>> try:
+    ...     describe(b"not a model")
+    ... except ModelError as error:
+    ...     print(error)
+    The model given as bytes is not an ONNX model: it is not in protobuf format.
+    Hint: check that the file is a complete .onnx file, and not a pickle or an archive.
+    """
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class SchemaError(OnnxTransformError):
-    """The table's columns do not fit the model's inputs or outputs."""
+    """The table's columns do not fit the model's inputs or outputs.
+
+    A column is missing, say, or the columns do not have the width of their input. See
+    :ref:`Binding columns to inputs <columns#binding-columns-to-inputs>`.
+
+    $fields
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+    describe : List a model's inputs and outputs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxTransformer, SchemaError
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (int64[N] age) => (int64[N] y) { y = Abs(age) }
+    ... ''')
+    >>> try:
+    ...     OnnxTransformer(model, inputs="year").fit(pd.DataFrame({"years": [31]}))
+    ... except SchemaError as error:
+    ...     print(error)
+    The table has no column 'year' for model input 'age'.
+    Hint: did you mean 'years'?
+    """
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class CastError(OnnxTransformError, TypeError):
-    """A value cannot become the type that a model input needs."""
+    """A value cannot become the type that a model input needs.
+
+    It is also a ``TypeError``. See :ref:`Casting <columns#casting>`.
+
+    $fields
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+    Input : Fill nulls, code categories, or allow rounding.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import CastError, OnnxTransformer
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (int64[N] age) => (int64[N] y) { y = Abs(age) }
+    ... ''')
+    >>> try:
+    ...     OnnxTransformer(model).transform(pd.DataFrame({"age": [31.0, 1.5]}))
+    ... except CastError as error:
+    ...     print(error.row, error.column)
+    1 age
+    """
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class ExecutionError(OnnxTransformError):
-    """The model failed, or gave a result that does not line up with the rows."""
+    """The model failed, or gave a result that does not line up with the rows.
+
+    If a batch fails, the error names the first row that fails. See
+    :ref:`Awkward shapes <rows#awkward-shapes>`.
+
+    $fields
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import ExecutionError, OnnxTransformer
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (int64[N] item) => (float[N] price) <float[2] prices = {9.5, 4.0}> {
+    ...         price = Gather(prices, item)
+    ...     }
+    ... ''')
+    >>> step = OnnxTransformer(model).fit(pd.DataFrame({"item": [0, 1]}))
+    >>> try:
+    ...     step.transform(pd.DataFrame({"item": [1, 0, 7]}))
+    ... except ExecutionError as error:
+    ...     print(error.row)
+    2
+    """
 
 
 class UnknownCategoryError(ExecutionError):
@@ -65,13 +209,71 @@ class UnknownCategoryError(ExecutionError):
 
 
 @public
+@with_doc_parts(fields=_FIELDS)
 class MemoryLimitError(OnnxTransformError):
-    """The work cannot be done inside ``memory_limit``."""
+    """The work cannot be done inside ``memory_limit``.
+
+    It is raised before the memory is taken, and names a limit that will do. See
+    :ref:`The limit <streaming#the-limit>`.
+
+    $fields
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+    compress : Store a model's weights in a smaller type.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import MemoryLimitError, OnnxTransformer
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+    ... ''')
+    >>> for limit in ("1MiB", "64MiB"):
+    ...     try:
+    ...         print(OnnxTransformer(model, memory_limit=limit).transform([[4.0]]))
+    ...     except MemoryLimitError:
+    ...         print(limit, "is too small")
+    1MiB is too small
+    [[2.]]
+    """
 
 
 @public
 class OnnxTransformWarning(UserWarning):
-    """The result may not be what was meant."""
+    """The result may not be what was meant.
+
+    All warnings of this library have this class, which is a ``UserWarning``. They report a
+    truncated text, say, or a provider that did not load.
+
+    Other Parameters
+    ----------------
+    message : object
+        Only the library creates its warnings, so the constructor's argument is not public.
+
+    See Also
+    --------
+    OnnxTransformError : The base class of all errors.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxTransformer, OnnxTransformWarning
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+    ... ''')
+    >>> step = OnnxTransformer(model, providers=["NoSuchProvider"], fallback_to_cpu=True)
+    >>> with warnings.catch_warnings(record=True) as caught:
+    ...     warnings.simplefilter("always", OnnxTransformWarning)
+    ...     step.transform([[4.0]])
+    array([[2.]], dtype=float32)
+    >>> caught[0].category.__name__
+    'OnnxTransformWarning'
+    """
 
     def __init__(self, message: Words) -> None:
         self.message = Message(message)
@@ -98,7 +300,7 @@ def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
 
 
 def moved_to(error: E, row: int) -> E:
-    """A copy of an error about one row, for when that row has this number. It has no traceback."""
+    """Copy an error about one row, without its traceback, and give that row another number."""
     assert error.row is not None
     moved = type(error).__new__(type(error))
     vars(moved).update(vars(error))
@@ -131,6 +333,8 @@ def short(value: object) -> str:
     return _SHORT.repr(plain)
 
 
-def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
+def check_choice(name: Words, value: Any, choices: Collection[Any]) -> None:
+    """Pass a parameter of the estimators as a ``Parameter``, so that the shell names its flag."""
     if getattr(value, "ndim", 0) or value not in list(choices):
-        raise OnnxTransformError(f"{name}={short(value)} is not valid.", suggestion(value, choices))
+        cause = name + f"={short(value)} is not valid."
+        raise OnnxTransformError(cause, suggestion(value, choices))

@@ -6,7 +6,7 @@ from onnxtransform._core.errors import short
 
 
 class Spec:
-    """Shows only the options that were set."""
+    """A dataclass whose repr shows only the options that were set."""
 
     def __repr__(self) -> str:
         first, *options = fields(self)  # type: ignore[arg-type]
@@ -19,4 +19,4 @@ class Spec:
 
 
 class Source(Spec):
-    """What users write in ``inputs`` derives from this."""
+    """The base class of ``Input``, ``Constant``, ``Text`` and ``Image``."""

@@ -10,12 +10,13 @@ import onnx
 from numpy.typing import NDArray
 
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.message import fix
 from onnxtransform._core.public import public
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 Shape: TypeAlias = tuple[int | None, ...]
-"""With None for each free axis."""
+"""A shape has None for each free axis."""
 
 STRING: DType = np.dtype(object)
 FLOAT32: DType = np.dtype(np.float32)
@@ -32,14 +33,33 @@ _SUPPORTED = {*SMALL_FLOATS, STRING, *map(np.dtype, "?bBhHiIqQefd")}
 @public
 @dataclass(frozen=True)
 class TensorType:
-    """A tensor.
+    """The type of a tensor that a model takes or gives.
 
-    Attributes
+    :func:`describe` reports it. Each parameter is a read-only attribute. See
+    :ref:`Types <columns#types>` for the columns that feed it.
+
+    Parameters
     ----------
     dtype : numpy.dtype
-        The element type; ``object`` for strings.
+        The type of the elements, which is ``object`` for strings.
     shape : tuple or None
-        ``None`` for unknown rank, ``()`` for a scalar. A free axis is its name, or ``None``.
+        The size of each axis. A free axis has its name, or None. The shape of a scalar is ``()``,
+        and that of a tensor of unknown rank is None.
+
+    See Also
+    --------
+    ModelInfo : The types of all inputs and outputs of a model.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+    ... ''')
+    >>> describe(model).inputs["x"]
+    TensorType(dtype=dtype('float32'), shape=('N', 1))
     """
 
     dtype: DType
@@ -59,7 +79,33 @@ class TensorType:
 @public
 @dataclass(frozen=True)
 class SequenceType:
-    """A list of any length, whose items are of type ``element``."""
+    """The type of a list of any length that a model takes or gives.
+
+    :func:`describe` reports it. A column of lists feeds it. See :ref:`Types <columns#types>`.
+
+    Parameters
+    ----------
+    element : TensorType, SequenceType, MapType or OptionalType
+        The type of each item. It is a read-only attribute.
+
+    See Also
+    --------
+    TensorType : The type of a tensor.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (seq(float[2]) points) => (int64 count) { count = SequenceLength(points) }
+    ... ''')
+    >>> points = describe(model).inputs["points"]
+    >>> print(points)
+    sequence<float32[2]>
+    >>> points.element.shape
+    (2,)
+    """
 
     element: "ValueType"
 
@@ -70,7 +116,38 @@ class SequenceType:
 @public
 @dataclass(frozen=True)
 class MapType:
-    """A map from strings or integers (``key``, a NumPy dtype) to values of type ``value``."""
+    """The type of a map that a model takes or gives.
+
+    :func:`describe` reports it. Each parameter is a read-only attribute. A column of dicts,
+    maps or structs feeds it. See :ref:`Types <columns#types>`.
+
+    Parameters
+    ----------
+    key : numpy.dtype
+        The type of the keys: an integer type, or ``object`` for strings.
+    value : TensorType, SequenceType, MapType or OptionalType
+        The type of the values.
+
+    See Also
+    --------
+    TensorType : The type of a tensor.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21, "ai.onnx.ml": 1]>
+    ...     g (map(string, float) counts) => (float[1, 2] y) {
+    ...         y = ai.onnx.ml.DictVectorizer<string_vocabulary = ["a", "b"]>(counts)
+    ...     }
+    ... ''')
+    >>> counts = describe(model).inputs["counts"]
+    >>> print(counts)
+    map<string, float32[]>
+    >>> counts.value.dtype
+    dtype('float32')
+    """
 
     key: DType
     value: "ValueType"
@@ -85,7 +162,34 @@ class MapType:
 @public
 @dataclass(frozen=True)
 class OptionalType:
-    """A value of type ``element``, or none."""
+    """The type of an input or output that may have no value.
+
+    :func:`describe` reports it. A null in its column means no value. See
+    :ref:`Types <columns#types>`.
+
+    Parameters
+    ----------
+    element : TensorType, SequenceType, MapType or OptionalType
+        The type of the value when there is one. It is a read-only attribute.
+
+    See Also
+    --------
+    Constant : Leave out an optional input, as ``Constant(None)``.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (optional(float[2]) x) => (bool given) { given = OptionalHasElement(x) }
+    ... ''')
+    >>> x = describe(model).inputs["x"]
+    >>> print(x)
+    optional<float32[2]>
+    >>> x.element.shape
+    (2,)
+    """
 
     element: "ValueType"
 
@@ -157,7 +261,7 @@ def _element(code: int, owner: str) -> DType:
 def _unsupported(owner: str, name: str) -> ModelError:
     return ModelError(
         f"The model's {owner!r} has type {name}, which no table column can hold.",
-        "add a Cast to the model, or leave that part out with outputs=[...].",
+        "add a Cast to the model, or leave that part out with " + fix(outputs=[...]) + ".",
     )
 
 

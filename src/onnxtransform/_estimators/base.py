@@ -1,4 +1,4 @@
-"""What makes a scorer a scikit-learn estimator."""
+"""The base class that makes a scorer a scikit-learn estimator."""
 
 from collections.abc import Callable
 from typing import Any, Self
@@ -36,36 +36,177 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         return twin
 
     def set_params(self, **params: Any) -> Self:
+        """Set parameters of this estimator.
+
+        A change to what is bound or returned, such as ``inputs`` or ``outputs``, or to
+        ``mix_rows`` needs another ``fit``. The other parameters take effect with the next call.
+        A new ``model`` must be the fitted one in another place, unless you fit again.
+
+        Parameters
+        ----------
+        **params : dict
+            Parameters of the constructor, with their new values.
+
+        Returns
+        -------
+        estimator
+            This estimator.
+
+        See Also
+        --------
+        configure : Give run-time settings to all our steps inside a pipeline.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> step = OnnxTransformer(model).fit([[4.0]])
+        >>> step.backend_
+        'ort'
+        >>> step.set_params(backend="stream").backend_
+        'stream'
+        """
         if params.keys() & {"model", *RUNTIME_PARAMETERS}:
             self._forget_plan()
         return super().set_params(**params)  # type: ignore[no-any-return]
 
     def profile(self, X: Any) -> Any:
-        """Score ``X``, one batch at a time, and report where the time went.
+        """Score a table, and report where the time went.
+
+        Batches run one at a time, so the times add up. See
+        :ref:`Finding out where the time goes <streaming#finding-out-where-the-time-goes>`.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>`.
 
         Returns
         -------
         pandas.DataFrame
-            Columns ``operator``, ``kind``, ``calls``, ``seconds`` and ``share``, slowest first.
-            ``kind`` is ``"ort"``, ``"native"``, ``"load"`` (preparing weights) or ``"disk"``.
+            The columns ``operator``, ``kind``, ``calls``, ``seconds`` and ``share``, slowest
+            first. ``kind`` is "ort", "native", "load" (preparing weights) or "disk".
+
+        See Also
+        --------
+        describe : List a model's tensors and the size of its weights.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> times = OnnxTransformer(model).profile([[4.0], [9.0]])
+        >>> times[["operator", "kind"]]
+          operator kind
+        0     Sqrt  ort
         """
         return self._profile(X)
 
     # skl2onnx converts a step that it does not know through these three methods.
 
     def onnx_parser(self) -> Callable[..., Any]:
-        """For skl2onnx."""
+        """Give skl2onnx the function that declares this step's outputs.
+
+        skl2onnx calls this as it converts a fitted step. See
+        :ref:`With skl2onnx <export#with-skl2onnx>`.
+
+        Returns
+        -------
+        callable
+            A parser, which takes skl2onnx's ``scope`` and the step's ``inputs``.
+
+        See Also
+        --------
+        to_onnx : Export a pipeline, and check the model against it.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import skl2onnx
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> X = np.float32([[4], [9]])
+        >>> exported = skl2onnx.to_onnx(OnnxTransformer(model).fit(X), X)
+        >>> [output.name for output in exported.graph.output]
+        ['variable']
+        """
         from onnxtransform._export.skl2onnx_hooks import parser_of
 
         self._check_fitted()
         return parser_of(self)
 
     def onnx_shape_calculator(self) -> Callable[..., None]:
-        """For skl2onnx. The parser has set the shapes."""
+        """Give skl2onnx the function that sets the shapes of this step's outputs.
+
+        skl2onnx requires one, although the parser has already set the shapes.
+
+        Returns
+        -------
+        callable
+            A shape calculator, which takes skl2onnx's ``operator`` and does nothing.
+
+        See Also
+        --------
+        to_onnx : Export a pipeline, and check the model against it.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import skl2onnx
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer, describe
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> X = np.float32([[4], [9]])
+        >>> exported = skl2onnx.to_onnx(OnnxTransformer(model).fit(X), X)
+        >>> describe(exported).outputs["variable"].shape
+        (None, 1)
+        """
         return lambda operator: None
 
     def onnx_converter(self) -> Callable[..., None]:
-        """For skl2onnx."""
+        """Give skl2onnx the function that copies this step's model into its graph.
+
+        skl2onnx calls this as it converts a fitted step. It does not check the result.
+
+        Returns
+        -------
+        callable
+            A converter, which takes skl2onnx's ``scope``, ``operator`` and ``container``.
+
+        See Also
+        --------
+        to_onnx : Export a pipeline, and check the model against it.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> import skl2onnx
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> X = np.float32([[4], [9]])
+        >>> exported = skl2onnx.to_onnx(OnnxTransformer(model).fit(X), X)
+        >>> OnnxTransformer(exported).transform(X).tolist()
+        [[2.0], [3.0]]
+        """
         from onnxtransform._export.skl2onnx_hooks import converter_of
 
         return converter_of(self)

@@ -1,4 +1,4 @@
-"""Match a model's classes with the names that the user gives them, and with ``y``."""
+"""Find a model's classes, and match them with the user's names for them and with ``y``."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,40 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short
+from onnxtransform._core.message import fix
 from onnxtransform._core.types import Array
+from onnxtransform._engine.output import Output
+from onnxtransform._graph.classifiers import class_labels
+from onnxtransform._graph.graph import Graph
+from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._tasks.classify import distinct_names
+
+
+def find_classes(
+    graph: Graph,
+    requests: Mapping[str, Output],
+    sample: dict[str, Array],
+    given: Any,
+    *,
+    margins: bool,
+) -> list[Any]:
+    """List the model's own classes, from its graph or else from its outputs for a few rows."""
+    tensors = [output.tensor for output in requests.values()]
+    own = class_labels(graph, tensors) or (tensors[1:] and classes_by_sign(graph, *tensors))
+    scores = next((values for role, values in sample.items() if role != "label"), None)
+    count = None if scores is None else max(scores.shape[1], 2)
+    if own and (count in (None, len(own)) or margins):
+        return list(own)
+    texts = any(isinstance(each, str) for each in sample.get("label", np.empty(0)).flat)
+    if given is not None and (texts or not count):
+        names = read_classes(given)
+        return names if isinstance(names[0], str) == texts else list(range(len(names)))
+    if count and not texts:
+        return list(range(count))
+    raise SchemaError(
+        "The model does not list its classes.",
+        "pass " + fix(classes=[...]) + ", in the model's order.",
+    )
 
 
 def name_classes(own: list[Any], given: Any) -> list[Any]:
@@ -70,5 +102,5 @@ def classes_for(names: list[Any], y: Array | None, keep_order: bool) -> tuple[Ar
         f"Unknown label type: y holds {listing(each for each in seen if each not in names)}, but "
         f"the model's classes are {listing(names)}.",
         "pass a y of those classes or of their sorted positions, or name the model's classes in "
-        "that order with classes=[...].",
+        "that order with " + fix(classes=[...]) + ".",
     )

@@ -4,84 +4,93 @@ import contextlib
 import os
 from typing import Any
 
-import numpy as np
 from sklearn.base import ClassifierMixin
 from sklearn.utils.metaestimators import available_if
 
-from onnxtransform._core.errors import (
-    ExecutionError,
-    ModelError,
-    SchemaError,
-    listing,
-    short,
-)
-from onnxtransform._core.message import row_named
-from onnxtransform._core.notices import Notices, warn
-from onnxtransform._core.public import public
+from onnxtransform._core.errors import ModelError, SchemaError, listing
+from onnxtransform._core.notices import Notices
+from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import Array
 from onnxtransform._engine.prepared import Prepared
-from onnxtransform._estimators.classes import classes_for, name_classes, read_classes
-from onnxtransform._estimators.predictor import (
-    OnnxPredictor,
-    OptionalTarget,
-    holds_labels,
-    holds_scores,
-    sole_output,
+from onnxtransform._estimators.classes import classes_for, find_classes, name_classes
+from onnxtransform._estimators.classifier_outputs import (
+    are_margins,
+    choose_outputs,
+    recorded_metadata,
 )
-from onnxtransform._estimators.scores import (
-    as_floats,
-    first_disagreement,
-    first_improbable,
-    per_class,
-)
+from onnxtransform._estimators.doc_parts import SHARED
+from onnxtransform._estimators.labeller import Labeller
+from onnxtransform._estimators.predictor import OnnxPredictor, OptionalTarget
+from onnxtransform._estimators.scores import first_improbable
 from onnxtransform._execution.settings import Settings
-from onnxtransform._graph.classifiers import class_labels, gives_margins, score_kind
+from onnxtransform._graph.classifiers import class_labels
 from onnxtransform._graph.graph import Graph
-from onnxtransform._graph.labels import LabelRule, classes_by_sign, label_rule
+from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.hub import is_on_hub
 from onnxtransform._tasks.classify import Classify, Labelled, is_multi_label
 from onnxtransform._tasks.registry import task_by_name
 
-_NAME_THEM = "name them with label=..., and proba=... or logits=...."
-
 
 def _scores_are(*kinds: str | None) -> Any:
     return available_if(lambda self: self._expected_score_kind() in kinds)
 
 
-def _recorded_outputs(graph: Graph) -> dict[str, str] | None:
-    """A label's position is quicker to read than its text."""
-    recorded = read_metadata(graph.model.proto)
-    if not recorded or (label := recorded.class_positions or "") not in graph.producers:
-        return None
-    return {"label": label, "proba": graph.outputs[-1]}
-
-
 @public
+@with_doc_parts(**SHARED)
 class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: ignore[misc]
-    """A trained ONNX model as a scikit-learn classifier.
+    """Use a trained ONNX model as a scikit-learn classifier.
+
+    It works with scikit-learn's scorers, inspection, calibration and stacking, and ``fit`` never
+    trains it. If you name none of ``label``, ``proba`` and ``logits``, the model's outputs are
+    used where their meaning is clear. See
+    :ref:`Classifiers and regressors <pipelines#classifiers-and-regressors>`.
 
     Parameters
     ----------
-    model : path, bytes or onnx.ModelProto
-    label : str or Output, optional
-        The tensor with each row's class. Without one, the best score decides.
-    proba, logits : str or Output, optional
-        The tensor with a score per class, or with one score for the second of two classes. Give at
-        most one. If none of the three is named, the model's outputs are used where that is clear.
-    classes : list or dict, optional
-        The classes' names, in the order of the scores, or by their positions. By default the
-        model's own, or 0, 1, ...
-
-    All other parameters, and the other fitted attributes, are those of :class:`OnnxTransformer`.
+    $model
+    label : str or Output, default=None
+        The tensor with each row's class. Without one, the best score decides. A label that you
+        name is trusted, even where another class has the best score.
+    proba : str or Output, default=None
+        The tensor with a probability for each class, or with one for the second of two classes.
+    logits : str or Output, default=None
+        The tensor with a logit for each class, or with one for the second of two classes. Give
+        at most one of ``proba`` and ``logits``.
+    classes : list or dict, default=None
+        The names of the classes in the order of the model's scores, or ``{position: name}``. By
+        default they are the model's own, or else 0, 1, 2 and so on.
+    $inputs
+    $options
 
     Attributes
     ----------
-    classes_ : ndarray
-        In the order of ``predict_proba``, which is sorted unless ``to_onnx`` recorded another.
-        If ``y`` held codes, these are codes too.
+    classes_ : ndarray of shape (n_classes,)
+        The classes, in the order of the columns of ``predict_proba``. That order is sorted, unless
+        :func:`to_onnx` recorded another. If ``y`` held sorted positions, these are positions too.
+    $attributes
+
+    See Also
+    --------
+    OnnxRegressor : Predict numbers with a model.
+    OnnxTransformer : Return any outputs of a model as columns.
+    to_onnx : Export a fitted pipeline as a model.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxClassifier
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N, 2] x) => (float[N, 2] logits) { logits = Neg(x) }
+    ... ''')
+    >>> X = [[0.0, 2.0], [3.0, 2.0]]
+    >>> classifier = OnnxClassifier(model, classes=["cat", "dog"]).fit(X)
+    >>> classifier.predict(X)
+    array(['cat', 'dog'], dtype=object)
+    >>> classifier.score(X, ["cat", "cat"])
+    0.5
     """
 
     label: Any
@@ -136,62 +145,12 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 graph = Graph.of(self._current_bundle().unfitted(self.model).open()[MAIN])
                 if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
                     return "margins" if kind == "margins" else "proba"
-                if gives_margins(graph) or self._are_margins(graph, self._outputs(graph)):
+                if are_margins(graph, self._outputs(graph)):
                     return "margins"
         return "proba"
 
-    @staticmethod
-    def _are_margins(graph: Graph, outputs: dict[str, Any]) -> bool:
-        """Whether the way in which the label follows from the scores shows that."""
-        label, scores = (
-            str(getattr(each, "tensor", each)) for each in map(outputs.get, ("label", "proba"))
-        )
-        if label not in graph.producers or scores not in graph.producers:
-            return False
-        return label_rule(graph, label, scores).least_wins or bool(
-            classes_by_sign(graph, label, scores)
-        )
-
-    def _label_rule(self) -> LabelRule:
-        prepared = self._engine().prepared
-        if LabelRule not in prepared.shared:
-            tensors = [prepared.graph.outputs[result.index] for result in prepared.results]
-            plain = not tensors[1:] or self._recorded().probabilities == "margins"
-            prepared.shared[LabelRule] = (
-                LabelRule() if plain else label_rule(prepared.graph, *tensors)
-            )
-        return prepared.shared[LabelRule]  # type: ignore[no-any-return]
-
     def _outputs(self, graph: Graph) -> dict[str, Any]:
-        if self.proba is not None and self.logits is not None:
-            raise SchemaError("Both proba and logits are given.", "keep one of the two.")
-        given = {role: getattr(self, role) for role in ("label", "proba", "logits")}
-        outputs = {role: tensor for role, tensor in given.items() if tensor is not None}
-        if outputs.keys() - {"label"}:
-            return outputs
-        if not outputs and (recorded := _recorded_outputs(graph)):
-            return recorded
-        label = self.label or sole_output(graph, holds_labels, "its label", _NAME_THEM)
-        try:
-            scores = sole_output(graph, holds_scores, "its scores", _NAME_THEM)
-        except SchemaError:
-            if not outputs:
-                raise
-            scores = None
-        if scores is None or scores == label:
-            if label is None:
-                raise SchemaError("The model has no output of labels or scores.", _NAME_THEM)
-            return {"label": label}
-        # Beside a label, skl2onnx also calls margins 'probabilities'. fit tells them apart.
-        kind = score_kind(graph, scores)
-        if label and (kind != "logits" or "prob" in scores.lower()):
-            kind = "proba"
-        if kind is None:
-            raise SchemaError(
-                f"Output {scores!r} may hold probabilities or logits.",
-                f"pass proba={scores!r} or logits={scores!r}.",
-            )
-        return {**({"label": label} if label else {}), kind: scores}
+        return choose_outputs(graph, self.label, self.proba, self.logits)
 
     def _configured_outputs(self, graph: Graph, task: Classify) -> dict[str, Any] | None:
         if any(each is not None for each in (self.label, self.proba, self.logits)):
@@ -201,7 +160,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         return {"logits": task.logits(graph)[0]}
 
     def _names_given(self) -> Any:
-        """By the user, or else by the configuration of a model by name."""
+        """Give the class names from the user, or else from the configuration of a model by name."""
         labels = task.labels if isinstance(task := task_by_name(self._bundle), Labelled) else ()
         return labels if self.classes is None and len(labels) > 1 else self.classes
 
@@ -215,31 +174,29 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         kind = self._score_kind_ = next(iter(widths.keys() - {"label"}), None)
         sample = self._matrices(X, Notices())
         beside_label = kind == "proba" and self.proba is None and "label" in widths
-        graph = Graph.of(self._engine().prepared.graph.model)
-        recorded = self._recorded()
+        prepared, requests = self._engine().prepared, self._schema.requests
+        graph = Graph.of(prepared.graph.model)
+        recorded = recorded_metadata(prepared, requests)
         self._multi_label_ = kind is not None and (
             recorded.probabilities == "independent"
             or is_multi_label(self._bundle)
             or self._takes_sigmoids(graph)
         )
-        if (
-            beside_label
-            and not recorded.probabilities
-            and (
-                first_improbable(sample["proba"], self._multi_label_) is not None
-                or gives_margins(graph)
-                or self._are_margins(graph, self._schema.requests)
-            )
+        if beside_label and (
+            recorded.probabilities == "margins"
+            if recorded.probabilities
+            else first_improbable(sample["proba"], self._multi_label_) is not None
+            or are_margins(graph, requests)
         ):
             self._score_kind_ = "margins"
-        if beside_label and recorded.probabilities == "margins":
-            self._score_kind_ = "margins"
-        self._own_classes_ = self._find_classes(graph, sample)
+        self._own_classes_ = recorded.classes or find_classes(
+            graph, requests, sample, self.classes, margins=self._score_kind_ == "margins"
+        )
         names = name_classes(self._own_classes_, self._names_given())
         self.classes_, self._order_ = classes_for(names, y, names == recorded.classes)
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
-        self._codes(sample)
+        self._labeller().codes(sample)
 
     def _takes_sigmoids(self, graph: Graph) -> bool:
         """Whether a model by name takes a sigmoid of each logit, by its graph or its settings."""
@@ -269,178 +226,145 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         return prepared, graphs
 
-    def _recorded(self) -> Metadata:
-        """What ``to_onnx`` recorded, if the outputs in use are those that it is about."""
-        prepared = self._engine().prepared
-        if Metadata not in prepared.shared:
-            found = prepared.metadata or Metadata()
-            own = {
-                found.class_positions,
-                *(v.name for v in prepared.graph.model.proto.graph.output),
-            }
-            in_use = all(output.tensor in own for output in self._schema.requests.values())
-            prepared.shared[Metadata] = found if in_use else Metadata()
-        return prepared.shared[Metadata]  # type: ignore[no-any-return]
-
-    def _trusts_labels(self) -> bool:
-        """Those of an export were held against its source, whose threshold may be any."""
-        return self.label is not None or self._recorded().classes is not None
-
-    def _find_classes(self, graph: Graph, sample: dict[str, Array]) -> list[Any]:
-        if classes := self._recorded().classes:
-            return classes
-        requests = self._schema.requests
-        tensors = [output.tensor for output in requests.values()]
-        own = class_labels(graph, tensors) or (tensors[1:] and classes_by_sign(graph, *tensors))
-        scores = next((values for role, values in sample.items() if role != "label"), None)
-        count = None if scores is None else max(scores.shape[1], 2)
-        if own and (count in (None, len(own)) or self._score_kind_ == "margins"):
-            return list(own)
-        texts = any(isinstance(each, str) for each in sample.get("label", np.empty(0)).flat)
-        if self.classes is not None and (texts or not count):
-            names = read_classes(self.classes)
-            return names if isinstance(names[0], str) == texts else list(range(len(names)))
-        if count and not texts:
-            return list(range(count))
-        raise SchemaError(
-            "The model does not list its classes.", "pass classes=[...], in the model's order."
+    def _labeller(self) -> Labeller:
+        return Labeller(
+            self._engine().prepared,
+            self._schema.requests,
+            self._score_kind_,
+            self._multi_label_,
+            self.label is not None,
+            self.classes_,
+            self._own_classes_,
+            self._order_,
         )
-
-    def _scores(self, outputs: dict[str, Array]) -> Array:
-        """A column per class of ``classes_``: probabilities, or margins if it has only those."""
-        kind = self._score_kind_
-        scores = as_floats(outputs["logits" if kind == "logits" else "proba"])
-        unchecked = kind == "proba" and not self._recorded().probabilities
-        if unchecked and (row := first_improbable(scores, self._multi_label_)) is not None:
-            tensor, found = self._schema.requests["proba"].tensor, scores[row].astype(float)
-            raise ExecutionError(
-                f"Output {tensor!r} is {short(found.round(3).tolist())} for "
-                + row_named(row)
-                + ", "
-                "which are not the probabilities of one class each.",
-                f"pass logits={tensor!r} if they are logits. For a model that may give a row "
-                "several classes, use OnnxTransformer.",
-            )
-        if kind == "margins" and self._label_rule().least_wins:
-            scores = -scores
-        if len(self.classes_) == 1 == scores.shape[1]:  # trained on one class, which has that score
-            return scores.astype(np.float64)
-        return self._in_order(per_class(scores, str(kind), self._multi_label_))
-
-    def _in_order(self, scores: Array) -> Array:
-        """The model's columns in the order of ``classes_``."""
-        unchanged = list(self._order_) == list(range(scores.shape[1]))
-        return scores if unchanged else scores.T[self._order_].T
-
-    def _codes(self, outputs: dict[str, Array]) -> Array:
-        """Each row's position in ``classes_``. For a row without scores, it is arbitrary or -1."""
-        if "label" not in outputs:
-            return self._scores(outputs).argmax(axis=1)  # type: ignore[no-any-return]
-        codes, kind = self._label_codes(outputs), self._score_kind_
-        # Of two margins, converters do not agree on which has the sign of the second class.
-        trusted = self._trusts_labels()
-        if kind and not trusted and (kind != "margins" or len(self.classes_) > 2):
-            self._check_agreement(codes, outputs["logits" if kind == "logits" else "proba"])
-        return codes
-
-    def _check_agreement(self, codes: Array, raw: Array) -> None:
-        if (rule := self._label_rule()).by_vote:
-            return
-        scores = -as_floats(raw) if rule.least_wins else as_floats(raw)
-        if scores.shape[1] == 1:
-            scores = per_class(scores, str(self._score_kind_), False)
-        scores = self._in_order(scores)
-        if (row := first_disagreement(codes, scores)) is None:
-            return
-        label, scored = (output.tensor for output in self._schema.requests.values())
-        own, best = self.classes_[[codes[row], scores[row].argmax()]].tolist()
-        problem = (
-            "The model's label for "
-            + row_named(row)
-            + f" is {own!r}, but {best!r} has the best score."
-        )
-        role = "logits" if self._score_kind_ == "logits" else "proba"
-        hint = (
-            f"pass label={label!r} to trust its labels, or only {role}={scored!r} for its scores."
-        )
-        if not rule.by_threshold:
-            raise ExecutionError(problem, hint)
-        warn(problem + f" The label is used, as the model compares with a threshold.\nHint: {hint}")
-
-    def _labels_given(self) -> list[Any]:
-        """What the label output holds for each of the model's classes."""
-        own, label = self._own_classes_, self._schema.requests.get("label")
-        by_position = label and label.tensor == self._recorded().class_positions
-        return list(range(len(own))) if by_position else own
-
-    def _label_codes(self, outputs: dict[str, Array]) -> Array:
-        """The position of each row's label in ``classes_``, or -1 for a null."""
-        labels, own = outputs["label"][:, 0], self._labels_given()
-        codes = np.full(len(labels), -1, np.min_scalar_type(-len(own) - 1))
-        for code, place in enumerate(self._order_):
-            # Assigning through a mask would mispredict a branch for most rows.
-            np.maximum(codes, (labels == own[place]) * codes.dtype.type(code + 1) - 1, out=codes)
-        for row in np.flatnonzero(codes < 0).tolist():
-            if labels[row] is not None:
-                raise ExecutionError(
-                    "The model's label for "
-                    + row_named(row)
-                    + f" is {short(labels[row])}, which is "
-                    f"not among its classes: {listing(own)}.",
-                    "pass classes=[...] in the model's order, or name the output with label=.",
-                )
-        return codes
-
-    def predict(self, X: Any) -> Array:
-        """Each row's class. Under ``handle_missing="propagate"``, a null result is None."""
-        if not self.__sklearn_is_fitted__():
-            return self._stand_in(X).predict(X)
-        outputs = self._matrices(X)
-        codes = self._codes(outputs)
-        for role in outputs.keys() - {"label"}:  # a model picks a label even from NaN
-            unscored = np.isnan(as_floats(outputs[role])).any(axis=1)
-            if unscored.any() and not self._propagates:
-                row = int(unscored.argmax())
-                raise ExecutionError(
-                    "The model's scores for " + row_named(row) + " are NaN, so it has no class.",
-                    "fill that row's missing values, or pass handle_missing='propagate'.",
-                )
-            codes[unscored] = -1
-        labels: Array = self.classes_[codes]
-        return np.where(codes < 0, None, labels) if (codes < 0).any() else labels  # type: ignore[call-overload]
-
-    @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
-        """A probability for each row and class of ``classes_``."""
-        if not self.__sklearn_is_fitted__():
-            return self._stand_in(X).predict_proba(X)  # type: ignore[no-any-return]
-        outputs = self._matrices(X)
-        scores = self._scores(outputs)
-        if "label" in outputs and not self._trusts_labels():
-            self._codes(outputs)  # which must agree with them
-        return scores
-
-    @_scores_are("margins")  # type: ignore[untyped-decorator]
-    def decision_function(self, X: Any) -> Array:
-        """For a model that gives margins in place of probabilities, such as a linear SVM."""
-        if not self.__sklearn_is_fitted__():
-            return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
-        outputs = self._matrices(X)
-        codes, margins = self._codes(outputs), self._scores(outputs)
-        if len(self.classes_) > 2:
-            return margins
-        if self._recorded().probabilities == "margins":
-            return margins[:, 1]  # the source's threshold may be any, so the label gives no sign
-        if self._label_rule().least_wins:
-            return np.subtract(margins[:, 1], margins[:, 0])
-        # Converters differ in which of two columns has the sign of the second class.
-        return np.abs(margins[:, 1]) * np.where(codes == 1, 1.0, -1.0)
 
     def _meaning(self) -> tuple[str | None, list[Any]]:
         """Tell an export what the scores are, and the model's label for each of ``classes_``."""
-        kind = self._score_kind_
+        kind, labeller = self._score_kind_, self._labeller()
         if kind == "logits" and self._multi_label_:
             kind = "independent logits"
-        elif kind == "margins" and self._label_rule().least_wins:
+        elif kind == "margins" and labeller.rule().least_wins:
             kind = "distances"
-        return kind, [self._labels_given()[place] for place in self._order_]
+        values = labeller.label_values()
+        return kind, [values[place] for place in self._order_]
+
+    def predict(self, X: Any) -> Array:
+        """Predict each row's class.
+
+        This works without ``fit`` too. To serve single rows, call ``fit`` once.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>`, or one row as a dict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            One of ``classes_`` for each row. Under ``handle_missing="propagate"``, a row without
+            a result gets None.
+
+        Raises
+        ------
+        ExecutionError
+            If a row's scores are NaN, or if a label that you did not name contradicts them.
+
+        See Also
+        --------
+        OnnxClassifier.predict_proba : Predict the probability of each class.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxClassifier
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 2] x) => (float[N, 2] logits) { logits = Neg(x) }
+        ... ''')
+        >>> OnnxClassifier(model, classes=["cat", "dog"]).predict([[0.0, 2.0], [3.0, 2.0]])
+        array(['cat', 'dog'], dtype=object)
+        """
+        fitted = self._stand_in(X)
+        outputs = fitted._matrices(X)
+        return fitted._labeller().labels(outputs, fitted._propagates)
+
+    @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Predict the probability of each class.
+
+        This method exists only if the model gives probabilities or logits. Logits go through a
+        softmax, or through a sigmoid if there is only one or the model is multi-label.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>`, or one row as a dict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            The probabilities as float64, in the order of ``classes_``.
+
+        Raises
+        ------
+        ExecutionError
+            If scores that were taken for probabilities are not, or contradict the label.
+
+        See Also
+        --------
+        OnnxClassifier.decision_function : Give the margins of a model without probabilities.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxClassifier
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 2] x) => (float[N, 2] logits) { logits = Neg(x) }
+        ... ''')
+        >>> OnnxClassifier(model).predict_proba([[0.0, 2.0], [3.0, 2.0]]).round(2)
+        array([[0.88, 0.12],
+               [0.27, 0.73]])
+        """
+        if not self._is_fitted():
+            # The fitted copy may turn out not to have this method.
+            return self._stand_in(X).predict_proba(X)  # type: ignore[no-any-return]
+        outputs = self._matrices(X)
+        return self._labeller().probabilities(outputs)
+
+    @_scores_are("margins")  # type: ignore[untyped-decorator]
+    def decision_function(self, X: Any) -> Array:
+        """Give each row's margins.
+
+        This method exists only if the model gives margins in place of probabilities, as a linear
+        SVM does. Distances, as from k-means, are negated.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>`, or one row as a dict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_classes)
+            A margin for each of ``classes_``. With two classes, there is one margin for a row,
+            which grows towards the second class.
+
+        See Also
+        --------
+        OnnxClassifier.predict_proba : Predict the probability of each class.
+
+        Examples
+        --------
+        >>> import numpy as np
+        >>> from sklearn.linear_model import RidgeClassifier
+        >>> from onnxtransform import OnnxClassifier, to_onnx
+        >>> X = np.array([[-1.0], [1.0]])
+        >>> model = to_onnx(RidgeClassifier().fit(X, ["low", "high"]), X)
+        >>> OnnxClassifier(model).decision_function(X).round(2)
+        array([ 0.67, -0.67])
+        """
+        if not self._is_fitted():
+            return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
+        outputs = self._matrices(X)
+        return self._labeller().margins(outputs)

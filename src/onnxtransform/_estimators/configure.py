@@ -13,20 +13,41 @@ _SETTINGS = ("threads", "providers", "session_options", "memory_limit")
 
 @public
 def configure(estimator: T, **settings: Any) -> T:
-    """Set parameters on each of our steps inside ``estimator`` whose own value is None.
+    """Give run-time settings to each of our steps inside an estimator.
 
-    Fitted copies, such as those inside a ColumnTransformer or a search, are set too.
+    A step keeps any setting that it has of its own. Fitted copies, such as those inside a
+    ``ColumnTransformer`` or a search, are set too. See :ref:`ONNX Runtime options <runtime>`.
 
     Parameters
     ----------
     estimator : estimator
-    **settings
-        Any of ``threads``, ``providers``, ``session_options`` and ``memory_limit``.
+        A pipeline or another composite estimator, or one of our steps. It is changed in place.
+    **settings : dict
+        Any of ``threads``, ``providers``, ``session_options`` and ``memory_limit``, as for
+        :class:`OnnxTransformer`. Each step gets the whole ``memory_limit``.
 
     Returns
     -------
     estimator
         The same object.
+
+    Raises
+    ------
+    OnnxTransformError
+        If a setting is none of those four.
+
+    See Also
+    --------
+    OnnxTransformer.set_params : Set any parameter of one step.
+
+    Examples
+    --------
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from onnxtransform import OnnxRegressor, OnnxTransformer, configure
+    >>> pipeline = make_pipeline(OnnxTransformer("a.onnx"), OnnxRegressor("b.onnx", threads=1))
+    >>> pipeline = configure(pipeline, threads=4)
+    >>> pipeline[0].threads, pipeline[1].threads
+    (4, 1)
     """
     for name in settings:
         if name not in _SETTINGS:

@@ -7,6 +7,7 @@ from typing import Any, Self
 from sklearn.utils import check_array, column_or_1d
 
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.message import TENSOR, Words, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._engine.fitting import Choices
@@ -34,7 +35,7 @@ def holds_labels(kind: ValueType) -> bool:
 
 
 def sole_output(
-    graph: Graph, fits: Callable[[ValueType], bool], what: str, hint: str
+    graph: Graph, fits: Callable[[ValueType], bool], what: str, hint: Words
 ) -> str | None:
     types, repeats = output_types(graph.model.proto), echoes(graph)
     names = [name for name, kind in types.items() if fits(kind) and name not in repeats]
@@ -46,7 +47,7 @@ def sole_output(
 
 
 class OptionalTarget:
-    """Goes before scikit-learn's mixins, which would say that fit needs a ``y``."""
+    """This goes before scikit-learn's mixins, which would say that fit needs a ``y``."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()  # type: ignore[misc]
@@ -59,7 +60,7 @@ class OnnxPredictor(OnnxEstimator):
         raise NotImplementedError
 
     def _configured_outputs(self, graph: Graph, task: Classify) -> dict[str, Any] | None:
-        """For a classifier or a cross-encoder that came by name, unless the user named a tensor."""
+        """Choose the outputs of a model by name, unless the user named a tensor."""
         raise NotImplementedError
 
     def _choose(self, graph: Graph, choices: Choices, named: Task | None) -> tuple[Task, Choices]:
@@ -68,7 +69,50 @@ class OnnxPredictor(OnnxEstimator):
         return Tensors(read=named.read if named else ()), replace(choices, outputs=outputs)
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Bind columns to inputs. Nothing is trained: ``y`` only says how classes are coded."""
+        """Bind columns to inputs, and check on a few rows that the outputs are predictions.
+
+        Nothing is trained. Predicting works without ``fit`` too, but ``fit`` keeps the opened
+        model for later calls.
+
+        Parameters
+        ----------
+        X : table
+            At least one row, in a :ref:`table in memory <columns#tables>`.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets), default=None
+            A classifier reads from it only how classes are coded: as themselves, or as their
+            sorted positions. A regressor does not use its values.
+
+        Returns
+        -------
+        estimator
+            This estimator, fitted.
+
+        Raises
+        ------
+        SchemaError
+            If the columns do not fit the inputs, if the outputs cannot be predictions, or if
+            ``y`` has another length than X or holds an unknown class.
+
+        See Also
+        --------
+        OnnxClassifier.predict : Predict each row's class.
+        OnnxRegressor.predict : Predict each row's numbers.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxClassifier
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 2] x) => (float[N, 2] logits) { logits = Neg(x) }
+        ... ''')
+        >>> X = [[0.0, 2.0], [3.0, 2.0]]
+        >>> classifier = OnnxClassifier(model, classes=["cat", "dog"])
+        >>> classifier.fit(X, ["cat", "dog"]).predict(X)
+        array(['cat', 'dog'], dtype=object)
+        >>> classifier.fit(X, [0, 1]).predict(X)
+        array([0, 1])
+        """
         check_in_memory(X)
         try:
             table = self._fit(X)
@@ -90,8 +134,9 @@ class OnnxPredictor(OnnxEstimator):
                 raise SchemaError(
                     f"Output {self._schema.requests[output.name].tensor!r} gives {output.type} for "
                     "a row, and not a fixed number of values.",
-                    "name another output, reduce it with Output(tensor, pool=...), or use "
-                    "OnnxTransformer.",
+                    "name another output, reduce it with "
+                    + spec_call("Output", TENSOR, pool=...)
+                    + ", or use OnnxTransformer.",
                 )
         return {output.name: output.width for output in self._schema.outputs}
 
@@ -110,7 +155,7 @@ class OnnxPredictor(OnnxEstimator):
         return twin
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
-        """Each output with a row per row of X. A null is NaN, or else None."""
+        """Score X into a matrix for each output. A null is NaN among floats, and else None."""
         pieces = self._score(X, notices)[2]
         return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
 

@@ -7,9 +7,11 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.public import public
+from onnxtransform._core.message import fix
+from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import STRING, Array, TensorType
 from onnxtransform._engine.output import Output
+from onnxtransform._estimators.doc_parts import SHARED
 from onnxtransform._estimators.predictor import (
     OnnxPredictor,
     OptionalTarget,
@@ -20,20 +22,54 @@ from onnxtransform._estimators.predictor import (
 from onnxtransform._graph.graph import Graph
 from onnxtransform._tasks.classify import Classify
 
-_HINT = "name the one to predict with output=..., or use OnnxClassifier for a classifier."
+_HINT = (
+    "name the one to predict with " + fix(output=...) + ", or use OnnxClassifier for a classifier."
+)
 
 
 @public
+@with_doc_parts(**SHARED)
 class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ignore[misc]
-    """A trained ONNX model as a scikit-learn regressor.
+    """Use a trained ONNX model as a scikit-learn regressor.
+
+    It works with scikit-learn's scorers, inspection and stacking, and ``fit`` never trains it.
+    See :ref:`Classifiers and regressors <pipelines#classifiers-and-regressors>`.
 
     Parameters
     ----------
-    model : path, bytes or onnx.ModelProto
-    output : str or Output, optional
-        The tensor to predict. By default, the model's only output of floats.
+    $model
+    output : str or Output, default=None
+        The tensor to predict. By default it is the model's only output of floats.
+    $inputs
+    $options
 
-    All other parameters, and the fitted attributes, are those of :class:`OnnxTransformer`.
+    Attributes
+    ----------
+    $attributes
+
+    See Also
+    --------
+    OnnxClassifier : Predict classes and probabilities with a model.
+    OnnxTransformer : Return any outputs of a model as columns.
+    to_onnx : Export a fitted pipeline as a model.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxRegressor
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N] width, float[N] height) => (float[N] area) {
+    ...         area = Mul(width, height)
+    ...     }
+    ... ''')
+    >>> rooms = pd.DataFrame({"width": [3.0, 4.5], "height": [2.0, 4.0]})
+    >>> regressor = OnnxRegressor(model).fit(rooms)
+    >>> regressor.predict(rooms)
+    array([ 6., 18.])
+    >>> regressor.score(rooms, [6.0, 18.0])
+    1.0
     """
 
     output: Any
@@ -77,7 +113,38 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
             raise SchemaError(f"Output {self.output!r} holds strings.", _HINT)
 
     def predict(self, X: Any) -> Array:
-        """Floats of shape (rows,), or (rows, targets) if the model gives several."""
+        """Predict each row's numbers.
+
+        This works without ``fit`` too. To serve single rows, call ``fit`` once.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>`, or one row as a dict.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,) or (n_samples, n_targets)
+            The predictions as float64, with a second axis if the model gives several for a row.
+            Under ``handle_missing="propagate"``, a null result is NaN.
+
+        See Also
+        --------
+        OnnxRegressor.fit : Bind columns to inputs, and keep the opened model.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxRegressor
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N] width, float[N] height) => (float[N] area) {
+        ...         area = Mul(width, height)
+        ...     }
+        ... ''')
+        >>> OnnxRegressor(model).predict({"width": 3.0, "height": 2.0})
+        array([6.])
+        """
         values = np.asarray(self._stand_in(X)._matrices(X)["variable"], np.float64)
         return values[:, 0] if values.shape[1] == 1 else values
 

@@ -1,4 +1,4 @@
-"""Read a classifier's scores as probabilities or margins, and hold its labels against them."""
+"""Read a classifier's scores as probabilities or margins, and check its labels against them."""
 
 import numpy as np
 
@@ -9,12 +9,12 @@ _TIE = 2e-3  # of the best score: two steps of float16
 
 
 def as_floats(scores: Array) -> Array:
-    """Column-major, in which NumPy reduces a short row fastest, and no wider than they must be."""
+    """Make the scores column-major floats, in which order NumPy reduces a short row fastest."""
     return np.asarray(scores, np.float32 if scores.dtype == np.float32 else np.float64, "F")
 
 
 def first_improbable(scores: Array, multi_label: bool) -> int | None:
-    """The first row that holds no probabilities. One of NaN passes."""
+    """Find the first row whose scores are not probabilities. A row of NaN passes."""
     scores = as_floats(scores)
     wrong = (scores.min(axis=1) < -_TOLERANCE) | (scores.max(axis=1) > 1 + _TOLERANCE)
     if scores.shape[1] > 1 and not multi_label:
@@ -24,7 +24,7 @@ def first_improbable(scores: Array, multi_label: bool) -> int | None:
 
 
 def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
-    """A column for each class: margins if the scores are such, else probabilities."""
+    """Give a column for each class. Margins stay margins, and the rest become probabilities."""
     scores = np.array(scores, np.float64, order="F")
     if scores.shape[1] == 1:
         other = {"proba": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}

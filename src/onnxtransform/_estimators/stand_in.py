@@ -1,6 +1,6 @@
-"""What lets an unfitted predictor use the same fitted copy for several calls.
+"""An unfitted predictor may use the same fitted copy for several calls.
 
-It is used only where a new fit would come out the same, so no call depends on an earlier one.
+It does so only where a new fit would come out the same, so no call depends on an earlier one.
 """
 
 import os
@@ -28,7 +28,7 @@ class StandIn:
 
 
 def fit_key(parameters: dict[str, Any], X: Any) -> tuple[Any, ...] | None:
-    """All that decides a fit but the rows themselves, or None if that cannot be told."""
+    """Identify everything but the rows that decides a fit, or give None if that is unknown."""
     model, others = parameters["model"], {**parameters, "model": None}
     try:
         table = read_table(X)

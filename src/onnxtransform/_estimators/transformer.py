@@ -7,73 +7,74 @@ import sklearn
 from sklearn.base import TransformerMixin
 
 from onnxtransform._core.errors import SchemaError, check_choice
-from onnxtransform._core.public import public
+from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.doc_parts import SHARED
 from onnxtransform._scorer.table_scorer import TableScorer, column_text
-from onnxtransform._tables import LIBRARIES
+from onnxtransform._tables import OUTPUT_LIBRARIES, table_class
 
 
 @public
 # scikit-learn's own wrapping for set_output goes through NumPy, which loses the columns' types.
+@with_doc_parts(**SHARED)
 class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_output_keys=None):  # type: ignore[misc, call-arg]
-    """Run an ONNX model on the rows of a table.
+    """Run an ONNX model on the rows of a table, and return its outputs as columns.
+
+    The result is a table of the same library, with one row for each row of the input. A row's
+    result does not depend on the other rows. See :ref:`Columns and types <columns>` and
+    :ref:`Pipelines and pickles <pipelines>`.
 
     Parameters
     ----------
-    model : path, bytes or onnx.ModelProto
-        The path may also be ``hf://owner/repo[@revision]/file``, or that of an OnnxStream
-        ``model.txt``. For a folder, or ``hf://owner/repo``, the model's configuration decides
-        what ``inputs`` and ``outputs`` leave out.
-    inputs : dict or source, optional
-        ``{model input: source}``, where a source is a column, a list of columns, an
-        :class:`Input`, :class:`Constant`, :class:`Text` or :class:`Image`. A bare source feeds a
-        model's only input, and a bare ``Text`` its token inputs. Inputs that are not named take
-        the column of the same name, or else all columns.
-    outputs : str, list or dict, optional
-        Tensor names, or ``{column name: tensor name or Output}``. By default, the graph's outputs.
+    $model
+    $inputs
+    outputs : str, Output, list or dict, default=None
+        Which tensors become columns: a name or an :class:`Output`, a list of them, or
+        ``{column name: tensor name or Output}``. Inner tensors count too. By default they are
+        the graph's outputs. See :ref:`Outputs <columns#outputs>`.
     layout : {"flat", "nested"}, default="flat"
-        A column per element, or a column per output.
-    keep : list or "all", optional
-        Columns to copy in front of the outputs.
-    handle_missing : {"error", "propagate"}, default="error"
-        For a null that an input's type cannot hold. "propagate" makes that row's outputs null.
-    batch_size : int or "auto", default="auto"
-        The most rows in one run of the model.
-    mix_rows : bool, default=False
-        Whether to batch a model in which rows change each other's results.
-    backend : {"auto", "ort", "stream"}, default="auto"
-        "auto" uses ONNX Runtime if the model and a batch fit ``memory_limit``, and else streams.
-    memory_limit : int or str, optional
-        Bytes, or text such as "256MiB". By default, a share of the free memory.
-    stream_options : dict, optional
-        ``prefetch`` (True), ``cache`` (True) and ``activations`` (None, "float16" or "uint8").
-    threads : int, optional
-        By default, the CPUs that this process may use.
-    providers : list, optional
-        ONNX Runtime's execution providers, as names or ``(name, options)``. By default, the CPU.
-    fallback_to_cpu : bool, default=False
-        Whether a provider that does not load is only a warning.
-    session_options : dict, optional
-        Attributes and config keys of ONNX Runtime's ``SessionOptions``.
-    embed_model : bool or "auto", default="auto"
-        Whether pickles carry the model. "auto" embeds up to 256 MiB.
-    verbose : bool, default=False
-        Whether to show a progress bar.
-    cache : path, optional
-        A folder in which each row's outputs are kept, so that no row is scored twice. Threads,
-        processes and other models may share it.
-    cache_limit : int or str, default="10GiB"
-        The size of that folder, past which the least recently used rows go.
+        "flat" gives a column for each element of an output of fixed shape, and "nested" one
+        column for each output. See :ref:`Types <columns#types>`.
+    keep : list or "all", default=None
+        Columns of the input to copy in front of the outputs.
+    $options
 
     Attributes
     ----------
-    backend_ : {"ort", "stream"}
-    plan_ : object
-        Print it to see which column feeds which input, the batch size, stages and memory.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of str
-        Set if the table's columns are all named by strings.
+    $attributes
+
+    See Also
+    --------
+    OnnxClassifier : Predict classes and probabilities with a model.
+    OnnxRegressor : Predict numbers with a model.
+    describe : List a model's inputs and outputs.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxTransformer
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N] width, float[N] height) => (float[N] area) {
+    ...         area = Mul(width, height)
+    ...     }
+    ... ''')
+    >>> rooms = pd.DataFrame({"width": [3.0, 4.5], "height": [2.0, 4.0]})
+    >>> OnnxTransformer(model, keep=["width"]).fit_transform(rooms)
+       width  area
+    0    3.0   6.0
+    1    4.5  18.0
+
+    ``inputs`` binds columns of other names, and ``outputs`` names the result.
+
+    >>> sides = pd.DataFrame({"side": [2.0, 5.0]})
+    >>> inputs = {"width": "side", "height": "side"}
+    >>> OnnxTransformer(model, inputs=inputs, outputs={"square": "area"}).fit_transform(sides)
+       square
+    0     4.0
+    1    25.0
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -83,28 +84,184 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
         return tags
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Bind columns to inputs, try the model on a few rows, and fix the output columns."""
+        """Bind columns to inputs, try the model on a few rows, and fix the output columns.
+
+        Nothing is trained. The opened model is kept for later calls.
+
+        Parameters
+        ----------
+        X : table
+            At least one row, in a :ref:`table in memory <columns#tables>` or a
+            :ref:`lazy one <scale-out>`.
+        y : object, default=None
+            Ignored.
+
+        Returns
+        -------
+        OnnxTransformer
+            This estimator, fitted.
+
+        Raises
+        ------
+        ModelError
+            If the model cannot be found, read or loaded.
+        SchemaError
+            If the columns do not fit the model's inputs.
+        MemoryLimitError
+            If the model cannot run inside ``memory_limit``.
+
+        See Also
+        --------
+        OnnxTransformer.transform : Score the rows of a table.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N] width, float[N] height) => (float[N] area) {
+        ...         area = Mul(width, height)
+        ...     }
+        ... ''')
+        >>> rooms = pd.DataFrame({"width": [3.0, 4.5], "height": [2.0, 4.0]})
+        >>> step = OnnxTransformer(model).fit(rooms)
+        >>> step.n_features_in_, step.backend_
+        (2, 'ort')
+        """
         self._fit(X)
         return self
 
     def transform(self, X: Any) -> Any:
-        """Score each row of ``X``, and return a table of the same kind. Works unfitted too.
+        """Score each row of a table.
 
-        A lazy table comes back lazy, whatever ``set_output`` says.
+        This works without ``fit`` too, but then opens the model on every call.
+
+        Parameters
+        ----------
+        X : table
+            A :ref:`table in memory <columns#tables>` or a :ref:`lazy one <scale-out>`. Named
+            columns bind by name, in any order. X is never changed.
+
+        Returns
+        -------
+        table
+            The kept columns and then the outputs, with a row for each row of X. It is of the
+            library of X, unless ``set_output`` chose another. A lazy table always stays lazy.
+
+        Raises
+        ------
+        SchemaError
+            If the table lacks a column that the model needs.
+        CastError
+            If a value does not fit its input.
+        ExecutionError
+            If the model fails on a row.
+
+        See Also
+        --------
+        OnnxTransformer.set_output : Choose the library of the result.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N] width, float[N] height) => (float[N] area) {
+        ...         area = Mul(width, height)
+        ...     }
+        ... ''')
+        >>> rooms = pd.DataFrame({"width": [3.0, 4.5], "height": [2.0, 4.0]})
+        >>> step = OnnxTransformer(model).fit(rooms)
+        >>> step.transform(rooms)
+           area
+        0   6.0
+        1  18.0
+
+        A dict is one row, and gives an array.
+
+        >>> step.transform({"width": 2.0, "height": 5.0})
+        array([[10.]], dtype=float32)
         """
         configured = vars(self).get("_sklearn_output_config", {}).get("transform")
-        library = LIBRARIES.get(configured or sklearn.get_config()["transform_output"])
+        library = table_class(configured or sklearn.get_config()["transform_output"])
         return self._transform_any(X, library)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Choose what ``transform`` returns: "default" (its input's kind), "pandas" or "polars"."""
+        """Choose the library of the table that ``transform`` returns.
+
+        Each column keeps its type. The choice does not apply to lazy tables.
+
+        Parameters
+        ----------
+        transform : {"default", "pandas", "polars"}, default=None
+            "default" is the library of the input. None leaves the choice as it is.
+
+        Returns
+        -------
+        OnnxTransformer
+            This estimator.
+
+        See Also
+        --------
+        OnnxTransformer.get_feature_names_out : List the names of the result's columns.
+
+        Examples
+        --------
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N, 1] x) => (float[N, 1] root) { root = Sqrt(x) }
+        ... ''')
+        >>> OnnxTransformer(model).set_output(transform="pandas").fit_transform([[4.0], [9.0]])
+           root
+        0   2.0
+        1   3.0
+        """
         if transform is not None:
-            check_choice("transform", transform, ("default", *LIBRARIES))
+            check_choice("transform", transform, ("default", *OUTPUT_LIBRARIES))
             self._sklearn_output_config = {"transform": transform}  # the name that clone copies
         return self
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
-        """The names of the kept columns, and then of the outputs."""
+        """List the names of the columns that ``transform`` returns.
+
+        The estimator must be fitted.
+
+        Parameters
+        ----------
+        input_features : array-like of str, default=None
+            The names of the input's columns. They must equal ``feature_names_in_`` if that is
+            set. After a fit on an array, they name the kept columns.
+
+        Returns
+        -------
+        ndarray of str objects
+            The names of the kept columns, and then those of the outputs.
+
+        See Also
+        --------
+        OnnxTransformer.set_output : Choose the library of the result.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from onnx.parser import parse_model
+        >>> from onnxtransform import OnnxTransformer
+        >>> model = parse_model('''
+        ...     <ir_version: 10, opset_import: ["": 21]>
+        ...     g (float[N] width, float[N] height) => (float[N] area) {
+        ...         area = Mul(width, height)
+        ...     }
+        ... ''')
+        >>> rooms = pd.DataFrame({"width": [3.0, 4.5], "height": [2.0, 4.0]})
+        >>> OnnxTransformer(model, keep=["width"]).fit(rooms).get_feature_names_out()
+        array(['width', 'area'], dtype=object)
+        """
         self._check_fitted()
         schema = self._schema
         kept = [column_text(name) for name in schema.keep]

@@ -49,23 +49,53 @@ _CHECKED_ROWS, _CHECKED_CELLS = 10_000, 2_000_000
 def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     """Turn a fitted Pipeline, ColumnTransformer or single step into one ONNX model.
 
-    The model equals the estimator on any table of the column types of ``X``. A step, a parameter or
-    a value that cannot be exported exactly is a ``ModelError`` that names it. The model is also
-    compared with the estimator, on the first rows of ``X`` and on hard rows that are made from the
-    fitted steps, and any difference is a ``ModelError`` too.
+    The model equals the estimator on any table with the column types of ``X``, or is refused. It is
+    also compared with the estimator, on the first rows of ``X`` and on hard rows that are made from
+    the fitted steps. See :ref:`Export to one graph <export>`.
 
     Parameters
     ----------
-    estimator : fitted estimator
+    estimator : estimator
+        A fitted estimator, which may have steps of ours. Some steps need the ``export`` extra.
+        See :ref:`What is exported <export#what-is-exported>`.
     X : table
-        One or more rows like those that the model will get. Each column becomes an input of its own
-        name and type, with shape ``[N, 1]``. An array becomes one input, ``X``.
+        One or more rows like those that the model will get. Each column becomes an input of its
+        own name and type, with shape ``[N, 1]``. An array becomes one input, ``X``.
 
     Returns
     -------
     onnx.ModelProto
-        Its outputs are ``label`` and ``probabilities`` for a classifier, and else ``variable``.
-        Columns that make no single matrix give an output for each run of text or of numbers.
+        The model. Its outputs are ``label`` and ``probabilities`` for a classifier, and else
+        ``variable``. Columns that make no single matrix give an output for each run of text or of
+        numbers.
+
+    Raises
+    ------
+    ModelError
+        If a step, a parameter or a value cannot be exported exactly, or if the comparison finds a
+        difference. It names the step.
+    SchemaError
+        If ``X`` is empty, or does not have the columns that the estimator needs.
+
+    See Also
+    --------
+    OnnxClassifier : Predict with an exported classifier.
+    OnnxRegressor : Predict with an exported regressor.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from sklearn.preprocessing import OrdinalEncoder
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> from onnxtransform import OnnxClassifier, to_onnx
+    >>> X = pd.DataFrame({"city": ["Oslo", "Lima"]})
+    >>> pipeline = make_pipeline(OrdinalEncoder(), DecisionTreeClassifier())
+    >>> model = to_onnx(pipeline.fit(X, ["cold", "warm"]), X)
+    >>> [output.name for output in model.graph.output]
+    ['label', 'probabilities']
+    >>> OnnxClassifier(model).predict({"city": "Lima"})
+    array(['warm'], dtype=object)
     """
     check_is_fitted(estimator)
     # The source is run many times, on rows that the user never gave it.

@@ -40,23 +40,53 @@ _WEIGHT_INPUTS = {
 
 @public
 def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights: str) -> Path:
-    """Write a copy of ``model`` whose large float32 weights are stored in a smaller type.
+    """Write a copy of a model whose large float32 weights are stored in a smaller type.
 
-    This is lossy. The copy still computes in float32, and plain ONNX Runtime runs it. Its weights
-    go into a second file, named like ``destination`` with ``.data`` added.
+    This is lossy. The copy still computes in float32, and plain ONNX Runtime runs it. It is written
+    tensor by tensor, in bounded memory. See
+    :ref:`Compressed weights <streaming#compressed-weights>`.
 
     Parameters
     ----------
-    model : path, bytes or onnx.ModelProto
-    destination : path
+    model : str, path-like, bytes or onnx.ModelProto
+        Any model that :class:`OnnxTransformer` takes.
+    destination : str or path-like
+        The file to write. The weights go into a second file, whose name has ``.data`` added.
     weights : {"float16", "int8", "int4"}
-        int8 is symmetric, with a scale for each output channel or table row. int4 has a scale for
-        each 32 weights of a matrix multiplication, and stores all other weights as int8.
+        The type to store. int8 is symmetric, with a scale for each output channel or table row.
+        int4 has a scale for each 32 weights of a matrix multiplication, and stores the other
+        weights as int8. Biases and small tensors stay as they are.
 
     Returns
     -------
     pathlib.Path
-        ``destination``.
+        The path of the copy.
+
+    Raises
+    ------
+    ModelError
+        If the model cannot be read, or the copy cannot be written or would overwrite the model.
+
+    See Also
+    --------
+    describe : Give the size of a model's weights.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> from tempfile import mkdtemp
+    >>> import numpy as np
+    >>> from onnx.numpy_helper import from_array
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import compress, describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N, 64] x) => (float[N, 64] y) { y = MatMul(x, W) }
+    ... ''')
+    >>> model.graph.initializer.extend([from_array(np.eye(64, dtype=np.float32), "W")])
+    >>> small = compress(model, Path(mkdtemp()) / "small.onnx", weights="float16")
+    >>> describe(model).weight_bytes, describe(small).weight_bytes
+    (16384, 8192)
     """
     check_choice("weights", weights, ("float16", "int8", "int4"))
     opened = open_model(locate(model))
@@ -103,7 +133,7 @@ class _Writer:
 
 
 def _write_weights(model: Model, stored_type: str, writer: _Writer) -> None:
-    """Points the graph's tensors to their copies, and adds the nodes that convert them back."""
+    """Point the graph's tensors to their copies, and add the nodes that convert them back."""
     graph = model.proto.graph
     axes, fresh = _channel_axes(graph), protos.Namer(protos.names_in(graph))
     if model.proto.ir_version <= 4:  # then every initializer had to be an input
@@ -158,7 +188,7 @@ def _bytes(weight: Weight, step: int = _CHUNK_BYTES) -> Iterator[Array]:
 
 
 def _rows(weight: Weight) -> Iterator[tuple[slice, Array]]:
-    """Blocks along the first axis."""
+    """Read a weight in blocks along its first axis."""
     row_bytes, first = 4 * math.prod(weight.shape[1:]), 0
     for chunk in _bytes(weight, max(_CHUNK_BYTES // row_bytes, 1) * row_bytes):
         block = chunk.view(np.float32).reshape(-1, *weight.shape[1:])
@@ -291,7 +321,7 @@ def _matrix_of(
 
 
 def _drop_unused(graph: onnx.GraphProto) -> None:
-    """The weights that were replaced, and the nodes that passed them on."""
+    """Remove the weights that were replaced, and the nodes that passed them on."""
     while True:
         graphs = list(protos.all_graphs(graph))
         used = {name for node in protos.all_nodes(graph.node) for name in node.input}

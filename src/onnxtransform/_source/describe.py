@@ -18,20 +18,47 @@ from onnxtransform._source.locating import ModelSource, locate
 @public
 @dataclass(frozen=True, repr=False)
 class ModelInfo(Report):
-    """The result of :func:`describe`.
+    """The inputs, outputs, tensors and metadata of a model.
 
-    Attributes
+    :func:`describe` returns it. Each parameter is a read-only attribute. It shows as tables, in a
+    terminal and in a notebook.
+
+    Parameters
     ----------
-    inputs, outputs : dict
-        Name to type. Initializers that may be overridden are not among the inputs.
+    inputs : dict
+        The type of each input, by name. Initializers that may be overridden are left out.
+    outputs : dict
+        The type of each output, by name.
     tensors : list of str
-        Every value that a node produces. Any of them can be named in ``outputs``.
+        The name of every value that a node produces. An estimator's ``outputs`` may name any.
     opsets : dict
-        Domain to version. ONNX's own operators are under ``"ai.onnx"``.
+        The version of each operator domain. ONNX's own is ``"ai.onnx"``.
     weight_bytes : int
         The size of all initializers and tensor constants.
     metadata : dict
-        ``producer``, ``graph_name``, ``domain``, ``description``, ``version`` and ``custom``.
+        The model's ``producer``, ``graph_name``, ``domain``, ``description`` and ``version``, and
+        under ``custom`` a dict of its own entries.
+
+    See Also
+    --------
+    describe : Read this from a model.
+    TensorType : The type of most inputs and outputs.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N] width, float[N] height) => (float[N] area) {
+    ...         area = Mul(width, height)
+    ...     }
+    ... ''')
+    >>> info = describe(model)
+    >>> list(info.inputs), info.tensors, info.opsets
+    (['width', 'height'], ['area'], {'ai.onnx': 21})
+    >>> print(info.outputs["area"])
+    float32[N]
     """
 
     inputs: dict[str, ValueType]
@@ -58,12 +85,52 @@ class ModelInfo(Report):
 
 @public
 def describe(model: ModelSource) -> ModelInfo:
-    """List a model's inputs, outputs, tensors and metadata, without reading its weights.
+    """List a model's inputs, outputs, tensors and metadata.
+
+    No weights are loaded, though a model on the hub is downloaded.
 
     Parameters
     ----------
-    model : path, bytes or onnx.ModelProto
-        Anything that :class:`OnnxTransformer` takes.
+    model : str, path-like, bytes or onnx.ModelProto
+        Any model that :class:`OnnxTransformer` takes.
+
+    Returns
+    -------
+    ModelInfo
+        The description, which shows as tables.
+
+    Raises
+    ------
+    ModelError
+        If the model cannot be found or read.
+
+    See Also
+    --------
+    OnnxTransformer : Run the model on a table.
+
+    Examples
+    --------
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import describe
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (float[N] width, float[N] height) => (float[N] area) {
+    ...         area = Mul(width, height)
+    ...     }
+    ... ''')
+    >>> describe(model)
+    Model
+      graph_name  g
+      opsets      ai.onnx 21
+      weights     0 B
+      tensors     1
+    Inputs
+      name    type
+      width   float32[N]
+      height  float32[N]
+    Outputs
+      name  type
+      area  float32[N]
     """
     proto = open_model(locate(model)).proto
     graph = proto.graph

@@ -12,28 +12,61 @@ from onnxtransform._platform.paths import paths_as_text, with_paths
 @public
 @dataclass(frozen=True, repr=False)
 class Text(Source):
-    """A column of text, tokenized into ids and whatever mask, type ids and positions go with them.
+    """Feed a column of text to a model as tokens.
+
+    The model gets the token ids, and whichever of the mask, the type ids and the positions it
+    takes. This needs the ``text`` extra. See :ref:`Text <text-and-images#text>`.
 
     Parameters
     ----------
-    column : column, or a pair of columns
-        A pair feeds a cross-encoder.
-    tokenizer : path, str or tokenizer, optional
+    column : str, int or list
+        The column, or a pair of columns for a cross-encoder. For a list of strings, it is 0.
+    tokenizer : str, path-like or tokenizer, default=None
         A ``tokenizer.json``, a folder with that or a ``vocab.txt``, a Hugging Face name such as
-        ``"owner/repo"``, or an object of tokenizers or transformers. By default it is looked for
-        in the model's folder, and then in the one above.
-    max_length : int, optional
+        ``"owner/repo"``, or a tokenizer of the tokenizers or transformers library. By default it
+        is looked for in the model's folder, and then in the one above. See
+        :ref:`The tokenizer <text-and-images#the-tokenizer>`.
+    max_length : int, default=None
         The most tokens that the model gets at once. By default it comes from the configuration
         of sentence-transformers, or else from that of the tokenizer and the model.
-    prompt : str, optional
+    prompt : str, default=None
         Text to put before each cell, or the name of a prompt in the model's configuration. A
         single word that ends in no separator must be such a name. By default the model's default
         prompt is used, if it has one.
     overflow : {"auto", "truncate", "truncate_left", "chunk", "error"}, default="auto"
-        For a text of more than ``max_length`` tokens. "truncate" cuts it as the tokenizer does,
-        and "truncate_left" keeps its end and the prompt. "chunk" runs it in overlapping windows.
-        "auto" truncates where the model's own library does, finds entities in windows, and is
-        otherwise an error.
+        What happens to a text of more than ``max_length`` tokens. "truncate" cuts it as the
+        tokenizer does, and "truncate_left" keeps its end and the prompt. "chunk" runs it in
+        overlapping chunks, and "error" raises a :class:`CastError`. "auto" chooses by the output:
+        it truncates, with a warning, for embeddings and classifiers, uses chunks for entities, and
+        as a rule refuses for a language model. See :ref:`Long texts <text-and-images#long-texts>`.
+
+    See Also
+    --------
+    Output : Pool the vectors of a text's tokens into one.
+    Image : Feed a column of images as pixels.
+
+    Examples
+    --------
+    This model returns the token ids that it is fed.
+
+    >>> from pathlib import Path
+    >>> from tempfile import mkdtemp
+    >>> import pandas as pd
+    >>> from onnx.parser import parse_model
+    >>> from onnxtransform import OnnxTransformer, Text
+    >>> model = parse_model('''
+    ...     <ir_version: 10, opset_import: ["": 21]>
+    ...     g (int64[N, L] input_ids) => (int64[N, L] ids) { ids = Identity(input_ids) }
+    ... ''')
+    >>> folder = Path(mkdtemp())
+    >>> tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "great", "film"]
+    >>> with open(folder / "vocab.txt", "w") as file:
+    ...     print(*tokens, sep="\\n", file=file)
+    >>> step = OnnxTransformer(model, inputs=Text("review", tokenizer=folder))
+    >>> step.fit_transform(pd.DataFrame({"review": ["great film", "dull"]}))
+                ids
+    0  [2, 5, 6, 3]
+    1     [2, 1, 3]
     """
 
     column: Hashable | Sequence[Hashable]
