@@ -42,7 +42,7 @@ def test_a_plan_that_leaves_everything_to_ort_prints_its_facts():
         *("Plan", "backend ort", "batch size 7 rows, for a table of 20", "threads 2"),
         "memory limit 200.0 MiB",
         *("Inputs", "model input type fed from", "x float32[N, 2] 0, 1"),
-        *("Outputs", "output one row columns", "y float32 'y'"),
+        *("Outputs", "output one row columns", "y float32[1] 'y'"),
         *("ONNX Runtime", "providers CPUExecutionProvider", "operators 1 in ORT"),
         f"predicted peak {plan.peak_bytes / 2**20:.1f} MiB",
     ]

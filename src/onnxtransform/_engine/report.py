@@ -88,7 +88,7 @@ class PlanReport(Report):
         self.stages = stage_facts(plan, own_bytes)
         self.wave_batches, self.workers = plan.wave_batches, plan.workers
         self.kept_bytes = kept_bytes(plan)
-        self.not_native = plan.program.left_to_ort or None
+        self.not_native = plan.program.left_to_ort
 
         types, empty = engine.prepared.input_types, engine.prepared.graph.known.empty_inputs
         self.configuration = list(read)

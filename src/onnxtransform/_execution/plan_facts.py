@@ -59,7 +59,7 @@ def _counted(steps: Iterable[Step[Any]]) -> dict[OperatorGroup, int]:
 
 def _group(step: Step[Any]) -> OperatorGroup:
     if isinstance(step, NativeStep):
-        return OperatorGroup(step.name, inside=getattr(step, "main_operators", ()))
+        return OperatorGroup(step.name, inside=step.main_operators)
     return OperatorGroup(per_distinct_value=isinstance(step, PerValueSegment))
 
 

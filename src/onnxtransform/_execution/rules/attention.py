@@ -9,8 +9,8 @@ from onnxtransform._execution.rules.weights import WEIGHT_FORMS, is_dequantized,
 from onnxtransform._execution.steps.attention import (
     AttentionOperator,
     AttentionPattern,
-    Edit,
     Operand,
+    ScoreEdit,
 )
 from onnxtransform._graph.node import Node
 
@@ -108,7 +108,7 @@ def _pattern(node: Node, transpose: Node | None, view: GraphView) -> AttentionPa
     return AttentionPattern(node, views, edits, masks, nan_to_zero, transpose)
 
 
-def _unscaled(name: str, view: GraphView) -> tuple[str, list[Edit]]:
+def _unscaled(name: str, view: GraphView) -> tuple[str, list[ScoreEdit]]:
     """A scale on the queries or the keys becomes one on the scores."""
     node = _producer(name, view)
     readings = _readings(node, view) if node and node.op in ("Mul", "Div") else []
@@ -128,7 +128,7 @@ def _operand(name: str, view: GraphView) -> Operand:
     return Operand(name, None, axes)
 
 
-def _scores(name: str, depth: int, view: GraphView) -> tuple[Node, list[Edit]] | None:
+def _scores(name: str, depth: int, view: GraphView) -> tuple[Node, list[ScoreEdit]] | None:
     """The MatMul of queries and keys, and what is done to its result on the way to ``name``."""
     node = _producer(name, view)
     if not node or depth < 0:
@@ -144,21 +144,21 @@ def _scores(name: str, depth: int, view: GraphView) -> tuple[Node, list[Edit]] |
     return None
 
 
-def _readings(node: Node, view: GraphView) -> list[tuple[str, Edit]]:
+def _readings(node: Node, view: GraphView) -> list[tuple[str, ScoreEdit]]:
     """The ways to read a node as an edit of one of its inputs."""
     if node.op == "Where":
         condition, yes, no = node.inputs
         return [
-            (yes, Edit(condition=condition, fill=no)),
-            (no, Edit(condition=condition, fill=yes, keep_where=False)),
+            (yes, ScoreEdit(condition=condition, fill=no)),
+            (no, ScoreEdit(condition=condition, fill=yes, keep_where=False)),
         ]
     pairs = [node.inputs, node.inputs[::-1]]
     if node.op == "Add":
-        return [(scores, Edit(add=other)) for scores, other in pairs]
+        return [(scores, ScoreEdit(add=other)) for scores, other in pairs]
     if node.op == "Mul":
-        return [(scores, Edit(by)) for scores, other in pairs if (by := view.scalar(other))]
+        return [(scores, ScoreEdit(by)) for scores, other in pairs if (by := view.scalar(other))]
     if node.op == "Div" and (by := view.scalar(node.inputs[1])):
-        return [(node.inputs[0], Edit(1 / by))]
+        return [(node.inputs[0], ScoreEdit(1 / by))]
     return []
 
 

@@ -10,7 +10,7 @@ from onnxtransform._execution.rules.epilogue import EPILOGUE_ENDS, EPILOGUE_FORM
 from onnxtransform._execution.rules.rule import Form, GraphView, Rule
 from onnxtransform._execution.rules.weights import WEIGHT_FORMS, weight_operand
 from onnxtransform._execution.steps.matmul import MatMul
-from onnxtransform._execution.steps.stored import StoredWeight
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._graph.node import Node
 
 # A smaller weight costs next to nothing in a segment, where ONNX Runtime can fuse it.

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.rules.forms import ARITHMETIC, CAST, IDENTITY, TRANSPOSE
 from onnxtransform._execution.rules.rule import Form, GraphView
-from onnxtransform._execution.steps.stored import StoredWeight
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._graph.node import Node
 from onnxtransform._model.weights import in_memory
 

@@ -25,7 +25,7 @@ Mask = tuple[Array | None, Array | None]
 
 
 @dataclass(frozen=True)
-class Edit:
+class ScoreEdit:
     """One thing that the graph does to the scores before the softmax."""
 
     scale: float = 1.0
@@ -85,7 +85,7 @@ class AttentionPattern(_Attention):
         self,
         node: Node,
         operands: list[Operand],
-        edits: list[Edit],
+        edits: list[ScoreEdit],
         masks: MaskProgram,
         nan_to_zero: bool,
         transpose: Node | None,

@@ -5,9 +5,9 @@ from typing import Any
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import Array
 from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._execution.steps.embedding_tables import BlockTable, gather_stored
 from onnxtransform._execution.steps.native import NativeStep
-from onnxtransform._execution.steps.stored import StoredWeight
-from onnxtransform._execution.steps.tables import BlockTable, gather_stored
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 

@@ -12,7 +12,7 @@ from onnxtransform._core.types import FLOAT32, Array, DType
 from onnxtransform._execution.scheduler.step import FileRange, Setup, Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
-from onnxtransform._execution.steps.stored import StoredWeight
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 

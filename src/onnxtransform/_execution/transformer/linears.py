@@ -10,7 +10,7 @@ from onnx import TensorProto
 from onnxtransform import _native
 from onnxtransform._core.types import Array
 from onnxtransform._execution.scheduler.step import FileRange
-from onnxtransform._execution.steps.stored import StoredWeight
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._model.weights import Weight, in_memory, read_rows
 
 Kernel: TypeAlias = _native.MatMul | _native.IntegerMatMul

@@ -9,8 +9,8 @@ from onnx import TensorProto
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.rules.rule import GraphView
 from onnxtransform._execution.rules.weights import READABLE, stored_weight
-from onnxtransform._execution.steps.stored import StoredWeight
-from onnxtransform._execution.steps.tables import BlockTable
+from onnxtransform._execution.steps.embedding_tables import BlockTable
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._execution.transformer.linears import (
     LARGEST_INTEGER_BLOCK,
     Blocks,

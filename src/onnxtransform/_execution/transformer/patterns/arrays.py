@@ -12,7 +12,7 @@ from onnx import TensorProto
 from onnxtransform._core.byte_sizes import KIB, MIB
 from onnxtransform._core.types import Array
 from onnxtransform._execution.rules.weights import stored_weight
-from onnxtransform._execution.steps.tables import gather_stored
+from onnxtransform._execution.steps.embedding_tables import gather_stored
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.patterns.probes import Probes
 from onnxtransform._execution.transformer.reasons import Unsupported, UnsupportedInput, require

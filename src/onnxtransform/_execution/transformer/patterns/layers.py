@@ -144,7 +144,3 @@ def _read_by_others(
         ):
             return True
     return False
-
-
-# TEMPORARY
-from onnxtransform._execution.transformer.search import Found, find_layers  # noqa

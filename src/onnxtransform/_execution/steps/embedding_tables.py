@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxtransform._core.types import Array
-from onnxtransform._execution.steps.stored import StoredWeight
+from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._model.weights import Weight, element_bits, read_rows
 
 _SCANNED = 2**17  # elements
