@@ -15,7 +15,7 @@ import numpy as np
 from onnxtransform._cells import cells as c
 from onnxtransform._core.errors import short
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.message import COLUMN, fix, spec_call
+from onnxtransform._core.message import COLUMN, fix, option, spec_call
 from onnxtransform._core.types import Array
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
@@ -88,7 +88,7 @@ class Decoder:
                 image = image.resize((width, height), self._resample)
             if crop := self._crop:
                 if crop[0] > height or crop[1] > width:
-                    because = f"for which crop={crop} is too large"
+                    because = "for which " + option(crop=crop) + " is too large"
                     raise c.Refusal(0, f"an image of {height} by {width}", because, "pass a size.")
                 top, left = map(self._rounded, [(height - crop[0]) / 2, (width - crop[1]) / 2])
                 image = image.crop((left, top, left + crop[1], top + crop[0]))
