@@ -1,8 +1,10 @@
 """A task of two graphs, which this module adds with one line in the registry."""
 
+import gc
 import os
 import pickle
 import shutil
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -137,7 +139,6 @@ print(measured, engine.executor.peak_bytes(engine.usual_plan(engine.usual_reserv
 def measure(tmp_path, backend, limit, *models):
     """The measured and the predicted peak in MiB, and the result."""
     printed = run_python(METER + MEASURE, tmp_path / "result.npy", backend, limit, *models)
-    print(printed)
     return *map(float, printed.split()), np.load(tmp_path / "result.npy")
 
 
@@ -196,6 +197,19 @@ def test_small_graphs_stay_loaded_for_calls_of_one_row(small, loads, backend):
         loads.clear()
         assert_close(step.transform(X[:1]), expected(small, X[:1]))
     assert not loads
+
+
+def test_dropping_the_estimator_frees_the_runtime_without_the_garbage_collector(small):
+    step = OnnxTransformer(small).fit(X)
+    step.transform(X)
+    runners = [weakref.ref(each.runner) for each in step._ready().runtime._accounts.values()]
+    gc.collect()
+    gc.disable()
+    try:
+        del step
+        assert [each() for each in runners] == [None, None]
+    finally:
+        gc.enable()
 
 
 def test_threads_share_graphs_that_give_way(tmp_path):

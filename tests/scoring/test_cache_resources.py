@@ -12,6 +12,7 @@ from sklearn.base import clone
 
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, compress
 from onnxtransform._execution.runtime import Runtime
+from onnxtransform._scorer import shared_fits
 from tests.helpers import mlp, rows_of, run_python
 from tests.marks import needs_linux, needs_posix
 from tests.scoring.test_cache import embedder, scaled, scored  # noqa: F401
@@ -85,10 +86,17 @@ def test_fits_start_no_thread_and_keep_no_model(tmp_path, monkeypatch):
     assert engine() is None
 
 
+def test_a_clone_takes_over_a_local_model_however_late(tmp_path, monkeypatch):
+    step = embedder(tmp_path).fit(["a"])
+    monkeypatch.setattr(shared_fits, "_HUB_FRESH_SECONDS", -1)
+    assert clone(step).fit(["a"])._engine() is step._engine()
+
+
 PEAK = """
     import sys, numpy as np, pyarrow as pa
     from onnxtransform import OnnxTransformer
-    from tests.helpers import model, weights
+    from onnxtransform._scorer import shared_fits
+from tests.helpers import model, weights
 
     def peak():
         return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024

@@ -1,6 +1,7 @@
 """What every task offers. As it stands, a task gives the tensors that ``outputs`` names."""
 
 import functools
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
@@ -158,8 +159,12 @@ class Task:
         self, engine: Engine, schema: Schema, graphs: Mapping[str, Graph], runtime: Runtime
     ) -> ReadyTask:
         score = self.scoring(engine, schema, graphs, runtime)
-        if engine.turn is not None:
-            score = functools.partial(_in_turn, engine.turn, score)
+        turn = engine.turn
+        if self.other_graphs and runtime.settings.limit_given:
+            # What one call holds between two graphs is in no plan of another call.
+            turn = turn or threading.RLock()
+        if turn is not None:
+            score = functools.partial(_in_turn, turn, score)
         return ReadyTask(self, schema, engine, runtime, score)
 
     def _pools(self, bindings: Sequence[Binding]) -> bool:

@@ -103,7 +103,7 @@ class Footprint:
         self.heap: Array = np.where(tiled, 1, workers) * heap
         own_threads = (threads - 1) * (workers == 1) * staging.threaded
         self.held: Array = staging.held + own_threads * staging.thread_bytes
-        """Each step holds this many bytes of weights."""
+        """Each step holds this many bytes while it is loaded."""
         running = np.maximum(self._pool + self.heap, staging.per_stage(staging.loading, np.maximum))
         fixed = (
             staging.tile_bytes + threads * (_THREAD_BYTES + staging.pool_scratch) + HEAP_SLACK_BYTES
