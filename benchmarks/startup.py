@@ -74,7 +74,7 @@ def first_predict(folder, labels):
     contenders = {
         name: functools.partial(python, "-c", code, folder) for name, code in scripts.items()
     }
-    seconds = alternate(contenders, 5)
+    seconds = alternate(contenders, 4)
     assert np.array_equal(np.load(folder / "labels.npy"), labels)
     print("a fresh process: " + ", ".join(f"{name} {each:.2f} s" for name, each in seconds.items()))
     extra = seconds["first predict"] - seconds["the libraries"]

@@ -200,12 +200,16 @@ def test_a_new_kind_of_input_is_read_and_worded_without_a_change_to_the_shell(mo
 
 
 def python_in_hints(source):
-    """Find the text in errors, warnings and hints that spells out a parameter or a call."""
+    """Find text that spells out a parameter, an option or a call.
+
+    An error's cause may still quote the option that it refuses.
+    """
     parameters = "|".join(inspect.signature(TableScorer).parameters)
     specs = [*source_classes(), Output]
     options = "|".join(field.name for spec in specs for field in dataclasses.fields(spec))
     calls = "|".join(spec.__name__ for spec in specs)
-    python = re.compile(rf"(?<![\w.-])(?:(?:{parameters}|{options})=|(?:{calls})\()")
+    python = re.compile(rf"(?<![\w.-])(?:(?:{parameters})=|(?:{calls})\()")
+    an_option = re.compile(rf"(?<![\w.-])(?:{options})=")
 
     def literals(node):
         if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
@@ -221,12 +225,25 @@ def python_in_hints(source):
         for child in children:
             yield from literals(child)
 
-    return [each for each in literals(ast.parse(source)) if python.search(each.value)]
+    tree = ast.parse(source)
+    causes = {
+        each
+        for node in ast.walk(tree)
+        if isinstance(node, ast.Call) and getattr(node.func, "id", "").endswith("Error")
+        for cause in node.args[:1]
+        for each in literals(cause)
+    }
+    return [
+        each
+        for each in literals(tree)
+        if python.search(each.value) or (each not in causes and an_option.search(each.value))
+    ]
 
 
 def test_the_scan_finds_a_fix_that_is_written_as_prose():
     assert python_in_hints("hint = f'pass memory_limit={size}.'")
     assert python_in_hints("raise CastError('No.', 'use Input(columns).')")
+    assert python_in_hints("raise CastError('No.', 'pass pad=0.')")
     assert not python_in_hints("hint = 'pass ' + fix(threads=1) + InPython(' or threads=2')")
 
 

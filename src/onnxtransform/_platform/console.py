@@ -1,4 +1,4 @@
-"""The signals, the text streams and the arguments of a command."""
+"""The signals, the text streams, the environment and the arguments of a command."""
 
 import io
 import os
@@ -23,6 +23,12 @@ def print_any_text() -> None:
             stream.reconfigure(
                 encoding="utf-8" if in_code_page else None, errors="backslashreplace"
             )
+
+
+def share_the_heap_with_arrow() -> None:
+    """Call this before Arrow is imported. Its own allocator holds on to as much as 40 MiB more."""
+    if sys.platform == "linux":  # where the C library's allocator is as fast for it
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
 
 
 def shell_quoted(argument: str) -> str:
