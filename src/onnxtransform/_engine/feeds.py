@@ -53,9 +53,10 @@ class InputLayout:
         least_rows: int = 1,
     ) -> None:
         """``make_room`` is called before reading a cell takes much memory, and may raise."""
-        self.standing = _standing_reserve(prepared, bindings)
+        self.standing = standing = _standing_reserve(prepared, bindings)
         """The memory that feeding takes, whatever the rows are."""
-        self.make_room = lambda extra: make_room(Reserve.total(self.standing, extra))
+        # Capturing self would make a cycle, which keeps the weights until a garbage collection.
+        self.make_room = lambda extra: make_room(Reserve.total(standing, extra))
         self.bindings, self.fixed_rows = bindings, fixed_rows(bindings)
         self.analysis, self.settings, self.least_rows = prepared.analysis, settings, least_rows
         self.inputs: list[tuple[Binding, tuple[Slot, Slot], bool, slice]] = []
