@@ -23,7 +23,7 @@ from onnxtransform._estimators.labeller import Labeller
 from onnxtransform._estimators.predictor import OnnxPredictor, OptionalTarget
 from onnxtransform._estimators.scores import first_improbable
 from onnxtransform._execution.settings import Settings
-from onnxtransform._graph.classifiers import class_labels
+from onnxtransform._graph.classifiers import class_labels, gives_margins
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._model.metadata import Metadata, read_metadata
@@ -145,7 +145,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
                 graph = Graph.of(self._current_bundle().unfitted(self.model).open()[MAIN])
                 if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
                     return "margins" if kind == "margins" else "proba"
-                if are_margins(graph, self._outputs(graph)):
+                if gives_margins(graph) or are_margins(graph, self._outputs(graph)):
                     return "margins"
         return "proba"
 
@@ -182,12 +182,11 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             or is_multi_label(self._bundle)
             or self._takes_sigmoids(graph)
         )
-        if beside_label and (
-            recorded.probabilities == "margins"
-            if recorded.probabilities
-            else first_improbable(sample["proba"], self._multi_label_) is not None
-            or are_margins(graph, requests)
-        ):
+        if beside_label and not recorded.probabilities:
+            improbable = first_improbable(sample["proba"], self._multi_label_) is not None
+            if improbable or gives_margins(graph) or are_margins(graph, requests):
+                self._score_kind_ = "margins"
+        elif beside_label and recorded.probabilities == "margins":
             self._score_kind_ = "margins"
         self._own_classes_ = recorded.classes or find_classes(
             graph, requests, sample, self.classes, margins=self._score_kind_ == "margins"

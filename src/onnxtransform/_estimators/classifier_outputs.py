@@ -8,7 +8,7 @@ from onnxtransform._core.message import fix
 from onnxtransform._engine.output import Output
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._estimators.predictor import holds_labels, holds_scores, sole_output
-from onnxtransform._graph.classifiers import gives_margins, score_kind
+from onnxtransform._graph.classifiers import score_kind
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import classes_by_sign, label_rule
 from onnxtransform._model.metadata import Metadata, read_metadata
@@ -60,9 +60,7 @@ def _recorded_outputs(graph: Graph) -> dict[str, str] | None:
 
 
 def are_margins(graph: Graph, outputs: Mapping[str, Any]) -> bool:
-    """Whether the operators, or the way the label follows from the scores, show margins."""
-    if gives_margins(graph):
-        return True
+    """Whether the way in which the label follows from the scores shows them to be margins."""
     label, scores = (
         str(getattr(each, "tensor", each)) for each in map(outputs.get, ("label", "proba"))
     )
