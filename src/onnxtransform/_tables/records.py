@@ -10,7 +10,7 @@ def as_row(data: Any, needed: Sequence[Hashable], fitted: Sequence[Hashable] = (
 
     Anything else comes back as it is. ``fitted`` are all the columns that ``fit`` saw.
     """
-    if not isinstance(data, getattr(sys.modules.get("pandas"), "Series", ())):
+    if not ((pandas := sys.modules.get("pandas")) and isinstance(data, pandas.Series)):
         return data
     if not needed or not all(isinstance(name, str) for name in needed):
         return data
