@@ -181,8 +181,8 @@ def test_text(table, backend, kind):
     pipeline = make_pipeline(kind(ngram_range=(1, 2)), Logistic()).fit(texts, WORDS)
     export = to_onnx(pipeline, initial_types=[("text", StringTensorType([None, 1]))])
     check_classifier(score(export, table({"review": texts}), backend), pipeline, texts)
-    assert (plan := OnnxTransformer(export).fit(texts).plan_).alone_because is None
-    assert plan.not_native is None or plan.not_native.node is None
+    plan = OnnxTransformer(export).fit(texts).plan_
+    assert (plan.alone_because, plan.not_native) == (None, None)
 
 
 def test_dicts(backend):

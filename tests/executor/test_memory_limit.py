@@ -15,6 +15,8 @@ import sys
 import numpy as np
 import pyarrow as pa
 import onnxtransform
+# Names load on first use, which must come before the baseline.
+from onnxtransform import Image, OnnxTransformer, compress, describe
 from tests.systems import peak, resident, start
 """
 SCORE = """
@@ -22,7 +24,7 @@ path, folder, limit = sys.argv[1:]
 feeds = dict(np.load(f"{folder}/feeds.npz"))
 table = pa.table({name: pa.FixedShapeTensorArray.from_numpy_ndarray(x) for name, x in feeds.items()})
 before = start()
-step = onnxtransform.OnnxTransformer(path, memory_limit=f"{limit}MiB", layout="nested", threads=2).fit(table)
+step = OnnxTransformer(path, memory_limit=f"{limit}MiB", layout="nested", threads=2).fit(table)
 step.transform(table[:1])
 for _ in range(2):
     result = None
@@ -120,9 +122,9 @@ def test_attention_is_linear_in_the_length(tmp_path, pattern):
 def test_describe_and_compress_do_not_load_the_weights(tmp_path):
     code = """
 before = start()
-size = onnxtransform.describe(sys.argv[1]).weight_bytes
+size = describe(sys.argv[1]).weight_bytes
 described = peak() - before
-onnxtransform.compress(sys.argv[1], sys.argv[2], weights="int8")
+compress(sys.argv[1], sys.argv[2], weights="int8")
 print(size, described, peak() - before)
 """
     path = save(mlp(6000, 6000), tmp_path / "model.onnx")
@@ -140,7 +142,7 @@ def test_the_default_limit_follows_an_rlimit(tmp_path):
 import psutil, resource
 room = psutil.Process().memory_info().data + 250 * 2**20
 resource.setrlimit(resource.RLIMIT_DATA, (room, room))
-step = onnxtransform.OnnxTransformer(sys.argv[1], threads=1).fit(np.ones((2, 8000)))
+step = OnnxTransformer(sys.argv[1], threads=1).fit(np.ones((2, 8000)))
 print(step.backend_, step.transform(np.zeros((2, 8000))).sum())
 """
     assert run_python(METER + code, save(mlp(8000, 8000), tmp_path / "model.onnx")) == "stream 0.0"

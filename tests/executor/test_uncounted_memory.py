@@ -17,7 +17,7 @@ path, short, library = sys.argv[1:]
 texts = ["a"] * int(short) + [f"{i:2048}" for i in range(50_000)]
 table = pa.table({"x": texts}) if library == "arrow" else pd.DataFrame({"x": texts}, dtype=object)
 before = start()
-result = onnxtransform.OnnxTransformer(path, memory_limit="64MiB").fit_transform(table)
+result = OnnxTransformer(path, memory_limit="64MiB").fit_transform(table)
 assert np.array_equal(result["y"], [1] * int(short) + [-1] * 50_000)
 print(peak() - before - 8 * len(texts) / 2**20)
 """
@@ -42,7 +42,7 @@ IMAGES = """
 import PIL.Image
 path, small, large, method = sys.argv[1:]
 before = start()
-step = onnxtransform.OnnxTransformer(path, inputs=onnxtransform.Image(0), memory_limit="64MiB")
+step = OnnxTransformer(path, inputs=Image(0), memory_limit="64MiB")
 try:
     step.fit([large]) if method == "fit" else step.fit([small]).transform([small, large])
 except onnxtransform.MemoryLimitError as error:
@@ -89,7 +89,7 @@ INTERRUPTS = """
 import gc, signal, threading
 X = np.ones((20_000, 1500), "f")
 before = start()
-step = onnxtransform.OnnxTransformer(sys.argv[1], memory_limit="64MiB", backend="stream").fit(X)
+step = OnnxTransformer(sys.argv[1], memory_limit="64MiB", backend="stream").fit(X)
 gc.disable()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 for _ in range(10):

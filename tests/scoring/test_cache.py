@@ -32,9 +32,9 @@ from onnxtransform import (
     Output,
     Text,
 )
-from onnxtransform._engine import engine
+from onnxtransform._engine import scoring
 from onnxtransform._engine.reuse import rows as reused_rows
-from onnxtransform._estimators import base
+from onnxtransform._tasks import task
 from tests.helpers import assert_close, identity, model, rows_of, save, weights
 from tests.marks import needs_posix
 from tests.text_models import save_encoder, tokenizer_json
@@ -46,10 +46,10 @@ TOKENS = "(int64[N,T] input_ids) => (y) { y = Cast<to=1>(input_ids) }"
 @pytest.fixture
 def scored(monkeypatch):
     """The number of rows that the model ran on since the last look, without the trials of fit."""
-    rows, feeds = [], engine._BatchJob.feeds
+    rows, feeds = [], scoring._BatchJob.feeds
 
     def counting(job):
-        rows.extend(engine.positions(job.batch.rows))
+        rows.extend(scoring.positions(job.batch.rows))
         return feeds(job)
 
     def look():
@@ -57,7 +57,7 @@ def scored(monkeypatch):
         rows.clear()
         return count
 
-    monkeypatch.setattr(engine._BatchJob, "feeds", counting)
+    monkeypatch.setattr(scoring._BatchJob, "feeds", counting)
     return look
 
 
@@ -282,8 +282,8 @@ def test_the_claims_of_a_dead_process_lapse(tmp_path, monkeypatch):
 
 
 def test_a_grid_search_opens_the_model_once_and_scores_each_row_once(tmp_path, scored, monkeypatch):
-    fits, fit_schema = [], base.fit_schema
-    monkeypatch.setattr(base, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))
+    fits, fit_schema = [], task.fit_schema
+    monkeypatch.setattr(task, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))
     texts, y = [" ".join("abc"[int(d)] for d in np.base_repr(i, 3)) for i in range(40)], [0, 1] * 20
     pipeline = make_pipeline(embedder(tmp_path), LogisticRegression())
     search = GridSearchCV(pipeline, {"logisticregression__C": [0.1, 1, 10]}).fit(texts, y)
@@ -294,8 +294,8 @@ def test_a_grid_search_opens_the_model_once_and_scores_each_row_once(tmp_path, s
 
 
 def test_the_clones_that_a_search_sends_to_a_worker_share_one_fit(tmp_path, monkeypatch):
-    fits, fit_schema = [], base.fit_schema
-    monkeypatch.setattr(base, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))
+    fits, fit_schema = [], task.fit_schema
+    monkeypatch.setattr(task, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))
     step = embedder(tmp_path)
     monkeypatch.chdir(step.model.parent)
     sent = pickle.dumps(clone(step).set_params(model=step.model.name))

@@ -9,8 +9,8 @@ from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 from onnxtransform import _native
 from onnxtransform._core.amounts import NOTHING, Amount
 from onnxtransform._core.feed_forms import FeedForm
+from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.scheduler.workspace import Workspace
-from onnxtransform._execution.transformer.reasons import NotNative
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 

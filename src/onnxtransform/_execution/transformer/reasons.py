@@ -1,26 +1,9 @@
-"""The reasons for which a transformer's layers do not run natively."""
+"""The exceptions with which a pattern declines a node."""
 
-from typing import Literal, NamedTuple, TypeAlias
-
+from onnxtransform._execution.not_native import Cause, NotNative
 from onnxtransform._graph.node import Node
 
-Cause: TypeAlias = Literal["operator", "attribute", "form", "cross-attention", "long rows", "model"]
 _UNKNOWN_FORM = "it has a form that we do not know"
-
-
-class NotNative(NamedTuple):
-    """Why some or all of a transformer's layers are left out of the native step."""
-
-    cause: Cause
-    explanation: str
-    operator: str | None = None
-    """The operator of the node at fault, if one node is."""
-    node: str | None = None
-    """That node's name, or else the name of its first output."""
-
-    def __str__(self) -> str:
-        blamed = f"the {self.operator} node {self.node!r}, because " if self.operator else ""
-        return blamed + self.explanation
 
 
 class Unsupported(Exception):

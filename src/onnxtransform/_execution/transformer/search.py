@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._execution.transformer.reasons import NotNative
+from onnxtransform._execution.not_native import NotNative
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 

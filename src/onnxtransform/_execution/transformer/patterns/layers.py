@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape
+from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.layout import Layout
 from onnxtransform._execution.transformer.matrices import MatrixKind
@@ -13,7 +14,7 @@ from onnxtransform._execution.transformer.patterns.pooling import gathered_early
 from onnxtransform._execution.transformer.patterns.probes import Probes
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.table import read_graph
-from onnxtransform._execution.transformer.reasons import NotNative, Unsupported
+from onnxtransform._execution.transformer.reasons import Unsupported
 from onnxtransform._execution.transformer.step import SIZES, Layers
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node

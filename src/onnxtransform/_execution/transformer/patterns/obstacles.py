@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
+from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.transformer.reasons import (
-    NotNative,
     OtherPattern,
     Unsupported,
     UnsupportedInput,
