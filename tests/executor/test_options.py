@@ -156,7 +156,7 @@ def test_telemetry_is_off_before_onnx_runtime_starts_unless_asked_for(given, exp
                     print(os.environ.get("ORT_DISABLE_TELEMETRY"), flush=True)
                     os._exit(0)
         sys.meta_path.insert(0, Spy())
-        import onnxtransform
+        from onnxtransform import OnnxTransformer
     """
     others = {key: value for key, value in os.environ.items() if key != "ORT_DISABLE_TELEMETRY"}
     assert run_python(code, env=others | given) == expected
@@ -177,9 +177,9 @@ def test_threads_honour_affinity_and_worker_caps(cap):
         import os; {cap}
         from onnxtransform import OnnxTransformer
         from tests.helpers import identity
-        print(OnnxTransformer(identity("float[N]")).fit([[1]]).plan_)
+        print(OnnxTransformer(identity("float[N]")).fit([[1]]).plan_.threads)
     """
-    assert ["threads", "1"] in [line.split() for line in run_python(code).splitlines()]
+    assert run_python(code) == "1"
 
 
 @needs_linux("cgroups")
