@@ -145,7 +145,7 @@ def _from_format_4(state: State) -> State:
     readings = {f"tokenizer:{name}": each for name, each in tokenizers.items()}
     if configuration:
         readings |= {"task": _named_task_5(configuration), "image": configuration["image"] or {}}
-    if model["multi_label"] is not None:
+    if model.get("multi_label") is not None:  # early pickles of format 3 lack it
         readings["multi_label"] = model["multi_label"]
     kept = ("source", "form", "path", "embedded", "fingerprint")
     model = {**{key: model[key] for key in kept}, "other_graphs": {}, "readings": readings}
