@@ -189,3 +189,10 @@ def test_chunks_whose_dictionaries_arrow_cannot_unify(kind, chunks, library):
     step = OnnxTransformer(identity(kind), keep=[] if nested else ["x"], handle_missing="propagate")
     result = columns(step.set_output(transform=library).fit_transform(data))
     assert list(result.values()) == [data["x"].to_pylist()] * len(result)
+
+
+def test_a_period_is_no_number_in_a_process_that_has_not_registered_its_type():
+    period = pa.field("x", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
+    with pytest.raises(CastError, match="period") as caught:
+        through("int64[N]", pa.table([[600, 601]], schema=pa.schema([period])))
+    assert (caught.value.row, caught.value.column) == (0, "x")

@@ -145,7 +145,7 @@ class Suspects:
         if not isinstance(cells.type, CsvText) or self._propagates or error.row is None:
             return False
         own = _unparsed(feeder, error.column, cells[error.row], error.row)
-        return own is not None and own.args == error.args
+        return own is not None and own.message == error.message
 
     def _refusal(self, row: int) -> CastError | None:
         only = slice(row, row + 1)

@@ -9,6 +9,8 @@ from onnxtransform._core.columns import Column, Piece, single_columns
 from onnxtransform._tables.conversions import as_chunked, to_arrow
 from onnxtransform._tables.table import Table
 
+_INT64 = pa.int64()
+
 
 class ArrowTable(Table):
     def __init__(self, data: Any) -> None:
@@ -19,7 +21,17 @@ class ArrowTable(Table):
         self.names = data.schema.names if self.named else [0]
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
-        return [Column(self.names[i], as_chunked(self.data.column(i))) for i in positions]
+        return [Column(self.names[i], self._cells(i)) for i in positions]
+
+    def _cells(self, position: int) -> pa.ChunkedArray:
+        cells = as_chunked(self.data.column(position))
+        if cells.type != _INT64:
+            return cells
+        # Until pandas has registered its types, Arrow reads a period as its bare ordinal.
+        metadata = self.data.schema.field(position).metadata or {}
+        if metadata.get(b"ARROW:extension:name") == b"pandas.period":
+            return pa.opaque(_INT64, "period", "pandas").wrap_array(cells)
+        return cells
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         new = self.build(results, self)
