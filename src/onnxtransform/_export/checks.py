@@ -12,8 +12,8 @@ import onnx
 from onnxtransform._core.errors import CastError, ExecutionError, ModelError, OnnxTransformError
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export.comparison import (
+    ExportRunner,
     Results,
-    Runner,
     differences,
     source_results,
     usual_sizes,
@@ -21,8 +21,8 @@ from onnxtransform._export.comparison import (
 from onnxtransform._export.fields import Field
 from onnxtransform._export.hard_rows import HardRows, Maker, positions_of, with_value
 from onnxtransform._export.parts import parts_of
-from onnxtransform._export.samples import Sample, passing, rows_of
-from onnxtransform._export.step import Result, Step
+from onnxtransform._export.samples import EditableSample, passing, rows_of
+from onnxtransform._export.step import PipelineStep, Result
 from onnxtransform._tables import read_table
 
 _EXACT, _FLOAT32, _GROSS = 1e-6, 1e-5, 1e-3
@@ -31,7 +31,9 @@ _NUDGES, _NUDGED_STEPS = 6, 16
 _MOST_TRIES, _COLUMNS_AT_ONCE, _MOST_TRIED_COLUMNS = 64, 128, 512
 
 
-def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dict[Any, list[int]]:
+def nullable_columns(
+    root: PipelineStep, sample: EditableSample, fields: Sequence[Field]
+) -> dict[Any, list[int]]:
     """Find the string and integer columns in which the source takes NaN, and those for None."""
 
     def accepts(null: Any, positions: Sequence[int]) -> bool:
@@ -55,12 +57,12 @@ def nullable_columns(root: Step, sample: Sample, fields: Sequence[Field]) -> dic
     return found
 
 
-def _fitted_parts(root: Step) -> list[Any]:
+def _fitted_parts(root: PipelineStep) -> list[Any]:
     """An ensemble also holds the unfitted estimators that it was given."""
     return [each for each in parts_of(root.estimator) if getattr(each, "is_fitted", bool)()]
 
 
-def _with_null(sample: Sample, positions: Sequence[int], null: Any) -> Any:
+def _with_null(sample: EditableSample, positions: Sequence[int], null: Any) -> Any:
     return with_value(sample, positions, null, 4 if len(positions) < _COLUMNS_AT_ONCE else 1)
 
 
@@ -69,9 +71,9 @@ class Checker:
 
     def __init__(
         self,
-        root: Step,
+        root: PipelineStep,
         proto: onnx.ModelProto,
-        make_model: Callable[[Step, Result], onnx.ModelProto],
+        make_model: Callable[[PipelineStep, Result], onnx.ModelProto],
         X: Any,
         maker: Maker,
         options: dict[str, Any],
@@ -81,8 +83,8 @@ class Checker:
         for column, field in zip(read_table(X).names, maker.fields, strict=True):
             if field.dtype is not None:
                 inputs.setdefault(field.tensor, []).append(column)
-        self._runner_for: Callable[[Step, onnx.ModelProto], Runner] = lambda step, proto: Runner(
-            step, proto, X, inputs=inputs, **options
+        self._runner_for: Callable[[PipelineStep, onnx.ModelProto], ExportRunner] = (
+            lambda step, proto: ExportRunner(step, proto, X, inputs=inputs, **options)
         )
         self._proto, self._sample = proto, maker.sample
         self._tolerance = _FLOAT32 if root.export.in_float32 else _EXACT
@@ -91,7 +93,7 @@ class Checker:
         self._usual = usual_sizes(self.expected[0])
 
     @functools.cached_property
-    def _runner(self) -> Runner:
+    def _runner(self) -> ExportRunner:
         return self._runner_for(self._root, self._proto)
 
     def check(self) -> None:
@@ -216,7 +218,7 @@ class Checker:
         step = self._first_to_differ(X)
         return ModelError(f"{problem} The first step that differs is {step}.", step.hint())
 
-    def _first_to_differ(self, X: Any) -> Step:
+    def _first_to_differ(self, X: Any) -> PipelineStep:
         """A threshold may turn any rounding into a difference, so the rounding is to blame."""
         rounding = None
         for step, result in self._root.export.converted:

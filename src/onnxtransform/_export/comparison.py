@@ -9,7 +9,7 @@ from sklearn.base import is_classifier
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export.samples import cells_of
-from onnxtransform._export.step import Step, is_sparse, spare_copy
+from onnxtransform._export.step import PipelineStep, is_sparse, spare_copy
 from onnxtransform._scorer.table_scorer import TableScorer
 
 _TIE = 1e-12
@@ -29,10 +29,10 @@ class Results(NamedTuple):
         return Results(self.values[rows], labels, lead)
 
 
-class Runner:
+class ExportRunner:
     """Runs the exported model on the columns of X."""
 
-    def __init__(self, step: Step, proto: onnx.ModelProto, X: Any, **options: Any) -> None:
+    def __init__(self, step: PipelineStep, proto: onnx.ModelProto, X: Any, **options: Any) -> None:
         """``options`` are parameters of ``OnnxTransformer``."""
         self._step, names = step, [value.name for value in proto.graph.output]
         if classifies(step) and not score_method(step.estimator):
@@ -51,7 +51,7 @@ class Runner:
         return Results(values.astype(FLOAT64), labels)
 
 
-def classifies(step: Step) -> bool:
+def classifies(step: PipelineStep) -> bool:
     return bool(is_classifier(step.estimator)) and not step.transforms
 
 
@@ -60,7 +60,7 @@ def score_method(estimator: Any) -> str | None:
     return next((m for m in ("predict_proba", "decision_function") if hasattr(estimator, m)), None)
 
 
-def source_results(step: Step, X: Any) -> Results:
+def source_results(step: PipelineStep, X: Any) -> Results:
     if not classifies(step):
         return Results(_joined(_blocks(step.result.of(X))))
     data, estimator = step.data.of(X), step.estimator

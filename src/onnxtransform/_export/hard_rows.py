@@ -11,8 +11,8 @@ from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export.fields import Field
 from onnxtransform._export.limits import ANY_NUMBER, takes
 from onnxtransform._export.operations import Cast, Replace
-from onnxtransform._export.samples import Sample, cells_of
-from onnxtransform._export.step import Export, Step
+from onnxtransform._export.samples import EditableSample, cells_of
+from onnxtransform._export.step import Export, PipelineStep
 from onnxtransform._tables import Edit
 
 UNSEEN = "a category that was not seen in fit"
@@ -25,14 +25,14 @@ _STORED = """mean_ center_ data_min_ data_max_ max_abs_ statistics_ means_ theta
 
 class HardRows(NamedTuple):
     table: Any
-    """The rows, in the form of ``Sample.table``."""
+    """The rows, in the form of ``EditableSample.table``."""
     reasons: list[str]
     """What is hard about each row."""
     far_out: bool = False
     """Whether the rows lie so far from the data that the source's own result may be noise."""
 
 
-def note_stored_values(step: Step) -> None:
+def note_stored_values(step: PipelineStep) -> None:
     """Keep the rows and statistics that a step holds, for the inputs that it reads unchanged."""
     width, rows = len(step.inputs), []
     for name in _STORED:
@@ -57,7 +57,9 @@ def positions_of(fields: Sequence[Field], kinds: str) -> list[int]:
     ]
 
 
-def with_value(sample: Sample, positions: Sequence[int], value: Any, copies: int = 4) -> Any:
+def with_value(
+    sample: EditableSample, positions: Sequence[int], value: Any, copies: int = 4
+) -> Any:
     """Rows of X, each with the value in one of the columns, and a last one without.
 
     That one keeps a column from being all null, which some libraries cannot read. In a wide table,
@@ -106,7 +108,9 @@ class _Draft:
 class Maker:
     """Makes the hard rows. It is seeded, so that an export has the same outcome each time."""
 
-    def __init__(self, export: Export, sample: Sample, fields: Sequence[Field], most: int) -> None:
+    def __init__(
+        self, export: Export, sample: EditableSample, fields: Sequence[Field], most: int
+    ) -> None:
         """``most`` is the largest number of rows of one kind."""
         self.sample, self.fields, self._export = sample, fields, export
         self._most, self._count = most, min(most, 256)
@@ -135,7 +139,7 @@ class Maker:
             values = np.array([np.nan if is_null(v) else v for v in cells[position]], FLOAT64)
             values *= 1 + size * self._random.uniform(-1, 1, len(values))
             edits[position] = Edit(np.arange(len(values)), values.tolist())
-        return Sample(table).widened().edited(np.arange(len(cells[0])), edits)
+        return EditableSample(table).widened().edited(np.arange(len(cells[0])), edits)
 
     def fitting(self, position: int, values: Any) -> tuple[Array, list[Any]]:
         """Which of the values a column can take, and those in its type."""

@@ -16,10 +16,10 @@ from sklearn.impute import MissingIndicator
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field
-from onnxtransform._export.operations import Function, Operation, apply_all
+from onnxtransform._export.operations import ColumnOperation, Function, apply_all
 from onnxtransform._export.parts import parts_of
-from onnxtransform._export.samples import Sample, passing
-from onnxtransform._export.step import Step
+from onnxtransform._export.samples import EditableSample, passing
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.thresholds import largest_within, of_rank
 from onnxtransform._model.metadata import Limits
 from onnxtransform._scorer.scorer import Scorer
@@ -30,7 +30,7 @@ _LARGEST, _LARGEST_FLOAT32 = (float(np.finfo(each).max) for each in (FLOAT64, FL
 _FEW_COLUMNS, _POINTS = 32, 256
 
 
-def note_refusals(step: Step) -> None:
+def note_refusals(step: PipelineStep) -> None:
     """Ask a step that has been converted."""
     features = step.inputs
     places = [place for place, each in enumerate(features) if _may_be_unusual(step, each)]
@@ -38,7 +38,7 @@ def note_refusals(step: Step) -> None:
     parts = parts_of(step.estimator) if hasattr(step.estimator, "estimators_") else ()
     if not places or any(isinstance(each, ColumnTransformer) for each in parts):
         return
-    sample = Sample(step.data.sample, rows=1)
+    sample = EditableSample(step.data.sample, rows=1)
     if sample.width != len(features):  # a column of tensors
         return
     nan, infinity = (_refusing(step, sample, places, value) for value in (math.nan, math.inf))
@@ -52,7 +52,7 @@ def note_refusals(step: Step) -> None:
         require(step, own, limits)
 
 
-def require(step: Step, features: Sequence[Feature], limits: Limits) -> None:
+def require(step: PipelineStep, features: Sequence[Feature], limits: Limits) -> None:
     """The step takes only such numbers in these features."""
     export, inner = step.export, []
     for feature in features:
@@ -107,7 +107,7 @@ def _both(first: Limits, second: Limits) -> Limits:
     return _between(max(leasts), min(greatests), takes_nan, first.refused + second.refused)
 
 
-def _may_be_unusual(step: Step, feature: Feature) -> bool:
+def _may_be_unusual(step: PipelineStep, feature: Feature) -> bool:
     field, export = feature.field, step.export
     if field.place is None or field.dtype is None or field.dtype.kind == "O":
         return False
@@ -116,7 +116,9 @@ def _may_be_unusual(step: Step, feature: Feature) -> bool:
     return overflows or is_float_input or field.tensor in export.with_nan
 
 
-def _refusing(step: Step, sample: Sample, places: list[int], value: float) -> set[int]:
+def _refusing(
+    step: PipelineStep, sample: EditableSample, places: list[int], value: float
+) -> set[int]:
     """The columns in which the step refuses the value."""
     method = getattr(step.estimator, "transform" if step.transforms else "predict")
 
@@ -141,7 +143,7 @@ def _refusing(step: Step, sample: Sample, places: list[int], value: float) -> se
 
 
 @functools.lru_cache(maxsize=1)  # neighbours often have the same operations
-def _traced_back(operations: tuple[Operation, ...], dtype: DType, limits: Limits) -> Limits:
+def _traced_back(operations: tuple[ColumnOperation, ...], dtype: DType, limits: Limits) -> Limits:
     """The limits before the operations. They leave out no number that the step would take."""
 
     def passes(values: Array) -> Array:
@@ -171,7 +173,7 @@ def _traced_back(operations: tuple[Operation, ...], dtype: DType, limits: Limits
     return _between(ends[0], ends[1], not any(map(math.isnan, failed)), refused)
 
 
-def _guard(step: Step, features: Sequence[Feature], limits: Limits) -> None:
+def _guard(step: PipelineStep, features: Sequence[Feature], limits: Limits) -> None:
     add, (least, greatest) = step.add, _bounds(limits)
     values = as_matrix(add, features, FLOAT64)
     below = add("Less", values, add.constant(least))

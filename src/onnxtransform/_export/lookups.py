@@ -17,12 +17,12 @@ from onnxtransform._export.features import (
 from onnxtransform._export.fields import ML, dtype_of, matrix, require
 from onnxtransform._export.operations import (
     Cast,
-    Operation,
+    ColumnOperation,
     Replace,
     ReplaceText,
     apply_all,
 )
-from onnxtransform._export.step import Step
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
 
@@ -37,7 +37,11 @@ def as_text(value: Any) -> Any:
 
 
 def look_up(
-    step: Step, feature: Feature, categories: Sequence[Any], codes: Sequence[int], unknown: int
+    step: PipelineStep,
+    feature: Feature,
+    categories: Sequence[Any],
+    codes: Sequence[int],
+    unknown: int,
 ) -> str:
     """A column of int64: the code of each value's category."""
     add, field, texts = step.add, feature.field, feature.dtype == STRING
@@ -91,7 +95,7 @@ def _number_or_marker(value: Any) -> Hashable:
     return NONE_INTEGER if value is None else _number(value)
 
 
-def _is_local(operation: Operation) -> bool:
+def _is_local(operation: ColumnOperation) -> bool:
     """Tell whether the operation changes only a value that it names."""
     return isinstance(operation, Cast | ReplaceText) or (
         isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")
@@ -114,7 +118,11 @@ def _integer_keys(feature: Feature, table: dict[Any, int]) -> Array:
 
 
 def encoded(
-    step: Step, feature: Feature, categories: Sequence[Any], table: Any, strict: bool = False
+    step: PipelineStep,
+    feature: Feature,
+    categories: Sequence[Any],
+    table: Any,
+    strict: bool = False,
 ) -> list[Feature]:
     """``table`` has a row of doubles for each category, and last one for any other value.
 

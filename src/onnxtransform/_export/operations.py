@@ -18,7 +18,7 @@ from onnxtransform._model.builder import Builder
 BOOL = np.dtype(bool)
 
 
-class Operation:
+class ColumnOperation:
     increasing = False
     """Whether a larger number never gives a smaller result. NaN may give anything."""
     least = -math.inf
@@ -43,7 +43,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Cast(Operation):
+class Cast(ColumnOperation):
     """A cast to a float type."""
 
     dtype: DType
@@ -67,7 +67,7 @@ _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.
 
 
 @dataclass(frozen=True)
-class Arithmetic(Operation):
+class Arithmetic(ColumnOperation):
     operator: str
     operand: float
 
@@ -122,7 +122,7 @@ def _append_test(add: Builder, matrix: str, dtype: DType, spans: Sequence[Span])
 
 
 @dataclass(frozen=True)
-class Replace(Operation):
+class Replace(ColumnOperation):
     span: Span
     new: float
 
@@ -144,7 +144,7 @@ class Replace(Operation):
 
 
 @dataclass(frozen=True)
-class Indicate(Operation):
+class Indicate(ColumnOperation):
     """Whether a number is in the span."""
 
     span: Span
@@ -168,7 +168,7 @@ class Indicate(Operation):
 
 
 @dataclass(frozen=True)
-class ReplaceText(Operation):
+class ReplaceText(ColumnOperation):
     old: str
     new: str
 
@@ -187,7 +187,7 @@ class ReplaceText(Operation):
 
 
 @dataclass(frozen=True)
-class Function(Operation):
+class Function(ColumnOperation):
     """Its nodes compute in double precision, whatever the column's type."""
 
     compute: Callable[[Array], Array]
@@ -209,7 +209,7 @@ class Function(Operation):
         return add.cast(self.nodes(add, add.cast(matrix, FLOAT64)), dtype)
 
 
-def apply_all(operations: Sequence[Operation], values: Any) -> Array:
+def apply_all(operations: Sequence[ColumnOperation], values: Any) -> Array:
     with np.errstate(all="ignore"):
         for operation in operations:
             values = operation.apply(values)

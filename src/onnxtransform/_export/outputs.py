@@ -12,7 +12,7 @@ from onnxtransform._core.types import FLOAT64, STRING, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field, width_of
 from onnxtransform._export.parts import step_at
-from onnxtransform._export.step import Classes, Result, Step
+from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._scorer.scorer import Scorer
@@ -20,7 +20,7 @@ from onnxtransform._scorer.scorer import Scorer
 NAMES = ("label", "probabilities", "variable")
 
 
-def make_model(step: Step, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
+def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
     """``reserved`` has a tensor name that nothing else uses for each of ``NAMES``."""
     add, unused = step.add, dict(reserved)
     if isinstance(result, Classes):
@@ -67,7 +67,7 @@ def _of_any_width(add: Builder, features: list[Feature], name: str) -> Feature:
     return Feature(Field(name, as_matrix(add, features, dtype), dtype, (None,), None))
 
 
-def _classifier_outputs(step: Step, classes: Classes) -> list[Feature]:
+def _classifier_outputs(step: PipelineStep, classes: Classes) -> list[Feature]:
     add = step.add
     # Two classes' margins come from other models with either sign, and ours have the right one.
     has_sign = not classes.probabilities and classes.margins and len(step.estimator.classes_) == 2

@@ -24,8 +24,8 @@ from onnxtransform._export.limits import ANY_NUMBER, by_input
 from onnxtransform._export.our_steps.inputs import TYPED_ROWS, add_inputs
 from onnxtransform._export.our_steps.step import check_step
 from onnxtransform._export.parts import our_steps, parts_of, step_at
-from onnxtransform._export.samples import Sample
-from onnxtransform._export.step import Classes, Data, Export, Result, Step, is_sparse
+from onnxtransform._export.samples import EditableSample
+from onnxtransform._export.step import Classes, Data, Export, PipelineStep, Result, is_sparse
 from onnxtransform._export.steps import append, transforms
 from onnxtransform._export.strings import TEXT_OPSET
 from onnxtransform._model.builder import Builder
@@ -116,9 +116,9 @@ def _export(estimator: Any, X: Any) -> onnx.ModelProto:
     reserved = {name: add.fresh(name) for name in outputs.NAMES}
     ordered = _in_fitted_order(estimator, names, table, fields)
     export = Export(add, X, estimator, append)
-    root = Step(export, estimator, [], Data(lambda _: few), transforms(estimator))
+    root = PipelineStep(export, estimator, [], Data(lambda _: few), transforms(estimator))
 
-    sample = Sample(few)
+    sample = EditableSample(few)
     nullable = nullable_columns(root, sample, fields)
     integers = _integer_markers(nullable, sample, fields)
     root = replace(root, inputs=[Feature(f, marked=integers.get(f, ())) for f in ordered])
@@ -129,7 +129,7 @@ def _export(estimator: Any, X: Any) -> onnx.ModelProto:
         stored_zero=export.stored_zero,
     )
 
-    def make_model(step: Step, result: Result) -> onnx.ModelProto:
+    def make_model(step: PipelineStep, result: Result) -> onnx.ModelProto:
         proto = outputs.make_model(step, result, reserved)
         metadata.write(proto)
         return proto
@@ -141,7 +141,7 @@ def _export(estimator: Any, X: Any) -> onnx.ModelProto:
         max(widest, 0 if isinstance(result, Classes) else len(result), len(fields))
     )
     checked = few if ours else _first_rows(X, most)
-    maker = Maker(export, Sample(checked), fields, _ROWS_FOR_OURS if ours else most)
+    maker = Maker(export, EditableSample(checked), fields, _ROWS_FOR_OURS if ours else most)
     session = {key: value for step in ours for key, value in (step.session_options or {}).items()}
     # With one thread, ONNX Runtime adds up trees in their order, as their libraries do.
     options = {"session_options": session} if ours else {"threads": 1}
@@ -202,7 +202,7 @@ def _in_fitted_order(
 
 
 def _integer_markers(
-    nullable: dict[Any, list[int]], sample: Sample, fields: list[Field]
+    nullable: dict[Any, list[int]], sample: EditableSample, fields: list[Field]
 ) -> dict[Field, tuple[int, ...]]:
     return {
         fields[position]: (MISSING_INTEGER, NONE_INTEGER)[: 1 + sample.holds_objects(position)]
@@ -211,7 +211,9 @@ def _integer_markers(
     }
 
 
-def _markers(root: Step, field: Field, table: Table, integers: tuple[int, ...] | None) -> Markers:
+def _markers(
+    root: PipelineStep, field: Field, table: Table, integers: tuple[int, ...] | None
+) -> Markers:
     nan, none = (integers[0], integers[-1]) if integers else (MISSING_TEXT, NONE_TEXT)
     # scikit-learn reads the nulls of Arrow and Polars as None.
     as_none = field in root.export.takes_none or not table.has_two_nulls

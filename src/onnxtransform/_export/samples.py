@@ -14,7 +14,7 @@ from onnxtransform._tables import Edit, can_edit, read_table, with_cells
 from onnxtransform._tables.conversions import to_objects
 
 
-class Sample:
+class EditableSample:
     """``table`` can be edited, and ``as_given`` turns an edited one into what the source takes."""
 
     def __init__(self, X: Any, rows: int | None = None) -> None:
@@ -26,7 +26,7 @@ class Sample:
     def edited(self, rows: Array, edits: Mapping[int, Edit]) -> Any:
         return with_cells(self.table, rows, edits)
 
-    def widened(self) -> "Sample":
+    def widened(self) -> "EditableSample":
         """An array of integers as floats. A table widens each column as an edit needs it."""
         wide = copy.copy(self)
         if isinstance(self.table, np.ndarray) and self.table.dtype.kind in "biu":

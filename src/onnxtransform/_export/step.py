@@ -66,9 +66,9 @@ class Export:
     X: Any
     estimator: Any
     """The whole source."""
-    append: Callable[["Step"], Result]
+    append: Callable[["PipelineStep"], Result]
     """Converts any step, so that one which is made of others can have them converted."""
-    converted: list[tuple["Step", Result]] = field(default_factory=list)
+    converted: list[tuple["PipelineStep", Result]] = field(default_factory=list)
     """The converted steps, each after the steps that it depends on."""
     edges: dict[Field, list[Array]] = field(default_factory=dict)
     """Values of a field on which a threshold lies."""
@@ -97,7 +97,7 @@ class Export:
 
 
 @dataclass(frozen=True)
-class Step:
+class PipelineStep:
     export: Export
     estimator: Any
     inputs: list[Feature]
@@ -129,7 +129,7 @@ class Step:
         """The types of the columns of the step's result."""
         return column_types(self.result.sample)
 
-    def inner(self, name: str, estimator: Any, **changes: Any) -> "Step":
+    def inner(self, name: str, estimator: Any, **changes: Any) -> "PipelineStep":
         path = (*self.path, name) if name else self.path
         return replace(self, estimator=estimator, path=path, **changes)
 

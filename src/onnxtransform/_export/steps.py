@@ -20,7 +20,7 @@ from onnxtransform._export.limits import note_refusals
 from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
 from onnxtransform._export.parts import our_steps
 from onnxtransform._export.skl2onnx_hooks import register
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._scorer.scorer import Scorer
 
 
@@ -28,7 +28,7 @@ class _UntypedColumnError(SchemaError):
     """The error names the innermost step that reads the column."""
 
 
-def append(step: Step) -> Result:
+def append(step: PipelineStep) -> Result:
     if composites.passes_through(step.estimator):
         return step.inputs
     if isinstance(step.estimator, Scorer):
@@ -54,7 +54,7 @@ def transforms(estimator: Any) -> bool:
     return hasattr(estimator, "transform") and not predicts
 
 
-def _noted(step: Step, result: Result) -> Result:
+def _noted(step: PipelineStep, result: Result) -> Result:
     """Keep what the check and the metadata need to know of a single step."""
     step.export.converted.append((step, result))
     note_stored_values(step)
@@ -62,7 +62,7 @@ def _noted(step: Step, result: Result) -> Result:
     return result
 
 
-def _in_result_types(step: Step, features: list[Feature]) -> list[Feature]:
+def _in_result_types(step: PipelineStep, features: list[Feature]) -> list[Feature]:
     """Joining columns widens them, and a later step computes in the wider type."""
     if any(feature.field.place is None or feature.field.dtype is None for feature in features):
         return features
@@ -75,7 +75,7 @@ def _in_result_types(step: Step, features: list[Feature]) -> list[Feature]:
     ]
 
 
-def _append_ours(step: Step) -> Result:
+def _append_ours(step: PipelineStep) -> Result:
     step.estimator._check_fitted()
     inputs = [f.cast(FLOAT64) if f.marked and _takes_floats(step) else f for f in step.inputs]
     fields = append_step_of_ours(step.add, step.estimator, computed(step.add, inputs))
@@ -87,13 +87,13 @@ def _append_ours(step: Step) -> Result:
     return [kept.get(field) or Feature(field) for field in fields]
 
 
-def _takes_floats(step: Step) -> bool:
+def _takes_floats(step: PipelineStep) -> bool:
     """Whether a marker for a missing integer has to reach one of our steps as NaN."""
     types = step.estimator._reopen()[0].input_types.values()
     return all(getattr(kind, "dtype", STRING).kind == "f" for kind in types)
 
 
-def _append_single(step: Step, converter: Converter) -> Result:
+def _append_single(step: PipelineStep, converter: Converter) -> Result:
     for kind in set(map(type, our_steps(step.estimator))):
         register(kind)
     for feature in step.inputs:
@@ -117,7 +117,7 @@ def _append_single(step: Step, converter: Converter) -> Result:
     return _noted(step, result)
 
 
-def _refuse_rounded_values(step: Step) -> None:
+def _refuse_rounded_values(step: PipelineStep) -> None:
     """Where a threshold is the very value of a training row, its last bit decides a split."""
     model, rounded = step.estimator, step.export.rounded
     types = [rounded[f.field.tensor] for f in step.inputs if f.field.tensor in rounded]

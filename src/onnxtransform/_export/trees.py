@@ -10,7 +10,7 @@ from onnx import helper, numpy_helper
 from onnxtransform._core.types import FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import ML
-from onnxtransform._export.step import Step
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.thresholds import (
     Pieces,
     Splits,
@@ -48,7 +48,7 @@ def constant_tree(values: Any) -> Tree:
 
 
 def sum_trees(
-    step: Step,
+    step: PipelineStep,
     trees: Sequence[Tree],
     features: Sequence[Feature],
     dtype: DType = FLOAT64,
@@ -70,7 +70,7 @@ def sum_trees(
 
 
 def best_and_sums(
-    step: Step, trees: Sequence[Tree], features: Sequence[Feature]
+    step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature]
 ) -> tuple[str, str]:
     """The first target with the largest sum, as it is in double precision, and the sums."""
     add, targets = step.add, _target_count(trees)
@@ -85,7 +85,7 @@ def best_and_sums(
     return best, add.cast(sums if targets >= 3 else add.slice(sums, 0, targets, 1), FLOAT64)
 
 
-def count_edges(step: Step, features: Sequence[Feature], edges: Sequence[Array]) -> str:
+def count_edges(step: PipelineStep, features: Sequence[Feature], edges: Sequence[Array]) -> str:
     """Count, in doubles, how many of each feature's sorted edges are at most its value.
 
     NaN counts one more than any number can.
@@ -94,7 +94,7 @@ def count_edges(step: Step, features: Sequence[Feature], edges: Sequence[Array])
     return sum_trees(step, trees, [feature.cast(FLOAT64) for feature in features])
 
 
-def _from_pieces(step: Step, pieces: Sequence[Pieces]) -> list[Feature]:
+def _from_pieces(step: PipelineStep, pieces: Sequence[Pieces]) -> list[Feature]:
     if not pieces:
         return []
     add, (features, edges, values) = step.add, zip(*pieces, strict=True)
@@ -159,7 +159,7 @@ def _with_chains(tree: Tree) -> tuple[Array, ...]:
 
 
 def _node(
-    step: Step,
+    step: PipelineStep,
     operator: str,
     votes: str,
     trees: Sequence[Tree],
@@ -233,7 +233,7 @@ def _votes(trees: Sequence[Tree]) -> list[Array]:
     return [np.concatenate(each) for each in zip(*parts, strict=True)]
 
 
-def _note_edges(step: Step, feature: Feature, thresholds: Array) -> None:
+def _note_edges(step: PipelineStep, feature: Feature, thresholds: Array) -> None:
     """Keep where some thresholds lie in the column itself, for the rows that check the model."""
     field = feature.field
     if feature.one_hot or not any(field.tensor == each.name for each in step.add.graph.input):

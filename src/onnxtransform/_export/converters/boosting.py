@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export import scores
 from onnxtransform._export.features import Feature
-from onnxtransform._export.step import Classes, Step
+from onnxtransform._export.step import Classes, PipelineStep
 from onnxtransform._export.trees import Tree, best_and_sums, sum_trees
 
 
 def binary(
-    step: Step,
+    step: PipelineStep,
     trees: Sequence[Tree],
     features: Sequence[Feature],
     slope: float = 1,
@@ -24,7 +24,7 @@ def binary(
 
 
 def multiclass(
-    step: Step, trees: Sequence[Tree], features: Sequence[Feature], slope: float = 1
+    step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature], slope: float = 1
 ) -> Classes:
     positions, margins = best_and_sums(step, trees, features)
     logits = scores.scaled(step.add, margins, "Mul", slope)
@@ -32,7 +32,7 @@ def multiclass(
 
 
 def one_versus_all(
-    step: Step, trees: Sequence[Tree], features: Sequence[Feature], slope: float = 1
+    step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature], slope: float = 1
 ) -> Classes:
     positions, margins = best_and_sums(step, trees, features)
     each = step.add.sigmoid(scores.scaled(step.add, margins, "Mul", slope), FLOAT64)
@@ -40,7 +40,7 @@ def one_versus_all(
 
 
 def regression(
-    step: Step, trees: Sequence[Tree], features: Sequence[Feature], link: str = "identity"
+    step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature], link: str = "identity"
 ) -> list[Feature]:
     """``link`` is "identity", "log", "logit" or "sqrt"."""
     add = step.add

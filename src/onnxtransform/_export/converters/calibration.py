@@ -8,13 +8,13 @@ from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export import scores
 from onnxtransform._export.converters.ensembles import narrowest, response
 from onnxtransform._export.features import Feature, as_matrix
-from onnxtransform._export.step import Classes, Declined, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep
 from onnxtransform._export.trees import count_edges
 
 _LEAST_PROBABILITY = 1e-12  # what temperature scaling adds before it takes the logarithm
 
 
-def calibrated(step: Step) -> Classes:
+def calibrated(step: PipelineStep) -> Classes:
     model, parts, types = step.estimator, [], []
     for number, pair in enumerate(model.calibrated_classifiers_):
         member = step.inner(f"calibrated_classifiers_[{number}]", pair.estimator)
@@ -28,7 +28,7 @@ def calibrated(step: Step) -> Classes:
     return Classes(scores.best(step.add, mean), mean, None, narrowest(step, types))
 
 
-def _calibrate(step: Step, member: Step, classes: Classes, pair: Any) -> str:
+def _calibrate(step: PipelineStep, member: PipelineStep, classes: Classes, pair: Any) -> str:
     add, count = step.add, len(step.estimator.classes_)
     has_margins = hasattr(member.estimator, "decision_function")
     given = response(member, classes, "decision_function" if has_margins else "predict_proba")
@@ -62,7 +62,7 @@ def _calibrate(step: Step, member: Step, classes: Classes, pair: Any) -> str:
     )
 
 
-def interpolated(step: Step, feature: Feature, xs: Array, ys: Array) -> str:
+def interpolated(step: PipelineStep, feature: Feature, xs: Array, ys: Array) -> str:
     """Compute ``np.interp`` in doubles."""
     add, xs, ys = step.add, xs.astype(FLOAT64), ys.astype(FLOAT64)
     piece = add.cast(count_edges(step, [feature], [xs]), np.dtype(np.int64))
@@ -75,7 +75,7 @@ def interpolated(step: Step, feature: Feature, xs: Array, ys: Array) -> str:
     return add("Add", add("Mul", slope, run), height)
 
 
-def with_threshold(step: Step) -> Classes:
+def with_threshold(step: PipelineStep) -> Classes:
     add, model = step.add, step.estimator
     member = step.inner("estimator", getattr(model, "estimator_", model.estimator))
     classes, method = member.classify(), model.response_method

@@ -21,7 +21,7 @@ from onnxtransform._export.converters.booster_parameters import (
 )
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import encoded
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._export.trees import Tree, constant_tree
 
 _HASHES = 2**32  # which are signed in one place, and unsigned in another
@@ -50,7 +50,7 @@ _TREE_KEYS = "leaf_values leaf_weights left right split splits value weight"
 _SPLIT_KEYS = "border cat_feature_index float_feature_index split_index split_type value"
 
 
-def catboost(step: Step) -> Result:
+def catboost(step: PipelineStep) -> Result:
     model = step.estimator
     check_parameters(model, CATBOOST)
     if model.get_text_feature_indices() or model.get_embedding_feature_indices():
@@ -86,7 +86,7 @@ def catboost(step: Step) -> Result:
     return _binary(step, trees, features)
 
 
-def _binary(step: Step, trees: list[Tree], features: list[Feature]) -> Classes:
+def _binary(step: PipelineStep, trees: list[Tree], features: list[Feature]) -> Classes:
     if (threshold := step.estimator.get_probability_threshold()) == 0.5:
         return boosting.binary(step, trees, features)
     # Rounding to float32 keeps the sign of a margin, but not its side of any other threshold.
@@ -98,7 +98,7 @@ def _binary(step: Step, trees: list[Tree], features: list[Feature]) -> Classes:
     return classes._replace(positions=positions)
 
 
-def _with_all_classes(step: Step, classes: Classes, trained: list[int]) -> Classes:
+def _with_all_classes(step: PipelineStep, classes: Classes, trained: list[int]) -> Classes:
     """The trees score only the ``trained`` classes, and any other has the probability 0."""
     add, count = step.add, len(step.estimator.classes_)
     places = np.array(trained, int)
@@ -116,7 +116,7 @@ def _saved(model: Any, pool: Any) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
 
 
-def _in_fitted_order(step: Step, described: list[dict[str, Any]]) -> list[Feature]:
+def _in_fitted_order(step: PipelineStep, described: list[dict[str, Any]]) -> list[Feature]:
     """CatBoost finds a table's columns by name, if it was fitted on one with the same names."""
     fitted = {each["flat_feature_index"]: each.get("feature_id", "") for each in described}
     names = map(str, getattr(step.data.sample, "columns", ()))
@@ -127,7 +127,7 @@ def _in_fitted_order(step: Step, described: list[dict[str, Any]]) -> list[Featur
 
 
 class _Reader:
-    def __init__(self, step: Step, info: dict[str, Any]) -> None:
+    def __init__(self, step: PipelineStep, info: dict[str, Any]) -> None:
         check_keys(info, _FEATURE_KEYS)
         described = [*info.get("float_features", ()), *info.get("categorical_features", ())]
         for each in described:

@@ -17,7 +17,7 @@ from onnxtransform._export.features import (
 from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.limits import require
 from onnxtransform._export.operations import Function
-from onnxtransform._export.step import Declined, Step
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import Limits
 
 
@@ -31,7 +31,7 @@ def known_function(function: Any, arguments: Any) -> Function:
     return FUNCTIONS[function]
 
 
-def apply_function(step: Step) -> list[Feature]:
+def apply_function(step: PipelineStep) -> list[Feature]:
     if step.estimator.func is None:
         return step.inputs
     function = known_function(step.estimator.func, step.estimator.kw_args)
@@ -46,12 +46,12 @@ def apply_function(step: Step) -> list[Feature]:
     return [feature.giving(feature.dtype) for feature in results]
 
 
-def cast(step: Step) -> list[Feature]:
+def cast(step: PipelineStep) -> list[Feature]:
     dtype = np.dtype(step.estimator.dtype)
     return [feature.cast(dtype).giving(dtype) for feature in step.features]
 
 
-def select(step: Step) -> list[Feature]:
+def select(step: PipelineStep) -> list[Feature]:
     output_type = float_type(step.features)
     kept = [step.features[place] for place in step.estimator.get_support(indices=True)]
     return [
@@ -59,7 +59,7 @@ def select(step: Step) -> list[Feature]:
     ]
 
 
-def polynomial(step: Step) -> list[Feature]:
+def polynomial(step: PipelineStep) -> list[Feature]:
     """Each term is multiplied from its last factor to its first, as scikit-learn does."""
     add, powers, features = step.add, step.estimator.powers_, floats(step)
     dtype, width = features[0].dtype, len(features)

@@ -12,14 +12,14 @@ from sklearn.utils import _safe_indexing
 from onnxtransform._core.types import FLOAT32
 from onnxtransform._export.features import Feature, one_per_value
 from onnxtransform._export.operations import Arithmetic
-from onnxtransform._export.step import Declined, Result, Step
+from onnxtransform._export.step import Declined, PipelineStep, Result
 
 
-def frozen(step: Step) -> Result:
+def frozen(step: PipelineStep) -> Result:
     return step.export.append(step.inner("", step.estimator.estimator))
 
 
-def search(step: Step) -> Result:
+def search(step: PipelineStep) -> Result:
     if not hasattr(step.estimator, "best_estimator_"):
         raise Declined("it kept no estimator", "train with refit=True")
     return step.export.append(step.inner("", step.estimator.best_estimator_))
@@ -31,7 +31,7 @@ def passes_through(estimator: Any) -> bool:
     return estimator is None or (isinstance(estimator, str) and estimator == "passthrough")
 
 
-def pipeline(step: Step) -> Result:
+def pipeline(step: PipelineStep) -> Result:
     *earlier, last = step.estimator.steps
     inputs, data = step.inputs, step.data
     for name, estimator in earlier:
@@ -41,7 +41,7 @@ def pipeline(step: Step) -> Result:
     return step.export.append(step.inner(*last, inputs=inputs, data=data))
 
 
-def side_by_side(step: Step) -> list[Feature]:
+def side_by_side(step: PipelineStep) -> list[Feature]:
     whole, parts = step.estimator, []
     if isinstance(whole, FeatureUnion):
         parts = [step.inner(name, estimator) for name, estimator in whole.transformer_list]
@@ -80,7 +80,7 @@ def _columns(transformer: ColumnTransformer, places: list[int], as_vector: bool,
     return _safe_indexing(data, keys[0] if as_vector else keys, axis=1)
 
 
-def _weighted(step: Step, features: list[Feature], weight: float | None) -> list[Feature]:
+def _weighted(step: PipelineStep, features: list[Feature], weight: float | None) -> list[Feature]:
     if weight is None:
         return features
     output_type = np.result_type(FLOAT32, *(feature.given_as for feature in features))

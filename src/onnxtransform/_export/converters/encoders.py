@@ -9,7 +9,7 @@ from onnxtransform._core.types import FLOAT32, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.lookups import encoded, look_up, one_hot
 from onnxtransform._export.operations import Replace, Span
-from onnxtransform._export.step import Step
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.trees import count_edges
 
 _INT64 = np.dtype(np.int64)
@@ -32,7 +32,7 @@ def _codes(encoder: Any, place: int, counted: Array) -> tuple[Array, int | None]
     return np.where(is_rare, shared, frequent.cumsum() - 1), shared if rare else None
 
 
-def encode_one_hot(step: Step) -> list[Feature]:
+def encode_one_hot(step: PipelineStep) -> list[Feature]:
     encoder, results = step.estimator, []
     for place, (feature, categories) in enumerate(
         zip(step.features, encoder.categories_, strict=True)
@@ -53,7 +53,7 @@ def encode_one_hot(step: Step) -> list[Feature]:
     return [feature.giving(_output_type(encoder)) for feature in results]
 
 
-def encode_ordinal(step: Step) -> list[Feature]:
+def encode_ordinal(step: PipelineStep) -> list[Feature]:
     encoder, results = step.estimator, []
     strict = encoder.handle_unknown == "error"
     for place, (feature, categories) in enumerate(
@@ -66,7 +66,7 @@ def encode_ordinal(step: Step) -> list[Feature]:
     return [feature.giving(_output_type(encoder)) for feature in results]
 
 
-def encode_target(step: Step) -> list[Feature]:
+def encode_target(step: PipelineStep) -> list[Feature]:
     encoder, results = step.estimator, []
     means = np.ravel(encoder.target_mean_)
     for place, (feature, categories) in enumerate(
@@ -77,7 +77,7 @@ def encode_target(step: Step) -> list[Feature]:
     return results
 
 
-def discretize(step: Step) -> list[Feature]:
+def discretize(step: PipelineStep) -> list[Feature]:
     add, bins = step.add, step.estimator
     features = [feature.cast(step.result_types[0]) for feature in step.features]
     counts = count_edges(step, features, [edges[1:-1] for edges in bins.bin_edges_])

@@ -15,10 +15,10 @@ from onnxtransform._export.converters.linear import (
 )
 from onnxtransform._export.converters.neighbors import smallest
 from onnxtransform._export.features import Feature, as_matrix, float_type
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 
 
-def response(member: Step, classes: Classes, method: str) -> str:
+def response(member: PipelineStep, classes: Classes, method: str) -> str:
     """What this method of a classifier gives."""
     tensor = classes.margins if method == "decision_function" else classes.probabilities
     if tensor is None or not hasattr(member.estimator, method):
@@ -26,30 +26,32 @@ def response(member: Step, classes: Classes, method: str) -> str:
     return tensor
 
 
-def narrowest(step: Step, types: list[DType]) -> DType:
+def narrowest(step: PipelineStep, types: list[DType]) -> DType:
     return FLOAT32 if FLOAT32 in types else float_type(step.features)
 
 
-def _named_members(step: Step) -> list[Step]:
+def _named_members(step: PipelineStep) -> list[PipelineStep]:
     named = step.estimator.named_estimators_.items()
     return [step.inner(name, each) for name, each in named if not isinstance(each, str)]
 
 
-def numbered_members(step: Step, as_array: bool = False) -> list[Step]:
+def numbered_members(step: PipelineStep, as_array: bool = False) -> list[PipelineStep]:
     """With ``as_array``, the ensemble makes one array of its input before its members see it."""
     data = step.data.then(_as_array) if as_array else step.data
     members = enumerate(step.estimator.estimators_)
     return [step.inner(f"estimators_[{number}]", each, data=data) for number, each in members]
 
 
-def _average_values(step: Step, members: list[Step], weights: list[float] | None) -> list[Feature]:
+def _average_values(
+    step: PipelineStep, members: list[PipelineStep], weights: list[float] | None
+) -> list[Feature]:
     results = [member.regress() for member in members]
     tensors = [as_matrix(step.add, features, FLOAT64) for features in results]
     output_type = narrowest(step, [features[0].given_as for features in results])
     return step.doubles(scores.average(step.add, tensors, weights), len(results[0]), output_type)
 
 
-def _spread(step: Step, member: Step, columns: str) -> str:
+def _spread(step: PipelineStep, member: PipelineStep, columns: str) -> str:
     """A member knows the classes by their positions, and may have seen only some of them."""
     known, count = member.estimator.classes_, len(step.estimator.classes_)
     if len(known) == count:
@@ -57,12 +59,12 @@ def _spread(step: Step, member: Step, columns: str) -> str:
     return step.add("MatMul", columns, step.add.constant(np.eye(count)[known.astype(int)]))
 
 
-def _ballot(step: Step, member: Step, classes: Classes) -> str:
+def _ballot(step: PipelineStep, member: PipelineStep, classes: Classes) -> str:
     choices = step.add.constant(np.eye(len(member.estimator.classes_)))
     return _spread(step, member, step.add("Gather", choices, classes.positions))
 
 
-def voting(step: Step) -> Result:
+def voting(step: PipelineStep) -> Result:
     model, members, weights = step.estimator, _named_members(step), None
     if model.weights is not None:
         given = zip(model.named_estimators_.values(), model.weights, strict=True)
@@ -79,7 +81,7 @@ def voting(step: Step) -> Result:
     return Classes(scores.best(step.add, mean), mean, None, output_type)
 
 
-def bagging(step: Step) -> Result:
+def bagging(step: PipelineStep) -> Result:
     model, members = step.estimator, []
     for number, (each, places) in enumerate(
         zip(model.estimators_, model.estimators_features_, strict=True)
@@ -105,7 +107,7 @@ def _as_array(X: Any) -> Any:
     return X.tocsr() if hasattr(X, "tocsr") else np.asarray(X)
 
 
-def stacking(step: Step) -> Result:
+def stacking(step: PipelineStep) -> Result:
     model, inputs, output_type = step.estimator, [], float_type(step.features)
     require_one_target(step)
     for member, method in zip(_named_members(step), model.stack_method_, strict=True):
@@ -132,7 +134,7 @@ def stacking(step: Step) -> Result:
     return final.classify()._replace(output_type=output_type, outputs=None)
 
 
-def boosted_votes(step: Step) -> Classes:
+def boosted_votes(step: PipelineStep) -> Classes:
     """AdaBoost gives a member's weight to its class, and takes as much from all the others."""
     add, model, count = step.add, step.estimator, len(step.estimator.classes_)
     if count == 1:
@@ -150,7 +152,7 @@ def boosted_votes(step: Step) -> Classes:
     return by_margins(step, margins, shares)
 
 
-def boosted_median(step: Step) -> list[Feature]:
+def boosted_median(step: PipelineStep) -> list[Feature]:
     """AdaBoost's prediction is the weighted median of its members'."""
     add, members = step.add, numbered_members(step, as_array=True)
     results = [member.regress()[0] for member in members]
@@ -163,13 +165,13 @@ def boosted_median(step: Step) -> list[Feature]:
     return step.doubles(add("GatherElements", values, median, axis=1), 1, output_type)
 
 
-def best_consensus(step: Step) -> list[Feature]:
+def best_consensus(step: PipelineStep) -> list[Feature]:
     """RANSACRegressor predicts with the one model that it kept."""
     data = step.data.then(_as_array)
     return step.inner("estimator", step.estimator.estimator_, data=data).regress()
 
 
-def one_regressor_per_target(step: Step) -> list[Feature]:
+def one_regressor_per_target(step: PipelineStep) -> list[Feature]:
     results = [member.regress()[0] for member in numbered_members(step)]
     output_type = narrowest(step, [feature.given_as for feature in results])
     return [feature.giving(output_type) for feature in results]

@@ -11,7 +11,7 @@ from onnxtransform._export.converters import boosting
 from onnxtransform._export.converters.kernels import outlier_labels
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import one_hot
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._export.trees import Tree, best_and_sums, constant_tree, sum_trees
 
 _INT64 = np.dtype(np.int64)
@@ -27,7 +27,7 @@ def _tree(estimator: Any, values: Array, first_target: int = 0) -> Tree:
     )
 
 
-def forest(step: Step) -> Result:
+def forest(step: PipelineStep) -> Result:
     add, model = step.add, step.estimator
     members = getattr(model, "estimators_", [model])
     features = [feature.cast(FLOAT32) for feature in step.features]
@@ -42,7 +42,7 @@ def forest(step: Step) -> Result:
     return Classes(positions, scores.scaled(add, sums, "Div", len(trees)))
 
 
-def gradient_boosting(step: Step) -> Result:
+def gradient_boosting(step: PipelineStep) -> Result:
     model = step.estimator
     base = model._raw_predict_init(np.zeros((1, model.n_features_in_), FLOAT32))
     trees = [constant_tree(base)] + [
@@ -70,7 +70,7 @@ def _nan_for_nan(trees: list[Tree]) -> list[Tree]:
     ]
 
 
-def isolation_forest(step: Step) -> list[Feature]:
+def isolation_forest(step: PipelineStep) -> list[Feature]:
     """Its label is -1 for a row whose paths are short."""
     add, model, trees = step.add, step.estimator, []
     for number, each in enumerate(model.estimators_):
@@ -92,7 +92,7 @@ def isolation_forest(step: Step) -> list[Feature]:
     return outlier_labels(step, inlier)
 
 
-def embed_in_leaves(step: Step) -> list[Feature]:
+def embed_in_leaves(step: PipelineStep) -> list[Feature]:
     """RandomTreesEmbedding has a column for each leaf."""
     add, model, trees = step.add, step.estimator, []
     leaves = model.one_hot_encoder_.categories_

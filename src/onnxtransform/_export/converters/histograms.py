@@ -9,13 +9,13 @@ from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export.converters import boosting
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import encoded
-from onnxtransform._export.step import Declined, Result, Step
+from onnxtransform._export.step import Declined, PipelineStep, Result
 from onnxtransform._export.trees import Tree, constant_tree
 
 _LINKS = {"IdentityLink": "identity", "LogLink": "log"}
 
 
-def hist_gradient_boosting(step: Step) -> Result:
+def hist_gradient_boosting(step: PipelineStep) -> Result:
     model, features = step.estimator, _features(step)
     trees = [constant_tree(model._baseline_prediction)] + [
         _tree(predictor, target)
@@ -32,7 +32,7 @@ def hist_gradient_boosting(step: Step) -> Result:
     return boosting.regression(step, trees, features, _LINKS[link])
 
 
-def _features(step: Step) -> list[Feature]:
+def _features(step: PipelineStep) -> list[Feature]:
     """The model puts the codes of its categorical columns first. An unseen category is missing."""
     model = step.estimator
     if model.is_categorical_ is None:

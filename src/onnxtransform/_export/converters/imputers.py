@@ -17,11 +17,11 @@ from onnxtransform._export.operations import (
     ReplaceText,
     Span,
 )
-from onnxtransform._export.step import Declined, Step
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import MISSING_INTEGER
 
 
-def impute(step: Step) -> list[Feature]:
+def impute(step: PipelineStep) -> list[Feature]:
     imputer, dtype = step.estimator, step.result_types[0]
     results = [
         _filled(step, feature.cast(dtype) if dtype.kind == "f" else feature, fill)
@@ -34,12 +34,12 @@ def impute(step: Step) -> list[Feature]:
     return results
 
 
-def indicate_missing(step: Step) -> list[Feature]:
+def indicate_missing(step: PipelineStep) -> list[Feature]:
     places = step.estimator.features_
     return [_indicator(step, step.features[place]).giving(BOOL) for place in places]
 
 
-def _missing_texts(step: Step, feature: Feature) -> list[Any]:
+def _missing_texts(step: PipelineStep, feature: Feature) -> list[Any]:
     """The nulls or the string that count as missing."""
     missing = step.estimator.missing_values
     if missing is None:
@@ -49,14 +49,14 @@ def _missing_texts(step: Step, feature: Feature) -> list[Any]:
     return [missing] if isinstance(as_text(missing), str) else []
 
 
-def _missing_number(step: Step) -> Span | None:
+def _missing_number(step: PipelineStep) -> Span | None:
     missing = step.estimator.missing_values
     if isinstance(missing, str):
         return None
     return Span.of(math.nan if is_null(missing) else float(missing))
 
 
-def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
+def _filled(step: PipelineStep, feature: Feature, fill: Any) -> Feature:
     if isinstance(as_text(fill), str) != (feature.dtype == STRING):
         raise Declined(
             f"it fills column {feature.field.name!r} with {short(fill)}, which mixes text and "
@@ -74,7 +74,7 @@ def _filled(step: Step, feature: Feature, fill: Any) -> Feature:
     return feature.then(Replace(span, float(fill))) if span else feature
 
 
-def _with_markers(step: Step, feature: Feature) -> Feature:
+def _with_markers(step: PipelineStep, feature: Feature) -> Feature:
     """Give the features as doubles. An input that is only cast would be fed as doubles, with NaN
     for both nulls.
     """
@@ -82,7 +82,7 @@ def _with_markers(step: Step, feature: Feature) -> Feature:
     return replace(feature, field=field).then(Cast(FLOAT64))
 
 
-def _missing_marker(step: Step, feature: Feature) -> int | None:
+def _missing_marker(step: PipelineStep, feature: Feature) -> int | None:
     """Among objects, a step that looks for NaN passes None by, and the other way round."""
     imputer, missing = step.estimator, step.estimator.missing_values
     as_objects = getattr(imputer, "strategy", None) is None or step.result_types[0].kind == "O"
@@ -93,7 +93,7 @@ def _missing_marker(step: Step, feature: Feature) -> int | None:
     return NONE_INTEGER if missing is None else None
 
 
-def _indicator(step: Step, feature: Feature) -> Feature:
+def _indicator(step: PipelineStep, feature: Feature) -> Feature:
     if feature.dtype == STRING:
         missing = _missing_texts(step, feature)
         return encoded(step, feature, missing, [1] * len(missing) + [0])[0]

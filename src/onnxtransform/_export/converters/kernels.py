@@ -15,7 +15,7 @@ from onnxtransform._export import scores
 from onnxtransform._export.converters.linear import affine, dense, doubles_of, projected
 from onnxtransform._export.converters.norms import normalized
 from onnxtransform._export.features import Feature, float_type, matrix_features
-from onnxtransform._export.step import Classes, Step
+from onnxtransform._export.step import Classes, PipelineStep
 from onnxtransform._model.builder import Builder
 
 _LEAST_SHARE, _STOP, _MOST_ROUNDS = 1e-7, 0.005, 100  # libsvm's, for its probabilities
@@ -36,7 +36,7 @@ def cosines(add: Builder, rows: str, points: Array) -> str:
     return add("MatMul", normalized(add, rows, FLOAT64, "l2", sparse=False), units)
 
 
-def _kernel(step: Step, points: Array, gamma: float) -> str:
+def _kernel(step: PipelineStep, points: Array, gamma: float) -> str:
     add, model, rows = step.add, step.estimator, doubles_of(step)
     if model.kernel == "rbf":
         return add("Exp", scores.scaled(add, squared_distances(add, rows, points), "Mul", -gamma))
@@ -50,7 +50,7 @@ def _kernel(step: Step, points: Array, gamma: float) -> str:
     return add("Pow", products, add.constant(model.degree, FLOAT64))
 
 
-def _decisions(step: Step, weights: Array, offsets: Array) -> str:
+def _decisions(step: PipelineStep, weights: Array, offsets: Array) -> str:
     """``weights`` has a column for each support vector."""
     model = step.estimator
     points = dense(model.support_vectors_)
@@ -59,27 +59,27 @@ def _decisions(step: Step, weights: Array, offsets: Array) -> str:
     return affine(step, _kernel(step, points, float(model._gamma)), weights, offsets)
 
 
-def support_regressor(step: Step) -> list[Feature]:
+def support_regressor(step: PipelineStep) -> list[Feature]:
     values = _decisions(step, dense(step.estimator.dual_coef_), step.estimator.intercept_)
     return step.doubles(values, 1, float_type(step.features))
 
 
-def one_class_machine(step: Step) -> list[Feature]:
+def one_class_machine(step: PipelineStep) -> list[Feature]:
     margins = _decisions(step, dense(step.estimator.dual_coef_), step.estimator.intercept_)
     return outlier_labels(step, scores.second_class_if(step.add, "Greater", margins, 0))
 
 
-def one_class_plane(step: Step) -> list[Feature]:
+def one_class_plane(step: PipelineStep) -> list[Feature]:
     margins = affine(step, doubles_of(step), step.estimator.coef_, -step.estimator.offset_)
     return outlier_labels(step, scores.second_class_if(step.add, "GreaterOrEqual", margins, 0))
 
 
-def outlier_labels(step: Step, is_inlier: str) -> list[Feature]:
+def outlier_labels(step: PipelineStep, is_inlier: str) -> list[Feature]:
     labels, dtype = step.add.integers([[-1], [1]]), np.dtype(np.int64)
     return matrix_features(step.add("Gather", labels, is_inlier), 1, dtype, dtype)
 
 
-def support_classifier(step: Step) -> Classes:
+def support_classifier(step: PipelineStep) -> Classes:
     """Each pair of classes has a machine, whose decision is positive for the first of the two."""
     add, model, count = step.add, step.estimator, len(step.estimator.classes_)
     sign = -1 if count == 2 else 1  # scikit-learn shows libsvm's weights negated for two classes
@@ -153,7 +153,7 @@ def _round(outer: Builder, form: str, diagonal: str, count: int) -> onnx.GraphPr
     return body
 
 
-def kernel_components(step: Step) -> list[Feature]:
+def kernel_components(step: PipelineStep) -> list[Feature]:
     add, model = step.add, step.estimator
     similar = _kernel(step, dense(model.X_fit_), float(model.gamma_))
     means = dense(model._centerer.K_fit_rows_) - float(model._centerer.K_fit_all_)
@@ -164,7 +164,7 @@ def kernel_components(step: Step) -> list[Feature]:
     return projected(step, add("MatMul", centred, add.constant(axes)), len(roots))
 
 
-def distances_to_centres(step: Step) -> list[Feature]:
+def distances_to_centres(step: PipelineStep) -> list[Feature]:
     centres = dense(step.estimator.cluster_centers_)
     squares = squared_distances(step.add, doubles_of(step), centres)
     return projected(step, step.add("Sqrt", squares), len(centres))

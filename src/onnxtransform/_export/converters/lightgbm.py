@@ -24,8 +24,8 @@ from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import (
     Classes,
     Declined,
+    PipelineStep,
     Result,
-    Step,
     column_types,
     is_sparse,
 )
@@ -58,7 +58,7 @@ _TREE_KEYS = """
 """
 
 
-def lightgbm(step: Step) -> Result:
+def lightgbm(step: PipelineStep) -> Result:
     model = step.estimator
     check_parameters(model, LIGHTGBM, _main_name)
     # The text ends at the best iteration, as the model's predictions do.
@@ -99,7 +99,7 @@ def _settings(block: str) -> dict[str, str]:
     return dict(line.partition("=")[::2] for line in block.split("\n") if line)
 
 
-def _features(step: Step) -> list[Feature]:
+def _features(step: PipelineStep) -> list[Feature]:
     """LightGBM replaces a frame's categorical columns by the codes that they had in training."""
     data, features = step.data.sample, list(step.features)
     known: list[list[Any]] = step.estimator.booster_.pandas_categorical or []

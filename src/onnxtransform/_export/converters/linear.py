@@ -16,43 +16,43 @@ from onnxtransform._export.features import (
 from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.lookups import encoded
 from onnxtransform._export.operations import Indicate, Span
-from onnxtransform._export.step import Classes, Declined, Step, column_types, is_sparse
+from onnxtransform._export.step import Classes, Declined, PipelineStep, column_types, is_sparse
 
 
 def dense(values: Any) -> Array:
     return np.asarray(values.toarray() if is_sparse(values) else values, FLOAT64)
 
 
-def in_float32(step: Step) -> bool:
+def in_float32(step: PipelineStep) -> bool:
     """Whether the source may compute in float32, which it does if that holds all of its input."""
     types = set(column_types(step.data.sample))
     return FLOAT32 in types and np.result_type(*types) == FLOAT32
 
 
-def doubles_of(step: Step) -> str:
+def doubles_of(step: PipelineStep) -> str:
     """The step's input as one matrix."""
     step.export.in_float32 |= in_float32(step)
     return as_matrix(step.add, step.features, FLOAT64)
 
 
-def projected(step: Step, values: str, width: int) -> list[Feature]:
+def projected(step: PipelineStep, values: str, width: int) -> list[Feature]:
     """The result of a transformer that was computed in doubles."""
     step.rounds(values, step.result_types[0])
     return step.doubles(values, width, float_type(step.features))
 
 
-def affine(step: Step, rows: str, weights: Any, offsets: Any) -> str:
+def affine(step: PipelineStep, rows: str, weights: Any, offsets: Any) -> str:
     """``weights`` has a row for each column of the result."""
     add = step.add
     products = add("MatMul", rows, add.constant(np.atleast_2d(dense(weights)).T))
     return add("Add", products, add.constant(offsets, FLOAT64))
 
 
-def linear_margins(step: Step) -> str:
+def linear_margins(step: PipelineStep) -> str:
     return affine(step, doubles_of(step), step.estimator.coef_, step.estimator.intercept_)
 
 
-def linear_regressor(step: Step) -> list[Feature]:
+def linear_regressor(step: PipelineStep) -> list[Feature]:
     add, model, width = step.add, step.estimator, len(step.result_types)
     if not step.result_types[0] == FLOAT32 == np.result_type(*(f.dtype for f in step.features)):
         return step.doubles(linear_margins(step), width, float_type(step.features))
@@ -65,7 +65,7 @@ def linear_regressor(step: Step) -> list[Feature]:
     return matrix_features(sums, width, FLOAT32, FLOAT32)
 
 
-def generalized_linear(step: Step) -> list[Feature]:
+def generalized_linear(step: PipelineStep) -> list[Feature]:
     link, sums = type(step.estimator._base_loss.link).__name__, linear_margins(step)
     if link not in ("IdentityLink", "LogLink"):
         raise Declined(f"its loss has the link {link}")
@@ -73,12 +73,12 @@ def generalized_linear(step: Step) -> list[Feature]:
     return step.doubles(values, 1, float_type(step.features))
 
 
-def require_one_target(step: Step) -> None:
+def require_one_target(step: PipelineStep) -> None:
     if len(step.result_types) > 1:
         raise Declined("it has several targets", "train a model for each target")
 
 
-def by_margins(step: Step, margins: str, probabilities: str | None = None) -> Classes:
+def by_margins(step: PipelineStep, margins: str, probabilities: str | None = None) -> Classes:
     """A classifier whose best margin wins. Two classes have one margin."""
     add = step.add
     if len(step.estimator.classes_) == 2:
@@ -88,14 +88,14 @@ def by_margins(step: Step, margins: str, probabilities: str | None = None) -> Cl
     return Classes(positions, probabilities, margins, float_type(step.features))
 
 
-def with_softmax(step: Step, margins: str) -> Classes:
+def with_softmax(step: PipelineStep, margins: str) -> Classes:
     add = step.add
     if len(step.estimator.classes_) == 2:
         return by_margins(step, margins, scores.both_classes(add, add.sigmoid(margins, FLOAT64)))
     return by_margins(step, margins, add("Softmax", margins, axis=1))
 
 
-def linear_classifier(step: Step) -> Classes:
+def linear_classifier(step: PipelineStep) -> Classes:
     """Only SGDClassifier has probabilities, and it takes each class against the rest."""
     add, model, count = step.add, step.estimator, len(step.estimator.classes_)
     require_one_target(step)
@@ -112,11 +112,11 @@ def linear_classifier(step: Step) -> Classes:
     return by_margins(step, margins, scores.normalized(add, shares, 1 / count))
 
 
-def linear_discriminant(step: Step) -> Classes:
+def linear_discriminant(step: PipelineStep) -> Classes:
     return with_softmax(step, linear_margins(step))
 
 
-def discriminant_axes(step: Step) -> list[Feature]:
+def discriminant_axes(step: PipelineStep) -> list[Feature]:
     add, model, rows = step.add, step.estimator, doubles_of(step)
     if model.solver == "svd":
         rows = add("Sub", rows, add.constant(model.xbar_, FLOAT64))
@@ -125,7 +125,7 @@ def discriminant_axes(step: Step) -> list[Feature]:
     return projected(step, add("MatMul", rows, axes), width)
 
 
-def quadratic_discriminant(step: Step) -> Classes:
+def quadratic_discriminant(step: PipelineStep) -> Classes:
     add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
     for mean, axes, variances, prior in zip(
         model.means_, model.rotations_, model.scalings_, model.priors_, strict=True
@@ -140,14 +140,14 @@ def quadratic_discriminant(step: Step) -> Classes:
     return with_softmax(step, add("Concat", *columns, axis=1))
 
 
-def _by_likelihoods(step: Step, logarithms: str) -> Classes:
+def _by_likelihoods(step: PipelineStep, logarithms: str) -> Classes:
     add, output_type = step.add, float_type(step.features)
     step.export.in_float32 |= in_float32(step)
     shares = add("Softmax", logarithms, axis=1)
     return Classes(scores.best(add, logarithms), shares, None, output_type)
 
 
-def gaussian_bayes(step: Step) -> Classes:
+def gaussian_bayes(step: PipelineStep) -> Classes:
     add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
     for mean, variances, prior in zip(model.theta_, model.var_, model.class_prior_, strict=True):
         gaps = add("Sub", rows, add.constant(mean, FLOAT64))
@@ -156,17 +156,17 @@ def gaussian_bayes(step: Step) -> Classes:
     return _by_likelihoods(step, add("Concat", *columns, axis=1))
 
 
-def multinomial_bayes(step: Step, with_prior: bool = True) -> Classes:
+def multinomial_bayes(step: PipelineStep, with_prior: bool = True) -> Classes:
     model = step.estimator
     prior = model.class_log_prior_ if with_prior else 0
     return _by_likelihoods(step, affine(step, doubles_of(step), model.feature_log_prob_, prior))
 
 
-def complement_bayes(step: Step) -> Classes:
+def complement_bayes(step: PipelineStep) -> Classes:
     return multinomial_bayes(step, with_prior=False)
 
 
-def bernoulli_bayes(step: Step) -> Classes:
+def bernoulli_bayes(step: PipelineStep) -> Classes:
     model, features = step.estimator, step.features
     if model.binarize is not None:
         dtype = FLOAT32 if in_float32(step) else FLOAT64
@@ -178,7 +178,7 @@ def bernoulli_bayes(step: Step) -> Classes:
     return _by_likelihoods(step, affine(step, rows, weights, offsets))
 
 
-def categorical_bayes(step: Step) -> Classes:
+def categorical_bayes(step: PipelineStep) -> Classes:
     add, model = step.add, step.estimator
     total = add.constant(model.class_log_prior_, FLOAT64)
     for feature, table in zip(step.features, model.feature_log_prob_, strict=True):

@@ -33,9 +33,9 @@ from onnxtransform._export.converters.targets import transformed_target
 from onnxtransform._export.converters.whole_models import append_listed as skl2onnx
 from onnxtransform._export.converters.xgboost import xgboost
 from onnxtransform._export.parameters import ANY, Parameters
-from onnxtransform._export.step import Result, Step
+from onnxtransform._export.step import PipelineStep, Result
 
-Converter = Callable[[Step], Result]
+Converter = Callable[[PipelineStep], Result]
 
 
 class Entry(NamedTuple):

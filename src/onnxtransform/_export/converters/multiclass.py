@@ -9,23 +9,25 @@ from onnxtransform._export.converters.ensembles import (
     response,
 )
 from onnxtransform._export.converters.linear import require_one_target
-from onnxtransform._export.step import Classes, Step
+from onnxtransform._export.step import Classes, PipelineStep
 
 
-def _for_second_class(step: Step, results: list[tuple[Step, Classes]], method: str) -> str:
+def _for_second_class(
+    step: PipelineStep, results: list[tuple[PipelineStep, Classes]], method: str
+) -> str:
     columns = [response(member, classes, method) for member, classes in results]
     if method == "predict_proba":
         columns = [scores.column(step.add, each, 1) for each in columns]
     return step.add("Concat", *columns, axis=1)
 
 
-def _deciding_method(member: Step) -> tuple[str, float]:
+def _deciding_method(member: PipelineStep) -> tuple[str, float]:
     """The method that rates a class, and the rating above which the class is chosen."""
     has_margins = hasattr(member.estimator, "decision_function")
     return ("decision_function", 0) if has_margins else ("predict_proba", 0.5)
 
 
-def one_versus_rest(step: Step) -> Classes:
+def one_versus_rest(step: PipelineStep) -> Classes:
     add, model = step.add, step.estimator
     require_one_target(step)
     results = [(member, member.classify()) for member in numbered_members(step)]
@@ -46,7 +48,7 @@ def one_versus_rest(step: Step) -> Classes:
     return Classes(positions, probabilities, margins, output_type)
 
 
-def one_versus_one(step: Step) -> Classes:
+def one_versus_one(step: PipelineStep) -> Classes:
     add, count = step.add, len(step.estimator.classes_)
     results = [(member, member.classify()) for member in numbered_members(step, as_array=True)]
     method, threshold = _deciding_method(results[0][0])

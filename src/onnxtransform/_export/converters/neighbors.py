@@ -22,7 +22,7 @@ from onnxtransform._export.converters.linear import (
     require_one_target,
 )
 from onnxtransform._export.features import Feature, float_type
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._model.builder import Builder
 
 _POWERS = {"euclidean": 2, "l2": 2, "manhattan": 1, "cityblock": 1, "l1": 1, "chebyshev": np.inf}
@@ -40,7 +40,7 @@ class Nearest(NamedTuple):
     distances: str
 
 
-def vote(step: Step) -> Result:
+def vote(step: PipelineStep) -> Result:
     add, model = step.add, step.estimator
     targets = np.reshape(model._y, (model.n_samples_fit_, -1))
     if is_classifier(model):
@@ -63,7 +63,7 @@ def vote(step: Step) -> Result:
     return step.doubles(means, targets.shape[1], float_type(step.features))
 
 
-def neighbour_graph(step: Step) -> list[Feature]:
+def neighbour_graph(step: PipelineStep) -> list[Feature]:
     add, model, count = step.add, step.estimator, step.estimator.n_samples_fit_
     with_distances = model.mode == "distance"
     places, distances = _nearest(step, model.n_neighbors + with_distances, np.arange(count))
@@ -73,7 +73,7 @@ def neighbour_graph(step: Step) -> list[Feature]:
     return projected(step, graph, count)
 
 
-def local_outliers(step: Step) -> list[Feature]:
+def local_outliers(step: PipelineStep) -> list[Feature]:
     add, model, last = step.add, step.estimator, step.add.integers([1])
     radii, densities = dense(model._distances_fit_X_[:, model.n_neighbors_ - 1]), dense(model._lrd)
     kinds = np.unique(np.c_[radii, densities], axis=0, return_inverse=True)[1].ravel()
@@ -94,7 +94,7 @@ def _inverse(add: Builder, distances: str) -> str:
     return add("Where", any_zero, add.cast(is_zero, FLOAT64), add("Reciprocal", distances))
 
 
-def _nearest(step: Step, count: int, kinds: Array) -> Nearest:
+def _nearest(step: PipelineStep, count: int, kinds: Array) -> Nearest:
     """Training rows of one kind can stand in for each other."""
     add, model, rows = step.add, step.estimator, doubles_of(step)
     points, power = dense(model._fit_X), _POWERS.get(model.metric, model.p)
@@ -134,7 +134,7 @@ def _distances(add: Builder, rows: str, points: str, power: float) -> str:
 
 
 def _guard_ties(
-    step: Step, found: Nearest, count: int, kinds: Array, tied: float, has_more: bool
+    step: PipelineStep, found: Nearest, count: int, kinds: Array, tied: float, has_more: bool
 ) -> None:
     """Fail if the last neighbour ties with the next row, unless all that tie are of one kind."""
     add = step.add

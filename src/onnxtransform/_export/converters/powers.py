@@ -18,12 +18,12 @@ from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import expm1, log1p
 from onnxtransform._export.limits import require
 from onnxtransform._export.operations import Function
-from onnxtransform._export.step import Step
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import Limits
 
 
-def power_transform(step: Step) -> list[Feature]:
+def power_transform(step: PipelineStep) -> list[Feature]:
     transformer = step.estimator
     step.export.in_float32 |= step.result_types[0] == FLOAT32
     if transformer.method == "box-cox":

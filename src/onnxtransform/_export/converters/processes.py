@@ -9,14 +9,14 @@ from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export.converters.linear import affine, dense, doubles_of
 from onnxtransform._export.features import Feature, float_type
 from onnxtransform._export.scores import scaled
-from onnxtransform._export.step import Declined, Step
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 
 _MATERN: dict[float, list[float]] = {0.5: [1], 1.5: [1, 1], 2.5: [1 / 3, 1, 1]}
 """Maps each smoothness to the coefficients of the polynomial in front of the exponential."""
 
 
-def gaussian_process(step: Step) -> list[Feature]:
+def gaussian_process(step: PipelineStep) -> list[Feature]:
     add, model = step.add, step.estimator
     similar = _kernel(add, model.kernel_, doubles_of(step), dense(model.X_train_))
     means = affine(step, similar, np.transpose(model.alpha_), 0)

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export.features import Feature, float_type
 from onnxtransform._export.operations import Arithmetic, Indicate, Replace, Span
-from onnxtransform._export.step import Step, is_sparse
+from onnxtransform._export.step import PipelineStep, is_sparse
 
 Formula = list[tuple[str, Any]]
 """Operators, each with an operand for every column."""
@@ -50,7 +50,7 @@ def inverse(formula: Formula) -> Formula:
     return [(_INVERSE[operator], operands) for operator, operands in reversed(formula)]
 
 
-def floats(step: Step) -> list[Feature]:
+def floats(step: PipelineStep) -> list[Feature]:
     """A step's features in the type in which it computes, which is that of its result."""
     output_type, dtype = float_type(step.features), step.result_types[0]
     return [
@@ -71,7 +71,7 @@ def _rounds_its_operands() -> bool:
     return bool(scaler.transform(np.array([[0.1]], FLOAT32))[0, 0] == 0)
 
 
-def scale(name: str, step: Step) -> list[Feature]:
+def scale(name: str, step: PipelineStep) -> list[Feature]:
     scaler, features = step.estimator, floats(step)
     if is_sparse(step.data.sample):
         features = in_place(features, [("Mul", 1 / v) for _, v in FORMULAS[name](scaler)])
@@ -86,7 +86,7 @@ def scale(name: str, step: Step) -> list[Feature]:
     return [feature.then(*clip) for feature in features]
 
 
-def binarize(step: Step) -> list[Feature]:
+def binarize(step: PipelineStep) -> list[Feature]:
     features = floats(step)
     dtype = features[0].dtype
     above = Span(float(np.nextafter(dtype.type(step.estimator.threshold), np.inf)), math.inf)

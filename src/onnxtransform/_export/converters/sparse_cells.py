@@ -16,7 +16,7 @@ from sklearn.impute import MissingIndicator, SimpleImputer
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.operations import Cast, Indicate, Replace, Span
-from onnxtransform._export.step import Declined, Step, is_sparse
+from onnxtransform._export.step import Declined, PipelineStep, is_sparse
 
 _STORED_ZERO = float(np.finfo(FLOAT32).tiny)
 """This stands for a stored zero. It is not zero, and yet is on the same side of each split."""
@@ -33,7 +33,7 @@ _KNOWN_STEPS = (
 """The steps that may give the sparse matrix. The others among them store no zero."""
 
 
-def absent_as_missing(step: Step, features: list[Feature]) -> list[Feature]:
+def absent_as_missing(step: PipelineStep, features: list[Feature]) -> list[Feature]:
     """The features of a sparse matrix, with NaN for each cell that it lacks."""
     for earlier, _ in step.export.converted:
         unknown = earlier.transforms and not isinstance(earlier.estimator, _KNOWN_STEPS)
@@ -68,14 +68,14 @@ def absent_as_missing(step: Step, features: list[Feature]) -> list[Feature]:
     return results
 
 
-def _is_input(step: Step, feature: Feature) -> bool:
+def _is_input(step: PipelineStep, feature: Feature) -> bool:
     """Tell whether the feature is a float column of X that no step has changed."""
     inputs, dtype = [each.name for each in step.add.graph.input], feature.field.dtype
     untouched = all(isinstance(operation, Cast) for operation in feature.operations)
     return untouched and feature.field.tensor in inputs and dtype is not None and dtype.kind == "f"
 
 
-def _operations_in_place(step: Step) -> set[int]:
+def _operations_in_place(step: PipelineStep) -> set[int]:
     """Give the ids of the operations that change only the cells that a sparse matrix stores."""
 
     def identities(features: list[Feature]) -> set[int]:

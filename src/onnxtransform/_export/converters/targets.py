@@ -14,18 +14,18 @@ from onnxtransform._export.converters.scalers import FORMULAS, in_place, inverse
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.functions import normal_cdf
 from onnxtransform._export.operations import Replace, Span
-from onnxtransform._export.step import Declined, Step
+from onnxtransform._export.step import Declined, PipelineStep
 
 _EDGE = 1e-7  # QuantileTransformer takes a share this near to 0 or 1 for that end
 
 
-def transformed_target(step: Step) -> list[Feature]:
+def transformed_target(step: PipelineStep) -> list[Feature]:
     model = step.estimator
     features = [each.cast(FLOAT64) for each in step.inner("regressor", model.regressor_).regress()]
     return [feature.giving(FLOAT64) for feature in _undone(step, model.transformer_, features)]
 
 
-def _undone(step: Step, transformer: Any, features: list[Feature]) -> list[Feature]:
+def _undone(step: PipelineStep, transformer: Any, features: list[Feature]) -> list[Feature]:
     kind = type(transformer)
     if kind is Pipeline:
         for _, each in reversed(transformer.steps):
@@ -49,7 +49,7 @@ def _undone(step: Step, transformer: Any, features: list[Feature]) -> list[Featu
     )
 
 
-def _quantile(step: Step, transformer: Any, feature: Feature, quantiles: Any) -> Feature:
+def _quantile(step: PipelineStep, transformer: Any, feature: Feature, quantiles: Any) -> Feature:
     if transformer.output_distribution == "normal":
         shares = normal_cdf(step.add, as_matrix(step.add, [feature], FLOAT64))
         ends = Replace(Span(-math.inf, _EDGE), 0), Replace(Span(1 - _EDGE, math.inf), 1)

@@ -14,7 +14,7 @@ from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import Feature, as_matrix, matrix_features
 from onnxtransform._export.fields import ML
 from onnxtransform._export.hard_texts import hard_texts
-from onnxtransform._export.step import Declined, Step
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 
 _INT64 = np.dtype(np.int64)
@@ -29,7 +29,7 @@ Analyzed = tuple[str, list[Gram]]
 """A row with the codes of each text's tokens, and the tokens of each term."""
 
 
-def vectorize(step: Step) -> list[Feature]:
+def vectorize(step: PipelineStep) -> list[Feature]:
     add, vectorizer, (feature, *others) = step.add, step.estimator, step.inputs
     if others:
         raise Declined(
@@ -57,14 +57,14 @@ def vectorize(step: Step) -> list[Feature]:
     return matrix_features(values, len(terms), dtype, FLOAT32)
 
 
-def weigh_terms(step: Step) -> list[Feature]:
+def weigh_terms(step: PipelineStep) -> list[Feature]:
     features = floats(step)
     dtype = features[0].dtype
     values = _weighted(step, as_matrix(step.add, features, dtype), dtype, step.estimator)
     return matrix_features(values, len(features), dtype, features[0].given_as)
 
 
-def _weighted(step: Step, counts: str, dtype: DType, weights: Any) -> str:
+def _weighted(step: PipelineStep, counts: str, dtype: DType, weights: Any) -> str:
     add = step.add
     if weights.sublinear_tf:
         zero = add.constant(0, dtype)

@@ -24,7 +24,7 @@ from onnxtransform._export.features import (
 from onnxtransform._export.fields import Field, dtype_of, look_up, matrix, width_of
 from onnxtransform._export.merge import include
 from onnxtransform._export.skl2onnx_hooks import skl2onnx_type
-from onnxtransform._export.step import Classes, Declined, Result, Step
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.rewrites.locale import use_builtin_locale
 from onnxtransform._graph.rewrites.select import select_outputs
@@ -57,7 +57,7 @@ def is_registered(estimator: Any) -> bool:
     return any(str(each).partition(".")[0] not in ("sklearn", "skl2onnx") for each in modules)
 
 
-def append_listed(step: Step) -> Result:
+def append_listed(step: PipelineStep) -> Result:
     """Append a step whose converter in skl2onnx is exact, in the precision of its input."""
     estimator = step.estimator
     if is_classifier(estimator):
@@ -70,13 +70,13 @@ def append_listed(step: Step) -> Result:
     return _append_converted(step, plain, _attempts(step.inputs)[:1])
 
 
-def append_registered(step: Step) -> Result:
+def append_registered(step: PipelineStep) -> Result:
     if step.transforms and is_classifier(step.estimator):
         raise step.refusal("skl2onnx gives a classifier's predictions, and not its transform")
     return _append_converted(step, step.estimator, _attempts(step.inputs))
 
 
-def _append_converted(step: Step, estimator: Any, attempts: list[list[_Group]]) -> Result:
+def _append_converted(step: PipelineStep, estimator: Any, attempts: list[list[_Group]]) -> Result:
     add = step.add
     for groups in attempts:
         try:
@@ -109,7 +109,7 @@ def _append_converted(step: Step, estimator: Any, attempts: list[list[_Group]]) 
     return matrix_features(tensor, width, dtype, output_type)
 
 
-def classes_from(step: Step, fields: list[Field], output_type: DType) -> Classes:
+def classes_from(step: PipelineStep, fields: list[Field], output_type: DType) -> Classes:
     """``fields`` are a model's label, and then its scores if it has any."""
     add, estimator, (label, *columns) = step.add, step.estimator, fields
     classes = np.ravel(np.asarray(estimator.classes_, object)).tolist()
@@ -152,7 +152,9 @@ def _width(estimator: Any, kind: TensorType) -> int | None:
         return last if isinstance(last, int) else None
 
 
-def _convert(step: Step, estimator: Any, groups: list[_Group]) -> tuple[Graph, list[TensorType]]:
+def _convert(
+    step: PipelineStep, estimator: Any, groups: list[_Group]
+) -> tuple[Graph, list[TensorType]]:
     """The step as a model, and its outputs' types as ONNX Runtime sees them."""
     skl2onnx = import_extra("skl2onnx", "export")
     names = list(getattr(estimator, "feature_names_in_", ())) if groups[1:] else []

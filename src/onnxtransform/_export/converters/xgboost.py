@@ -21,7 +21,7 @@ from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.lookups import encoded
 from onnxtransform._export.operations import Replace, Span
-from onnxtransform._export.step import Classes, Declined, Result, Step, is_sparse
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result, is_sparse
 from onnxtransform._export.trees import Tree, constant_tree, sum_trees
 from onnxtransform._model.builder import Builder
 from onnxtransform._tables import read_table
@@ -50,7 +50,7 @@ _TREE_KEYS = """
 """
 
 
-def xgboost(step: Step) -> Result:
+def xgboost(step: PipelineStep) -> Result:
     add, model = step.add, step.estimator
     check_parameters(model, XGBOOST)
     learner = json.loads(model.get_booster().save_raw("json"))["learner"]
@@ -142,7 +142,7 @@ def _base_margins(saved: str, link: str) -> Array:
     return np.log(base, dtype=FLOAT64).astype(FLOAT32) if link == "log" else base
 
 
-def _features(step: Step, tested: set[int]) -> list[Feature]:
+def _features(step: PipelineStep, tested: set[int]) -> list[Feature]:
     """``tested`` has the places of the features on which a tree splits."""
     model, data, features = step.estimator, step.data.sample, list(step.features)
     missing = math.nan if model.missing is None else float(model.missing)
