@@ -14,13 +14,13 @@ from onnxtransform._execution.scheduler.step import Program, Step
 from onnxtransform._execution.steps.native import NativeStep
 from onnxtransform._execution.steps.per_value import PerValueSegment
 from onnxtransform._execution.steps.segment import SegmentContext, UncutRun, WholeModel
-from onnxtransform._execution.steps.segment_graph import Operation, SegmentGraphs
+from onnxtransform._execution.steps.segment_graph import SegmentGraphs, SegmentNode
 from onnxtransform._execution.transformer.search import Found
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 
-_Work = NativeStep[Any] | Operation
+_Work = NativeStep[Any] | SegmentNode
 _MOST_SIBLINGS = 3  # a layer's queries, keys and values
 
 
@@ -43,19 +43,21 @@ def lower(
     strided = {step.outputs[0] for step in natives if not step.contiguous}
     context = SegmentContext(graphs, settings, in_place, strided)
     inputs, needed = tuple(graph.inputs), set(graph.outputs)
-    others = [each for each in work if isinstance(each, Operation)]
+    others = [each for each in work if isinstance(each, SegmentNode)]
     per_value = text_operations(graph, others) if rules and not batch.fixed_rows else []
     if not natives and not per_value:
-        operations = [each for each in _arrange(work) if isinstance(each, Operation)]
-        whole = WholeModel(UncutRun(context, operations or [Operation(None, inputs, ())], needed))
+        operations = [each for each in _arrange(work) if isinstance(each, SegmentNode)]
+        whole = WholeModel(UncutRun(context, operations or [SegmentNode(None, inputs, ())], needed))
         return Program((whole,), inputs, graph.outputs, True, layers.left_out)
 
     taken = {each for run in per_value for each in run}
     work = [each for each in work if each not in taken]
     steps: list[Step[Any]] = []
-    for _, group in itertools.groupby(reversed(_arrange(work)), lambda w: isinstance(w, Operation)):
+    for _, group in itertools.groupby(
+        reversed(_arrange(work)), lambda w: isinstance(w, SegmentNode)
+    ):
         later_first = list(group)
-        if operations := [each for each in later_first[::-1] if isinstance(each, Operation)]:
+        if operations := [each for each in later_first[::-1] if isinstance(each, SegmentNode)]:
             steps.append(UncutRun(context, operations, needed).segment(0, len(operations)))
         steps += [each for each in later_first if isinstance(each, NativeStep)]
         needed.update(name for each in later_first for name in each.inputs)
@@ -99,7 +101,7 @@ def _match(
         if not wanted.isdisjoint(node.writes) and node not in later:
             wanted.update(take(node).inputs)
     # An initializer that is needed as a value comes out of an operation without a node.
-    values = [Operation(None, (), (name,)) for name in sorted(wanted & graph.stored)]
+    values = [SegmentNode(None, (), (name,)) for name in sorted(wanted & graph.stored)]
     return [*first[::-1], *values, *others[::-1]]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.fields import Field, dtype_of, matrix, matrix_fields, require, width_of
-from onnxtransform._export.operations import Cast, ColumnOperation, Replace, Span
+from onnxtransform._export.operations import Cast, Operation, Replace, Span
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER
 
@@ -24,7 +24,7 @@ NONE_INTEGER = MISSING_INTEGER + 1
 @dataclass(frozen=True, eq=False)
 class Feature:
     field: Field
-    operations: tuple[ColumnOperation, ...] = ()
+    operations: tuple[Operation, ...] = ()
     """What is still to be done to the field."""
     output_type: DType | None = None
     """The type in which the model gives it out, if that is not its own. That type is skl2onnx's for
@@ -48,7 +48,7 @@ class Feature:
     def giving(self, dtype: DType) -> "Feature":
         return replace(self, output_type=dtype)
 
-    def then(self, *operations: ColumnOperation) -> "Feature":
+    def then(self, *operations: Operation) -> "Feature":
         return replace(self, operations=(*self.operations, *operations), output_type=self.given_as)
 
     def cast(self, dtype: DType) -> "Feature":

@@ -16,7 +16,7 @@ from sklearn.impute import MissingIndicator
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field
-from onnxtransform._export.operations import ColumnOperation, Function, apply_all
+from onnxtransform._export.operations import Function, Operation, apply_all
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.samples import EditableSample, passing
 from onnxtransform._export.step import PipelineStep
@@ -143,7 +143,7 @@ def _refusing(
 
 
 @functools.lru_cache(maxsize=1)  # neighbours often have the same operations
-def _traced_back(operations: tuple[ColumnOperation, ...], dtype: DType, limits: Limits) -> Limits:
+def _traced_back(operations: tuple[Operation, ...], dtype: DType, limits: Limits) -> Limits:
     """The limits before the operations. They leave out no number that the step would take."""
 
     def passes(values: Array) -> Array:

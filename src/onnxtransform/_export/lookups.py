@@ -17,7 +17,7 @@ from onnxtransform._export.features import (
 from onnxtransform._export.fields import ML, dtype_of, matrix, require
 from onnxtransform._export.operations import (
     Cast,
-    ColumnOperation,
+    Operation,
     Replace,
     ReplaceText,
     apply_all,
@@ -95,7 +95,7 @@ def _number_or_marker(value: Any) -> Hashable:
     return NONE_INTEGER if value is None else _number(value)
 
 
-def _is_local(operation: ColumnOperation) -> bool:
+def _is_local(operation: Operation) -> bool:
     """Tell whether the operation changes only a value that it names."""
     return isinstance(operation, Cast | ReplaceText) or (
         isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")

@@ -18,7 +18,7 @@ from onnxtransform._model.builder import Builder
 BOOL = np.dtype(bool)
 
 
-class ColumnOperation:
+class Operation:
     increasing = False
     """Whether a larger number never gives a smaller result. NaN may give anything."""
     least = -math.inf
@@ -43,7 +43,7 @@ class ColumnOperation:
 
 
 @dataclass(frozen=True)
-class Cast(ColumnOperation):
+class Cast(Operation):
     """A cast to a float type."""
 
     dtype: DType
@@ -67,7 +67,7 @@ _ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.
 
 
 @dataclass(frozen=True)
-class Arithmetic(ColumnOperation):
+class Arithmetic(Operation):
     operator: str
     operand: float
 
@@ -122,7 +122,7 @@ def _append_test(add: Builder, matrix: str, dtype: DType, spans: Sequence[Span])
 
 
 @dataclass(frozen=True)
-class Replace(ColumnOperation):
+class Replace(Operation):
     span: Span
     new: float
 
@@ -144,7 +144,7 @@ class Replace(ColumnOperation):
 
 
 @dataclass(frozen=True)
-class Indicate(ColumnOperation):
+class Indicate(Operation):
     """Whether a number is in the span."""
 
     span: Span
@@ -168,7 +168,7 @@ class Indicate(ColumnOperation):
 
 
 @dataclass(frozen=True)
-class ReplaceText(ColumnOperation):
+class ReplaceText(Operation):
     old: str
     new: str
 
@@ -187,7 +187,7 @@ class ReplaceText(ColumnOperation):
 
 
 @dataclass(frozen=True)
-class Function(ColumnOperation):
+class Function(Operation):
     """Its nodes compute in double precision, whatever the column's type."""
 
     compute: Callable[[Array], Array]
@@ -209,7 +209,7 @@ class Function(ColumnOperation):
         return add.cast(self.nodes(add, add.cast(matrix, FLOAT64)), dtype)
 
 
-def apply_all(operations: Sequence[ColumnOperation], values: Any) -> Array:
+def apply_all(operations: Sequence[Operation], values: Any) -> Array:
     with np.errstate(all="ignore"):
         for operation in operations:
             values = operation.apply(values)

@@ -16,8 +16,8 @@ from onnxtransform._core.types import FLOAT64, Array, DType
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import dtype_of
 from onnxtransform._export.operations import (
-    ColumnOperation,
     Indicate,
+    Operation,
     Replace,
     Span,
     apply_all,
@@ -68,7 +68,7 @@ def as_pieces(feature: Feature, thresholds: Array) -> Pieces | None:
     if start is None:
         return None
     before, later = replace(feature, operations=operations[:start]), operations[start:]
-    rising: list[ColumnOperation] = []
+    rising: list[Operation] = []
     ends = []
     for operation in later:
         span = operation.span if isinstance(operation, Replace | Indicate) else None
@@ -84,13 +84,11 @@ def as_pieces(feature: Feature, thresholds: Array) -> Pieces | None:
     return Pieces(before, np.nextafter(lasts[:-1], np.inf), values.astype(FLOAT64))
 
 
-def _type_after(feature: Feature, operations: Sequence[ColumnOperation]) -> DType:
+def _type_after(feature: Feature, operations: Sequence[Operation]) -> DType:
     return feature.then(*operations).dtype
 
 
-def _goes_left(
-    operations: Sequence[ColumnOperation], value: float, of: Feature, splits: Splits
-) -> Array:
+def _goes_left(operations: Sequence[Operation], value: float, of: Feature, splits: Splits) -> Array:
     dtype = dtype_of(of.field) if of.one_hot else of.dtype
     (result,) = apply_all(operations, np.array([value], dtype)).astype(FLOAT64)
     return splits.missing_left if np.isnan(result) else np.asarray(result <= splits.thresholds)
@@ -112,7 +110,7 @@ def _first_movable(feature: Feature, dtype: DType) -> int:
     return start
 
 
-def largest_within(operations: Sequence[ColumnOperation], thresholds: Array, dtype: DType) -> Array:
+def largest_within(operations: Sequence[Operation], thresholds: Array, dtype: DType) -> Array:
     """Find the largest value that the operations do not take above each threshold."""
     distinct, places = np.unique(thresholds, return_inverse=True)
     infinity = int(np.array(np.inf, dtype).view(f"i{dtype.itemsize}"))

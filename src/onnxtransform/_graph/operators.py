@@ -45,7 +45,7 @@ class Traits:
     """Other operators copy a constant input into a layout of their own as the session loads."""
     convolution: bool = False
     scratch: str = ""
-    """Which of the formulas in ``_steps/segment_cost.py`` gives its temporary memory."""
+    """The formula in ``_execution/steps/segment_cost.py`` that gives its temporary memory."""
 
     # Quantization
     integer_result: bool = False

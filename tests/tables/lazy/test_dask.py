@@ -56,7 +56,7 @@ def test_an_error_names_its_partition(scheduler):
 
 
 def test_a_worker_loads_the_model_once_and_keeps_to_its_share(client):
-    client.run(exec, "from onnxtransform._estimators import shipping; shipping._kept.value = None")
+    client.run(exec, "from onnxtransform._scorer import shipping; shipping._kept.value = None")
     data = dd.from_pandas(numbers(400).to_pandas(), npartitions=40)
     step, seen = OnnxTransformer(DOUBLE).fit(numbers(1)), []
     for _ in range(2):

@@ -2,7 +2,7 @@
 
 import onnx
 
-from onnxtransform._execution.steps.segment_graph import Operation
+from onnxtransform._execution.steps.segment_graph import SegmentNode
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.shapes import small_constant
@@ -17,10 +17,10 @@ _ROW_BY_ROW = {
 }
 
 
-def text_operations(graph: Graph, operations: list[Operation]) -> list[list[Operation]]:
+def text_operations(graph: Graph, operations: list[SegmentNode]) -> list[list[SegmentNode]]:
     """List the operations worth running once per distinct value of each text column."""
     owners = {name: name for name, kind in graph.inputs.items() if _is_one_string(kind)}
-    found: dict[str, list[Operation]] = {name: [] for name in owners}
+    found: dict[str, list[SegmentNode]] = {name: [] for name in owners}
     for each in operations if owners else ():
         sources = {owners.get(name) for name in each.inputs}
         if len(sources) == 1 and (owner := sources.pop()) and _keeps_rows_apart(each.node, graph):

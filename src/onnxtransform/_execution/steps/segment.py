@@ -16,7 +16,7 @@ from onnxtransform._execution.scheduler.lifetimes import Lifetimes
 from onnxtransform._execution.scheduler.step import Cost, FileRange, Setup, Step
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.segment_cost import SegmentCosts
-from onnxtransform._execution.steps.segment_graph import Operation, SegmentGraphs
+from onnxtransform._execution.steps.segment_graph import SegmentGraphs, SegmentNode
 from onnxtransform._execution.steps.segment_session import SegmentSession
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
@@ -42,7 +42,7 @@ class UncutRun:
     def __init__(
         self,
         context: SegmentContext,
-        operations: Sequence[Operation],
+        operations: Sequence[SegmentNode],
         needed_later: Collection[str],
     ) -> None:
         self.context, self.operations = context, operations
@@ -182,7 +182,7 @@ def _any_small(graphs: SegmentGraphs, names: Collection[str]) -> bool:
     return any(graphs.learnt[name].tensor_type.elem_type in PASSED_AS_FLOAT32 for name in names)
 
 
-def _inputs(operations: Sequence[Operation]) -> tuple[str, ...]:
+def _inputs(operations: Sequence[SegmentNode]) -> tuple[str, ...]:
     produced = {name for each in operations if each.node for name in each.outputs}
     return tuple(dict.fromkeys(n for each in operations for n in each.inputs if n not in produced))
 

@@ -11,7 +11,7 @@ from onnxtransform._core.byte_sizes import KIB, MIB
 from onnxtransform._core.types import Array
 from onnxtransform._execution.scheduler.lifetimes import Lifetimes
 from onnxtransform._execution.scheduler.step import Cost, Weights
-from onnxtransform._execution.steps.segment_graph import Operation, SegmentGraphs
+from onnxtransform._execution.steps.segment_graph import SegmentGraphs, SegmentNode
 from onnxtransform._execution.steps.speeds import BYTES_PER_SECOND, FLOPS_PER_SECOND
 from onnxtransform._graph.bodies import Body, bodies
 from onnxtransform._graph.lookups import key_count
@@ -44,7 +44,7 @@ class SegmentCosts:
     def __init__(
         self,
         graphs: SegmentGraphs,
-        operations: Sequence[Operation],
+        operations: Sequence[SegmentNode],
         lifetimes: Lifetimes,
         sizes: BatchSizes,
     ) -> None:
@@ -131,7 +131,7 @@ class SegmentCosts:
         weights = sum(copies * self.sizes[name].nbytes + behind.get(name, 0) for name in constants)
         return weights + _structure_bytes(node) + sum(self._folded_inside.get(node, ()))
 
-    def largest_operation(self, start: int, stop: int) -> Operation:
+    def largest_operation(self, start: int, stop: int) -> SegmentNode:
         return self._operations[
             start + int((self.held_by_each + at(self._live, 1))[start:stop].argmax())
         ]
@@ -184,7 +184,7 @@ class SegmentCosts:
             running = []
             for inner in graph.nodes:
                 if not constants.issuperset(inner.writes):
-                    running.append(Operation(inner, inner.reads, inner.writes))
+                    running.append(SegmentNode(inner, inner.reads, inner.writes))
                 elif inner.op != "Identity":
                     folded += [sizes[name].nbytes for name in inner.writes]
             lifetimes = Lifetimes.of(running, (), graph.outputs)
@@ -204,7 +204,7 @@ class SegmentCosts:
         flops_per_byte = 2 * math.prod(shape) / max(channels, 1) / 4
         return walking + self.sizes.total(node.writes[0]) * (flops_per_byte / FLOPS_PER_SECOND)
 
-    def _scratch_bytes(self, node: Node, operation: Operation) -> Amount:
+    def _scratch_bytes(self, node: Node, operation: SegmentNode) -> Amount:
         """What ONNX Runtime's kernel takes beyond its inputs and outputs."""
         sizes, scratch, producers = self.sizes, NOTHING, self._graphs.graph.producers
         for name in node.reads:

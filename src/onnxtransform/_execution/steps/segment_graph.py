@@ -14,7 +14,7 @@ from onnxtransform._graph.rewrites.declared_shapes import without_shape
 from onnxtransform._graph.rewrites.float32_boundary import with_float32_boundary
 
 
-class Operation(NamedTuple):
+class SegmentNode(NamedTuple):
     """A node that no rule took. Segments are runs of these."""
 
     node: Node | None
@@ -43,7 +43,7 @@ class SegmentGraphs:
             name in self.analysis.constants or node.op == "DequantizeLinear"
         )
 
-    def operation(self, node: Node) -> Operation:
+    def operation(self, node: Node) -> SegmentNode:
         inputs: dict[str, None] = {}
         pending, constants = list(node.reads[::-1]), self.analysis.constants
         while pending:
@@ -53,9 +53,9 @@ class SegmentGraphs:
                 pending += self.graph.producers[name].reads
             else:
                 inputs[name] = None
-        return Operation(node, tuple(inputs), node.writes)
+        return SegmentNode(node, tuple(inputs), node.writes)
 
-    def nodes(self, operations: Iterable[Operation]) -> list[Node]:
+    def nodes(self, operations: Iterable[SegmentNode]) -> list[Node]:
         """Give their nodes together with the repeated ones that they need, in the graph's order."""
         pending = [each.node for each in operations if each.node]
         found = set(pending)
