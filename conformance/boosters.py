@@ -13,7 +13,7 @@ import pyarrow as pa
 from sklearn.base import is_classifier
 
 from onnxtransform import OnnxClassifier, OnnxRegressor, to_onnx
-from tests.estimators.export.sources import assert_near
+from tests.export.sources import assert_near
 
 ROWS = 240
 _RANDOM = np.random.default_rng(0)

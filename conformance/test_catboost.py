@@ -16,7 +16,7 @@ from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
 from onnxtransform._export.converters import catboost as converter
 from onnxtransform._export.converters.booster_parameters import CATBOOST
-from tests.estimators.export.sources import cat, fitted
+from tests.export.sources import cat, fitted
 
 HANDLED = {*converter._CLASSIFIERS, *converter._OTHER_LOSSES.split()}
 REFUSED = {"RMSEWithUncertainty", "MultiLogloss", "MultiCrossEntropy"}

@@ -15,7 +15,7 @@ from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
 from onnxtransform._export.converters import lightgbm as converter
 from onnxtransform._export.converters.booster_parameters import LIGHTGBM
-from tests.estimators.export.sources import fitted, lgbm
+from tests.export.sources import fitted, lgbm
 
 ALIASES = lightgbm.basic._ConfigAliases._get_all_param_aliases()
 FOREST = {"boosting_type": "rf", "subsample": 0.6, "subsample_freq": 1}

@@ -20,7 +20,7 @@ from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
 from onnxtransform._export.converters import xgboost as converter
 from onnxtransform._export.converters.booster_parameters import XGBOOST
-from tests.estimators.export.sources import fitted, xgb
+from tests.export.sources import fitted, xgb
 
 DART = {"booster": "dart", "rate_drop": 0.3}
 VECTORS = {"multi_strategy": "multi_output_tree"}

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from onnxtransform._cli.main import main
-from tests.estimators.test_by_name import embedder
 from tests.helpers import assert_close
+from tests.tasks.test_by_name import embedder
 from tests.text_models import mean_embeddings
 
 pytestmark = pytest.mark.slow

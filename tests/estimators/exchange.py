@@ -18,8 +18,8 @@ from onnxtransform import Input, OnnxTransformer, Output
 from tests.decoders import Decoder
 from tests.encoders import Encoder
 from tests.estimators import saved
+from tests.execution.trees.test_large import complete_trees
 from tests.helpers import assert_close, mlp, rows_of
-from tests.trees.test_large import complete_trees
 
 ROWS = rows_of(300, 4)
 IDS = pa.table({"ids": [[5, 1, 9], [2], list(range(20))]})

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 
 from onnxtransform import OnnxTransformer
 from tests.estimators.saved import CASES
-from tests.estimators.test_by_name import embedder
+from tests.tasks.test_by_name import embedder
 
 TEXTS = pd.DataFrame({"review": ["a b", "c", "d e f", "g"]})
 

@@ -240,7 +240,7 @@ def test_an_unusable_folder_is_only_a_warning(tmp_path):
 def test_a_full_disk_is_only_a_warning(tmp_path):
     code = f"""if True:
         import resource, signal, numpy as np
-        from tests.scoring.test_cache import rows_of, scaled
+        from tests.engine.test_cache import rows_of, scaled
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
         x = rows_of(30_000, 2)

@@ -14,9 +14,9 @@ from onnx import TensorProto, helper
 from onnxtransform import MemoryLimitError, OnnxTransformer, Output, Text
 from tests import tokenizer_kinds as kinds
 from tests.decoders import Decoder
-from tests.executor.test_memory_limit import METER
+from tests.execution.test_memory_limit import METER
 from tests.helpers import identity, model, run_python, save, weights
-from tests.scoring.test_entities import PEOPLE, tagger
+from tests.tasks.test_entities import PEOPLE, tagger
 
 slow = pytest.mark.slow
 MEASURE = """

@@ -23,9 +23,9 @@ from onnxtransform import (
     Text,
     to_onnx,
 )
-from tests.casters.test_images import encoded
 from tests.estimators.test_zoo import TARGET, WORDS, X
 from tests.helpers import assert_close, identity, mlp, model, plain_ort, save, weights
+from tests.inputs.test_images import encoded
 from tests.text_models import save_encoder
 
 ARRAY = X.to_numpy()

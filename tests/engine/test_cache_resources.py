@@ -13,9 +13,9 @@ from sklearn.base import clone
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, compress
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._scorer import shared_fits
+from tests.engine.test_cache import embedder, scaled, scored  # noqa: F401
 from tests.helpers import mlp, rows_of, run_python
 from tests.marks import needs_linux, needs_posix
-from tests.scoring.test_cache import embedder, scaled, scored  # noqa: F401
 
 
 @needs_posix("fork")
@@ -23,7 +23,7 @@ def test_a_fork_while_another_thread_writes(tmp_path):
     code = """
         import os, signal, sys, threading, time, warnings
         from onnxtransform._engine.reuse import store
-        from tests.scoring.test_cache import rows_of, scaled
+        from tests.engine.test_cache import rows_of, scaled
         warnings.simplefilter("error", UserWarning)
         step, writing, evict = scaled(sys.argv[1]).fit([[1, 2]]), threading.Event(), store._evict
         store._evict = lambda *given: (writing.set(), time.sleep(0.3), evict(*given))

@@ -14,8 +14,8 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from onnxtransform import ExecutionError, ModelError, OnnxClassifier, to_onnx
-from tests.estimators.export import sources as s
-from tests.estimators.export.sources import cat, check, fitted, lgbm, target, xgb
+from tests.export import sources as s
+from tests.export.sources import cat, check, fitted, lgbm, target, xgb
 from tests.helpers import plain_ort
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(text="category"), s.churn(200, 1, True, "category")

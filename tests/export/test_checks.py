@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
 from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, to_onnx
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 
 FRAME, SIGNAL = s.churn()
 COMPLETE, Y = FRAME.dropna(), s.target(SIGNAL, "two")

@@ -14,7 +14,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 
 SEEDS = int(os.environ.get("EXPORT_SEEDS", 40))
 

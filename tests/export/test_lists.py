@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVR
 
 from onnxtransform import ModelError, to_onnx
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 
 X = np.random.default_rng(0).uniform(1, 2, (30, 3))
 Y = X @ [1, 2, 3]

@@ -25,7 +25,7 @@ from onnxtransform._execution.settings import resolve_settings
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._tasks import registry
 from onnxtransform._tasks.task import Task
-from tests.executor.test_memory_limit import METER
+from tests.execution.test_memory_limit import METER
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, run_python, save
 from tests.marks import needs_posix
 

@@ -8,9 +8,9 @@ import pytest
 
 from onnxtransform import OnnxTransformer
 from onnxtransform._inputs import registry
+from tests.engine import angles
+from tests.engine.angles.kind import Angle
 from tests.helpers import assert_close, model, save
-from tests.scoring import angles
-from tests.scoring.angles.kind import Angle
 
 SCALED = model("(float[N,2] direction, float[N,1] speed) => (y) { y = Mul(direction, speed) }")
 TABLE = pd.DataFrame({"bearing": [0.0, 90, 30] * 200, "speed": [1.0, 2, 4] * 200})

@@ -7,8 +7,8 @@ import pytest
 
 from onnxtransform import OnnxTransformer, compress
 from tests.encoders import Encoder, with_vocabulary
+from tests.execution.rules.test_layers import RAGGED, alone, assert_rows_close, scored
 from tests.helpers import assert_close, model, plain_ort, rows_of, save, weights
-from tests.lowering.test_layers import RAGGED, alone, assert_rows_close, scored
 
 RANDOM = np.random.default_rng(0)
 

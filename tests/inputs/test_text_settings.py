@@ -19,8 +19,8 @@ from onnxtransform import (
     SchemaError,
     Text,
 )
-from tests.estimators.test_by_name import write
 from tests.helpers import assert_close, model, save
+from tests.tasks.test_by_name import write
 from tests.text_models import KINDS, PLACES, TABLE, hidden_states, save_encoder
 
 TEXTS = ["a b c d", "e"]

@@ -27,7 +27,7 @@ from onnxtransform import (
     OnnxTransformer,
     to_onnx,
 )
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 
 X, LATER = np.random.default_rng(0).normal(size=(2, 60, 3))
 TWO, THREE = X[:, 0] > X[:, 1], np.digitize(X[:, 0] + X[:, 2], [-0.5, 0.5])

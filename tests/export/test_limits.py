@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 from onnxtransform import CastError, ExecutionError, OnnxRegressor, to_onnx
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 
 X = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (40, 3)), columns=["a", "b", "c"])
 Y = X @ [1, 2, 3]

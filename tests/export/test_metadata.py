@@ -25,7 +25,7 @@ from onnxtransform import (
     compress,
     to_onnx,
 )
-from tests.estimators.export import sources as s
+from tests.export import sources as s
 from tests.helpers import mlp, skip_up_to
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(), s.churn(300, 1, True)

@@ -5,7 +5,7 @@ import PIL.Image
 import pytest
 
 from onnxtransform import MemoryLimitError, OnnxTransformer
-from tests.executor.test_memory_limit import METER
+from tests.execution.test_memory_limit import METER
 from tests.helpers import mlp, model, run_python, save
 
 ENCODER = model(

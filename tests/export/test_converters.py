@@ -17,8 +17,8 @@ from sklearn.pipeline import make_pipeline
 
 from onnxtransform import ExecutionError, OnnxClassifier, OnnxTransformer, to_onnx
 from onnxtransform._export.functions import FUNCTIONS
-from tests.estimators.export import sources as s
-from tests.estimators.export.sources import check, fitted, lgbm, target, xgb
+from tests.export import sources as s
+from tests.export.sources import check, fitted, lgbm, target, xgb
 from tests.helpers import plain_ort, skip_up_to
 
 (FRAME, SIGNAL), (LATER, _) = s.churn(200), s.churn(100, 1, True)

@@ -12,7 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler
 
 from onnxtransform import CastError, ModelError, OnnxClassifier, to_onnx
-from tests.estimators.export.sources import assert_near, cat, fitted, lgbm, xgb
+from tests.export.sources import assert_near, cat, fitted, lgbm, xgb
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.integers(0, 4, (200, 2)).astype(float)

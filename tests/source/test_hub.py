@@ -11,8 +11,8 @@ import pytest
 
 from onnxtransform import ModelError, describe
 from onnxtransform._source.hub import HubFile
-from tests.estimators.test_by_name import VECTORS, embedder, write
 from tests.helpers import mlp, plain_ort, rows_of, run_python, save
+from tests.tasks.test_by_name import VECTORS, embedder, write
 from tests.text_models import TABLE, hidden_states, mean_embeddings, save_encoder
 
 OLD, NEW = "a" * 40, "b" * 40

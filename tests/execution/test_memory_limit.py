@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from onnxtransform import MemoryLimitError, OnnxTransformer
-from tests.executor.test_attention import PATTERNS, block
+from tests.execution.test_attention import PATTERNS, block
 from tests.helpers import assert_close, mlp, model, plain_ort, rows_of, run_python, save, weights
 from tests.marks import needs_linux
 

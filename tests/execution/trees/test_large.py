@@ -10,7 +10,7 @@ import pytest
 import onnxtransform
 from onnxtransform import MemoryLimitError, OnnxTransformer
 from tests import forests
-from tests.executor.test_memory_limit import METER, check
+from tests.execution.test_memory_limit import METER, check
 from tests.helpers import plain_ort, rows_of, run_python, save
 
 
