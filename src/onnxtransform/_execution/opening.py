@@ -21,7 +21,7 @@ def check_opening(settings: Settings, graphs: Sequence[ModelFiles]) -> None:
     room = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB)
     files = [each.open(each.main) for each in graphs]
     at_most = sum(file.size for file in files) * (
-        _OPENING_FACTOR + _OPENING_KEY_BYTES / _SMALLEST_KEY_BYTES
+        _OPENING_FACTOR + _RUNNING_KEY_BYTES / _SMALLEST_KEY_BYTES
     )
     if not settings.limit_given or at_most <= room:
         return
