@@ -82,7 +82,7 @@ def text(folder):
 
 
 def paths(folder):
-    """Its committed pickle was made on Windows."""
+    """Its committed pickle of format 4 was made on Windows."""
     step, table, expected = text(folder / "Modèles 模型")
     model = Path(step.model)
     source = Text("t", tokenizer=model.parents[1] / "tokenizer.json", max_length=9)
