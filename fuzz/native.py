@@ -121,7 +121,7 @@ def attend(a: Arguments) -> None:
     shapes = (queries, depth), (depth, keys), (keys, width), (queries, width), (queries, keys)
     *operands, add = (a.array(*lead, *shape, strided=True) for shape in shapes)
     keep = a.maybe(a.array(*lead, queries, keys, dtype="?", strided=True))
-    scale, zero_for = a.pick([1, 0, -1, np.inf, np.nan]), a.pick(["", "blind", "nan"])
+    scale, zero_for = a.pick([1, 0, -1, np.inf, np.nan]), a.pick(["", "masked", "nan"])
     _native.attend(
         *operands, scale, a.pick([add, add, None]), keep, zero_for, a.pool(), a.kernels()
     )

@@ -30,8 +30,12 @@ def blocks_of(page):
     return [("python", "".join(code for _, code in found))] if page.stem in CONTINUOUS else found
 
 
+def marks_of(page, code):
+    return [pytest.mark.slow] if page.stem in CONTINUOUS or "hf://" in code else []
+
+
 BLOCKS = [
-    pytest.param(language, code, id=f"{page.stem}-{number}")
+    pytest.param(language, code, id=f"{page.stem}-{number}", marks=marks_of(page, code))
     for page in PAGES
     for number, (language, code) in enumerate(blocks_of(page))
     if language == "python" or code.startswith("onnxtransform ")

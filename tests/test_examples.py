@@ -8,6 +8,7 @@ import pytest
 from tests.helpers import ROOT
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["text_features", "image_features", "predictors", "export_pipeline"]
 )

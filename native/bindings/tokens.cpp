@@ -59,11 +59,11 @@ std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, const Integers&
 }
 
 std::vector<double> Run(const TokenProgram& program, const Dense<float, 1>& arena,
-                        const Integers& starts, const std::vector<Integers>& picks,
+                        const Integers& starts, const std::vector<Integers>& gathers,
                         const std::vector<std::vector<BatchMask>>& masks, ThreadPool& pool,
                         bool timed) {
   Sequences sequences{{starts.data(), starts.size()}, {}, {}};
-  for (const Integers& each : picks) sequences.picks.emplace_back(each.data(), each.size());
+  for (const Integers& each : gathers) sequences.gathers.emplace_back(each.data(), each.size());
   for (const auto& each : masks) sequences.masks.push_back(MasksOf(each, starts));
   std::vector<double> seconds(timed ? Instruction::kKinds : 0);
   program.Run({arena.data(), arena.size()}, sequences, pool, seconds);
@@ -151,7 +151,7 @@ void BindTokens(nb::module_& module) {
           },
           "instructions"_a, "linears"_a, "token_floats"_a, "sequence_floats"_a,
           "kernels"_a = nb::none())
-      .def("run", Run, "arena"_a.noconvert(), "starts"_a, "picks"_a, "masks"_a, "pool"_a,
+      .def("run", Run, "arena"_a.noconvert(), "starts"_a, "gathers"_a, "masks"_a, "pool"_a,
            "timed"_a = false, WithoutGil());
 }
 

@@ -45,7 +45,7 @@ struct AttentionBlock {
   const float* mask;   // null, or what to add to each scaled score
   size_t mask_stride;  // from one query to the next, and 0 if they share the mask
   size_t window;       // 0 to see all keys, else the number of keys up to the query's own
-  bool blind_to_zero, nan_to_zero;  // as in ops/attention.h
+  bool masked_to_zero, nan_to_zero;  // as in ops/attention.h
 };
 
 // The floats of scratch memory that `attend` needs, with the widest vectors.

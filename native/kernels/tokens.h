@@ -148,7 +148,7 @@ void AttendLanes(const AttentionBlock& head, size_t first, float* scratch) {
   }
   for (size_t v = 0; v < Vectors; ++v) {
     const Floats factor = 1 / sums[v];
-    const Ints blank = ((sums[v] == 0) & -int32_t{head.blind_to_zero}) |
+    const Ints blank = ((sums[v] == 0) & -int32_t{head.masked_to_zero}) |
                        ((sums[v] != sums[v]) & -int32_t{head.nan_to_zero});
     for (size_t i = 0; i < head.width; ++i) {
       results[i * Vectors + v] = blank ? Floats{} : results[i * Vectors + v] * factor;

@@ -77,7 +77,7 @@ void AttendQueries(const Attention& job, const AttentionHead& head, size_t first
   for (size_t query = first; query < last; ++query) {
     float* const out = head.out.data + query * head.out.row_stride;
     const float sum = sums[query - first], factor = 1 / sum;
-    if ((job.blind_to_zero && sum == 0) || (job.nan_to_zero && std::isnan(sum))) {
+    if ((job.masked_to_zero && sum == 0) || (job.nan_to_zero && std::isnan(sum))) {
       std::fill_n(out, job.width, 0.0f);
     } else {
       for (size_t j = 0; j < job.width; ++j) out[j] *= factor;

@@ -31,7 +31,7 @@ struct Attention {
   size_t queries, keys, depth, width;
   float scale;
   // Softmax gives NaN for a query that may see no key, and for one with a NaN score.
-  bool blind_to_zero, nan_to_zero;
+  bool masked_to_zero, nan_to_zero;
   std::vector<AttentionHead> heads;
 };
 

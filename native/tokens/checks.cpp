@@ -95,18 +95,18 @@ void TokenProgram::Check(const Instruction& instruction) {
       break;
     }
     case Instruction::kAttend: {
-      const size_t heads = sizes[0], groups = sizes[1], pick = sizes[3];
+      const size_t heads = sizes[0], groups = sizes[1], gather = sizes[3];
       Require(inputs[1].per_token && inputs[2].per_token && Divides(groups, heads));
       Require(Divides(heads, x.width) && Divides(groups, inputs[2].width));
       Require(inputs[1].width == x.width / heads * groups);
-      Require(x.per_token == out.per_token && x.per_token == (pick == 0));
+      Require(x.per_token == out.per_token && x.per_token == (gather == 0));
       width = inputs[2].width / groups * heads;
       masks_ = std::max(masks_, sizes[2]);
-      picks_ = std::max(picks_, pick);
+      gathers_ = std::max(gathers_, gather);
       break;
     }
-    case Instruction::kPick:
-      picks_ = std::max(picks_, sizes[0] + 1);
+    case Instruction::kGather:
+      gathers_ = std::max(gathers_, sizes[0] + 1);
       [[fallthrough]];
     case Instruction::kMean:
     case Instruction::kLargest:

@@ -10,7 +10,7 @@
 namespace ot {
 namespace {
 
-constexpr size_t kTaskLines = 16, kTaskQueries = 256;
+constexpr size_t kTaskRows = 16, kTaskQueries = 256;
 
 const float* OrNull(const std::vector<float>& values) {
   return values.empty() ? nullptr : values.data();
@@ -32,11 +32,11 @@ class TokenProgram::Execution {
   // `group` is one instruction, or several that are joined.
   void Run(std::span<const Instruction> group) {
     const Instruction& first = group[0];
-    const size_t lines = first.out.per_token ? tokens_ : count_;
+    const size_t rows = first.out.per_token ? tokens_ : count_;
     if (first.kind < Instruction::kQuantizeSequences) {
-      return pool_.ForEach(DivideUp(lines, kTaskLines), [&](size_t task, size_t) {
-        for (size_t i = task * kTaskLines; i < std::min(lines, (task + 1) * kTaskLines); ++i) {
-          for (const Instruction& each : group) RunOnLine(each, i);
+      return pool_.ForEach(DivideUp(rows, kTaskRows), [&](size_t task, size_t) {
+        for (size_t i = task * kTaskRows; i < std::min(rows, (task + 1) * kTaskRows); ++i) {
+          for (const Instruction& each : group) RunOnRow(each, i);
         }
       });
     }
@@ -44,7 +44,7 @@ class TokenProgram::Execution {
     if (first.kind != Instruction::kLinear) {
       return pool_.ForEach(count_, [&](size_t i, size_t) { RunOnSequence(first, i); });
     }
-    const Operands operands{Line(first.inputs[0], 0), Line(first.out, 0), lines};
+    const Operands operands{Row(first.inputs[0], 0), Row(first.out, 0), rows};
     const Epilogue epilogue{OrNull(first.bias), static_cast<Activation>(first.sizes[1]), false};
     std::visit([&](const auto& linear) { linear->Multiply(operands, epilogue, pool_); },
                program_.linears_[first.sizes[0]]);
@@ -53,17 +53,17 @@ class TokenProgram::Execution {
  private:
   size_t Start(size_t sequence) const { return static_cast<size_t>(sequences_.starts[sequence]); }
 
-  float* Line(const Operand& of, size_t line) const {
+  float* Row(const Operand& of, size_t row) const {
     const size_t before = of.per_token ? 0 : program_.token_floats_ * tokens_;
-    return arena_ + before + of.place * (of.per_token ? tokens_ : count_) + line * of.stride +
+    return arena_ + before + of.place * (of.per_token ? tokens_ : count_) + row * of.stride +
            of.first;
   }
 
-  void RunOnLine(const Instruction& instruction, size_t line) const {
+  void RunOnRow(const Instruction& instruction, size_t row) const {
     const auto& [kind, inputs, result, sizes, number, gain, bias, joins_next] = instruction;
     const size_t width = inputs[0].width;
-    const float *x = Line(inputs[0], line), *y = Line(inputs.back(), line);
-    float* const out = Line(result, line);
+    const float *x = Row(inputs[0], row), *y = Row(inputs.back(), row);
+    float* const out = Row(result, row);
     const auto copy = [&] { x == out || std::memmove(out, x, width * sizeof(float)); };
     switch (kind) {
       case Instruction::kAffine:
@@ -86,15 +86,15 @@ class TokenProgram::Execution {
       case Instruction::kRotate:
         copy();
         for (size_t i = 0; i < width; i += sizes[0]) {
-          Rotate(out + i, Line(inputs[1], line), y, inputs[1].width, sizes[1]);
+          Rotate(out + i, Row(inputs[1], row), y, inputs[1].width, sizes[1]);
         }
         return;
       case Instruction::kQuantizeBlocks:
         return kernels_.quantize_blocks(x, width, sizes[0], reinterpret_cast<uint8_t*>(out));
       case Instruction::kQuantizeGiven: {
-        const WholeRow row{y[0], y[1] > 0 ? static_cast<int32_t>(std::min(y[1], 255.0f)) : 0, 0};
-        kernels_.quantize_whole(x, width, 1, row.zero, reinterpret_cast<uint8_t*>(out));
-        std::memcpy(out + result.width - 3, &row.scale, sizeof(float));
+        const WholeRow whole{y[0], y[1] > 0 ? static_cast<int32_t>(std::min(y[1], 255.0f)) : 0, 0};
+        kernels_.quantize_whole(x, width, 1, whole.zero, reinterpret_cast<uint8_t*>(out));
+        std::memcpy(out + result.width - 3, &whole.scale, sizeof(float));
         return;
       }
       default: {
@@ -124,18 +124,18 @@ class TokenProgram::Execution {
     if (instruction.kind == Instruction::kQuantizeSequences) {
       return Quantize(x, instruction.out, start, stop);
     }
-    float* const out = Line(instruction.out, sequence);
-    if (instruction.kind == Instruction::kPick) {
-      const auto position = static_cast<size_t>(sequences_.picks[instruction.sizes[0]][sequence]);
-      std::memmove(out, Line(x, start + position), x.width * sizeof(float));
+    float* const out = Row(instruction.out, sequence);
+    if (instruction.kind == Instruction::kGather) {
+      const auto position = static_cast<size_t>(sequences_.gathers[instruction.sizes[0]][sequence]);
+      std::memmove(out, Row(x, start + position), x.width * sizeof(float));
       return;
     }
     const bool mean = instruction.kind == Instruction::kMean;
     std::fill_n(out, x.width, mean ? 0 : -INFINITY);
     float count = 0;
     for (size_t token = start; token < stop; ++token) {
-      if (*Line(instruction.inputs[1], token) == 0) continue;
-      const float* values = Line(x, token);
+      if (*Row(instruction.inputs[1], token) == 0) continue;
+      const float* values = Row(x, token);
       count += 1;
       if (mean) kernels_.add(out, values, x.width, out);
       for (size_t i = 0; !mean && i < x.width; ++i) {
@@ -145,16 +145,16 @@ class TokenProgram::Execution {
     for (size_t i = 0; i < x.width; ++i) out[i] = count == 0 ? NAN : mean ? out[i] / count : out[i];
   }
 
-  // As DynamicQuantizeLinear does for these lines alone.
+  // As DynamicQuantizeLinear does for these rows alone.
   void Quantize(const Operand& x, const Operand& out, size_t start, size_t stop) const {
     float low = 0, high = 0;
-    for (size_t i = start; i < stop; ++i) kernels_.extend_range(Line(x, i), x.width, &low, &high);
+    for (size_t i = start; i < stop; ++i) kernels_.extend_range(Row(x, i), x.width, &low, &high);
     const float scale = high == low ? 1 : (high - low) / 255, middle = -low / scale;
     const int32_t zero =
         middle > 0 ? static_cast<int32_t>(std::nearbyint(std::min(middle, 255.0f))) : 0;
     for (size_t i = start; i < stop; ++i) {
-      kernels_.quantize_whole(Line(x, i), x.width, scale, zero,
-                              reinterpret_cast<uint8_t*>(Line(out, i)));
+      kernels_.quantize_whole(Row(x, i), x.width, scale, zero,
+                              reinterpret_cast<uint8_t*>(Row(out, i)));
     }
   }
 
@@ -162,7 +162,7 @@ class TokenProgram::Execution {
     const Operand &query = instruction.inputs[0], &key = instruction.inputs[1];
     const Operand &value = instruction.inputs[2], &out = instruction.out;
     const std::vector<size_t>& sizes = instruction.sizes;
-    const size_t heads = sizes[0], shared = heads / sizes[1], mask = sizes[2], pick = sizes[3];
+    const size_t heads = sizes[0], shared = heads / sizes[1], mask = sizes[2], gather = sizes[3];
     const size_t depth = query.width / heads, width = out.width / heads;
     std::vector<std::pair<size_t, size_t>> pieces;  // a sequence, and the position of a query
     for (size_t i = 0; i < count_; ++i) {
@@ -170,25 +170,25 @@ class TokenProgram::Execution {
           sequences_.masks[mask - 1][i].heads != heads) {
         throw std::invalid_argument("the attention mask does not fit the heads");
       }
-      if (pick) pieces.emplace_back(i, sequences_.picks[pick - 1][i]);
-      for (size_t at = 0; !pick && at < Start(i + 1) - Start(i); at += kTaskQueries)
+      if (gather) pieces.emplace_back(i, sequences_.gathers[gather - 1][i]);
+      for (size_t at = 0; !gather && at < Start(i + 1) - Start(i); at += kTaskQueries)
         pieces.emplace_back(i, at);
     }
     pool_.ForEach(pieces.size() * heads, [&](size_t task, size_t thread) {
       const auto [sequence, position] = pieces[task / heads];
       const size_t head = task % heads, start = Start(sequence), keys = Start(sequence + 1) - start;
-      const size_t line = pick ? sequence : start + position;
+      const size_t row = gather ? sequence : start + position;
       const Mask own = mask ? sequences_.masks[mask - 1][sequence] : Mask{};
       pool_.scratch(thread).Reserve(sizeof(float) * AttentionScratch(depth, width));
-      kernels_.attend({.query = Line(query, line) + head * depth,
-                       .key = Line(key, start) + head / shared * depth,
-                       .value = Line(value, start) + head / shared * width,
-                       .out = Line(out, line) + head * width,
+      kernels_.attend({.query = Row(query, row) + head * depth,
+                       .key = Row(key, start) + head / shared * depth,
+                       .value = Row(value, start) + head / shared * width,
+                       .out = Row(out, row) + head * width,
                        .query_stride = query.stride,
                        .key_stride = key.stride,
                        .value_stride = value.stride,
                        .out_stride = out.stride,
-                       .queries = pick ? 1 : std::min(kTaskQueries, keys - position),
+                       .queries = gather ? 1 : std::min(kTaskQueries, keys - position),
                        .keys = keys,
                        .depth = depth,
                        .width = width,
@@ -197,7 +197,7 @@ class TokenProgram::Execution {
                        .mask = own.data + head * own.head_stride + position * own.query_stride,
                        .mask_stride = own.query_stride,
                        .window = sizes[4],
-                       .blind_to_zero = sizes[5] > 0,
+                       .masked_to_zero = sizes[5] > 0,
                        .nan_to_zero = sizes[5] > 1},
                       pool_.scratch(thread).as<float>());
     });
@@ -216,13 +216,13 @@ void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, Threa
   const auto require = [](bool condition) {
     if (!condition) throw std::invalid_argument("the sequences do not fit the program");
   };
-  const auto& [starts, picks, masks] = sequences;
+  const auto& [starts, gathers, masks] = sequences;
   require(!starts.empty() && starts[0] == 0 && starts.back() < int64_t{1} << 31);
-  require(picks.size() >= picks_ && masks.size() >= masks_);
+  require(gathers.size() >= gathers_ && masks.size() >= masks_);
   const size_t count = starts.size() - 1;
   for (size_t i = 0; i < count; ++i) require(starts[i] < starts[i + 1]);
   for (const auto& each : masks) require(each.size() == count);
-  for (const auto& each : picks) {
+  for (const auto& each : gathers) {
     require(each.size() == count);
     for (size_t i = 0; i < count; ++i) require(each[i] >= 0 && each[i] < starts[i + 1] - starts[i]);
   }

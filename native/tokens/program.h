@@ -11,8 +11,8 @@
 
 namespace ot {
 
-// Some columns of a matrix in the arena. The matrix has a line for each token or for each sequence,
-// and starts after as many floats as `place` times that number of lines.
+// Some columns of a matrix in the arena. The matrix has a row for each token or for each sequence,
+// and starts after as many floats as `place` times that number of rows.
 struct Operand {
   bool per_token;
   size_t place, stride, first, width;
@@ -23,7 +23,7 @@ using Linear = std::variant<std::shared_ptr<MatMul>, std::shared_ptr<IntegerMatM
 // What each kind reads is listed as: inputs; sizes; number; gain; bias.
 struct Instruction {
   enum Kind {
-    // These treat each line on its own.
+    // These treat each row on its own.
     kAffine,     // x; ; ; maybe a gain; maybe a bias
     kAdd,        // x, y
     kMultiply,   // x, y
@@ -33,13 +33,13 @@ struct Instruction {
     kQuantizeBlocks,  // x; the width of a block
     kQuantizeGiven,   // whole numbers less their zero; their scale and that zero, from 0 to 255
     kLogSumExp,  // x, a column of x; the number of x's first column. Gives that element too, or 0
-    // These work on all lines.
+    // These work on all rows.
     kQuantizeSequences,  // x
     kLinear,             // x; a linear, an Activation; ; ; maybe a bias
-    kAttend,  // query, key, value; heads, key heads, mask + 1, pick + 1, window, 1 if blind queries
-              // give zero and 2 if NaN does too; scale
-    kPick,    // x; a pick
-    kMean,    // x, a weight for each token
+    kAttend,   // query, key, value; heads, key heads, mask + 1, gather + 1, window, 1 if fully
+               // masked queries give zero and 2 if NaN does too; scale
+    kGather,   // x; a gather
+    kMean,     // x, a weight for each token
     kLargest,  // x, a weight for each token, which leaves it out if it is 0
     kKinds
   } kind;
@@ -48,7 +48,7 @@ struct Instruction {
   std::vector<size_t> sizes;
   float number;
   std::vector<float> gain, bias;
-  // Whether each few lines go on to the next instruction while they are in cache.
+  // Whether each few rows go on to the next instruction while they are in cache.
   bool joins_next;
 };
 
@@ -60,8 +60,8 @@ struct Mask {
 
 struct Sequences {
   std::span<const int64_t> starts;  // the first token of each, and then the number of tokens
-  std::vector<std::span<const int64_t>> picks;  // each has a position in every sequence
-  std::vector<std::vector<Mask>> masks;         // each has an entry for every sequence
+  std::vector<std::span<const int64_t>> gathers;  // each has a position in every sequence
+  std::vector<std::vector<Mask>> masks;           // each has an entry for every sequence
 };
 
 class TokenProgram {
@@ -81,7 +81,7 @@ class TokenProgram {
 
   std::vector<Instruction> instructions_;
   std::vector<Linear> linears_;
-  size_t token_floats_, sequence_floats_, picks_ = 0, masks_ = 0;
+  size_t token_floats_, sequence_floats_, gathers_ = 0, masks_ = 0;
   const Kernels& kernels_;
 };
 

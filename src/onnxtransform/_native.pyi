@@ -151,7 +151,7 @@ class TokenProgram:
         self,
         arena: NDArray[np.float32],
         starts: NDArray[np.int64],
-        picks: Sequence[NDArray[np.int64]],
+        gathers: Sequence[NDArray[np.int64]],
         masks: Sequence[Sequence[NDArray[np.float32]]],
         pool: ThreadPool,
         timed: bool = False,
@@ -226,7 +226,7 @@ def attend(
 ) -> None:
     """out = softmax(where(keep, scale * query @ key, 0) + add) @ value, with equal leading axes.
 
-    In place of NaN, `zero_for` gives zeros if a query sees no key ('blind'), or always ('nan').
+    In place of NaN, `zero_for` gives zeros if a query sees no key ('masked'), or always ('nan').
     """
 
 class Bounds:

@@ -95,8 +95,7 @@ def test_a_clone_takes_over_a_local_model_however_late(tmp_path, monkeypatch):
 PEAK = """
     import sys, numpy as np, pyarrow as pa
     from onnxtransform import OnnxTransformer
-    from onnxtransform._scorer import shared_fits
-from tests.helpers import model, weights
+    from tests.helpers import model, weights
 
     def peak():
         return int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024

@@ -9,6 +9,8 @@ from safetensors.numpy import load_file
 from onnxtransform import OnnxTransformer, Output, SchemaError, Text, compress
 from tests.helpers import assert_close, model
 
+pytestmark = pytest.mark.slow
+
 MINILM = "Xenova/all-MiniLM-L6-v2"
 RERANKER = "cross-encoder/ms-marco-MiniLM-L6-v2"
 TEXTS = ["The cat sat on the mat.", "", "Ünïcödé, 字 and CAPITALS!", "far too long " * 200]
@@ -36,7 +38,6 @@ def test_minilm_matches_sentence_transformers(backend):
         assert_close(step.fit_transform(TEXTS)[:, :3], FIRST_VALUES)
 
 
-@pytest.mark.slow
 def test_the_name_of_a_conversion_is_enough():
     with pytest.warns(match="1 text .* truncated to 256"):
         assert_close(OnnxTransformer(f"hf://{MINILM}").fit_transform(TEXTS)[:, :3], FIRST_VALUES)

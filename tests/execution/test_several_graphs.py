@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 import pytest
 
-from onnxtransform import MemoryLimitError, ModelError, OnnxTransformer
+from onnxtransform import MemoryLimitError, ModelError, OnnxTransformer, SchemaError, to_onnx
 from onnxtransform._core.batch_shape import BatchShape, InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, parse_bytes
 from onnxtransform._core.columns import Block, single_columns
@@ -278,6 +278,11 @@ def test_a_missing_second_graph_is_named(small):
     os.remove(small / "second.onnx")
     with pytest.raises(ModelError, match=r"second\.onnx"):
         OnnxTransformer(small).fit(X)
+
+
+def test_an_export_does_not_drop_the_second_graph(small):
+    with pytest.raises(SchemaError, match="runs several"):
+        to_onnx(OnnxTransformer(small).fit(X), X)
 
 
 def test_the_profile_covers_both_graphs(small):

@@ -193,6 +193,10 @@ def test_chunks_whose_dictionaries_arrow_cannot_unify(kind, chunks, library):
 
 def test_a_period_is_no_number_in_a_process_that_has_not_registered_its_type():
     period = pa.field("x", pa.int64(), metadata={"ARROW:extension:name": "pandas.period"})
-    with pytest.raises(CastError, match="period") as caught:
-        through("int64[N]", pa.table([[600, 601]], schema=pa.schema([period])))
-    assert (caught.value.row, caught.value.column) == (0, "x")
+    lists = pa.field("x", pa.list_(period))
+    for kind, field, cells in [("int64[N]", period, [600]), ("int64[N,1]", lists, [[600]])]:
+        schema = pa.schema([field])
+        for data in (pa.table([cells], schema=schema), pa.Table.from_batches([], schema)):
+            with pytest.raises(SchemaError, match="periods") as caught:
+                through(kind, data)
+            assert caught.value.column == "x"

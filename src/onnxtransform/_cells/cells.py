@@ -117,7 +117,7 @@ def is_null(value: object) -> bool:
 
 
 def nulls(cells: Any) -> Array:
-    """Which cells are null. NaN counts, since pandas cannot tell the two apart."""
+    """Give a mask of the null cells. NaN counts, since pandas cannot tell the two apart."""
     cells = unwrapped(cells)
     if not isinstance(cells, np.ndarray):
         if pa.types.is_dictionary(cells.type):
@@ -217,7 +217,7 @@ def _joined(lists: Array) -> Array:
 
 
 def nulls_inside(cells: Any) -> Array:
-    """Which cells are null, or hold a null at any depth."""
+    """Give a mask of the cells that are null, or that hold a null at any depth."""
     found = nulls(cells).copy()
     if holds_lists(cells):
         present = np.flatnonzero(~found)

@@ -54,6 +54,7 @@ def _cast(values: Any, field: pa.Field) -> Any:
         raise OnnxTransformError(
             f"CSV cannot hold column {field.name!r}, whose bytes are no text.",
             "write Parquet or Arrow, or leave that column out.",
+            column=field.name,
         ) from None
 
 
@@ -73,6 +74,7 @@ def _plain_type(field: pa.Field) -> pa.DataType:
         raise OnnxTransformError(
             f"CSV cannot hold column {field.name!r}, which is {field.type}.",
             "write Parquet or Arrow, or make the column flat, with --layout flat or by pooling.",
+            column=field.name,
         )
     if pa.types.is_float16(kind):
         return pa.float32()

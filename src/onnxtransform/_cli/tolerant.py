@@ -14,6 +14,7 @@ from onnxtransform._core.errors import (
     CastError,
     ExecutionError,
     OnnxTransformError,
+    map_rows,
     moved_to,
     renumber,
 )
@@ -88,7 +89,7 @@ class _Tolerant(Shipment):
         done, whole_file = 0, WholeFile(self._estimator._schema)
         with Notices(self.shows_progress, total) as notices:
             for chunk, unread in map(_without_faults, chunks):
-                results, failures = self._score_around(chunk, list(unread), notices)
+                results, failures = self._score_around(chunk, done, list(unread), notices)
                 errors = dict(sorted(failures.items()))
                 for error in errors.values():
                     renumber(error, done)
@@ -104,7 +105,7 @@ class _Tolerant(Shipment):
             whole_file.check()
 
     def _score_around(
-        self, chunk: pa.Table, unread: list[int], notices: Notices
+        self, chunk: pa.Table, first_row: int, unread: list[int], notices: Notices
     ) -> tuple[list[pa.Table], dict[int, OnnxTransformError]]:
         """Give the results in order, and an error for each other row.
 
@@ -121,7 +122,9 @@ class _Tolerant(Shipment):
             try:
                 results.append(self._estimator._transform(_rows_of(chunk, part), own))
             except (CastError, ExecutionError) as error:
-                place = _failing_row(error)
+                if (place := error.row) is None:
+                    map_rows(error, (first_row + part).item)
+                    raise
                 error = moved_to(error, int(part[place]))
                 alike = suspects.failing_like(error, part[:place], left[place + 1 :])
                 failures |= {int(part[place]): error, **alike}

@@ -2,7 +2,7 @@
 
 import difflib
 import reprlib
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable
 from typing import Any, TypeVar
 
 from onnxtransform._core.message import InPython, Message, Row, Words, parts_of
@@ -288,11 +288,16 @@ def unreadable(message: str) -> ModelError:
 
 def renumber(error: OnnxTransformError, first_row: int, part: str = "") -> None:
     """Make an error about a chunk name its rows in the whole table, or in the table's ``part``."""
+    map_rows(error, lambda row: row + first_row, part)
+
+
+def map_rows(error: OnnxTransformError, number: Callable[[int], int], part: str = "") -> None:
+    """Give each row that the error names its ``number`` in the table that the rows came from."""
     if error.row is not None:
-        error.row += first_row
+        error.row = number(error.row)
 
     def moved(each: Words) -> Words:
-        return Row(each.number + first_row, part or each.within) if isinstance(each, Row) else each
+        return Row(number(each.number), part or each.within) if isinstance(each, Row) else each
 
     error.cause = Message(*map(moved, parts_of(error.cause)))
     error.hint = Message(*map(moved, parts_of(error.hint)))

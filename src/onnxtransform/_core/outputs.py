@@ -28,7 +28,7 @@ class Head:
     take: tuple[int, ...] | None = None
     """The positions to keep along the last axis."""
     ids: str | None = None
-    """For a log-likelihood, the input with the tokens."""
+    """The name of the input that holds the tokens of a log-likelihood."""
     dense: tuple[tuple[int, bytes, bytes, str], ...] = ()
     """Layers after the pooling: a width, a matrix and a bias in float32, and an operator."""
 

@@ -40,9 +40,9 @@ class Result:
     name: str
     spec: Output
     index: int
-    """Its position among the graph's outputs."""
+    """The position of this output among the graph's outputs."""
     declared: ValueType | None
-    """Its type, as the model declares it or onnx infers it. The shape may be wrong."""
+    """The output's type, as the model declares it or onnx infers it. The shape may be wrong."""
     keys: list[Any] | None
     suffixes: list[Any] | None = None
 

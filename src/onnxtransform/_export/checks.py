@@ -3,13 +3,14 @@
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxtransform._core.errors import CastError, ExecutionError, ModelError, OnnxTransformError
+from onnxtransform._core.message import Words, row_named
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export.comparison import (
     ExportRunner,
@@ -101,8 +102,8 @@ class Checker:
         try:
             found = self._runner.results(self._X)
         except (CastError, ExecutionError) as error:
-            problem = str(error.cause)
-            raise self._error(f"The exported model cannot score X. {problem}", self._X) from error
+            problem = "The exported model cannot score X. " + error.cause
+            raise self._error(problem, self._X, error.column) from error
         trials = [(rows, list(self._outcomes(rows))) for rows in self._maker.all()]
         if trials and trials[0][1]:  # the first are rows like those of training
             _, expected, _ = trials[0][1][0]
@@ -115,7 +116,7 @@ class Checker:
         if len(wrong):
             raise self._error(
                 f"The exported model differs from the estimator in {len(wrong)} of the first "
-                f"{self._sample.rows} rows of X, starting with row {wrong[0]}{size}.",
+                f"{self._sample.rows} rows of X, starting with " + row_named(wrong[0]) + f"{size}.",
                 self._sample.as_given(rows_of(table, wrong)),
             )
         for rows, outcomes in trials:
@@ -214,9 +215,10 @@ class Checker:
             noise = np.maximum(noise, differences(expected, moved, self._usual))
         return noise
 
-    def _error(self, problem: str, X: Any) -> ModelError:
+    def _error(self, problem: Words, X: Any, column: Hashable | None = None) -> ModelError:
         step = self._first_to_differ(X)
-        return ModelError(f"{problem} The first step that differs is {step}.", step.hint())
+        cause = problem + f" The first step that differs is {step}."
+        return ModelError(cause, step.hint(), column=column)
 
     def _first_to_differ(self, X: Any) -> PipelineStep:
         """A threshold may turn any rounding into a difference, so the rounding is to blame."""

@@ -39,6 +39,7 @@ def dtype_of(field: Field) -> DType:
         raise SchemaError(
             f"Column {field.name!r} is not of a type that a graph's input can have.",
             "convert it to numbers or strings before the pipeline.",
+            column=field.name,
         )
     return field.dtype
 
@@ -50,6 +51,7 @@ def width_of(fields: Sequence[Field]) -> int:
                 f"The cells of column {field.name!r} differ in size, but the next step needs a "
                 "fixed width.",
                 "reduce them with Output(tensor, pool=...).",
+                column=field.name,
             )
     return sum(1 if f.place is not None else math.prod(n or 0 for n in f.cell) for f in fields)
 

@@ -142,7 +142,7 @@ class Maker:
         return EditableSample(table).widened().edited(np.arange(len(cells[0])), edits)
 
     def fitting(self, position: int, values: Any) -> tuple[Array, list[Any]]:
-        """Which of the values a column can take, and those in its type."""
+        """Give a mask of the values that the column can hold, and those values in its type."""
         field = self.fields[position]
         assert field.dtype is not None
         if field.dtype.kind == "O" or any(each is None for each in values):

@@ -164,6 +164,11 @@ def _opset(estimator: Any, ours: list[Scorer]) -> int:
     has_texts = any(isinstance(each, CountVectorizer) for each in parts_of(estimator))
     opset = TEXT_OPSET if has_texts else _LEAST_OPSET
     for step in ours:
+        if step._task.other_graphs:
+            raise SchemaError(
+                "One graph cannot hold a model that runs several.",
+                "keep that step in front of the export.",
+            )
         prepared = step._reopen()[0]
         check_step(prepared, step._schema)
         opset = max(opset, prepared.graph.opset)

@@ -111,6 +111,7 @@ def _append_single(step: PipelineStep, converter: Converter) -> Result:
             f"{step} reads it.",
             "convert it to numbers or strings before the pipeline, or keep the step that does so "
             "in front of ours and export the later ones.",
+            column=untyped[0],
         ) from None
     if not isinstance(result, Classes) and step.transforms:
         result = _in_result_types(step, result)

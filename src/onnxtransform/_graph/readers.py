@@ -24,7 +24,7 @@ class Read(NamedTuple):
     places: Array
     """The places of those values in a row of the input."""
     positions: Array | None
-    """Their places in a row of the tensor, if those are known."""
+    """The positions of the same values in a row of the tensor, if they are known."""
 
 
 class Readers:

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from onnxtransform._core.columns import Column, Piece, single_columns
+from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.conversions import as_chunked, to_arrow
 from onnxtransform._tables.table import Table
 
@@ -25,12 +26,13 @@ class ArrowTable(Table):
 
     def _cells(self, position: int) -> pa.ChunkedArray:
         cells = as_chunked(self.data.column(position))
-        if cells.type != _INT64:
-            return cells
-        # Until pandas has registered its types, Arrow reads a period as its bare ordinal.
-        metadata = self.data.schema.field(position).metadata or {}
-        if metadata.get(b"ARROW:extension:name") == b"pandas.period":
-            return pa.opaque(_INT64, "period", "pandas").wrap_array(cells)
+        may_hold_periods = cells.type == _INT64 or cells.type.num_fields
+        if may_hold_periods and _holds_periods(self.data.schema.field(position)):
+            raise SchemaError(
+                f"Column {self.names[position]!r} holds periods, which are no numbers.",
+                "save it as the numbers or the text that the model was trained on.",
+                column=self.names[position],
+            )
         return cells
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
@@ -46,3 +48,10 @@ class ArrowTable(Table):
     def build(pieces: list[Piece], like: Table) -> Any:
         columns = single_columns(pieces)
         return pa.table([to_arrow(c.values) for c in columns], [str(c.name) for c in columns])
+
+
+def _holds_periods(field: pa.Field) -> bool:
+    """Until pandas has registered its types, Arrow reads a period as its bare ordinal."""
+    if (field.metadata or {}).get(b"ARROW:extension:name") == b"pandas.period":
+        return True
+    return any(_holds_periods(field.type.field(i)) for i in range(field.type.num_fields))

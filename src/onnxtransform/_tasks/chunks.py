@@ -15,7 +15,7 @@ from onnx import TensorProto
 
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece, object_array
-from onnxtransform._core.errors import OnnxTransformError, SchemaError, renumber
+from onnxtransform._core.errors import OnnxTransformError, SchemaError, map_rows
 from onnxtransform._core.message import option
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.outputs import Head, OutputColumn
@@ -158,8 +158,7 @@ class ChunkedRows:
         try:
             pieces = self._engine.score(Call(table, index, False, quiet, self._call.cache, beside))
         except OnnxTransformError as error:
-            if error.row is not None:
-                renumber(error, rows[error.row] - error.row)
+            map_rows(error, rows.__getitem__)
             raise
         values = zip(*(piece.values for piece in pieces), strict=True)
         return map(ScoredChunk, rows, chunks, values)

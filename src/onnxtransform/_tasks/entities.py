@@ -108,7 +108,7 @@ class _Entity(NamedTuple):
 
     @property
     def rank(self) -> tuple[int, float]:
-        """Its length in characters, and its score."""
+        """An entity ranks by its length in characters, and then by its score."""
         return self.words[-1].end - self.words[0].start, sum(self.scores) / len(self.scores)
 
     def cell(self) -> tuple[Any, ...]:

@@ -1,4 +1,4 @@
-"""When each tensor is alive, over a sequence of steps or nodes."""
+"""Find when each tensor is alive, over a sequence of steps or nodes."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol

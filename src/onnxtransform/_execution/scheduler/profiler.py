@@ -24,7 +24,7 @@ class Profiler:
         self._times[operator, kind].append(seconds)
 
     def new_trace_path(self) -> str:
-        """Where a step that keeps a trace of its own may write it."""
+        """Give the place where a step may write a trace of its own."""
         return os.path.join(self._folder, f"trace-{next(self._traces)}")
 
     @contextmanager

@@ -185,7 +185,7 @@ class AttentionOperator(_Attention):
             self.node.attribute("scale", depth**-0.5),
             mask,
             np.broadcast_shapes((length, 1), *(each.shape for each in masks)),
-            "blind",
+            "masked",
             (0, 3, 1, 2, 4) if merged else None,
             work,
         )

@@ -23,7 +23,7 @@ class NativeStep(Step[Loaded]):
     """
 
     name: ClassVar[str]
-    """Its operator in ``plan_`` and in ``profile``."""
+    """The name of this step's operator in ``plan_`` and in ``profile``."""
     threaded: ClassVar[bool] = False
     """Whether its kernel uses the workspace's threads."""
     contiguous: ClassVar[bool] = True

@@ -27,7 +27,7 @@ class Dense:
     integer: bool = False
     """Whether it is multiplied as integers, with activations that have one scale for a row."""
     span: range | None = None
-    """Its columns among those that are stored."""
+    """The range of the stored weight's columns that this matrix uses."""
 
     @property
     def is_quantized(self) -> bool:
@@ -146,7 +146,7 @@ class RowBlocks:
     zeros: Weight | None
     block: int
     span: range
-    """Its columns among those that are stored."""
+    """The range of the stored weight's columns that this matrix uses."""
     is_quantized, integer = True, False
 
     @property

@@ -27,7 +27,7 @@ class MatrixKind(IntEnum):
     LINEAR = 10
     ATTEND = 11
     GATHER = 12
-    """The row at one position of each sequence. The native code calls it kPick."""
+    """The row at one position of each sequence."""
     MEAN = 13
     LARGEST = 14
 

@@ -154,7 +154,7 @@ def _keys(trace: Array) -> list[_Key]:
 
 
 def _nonzero_cells(codes: Array, table: Array, code_counts: Array) -> tuple[Array, Array, Array]:
-    """Their codes, places and values. ``code_counts`` says how many codes each place has."""
+    """List the nonzero cells' codes, places and values. Each place has ``code_counts`` codes."""
     if table.dtype.kind not in "fi":
         raise OverflowError
     rows, places = np.divmod(np.flatnonzero(table.view(f"u{table.itemsize}") != 0), table.shape[1])

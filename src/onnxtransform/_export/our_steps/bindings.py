@@ -87,6 +87,7 @@ def _ragged(
         raise SchemaError(
             f"Model input {binding.input!r} needs cells with {rank} axes in column {field.name!r}.",
             "pass an X whose cells have the input's own shape.",
+            column=field.name,
         )
     cast = checked_cast(add, field.tensor, dtype_of(field), slot.dtype(binding.input), binding.fill)
     inputs = {binding.input: Exported(cast, rank)}

@@ -124,6 +124,7 @@ def _check_partition(values: Any, name: str, key: Any, path: str) -> None:
                 f"Column {name!r} is {short(value)} in the file {path!r}, but {short(key)} in the "
                 "name of its folder.",
                 "rename the folder or the column, or drop the column from the files.",
+                column=name,
             )
 
 

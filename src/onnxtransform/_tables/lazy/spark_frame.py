@@ -72,6 +72,7 @@ class SparkFrame(LazyTable):
                 f"Column {self.names[place]!r} is of type {self.data.dtypes[place][1]}, which "
                 "Spark cannot hand to Python.",
                 "cast it to a number or a string, or leave it out.",
+                column=self.names[place],
             )
         return self._no_rows(self.places(columns))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 
 class Worker(NamedTuple):
-    """Where a task runs. Its process may have only a share of the machine."""
+    """The process that scores a partition. It may have only a share of the machine."""
 
     part: str
     """A message calls the task's rows by this name."""

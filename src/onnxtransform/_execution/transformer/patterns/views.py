@@ -77,7 +77,7 @@ class View(NamedTuple):
 
     @property
     def vectors(self) -> ColumnRange:
-        """Its columns, if its last axis has all of them."""
+        """Give the matrix columns of this view, if its last axis spans all of them."""
         part = self.part
         require(self.axes and self.axes[-1] == columns(part.width), "its last axis is no vector")
         return part
