@@ -43,6 +43,13 @@ def choose_outputs(graph: Graph, label: Any, proba: Any, logits: Any) -> dict[st
     kind = score_kind(graph, scores)
     if label and (kind != "logits" or "prob" in scores.lower()):
         kind = "proba"
+    if kind is None and read_metadata(graph.model.proto):
+        raise SchemaError(
+            f"The model is an export of a step that is no classifier, so output {scores!r} holds "
+            "no scores of classes.",
+            "use OnnxTransformer or OnnxRegressor. A clusterer gives its distances, and its label "
+            "is the position of the least one.",
+        )
     if kind is None:
         raise SchemaError(
             f"Output {scores!r} may hold probabilities or logits.",

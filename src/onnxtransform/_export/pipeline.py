@@ -10,7 +10,7 @@ from sklearn.base import is_classifier
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.utils.validation import check_is_fitted
 
-from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.public import public
 from onnxtransform._core.types import STRING
 from onnxtransform._engine.columns import ColumnIndex
@@ -42,6 +42,7 @@ from onnxtransform._tables import Table, first_rows, read_table
 
 _LEAST_OPSET = 18
 _ROWS_FOR_OURS = 64
+_MOST_COLUMNS = 2**18
 _CHECKED_ROWS, _CHECKED_CELLS = 10_000, 2_000_000
 
 
@@ -75,7 +76,7 @@ def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
         If a step, a parameter or a value cannot be exported exactly, or if the comparison finds a
         difference. It names the step.
     SchemaError
-        If ``X`` is empty, or does not have the columns that the estimator needs.
+        If ``X`` is empty, has over 262,144 columns, or lacks one that the estimator needs.
 
     See Also
     --------
@@ -97,6 +98,11 @@ def to_onnx(estimator: Any, X: Any) -> onnx.ModelProto:
     >>> OnnxClassifier(model).predict({"city": "Lima"})
     array(['warm'], dtype=object)
     """
+    if not hasattr(estimator, "fit"):
+        raise ModelError(
+            f"A {type(estimator).__name__} is no scikit-learn estimator.",
+            "train with the library's scikit-learn class, such as LGBMClassifier or XGBRegressor.",
+        )
     check_is_fitted(estimator)
     # The source is run many times, on rows that the user never gave it.
     with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -107,6 +113,11 @@ def _export(estimator: Any, X: Any) -> onnx.ModelProto:
     ours = [step for step in our_steps(estimator) if step.__sklearn_is_fitted__()]
     few = _first_rows(X, TYPED_ROWS)
     table = read_table(few)
+    if len(table.names) > _MOST_COLUMNS:
+        raise SchemaError(
+            f"X has {len(table.names):,} columns, but an export takes at most {_MOST_COLUMNS:,}.",
+            "train with fewer, such as with HashingVectorizer(n_features=2**18).",
+        )
     if not table.rows or not table.names:
         raise SchemaError("X is empty.", "pass a few rows, from which the inputs get their types.")
     ColumnIndex(table.names).positions(table.names)  # each needs a name of its own
