@@ -21,7 +21,7 @@ from onnxtransform._inputs.tabular.casting import shared_casting
 from onnxtransform._inputs.tabular.optional import maybe_optional
 from onnxtransform._inputs.tabular.tensor_feeder import TensorFeeder
 
-_CATEGORY_BYTES = 160  # it is in a list, and in a dict with its code
+_CATEGORY_BYTES = 200  # it is in a list, and in a dict with its code
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
