@@ -89,6 +89,7 @@ def test_the_owner_can_move_replace_and_delete_a_model_in_use(tmp_path, backend,
         assert_close(step.transform(X), plain_ort(other, {"x0": X})[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("encoding", "shown"), [(None, "größe 模型"), ("ascii", r"gr\xf6\xdfe \u6a21\u578b")]
 )

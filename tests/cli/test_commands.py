@@ -259,6 +259,7 @@ def test_a_late_failure(folder, old_output, capsys):
     )
 
 
+@pytest.mark.slow
 @needs_posix("rlimits")
 def test_a_full_disk(old_output):
     import resource
@@ -275,6 +276,7 @@ def test_a_full_disk(old_output):
     )
 
 
+@pytest.mark.slow
 @needs_posix("signals between processes")
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_an_interruption(folder, old_output, name):
@@ -295,6 +297,7 @@ def test_an_interruption(folder, old_output, name):
     assert process.returncode == 130
 
 
+@pytest.mark.slow
 @needs_posix("pty")
 def test_progress_shows_on_a_terminal_only():
     import pty

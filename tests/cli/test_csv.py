@@ -254,6 +254,7 @@ def test_tidying_leaves_the_inside_of_cells_alone(run):
     assert [row[-1] for row in rows[1:]] == ['a\r\n  \n"b"', '5" disk', " c"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cell",
     ["x" * 5_000_000, "x" * 40_000_000, '"' + "xxxxxxx\n" * 5_000_000 + '"'],

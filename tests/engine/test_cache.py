@@ -236,6 +236,7 @@ def test_an_unusable_folder_is_only_a_warning(tmp_path):
         assert scaled(tmp_path / "file").transform([[1, 2]]).tolist() == [[2, 4]]
 
 
+@pytest.mark.slow
 @needs_posix("rlimits")
 def test_a_full_disk_is_only_a_warning(tmp_path):
     code = f"""if True:

@@ -18,6 +18,7 @@ from tests.helpers import mlp, rows_of, run_python
 from tests.marks import needs_linux, needs_posix
 
 
+@pytest.mark.slow
 @needs_posix("fork")
 def test_a_fork_while_another_thread_writes(tmp_path):
     code = """

@@ -119,6 +119,7 @@ def differences(ours, source):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("classes", TARGETS)
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_classifier_equals_its_source(name, classes, tmp_path):

@@ -36,6 +36,7 @@ def through_mlflow(estimator, path):
     return mlflow.sklearn.load_model(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("through", [through_joblib, through_skops, through_mlflow])
 def test_a_pipeline_with_a_model_by_name(tmp_path, monkeypatch, through):
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")

@@ -25,6 +25,7 @@ def path(tmp_path):
     return save(NET, tmp_path / "model" / "m.onnx", location="data")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dump", [joblib.dump, lambda value, file: file.write_bytes(pickle.dumps(value))]
 )

@@ -102,6 +102,7 @@ def test_one_score_stands_for_the_second_class(last):
     assert_close(ours.predict_proba(X), special.expit(ARRAY @ W[:, :1] * [-1, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["logistic", "lightgbm", "xgboost", "catboost", "logits"])
 def test_inspection_calibration_and_stacking(tmp_path, name):
     classes = np.unique(WORDS)

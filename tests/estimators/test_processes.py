@@ -24,6 +24,7 @@ def test_threads_share_one_estimator(backend, fitted):
             assert_close(result, EXPECTED[part])
 
 
+@pytest.mark.slow
 def test_joblib_workers(backend):
     step = OnnxTransformer(NET, backend=backend).fit(X)
     results = joblib.Parallel(2)(joblib.delayed(step.transform)(X[part]) for part in PARTS[:4])
@@ -31,6 +32,7 @@ def test_joblib_workers(backend):
         assert_close(result, EXPECTED[part])
 
 
+@pytest.mark.slow
 @needs_posix("fork")
 @pytest.mark.parametrize(
     "in_child",
@@ -53,6 +55,7 @@ def test_a_forked_child_scores_or_frees_and_exits(backend, in_child):
     assert run_python(code, timeout=60) == "0 True"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("work", ["many batches", "one endless run"])
 def test_ctrl_c_stops_the_work_and_leaves_the_estimator_usable(backend, work):
     code = f"""

@@ -36,6 +36,7 @@ def make_unreadable(path):
     os.close(other)
 
 
+@pytest.mark.slow
 @needs_posix("writes to a file that is open")
 @pytest.mark.parametrize(
     "damage",
@@ -97,6 +98,7 @@ def test_weights_replaced_by_a_rename_in_mid_transform_give_the_old_results(tmp_
     assert_close(step.transform(X), EXPECTED)
 
 
+@pytest.mark.slow
 @needs_posix("rlimits")
 def test_a_pickle_with_external_data_writes_nothing(tmp_path, backend):
     path = save(NET, tmp_path / "model" / "m.onnx", location="data")
@@ -116,11 +118,13 @@ def test_a_pickle_with_external_data_writes_nothing(tmp_path, backend):
     )
 
 
+@pytest.mark.slow
 @needs_linux("/proc")
 def test_a_short_soak_leaves_no_threads_descriptors_or_memory():
     assert run_python("from benchmarks.soak import main; main(share=0.05)").count(": met") == 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("external", [{}, {"location": "weights"}])
 def test_a_copy_that_keeps_size_and_time_is_noticed(tmp_path, external):
     path = save(NET, tmp_path / "a" / "m.onnx", **external)

@@ -250,6 +250,7 @@ def least_limit(source, data, **options):
     return int(re.search(r"memory_limit='(\d+)MiB'", str(caught.value))[1]) * 2**20
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_random_graphs_at_random_limits(seed):
     random = np.random.default_rng(seed)

@@ -44,6 +44,7 @@ def check(tmp_path, proto, feeds, limit, backend="stream"):
     assert_close(np.load(tmp_path / "result.npy"), plain_ort(path, feeds)[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [48, 100])
 def test_a_single_file_with_one_tensor_above_the_limit(tmp_path, limit):
     check(tmp_path, mlp(64, 1024, 6000, 6000, 1024, 8), {"x0": rows_of(700, 64)}, limit)
@@ -66,6 +67,7 @@ def test_a_limit_that_is_enough_for_one_thread_is_enough_for_any_number():
     assert step.plan_.threads < 64
 
 
+@pytest.mark.slow
 def test_an_embedding_table_above_the_limit(tmp_path):
     proto = model(
         "(int64[N,9] x) => (y) { e = Gather(t, x) y = ReduceMax<keepdims=0>(e, a) }",
@@ -75,6 +77,7 @@ def test_an_embedding_table_above_the_limit(tmp_path):
     check(tmp_path, proto, {"x": np.random.default_rng(0).integers(0, 100_000, (30_000, 9))}, 40)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("limit", "backend", "widths"),
     [
@@ -87,6 +90,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, limit, backend, widths):
     check(tmp_path, mlp(*widths), {"x0": rows_of(10_000, 4)}, limit, backend)
 
 
+@pytest.mark.slow
 def test_weights_that_only_onnx_runtime_can_use(tmp_path):
     body = " ".join(
         f"c{i} = Conv<group=2, pads=[1,1,1,1]>(x{i}, w{i}) x{i + 1} = Tanh(c{i})" for i in range(16)
@@ -96,6 +100,7 @@ def test_weights_that_only_onnx_runtime_can_use(tmp_path):
     check(tmp_path, proto, {"x0": rows_of(30, 512, 6, 6)}, 64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [64, 96])
 def test_native_convolutions_between_those_of_onnx_runtime(tmp_path, limit):
     """Sessions come and go, and what they leave in the heap must not add up."""
@@ -113,12 +118,14 @@ def test_native_convolutions_between_those_of_onnx_runtime(tmp_path, limit):
     check(tmp_path, proto, {"x": rows_of(6, 8, 28, 28)}, limit)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["plain", "expanded mask", "causal"])
 def test_attention_is_linear_in_the_length(tmp_path, pattern):
     proto = block(f"{PATTERNS[pattern]} y = MatMul(p, v)")
     check(tmp_path, proto, {"x": rows_of(1, 5000, 8), "mask": np.ones((1, 5000), "f")}, 56)
 
 
+@pytest.mark.slow
 def test_describe_and_compress_do_not_load_the_weights(tmp_path):
     code = """
 before = start()
@@ -136,6 +143,7 @@ print(size, described, peak() - before)
     assert compressed < 32
 
 
+@pytest.mark.slow
 @needs_linux("a limit on data")
 def test_the_default_limit_follows_an_rlimit(tmp_path):
     code = """

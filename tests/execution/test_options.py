@@ -146,6 +146,7 @@ def test_verbose_shows_rows_per_second(capsys):
     assert "rows/s" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("given", "expected"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])
 def test_telemetry_is_off_before_onnx_runtime_starts_unless_asked_for(given, expected):
     code = """
@@ -162,6 +163,7 @@ def test_telemetry_is_off_before_onnx_runtime_starts_unless_asked_for(given, exp
     assert run_python(code, env=others | given) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "cap",
     [

@@ -18,7 +18,6 @@ from tests.execution.test_memory_limit import METER
 from tests.helpers import identity, model, run_python, save, weights
 from tests.tasks.test_entities import PEOPLE, tagger
 
-slow = pytest.mark.slow
 MEASURE = """
 import json, re, warnings
 import pandas as pd
@@ -72,17 +71,18 @@ ARROW, OBJECTS = "pa.table({'t': %s})", "pd.DataFrame({'t': %s}, dtype=object)"
 VIEWS = "pa.table({'t': pa.array(%s, pa.string_view())})"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "options"),
     [
         (ARROW % (MANY % 300), pooled()),
-        pytest.param(OBJECTS % (MANY % 600), pooled(), marks=slow),
-        pytest.param(VIEWS % (MANY % 600), f"dict({pooled()}, handle_missing='propagate')", marks=slow),
-        pytest.param(ARROW % (MANY % 100), pooled("['t', 't']"), marks=slow),
-        pytest.param(ARROW % (MANY % 30), pooled(overflow="chunk"), marks=slow),
-        pytest.param(ARROW % (ONE % 10_000_000), pooled(), marks=slow),
-        pytest.param(OBJECTS % (ONE % 700_000), pooled(overflow="chunk"), marks=slow),
-        pytest.param(VIEWS % (ONE % 2_000_000), pooled(overflow="truncate_left"), marks=slow),
+        (OBJECTS % (MANY % 600), pooled()),
+        (VIEWS % (MANY % 600), f"dict({pooled()}, handle_missing='propagate')"),
+        (ARROW % (MANY % 100), pooled("['t', 't']")),
+        (ARROW % (MANY % 30), pooled(overflow="chunk")),
+        (ARROW % (ONE % 10_000_000), pooled()),
+        (OBJECTS % (ONE % 700_000), pooled(overflow="chunk")),
+        (VIEWS % (ONE % 2_000_000), pooled(overflow="truncate_left")),
     ],
     ids=["many", "objects", "views", "pairs", "chunks", "one", "one in chunks", "its end"],
 )  # fmt: skip
@@ -90,19 +90,19 @@ def test_long_texts_stay_inside_the_limit(tmp_path, rows, options):
     assert_fits(bag_of_words(tmp_path), 64, rows, options)
 
 
-@slow
+@pytest.mark.slow
 def test_long_texts_stay_inside_the_limit_with_a_cache(tmp_path):
     options = f"dict({pooled()}, cache={str(tmp_path / 'cache')!r})"
     assert_fits(bag_of_words(tmp_path), 64, ARROW % (MANY % 600), options)
 
 
-@slow
+@pytest.mark.slow
 def test_entities_of_long_texts_stay_inside_the_limit(tmp_path):
     tagger(tmp_path, PEOPLE, labels=["O", *["B-PER", "B-LOC", "I-LOC"], *map(str, range(60))], length=256)  # fmt: skip
     assert_fits(tmp_path, 64, ARROW % "['a in , ' * 20_000 + 'anna'] * 10")
 
 
-@slow
+@pytest.mark.slow
 def test_a_text_that_cannot_be_cut_is_refused_before_it_is_tokenized(tmp_path):
     path = bag_of_words(tmp_path, kinds.WHOLE["merges over spaces"])
     assert_refused_for_a_limit_that_holds(path, 64, ARROW % "['a', 'a b ' * 300_000]", pooled())
@@ -119,9 +119,8 @@ def large_tokenizer(kind):
     return kinds.bert(words)
 
 
-@pytest.mark.parametrize(
-    "kind", ["unigram", *(pytest.param(each, marks=slow) for each in ("wordpiece", "bpe"))]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["unigram", "wordpiece", "bpe"])
 def test_a_large_tokenizer_is_refused_before_it_is_loaded(tmp_path, kind):
     path = bag_of_words(tmp_path, large_tokenizer(kind))
     assert_refused_for_a_limit_that_holds(path, 48, ARROW % "['ab cd']", pooled())
@@ -157,17 +156,18 @@ def lookup(folder, operator, count, key="category_{}".format):
 CATEGORIES = ARROW % "[f'category_{i}' for i in range(200)]"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "count", "key"),
     [
         ("LabelEncoder", 200_000, "category_{}"),
-        pytest.param("LabelEncoder", 100_000, "category_{}", marks=slow),
-        pytest.param("LabelEncoder", 200_000, "{:x}", marks=slow),
-        pytest.param("LabelEncoder", 50_000, "{:200}", marks=slow),
-        pytest.param("LabelEncoder", 1_000_000, "{:x}", marks=slow),
-        pytest.param("OneHotEncoder", 200_000, "category_{}", marks=slow),
-        pytest.param("CategoryMapper", 200_000, "category_{}", marks=slow),
-        pytest.param("TfIdfVectorizer", 200_000, "category_{}", marks=slow),
+        ("LabelEncoder", 100_000, "category_{}"),
+        ("LabelEncoder", 200_000, "{:x}"),
+        ("LabelEncoder", 50_000, "{:200}"),
+        ("LabelEncoder", 1_000_000, "{:x}"),
+        ("OneHotEncoder", 200_000, "category_{}"),
+        ("CategoryMapper", 200_000, "category_{}"),
+        ("TfIdfVectorizer", 200_000, "category_{}"),
     ],
 )
 def test_a_large_table_is_refused_before_its_memory_is_taken(tmp_path, operator, count, key):
@@ -175,20 +175,20 @@ def test_a_large_table_is_refused_before_its_memory_is_taken(tmp_path, operator,
     assert_refused_for_a_limit_that_holds(path, 56, CATEGORIES)
 
 
-@slow
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [80, 120, 200])
 def test_a_table_that_we_compute_counts_while_it_is_computed(tmp_path, limit):
     assert_fits(lookup(tmp_path, "LabelEncoder", 100_000), limit, CATEGORIES)
 
 
-@slow
+@pytest.mark.slow
 def test_the_categories_of_an_input_count(tmp_path):
     options = "dict(inputs=Input('t', categories={'t': [f'category_{i}' for i in range(10**6)]}))"
     path = save(identity("float[N,1]"), tmp_path / "model.onnx")
     assert_refused_for_a_limit_that_holds(path, 64, CATEGORIES, options)
 
 
-@slow
+@pytest.mark.slow
 def test_the_vocabulary_of_a_dict_vectorizer_counts(tmp_path):
     keys = [f"category_{i}" for i in range(200_000)]
     net = model("(map(string, float) t) => (y) { y = ReduceMax(z, axis) }", axis=[1])

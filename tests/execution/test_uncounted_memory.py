@@ -23,6 +23,7 @@ print(peak() - before - 8 * len(texts) / 2**20)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("short", "library"), [(0, "arrow"), (100_000, "arrow"), (100_000, "objects")]
 )
@@ -51,6 +52,7 @@ except onnxtransform.MemoryLimitError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "sides", "method"),
     [
@@ -103,6 +105,7 @@ print(peak() - before)
 """
 
 
+@pytest.mark.slow
 def test_an_interrupted_call_lets_go_of_its_buffers(tmp_path):
     assert (
         float(run_python(METER + INTERRUPTS, save(mlp(*[1500] * 8, 4), tmp_path / "m.onnx"))) < 64

@@ -98,6 +98,7 @@ def model(draw, task, may_be_nan):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_a_random_pipeline_equals_its_source(seed):
     draw = Draw(seed)

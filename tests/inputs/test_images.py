@@ -171,6 +171,7 @@ def test_a_photo_too_large_for_the_limit_is_refused_before_it_is_decoded():
         decode([photo], identity("float[N,3,8,8]"), {"memory_limit": "64MiB"})
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_number_of_images(tmp_path):
     (tmp_path / "a.jpg").write_bytes(encoded(PIL.Image.new("RGB", (320, 240)), "JPEG"))
     save(identity("float[N,3,224,224]"), tmp_path / "m.onnx")

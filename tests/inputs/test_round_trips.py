@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from onnx import helper
@@ -68,6 +69,7 @@ def cases(draw):
     return kind, arrow, draw(st.lists(cell, min_size=1, max_size=6))
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(cases(), st.sampled_from(["pandas", "arrow", "polars"]), st.sampled_from(["ort", "stream"]))
 def test_identity_returns_its_input(case, library, backend):

@@ -187,6 +187,7 @@ def test_positions_are_not_guessed_for_a_tokenizer_like_robertas(tmp_path):
         run(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("repository", "settings", "ids"),
     [

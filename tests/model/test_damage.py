@@ -63,6 +63,7 @@ def damaged(data, random):
     return bytes(copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_flipped_and_cut_bytes(name):
     data, random, foreign, scored = (

@@ -91,6 +91,7 @@ def run(tmp_path):
     server.server_close()
 
 
+@pytest.mark.slow
 def test_the_revision_is_pinned_at_fit_and_external_data_comes_along(tmp_path, run):
     expected = {}
     for commit, seed in ((OLD, 0), (NEW, 5)):
@@ -109,6 +110,7 @@ def test_the_revision_is_pinned_at_fit_and_external_data_comes_along(tmp_path, r
     assert run(load + others + show, "two") == [expected[OLD], expected[NEW], expected[OLD]]
 
 
+@pytest.mark.slow
 def test_the_tokenizer_is_found_on_the_hub_and_then_offline(tmp_path, run):
     save_encoder(tmp_path / OLD)
     code = """
@@ -120,6 +122,7 @@ print([float(step.fit_transform(['a b'])[0, 0]) for step in steps])"""
     assert run(code, "cache", HF_HUB_OFFLINE="1") == expected
 
 
+@pytest.mark.slow
 def test_by_name_fetches_only_what_it_needs_and_never_guesses_offline(tmp_path, run):
     embedder(tmp_path / OLD, {"pooling_mode": "cls"})
     (tmp_path / OLD / "model.safetensors").write_bytes(b"not needed")
@@ -176,6 +179,7 @@ print(json.dumps(found))"""
         assert found == expected
 
 
+@pytest.mark.slow
 def test_a_local_tokenizer_for_a_model_on_the_hub_is_read_at_every_fit(tmp_path, run):
     save_encoder(tmp_path / OLD)
     code = """
@@ -191,6 +195,7 @@ print(lengths)"""
     assert run(code, "cache") == [4, 2]
 
 
+@pytest.mark.slow
 def test_a_missing_file_is_a_model_error(tmp_path, run):
     save_encoder(tmp_path / OLD)
     code = "import json\ntry: describe('hf://o/r/typo.onnx')\nexcept ModelError as e: print(json.dumps(str(e)))"

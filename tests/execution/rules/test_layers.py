@@ -202,6 +202,7 @@ def log_softmax(logits):
     return logits - np.logaddexp.reduce(logits.astype(float), axis=-1, keepdims=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["stream", "ort"])
 @pytest.mark.parametrize("tied", [False, True])
 def test_heads_on_a_large_vocabulary(tied, backend):

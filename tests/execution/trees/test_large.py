@@ -45,6 +45,7 @@ def million_nodes():
     return complete_trees(128, 12, n_targets=2)
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("forest")
 def test_a_forest_larger_than_the_limit_is_compiled_a_part_at_a_time(tmp_path, million_nodes):
     x = rows_of(3000, 4)
@@ -57,6 +58,7 @@ def test_a_forest_larger_than_the_limit_is_compiled_a_part_at_a_time(tmp_path, m
     assert np.array_equal(tiled.fit_transform(x), OnnxTransformer(million_nodes).fit_transform(x))
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("forest")
 def test_a_resident_forest_takes_a_fraction_of_what_onnx_runtime_does(tmp_path, million_nodes):
     check(tmp_path, million_nodes, {"x": rows_of(3000, 4)}, 64, backend="ort")

@@ -69,9 +69,9 @@ def calls(monkeypatch):
     """The columns and the number of rows of each table that gets scored."""
     seen, score = [], Engine.score
 
-    def spy(self, table, *others):
-        seen.extend([(table.names, table.rows)] * bool(table.rows))
-        return score(self, table, *others)
+    def spy(self, call):
+        seen.extend([(call.table.names, call.table.rows)] * bool(call.table.rows))
+        return score(self, call)
 
     monkeypatch.setattr(Engine, "score", spy)
     return seen
