@@ -10,7 +10,7 @@ from onnxtransform._core.errors import SchemaError
 from onnxtransform._tables.conversions import as_chunked, to_arrow
 from onnxtransform._tables.table import Table
 
-_INT64 = pa.int64()
+_INT64_ID = pa.int64().id
 
 
 class ArrowTable(Table):
@@ -26,7 +26,7 @@ class ArrowTable(Table):
 
     def _cells(self, position: int) -> pa.ChunkedArray:
         cells = as_chunked(self.data.column(position))
-        may_hold_periods = cells.type == _INT64 or cells.type.num_fields
+        may_hold_periods = (kind := cells.type).id == _INT64_ID or kind.num_fields
         if may_hold_periods and _holds_periods(self.data.schema.field(position)):
             raise SchemaError(
                 f"Column {self.names[position]!r} holds periods, which are no numbers.",
