@@ -182,6 +182,17 @@ def test_a_table_that_we_compute_counts_while_it_is_computed(tmp_path, limit):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("backend", ["ort", "stream"])
+@pytest.mark.parametrize(("count", "width"), [(200_000, 12), (50_000, 200)])
+def test_a_stored_tensor_of_strings_counts(tmp_path, count, width, backend):
+    proto = model("(int64[N] t) => (y) { y = Gather(names, t) }")
+    names = [f"{i:{width}}".encode() for i in range(count)]
+    proto.graph.initializer.append(helper.make_tensor("names", TensorProto.STRING, [count], names))
+    path = save(proto, tmp_path / "model.onnx")
+    assert_fits(path, 300, ARROW % "[1, 2, 3]", f"dict(backend={backend!r})")
+
+
+@pytest.mark.slow
 def test_the_categories_of_an_input_count(tmp_path):
     options = "dict(inputs=Input('t', categories={'t': [f'category_{i}' for i in range(10**6)]}))"
     path = save(identity("float[N,1]"), tmp_path / "model.onnx")

@@ -41,6 +41,7 @@ _RESIDENT_LAYERS_BYTES = 16 * MIB
 # A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
 # a copy, and the planner keeps tables for each way to cut it.
 _GRAPH_FACTOR, _NODE_BYTES = {False: 1, True: 4}, {False: 2048, True: 7168}
+_STRING_COPIES, _STRING_BYTES = 6, 32
 # Using our weight buffers in place halves the time to load a session, and lowers its peak. It also
 # keeps most weights in memory twice, so a larger model does it only where a limit calls for it.
 _IN_PLACE_BYTES = 256 * MIB
@@ -57,7 +58,15 @@ def analyse(graph: Graph, settings: OrtSettings) -> Analysis:
 
 def graph_bytes(graph: Graph, streamed: bool) -> int:
     """Give the memory that a graph takes without its weights."""
-    return _graph_bytes(graph.model.proto.ByteSize(), len(graph.nodes), streamed)
+    parsed = _graph_bytes(graph.model.proto.ByteSize(), len(graph.nodes), streamed)
+    return parsed + _string_bytes(graph)
+
+
+def _string_bytes(graph: Graph) -> int:
+    """A tensor of strings is no weight. It is copied on each leg of its way into a session."""
+    stored = graph.model.proto.graph.initializer
+    tensors = [each for each in stored if each.data_type == each.STRING]
+    return sum(_STRING_COPIES * t.ByteSize() + _STRING_BYTES * len(t.string_data) for t in tensors)
 
 
 def _graph_bytes(proto_bytes: int, nodes: int, streamed: bool) -> int:
@@ -176,6 +185,7 @@ class Executor:
             _LIBRARY_BYTES[started]
             + _RESIDENT_LAYERS_BYTES * has_layers
             + _graph_bytes(self._proto_bytes, len(self._analysis.graph.nodes), streamed)
+            + self._string_bytes
             + self._budget.others_fixed_bytes
         )
 
@@ -196,6 +206,10 @@ class Executor:
 
     def _plan_bytes(self, plan: Plan) -> float:
         return self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes
+
+    @functools.cached_property
+    def _string_bytes(self) -> int:
+        return _string_bytes(self._analysis.graph)
 
     @functools.cached_property
     def _proto_bytes(self) -> int:
