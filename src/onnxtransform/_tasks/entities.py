@@ -58,12 +58,7 @@ class Entities(Labelled):
     def columns(self, outputs: list[OutputColumn], bindings: list[Binding]) -> list[OutputColumn]:
         self.check_width(outputs[0])
         read_tags(self.labels)
-        text, *others = (each for each in bindings if each.columns)
-        if others or not isinstance(text, TextBinding) or not _starts_with_its_text(text):
-            raise SchemaError(
-                "Entities need one column of Text, without a prompt, and cut only at its end.",
-                ASK_FOR_LOGITS,
-            )
+        _check_bindings(bindings)
         return outputs
 
     def cell_types(self) -> dict[str, str]:
@@ -72,6 +67,8 @@ class Entities(Labelled):
     def scoring(
         self, engine: Engine, schema: Schema, graphs: Mapping[str, Graph], runtime: Runtime
     ) -> Score:
+        _check_bindings(schema.bindings)  # an older pickle may have a second column
+
         def score(call: Call) -> list[Piece]:
             texts = ChunkedRows(engine, call, lambda chunk: len(self.labels) * chunk.length)
             assert isinstance(texts.feeder, TextFeeder)
@@ -80,6 +77,15 @@ class Entities(Labelled):
             ]
 
         return score
+
+
+def _check_bindings(bindings: Sequence[Binding]) -> None:
+    text, *others = (each for each in bindings if each.columns)
+    if others or not isinstance(text, TextBinding) or not _starts_with_its_text(text):
+        raise SchemaError(
+            "Entities need one column of Text, without a prompt, and cut only at its end.",
+            ASK_FOR_LOGITS,
+        )
 
 
 def _starts_with_its_text(text: TextBinding) -> bool:
