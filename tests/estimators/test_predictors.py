@@ -45,6 +45,7 @@ def exported(estimator, folder, **options):
     return boosted(estimator, folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("y", [BINARY, WORDS, CODES * 10 + 5], ids=["binary", "words", "tens"])
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_classifier_scores_like_its_source(tmp_path, backend, name, y):

@@ -51,6 +51,7 @@ CLASSIFIERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["two", "three"])
 @pytest.mark.parametrize("name", CLASSIFIERS)
 def test_a_classifier_on_a_frame_with_nulls(name, kind):

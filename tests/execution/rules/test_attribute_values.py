@@ -156,6 +156,7 @@ def test_the_plain_form_is_native(operator):
     assert outcome(layers(CASES[operator][0]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("operator", "name", "value"),
     [(op, n, v) for op, (_, walks) in CASES.items() for n, values in walks.items() for v in values],

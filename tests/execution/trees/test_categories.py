@@ -110,6 +110,7 @@ def assert_same(result, expected):
         np.testing.assert_allclose(np.array(result[name], float), wanted, rtol=0, atol=atol)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_pipelines_give_the_results_of_onnx_runtime(encoder, name):

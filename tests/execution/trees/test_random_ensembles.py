@@ -139,6 +139,7 @@ def voters(seed, targets, low=-1.0, most=3, dtype=np.float32):
     return grower, [grower.tree(leaves) for leaves in (2, 40, 7, 300)]
 
 
+@pytest.mark.slow
 @DTYPES
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("aggregate", AGGREGATES)
