@@ -247,3 +247,11 @@ def test_a_llama_tokenizer_adds_its_space_only_where_there_is_none(tmp_path, pre
     }
     (tmp_path / "tokenizer.json").write_text(json.dumps(definition))
     assert [cell.tolist() for cell in run(path, ["a", " a"])[:, 0]] == ids
+
+
+def test_a_tokenizer_without_its_model_gets_one_cause_and_one_hint(tmp_path):
+    (tmp_path / "tokenizer.json").write_text("{}")
+    step = OnnxTransformer(identity("int64[N,T]"), inputs=Text(0, tokenizer=tmp_path))
+    with pytest.raises(ModelError, match=r"^The tokenizer .* lacks 'model'") as caught:
+        step.fit(["a"])
+    assert str(caught.value).count("Hint:") == 1

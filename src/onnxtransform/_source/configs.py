@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.errors import ModelError, OnnxTransformError, short
 from onnxtransform._core.message import (
     COLUMN,
     Blank,
@@ -119,6 +119,8 @@ def unsupported(setting: str, value: Any, file: str, hint: Words = BY_FILE) -> M
 def read_file(path: Path, parse: Callable[[bytes], T]) -> T:
     try:
         return parse(path.read_bytes())
+    except OnnxTransformError:
+        raise
     except (OSError, TypeError, ValueError) as error:
         raise ModelError(
             f"{str(path)!r} cannot be read as JSON in UTF-8: {error}",

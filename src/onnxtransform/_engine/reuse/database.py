@@ -50,7 +50,7 @@ class Database:
             address = f"{self._path.absolute().as_uri()}?{'mode=ro' if has_log else 'immutable=1'}"
         connection = sqlite3.connect(
             address,
-            BUSY_SECONDS,
+            timeout=BUSY_SECONDS,
             isolation_level=None,
             check_same_thread=False,
             uri=not self.writable,

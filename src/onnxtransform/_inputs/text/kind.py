@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.extras import import_extra
 from onnxtransform._core.spec import Spec
 from onnxtransform._engine.binding import Binding
 from onnxtransform._inputs.kind import Context, Kind
@@ -30,6 +31,7 @@ class _TextKind(Kind):
     usual_input, cells = "input_ids", "text"
 
     def bind(self, sources: Mapping[str, Text], context: Context) -> list[Binding]:
+        import_extra("tokenizers", "text")  # first, since no other fix helps without it
         prepared, read = context.prepared, functools.partial(_tokenizer, context.bundle)
         find_tokenizer = TokenizerFinder(read, context.settings, prepared.shared)
         return [
