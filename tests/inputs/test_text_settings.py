@@ -19,7 +19,7 @@ from onnxtransform import (
     SchemaError,
     Text,
 )
-from tests.helpers import assert_close, model, save
+from tests.helpers import assert_close, identity, model, save
 from tests.tasks.test_by_name import write
 from tests.text_models import KINDS, PLACES, TABLE, hidden_states, save_encoder
 
