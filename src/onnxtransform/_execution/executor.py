@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxtransform import _native
 from onnxtransform._core.batch_shape import BatchShape, Reserve
@@ -56,21 +56,27 @@ def analyse(graph: Graph, settings: OrtSettings) -> Analysis:
     return Analysis(graph, functools.partial(node_output_types, settings))
 
 
-def graph_bytes(graph: Graph, streamed: bool) -> int:
-    """Give the memory that a graph takes without its weights."""
-    parsed = _graph_bytes(graph.model.proto.ByteSize(), len(graph.nodes), streamed)
-    return parsed + _string_bytes(graph)
+class GraphSize(NamedTuple):
+    """The size of a graph without its weights."""
 
-
-def _string_bytes(graph: Graph) -> int:
+    proto_bytes: int
+    nodes: int
+    string_bytes: int
     """A tensor of strings is no weight. It is copied on each leg of its way into a session."""
-    stored = graph.model.proto.graph.initializer
-    tensors = [each for each in stored if each.data_type == each.STRING]
-    return sum(_STRING_COPIES * t.ByteSize() + _STRING_BYTES * len(t.string_data) for t in tensors)
 
+    @classmethod
+    def of(cls, graph: Graph) -> "GraphSize":
+        proto = graph.model.proto
+        strings = sum(
+            _STRING_COPIES * each.ByteSize() + _STRING_BYTES * len(each.string_data)
+            for each in proto.graph.initializer
+            if each.data_type == each.STRING
+        )
+        return cls(proto.ByteSize(), len(graph.nodes), strings)
 
-def _graph_bytes(proto_bytes: int, nodes: int, streamed: bool) -> int:
-    return _GRAPH_FACTOR[streamed] * proto_bytes + _NODE_BYTES[streamed] * nodes
+    def held_bytes(self, streamed: bool) -> int:
+        parsed = _GRAPH_FACTOR[streamed] * self.proto_bytes + _NODE_BYTES[streamed] * self.nodes
+        return parsed + self.string_bytes
 
 
 class Executor:
@@ -184,8 +190,7 @@ class Executor:
         return (
             _LIBRARY_BYTES[started]
             + _RESIDENT_LAYERS_BYTES * has_layers
-            + _graph_bytes(self._proto_bytes, len(self._analysis.graph.nodes), streamed)
-            + self._string_bytes
+            + self._size.held_bytes(streamed)
             + self._budget.others_fixed_bytes
         )
 
@@ -208,12 +213,8 @@ class Executor:
         return self.own_bytes(plan.program, not plan.resident) + plan.peak_bytes
 
     @functools.cached_property
-    def _string_bytes(self) -> int:
-        return _string_bytes(self._analysis.graph)
-
-    @functools.cached_property
-    def _proto_bytes(self) -> int:
-        return int(self._analysis.graph.model.proto.ByteSize())
+    def _size(self) -> GraphSize:
+        return GraphSize.of(self._analysis.graph)
 
     def _new_plan(self, largest: BatchShape, rows: int, reserve: Reserve, trial: bool) -> Plan:
         settings, graph, resident_need = self._settings, self._analysis.graph, math.inf
@@ -268,7 +269,7 @@ class Executor:
 
     @property
     def _bytes_with_tables(self) -> float:
-        graphs = self._proto_bytes + self._budget.others_fixed_bytes
+        graphs = self._size.proto_bytes + self._budget.others_fixed_bytes
         return _LIBRARY_BYTES[True] + graphs + self._table_bytes
 
     @property

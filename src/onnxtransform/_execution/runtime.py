@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterable
 
 from onnxtransform._execution.budget import Account, Budget
-from onnxtransform._execution.executor import Executor, graph_bytes
+from onnxtransform._execution.executor import Executor, GraphSize
 from onnxtransform._execution.scheduler.heap import HeapWatch
 from onnxtransform._execution.scheduler.loader import Loader
 from onnxtransform._execution.scheduler.memory import PooledMemory
@@ -29,9 +29,10 @@ class Runtime:
         self._accounts: dict[str, Account] = {}
         self._turn, self._planning = threading.RLock(), threading.Lock()
         by_file = {graph.model.files.main: graph for graph in graphs}
+        may_stream = settings.backend != "ort"
         for file, graph in by_file.items():
             # Only the other graphs read this figure, and they cannot know how this one will run.
-            held = graph_bytes(graph, settings.backend != "ort") if len(by_file) > 1 else 0
+            held = GraphSize.of(graph).held_bytes(may_stream) if len(by_file) > 1 else 0
             self._accounts[file] = Account(held)
 
     @functools.cached_property
