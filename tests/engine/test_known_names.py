@@ -133,3 +133,10 @@ def test_a_dict_that_lacks_a_key_is_an_error_beside_others_as_it_is_alone(second
 def test_none_is_a_null_and_a_key_that_is_not_used_may_be_absent():
     rows = [{"a": 3, "b": 2, "note": "x"}, {"b": None, "a": 1}]
     np.testing.assert_equal(OnnxTransformer(DIFFERENCE).fit_transform(rows), [[1], [np.nan]])
+
+
+def test_another_column_in_the_place_of_one_that_the_model_names_is_not_fed():
+    proto = model("(float[N] age, float[N] income) => (y) { y = Sub(age, income) }")
+    step = OnnxTransformer(proto).fit(np.ones((1, 2)))
+    with pytest.raises(SchemaError, match="lacks 'income'"):
+        step.transform(pd.DataFrame({"age": [1.0], "zip": [2.0]}))

@@ -42,14 +42,15 @@ def _index(
         if len(matches) == 1:
             found[column] = own.positions(matches)[0]
     in_place = all(column == position for column, position in found.items())
-    if not found or (in_place and len(names) == width):
+    lacking = [name for column, name in known if column not in found]
+    if not found or (in_place and len(names) == width and not lacking):
         return None
     if found.keys() < set(needed) or len(set(found.values())) < len(found):
-        lacking = [name for column, name in known if column not in found]
+        where = "as the model does" if in_place else "in other places than the model does"
         raise SchemaError(
             "This estimator was fitted without column names, but the table has "
-            f"{listing(names[position] for position in found.values())} in other places than the "
-            "model does" + (f", and lacks {listing(lacking)}." if lacking else "."),
+            f"{listing(names[position] for position in found.values())} {where}"
+            + (f", and lacks {listing(lacking)}." if lacking else "."),
             "fit on a table with these columns, or pass an array in the order of fit.",
         )
     columns = {position: column for column, position in found.items()}
