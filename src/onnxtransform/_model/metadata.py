@@ -55,6 +55,8 @@ class Metadata:
     is fed as this number, or is "refused"."""
     columns: list[str] | None = None
     """The names that the source knows for the columns of the one input, if that is a matrix."""
+    output_names: dict[str, list[str]] | None = None
+    """For each output that is a matrix, the names that the source gives to its columns."""
 
     @functools.cached_property
     def _text_markers(self) -> list[str]:

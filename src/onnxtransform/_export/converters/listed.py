@@ -4,9 +4,7 @@
 """
 
 import functools
-from collections.abc import Callable
 from numbers import Real
-from typing import NamedTuple
 
 from onnxtransform._export.converters import (
     calibration,
@@ -25,6 +23,7 @@ from onnxtransform._export.converters import (
     vectorizers,
 )
 from onnxtransform._export.converters.catboost import catboost
+from onnxtransform._export.converters.entries import FLAG, Entry, listed, unlisted
 from onnxtransform._export.converters.histograms import hist_gradient_boosting
 from onnxtransform._export.converters.lightgbm import lightgbm
 from onnxtransform._export.converters.powers import power_transform
@@ -33,25 +32,11 @@ from onnxtransform._export.converters.targets import transformed_target
 from onnxtransform._export.converters.whole_models import append_listed as skl2onnx
 from onnxtransform._export.converters.xgboost import xgboost
 from onnxtransform._export.parameters import ANY, Parameters
-from onnxtransform._export.step import PipelineStep, Result
 
-Converter = Callable[[PipelineStep], Result]
-
-
-class Entry(NamedTuple):
-    converter: Converter
-    parameters: Parameters | None
-    """It is None for a booster, whose converter has its own list, and for other libraries' searches
-    and
-    selectors, since scikit-learn's code predicts for them from what they chose."""
-
-
-FLAG = (False, True)
 _FLOATS, _INTEGERS = ("float64", "float32"), ("int64", "int32")
 _NUMBERS = (*_FLOATS, *_INTEGERS, "int16", "int8", "uint8", "uint16", "uint32")
 _RESPONSES = ("auto", "predict_proba", "decision_function")
 
-_ALL = Parameters("copy copy_X max_iter n_jobs random_state tol verbose warm_start")
 _TREES = Parameters(
     """bootstrap ccp_alpha class_weight criterion max_depth max_features max_leaf_nodes max_samples
     min_impurity_decrease min_samples_leaf min_samples_split min_weight_fraction_leaf monotonic_cst
@@ -111,56 +96,35 @@ _WEIGHTS = Parameters("smooth_idf", norm=(None, "l1", "l2"), sublinear_tf=FLAG, 
 _SIDE_BY_SIDE = Parameters("verbose_feature_names_out", transformer_weights=ANY)
 
 
-def _listed(
-    names: str,
-    converter: Converter,
-    shared: Parameters | str = "",
-    /,
-    **handled: tuple[object, ...],
-) -> dict[str, Entry]:
-    """A name is scikit-learn's unless it has a library. A star is for Classifier and Regressor."""
-    own = (Parameters(shared) if isinstance(shared, str) else shared) | Parameters(**handled)
-    return dict.fromkeys(_spelled_out(names), Entry(converter, _ALL | own))
-
-
-def _unlisted(names: str, converter: Converter) -> dict[str, Entry]:
-    return dict.fromkeys(_spelled_out(names), Entry(converter, None))
-
-
-def _spelled_out(names: str) -> list[str]:
-    full = [name if "." in name else f"sklearn.{name}" for name in names.split()]
-    return [name.replace("*", task) for name in full for task in ("Classifier", "Regressor")]
-
-
 def _scaler(name: str, harmless: str = "", **handled: tuple[object, ...]) -> dict[str, Entry]:
-    return _listed(name, functools.partial(scalers.scale, name), harmless, **handled)
+    return listed(name, functools.partial(scalers.scale, name), harmless, **handled)
 
 
 _COMPOSITES = {
-    **_listed(
+    **listed(
         "Pipeline imblearn.Pipeline", composites.pipeline, "memory transform_input", steps=ANY
     ),
-    **_listed("FrozenEstimator", composites.frozen, estimator=ANY),
-    **_listed(
+    **listed("FrozenEstimator", composites.frozen, estimator=ANY),
+    **listed(
         "GridSearchCV RandomizedSearchCV HalvingGridSearchCV HalvingRandomSearchCV",
         composites.search,
         """aggressive_elimination cv error_score estimator factor max_resources min_resources
         n_candidates n_iter param_distributions param_grid pre_dispatch refit resource
         return_train_score scoring""",
     ),
-    **_unlisted("BaseSearchCV", composites.search),
+    **unlisted("BaseSearchCV", composites.search),
 }
 
 TRANSFORMERS: dict[str, Entry] = {
     **_COMPOSITES,
-    **_listed(
+    **listed(
         "ColumnTransformer",
         composites.side_by_side,
         _SIDE_BY_SIDE
         | Parameters("force_int_remainder_cols remainder sparse_threshold transformers"),
     ),
-    **_listed("FeatureUnion", composites.side_by_side, _SIDE_BY_SIDE, transformer_list=ANY),
-    **_listed(
+    **listed("FeatureUnion", composites.side_by_side, _SIDE_BY_SIDE, transformer_list=ANY),
+    **listed(
         """GenericUnivariateSelect RFE RFECV SelectFdr SelectFpr SelectFromModel SelectFwe
         SelectKBest SelectPercentile SequentialFeatureSelector VarianceThreshold""",
         columnwise.select,
@@ -168,9 +132,9 @@ TRANSFORMERS: dict[str, Entry] = {
         n_features_to_select norm_order param percentile prefit score_func scoring step
         threshold""",
     ),
-    **_unlisted("SelectorMixin", columnwise.select),
+    **unlisted("SelectorMixin", columnwise.select),
     # Missing values and categories
-    **_listed(
+    **listed(
         "SimpleImputer",
         imputers.impute,
         "fill_value strategy",
@@ -178,21 +142,21 @@ TRANSFORMERS: dict[str, Entry] = {
         keep_empty_features=FLAG,
         missing_values=ANY,
     ),
-    **_listed(
+    **listed(
         "MissingIndicator",
         imputers.indicate_missing,
         "features sparse",
         error_on_new=FLAG,
         missing_values=ANY,
     ),
-    **_listed(
+    **listed(
         "OneHotEncoder",
         encoders.encode_one_hot,
         _CATEGORIES | Parameters("drop feature_name_combiner sparse_output"),
         dtype=(*_NUMBERS, "bool"),
         handle_unknown=("error", "ignore", "infrequent_if_exist", "warn"),
     ),
-    **_listed(
+    **listed(
         "OrdinalEncoder",
         encoders.encode_ordinal,
         _CATEGORIES,
@@ -201,7 +165,7 @@ TRANSFORMERS: dict[str, Entry] = {
         handle_unknown=("error", "use_encoded_value"),
         unknown_value=ANY,
     ),
-    **_listed("TargetEncoder", encoders.encode_target, "categories cv shuffle smooth target_type"),
+    **listed("TargetEncoder", encoders.encode_target, "categories cv shuffle smooth target_type"),
     # Numbers
     **_scaler("StandardScaler", with_mean=FLAG, with_std=FLAG),
     **_scaler(
@@ -209,22 +173,22 @@ TRANSFORMERS: dict[str, Entry] = {
     ),
     **_scaler("MinMaxScaler", clip=FLAG, feature_range=ANY),
     **_scaler("MaxAbsScaler", clip=FLAG),
-    **_listed("Binarizer", scalers.binarize, threshold=ANY),
-    **_listed("Normalizer", norms.normalize, norm=("l1", "l2", "max")),
-    **_listed(
+    **listed("Binarizer", scalers.binarize, threshold=ANY),
+    **listed("Normalizer", norms.normalize, norm=("l1", "l2", "max")),
+    **listed(
         "PowerTransformer", power_transform, method=("box-cox", "yeo-johnson"), standardize=FLAG
     ),
-    **_listed(
+    **listed(
         "PolynomialFeatures", columnwise.polynomial, "degree include_bias interaction_only order"
     ),
-    **_listed(
+    **listed(
         "KBinsDiscretizer",
         encoders.discretize,
         "n_bins quantile_method strategy subsample",
         dtype=(None, *_FLOATS),
         encode=("onehot", "onehot-dense", "ordinal"),
     ),
-    **_listed(
+    **listed(
         "FunctionTransformer",
         columnwise.apply_function,
         "accept_sparse check_inverse feature_names_out inv_kw_args inverse_func",
@@ -232,19 +196,19 @@ TRANSFORMERS: dict[str, Entry] = {
         kw_args=ANY,
         validate=FLAG,
     ),
-    **_listed("skl2onnx.CastTransformer", columnwise.cast, dtype=_FLOATS),
+    **listed("skl2onnx.CastTransformer", columnwise.cast, dtype=_FLOATS),
     # Texts
-    **_listed("CountVectorizer", vectorizers.vectorize, _COUNTS),
-    **_listed("TfidfVectorizer", vectorizers.vectorize, _COUNTS | _WEIGHTS),
-    **_listed("TfidfTransformer", vectorizers.weigh_terms, _WEIGHTS),
+    **listed("CountVectorizer", vectorizers.vectorize, _COUNTS),
+    **listed("TfidfVectorizer", vectorizers.vectorize, _COUNTS | _WEIGHTS),
+    **listed("TfidfTransformer", vectorizers.weigh_terms, _WEIGHTS),
     # Projections
-    **_listed("PCA IncrementalPCA", skl2onnx, _PROJECTIONS, whiten=FLAG),
-    **_listed(
+    **listed("PCA IncrementalPCA", skl2onnx, _PROJECTIONS, whiten=FLAG),
+    **listed(
         "TruncatedSVD GaussianRandomProjection NeighborhoodComponentsAnalysis",
         skl2onnx,
         _PROJECTIONS,
     ),
-    **_listed(
+    **listed(
         "KernelPCA",
         kernels.kernel_components,
         _PROJECTIONS | Parameters("alpha eigen_solver fit_inverse_transform gamma remove_zero_eig"),
@@ -253,35 +217,33 @@ TRANSFORMERS: dict[str, Entry] = {
         degree=ANY,
         coef0=ANY,
     ),
-    **_listed(
+    **listed(
         "LinearDiscriminantAnalysis",
         linear.discriminant_axes,
         _DISCRIMINANTS,
         solver=("svd", "eigen"),
     ),
-    **_listed(
+    **listed(
         "KMeans MiniBatchKMeans",
         kernels.distances_to_centres,
         """algorithm batch_size compute_labels copy_x init init_size max_no_improvement n_clusters
         n_init reassignment_ratio""",
     ),
-    **_listed(
+    **listed(
         "KNeighborsTransformer",
         neighbors.neighbour_graph,
         _NEIGHBOURS,
         mode=("connectivity", "distance"),
     ),
-    **_listed(
-        "RandomTreesEmbedding", forests.embed_in_leaves, _TREES | Parameters("sparse_output")
-    ),
+    **listed("RandomTreesEmbedding", forests.embed_in_leaves, _TREES | Parameters("sparse_output")),
 }
 
 PREDICTORS: dict[str, Entry] = {
     **_COMPOSITES,
     # Trees
-    **_listed("DecisionTree* ExtraTree* RandomForest* ExtraTrees*", forests.forest, _TREES),
-    **_listed("IsolationForest", forests.isolation_forest, _TREES | Parameters("contamination")),
-    **_listed(
+    **listed("DecisionTree* ExtraTree* RandomForest* ExtraTrees*", forests.forest, _TREES),
+    **listed("IsolationForest", forests.isolation_forest, _TREES | Parameters("contamination")),
+    **listed(
         "GradientBoosting*",
         forests.gradient_boosting,
         _TREES | _STOPPING | Parameters("alpha subsample"),
@@ -289,7 +251,7 @@ PREDICTORS: dict[str, Entry] = {
         learning_rate=ANY,
         loss=("log_loss", "exponential", "squared_error", "absolute_error", "huber", "quantile"),
     ),
-    **_listed(
+    **listed(
         "HistGradientBoosting*",
         hist_gradient_boosting,
         _TREES
@@ -298,11 +260,11 @@ PREDICTORS: dict[str, Entry] = {
         categorical_features=ANY,
         loss=ANY,
     ),
-    **_unlisted("lightgbm.LGBM* lightgbm.LGBMRanker", lightgbm),
-    **_unlisted("xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker", xgboost),
-    **_unlisted("catboost.CatBoost* catboost.CatBoostRanker", catboost),
+    **unlisted("lightgbm.LGBM* lightgbm.LGBMRanker", lightgbm),
+    **unlisted("xgboost.XGB* xgboost.XGBRF* xgboost.XGBRanker", xgboost),
+    **unlisted("catboost.CatBoost* catboost.CatBoostRanker", catboost),
     # Linear models
-    **_listed(
+    **listed(
         """ARDRegression BayesianRidge ElasticNet ElasticNetCV HuberRegressor Lars LarsCV Lasso
         LassoCV LassoLars LassoLarsCV LassoLarsIC LinearRegression MultiTaskElasticNet
         MultiTaskElasticNetCV MultiTaskLasso MultiTaskLassoCV OrthogonalMatchingPursuit
@@ -310,31 +272,31 @@ PREDICTORS: dict[str, Entry] = {
         linear.linear_regressor,
         _LINEAR,
     ),
-    **_listed(
+    **listed(
         "LinearSVR PassiveAggressiveRegressor SGDRegressor",
         linear.linear_regressor,
         _DESCENT | Parameters("loss"),
     ),
-    **_listed(
+    **listed(
         "GammaRegressor PoissonRegressor TweedieRegressor",
         linear.generalized_linear,
         _LINEAR | Parameters("power"),
         link=("auto", "identity", "log"),
     ),
-    **_listed("SGDOneClassSVM", kernels.one_class_plane, _DESCENT),
-    **_listed("PLSRegression", skl2onnx, "n_components scale"),
-    **_listed(
+    **listed("SGDOneClassSVM", kernels.one_class_plane, _DESCENT),
+    **listed("PLSRegression", skl2onnx, "n_components scale"),
+    **listed(
         "LogisticRegression LogisticRegressionCV",
         skl2onnx,
         _LINEAR,
         multi_class=("auto", "deprecated", "multinomial", "ovr"),
     ),
-    **_listed(
+    **listed(
         "LinearSVC PassiveAggressiveClassifier Perceptron RidgeClassifier RidgeClassifierCV",
         linear.linear_classifier,
         _DESCENT | Parameters("loss multi_class"),
     ),
-    **_listed(
+    **listed(
         "SGDClassifier",
         linear.linear_classifier,
         _DESCENT,
@@ -343,28 +305,28 @@ PREDICTORS: dict[str, Entry] = {
             *("epsilon_insensitive", "huber", "squared_epsilon_insensitive", "squared_error"),
         ),
     ),
-    **_listed(
+    **listed(
         "LinearDiscriminantAnalysis",
         linear.linear_discriminant,
         _DISCRIMINANTS | Parameters("solver"),
     ),
-    **_listed(
+    **listed(
         "QuadraticDiscriminantAnalysis",
         linear.quadratic_discriminant,
         _DISCRIMINANTS | Parameters("solver"),
     ),
     # Naive Bayes
-    **_listed("GaussianNB", linear.gaussian_bayes, "priors var_smoothing"),
-    **_listed("MultinomialNB", linear.multinomial_bayes, _BAYES),
-    **_listed("ComplementNB", linear.complement_bayes, _BAYES),
-    **_listed("CategoricalNB", linear.categorical_bayes, _BAYES),
-    **_listed("BernoulliNB", linear.bernoulli_bayes, _BAYES, binarize=(None, Real)),
+    **listed("GaussianNB", linear.gaussian_bayes, "priors var_smoothing"),
+    **listed("MultinomialNB", linear.multinomial_bayes, _BAYES),
+    **listed("ComplementNB", linear.complement_bayes, _BAYES),
+    **listed("CategoricalNB", linear.categorical_bayes, _BAYES),
+    **listed("BernoulliNB", linear.bernoulli_bayes, _BAYES, binarize=(None, Real)),
     # Networks, kernels and neighbours
-    **_listed("MLPClassifier", skl2onnx, _PERCEPTRONS),
-    **_listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error",)),
-    **_listed("SVR NuSVR", kernels.support_regressor, _MACHINES),
-    **_listed("OneClassSVM", kernels.one_class_machine, _MACHINES),
-    **_listed(
+    **listed("MLPClassifier", skl2onnx, _PERCEPTRONS),
+    **listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error",)),
+    **listed("SVR NuSVR", kernels.support_regressor, _MACHINES),
+    **listed("OneClassSVM", kernels.one_class_machine, _MACHINES),
+    **listed(
         "SVC NuSVC",
         kernels.support_classifier,
         _MACHINES,
@@ -372,60 +334,60 @@ PREDICTORS: dict[str, Entry] = {
         decision_function_shape=("ovo", "ovr"),
         probability=(*FLAG, "deprecated"),
     ),
-    **_listed(
+    **listed(
         "GaussianProcessRegressor",
         gaussian_process,
         "alpha copy_X_train n_restarts_optimizer n_targets optimizer",
         kernel=ANY,
         normalize_y=FLAG,
     ),
-    **_listed("KNeighbors*", neighbors.vote, _NEIGHBOURS, weights=(None, "uniform", "distance")),
-    **_listed(
+    **listed("KNeighbors*", neighbors.vote, _NEIGHBOURS, weights=(None, "uniform", "distance")),
+    **listed(
         "LocalOutlierFactor",
         neighbors.local_outliers,
         _NEIGHBOURS | Parameters("contamination"),
         novelty=(True,),
     ),
     # Estimators made of others, each of which is held to its own list
-    **_listed("Bagging*", ensembles.bagging, _TREES | Parameters("bootstrap_features estimator")),
-    **_listed(
+    **listed("Bagging*", ensembles.bagging, _TREES | Parameters("bootstrap_features estimator")),
+    **listed(
         "Stacking*",
         ensembles.stacking,
         "cv estimators final_estimator stack_method",
         passthrough=FLAG,
     ),
-    **_listed(
+    **listed(
         "Voting*",
         ensembles.voting,
         "estimators flatten_transform",
         voting=("hard", "soft"),
         weights=ANY,
     ),
-    **_listed(
+    **listed(
         "AdaBoostClassifier",
         ensembles.boosted_votes,
         "estimator learning_rate n_estimators",
         algorithm=("SAMME", "deprecated"),
     ),
-    **_listed(
+    **listed(
         "AdaBoostRegressor", ensembles.boosted_median, "estimator learning_rate loss n_estimators"
     ),
-    **_listed(
+    **listed(
         "RANSACRegressor",
         ensembles.best_consensus,
         """estimator is_data_valid is_model_valid loss max_skips max_trials min_samples
         residual_threshold stop_n_inliers stop_probability stop_score""",
     ),
-    **_listed("MultiOutputRegressor", ensembles.one_regressor_per_target, "estimator"),
-    **_listed("OneVsRestClassifier", multiclass.one_versus_rest, "estimator"),
-    **_listed("OneVsOneClassifier", multiclass.one_versus_one, "estimator"),
-    **_listed(
+    **listed("MultiOutputRegressor", ensembles.one_regressor_per_target, "estimator"),
+    **listed("OneVsRestClassifier", multiclass.one_versus_rest, "estimator"),
+    **listed("OneVsOneClassifier", multiclass.one_versus_one, "estimator"),
+    **listed(
         "CalibratedClassifierCV",
         calibration.calibrated,
         "cv ensemble estimator",
         method=("isotonic", "sigmoid", "temperature"),
     ),
-    **_listed(
+    **listed(
         "FixedThresholdClassifier",
         calibration.with_threshold,
         "estimator",
@@ -433,13 +395,13 @@ PREDICTORS: dict[str, Entry] = {
         response_method=_RESPONSES,
         threshold=("auto", Real),
     ),
-    **_listed(
+    **listed(
         "TunedThresholdClassifierCV",
         calibration.with_threshold,
         "cv estimator refit scoring store_cv_results thresholds",
         response_method=_RESPONSES,
     ),
-    **_listed(
+    **listed(
         "TransformedTargetRegressor",
         transformed_target,
         "check_inverse func regressor",

@@ -5,15 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._export.converters.listed import (
-    PREDICTORS,
-    TRANSFORMERS,
-    Converter,
-    Entry,
-)
+from onnxtransform._export.converters import listed
+from onnxtransform._export.converters.category_encoders import listed as category_encoders
+from onnxtransform._export.converters.entries import Converter, Entry
+from onnxtransform._export.converters.feature_engine import listed as feature_engine
+from onnxtransform._export.converters.imblearn import listed as imblearn
+from onnxtransform._export.converters.skrub import listed as skrub
 from onnxtransform._export.step import Declined
 
 __all__ = ["Converter", "converter_for"]
+
+_LISTS = (listed, category_encoders, feature_engine, imblearn, skrub)
+_TRANSFORMERS = {name: entry for each in _LISTS for name, entry in each.TRANSFORMERS.items()}
+_PREDICTORS = {name: entry for each in _LISTS for name, entry in each.PREDICTORS.items()}
 
 _REGISTER = "register a converter for it with skl2onnx.update_registered_converter"
 _CONTAINERS = (None, "default", "pandas", "polars")
@@ -27,7 +31,7 @@ _TRAINING = frozenset(
 
 def converter_for(estimator: Any, transforms: bool) -> Converter:
     """A subclass has its base's converter, unless it computes its results in a way of its own."""
-    table, kinds = TRANSFORMERS if transforms else PREDICTORS, type(estimator).__mro__
+    table, kinds = _TRANSFORMERS if transforms else _PREDICTORS, type(estimator).__mro__
     base = next((kind for kind in kinds if name_of(kind) in table), None)
     if base is None:
         method = "transform" if transforms else "predictions"

@@ -1,0 +1,1 @@
+"""The converters for the steps of imblearn."""
