@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from onnxtransform._export.features import Feature, matrix_features, one_per_val
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import Limits
+
+E = TypeVar("E", bound=Exception)
 
 
 class Classes(NamedTuple):
@@ -28,6 +30,9 @@ class Classes(NamedTuple):
     output_type: DType = FLOAT32
     outputs: list[Field] | None = None
     """The label and the scores, where they come ready from another model."""
+    several: bool = False
+    """Whether a row has several labels. ``positions`` then has a column for each, and the scores
+    lie side by side as the source gives them."""
 
 
 Result: TypeAlias = list[Feature] | Classes
@@ -38,6 +43,19 @@ class Declined(Exception):
 
     def __init__(self, reason: str, hint: str = "") -> None:
         self.reason, self.hint = reason, hint
+
+
+class Refusal(NamedTuple):
+    """An error that arises from a step carries this as ``refusal``, which ``accelerate`` reads."""
+
+    path: tuple[str, ...]
+    reason: str
+
+
+def blame(error: E, path: tuple[str, ...], reason: str) -> E:
+    """The first step to be blamed for an error is the innermost, and stays so."""
+    vars(error).setdefault("refusal", Refusal(path, reason.removesuffix(".")))
+    return error
 
 
 class Data:
@@ -90,6 +108,8 @@ class Export:
     """The fields in which a step was fitted to expect None."""
     in_float32: bool = False
     """Whether something is computed in float32, and not with the roundings of the source."""
+    offered: dict[tuple[int, str], list[Feature]] = field(default_factory=dict)
+    """The results of further methods, by the ``id`` of their estimator and the method's name."""
 
     @functools.cached_property
     def inputs(self) -> set[str]:
@@ -108,6 +128,8 @@ class PipelineStep:
     path: tuple[str, ...] = ()
     feeds_others: bool = False
     """Whether other steps go on from its predictions, and so need them in full precision."""
+    further: tuple[str, ...] = ()
+    """The further methods whose results the model gives, after its usual outputs."""
 
     @property
     def add(self) -> Builder:
@@ -131,7 +153,7 @@ class PipelineStep:
 
     def inner(self, name: str, estimator: Any, **changes: Any) -> "PipelineStep":
         path = (*self.path, name) if name else self.path
-        return replace(self, estimator=estimator, path=path, **changes)
+        return replace(self, estimator=estimator, path=path, further=(), **changes)
 
     def transform(self) -> list[Feature]:
         result = self.export.append(self)
@@ -164,6 +186,10 @@ class PipelineStep:
         self.export.in_float32 |= dtype == FLOAT32
         self.export.rounded[tensor] = dtype
 
+    def offer(self, method: str, features: list[Feature]) -> None:
+        """Note what a further method gives, such as ``score_samples``, for ``accelerate``."""
+        self.export.offered[id(self.estimator), method] = features
+
     def guard(self, refused: str, reason: str) -> None:
         """Make the model fail, and give the reason, on a row for which a column is true."""
         add, name = self.add, self.add.fresh(f"{self} refuses {reason}")
@@ -171,25 +197,13 @@ class PipelineStep:
         self.export.guards[add("Gather", add.constant([0.0]), places, name=name)] = self.path
 
     def refusal(self, reason: str, hint: str = "") -> ModelError:
-        return ModelError(
-            f"to_onnx cannot convert the step {self}: {reason.removesuffix('.')}.",
-            self.hint(hint),
-        )
+        cause = f"to_onnx cannot convert the step {self}: {reason.removesuffix('.')}."
+        return blame(ModelError(cause, self.hint(hint)), self.path, reason)
 
     def hint(self, first: str = "") -> str:
         """The ways to do without this step in the graph."""
-        source = self.export.estimator
-        pipeline = getattr(source, "best_estimator_", source)
-        names = [name for name, _ in getattr(pipeline, "steps", ())][:-1]
         first = first or "train with another step in its place"
-        if not self.path or self.path[0] not in names:
-            return f"{first}, or predict with the estimator itself."
-        count = names.index(self.path[0]) + 1
-        name = "pipeline" if pipeline is source else "search.best_estimator_"
-        return (
-            f"{first}, or keep that step in front of ours: export to_onnx({name}[{count}:], T), "
-            f"and give it T = {name}[:{count}].transform(X)."
-        )
+        return f"{first}, or call accelerate(estimator, X), which keeps that step in Python."
 
     def __str__(self) -> str:
         """Name the step's class, and its place as ``set_params`` writes it."""
