@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.times import TimeType
 from onnxtransform._core.types import FLOAT64, STRING, DType, Shape
 from onnxtransform._model.builder import Builder
 
@@ -21,11 +22,14 @@ class Field(NamedTuple):
     tensor: str
     """The name is empty if the table lacks the column."""
     dtype: DType | None
-    """It is None if no tensor can hold the column."""
+    """It is None if the column holds neither numbers nor text."""
     cell: Shape = (1,)
     """The tensor's other axes."""
     place: int | None = 0
     """The column's place in a matrix, or None if it is the whole tensor."""
+    time: TimeType | None = None
+    """Set for dates and durations. Their tensor is int64, but ``dtype`` is None, so that only the
+    functions of ``dates`` can read them."""
 
 
 def matrix_fields(names: Sequence[str], tensor: str, dtype: DType) -> list[Field]:
@@ -35,6 +39,12 @@ def matrix_fields(names: Sequence[str], tensor: str, dtype: DType) -> list[Field
 def dtype_of(field: Field) -> DType:
     if not field.tensor:
         raise SchemaError(f"X lacks {field.name!r}, which it had in fit.", "add that column.")
+    if field.time is not None:
+        raise SchemaError(
+            f"Column {field.name!r} holds {field.time}, where the graph needs numbers or text.",
+            "drop it, or take numbers from it in an earlier step, such as its year or its days.",
+            column=field.name,
+        )
     if field.dtype is None:
         raise SchemaError(
             f"Column {field.name!r} is not of a type that a graph's input can have.",
