@@ -8,7 +8,10 @@ from typing import Any, NoReturn
 from onnxtransform._cli.specs import json_value, names_or_json, read_inputs, read_outputs
 from onnxtransform._platform.console import print_any_text
 
-_MODEL = "an .onnx file, a model's folder, hf://owner/repo[/file], or an OnnxStream model.txt"
+_MODEL = (
+    "an .onnx file, a model's folder, hf://owner/repo[/file], a model that LightGBM or XGBoost "
+    "saved, or an OnnxStream model.txt"
+)
 
 
 class _Parser(argparse.ArgumentParser):

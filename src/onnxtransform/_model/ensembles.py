@@ -38,7 +38,7 @@ def restore_tables(nodes: Iterable[onnx.NodeProto], model: Model) -> None:
     for node in nodes:
         if stored := stored_range(node):
             try:
-                whole = onnx.NodeProto.FromString(model.files.open(model.files.main).read(*stored))
+                whole = onnx.NodeProto.FromString(model.graph_file.read(*stored))
             except DecodeError:
                 raise malformed(node, "it is not in protobuf format") from None
             # A rewrite may have changed the other attributes.
@@ -56,7 +56,7 @@ def read_ensemble(node: onnx.NodeProto, model: Model) -> _native.Ensemble:
             file = _native.File.of_bytes(node.SerializeToString())
             return _native.Ensemble(file, 0, file.size)
         if stored not in model.ensembles:
-            model.ensembles[stored] = _native.Ensemble(model.files.open(model.files.main), *stored)
+            model.ensembles[stored] = _native.Ensemble(model.graph_file, *stored)
         return model.ensembles[stored]
     except ModelError:
         raise

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -11,6 +11,7 @@ from onnxtransform import _native
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import Array
 from onnxtransform._model import limits
+from onnxtransform._model.boosters.graph import booster_as_onnx
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.normalize import normalize
 from onnxtransform._model.onnxstream import reader as onnxstream
@@ -27,6 +28,8 @@ class Model:
     """Normalized, with stubs for large tensors and tree ensembles."""
     weights: dict[str, Weight]
     files: ModelFiles
+    graph_file: _native.File
+    """The file that the stubs point into. For a booster, that is its ONNX form in memory."""
     ensembles: dict[tuple[int, int], _native.Ensemble] = field(default_factory=dict)
     """The large tree ensembles that were read so far, by their range in the file."""
 
@@ -41,6 +44,8 @@ class Model:
 
 
 def open_model(files: ModelFiles) -> Model:
+    if converted := booster_as_onnx(files):
+        return replace(open_model(ModelFiles("", None, {"": converted})), files=files)
     weights: dict[str, Weight] = {}
     if files.main.endswith(".txt"):
         proto = onnxstream.read_model(files, weights)
@@ -50,7 +55,7 @@ def open_model(files: ModelFiles) -> Model:
             _check_form(tensor, files)
             if tensor.data_location == onnx.TensorProto.EXTERNAL:
                 add_weight(tensor, _find_weight(tensor, files), weights)
-    return Model(normalize(proto, weights), weights, files)
+    return Model(normalize(proto, weights), weights, files, files.open(files.main))
 
 
 def _parse(files: ModelFiles) -> onnx.ModelProto:

@@ -1,16 +1,19 @@
 """The closed lists of the three boosters' parameters.
 
 Nearly all only steer training. What they leave in the saved model, such as the objective, the
-weights of dart or the kind of leaf, is held to the lists in each converter.
+weights of dart or the kind of leaf, is held to the lists in its reader.
 """
 
-from collections.abc import Callable, Iterable
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
 from numbers import Real
 from typing import Any
 
 from onnxtransform._core.errors import short
 from onnxtransform._export.parameters import Parameters
 from onnxtransform._export.step import Declined
+from onnxtransform._model.boosters import saved
 
 # Programs often still pass these. Each library has dropped them, or takes them only in fit.
 _IGNORED = Parameters("""
@@ -54,8 +57,7 @@ LIGHTGBM = _IGNORED | Parameters(
     pred_early_stop=(False, "false"),
 )
 """These are main names, in groups: the wrapper's, training, hardware, files, and those of
-prediction
-that the wrapper overrides."""
+prediction that the wrapper overrides."""
 XGBOOST = _IGNORED | Parameters(
     """
     callbacks enable_categorical feature_types feature_weights importance_type n_estimators
@@ -120,10 +122,18 @@ def check_parameters(model: Any, listed: Parameters, main_name: Callable[[str], 
         listed.check({main_name(name): value})
 
 
-def check_keys(saved: Iterable[str], known: str) -> None:
-    """Decline a part of a saved model that has a key beyond these, which are between spaces."""
-    if unknown := set(saved).difference(known.split()):
-        raise Declined(
-            f"its saved model has the key {min(unknown)!r}, which is not known to to_onnx",
-            "upgrade onnxtransform",
-        )
+def check_booster(booster: Any, library: str) -> None:
+    if type(booster).predict is not sys.modules[library].Booster.predict:
+        raise Declined(f"{type(booster).__name__} has its own predict, in place of the Booster's")
+
+
+@contextlib.contextmanager
+def declining() -> Iterator[None]:
+    """Decline a step whose saved model its reader refuses."""
+    try:
+        yield
+    except saved.Unreadable as error:
+        raise Declined(error.reason, error.hint) from None
+
+
+check_keys = declining()(saved.check_keys)

@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from onnxtransform._core.types import FLOAT64, Array
+from onnxtransform._core.types import FLOAT64
 from onnxtransform._export.converters import boosting
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import encoded
 from onnxtransform._export.step import Declined, PipelineStep, Result
 from onnxtransform._export.trees import Tree, constant_tree
+from onnxtransform._model.trees.tree import set_bits
 
 _LINKS = {"IdentityLink": "identity", "LogLink": "log"}
 
@@ -62,8 +63,3 @@ def _tree(predictor: Any, target: int) -> Tree:
         target,
         {node: set_bits(bitsets[nodes["bitset_idx"][node]]) for node in categorical},
     )
-
-
-def set_bits(words: Array) -> list[int]:
-    bits = np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")
-    return list(np.flatnonzero(bits).tolist())

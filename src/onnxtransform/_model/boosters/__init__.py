@@ -1,0 +1,1 @@
+"""Read the models that LightGBM and XGBoost save, without those libraries."""

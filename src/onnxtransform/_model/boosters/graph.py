@@ -1,0 +1,126 @@
+"""Make an ONNX model of a booster's file, with the outputs and the metadata of an export."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from onnxtransform._core.errors import ModelError
+from onnxtransform._core.types import FLOAT32
+from onnxtransform._model.boosters import lightgbm, lightgbm_categories, xgboost_file
+from onnxtransform._model.boosters.columns import BoosterColumns
+from onnxtransform._model.boosters.formats import LIGHTGBM, XGBOOST, library_of
+from onnxtransform._model.boosters.saved import Categories, Unreadable
+from onnxtransform._model.boosters.xgboost import XGBoostModel, read_xgboost
+from onnxtransform._model.builder import Builder
+from onnxtransform._model.files import ModelFiles
+from onnxtransform._model.metadata import Metadata
+from onnxtransform._model.trees.writer import TreeWriter
+
+_OPSET, _IR_VERSION = 20, 9
+_PARSING_FACTOR = 8
+"""Parsing holds the file as bytes and as text, and its trees as arrays."""
+_NODE_BYTES = 450
+"""A node of a tree is in several arrays, in protobuf's message, and in that message's bytes."""
+_FEATURE_BYTES, _CATEGORY_BYTES = 2000, 600
+
+
+class _SavedBooster(NamedTuple):
+    library: str
+    model: lightgbm.LightGBMModel | XGBoostModel
+    classifies: bool
+    width: int
+    names: list[str] | None
+    categories: dict[int, Categories]
+
+
+def booster_as_onnx(files: ModelFiles) -> bytes | None:
+    """Give None if the main file is no booster's."""
+    with _refusing(files):
+        saved = _read(files)
+        return _model_of(saved).SerializeToString() if saved else None
+
+
+def opening_bytes(files: ModelFiles, room: int) -> int:
+    """Estimate the memory that a booster's file takes to open, using no more than ``room``."""
+    file = files.open(files.main)
+    with _refusing(files):
+        if (parsing := file.size * _PARSING_FACTOR if library_of(file) else 0) > room:
+            return 2 * parsing
+        if not (saved := _read(files)):
+            return 0
+    trees = saved.model.trees
+    nodes = sum(tree.values.size + sum(map(len, tree.categories.values())) for tree in trees)
+    categories = sum(len(each.values) for each in saved.categories.values())
+    inputs = _FEATURE_BYTES * len(saved.names or ()) + _CATEGORY_BYTES * categories
+    return max(parsing, _NODE_BYTES * nodes + inputs)
+
+
+@contextlib.contextmanager
+def _refusing(files: ModelFiles) -> Iterator[None]:
+    try:
+        with np.errstate(all="ignore"):  # a number that overflows is refused by name
+            yield
+    except Unreadable as error:
+        raise ModelError(
+            f"The model {files} cannot be read: {error.reason}.", error.hint + "."
+        ) from None
+
+
+def _read(files: ModelFiles) -> _SavedBooster | None:
+    file = files.open(files.main)
+    if not (library := library_of(file)):
+        return None
+    if library == XGBOOST:
+        model = read_xgboost(file.read(0, file.size))
+        model, classifies = xgboost_file.as_its_writer_predicts(model)
+        names, categories = xgboost_file.feature_names(model), xgboost_file.named_categories(model)
+        return _SavedBooster(XGBOOST, model, classifies, model.width, names, categories)
+    try:
+        parsed = lightgbm.read_lightgbm(file.read(0, file.size).decode("utf-8-sig"))
+    except UnicodeError as error:
+        raise Unreadable(f"it is not UTF-8 ({error})") from None
+    names = None if lightgbm.are_made_up(parsed.names) else parsed.names
+    classifies = parsed.objective in lightgbm.CLASSIFYING
+    categories = lightgbm_categories.named_categories(parsed)
+    return _SavedBooster(LIGHTGBM, parsed, classifies, len(parsed.names), names, categories)
+
+
+def _model_of(saved: _SavedBooster) -> onnx.ModelProto:
+    proto = onnx.ModelProto(ir_version=_IR_VERSION, producer_name=saved.library)
+    proto.graph.name = saved.model.objective
+    add, model = Builder(proto.graph, _OPSET), saved.model
+    columns = BoosterColumns(add, saved.width, saved.names, saved.categories)
+    writer = TreeWriter(add, columns.matrix_for)
+
+    def output(wanted: str, value: str, kind: int, *cell: int) -> None:
+        name = add.fresh(wanted)
+        proto.graph.node.append(helper.make_node("Identity", [value], [name]))
+        proto.graph.output.append(helper.make_tensor_value_info(name, kind, ["N", *cell]))
+
+    classes = positions = kind = None
+    if saved.classifies:
+        classes = [*range(max(model.targets, 2))]
+        positions, probabilities, _ = model.classify(writer)
+        kind = "independent" if model.objective == "multiclassova" else "exclusive"
+        output("label", positions, onnx.TensorProto.INT64)
+        scores = add.cast(probabilities, FLOAT32)
+        output("probabilities", scores, onnx.TensorProto.FLOAT, len(classes))
+    else:
+        values = add.cast(model.regress(writer), FLOAT32)
+        output("prediction", values, onnx.TensorProto.FLOAT, model.targets)
+    for domain, version in {"": _OPSET, **add.domains}.items():
+        proto.opset_import.add(domain=domain, version=version)
+    Metadata(
+        columns.markers,
+        classes=classes,
+        class_positions=positions,
+        probabilities=kind,
+        stored_zero="kept" if saved.library == XGBOOST else None,
+        saved_by=saved.library,
+        categorical=columns.categorical,
+    ).write(proto)
+    return proto
