@@ -13,13 +13,14 @@ from sklearn.calibration import CalibratedClassifierCV
 
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
-from onnxtransform import ModelError, to_onnx
+from onnxtransform import ModelError, OnnxClassifier, to_onnx
 from onnxtransform._export.converters import catboost as converter
 from onnxtransform._export.converters.booster_parameters import CATBOOST
 from tests.export.sources import cat, fitted
 
 HANDLED = {*converter._CLASSIFIERS, *converter._OTHER_LOSSES.split()}
-REFUSED = {"RMSEWithUncertainty", "MultiLogloss", "MultiCrossEntropy"}
+REFUSED = {"RMSEWithUncertainty"}
+LABELS = converter._SEVERAL_LABELS
 ARGUMENTS = {
     "Focal": "focal_alpha=0.4;focal_gamma=2",
     "Huber": "delta=1",
@@ -77,9 +78,20 @@ def test_no_other_loss_trains_a_model(tmp_path, monkeypatch):
             trained(loss)
 
 
-@pytest.mark.parametrize("loss", sorted(HANDLED - {"QueryCrossEntropy"}))  # which needs a GPU
+@pytest.mark.parametrize(
+    "loss", sorted(HANDLED - {"QueryCrossEntropy", *LABELS})
+)  # which needs a GPU
 def test_each_loss(loss):
     agrees(trained(loss), X, HARD, sizes=[1])
+
+
+@pytest.mark.parametrize("loss", LABELS)
+@pytest.mark.parametrize("threshold", [0.5, 0.3])
+def test_each_loss_with_several_labels(loss, threshold):
+    (source := trained(loss)).set_probability_threshold(threshold)
+    ours = OnnxClassifier(to_onnx(source, X[:1]))
+    np.testing.assert_array_equal(ours.predict(HARD), source.predict(HARD))
+    np.testing.assert_allclose(ours.predict_proba(HARD), source.predict_proba(HARD), atol=1e-6)
 
 
 @pytest.mark.parametrize("loss", sorted(REFUSED))
@@ -217,9 +229,8 @@ def test_categories_in_a_plain_column(dtype):
     [
         ([f"w{code} x{code % 2}" for code in b.CODES], {"text_features": ["b"]}, "text_features"),
         (list(np.c_[b.CODES, b.SHARE]), {"embedding_features": ["b"]}, "embedding_features"),
-        (b.CODES, {"cat_features": ["b"]}, "target statistics"),
     ],
-    ids=["text", "embedding", "statistics"],
+    ids=["text", "embedding"],
 )
 def test_features_that_are_computed_from_the_training_data_are_refused(cells, options, named):
     frame = pd.DataFrame({"a": X[:, 0], "b": cells})

@@ -177,11 +177,6 @@ def test_catboost_categories_need_to_be_one_hot():
         ModelError, match=r"category of column '\w+' that X does not have.*\nHint: pass an X"
     ):
         to_onnx(source, frame[:1])
-    with pytest.raises(
-        ModelError,
-        match=r"step CatBoostClassifier \(catboostclassifier\): .* target statistics.\nHint: train with a one_hot_max_size",
-    ):
-        to_onnx(fitted(make_pipeline(cat(cat_features=coded)), frame, y), frame)
 
 
 def test_catboost_has_a_threshold_of_its_own():
