@@ -11,11 +11,11 @@ import unicodedata
 from collections.abc import Callable, Mapping
 
 import numpy as np
-import onnx
 from onnx import TensorProto, helper
 
 from onnxtransform._core.types import STRING
 from onnxtransform._export.fields import ML
+from onnxtransform._export.loops import repeated
 from onnxtransform._graph.operators import MICROSOFT
 from onnxtransform._model.builder import Builder
 
@@ -59,11 +59,19 @@ def changed_by(function: Callable[[str], str]) -> dict[str, str]:
     }
 
 
-def pieces_of(add: Builder, texts: str, pattern: str) -> str:
-    """Give a row with the longest matches for each text of a vector, filled up with ""."""
+def tokenized(add: Builder, texts: str, pattern: str) -> str:
+    """Give a row with the longest matches for each text of a vector, filled up with "".
+
+    The pattern "." gives each character, line breaks too.
+    """
     add.require(MICROSOFT, 1)
     options = {"mark": 0, "mincharnum": 1, "pad_value": "", "tokenexp": pattern}
-    found = add("Tokenizer", texts, domain=MICROSOFT, **options)
+    return add("Tokenizer", texts, domain=MICROSOFT, **options)
+
+
+def pieces_of(add: Builder, texts: str, pattern: str) -> str:
+    """Tokenize the texts, and end each row with ""."""
+    found = tokenized(add, texts, pattern)
     # One more column, since there may be no match at all.
     return add("Concat", found, _blanks(add, found), axis=1)
 
@@ -74,21 +82,20 @@ def matches(add: Builder, strings: str, pattern: str) -> str:
 
 def joined(add: Builder, pieces: str) -> str:
     """A vector with each row as one text. Each round of a loop joins neighbours."""
-    body = onnx.GraphProto(name=add.fresh("join"))
-    inner, rows = add.inside(body), add.fresh("pieces")
-    kinds = TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING
-    names, shapes = (add.fresh("round"), add.fresh("go_on"), rows), ((), (), (None, None))
-    body.input.extend(map(helper.make_tensor_value_info, names, kinds, shapes))
-    padded = inner("Concat", rows, _blanks(inner, rows), axis=1)
-    left, right = (
-        inner("Slice", padded, *(inner.integers([n]) for n in (start, stop, 1, 2)))
-        for start, stop in ((0, -1), (1, _END))
-    )
-    fewer = inner("StringConcat", left, right)
-    width = inner("Gather", inner("Shape", fewer), inner.integers(1))
-    go_on = inner("Greater", width, inner.integers(1))
-    body.output.extend(map(helper.make_tensor_value_info, (go_on, fewer), kinds[1:], shapes[1:]))
-    return add.reshape(add("Loop", add.integers(64), add.constant(True), pieces, body=body), [-1])
+    width, powers = add("Shape", pieces, start=1), add.integers(2 ** np.arange(62))
+    rounds = add.along("ReduceSum", add.cast(add("Less", powers, width), np.dtype(np.int64)), [0])
+    blanks = _blanks(add, pieces, add("Sub", add("Gather", powers, rounds), width))
+
+    def halved(inner: Builder, _: str, rows: str) -> list[str]:
+        left, right = (
+            inner("Slice", rows, *(inner.integers([n]) for n in (start, _END, 1, 2)))
+            for start in (0, 1)
+        )
+        return [inner("StringConcat", left, right)]
+
+    kind = helper.make_tensor_type_proto(TensorProto.STRING, (None, None))
+    texts = repeated(add, rounds, add("Concat", pieces, blanks, axis=1), [kind], halved)
+    return add.reshape(texts, [-1])
 
 
 def translated(add: Builder, texts: str, table: Mapping[str, str], kept: str) -> str:
@@ -128,8 +135,8 @@ def _replaced(add: Builder, pieces: str, table: Mapping[str, str], kept: str) ->
     return add("Where", matches(add, pieces, f"{kept}+"), pieces, new)
 
 
-def _blanks(add: Builder, rows: str) -> str:
-    shape = add("Concat", add("Shape", rows, end=1), add.integers([1]), axis=0)
+def _blanks(add: Builder, rows: str, width: str = "") -> str:
+    shape = add("Concat", add("Shape", rows, end=1), width or add.integers([1]), axis=0)
     return add("Expand", add.constant("", STRING), shape)
 
 

@@ -1,0 +1,121 @@
+"""A matrix in a graph, as the list of its cells that are not zero."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Self
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnxtransform._core.types import FLOAT64, Array, DType
+from onnxtransform._export.loops import repeated
+from onnxtransform._model.builder import Builder, element_type
+
+_INT64 = np.dtype(np.int64)
+_NODE_NAME = "sparse rows"
+_FEW_COLUMNS = 16
+"""For a product with more columns, a MatMul for each row is faster than a scatter of each cell."""
+
+
+def taken(add: Builder, vector: str, places: str) -> str:
+    """ONNX Runtime's Gather takes several times as long for single elements."""
+    return add("GatherElements", vector, places)
+
+
+class SparseRows(NamedTuple):
+    """Three vectors with an element for each cell, in the order of the rows."""
+
+    rows: str
+    columns: str
+    values: str
+    dtype: DType
+    count: str
+    """The number of rows, as a vector of one element."""
+    width: int
+
+    def dense(self, add: Builder) -> str:
+        cells = [add.along("Unsqueeze", each, [1]) for each in (self.rows, self.columns)]
+        zeros, name = self._zeros(add, self.dtype, self.width), add.fresh(_NODE_NAME)
+        return add("ScatterND", zeros, add("Concat", *cells, axis=1), self.values, name=name)
+
+    @classmethod
+    def behind(
+        cls,
+        node: onnx.NodeProto,
+        producers: Mapping[str, onnx.NodeProto],
+        constants: Mapping[str, onnx.TensorProto],
+    ) -> Self | None:
+        """The cells of which ``dense`` made this node, if it did."""
+        if node.op_type != "ScatterND" or not node.name.startswith(_NODE_NAME):
+            return None
+        zeros, cells = producers[node.input[0]], producers[node.input[1]]
+        count, width = producers[zeros.input[0]].input
+        rows, columns = (producers[each].input[0] for each in cells.input)
+        dtype = numpy_helper.to_array(zeros.attribute[0].t).dtype
+        columns_count = int(numpy_helper.to_array(constants[width])[0])
+        return cls(rows, columns, node.input[2], dtype, count, columns_count)
+
+    def cast(self, add: Builder, dtype: DType) -> Self:
+        if dtype == self.dtype:
+            return self
+        return self._replace(values=add.cast(self.values, dtype), dtype=dtype)
+
+    def with_columns(self, add: Builder, operator: str, operands: Array) -> Self:
+        """Apply an operator to each cell and its column's operand."""
+        own = taken(add, add.constant(operands, self.dtype), self.columns)
+        return self._replace(values=add(operator, self.values, own))
+
+    def selected(self, add: Builder, columns: Array) -> Self:
+        """Keep these columns, each of which is named once."""
+        places = np.full(self.width, -1, np.int32)
+        places[columns] = np.arange(len(columns))
+        new = add.cast(taken(add, add.constant(places), self.columns), _INT64)
+        kept = add("GreaterOrEqual", new, add.integers(0))
+        rows, new, values = (add("Compress", each, kept) for each in (self.rows, new, self.values))
+        return self._replace(rows=rows, columns=new, values=values, width=len(columns))
+
+    def normalized(self, add: Builder, norm: str) -> Self:
+        """scikit-learn sums a sparse row in order and in doubles."""
+        sizes = add("Mul", self.values, self.values) if norm == "l2" else add("Abs", self.values)
+        sums = self._sums(add, add.cast(sizes, FLOAT64), FLOAT64)
+        norms = add("Sqrt", sums) if norm == "l2" else sums
+        norms = add("Where", add("Equal", norms, add.constant(0.0)), add.constant(1.0), norms)
+        shares = add("Div", add.cast(self.values, FLOAT64), taken(add, norms, self.rows))
+        return self._replace(values=add.cast(shares, self.dtype))
+
+    def times_in_order(self, add: Builder, weights: Array) -> str:
+        """A dense product whose terms are rounded, and then added in the order of the cells."""
+        values, rows = (add.along("Unsqueeze", each, [1]) for each in (self.values, self.rows))
+        terms = add("Mul", add("Gather", add.constant(weights, self.dtype), self.columns), values)
+        zeros = self._zeros(add, self.dtype, weights.shape[1])
+        places = add("Expand", rows, add.integers([1, weights.shape[1]]))
+        return add("ScatterElements", zeros, places, terms, reduction="add")
+
+    def times(self, add: Builder, weights: Array) -> str:
+        """The dense product with a matrix that has a row for each column of this one."""
+        if (width := weights.shape[1]) <= _FEW_COLUMNS:
+            return self.times_in_order(add, weights)
+        ones = add("Expand", add.integers(1), add("Shape", self.rows))
+        lengths, table = self._sums(add, ones, _INT64), add.constant(weights, self.dtype)
+        values = add.reshape(self.values, [1, -1])
+
+        def one_row(inner: Builder, row: str, start: str) -> tuple[str, str]:
+            stop = inner("Add", start, inner("Gather", lengths, row))
+            own = inner("Gather", table, inner("Slice", self.columns, start, stop))
+            return stop, inner(
+                "MatMul", inner("Slice", values, start, stop, inner.integers([1])), own
+            )
+
+        types = [
+            helper.make_tensor_type_proto(element_type(dtype), shape)
+            for dtype, shape in ((_INT64, [1]), (self.dtype, [1, width]))
+        ]
+        products = repeated(add, add.reshape(self.count, []), add.integers([0]), types, one_row)
+        return add("Reshape", products, add("Concat", self.count, add.integers([width]), axis=0))
+
+    def _sums(self, add: Builder, values: str, dtype: DType) -> str:
+        return add("ScatterElements", self._zeros(add, dtype), self.rows, values, reduction="add")
+
+    def _zeros(self, add: Builder, dtype: DType, *width: int) -> str:
+        shape = add("Concat", self.count, add.integers(width), axis=0) if width else self.count
+        return add("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1, dtype)))
