@@ -14,6 +14,7 @@ SIGNAL = np.log(TRAINING) @ [1, -1, 0.5, 0] + _RANDOM.normal(0, 0.4, 90)
 TARGETS = {
     "number": np.exp(SIGNAL / 2),
     "numbers": np.c_[np.exp(SIGNAL / 2), SIGNAL],
+    "labels": (np.c_[SIGNAL, np.log(TRAINING[:, :2])] > 0).astype(int),
     "two": np.where(np.median(SIGNAL) < SIGNAL, "yes", "no"),
     "four": np.array([30, 10, 20, 40])[np.argsort(np.argsort(SIGNAL)) * 4 // 90],
 }
@@ -36,7 +37,7 @@ ORDINARY = np.vstack(
 ODD = np.array([[1, v, 1, 1] for v in (np.nan, np.inf, -np.inf, 1e39, -1, 0)])
 
 
-def methods_of(source):
+def methods_of(source, role=None):
     if is_classifier(source):
         scores = [name for name in ("predict_proba", "decision_function") if hasattr(source, name)]
         # OnnxClassifier gives margins only if there is one for each class.
@@ -45,16 +46,18 @@ def methods_of(source):
         return OnnxClassifier, ["predict", *scores[:1]]
     if is_regressor(source):
         return OnnxRegressor, ["predict"]
-    return OnnxTransformer, ["transform" if hasattr(source, "transform") else "predict"]
+    return OnnxTransformer, [role or ("transform" if hasattr(source, "transform") else "predict")]
 
 
 def as_array(result):
+    if isinstance(result, list):  # a matrix for each target
+        return np.hstack(result)
     return result.toarray() if hasattr(result, "toarray") else np.asarray(result)
 
 
-def assert_equal_results(source, proto, *tables, tolerance=1e-6, may_fail=False):
+def assert_equal_results(source, proto, *tables, tolerance=1e-6, may_fail=False, role=None):
     """Where the source refuses a table, each of its rows is judged on its own."""
-    kind, methods = methods_of(source)
+    kind, methods = methods_of(source, role)
     ours, pending, compared = kind(proto), list(tables), 0
     if kind is OnnxTransformer:
         ours = ours.fit(tables[0][:1])

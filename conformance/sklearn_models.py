@@ -7,11 +7,11 @@ import warnings
 import numpy as np
 from sklearn import ensemble, linear_model, svm, tree
 from sklearn import preprocessing as p
-from sklearn.base import clone, is_classifier
-from sklearn.experimental import enable_halving_search_cv  # noqa: F401
+from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.experimental import enable_halving_search_cv, enable_iterative_imputer  # noqa: F401
 from sklearn.gaussian_process import kernels as k
 from sklearn.naive_bayes import GaussianNB
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import _param_validation as constraints
 from sklearn.utils import all_estimators
 
@@ -48,6 +48,16 @@ _STARTS = {
     "HistGradientBoostingClassifier": {"max_iter": 3, "min_samples_leaf": 5},
     "HistGradientBoostingRegressor": {"max_iter": 3, "min_samples_leaf": 5, "quantile": 0.3},
     "MissingIndicator": {"features": "all"},
+    "AffinityPropagation": {"max_iter": 200},
+    "DummyClassifier": {"constant": "no"},
+    "DummyRegressor": {"constant": 2.5, "quantile": 0.3},
+    "IterativeImputer": {"max_iter": 2},
+    "RadiusNeighborsClassifier": {"radius": 3.1, "outlier_label": "most_frequent"},
+    "RadiusNeighborsRegressor": {"radius": 3.1},
+    "RegressorChain": {"estimator": Ridge(), "order": [1, 0]},
+    "ClassifierChain": {"estimator": Logistic(), "order": [1, 2, 0]},
+    "SelfTrainingClassifier": {"estimator": Logistic()},
+    **{name: {"n_components": 1} for name in ("CCA", "PLSCanonical", "PLSSVD")},
 }
 _MEMBERS = [svm.LinearSVC(), svm.SVC(), GaussianNB(), tree.DecisionTreeClassifier(max_depth=3)]
 _EXAMPLES = {
@@ -59,14 +69,19 @@ _EXAMPLES = {
     "encoded_missing_value": [-2],
     "feature_range": [(-2, 3)],
     "func": [np.log, np.log1p, np.abs],
+    "gamma": [0.1],
     "inverse_func": [np.exp],
     "kw_args": [{}],
     "learning_rate": [0.3],
+    "max_value": [2, [1, 2, 3, np.inf]],
+    "min_value": [1.5],
     "missing_values": [0, -1],
     "n_neighbors": [1, 4],
+    "outlier_label": [None],
     "p": [1, 3],
     "pos_label": ["no"],
     "power": [0, 1, 1.5],
+    "radius": [1.3],
     "threshold": [0.3],
     "transformer_weights": [{"a": 0.25}],
     "unknown_value": [-1],
@@ -85,6 +100,9 @@ _EXAMPLES = {
         for name in """OneVsRestClassifier OneVsOneClassifier CalibratedClassifierCV
         BaggingClassifier AdaBoostClassifier FixedThresholdClassifier""".split()  # noqa: SIM905
     },
+    "SplineTransformer.degree": [1, 2, 4],
+    "IterativeImputer.estimator": [Ridge(), tree.DecisionTreeRegressor(max_depth=3), svm.SVR()],
+    "RegressorChain.estimator": [tree.DecisionTreeRegressor(max_depth=3)],
     "StackingClassifier.final_estimator": [svm.LinearSVC(), ensemble.RandomForestClassifier(3)],
 }
 COMPANIONS = {
@@ -122,8 +140,12 @@ def start(role, name):
     return CLASSES[name](**options | _STARTS.get(name, {}))
 
 
-def training_rows(name):
+def training_rows(name, missing=np.nan):
     """Categories need values that recur, and BernoulliNB may take them as probabilities."""
+    if name in ("IterativeImputer", "KNNImputer"):
+        return np.where(np.random.default_rng(0).random(TRAINING.shape) < 0.15, missing, TRAINING)
+    if name == "IsotonicRegression":
+        return TRAINING[:, :1]
     if name == "BernoulliNB":
         return np.floor(TRAINING).clip(0, 2) / 2
     is_coded = name.endswith("Encoder") or name == "CategoricalNB" or name.startswith("Hist")
@@ -132,8 +154,12 @@ def training_rows(name):
 
 def targets_for(role, model):
     name = type(model).__name__
-    if name.startswith(("MultiTask", "MultiOutput")):
+    if name in ("ClassifierChain", "MultiOutputClassifier"):
+        return ["labels"]
+    if name.startswith(("MultiTask", "MultiOutput", "RegressorChain")):
         return ["numbers"]
+    if role == "transform" and (is_regressor(model) or name == "PLSSVD"):
+        return ["number", "numbers"]
     if is_classifier(model) or role == "transform":
         return ["four", "two"]
     return ["number", "numbers"]
@@ -141,7 +167,8 @@ def targets_for(role, model):
 
 def fit(role, model, options, target):
     """None if scikit-learn does not take these parameters together, or not with this target."""
-    rows = training_rows(type(model).__name__).copy()  # which copy=False overwrites
+    missing = options.get("missing_values", np.nan)
+    rows = training_rows(type(model).__name__, missing).copy()  # which copy=False overwrites
     try:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             fitted = clone(model)
@@ -151,6 +178,9 @@ def fit(role, model, options, target):
                 fitted = make_pipeline(fitted, "passthrough", p.MaxAbsScaler()).fit(
                     rows, TARGETS[target]
                 )
+            elif role == "transform" and is_regressor(fitted):
+                fitted = Pipeline([("model", fitted), ("end", p.FunctionTransformer())])
+                fitted.fit(rows, TARGETS[target])
             result = getattr(fitted, role)(rows)
     except Exception:  # each estimator refuses in its own way
         return None

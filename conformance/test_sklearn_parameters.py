@@ -10,6 +10,11 @@ REFUSED = {
     "SVC SVR NuSVC NuSVR OneClassSVM KernelPCA": {"kernel": {"precomputed"}},
     "CountVectorizer TfidfVectorizer": {"input": {"file", "filename"}},
     "LinearDiscriminantAnalysis": {"solver": {"lsqr"}},
+    "KernelRidge Nystroem": {"kernel": {"additive_chi2", "chi2", "precomputed"}},
+    "AffinityPropagation": {"affinity": {"precomputed"}},
+    "ClassifierChain": {"chain_method": {"predict_log_proba"}},
+    "DummyClassifier": {"strategy": {"stratified", "uniform"}},
+    "IterativeImputer": {"sample_posterior": {True}},
     "MLPRegressor": {"loss": {"poisson"}},
     "LocalOutlierFactor": {"novelty": {False}},
 }

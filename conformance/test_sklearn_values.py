@@ -9,7 +9,9 @@ import pytest
 from conformance import sklearn_models as m
 from conformance.sklearn_judge import ODD, ORDINARY, assert_equal_results
 from onnxtransform import to_onnx
+from onnxtransform._export.conversion import Conversion, quietly
 from onnxtransform._export.parameters import ANY
+from onnxtransform._export.steps import transforms
 
 CASES = [
     pytest.param(role, name, listed, id=f"{name}-{role}")
@@ -30,23 +32,39 @@ UNTRIED = {
 """They print, start processes, write files, leave nothing to export, or keep the models tiny."""
 MOST_TRIES = 3
 SET_BY_START = {"estimator", "steps", "transformer_list"}
+MAY_FAIL = {"IterativeImputer", "KNNImputer", "LocalOutlierFactor", "NearestCentroid", "RBFSampler"}
+"""Like the neighbours, these fail on a row for which the source has no single answer."""
 CANNOT_BE_FITTED = {
     "GradientBoostingClassifier": {"squared_error", "absolute_error", "huber", "quantile"},
     "GradientBoostingRegressor": {"log_loss", "exponential"},
 }
 
 
-def judge(source, name, rows, dtype=np.float64):
-    training = m.training_rows(name)
+def exported(source, role, X):
+    """to_onnx gives a clusterer's distances, and only accelerate asks for its labels."""
+    if role == "transform" or not transforms(source):
+        return to_onnx(source, X)
+    with quietly():
+        return Conversion(source, X, transforms=False).checked_model()
+
+
+def judge(source, role, name, rows, dtype=np.float64):
+    training = m.training_rows(name, getattr(source, "missing_values", np.nan))
     # A strict encoder refuses most rows, and each of those is judged on its own.
     ordinary = ORDINARY[::15] if name.endswith("Encoder") or name == "CategoricalNB" else ORDINARY
     with np.errstate(over="ignore"):
-        tables = [each.astype(dtype) for each in (training[:9], ordinary, ODD)]
+        tables = [
+            each.astype(dtype)
+            for each in (training[: 40 if "Imputer" in name else 9], ordinary, ODD)
+        ]
+    if training.shape[1] == 1:  # the odd values are in the second column
+        tables[1:] = [each[:, 1:2] for each in tables[1:]]
     assert_equal_results(
         source,
-        to_onnx(source, training[:rows].astype(dtype)),
+        exported(source, role, training[:rows].astype(dtype)),
         *tables,
-        may_fail="Neighbors" in name or name == "LocalOutlierFactor",
+        may_fail="Neighbors" in name or name in MAY_FAIL,
+        role=role,
     )
 
 
@@ -57,7 +75,7 @@ def test_the_defaults_with_one_row_and_with_many(role, name, listed):
     sources = [each for each in sources if each is not None]
     assert sources
     for source, rows in zip(sources * 2, (1, 90), strict=False):
-        judge(source, name, rows)
+        judge(source, role, name, rows)
 
 
 @pytest.mark.parametrize(("role", "name", "listed"), CASES)
@@ -87,7 +105,7 @@ def test_each_handled_value(role, name, listed):
             assert sources, options
             for source in sources[: 2 if role == "predict" else 1]:
                 try:
-                    judge(source, name, next(sizes))
+                    judge(source, role, name, next(sizes))
                 except Exception as error:
                     error.add_note(f"with {options}")
                     raise
@@ -118,7 +136,7 @@ def test_each_harmless_option(role, name, listed):
         if source is None:
             return
         try:
-            judge(source, name, rows)
+            judge(source, role, name, rows)
         except Exception as error:
             error.add_note(f"with {options} for the target {target!r}")
             raise

@@ -4,9 +4,11 @@ import math
 from dataclasses import replace
 from typing import Any
 
+from sklearn.impute import MissingIndicator
+
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.features import NONE_INTEGER, Feature
 from onnxtransform._export.lookups import as_text, encoded
 from onnxtransform._export.operations import (
@@ -18,6 +20,7 @@ from onnxtransform._export.operations import (
     Span,
 )
 from onnxtransform._export.step import Declined, PipelineStep
+from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER
 
 
@@ -28,10 +31,23 @@ def impute(step: PipelineStep) -> list[Feature]:
         for feature, fill in zip(step.features, imputer.statistics_, strict=True)
         if imputer.keep_empty_features or fill is None or not is_null(fill)
     ]
-    if imputer.add_indicator:
-        indicators = [_indicator(step, step.features[i]) for i in imputer.indicator_.features_]
-        results += [feature.giving(FLOAT32) for feature in indicators]
-    return results
+    return results + added_indicators(step)
+
+
+def added_indicators(step: PipelineStep) -> list[Feature]:
+    """The columns that any imputer appends for ``add_indicator``."""
+    places = step.estimator.indicator_.features_ if step.estimator.add_indicator else ()
+    return [_indicator(step, step.features[place]).giving(FLOAT32) for place in places]
+
+
+def missing_in(add: Builder, rows: str, imputer: Any, dtype: DType) -> str:
+    """Which cells are missing, in doubles that hold numbers of this type."""
+    marker = float(dtype.type(imputer.missing_values))
+    return add("IsNaN", rows) if math.isnan(marker) else add("Equal", rows, add.constant(marker))
+
+
+def filled_with(step: PipelineStep, features: list[Feature], fills: Any) -> list[Feature]:
+    return [_filled(step, *each) for each in zip(features, fills, strict=True)]
 
 
 def indicate_missing(step: PipelineStep) -> list[Feature]:
@@ -58,6 +74,8 @@ def _missing_number(step: PipelineStep) -> Span | None:
 
 def _filled(step: PipelineStep, feature: Feature, fill: Any) -> Feature:
     if isinstance(as_text(fill), str) != (feature.dtype == STRING):
+        if _stays_null(step, feature, fill):
+            return feature
         raise Declined(
             f"it fills column {feature.field.name!r} with {short(fill)}, which mixes text and "
             "numbers",
@@ -74,6 +92,22 @@ def _filled(step: PipelineStep, feature: Feature, fill: Any) -> Feature:
     return feature.then(Replace(span, float(fill))) if span else feature
 
 
+def _stays_null(step: PipelineStep, feature: Feature, fill: Any) -> bool:
+    """Whether a column's marker can stand for a fill of the other kind, text or number.
+
+    No encoder can be fitted on such a mixture, so both are unseen categories to it. The check takes
+    the marker away from a column in which the two give different results.
+    """
+    is_input = feature.field.tensor in step.export.inputs and not feature.operations
+    if not is_input or feature.dtype.kind == "f" or not is_null(step.estimator.missing_values):
+        return False
+    try:
+        float(fill)
+    except (TypeError, ValueError):
+        return True
+    return bool(feature.dtype == STRING)  # a later step would read the text as a number
+
+
 def _with_markers(step: PipelineStep, feature: Feature) -> Feature:
     """Give the features as doubles. An input that is only cast would be fed as doubles, with NaN
     for both nulls.
@@ -85,7 +119,7 @@ def _with_markers(step: PipelineStep, feature: Feature) -> Feature:
 def _missing_marker(step: PipelineStep, feature: Feature) -> int | None:
     """Among objects, a step that looks for NaN passes None by, and the other way round."""
     imputer, missing = step.estimator, step.estimator.missing_values
-    as_objects = getattr(imputer, "strategy", None) is None or step.result_types[0].kind == "O"
+    as_objects = isinstance(imputer, MissingIndicator) or step.result_types[0].kind == "O"
     if NONE_INTEGER not in feature.marked or feature.operations or not as_objects:
         return None
     if isinstance(missing, float) and math.isnan(missing):

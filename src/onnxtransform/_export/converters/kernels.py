@@ -30,24 +30,36 @@ def squared_distances(add: Builder, rows: str, points: Array) -> str:
     return add("Max", add("Add", others, add.constant((points**2).sum(axis=1))), add.constant(0.0))
 
 
+def remoteness(add: Builder, rows: str, points: Array) -> str:
+    """The squared distances, less a term that is the same for all points."""
+    centre = points.mean(axis=0)
+    rows, points = add("Sub", rows, add.constant(centre)), points - centre
+    return add("Gemm", rows, add.constant(-2 * points.T), add.constant((points**2).sum(axis=1)))
+
+
 def cosines(add: Builder, rows: str, points: Array) -> str:
     lengths = np.linalg.norm(points, axis=1)
     units = add.constant(points.T / np.where(lengths > 0, lengths, 1))
     return add("MatMul", normalized(add, rows, FLOAT64, "l2", sparse=False), units)
 
 
-def _kernel(step: PipelineStep, points: Array, gamma: float) -> str:
+def _kernel(step: PipelineStep, points: Array, gamma: float | None) -> str:
+    """A parameter that is None has the default of scikit-learn's pairwise kernels."""
     add, model, rows = step.add, step.estimator, doubles_of(step)
+    gamma = 1 / points.shape[1] if gamma is None else gamma
     if model.kernel == "rbf":
         return add("Exp", scores.scaled(add, squared_distances(add, rows, points), "Mul", -gamma))
+    if model.kernel == "laplacian":
+        gaps = add("Abs", add("Sub", add.along("Unsqueeze", rows, [1]), add.constant(points)))
+        return add("Exp", scores.scaled(add, add.along("ReduceSum", gaps, [2]), "Mul", -gamma))
     if model.kernel == "cosine":
         return cosines(add, rows, points)
     if model.kernel == "linear":
         return add("MatMul", rows, add.constant(points.T))
-    products = affine(step, rows, gamma * points, model.coef0)
+    products = affine(step, rows, gamma * points, 1 if model.coef0 is None else model.coef0)
     if model.kernel == "sigmoid":
         return add("Tanh", products)
-    return add("Pow", products, add.constant(model.degree, FLOAT64))
+    return add("Pow", products, add.constant(3 if model.degree is None else model.degree, FLOAT64))
 
 
 def _decisions(step: PipelineStep, weights: Array, offsets: Array) -> str:
@@ -66,12 +78,20 @@ def support_regressor(step: PipelineStep) -> list[Feature]:
 
 def one_class_machine(step: PipelineStep) -> list[Feature]:
     margins = _decisions(step, dense(step.estimator.dual_coef_), step.estimator.intercept_)
-    return outlier_labels(step, scores.second_class_if(step.add, "Greater", margins, 0))
+    return outliers(step, margins, "Greater")
 
 
 def one_class_plane(step: PipelineStep) -> list[Feature]:
-    margins = affine(step, doubles_of(step), step.estimator.coef_, -step.estimator.offset_)
-    return outlier_labels(step, scores.second_class_if(step.add, "GreaterOrEqual", margins, 0))
+    model = step.estimator
+    return outliers(step, affine(step, doubles_of(step), model.coef_, -model.offset_))
+
+
+def outliers(step: PipelineStep, margins: str, comparison: str = "GreaterOrEqual") -> list[Feature]:
+    """A detector's labels and ratings. The comparison with 0 is true of an inlier's margin."""
+    ratings = step.add("Add", margins, step.add.constant(step.estimator.offset_, FLOAT64))
+    step.offer("decision_function", step.doubles(margins, 1, FLOAT64))
+    step.offer("score_samples", step.doubles(ratings, 1, FLOAT64))
+    return outlier_labels(step, scores.second_class_if(step.add, comparison, margins, 0))
 
 
 def outlier_labels(step: PipelineStep, is_inlier: str) -> list[Feature]:
@@ -164,7 +184,20 @@ def kernel_components(step: PipelineStep) -> list[Feature]:
     return projected(step, add("MatMul", centred, add.constant(axes)), len(roots))
 
 
-def distances_to_centres(step: PipelineStep) -> list[Feature]:
-    centres = dense(step.estimator.cluster_centers_)
-    squares = squared_distances(step.add, doubles_of(step), centres)
-    return projected(step, step.add("Sqrt", squares), len(centres))
+def kernel_ridge(step: PipelineStep) -> list[Feature]:
+    model, points = step.estimator, dense(step.estimator.X_fit_)
+    weights = dense(model.dual_coef_).reshape(len(points), -1)
+    if model.kernel == "linear":
+        given, weights = doubles_of(step), points.T @ weights
+    else:
+        given = _kernel(step, points, model.gamma)
+    values = step.add("MatMul", given, step.add.constant(weights))
+    return step.doubles(values, weights.shape[1], float_type(step.features))
+
+
+def kernel_landmarks(step: PipelineStep) -> list[Feature]:
+    """Nystroem's features are a row's similarities to some training rows, whitened."""
+    model, points = step.estimator, dense(step.estimator.components_)
+    whitening = step.add.constant(dense(model.normalization_).T)
+    values = step.add("MatMul", _kernel(step, points, model.gamma), whitening)
+    return projected(step, values, len(points))

@@ -6,8 +6,13 @@
 import functools
 from numbers import Real
 
+import numpy as np
+
 from onnxtransform._export.converters import (
+    baselines,
     calibration,
+    chains,
+    clusters,
     columnwise,
     composites,
     encoders,
@@ -17,17 +22,26 @@ from onnxtransform._export.converters import (
     kernels,
     linear,
     multiclass,
+    multilabel,
     neighbors,
     norms,
+    projections,
     scalers,
     vectorizers,
+    wrappers,
 )
 from onnxtransform._export.converters.catboost import catboost
+from onnxtransform._export.converters.donors import impute_from_donors
 from onnxtransform._export.converters.entries import FLAG, Entry, listed, unlisted
 from onnxtransform._export.converters.histograms import hist_gradient_boosting
+from onnxtransform._export.converters.isotonic import isotonic
 from onnxtransform._export.converters.lightgbm import lightgbm
+from onnxtransform._export.converters.likelihoods import gaussian_bayes
 from onnxtransform._export.converters.powers import power_transform
 from onnxtransform._export.converters.processes import gaussian_process
+from onnxtransform._export.converters.quantiles import quantile_transform
+from onnxtransform._export.converters.radius import vote_within_radius
+from onnxtransform._export.converters.splines import splines
 from onnxtransform._export.converters.targets import transformed_target
 from onnxtransform._export.converters.whole_models import append_listed as skl2onnx
 from onnxtransform._export.converters.xgboost import xgboost
@@ -62,13 +76,25 @@ _MACHINES = Parameters(
     degree=ANY,
     coef0=ANY,
 )
-_NEIGHBOURS = Parameters(
-    "algorithm leaf_size",
-    n_neighbors=ANY,
-    metric=neighbors.METRICS,
-    p=ANY,
-    metric_params=(None, {}),
+_KERNELS = Parameters(
+    kernel=("cosine", "laplacian", "linear", "poly", "polynomial", "rbf", "sigmoid"),
+    kernel_params=(None,),
+    gamma=ANY,
+    degree=ANY,
+    coef0=ANY,
 )
+_DISTANCES = Parameters(
+    "algorithm leaf_size", metric=neighbors.METRICS, p=ANY, metric_params=(None, {})
+)
+_NEIGHBOURS = _DISTANCES | Parameters(n_neighbors=ANY)
+_VOTES = (None, "uniform", "distance")
+_MEANS = Parameters(
+    """algorithm batch_size bisecting_strategy compute_labels copy_x init init_size
+    max_no_improvement n_clusters n_init reassignment_ratio"""
+)
+_BIRCH = Parameters("branching_factor compute_labels n_clusters threshold")
+_LATENT = Parameters("algorithm n_components scale")
+_IMPUTERS = Parameters(add_indicator=FLAG, keep_empty_features=FLAG, missing_values=(Real,))
 _BAYES = Parameters("alpha class_prior fit_prior force_alpha min_categories norm")
 _DISCRIMINANTS = Parameters(
     "covariance_estimator n_components priors reg_param shrinkage store_covariance"
@@ -115,6 +141,10 @@ _COMPOSITES = {
     **unlisted("BaseSearchCV", composites.search),
 }
 
+_ISOTONIC = listed(
+    "IsotonicRegression", isotonic, "increasing y_max y_min", out_of_bounds=("clip", "nan", "raise")
+)
+
 TRANSFORMERS: dict[str, Entry] = {
     **_COMPOSITES,
     **listed(
@@ -141,6 +171,26 @@ TRANSFORMERS: dict[str, Entry] = {
         add_indicator=FLAG,
         keep_empty_features=FLAG,
         missing_values=ANY,
+    ),
+    **listed(
+        "KNNImputer",
+        impute_from_donors,
+        _IMPUTERS,
+        metric=("nan_euclidean",),
+        n_neighbors=ANY,
+        weights=_VOTES,
+    ),
+    **listed(
+        "IterativeImputer",
+        chains.impute_iteratively,
+        _IMPUTERS
+        | Parameters(
+            """estimator fill_value imputation_order initial_strategy n_nearest_features
+            skip_complete"""
+        ),
+        max_value=ANY,
+        min_value=ANY,
+        sample_posterior=(False,),
     ),
     **listed(
         "MissingIndicator",
@@ -179,6 +229,22 @@ TRANSFORMERS: dict[str, Entry] = {
         "PowerTransformer", power_transform, method=("box-cox", "yeo-johnson"), standardize=FLAG
     ),
     **listed(
+        "QuantileTransformer",
+        quantile_transform,
+        "ignore_implicit_zeros n_quantiles subsample",
+        output_distribution=("normal", "uniform"),
+    ),
+    **listed(
+        "SplineTransformer",
+        splines,
+        "knots n_knots order",
+        degree=ANY,
+        extrapolation=("constant", "continue", "error", "linear", "periodic"),
+        handle_missing=("error", "zeros"),
+        include_bias=FLAG,
+        sparse_output=FLAG,
+    ),
+    **listed(
         "PolynomialFeatures", columnwise.polynomial, "degree include_bias interaction_only order"
     ),
     **listed(
@@ -197,6 +263,7 @@ TRANSFORMERS: dict[str, Entry] = {
         validate=FLAG,
     ),
     **listed("skl2onnx.CastTransformer", columnwise.cast, dtype=_FLOATS),
+    **_ISOTONIC,
     # Texts
     **listed("CountVectorizer", vectorizers.vectorize, _COUNTS),
     **listed("TfidfVectorizer", vectorizers.vectorize, _COUNTS | _WEIGHTS),
@@ -224,11 +291,36 @@ TRANSFORMERS: dict[str, Entry] = {
         solver=("svd", "eigen"),
     ),
     **listed(
-        "KMeans MiniBatchKMeans",
-        kernels.distances_to_centres,
-        """algorithm batch_size compute_labels copy_x init init_size max_no_improvement n_clusters
-        n_init reassignment_ratio""",
+        "SparseRandomProjection",
+        projections.random_axes,
+        _PROJECTIONS | Parameters("dense_output density"),
     ),
+    **listed(
+        "FastICA",
+        projections.independent_components,
+        "algorithm fun fun_args n_components w_init whiten_solver",
+        whiten=(False, "arbitrary-variance", "unit-variance"),
+    ),
+    **listed(
+        "FactorAnalysis",
+        projections.latent_factors,
+        "iterated_power n_components noise_variance_init rotation svd_method",
+    ),
+    **listed("CCA PLSCanonical PLSRegression PLSSVD", projections.latent_scores, _LATENT),
+    **listed(
+        "FeatureAgglomeration",
+        projections.pooled_columns,
+        """compute_distances compute_full_tree connectivity distance_threshold linkage memory metric
+        n_clusters""",
+        pooling_func=(np.mean,),
+    ),
+    **listed("Nystroem", kernels.kernel_landmarks, _KERNELS | Parameters("n_components")),
+    **listed("RBFSampler", projections.random_waves, "gamma n_components"),
+    **listed(
+        "BernoulliRBM", projections.hidden_units, "batch_size learning_rate n_components n_iter"
+    ),
+    **listed("BisectingKMeans KMeans MiniBatchKMeans", clusters.distances_to_centres, _MEANS),
+    **listed("Birch", clusters.distances_to_centres, _BIRCH),
     **listed(
         "KNeighborsTransformer",
         neighbors.neighbour_graph,
@@ -284,7 +376,7 @@ PREDICTORS: dict[str, Entry] = {
         link=("auto", "identity", "log"),
     ),
     **listed("SGDOneClassSVM", kernels.one_class_plane, _DESCENT),
-    **listed("PLSRegression", skl2onnx, "n_components scale"),
+    **listed("CCA PLSCanonical PLSRegression", projections.latent_regressor, _LATENT),
     **listed(
         "LogisticRegression LogisticRegressionCV",
         skl2onnx,
@@ -316,7 +408,7 @@ PREDICTORS: dict[str, Entry] = {
         _DISCRIMINANTS | Parameters("solver"),
     ),
     # Naive Bayes
-    **listed("GaussianNB", linear.gaussian_bayes, "priors var_smoothing"),
+    **listed("GaussianNB", gaussian_bayes, "priors var_smoothing"),
     **listed("MultinomialNB", linear.multinomial_bayes, _BAYES),
     **listed("ComplementNB", linear.complement_bayes, _BAYES),
     **listed("CategoricalNB", linear.categorical_bayes, _BAYES),
@@ -341,13 +433,64 @@ PREDICTORS: dict[str, Entry] = {
         kernel=ANY,
         normalize_y=FLAG,
     ),
-    **listed("KNeighbors*", neighbors.vote, _NEIGHBOURS, weights=(None, "uniform", "distance")),
+    **listed("KNeighbors*", neighbors.vote, _NEIGHBOURS, weights=_VOTES),
+    **listed(
+        "RadiusNeighbors*",
+        vote_within_radius,
+        _DISTANCES,
+        outlier_label=ANY,
+        radius=ANY,
+        weights=_VOTES,
+    ),
+    **listed(
+        "NearestCentroid",
+        clusters.nearest_centroid,
+        "priors shrink_threshold",
+        metric=("euclidean",),
+    ),
+    **listed("KernelRidge", kernels.kernel_ridge, _KERNELS | Parameters("alpha")),
     **listed(
         "LocalOutlierFactor",
         neighbors.local_outliers,
         _NEIGHBOURS | Parameters("contamination"),
         novelty=(True,),
     ),
+    # Clusters and densities
+    **listed("KMeans MiniBatchKMeans", clusters.nearest_cluster, _MEANS),
+    **listed("Birch", clusters.nearest_cluster, _BIRCH),
+    **listed(
+        "MeanShift",
+        clusters.nearest_cluster,
+        "bandwidth bin_seeding cluster_all min_bin_freq seeds",
+    ),
+    **listed(
+        "AffinityPropagation",
+        clusters.nearest_cluster,
+        "convergence_iter damping preference",
+        affinity=("euclidean",),
+    ),
+    **listed(
+        "BayesianGaussianMixture GaussianMixture",
+        clusters.mixture,
+        """covariance_prior degrees_of_freedom_prior init_params mean_precision_prior mean_prior
+        means_init n_components n_init precisions_init reg_covar verbose_interval
+        weight_concentration_prior weight_concentration_prior_type weights_init""",
+        covariance_type=("diag", "full", "spherical", "tied"),
+    ),
+    **listed(
+        "EllipticEnvelope",
+        clusters.envelope,
+        "assume_centered contamination store_precision support_fraction",
+    ),
+    # Constants and curves
+    **listed(
+        "DummyClassifier",
+        baselines.constant_classifier,
+        "constant",
+        strategy=("constant", "most_frequent", "prior"),
+    ),
+    **listed("DummyRegressor", baselines.constant_regressor, "constant quantile strategy"),
+    **_ISOTONIC,
     # Estimators made of others, each of which is held to its own list
     **listed("Bagging*", ensembles.bagging, _TREES | Parameters("bootstrap_features estimator")),
     **listed(
@@ -379,6 +522,24 @@ PREDICTORS: dict[str, Entry] = {
         residual_threshold stop_n_inliers stop_probability stop_score""",
     ),
     **listed("MultiOutputRegressor", ensembles.one_regressor_per_target, "estimator"),
+    **listed("MultiOutputClassifier", multilabel.one_classifier_per_target, "estimator"),
+    **listed(
+        "ClassifierChain",
+        multilabel.chain,
+        "base_estimator cv estimator order",
+        chain_method=("predict", "predict_proba", "decision_function"),
+    ),
+    **listed("RegressorChain", chains.regressor_chain, "base_estimator cv estimator order"),
+    **listed(
+        "RFE RFECV",
+        wrappers.on_selected_columns,
+        "cv estimator importance_getter min_features_to_select n_features_to_select scoring step",
+    ),
+    **listed(
+        "SelfTrainingClassifier",
+        wrappers.self_trained,
+        "base_estimator criterion estimator k_best threshold",
+    ),
     **listed("OneVsRestClassifier", multiclass.one_versus_rest, "estimator"),
     **listed("OneVsOneClassifier", multiclass.one_versus_one, "estimator"),
     **listed(
