@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     )
     from onnxtransform._core.types import MapType, OptionalType, SequenceType, TensorType
     from onnxtransform._engine.output import Output
+    from onnxtransform._estimators.acceleration.accelerate import accelerate
     from onnxtransform._estimators.classifier import OnnxClassifier
     from onnxtransform._estimators.configure import configure
     from onnxtransform._estimators.regressor import OnnxRegressor
@@ -56,6 +57,7 @@ __all__ = [
     "SequenceType",
     "TensorType",
     "Text",
+    "accelerate",
     "compress",
     "configure",
     "describe",
@@ -73,6 +75,8 @@ _MODULES = {
     ),
     "_core.types": ("MapType", "OptionalType", "SequenceType", "TensorType"),
     "_engine.output": ("Output",),
+    "_estimators.acceleration.accelerate": ("accelerate",),
+    "_estimators.acceleration.estimator": ("Accelerated",),  # which only pickles name
     "_estimators.classifier": ("OnnxClassifier",),
     "_estimators.configure": ("configure",),
     "_estimators.regressor": ("OnnxRegressor",),

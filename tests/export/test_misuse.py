@@ -1,6 +1,5 @@
 """What `to_onnx` is not for gets an error at once, with a hint that leads to no wrong result."""
 
-import lightgbm
 import numpy as np
 import pytest
 from scipy import sparse
@@ -21,10 +20,9 @@ def test_a_clusterers_distances_are_not_offered_as_logits():
     assert np.array_equal(OnnxTransformer(proto).fit_transform(X).argmin(1), source.predict(X))
 
 
-def test_a_bare_booster_is_refused_by_name():
-    booster = lightgbm.train({"verbose": -1}, lightgbm.Dataset(X, X[:, 0]), 1)
-    with pytest.raises(ModelError, match="Booster is no scikit-learn estimator"):
-        to_onnx(booster, X)
+def test_swapped_arguments_are_refused_by_name():
+    with pytest.raises(ModelError, match="ndarray is no scikit-learn estimator"):
+        to_onnx(X, MaxAbsScaler().fit(X))
 
 
 def test_a_table_past_the_stated_width_is_refused():

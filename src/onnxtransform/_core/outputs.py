@@ -49,7 +49,10 @@ class OutputColumn:
     padded_axes: tuple[int, ...] = ()
     """The axes of a cell that are as long as the padded input, and are cut back to the row's."""
     suffixes: tuple[Any, ...] | None = None
-    """``take`` names the flat columns after these. A nested cell stays a vector."""
+    """The flat columns are named after these, by ``take`` or by an export's source. A nested cell
+    stays a vector."""
+    bare: bool = False
+    """Whether the suffixes are the whole names."""
 
     @functools.cached_property
     def fixed_shape(self) -> tuple[int, ...] | None:

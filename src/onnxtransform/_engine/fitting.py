@@ -42,6 +42,7 @@ from onnxtransform._engine.probing.trials import (
 from onnxtransform._engine.requests import column_list, read_outputs
 from onnxtransform._engine.room import NoRoom, check_room, has_room
 from onnxtransform._engine.schema import Schema
+from onnxtransform._engine.source_names import with_source_names
 from onnxtransform._execution.executor import Executor, analyse
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.echoes import echoes
@@ -169,14 +170,15 @@ def fit_schema(
             feeds = make_feeds([binding.for_trials() for binding in bindings], least_rows)
             sample = sample_rows(feeds, table.rows, choices.propagate)
             outputs, batching = probe(prepared, tried, feeds, sample, choices.mix_rows, may_pad)
+    kept = list(table.names) if keep_all else listed
     schema = Schema(
         columns_in=list(table.names),
         named=table.named,
-        keep=list(table.names) if keep_all else listed,
+        keep=kept,
         keep_all=keep_all,
         bindings=bindings,
         requests=requests,
-        outputs=outputs,
+        outputs=with_source_names(outputs, prepared, kept),
         layout=choices.layout,
         batching=batching,
         sample=(

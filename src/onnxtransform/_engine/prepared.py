@@ -81,8 +81,10 @@ class Prepared:
         markers, nulls = self.metadata.missing.get(binding.input), None
         if markers and _can_hold(slot.type, markers.null):
             nulls = (markers.nan, markers.none) if two_nulls else (markers.null, markers.null)
+        # A saved booster's library would read the codes of a column that it knows as numbers.
+        coded = not self.metadata.saved_by or binding.input in (self.metadata.categorical or ())
         return slot._replace(
-            nulls=nulls, takes_categories=True, stored_zero=self.metadata.stored_zero
+            nulls=nulls, takes_categories=coded, stored_zero=self.metadata.stored_zero
         )
 
     @functools.cached_property

@@ -22,6 +22,7 @@ from onnxtransform._estimators.doc_parts import SHARED
 from onnxtransform._estimators.labeller import Labeller
 from onnxtransform._estimators.predictor import OnnxPredictor, OptionalTarget
 from onnxtransform._estimators.scores import first_improbable
+from onnxtransform._estimators.several_labels import SeveralLabeller, classes_of, has_several_labels
 from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.classifiers import class_labels, gives_margins
 from onnxtransform._graph.graph import Graph
@@ -98,7 +99,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     logits: Any
     classes: Any
     _score_kind_: str | None
-    _multi_label_ = False
+    _multi_label_ = _several_ = False
 
     def __init__(
         self,
@@ -131,7 +132,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if name == "classes_" and not self.__sklearn_is_fitted__() and not is_on_hub(self.model):
             with contextlib.suppress(ModelError):
                 proto = self._current_bundle().unfitted(self.model).open()[MAIN].proto
-                if own := (read_metadata(proto) or Metadata()).classes:
+                if own := (recorded := read_metadata(proto) or Metadata()).classes:
+                    if isinstance(own[0], list):
+                        return classes_of(recorded)
                     names = name_classes(own, self.classes)
                     return classes_for(names, None, keep_order=names == own)[0]
         return super().__getattr__(name)
@@ -166,6 +169,10 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def _settle(self, X: Any, y: Array | None) -> None:
         widths = self._widths()
+        recorded = recorded_metadata(self._engine().prepared, self._schema.requests)
+        if has_several_labels(recorded, widths.get("label", 1)):
+            self._settle_several(recorded, "proba" in widths)
+            return
         if widths.get("label", 1) != 1:
             raise SchemaError(
                 f"The model gives {widths['label']} labels for a row.",
@@ -176,7 +183,6 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         beside_label = kind == "proba" and self.proba is None and "label" in widths
         prepared, requests = self._engine().prepared, self._schema.requests
         graph = Graph.of(prepared.graph.model)
-        recorded = recorded_metadata(prepared, requests)
         self._multi_label_ = kind is not None and (
             recorded.probabilities == "independent"
             or is_multi_label(self._bundle)
@@ -196,6 +202,13 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if self._score_kind_ == "margins" and max(widths["proba"], 2) != len(names):
             self._score_kind_ = None  # one for each pair of classes, say
         self._labeller().codes(sample)
+
+    def _settle_several(self, recorded: Metadata, has_scores: bool) -> None:
+        if self.classes is not None:
+            raise SchemaError("The model gives a row several labels.", "leave out classes.")
+        kinds = {"margins": "margins", "exclusive": "proba", "independent": "proba"}
+        self._score_kind_ = kinds.get(recorded.probabilities or "") if has_scores else None
+        self.classes_, self._several_ = classes_of(recorded), True
 
     def _takes_sigmoids(self, graph: Graph) -> bool:
         """Whether a model by name takes a sigmoid of each logit, by its graph or its settings."""
@@ -225,6 +238,11 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             )
         return prepared, graphs
 
+    def _any_labeller(self) -> Labeller | SeveralLabeller:
+        if not self._several_:
+            return self._labeller()
+        return SeveralLabeller(recorded_metadata(self._engine().prepared, self._schema.requests))
+
     def _labeller(self) -> Labeller:
         return Labeller(
             self._engine().prepared,
@@ -239,6 +257,11 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
     def _meaning(self) -> tuple[str | None, list[Any]]:
         """Tell an export what the scores are, and the model's label for each of ``classes_``."""
+        if self._several_:
+            raise ModelError(
+                "A step of ours that gives a row several labels cannot be exported again.",
+                "export its source in its place.",
+            )
         kind, labeller = self._score_kind_, self._labeller()
         if kind == "logits" and self._multi_label_:
             kind = "independent logits"
@@ -259,9 +282,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
         Returns
         -------
-        ndarray of shape (n_samples,)
-            One of ``classes_`` for each row. Under ``handle_missing="propagate"``, a row without
-            a result gets None.
+        ndarray of shape (n_samples,) or (n_samples, n_labels)
+            One of ``classes_`` for each row, or an indicator matrix for an exported multi-label
+            classifier. Under ``handle_missing="propagate"``, a row without a result gets None.
 
         Raises
         ------
@@ -285,7 +308,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """
         fitted = self._stand_in(X)
         outputs = fitted._matrices(X)
-        return fitted._labeller().labels(outputs, fitted._propagates)
+        return fitted._any_labeller().labels(outputs, fitted._propagates)
 
     @_scores_are("proba", "logits")  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -302,7 +325,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         Returns
         -------
         ndarray of shape (n_samples, n_classes)
-            The probabilities as float64, in the order of ``classes_``.
+            The probabilities as float64, in the order of ``classes_``. An exported multi-label
+            classifier gives a matrix or a list of them, as its source does.
 
         Raises
         ------
@@ -329,7 +353,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             # The fitted copy may turn out not to have this method.
             return self._stand_in(X).predict_proba(X)  # type: ignore[no-any-return]
         outputs = self._matrices(X)
-        return self._labeller().probabilities(outputs)
+        return self._any_labeller().probabilities(outputs)
 
     @_scores_are("margins")  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
@@ -366,4 +390,4 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if not self._is_fitted():
             return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
         outputs = self._matrices(X)
-        return self._labeller().margins(outputs)
+        return self._any_labeller().margins(outputs)

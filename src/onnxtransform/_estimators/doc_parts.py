@@ -2,10 +2,11 @@
 
 _MODEL = """
 model : str, path-like, bytes or onnx.ModelProto
-    The model, or the path of its file. The path may be ``hf://owner/repo[@revision]/file``, or
-    lead to an OnnxStream ``model.txt``. For a folder or ``hf://owner/repo``, the model's
-    configuration decides the inputs and outputs that you leave out. See
-    :ref:`Model files <pipelines#model-files>` and :ref:`Models by name <by-name>`.
+    The model, or the path of its file: ONNX, a model that LightGBM or XGBoost saved, or an
+    OnnxStream ``model.txt``. The path may be ``hf://owner/repo[@revision]/file``. For a folder or
+    ``hf://owner/repo``, the model's configuration decides the inputs and outputs that you leave
+    out. See :ref:`Model files <pipelines#model-files>`, :ref:`Boosters <boosters>` and
+    :ref:`Models by name <by-name>`.
 """
 
 _INPUTS = """

@@ -43,17 +43,7 @@ class Labeller:
 
     def labels(self, outputs: Outputs, propagates: bool) -> Array:
         codes = self.codes(outputs)
-        for role in outputs.keys() - {"label"}:  # a model gives a label even for NaN scores
-            unscored = np.isnan(as_floats(outputs[role])).any(axis=1)
-            if unscored.any() and not propagates:
-                row = row_named(int(unscored.argmax()))
-                raise ExecutionError(
-                    "The model's scores for " + row + " are NaN, so it has no class.",
-                    "fill that row's missing values, or pass "
-                    + fix(handle_missing="propagate")
-                    + ".",
-                )
-            codes[unscored] = -1
+        codes[unscored_rows(outputs, propagates)] = -1
         labels: Array = self.classes[codes]
         return np.where(codes < 0, None, labels) if (codes < 0).any() else labels  # type: ignore[call-overload]
 
@@ -170,6 +160,22 @@ class Labeller:
                     "with label=.",
                 )
         return codes
+
+
+def unscored_rows(outputs: Outputs, propagates: bool) -> Array:
+    """Mark the rows whose scores are NaN, for which a model gives a label all the same."""
+    scores = next((values for role, values in outputs.items() if role != "label"), None)
+    if scores is None or not (nans := np.isnan(as_floats(scores))).any():
+        return np.zeros(len(next(iter(outputs.values()))), bool)
+    unscored: Array = nans.any(axis=1)
+    if not propagates:
+        raise ExecutionError(
+            "The model's scores for "
+            + row_named(int(unscored.argmax()))
+            + " are NaN, so it has no class.",
+            "fill that row's missing values, or pass " + fix(handle_missing="propagate") + ".",
+        )
+    return unscored
 
 
 def _label_for(row: int) -> Message:

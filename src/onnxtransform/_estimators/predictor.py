@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Self
 
+import numpy as np
 from sklearn.utils import check_array, column_or_1d
 
 from onnxtransform._core.errors import SchemaError, listing
@@ -156,8 +157,11 @@ class OnnxPredictor(OnnxEstimator):
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
         """Score X into a matrix for each output. A null is NaN among floats, and else None."""
-        pieces = self._score(X, notices)[2]
-        return dict(zip(self._schema.requests, map(to_matrix, pieces), strict=True))
+        matrices, schema = [*map(to_matrix, self._score(X, notices)[2])], self._schema
+        if len(matrices) > len(schema.requests):  # several labels of text, each as a column
+            count = len(schema.result_names[0])
+            matrices[:count] = [np.hstack(matrices[:count])]
+        return dict(zip(schema.requests, matrices, strict=True))
 
 
 def _checked_target(y: Any, rows: int) -> Array:

@@ -13,6 +13,7 @@ from onnxtransform._core.errors import CastError, ExecutionError, ModelError, On
 from onnxtransform._core.message import Words, row_named
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export.comparison import (
+    GROSS,
     ExportRunner,
     Results,
     differences,
@@ -23,10 +24,9 @@ from onnxtransform._export.fields import Field
 from onnxtransform._export.hard_rows import HardRows, Maker, positions_of, with_value
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.samples import EditableSample, passing, rows_of
-from onnxtransform._export.step import PipelineStep, Result
-from onnxtransform._tables import read_table
+from onnxtransform._export.step import PipelineStep, Result, blame
 
-_EXACT, _FLOAT32, _GROSS = 1e-6, 1e-5, 1e-3
+_EXACT, _FLOAT32 = 1e-6, 1e-5
 _LAST_BITS = 1e-12
 _NUDGES, _NUDGED_STEPS = 6, 16
 _MOST_TRIES, _COLUMNS_AT_ONCE, _MOST_TRIED_COLUMNS = 64, 128, 512
@@ -68,7 +68,7 @@ def _with_null(sample: EditableSample, positions: Sequence[int], null: Any) -> A
 
 
 class Checker:
-    """``options`` are parameters of the ``OnnxTransformer`` that runs the model."""
+    """``options`` are those of ``ExportRunner``. With ``same_bits``, no rounding is excused."""
 
     def __init__(
         self,
@@ -78,17 +78,14 @@ class Checker:
         X: Any,
         maker: Maker,
         options: dict[str, Any],
+        same_bits: bool,
     ) -> None:
         self._root, self._make_model, self._X, self._maker = root, make_model, X, maker
-        inputs: dict[str, list[Any]] = {}
-        for column, field in zip(read_table(X).names, maker.fields, strict=True):
-            if field.dtype is not None:
-                inputs.setdefault(field.tensor, []).append(column)
         self._runner_for: Callable[[PipelineStep, onnx.ModelProto], ExportRunner] = (
-            lambda step, proto: ExportRunner(step, proto, X, inputs=inputs, **options)
+            lambda step, proto: ExportRunner(step, proto, X, **options)
         )
         self._proto, self._sample = proto, maker.sample
-        self._tolerance = _FLOAT32 if root.export.in_float32 else _EXACT
+        self._tolerance = 0 if same_bits else _FLOAT32 if root.export.in_float32 else _EXACT
         self.expected = [source_results(root, X)]
         """What the source gives for X, and after the check also for rows like those of training."""
         self._usual = usual_sizes(self.expected[0])
@@ -192,10 +189,10 @@ class Checker:
         tie = {"tie": _EXACT} if in_float32 else {}
         sizes = differences(expected, found, self._usual, **tie)
         wrong = np.flatnonzero(sizes > self._tolerance)
-        if len(wrong) and (in_float32 or far_out):
+        if len(wrong) and self._tolerance and (in_float32 or far_out):
             noise = self._noise(rows_of(table, wrong), expected.at(wrong))
             # Elsewhere, a large change is a row that crosses a threshold, and excuses nothing.
-            wrong = wrong[sizes[wrong] > (noise if far_out else np.where(noise < _GROSS, noise, 0))]
+            wrong = wrong[sizes[wrong] > (noise if far_out else np.where(noise < GROSS, noise, 0))]
         finite = sizes[wrong][sizes[wrong] < np.finfo(float).max]
         return wrong, f", by {finite.max():.2g}" if len(finite) else ""
 
@@ -218,7 +215,9 @@ class Checker:
     def _error(self, problem: Words, X: Any, column: Hashable | None = None) -> ModelError:
         step = self._first_to_differ(X)
         cause = problem + f" The first step that differs is {step}."
-        return ModelError(cause, step.hint(), column=column)
+        reason = "its nodes round otherwise than it does, and a Python step reads its result"
+        error = ModelError(cause, step.hint(), column=column)
+        return blame(error, step.path, str(problem) if self._tolerance else reason)
 
     def _first_to_differ(self, X: Any) -> PipelineStep:
         """A threshold may turn any rounding into a difference, so the rounding is to blame."""

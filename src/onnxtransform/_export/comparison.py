@@ -1,5 +1,6 @@
 """Run an exported model beside the step that it came from."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,8 +12,11 @@ from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export.samples import cells_of
 from onnxtransform._export.step import PipelineStep, is_sparse, spare_copy
 from onnxtransform._scorer.table_scorer import TableScorer
+from onnxtransform._tables import to_matrix
 
 _TIE = 1e-12
+GROSS = 1e-3
+"""No rounding explains a difference of this size."""
 
 
 class Results(NamedTuple):
@@ -32,23 +36,32 @@ class Results(NamedTuple):
 class ExportRunner:
     """Runs the exported model on the columns of X."""
 
-    def __init__(self, step: PipelineStep, proto: onnx.ModelProto, X: Any, **options: Any) -> None:
-        """``options`` are parameters of ``OnnxTransformer``."""
-        self._step, names = step, [value.name for value in proto.graph.output]
-        if classifies(step) and not score_method(step.estimator):
-            names = names[:1]
+    def __init__(
+        self,
+        step: PipelineStep,
+        proto: onnx.ModelProto,
+        X: Any,
+        joined: Callable[[Any], Any],
+        **options: Any,
+    ) -> None:
+        """``joined`` adds the results of kept branches. ``options`` are OnnxTransformer's."""
+        self._step, self._joined = step, joined
+        names = [value.name for value in proto.graph.output]
+        if classifies(step):
+            names = names[: 1 + bool(score_method(step.estimator)) + len(step.further)]
         runner = TableScorer(proto, outputs=names, backend="ort", layout="nested", **options)
-        self._runner = runner._stand_in(X)
+        self._runner = runner._stand_in(joined(X))
 
     def results(self, X: Any) -> Results:
-        blocks = _blocks(self._runner._transform(X))
+        blocks = [
+            block
+            for piece in self._runner._score(self._joined(X))[2]
+            for block in _blocks(to_matrix(piece))
+        ]
         if not classifies(self._step):
             return Results(_joined(blocks))
-        # A table has a column for each output, but an array has them side by side.
-        whole, targets = _joined(blocks), len(self._step.result_types)
-        labels = blocks[0] if blocks[0].shape[1] == targets else whole[:, :targets]
-        values = _joined(blocks[1:]) if labels is blocks[0] and blocks[1:] else whole[:, targets:]
-        return Results(values.astype(FLOAT64), labels)
+        labels, *scores = blocks
+        return Results(_joined([np.empty((len(labels), 0)), *scores]).astype(FLOAT64), labels)
 
 
 def classifies(step: PipelineStep) -> bool:
@@ -61,6 +74,14 @@ def score_method(estimator: Any) -> str | None:
 
 
 def source_results(step: PipelineStep, X: Any) -> Results:
+    results = _usual_results(step, X)
+    further = [
+        b for m in step.further for b in _blocks(getattr(step.estimator, m)(step.data.of(X)))
+    ]
+    return results._replace(values=_joined([results.values, *further])) if further else results
+
+
+def _usual_results(step: PipelineStep, X: Any) -> Results:
     if not classifies(step):
         return Results(_joined(_blocks(step.result.of(X))))
     data, estimator = step.data.of(X), step.estimator
@@ -74,6 +95,12 @@ def source_results(step: PipelineStep, X: Any) -> Results:
         return Results(values, labels)
     second, first = np.sort(values, axis=1)[:, -2:].T
     return Results(values, labels, first - second)
+
+
+def is_near(found: Any, expected: Any, same_bits: bool) -> bool:
+    """Whether two results of any form have the same values, short of a gross difference."""
+    ours, theirs = (Results(_joined(_blocks(each))) for each in (found, expected))
+    return bool(differences(theirs, ours, usual_sizes(theirs)).max() <= (0 if same_bits else GROSS))
 
 
 def usual_sizes(results: Results) -> Array:

@@ -8,23 +8,25 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnxtransform._core.types import FLOAT64, STRING, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field, width_of
 from onnxtransform._export.parts import step_at
+from onnxtransform._export.sparse_products import use_sparse_products
 from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._scorer.scorer import Scorer
 
 NAMES = ("label", "probabilities", "variable")
+_INT64 = np.dtype(np.int64)
 
 
 def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
     """``reserved`` has a tensor name that nothing else uses for each of ``NAMES``."""
     add, unused = step.add, dict(reserved)
     if isinstance(result, Classes):
-        runs = _runs(_classifier_outputs(step, result))
+        runs = _runs(classifier_outputs(step, result))
     elif step.transforms or isinstance(step_at(step.estimator, -1), Scorer):
         runs = _runs(result)
     else:
@@ -36,15 +38,27 @@ def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> 
             value, cell = _cast(add, first.tensor, run[0].dtype, dtype), first.cell
         else:
             value, cell = as_matrix(add, run, dtype), (width_of([each.field for each in run]),)
-        if run is runs[-1] and len(cell) == 1 and dtype.kind in "if":
-            for zeros, path in step.export.guards.items():
-                if path[: len(step.path)] == step.path:
-                    value = add("Add", value, add.cast(zeros, dtype))
+        if run is runs[-1] and len(cell) == 1:
+            value = guarded(step, value, dtype)
         wanted = first.name if isinstance(result, Classes) or runs[1:] else "variable"
         name = unused.pop(wanted, None) or add.fresh(wanted)
         ends.append(helper.make_node("Identity", [value], [name]))
         outputs.append(helper.make_tensor_value_info(name, element_type(dtype), ["N", *cell]))
-    return _model_of(add, type(step.estimator).__name__, ends, outputs)
+    return model_of(add, type(step.estimator).__name__, ends, outputs)
+
+
+def guarded(step: PipelineStep, matrix: str, dtype: DType) -> str:
+    """The same matrix, whose nodes fail on a row that must get no result."""
+    add = step.add
+    for zeros, path in step.export.guards.items():
+        if path[: len(step.path)] != step.path:
+            continue
+        if dtype in (FLOAT32, FLOAT64, _INT64):
+            matrix = add("Add", matrix, add.cast(zeros, dtype))
+        else:  # no number can be added to it, so the zeros go into its shape
+            total = add.along("ReduceSum", add.cast(zeros, _INT64), [0])
+            matrix = add("Reshape", matrix, add("Add", add("Shape", matrix), total))
+    return matrix
 
 
 def _cast(add: Builder, value: str, own: DType, dtype: DType) -> str:
@@ -67,8 +81,10 @@ def _of_any_width(add: Builder, features: list[Feature], name: str) -> Feature:
     return Feature(Field(name, as_matrix(add, features, dtype), dtype, (None,), None))
 
 
-def _classifier_outputs(step: PipelineStep, classes: Classes) -> list[Feature]:
+def classifier_outputs(step: PipelineStep, classes: Classes) -> list[Feature]:
     add = step.add
+    if classes.several:
+        return _several_labels(step, classes)
     # Two classes' margins come from other models with either sign, and ours have the right one.
     has_sign = not classes.probabilities and classes.margins and len(step.estimator.classes_) == 2
     if classes.outputs and not has_sign:
@@ -86,6 +102,21 @@ def _classifier_outputs(step: PipelineStep, classes: Classes) -> list[Feature]:
     ]
 
 
+def _several_labels(step: PipelineStep, classes: Classes) -> list[Feature]:
+    """Each target has classes of its own, unless the labels are an indicator matrix."""
+    add, own, labels = step.add, step.estimator.classes_, classes.positions
+    dtype = _INT64
+    if isinstance(own, list):
+        names, starts = label_values(np.concatenate(own)), np.cumsum([0, *map(len, own[:-1])])
+        labels = add("Gather", add.constant(names), add("Add", labels, add.integers(starts)))
+        dtype = names.dtype
+    given = classes.probabilities or classes.margins or add.cast(classes.positions, FLOAT64)
+    return [
+        Feature(Field("label", labels, dtype, (len(step.result_types),), None)),
+        Feature(Field("probabilities", given, FLOAT64, (None,), None), (), classes.output_type),
+    ]
+
+
 def label_values(classes: Any) -> Any:
     """Strings, or int64 wherever that holds them, as skl2onnx gives labels."""
     values = np.array(np.asarray(classes).tolist())
@@ -94,7 +125,7 @@ def label_values(classes: Any) -> Any:
     return values.astype(np.int64) if (values == values.astype(np.int64)).all() else values
 
 
-def _model_of(
+def model_of(
     add: Builder, name: str, ends: list[onnx.NodeProto], outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
     wanted, nodes = {each.name for each in outputs}, []
@@ -116,4 +147,5 @@ def _model_of(
     versions = {"": add.opset, **{name: n for name, n in add.domains.items() if name in used}}
     proto.opset_import.extend(itertools.starmap(helper.make_opsetid, versions.items()))
     proto.ir_version = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
+    use_sparse_products(proto)
     return proto

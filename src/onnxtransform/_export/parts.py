@@ -26,6 +26,9 @@ def parts_of(estimator: Any) -> Iterator[Any]:
             yield item
         elif isinstance(item, list | tuple | dict):
             pending += item.values() if isinstance(item, dict) else item
+        elif hasattr(type(item), "_held_estimators"):  # the result of accelerate
+            yield item
+            pending += item._held_estimators()
         elif isinstance(item, BaseEstimator) or type(item).__module__.startswith("sklearn."):
             yield item
             pending += getattr(item, "__dict__", {}).values()
@@ -38,7 +41,9 @@ def step_at(estimator: Any, place: int) -> Any:
     ones.
     """
     if isinstance(estimator, Pipeline):
-        return step_at(estimator.steps[place][1], place)
+        # A sampler of imbalanced-learn does nothing at prediction.
+        steps = [step for _, step in estimator.steps if not hasattr(step, "fit_resample")]
+        return step_at((steps or [None])[place], place)
     if type(estimator).__name__ == "FrozenEstimator":
         return step_at(estimator.estimator, place)
     best = getattr(estimator, "best_estimator_", None)

@@ -4,27 +4,14 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.trees.scores import best as best
+from onnxtransform._model.trees.scores import both_classes as both_classes
+from onnxtransform._model.trees.scores import scaled as scaled
+from onnxtransform._model.trees.scores import second_class_if as second_class_if
 
 
 def column(add: Builder, scores: str, place: int) -> str:
     return add.slice(scores, place, place + 1, 1)
-
-
-def both_classes(add: Builder, second: str) -> str:
-    return add("Concat", add("Sub", add.constant(1.0), second), second, axis=1)
-
-
-def best(add: Builder, scores: str) -> str:
-    return add("ArgMax", scores, axis=1, keepdims=0)
-
-
-def second_class_if(add: Builder, comparison: str, scores: str, threshold: float) -> str:
-    passes = add(comparison, scores, add.constant(threshold, FLOAT64))
-    return add.reshape(add.cast(passes, np.dtype(np.int64)), [-1])
-
-
-def scaled(add: Builder, scores: str, operator: str, operand: float) -> str:
-    return scores if operand == 1 else add(operator, scores, add.constant(operand, FLOAT64))
 
 
 def normalized(add: Builder, scores: str, if_all_zero: float) -> str:

@@ -108,6 +108,10 @@ class Export:
     """The fields in which a step was fitted to expect None."""
     in_float32: bool = False
     """Whether something is computed in float32, and not with the roundings of the source."""
+    undecided: list[tuple["PipelineStep", str, Callable[[Any], Array]]] = field(
+        default_factory=list
+    )
+    """The steps that fail on rare rows, each with the reason and a test for such rows."""
     offered: dict[tuple[int, str], list[Feature]] = field(default_factory=dict)
     """The results of further methods, by the ``id`` of their estimator and the method's name."""
 

@@ -7,6 +7,7 @@ from sklearn.base import is_classifier, is_regressor
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._export.converters import composites
+from onnxtransform._export.converters.skrub.frames import WALKERS
 from onnxtransform._export.converters.table import Converter, converter_for
 from onnxtransform._export.converters.whole_models import (
     append_registered,
@@ -20,7 +21,7 @@ from onnxtransform._export.limits import note_refusals
 from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
 from onnxtransform._export.parts import our_steps
 from onnxtransform._export.skl2onnx_hooks import register
-from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result, blame
 from onnxtransform._scorer.scorer import Scorer
 
 
@@ -29,6 +30,14 @@ class _UntypedColumnError(SchemaError):
 
 
 def append(step: PipelineStep) -> Result:
+    try:
+        return _append(step)
+    except Exception as error:
+        blame(error, step.path, str(getattr(error, "cause", error)))
+        raise
+
+
+def _append(step: PipelineStep) -> Result:
     if composites.passes_through(step.estimator):
         return step.inputs
     if isinstance(step.estimator, Scorer):
@@ -38,7 +47,7 @@ def append(step: PipelineStep) -> Result:
         converter = converter_for(step.estimator, step.transforms)
         if converter is composites.side_by_side:
             return _in_result_types(step, composites.side_by_side(step))
-        if converter in (composites.pipeline, composites.search, composites.frozen):
+        if converter in (composites.pipeline, composites.search, composites.frozen, *WALKERS):
             return converter(step)
         return _append_single(step, converter)
     except Declined as declined:

@@ -110,7 +110,7 @@ def read_table(data: Any, *, one_column: bool = False) -> Table:
         return in_memory(data)  # type: ignore[no-any-return]
     if lazy:
         check_in_memory(data)
-    return read_array(data, one_column)
+    return data if isinstance(data, Table) else read_array(data, one_column)
 
 
 def first_rows(data: Any, count: int) -> Any:

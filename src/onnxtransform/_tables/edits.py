@@ -61,6 +61,13 @@ def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
     return copy
 
 
+def with_other_index(data: Any) -> Any:
+    """Give a pandas table an index that does not start at 0, to show whether a step keeps it."""
+    if hasattr(data, "iloc") and data.index.tolist() == list(range(len(data))):
+        return data.set_axis(range(1, len(data) + 1))
+    return data
+
+
 def _as_nulls(cells: Array) -> list[Any]:
     import pandas as pd
 

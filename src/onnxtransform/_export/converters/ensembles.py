@@ -43,9 +43,8 @@ def numbered_members(step: PipelineStep, as_array: bool = False) -> list[Pipelin
 
 
 def _average_values(
-    step: PipelineStep, members: list[PipelineStep], weights: list[float] | None
+    step: PipelineStep, results: list[list[Feature]], weights: list[float] | None
 ) -> list[Feature]:
-    results = [member.regress() for member in members]
     tensors = [as_matrix(step.add, features, FLOAT64) for features in results]
     output_type = narrowest(step, [features[0].given_as for features in results])
     return step.doubles(scores.average(step.add, tensors, weights), len(results[0]), output_type)
@@ -70,13 +69,20 @@ def voting(step: PipelineStep) -> Result:
         given = zip(model.named_estimators_.values(), model.weights, strict=True)
         weights = [float(weight) for each, weight in given if not isinstance(each, str)]
     if not is_classifier(model):
-        return _average_values(step, members, weights)
+        values = [member.regress() for member in members]
+        step.offer("transform", [feature for features in values for feature in features])
+        return _average_values(step, values, weights)
     results = [(member, member.classify()) for member in members]
     if model.voting == "soft":
         shares = [response(*each, "predict_proba") for each in results]
         output_type = narrowest(step, [classes.output_type for _, classes in results])
+        answers, width = shares, len(model.classes_)
     else:
         shares, output_type = [_ballot(step, *each) for each in results], float_type(step.features)
+        codes = (step.add.reshape(classes.positions, [-1, 1]) for _, classes in results)
+        answers, width = [step.add.cast(each, FLOAT64) for each in codes], 1
+    if model.voting == "hard" or model.flatten_transform:
+        step.offer("transform", [f for each in answers for f in step.doubles(each, width, FLOAT64)])
     mean = scores.average(step.add, shares, weights)
     return Classes(scores.best(step.add, mean), mean, None, output_type)
 
@@ -90,7 +96,7 @@ def bagging(step: PipelineStep) -> Result:
         inputs = [step.features[place] for place in places]
         members.append(step.inner(f"estimators_[{number}]", each, inputs=inputs, data=data))
     if not is_classifier(model):
-        return _average_values(step, members, None)
+        return _average_values(step, [member.regress() for member in members], None)
     results = [(member, member.classify()) for member in members]
     shares = [
         _spread(step, member, response(member, classes, "predict_proba"))
@@ -128,6 +134,7 @@ def stacking(step: PipelineStep) -> Result:
         np.result_type(*set(step.inner("", model, transforms=True).result_types)), FLOAT32
     )
     inputs = [feature.cast(dtype if dtype.kind == "f" else FLOAT64) for feature in inputs]
+    step.offer("transform", inputs)
     final = step.inner("final_estimator", model.final_estimator_, inputs=inputs, data=data)
     if not is_classifier(model):
         return [feature.giving(output_type) for feature in final.regress()]

@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from onnxtransform._core.types import FLOAT32, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._export import scores
 from onnxtransform._export.converters import boosting
 from onnxtransform._export.converters.kernels import outlier_labels
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import one_hot
-from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
+from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._export.trees import Tree, best_and_sums, constant_tree, sum_trees
 
 _INT64 = np.dtype(np.int64)
@@ -36,10 +36,23 @@ def forest(step: PipelineStep) -> Result:
         sums = sum_trees(step, trees, features, precise=step.feeds_others)
         return step.doubles(scores.scaled(add, sums, "Div", len(trees)), model.n_outputs_, FLOAT32)
     if model.n_outputs_ > 1:
-        raise Declined("it has several targets", "train a model for each target")
+        return _for_several_targets(step, members, features)
     trees = [_tree(each, each.tree_.value[:, 0]) for each in members]
     positions, sums = best_and_sums(step, trees, features)
     return Classes(positions, scores.scaled(add, sums, "Div", len(trees)))
+
+
+def _for_several_targets(step: PipelineStep, members: Any, features: list[Feature]) -> Classes:
+    """A leaf has a row for each target, with room for the most classes that any has."""
+    add, counts = step.add, np.asarray(step.estimator.n_classes_)
+    used = np.arange(counts.max()) < counts[:, None]
+    trees = [_tree(each, each.tree_.value[:, used]) for each in members]
+    shares = scores.scaled(add, sum_trees(step, trees, features, precise=True), "Div", len(trees))
+    positions = [
+        add("ArgMax", add.slice(shares, end - count, end, 1), axis=1)
+        for count, end in zip(counts.tolist(), counts.cumsum().tolist(), strict=True)
+    ]
+    return Classes(add("Concat", *positions, axis=1), shares, several=True)
 
 
 def gradient_boosting(step: PipelineStep) -> Result:
@@ -89,6 +102,11 @@ def isolation_forest(step: PipelineStep) -> list[Feature]:
     least = depth * np.log(-model.offset_) / np.log(-model.score_samples(row)[0])
     depths = sum_trees(step, trees, features, precise=True)
     inlier = scores.second_class_if(add, "GreaterOrEqual", depths, least * (1 - _ROUNDING))
+    scale = depth / -np.log(-model.score_samples(row)[0])
+    scored = add("Neg", add("Exp", scores.scaled(add, depths, "Div", -scale)))
+    step.offer("score_samples", step.doubles(scored, 1, FLOAT64))
+    margins = add("Sub", scored, add.constant(model.offset_, FLOAT64))
+    step.offer("decision_function", step.doubles(margins, 1, FLOAT64))
     return outlier_labels(step, inlier)
 
 

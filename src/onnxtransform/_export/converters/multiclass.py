@@ -6,19 +6,9 @@ from onnxtransform._export import scores
 from onnxtransform._export.converters.ensembles import (
     narrowest,
     numbered_members,
-    response,
 )
-from onnxtransform._export.converters.linear import require_one_target
+from onnxtransform._export.converters.multilabel import for_second_class
 from onnxtransform._export.step import Classes, PipelineStep
-
-
-def _for_second_class(
-    step: PipelineStep, results: list[tuple[PipelineStep, Classes]], method: str
-) -> str:
-    columns = [response(member, classes, method) for member, classes in results]
-    if method == "predict_proba":
-        columns = [scores.column(step.add, each, 1) for each in columns]
-    return step.add("Concat", *columns, axis=1)
 
 
 def _deciding_method(member: PipelineStep) -> tuple[str, float]:
@@ -29,12 +19,17 @@ def _deciding_method(member: PipelineStep) -> tuple[str, float]:
 
 def one_versus_rest(step: PipelineStep) -> Classes:
     add, model = step.add, step.estimator
-    require_one_target(step)
     results = [(member, member.classify()) for member in numbered_members(step)]
     (method, threshold), probabilities = _deciding_method(results[0][0]), None
-    ratings = _for_second_class(step, results, method)
+    ratings = for_second_class(step, results, method)
+    margins = ratings if method == "decision_function" else None
+    output_type = narrowest(step, [classes.output_type for _, classes in results])
     if hasattr(model, "predict_proba"):
-        shares = _for_second_class(step, results, "predict_proba")
+        probabilities = shares = for_second_class(step, results, "predict_proba")
+    if model.multilabel_:
+        chosen = add.cast(add("Greater", ratings, add.constant(float(threshold))), np.dtype("q"))
+        return Classes(chosen, probabilities, margins, output_type, several=True)
+    if probabilities:
         probabilities = (
             scores.normalized(add, shares, 0) if results[1:] else scores.both_classes(add, shares)
         )
@@ -43,8 +38,6 @@ def one_versus_rest(step: PipelineStep) -> Classes:
         if results[1:]
         else scores.second_class_if(add, "Greater", ratings, threshold)
     )
-    margins = ratings if method == "decision_function" else None
-    output_type = narrowest(step, [classes.output_type for _, classes in results])
     return Classes(positions, probabilities, margins, output_type)
 
 
@@ -54,7 +47,7 @@ def one_versus_one(step: PipelineStep) -> Classes:
     method, threshold = _deciding_method(results[0][0])
     winners = [add.reshape(classes.positions, [-1, 1]) for _, classes in results]
     second_wins = add.cast(add("Concat", *winners, axis=1), np.dtype(bool))
-    margins = scores.ranked_votes(add, second_wins, _for_second_class(step, results, method), count)
+    margins = scores.ranked_votes(add, second_wins, for_second_class(step, results, method), count)
     positions = scores.best(add, margins)
     if count == 2:
         margins = scores.column(add, margins, 1)

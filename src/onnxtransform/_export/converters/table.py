@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._export.converters import listed
+from onnxtransform._export.converters import bare, listed
 from onnxtransform._export.converters.category_encoders import listed as category_encoders
 from onnxtransform._export.converters.entries import Converter, Entry
 from onnxtransform._export.converters.feature_engine import listed as feature_engine
@@ -15,14 +15,15 @@ from onnxtransform._export.step import Declined
 
 __all__ = ["Converter", "converter_for"]
 
-_LISTS = (listed, category_encoders, feature_engine, imblearn, skrub)
+_LISTS = (listed, bare, category_encoders, feature_engine, imblearn, skrub)
 _TRANSFORMERS = {name: entry for each in _LISTS for name, entry in each.TRANSFORMERS.items()}
 _PREDICTORS = {name: entry for each in _LISTS for name, entry in each.PREDICTORS.items()}
 
 _REGISTER = "register a converter for it with skl2onnx.update_registered_converter"
 _CONTAINERS = (None, "default", "pandas", "polars")
 _TRAINING = frozenset(
-    """__init__ __repr__ __sklearn_tags__ __sklearn_clone__ _more_tags fit partial_fit fit_transform
+    """__init__ __repr__ __sklearn_tags__ __sklearn_clone__ __sklearn_is_fitted__ _more_tags
+    fit partial_fit fit_transform
     fit_predict score get_params set_params get_feature_names_out inverse_transform
     _get_support_mask _run_search""".split()  # noqa: SIM905
 )

@@ -1,0 +1,157 @@
+"""The estimator that ``accelerate`` returns."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import ClassifierTags, RegressorTags, TransformerTags
+from sklearn.utils.metaestimators import available_if
+
+from onnxtransform._core.errors import ModelError, SchemaError, check_choice
+from onnxtransform._core.public import public
+from onnxtransform._core.types import Array
+from onnxtransform._estimators.acceleration.report import Placement, StepReport
+from onnxtransform._estimators.acceleration.stages import (
+    OnnxStage,
+    Stage,
+    estimators_in,
+    from_plain,
+    run,
+    to_plain,
+)
+from onnxtransform._scorer.scorer import Scorer
+from onnxtransform._tables import OUTPUT_LIBRARIES
+from onnxtransform._tables.for_steps import as_fitted_frame, as_named_frame
+
+FORMAT_VERSION = 1
+
+
+def _method(name: str) -> Any:
+    def method(self: "Accelerated", X: Any) -> Any:
+        return self._call(name, X)
+
+    method.__name__, method.__doc__ = name, f"Give what the source's ``{name}`` gives."
+    return _if_it_has(name)(method)
+
+
+def _if_it_has(method: str) -> Callable[[Any], Any]:
+    return available_if(lambda self: method in self._stages)  # type: ignore[no-any-return]
+
+
+@public
+class Accelerated(BaseEstimator):  # type: ignore[misc]
+    """A fitted estimator that gives the answers of its source. ``accelerate`` describes it."""
+
+    _stages: dict[str, list[Stage]]
+    """The stages of each of the source's methods."""
+    _source_name: str
+    _source_type: str | None
+    _scoring: Any
+    _names_out: Array | None
+    _frame_types: dict[Any, str] | None
+    """The column types of X, if that was a pandas frame."""
+    _library = "default"
+    plan_: StepReport
+
+    predict = _method("predict")
+    predict_proba = _method("predict_proba")
+    predict_log_proba = _method("predict_log_proba")
+    decision_function = _method("decision_function")
+    score_samples = _method("score_samples")
+
+    def _call(self, method: str, X: Any) -> Any:
+        stages = self._stages[method]
+        first = stages[0] if stages else None
+        if self._frame_types and not (isinstance(first, OnnxStage) and not first.branches):
+            X = as_fitted_frame(X, self._frame_types)
+        if stages and isinstance(stages[-1], OnnxStage):
+            self._make_room(stages[-1].scorer)
+        return run(stages, X)
+
+    def _make_room(self, scorer: Scorer) -> None:
+        """Each method opens the last graph for itself, so under a limit they take turns."""
+        if getattr(scorer, "memory_limit", None) is not None:
+            for *_, last in filter(None, self._stages.values()):
+                if isinstance(last, OnnxStage) and last.scorer is not scorer:
+                    last.scorer._live.value = None
+
+    def fit(self, X: Any = None, y: Any = None, **params: Any) -> Self:
+        """Do nothing, since the source was trained already."""
+        return self
+
+    @_if_it_has("transform")
+    def transform(self, X: Any) -> Any:
+        """Give what the source's ``transform`` gives, unless ``set_output`` chose a library."""
+        result = self._call("transform", X)
+        if self._library == "default":
+            return result
+        return as_named_frame(result, self._names_out, self._library, X)
+
+    @_if_it_has("transform")
+    def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
+        """Transform X. Nothing is trained."""
+        return self.transform(X)
+
+    @_if_it_has("transform")
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Choose "pandas" or "polars" for the result of ``transform``, or "default"."""
+        if transform is not None:
+            check_choice("transform", transform, ("default", *OUTPUT_LIBRARIES))
+            self._library = transform
+        return self
+
+    @available_if(lambda self: self._names_out is not None)  # type: ignore[untyped-decorator]
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """List the names that the source gives to the columns of its result."""
+        known = getattr(self, "feature_names_in_", None)
+        if known is None:
+            known = [f"x{place}" for place in range(getattr(self, "n_features_in_", 0))]
+        if input_features is not None and list(input_features) != list(known):
+            raise SchemaError("input_features is not equal to feature_names_in_.", "leave it out.")
+        assert self._names_out is not None
+        return self._names_out.copy()
+
+    @available_if(lambda self: self._scoring is not None)  # type: ignore[untyped-decorator]
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> Any:
+        """Give what the source's ``score`` gives."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        if callable(self._scoring):
+            return self._scoring(self, X, y, **weights)
+        mixin = ClassifierMixin if self._source_type == "classifier" else RegressorMixin
+        return mixin.score(self, X, y, **weights)
+
+    def _held_estimators(self) -> list[Any]:
+        return [each for stages in self._stages.values() for each in estimators_in(stages)]
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_clone__(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(vars(self))
+        return twin
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.estimator_type, tags.input_tags.allow_nan = self._source_type, True
+        tags.classifier_tags = ClassifierTags() if self._source_type == "classifier" else None
+        tags.regressor_tags = RegressorTags() if self._source_type == "regressor" else None
+        tags.transformer_tags = TransformerTags() if "transform" in self._stages else None
+        return tags
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        return f"accelerate({self._source_name})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        stages = {method: [*map(to_plain, own)] for method, own in self._stages.items()}
+        plain = {"_stages": stages, "plan_": [*map(tuple, self.plan_.steps)]}
+        return {"format": FORMAT_VERSION, "attributes": vars(self) | plain}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["format"] > FORMAT_VERSION:
+            raise ModelError(
+                "This estimator was saved by a later release.", "upgrade onnxtransform."
+            )
+        self.__dict__.update(plain := state["attributes"])
+        self._stages = {name: [*map(from_plain, own)] for name, own in plain["_stages"].items()}
+        self.plan_ = StepReport([Placement(*each) for each in plain["plan_"]])

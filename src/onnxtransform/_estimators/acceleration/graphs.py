@@ -1,0 +1,92 @@
+"""Turn one run of steps into one graph, with a stage for each method that it gives."""
+
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from sklearn.base import is_classifier
+from sklearn.pipeline import Pipeline
+
+from onnxtransform._estimators.acceleration.methods import is_plain_logarithm
+from onnxtransform._estimators.acceleration.results import ResultForm, UnknownForm
+from onnxtransform._estimators.acceleration.speed_rules import why_slower
+from onnxtransform._estimators.acceleration.stages import Branch, OnnxStage
+from onnxtransform._estimators.transformer import OnnxTransformer
+from onnxtransform._export.comparison import is_near
+from onnxtransform._export.conversion import Conversion, first_rows_of
+from onnxtransform._export.kept_branches import Keeper, KeptBranch
+from onnxtransform._export.method_outputs import MethodOutputs
+from onnxtransform._export.step import blame, spare_copy
+from onnxtransform._tables.edits import with_other_index
+
+_SAMPLE_ROWS = 64
+_LOGARITHM, _PROBABILITIES = "predict_log_proba", "predict_proba"
+
+
+class NamedStep(NamedTuple):
+    path: str
+    estimator: Any
+
+
+class _Run(Pipeline):  # type: ignore[misc]
+    """Steps from the middle of a fitted Pipeline, of which the last may not say that it is."""
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+
+def graph_stages(
+    steps: list[NamedStep],
+    X: Any,
+    methods: list[str],
+    feeds_python: bool,
+    kept: Collection[tuple[str, ...]],
+    branch_for: Callable[[KeptBranch], Branch],
+) -> dict[str, OnnxStage]:
+    """Raise an error with a ``refusal`` if a step has to stay in Python.
+
+    A Python step may have a threshold anywhere, so what ``feeds_python`` must have the same bits as
+    the source's result. ``kept`` has the paths of the branches that stay out of the graph.
+    """
+    source, keeper = _Run(steps), Keeper(kept, why_slower)
+    sample = with_other_index(first_rows_of(X, _SAMPLE_ROWS))
+    if (own := methods[0]) not in ("predict", "transform"):
+        reason = f"no converter gives its {own} exactly"
+        raise blame(ValueError(reason), (steps[-1].path,), reason)
+    expected = {own: getattr(source, own)(spare_copy(sample))}
+    try:
+        classes = source.classes_ if own == "predict" and is_classifier(source) else None
+        forms = {own: ResultForm.of(expected[own], sample, classes)}
+    except UnknownForm as unknown:
+        raise blame(unknown, (steps[-1].path,), str(unknown)) from None
+
+    conversion = Conversion(source, X, own == "transform", keeper)
+    for step, reason, _ in conversion.root.export.undecided:
+        raise step.refusal(f"a graph would fail on {reason}")
+    by_logarithm = _LOGARITHM in methods and is_plain_logarithm(source)
+    wanted = [each for each in methods if each != _LOGARITHM or not by_logarithm]
+    outputs = MethodOutputs(conversion.root, conversion.result, wanted)
+    checked = {"same_bits": feeds_python, "nan_may_pass": False}
+    try:
+        proto = conversion.checked_model(outputs.make_model, tuple(outputs.further), **checked)
+    except Exception:
+        if not outputs.further:
+            raise
+        proto = conversion.checked_model(outputs.make_model, (), **checked)
+
+    model, inputs, joined = proto.SerializeToString(), conversion.inputs(), keeper.joined(sample)
+    branches, stages = [*map(branch_for, keeper.branches)], {}
+    for method in filter(outputs.names.__contains__, wanted):
+        if method != own:
+            expected[method] = getattr(source, method)(spare_copy(sample))
+            forms[method] = ResultForm.of(expected[method], sample)
+        scorer = OnnxTransformer(model, inputs=inputs, outputs=outputs.names[method]).fit(joined)
+        stages[method] = stage = OnnxStage(scorer, branches, forms[method])
+        # The check ran on ONNX Runtime alone, and did not see the form of the result.
+        is_label = stage.form.classes is not None
+        if not is_label and not is_near(stage(spare_copy(sample)), expected[method], feeds_python):
+            reason = f"the graph does not give what its {method} gives for X"
+            raise blame(ValueError(reason), (steps[-1].path,), reason)
+    if by_logarithm and _PROBABILITIES in stages:
+        stages[_LOGARITHM] = replace(stages[_PROBABILITIES], takes_logarithm=True)
+    return stages

@@ -1,0 +1,156 @@
+"""Cut a fitted estimator into runs of steps that become graphs, and steps that stay in Python."""
+
+import copy
+from typing import Any
+
+from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_stages
+from onnxtransform._estimators.acceleration.report import Placement
+from onnxtransform._estimators.acceleration.stages import Branch, PythonStage, Stage
+from onnxtransform._export.conversion import first_rows_of
+from onnxtransform._export.converters import composites
+from onnxtransform._export.converters.table import converter_for
+from onnxtransform._export.kept_branches import KeptBranch
+from onnxtransform._export.parts import parts_of
+from onnxtransform._export.step import Declined, Refusal, spare_copy
+
+_PLANNED_ROWS = 10_000
+_EXACT = "it exports exactly"
+
+
+class Planner:
+    """Finds the stages of some methods, which all end in predictions or all in ``transform``.
+
+    It tries to convert as many steps at once as it can. Each refusal names a step, which then stays
+    in Python: a branch on its own if that is possible, or else the whole step that holds it.
+    """
+
+    def __init__(self, source: Any, path: str, copies: dict[int, Any]) -> None:
+        """``copies`` is the memo of ``copy.deepcopy``, which all planners of a source share."""
+        self._steps, self._copies = _single_steps(source, path), copies
+        self._kept: dict[str, str] = {}
+        self._branches: dict[str, dict[tuple[str, ...], str]] = {s.path: {} for s in self._steps}
+        self.placements: list[Placement] = []
+
+    def stages(self, X: Any, methods: list[str], feeds_python: bool) -> dict[str, list[Stage]]:
+        front, start, steps = list[Stage](), 0, self._steps
+        while start < len(steps):
+            end = self._end_of_run(start)
+            run, is_last = steps[start:end], end == len(steps)
+            own = methods if is_last else ["transform"]
+            if run[0].path in self._kept:
+                self._place(run[0], "Python", self._kept[run[0].path])
+                found: dict[str, list[Stage]] = {m: self._in_python(run, m) for m in own}
+            elif not (found := self._as_graph(run, X, own, feeds_python or not is_last)):
+                continue
+            if is_last:
+                return {method: front + found[method] for method in methods}
+            front, start = front + found["transform"], end
+            X = self._after(run, X)
+        return dict.fromkeys(methods, front)
+
+    def _end_of_run(self, start: int) -> int:
+        """A step with kept branches starts a run, since those read their columns from a table."""
+        steps = self._steps
+        if steps[start].path in self._kept:
+            return start + 1
+        ends = (
+            place
+            for place, (path, _) in enumerate(steps)
+            if place > start and (path in self._kept or self._branches[path])
+        )
+        return next(ends, len(steps))
+
+    def _as_graph(
+        self, run: list[NamedStep], X: Any, methods: list[str], feeds_python: bool
+    ) -> dict[str, list[Stage]]:
+        """Give no stages if a step is refused, and note that it stays."""
+        kept, inner = self._branches[run[0].path], list[Placement]()
+
+        def branch_for(branch: KeptBranch) -> Branch:
+            planner = Planner(branch.estimator, "__".join(branch.path), self._copies)
+            if len(planner._steps) == 1:
+                planner._kept[planner._steps[0].path] = kept[branch.path]
+            data = branch.selection.of(first_rows_of(X, _PLANNED_ROWS))
+            stages = planner.stages(data, ["transform"], feeds_python=True)["transform"]
+            inner.extend(planner.placements)
+            return Branch(branch.selection, stages, branch.dtype)
+
+        try:
+            stages = graph_stages(run, X, methods, feeds_python, kept, branch_for)
+        except Exception as error:  # whatever goes wrong, the source's own step is right
+            cause = str(getattr(error, "cause", error)).partition("\n")[0].removesuffix(".")
+            self._keep(run, getattr(error, "refusal", Refusal((), cause)))
+            return {}
+        self._place(run[0], "ONNX", _EXACT + ", but for the steps below" * bool(inner))
+        self.placements += inner
+        for step in run[1:]:
+            self._place(step, "ONNX", _EXACT)
+        if missing := [method for method in methods if method not in stages]:
+            for step in run:
+                self._place(
+                    step, "Python", f"only for {' and '.join(missing)}, which no graph gives"
+                )
+        return {m: [stages[m]] if m in stages else self._in_python(run, m) for m in methods}
+
+    def _keep(self, run: list[NamedStep], refusal: Refusal) -> None:
+        """A refusal that names no step is laid on the last, until none is left."""
+        path, reason = refusal
+        top = path[0] if path and path[0] in dict(run) else run[-1].path
+        branches, branch = self._branches[top], path[:2]
+        if path[1:] and path[0] == top and branch not in branches:
+            branches[branch] = _inner_reason(path[2:], reason)
+        elif branch in branches:
+            self._kept[top] = f"its step {branch[1]} stays, since {branches[branch]}, and {reason}"
+        else:
+            self._kept[top] = reason
+
+    def _in_python(self, run: list[NamedStep], method: str) -> list[Stage]:
+        methods = ["transform"] * (len(run) - 1) + [method]
+        return [PythonStage(self._copy(s.estimator), m) for s, m in zip(run, methods, strict=True)]
+
+    def _copy(self, estimator: Any) -> Any:
+        """Training the source again must not change a part of what was made from it."""
+        try:
+            return copy.deepcopy(estimator, self._copies)
+        except (TypeError, copy.Error):  # it holds something like a lock or a connection
+            return copy.copy(estimator)
+
+    def _after(self, run: list[NamedStep], X: Any) -> Any:
+        """CatBoost keeps only the hashes of its categories, and so needs all rows to find them."""
+        parts = (part for step in self._steps for part in parts_of(step.estimator))
+        if not any(hasattr(part, "get_cat_feature_indices") for part in parts):
+            X = first_rows_of(X, _PLANNED_ROWS)
+        for step in run:
+            X = step.estimator.transform(spare_copy(X))
+        return X
+
+    def _place(self, step: NamedStep, runs_in: str, reason: str) -> None:
+        self.placements.append(Placement(step.path, type(step.estimator).__name__, runs_in, reason))
+
+
+def _inner_reason(path: tuple[str, ...], reason: str) -> str:
+    return f"in {'__'.join(path)}, {reason}" if path else reason
+
+
+def _single_steps(estimator: Any, path: str) -> list[NamedStep]:
+    """Open up Pipelines, searches and frozen estimators, and leave out what does nothing."""
+    if estimator is None or isinstance(estimator, str):
+        return []
+    try:
+        converter = converter_for(estimator, transforms=False)
+    except Declined:
+        converter = None
+    if converter is composites.pipeline:
+        # A FunctionTransformer without a function may still turn an array into a frame.
+        acting = dict(composites.acting_steps(estimator))
+        return [
+            single
+            for name, step in estimator.steps
+            if name in acting or composites.passes_through(step)
+            for single in _single_steps(step, f"{path}__{name}" if path else name)
+        ]
+    if converter is composites.frozen:
+        return _single_steps(estimator.estimator, path)
+    if converter is composites.search and hasattr(estimator, "best_estimator_"):
+        return _single_steps(estimator.best_estimator_, path)
+    return [NamedStep(path or type(estimator).__name__.lower(), estimator)]
