@@ -15,7 +15,6 @@ REFUSED = {
     "ClassifierChain": {"chain_method": {"predict_log_proba"}},
     "DummyClassifier": {"strategy": {"stratified", "uniform"}},
     "IterativeImputer": {"sample_posterior": {True}},
-    "MLPRegressor": {"loss": {"poisson"}},
     "LocalOutlierFactor": {"novelty": {False}},
 }
 """The values that scikit-learn names and we leave out. Other metrics than ours are too many to list."""

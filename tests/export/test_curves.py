@@ -54,9 +54,18 @@ def test_quantiles_that_repeat_with_nan_and_beyond_the_ends(distribution, dtype)
 @pytest.mark.parametrize("distribution", ["uniform", "normal"])
 def test_trees_move_their_thresholds_back_through_quantiles(distribution):
     ranks = QuantileTransformer(n_quantiles=100, output_distribution=distribution)
-    source = make_pipeline(ranks, HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=2))
+    source = make_pipeline(ranks, s.lgbm("Regressor"))
     s.check(source.fit(HOLED, Y), X[:1], HOLED, LATER)
     assert "LessOrEqual" not in {node.op_type for node in to_onnx(source, X[:1]).graph.node}
+
+
+def test_bins_that_end_on_training_values_take_uniform_quantiles_and_not_normal_ones():
+    trees = HistGradientBoostingRegressor(max_iter=5, min_samples_leaf=2)
+    source = make_pipeline(QuantileTransformer(n_quantiles=100), trees)
+    s.check(source.fit(X, Y), X[:1], X, LATER)
+    source.set_params(quantiletransformer__output_distribution="normal")
+    with pytest.raises(ModelError, match="last bit of normal quantiles"):
+        to_onnx(source.fit(X, Y), X[:1])
 
 
 @pytest.mark.parametrize("beyond", ["nan", "clip"])

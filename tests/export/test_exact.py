@@ -101,7 +101,7 @@ def test_margins(source, y):
 
 
 def test_neighbours_whose_training_rows_tie_are_refused():
-    with pytest.raises(ModelError, match="KNeighborsClassifier: some of its training rows are"):
+    with pytest.raises(ModelError, match="KNeighborsClassifier: in its training data"):
         to_onnx(KNeighborsClassifier().fit(X.round(), TWO), LATER[:1])
 
 
@@ -112,7 +112,7 @@ def test_a_row_fails_only_if_its_tied_neighbours_disagree():
     with pytest.raises(ExecutionError, match=r"row 1: .*equally near"):
         ours.predict(np.array([[1.0], [4]]))
     source = make_pipeline(p.MaxAbsScaler(), KNeighborsClassifier(1)).fit(points, ["a", "a", "b"])
-    with pytest.raises(ModelError, match=r"cannot score X.* differs is KNeighborsClassifier"):
+    with pytest.raises(ModelError, match=r"KNeighborsClassifier .*: in X, 1 of 1 rows"):
         to_onnx(source, np.array([[4.0]]))
 
 

@@ -23,6 +23,8 @@ X, LATER = (pd.DataFrame(_RANDOM.lognormal(size=(90, 4)), columns=[*"abcd"]) for
 NUMBERS = np.c_[X.a - X.b, X.c * X.d]
 WORDS = np.array(["low", "middle", "high"])[np.digitize(NUMBERS[:, 0], [0, 1])]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("source", "y"),
@@ -47,7 +49,6 @@ def test_an_export_equals_its_source(source, y):
     s.check(s.fitted(source, X, y), X[:1], LATER)
 
 
-@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize(
     "source",

@@ -55,11 +55,11 @@ def test_a_row_whose_donors_tie_fails_only_if_they_disagree():
 
 @pytest.mark.slow
 def test_splits_on_the_last_bit_of_a_filled_mean_are_refused_and_the_hint_works():
-    rounded, y = X.round(2), np.nan_to_num(X).sum(axis=1)
+    rounded, y = X.round(4), np.nan_to_num(X).sum(axis=1)
     with pytest.raises(ModelError, match=r"LGBMRegressor.*last bit of means"):
         to_onnx(s.fitted(make_pipeline(KNNImputer(), s.lgbm("Regressor")), rounded, y), rounded)
     source = make_pipeline(KNNImputer(), DecisionTreeRegressor(random_state=0))
-    s.check(source.fit(rounded, y), rounded, LATER.round(2))
+    s.check(source.fit(rounded, y), rounded, LATER.round(4))
 
 
 def test_donors_that_often_tie_are_refused():
@@ -79,6 +79,7 @@ def test_regressors_fill_a_cell_in_turn(options):
     s.check(s.fitted(IterativeImputer(**{"max_iter": 2} | options), X), X[:1], LATER)
 
 
+@pytest.mark.slow
 def test_a_row_without_any_value_fails_since_the_source_has_two_answers_for_it():
     source, table = s.fitted(IterativeImputer(max_iter=1), X), np.vstack([BLANK, X])
     assert not np.allclose(source.transform(BLANK), source.transform(table)[:1])
@@ -98,6 +99,7 @@ def test_a_fill_that_is_drawn_or_may_tie_is_refused(options, reason):
         to_onnx(s.fitted(IterativeImputer(max_iter=1, **options), X), X[:1])
 
 
+@pytest.mark.slow
 def test_one_constant_for_text_and_integers_is_an_unseen_category_among_the_integers():
     frame = pd.DataFrame({"city": ["Oslo", None, "Lima"] * 8, "floor": [1, 2, 3, 3] * 6})
     later = frame.assign(floor=frame.floor.mask(frame.index % 5 == 0))

@@ -39,17 +39,20 @@ def test_ties_that_are_common_in_training_or_in_x_are_refused():
         to_onnx(source, np.array([[0.0], [1], [3]]))
 
 
+@pytest.mark.slow
 def test_many_copies_of_a_training_row_are_no_tie():
     copies = np.vstack([LATER, np.tile(LATER[0], (40, 1))])
     s.check(KNeighborsClassifier().fit(copies, np.append(Y, [0] * 40)), copies, LATER + 0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("weights", ["uniform", "distance"])
 def test_a_row_without_neighbours_in_the_radius_is_nan_as_in_the_source(weights):
     source = RadiusNeighborsRegressor(0.25, weights=weights).fit(LATER, X[:, 0])
     s.check(source, LATER[:1], LATER, X)
 
 
+@pytest.mark.slow
 def test_a_classifier_fails_without_neighbours_and_on_the_radius_itself():
     training = np.array([[0.0], [0.4], [3], [3.2]])
     ours = s.check(RadiusNeighborsClassifier().fit(training, [0, 1, 1, 1]), training)

@@ -22,7 +22,7 @@ def calibrated(step: PipelineStep) -> Classes:
             raise Declined("one of its folds lacks a class")
         classes = member.classify()
         parts.append(_calibrate(step, member, classes, pair))
-        # skl2onnx gives the margins of a linear model in the type of its input.
+        # Behind a linear model, the result has the type of the input, as in skl2onnx.
         types += [] if hasattr(pair.estimator, "coef_") else [classes.output_type]
     mean = scores.average(step.add, parts)
     return Classes(scores.best(step.add, mean), mean, None, narrowest(step, types))

@@ -12,6 +12,7 @@ from onnxtransform._export.converters.linear import (
     dense,
     doubles_of,
     in_float32,
+    offer_logarithms,
     projected,
     with_softmax,
 )
@@ -78,6 +79,7 @@ def nearest_centroid(step: PipelineStep) -> Classes:
     squares = kernels.squared_distances(add, rows, centres / spreads)
     margins = add("Sub", add.constant(2 * np.log(model.class_prior_), FLOAT64), squares)
     guard_noise(step, margins, FLOAT64)
+    offer_logarithms(step, margins)
     if len(centres) == 2:
         margins = add("Sub", scores.column(add, margins, 1), scores.column(add, margins, 0))
     classes = with_softmax(step, margins)

@@ -4,7 +4,13 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, DType
 from onnxtransform._export import scores
-from onnxtransform._export.converters.linear import affine, dense, doubles_of, in_float32
+from onnxtransform._export.converters.linear import (
+    affine,
+    dense,
+    doubles_of,
+    in_float32,
+    offer_logarithms,
+)
 from onnxtransform._export.features import float_type
 from onnxtransform._export.step import Classes, PipelineStep
 
@@ -22,6 +28,7 @@ def gaussian_bayes(step: PipelineStep) -> Classes:
     # A column that was constant in two classes gives both the same term, which may be huge.
     if (np.diff(np.sort(model.var_, axis=0), axis=0) == 0).any():
         guard_noise(step, logarithms, FLOAT32 if in_float32(step) else FLOAT64)
+    offer_logarithms(step, logarithms)
     shares = add("Softmax", logarithms, axis=1)
     return Classes(scores.best(add, logarithms), shares, None, float_type(step.features))
 

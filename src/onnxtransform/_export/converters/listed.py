@@ -15,6 +15,7 @@ from onnxtransform._export.converters import (
     clusters,
     columnwise,
     composites,
+    dense_layers,
     encoders,
     ensembles,
     forests,
@@ -43,7 +44,6 @@ from onnxtransform._export.converters.quantiles import quantile_transform
 from onnxtransform._export.converters.radius import vote_within_radius
 from onnxtransform._export.converters.splines import splines
 from onnxtransform._export.converters.targets import transformed_target
-from onnxtransform._export.converters.whole_models import append_listed as skl2onnx
 from onnxtransform._export.converters.xgboost import xgboost
 from onnxtransform._export.parameters import ANY, Parameters
 
@@ -269,10 +269,10 @@ TRANSFORMERS: dict[str, Entry] = {
     **listed("TfidfVectorizer", vectorizers.vectorize, _COUNTS | _WEIGHTS),
     **listed("TfidfTransformer", vectorizers.weigh_terms, _WEIGHTS),
     # Projections
-    **listed("PCA IncrementalPCA", skl2onnx, _PROJECTIONS, whiten=FLAG),
+    **listed("PCA IncrementalPCA", dense_layers.principal_components, _PROJECTIONS, whiten=FLAG),
     **listed(
         "TruncatedSVD GaussianRandomProjection NeighborhoodComponentsAnalysis",
-        skl2onnx,
+        dense_layers.project,
         _PROJECTIONS,
     ),
     **listed(
@@ -379,7 +379,7 @@ PREDICTORS: dict[str, Entry] = {
     **listed("CCA PLSCanonical PLSRegression", projections.latent_regressor, _LATENT),
     **listed(
         "LogisticRegression LogisticRegressionCV",
-        skl2onnx,
+        dense_layers.logistic_regression,
         _LINEAR,
         multi_class=("auto", "deprecated", "multinomial", "ovr"),
     ),
@@ -414,8 +414,13 @@ PREDICTORS: dict[str, Entry] = {
     **listed("CategoricalNB", linear.categorical_bayes, _BAYES),
     **listed("BernoulliNB", linear.bernoulli_bayes, _BAYES, binarize=(None, Real)),
     # Networks, kernels and neighbours
-    **listed("MLPClassifier", skl2onnx, _PERCEPTRONS),
-    **listed("MLPRegressor", skl2onnx, _PERCEPTRONS, loss=("squared_error",)),
+    **listed("MLPClassifier", dense_layers.perceptron_classifier, _PERCEPTRONS),
+    **listed(
+        "MLPRegressor",
+        dense_layers.perceptron_regressor,
+        _PERCEPTRONS,
+        loss=("poisson", "squared_error"),
+    ),
     **listed("SVR NuSVR", kernels.support_regressor, _MACHINES),
     **listed("OneClassSVM", kernels.one_class_machine, _MACHINES),
     **listed(

@@ -39,13 +39,13 @@ def undo_power_transform(transformer: Any, features: list[Feature]) -> list[Feat
     if transformer.standardize:
         features = in_place(features, inverse(FORMULAS["StandardScaler"](transformer._scaler)))
     return [
-        feature.then(_function(transformer.method, power, True))
+        feature.then(power_function(transformer.method, power, True))
         for feature, power in zip(features, transformer.lambdas_, strict=True)
     ]
 
 
 def _as_computed_by(transformer: Any, power: Any) -> Function:
-    function = _function(transformer.method, power, False)
+    function = power_function(transformer.method, power, False)
     # Older releases of scikit-learn have a formula of their own, which rounds unlike SciPy's.
     own = getattr(transformer, "_yeo_johnson_transform", None)
     if own and transformer.method == "yeo-johnson":
@@ -53,7 +53,7 @@ def _as_computed_by(transformer: Any, power: Any) -> Function:
     return function
 
 
-def _function(method: str, power: Any, undo: bool) -> Function:
+def power_function(method: str, power: Any, undo: bool) -> Function:
     """Box-Cox bends log(x). Yeo-Johnson bends log1p(|x|), by another power below zero."""
     inner, outer = (np.log1p, np.expm1) if undo else (np.expm1, np.log1p)
 

@@ -8,6 +8,8 @@ import numpy as np
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export import scores
 from onnxtransform._export.converters.linear import affine, dense, doubles_of, in_float32, projected
+from onnxtransform._export.converters.products import product
+from onnxtransform._export.converters.scalers import in_place
 from onnxtransform._export.features import Feature, as_matrix, float_type
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.undecided import any_column
@@ -16,15 +18,17 @@ _LARGEST_ANGLE = {FLOAT32: 2.0**13, FLOAT64: 2.0**32}
 """The last bit of such an angle is worth 1e-3 in float32, and 1e-6 in float64."""
 
 
-def _centred(step: PipelineStep, mean: Any) -> str:
-    rows = doubles_of(step)
-    return rows if mean is None else step.add("Sub", rows, step.add.constant(mean, FLOAT64))
+def _product(step: PipelineStep, axes: Any, mean: Any) -> str:
+    """``axes`` has a row for each column of the result."""
+    step.export.in_float32 |= in_float32(step)
+    features = step.features
+    if mean is not None:
+        features = in_place([each.cast(FLOAT64) for each in features], [("Sub", dense(mean))])
+    return product(step.add, features, dense(axes).T, FLOAT64)
 
 
 def _along(step: PipelineStep, axes: Any, mean: Any = None) -> list[Feature]:
-    """``axes`` has a row for each column of the result."""
-    values = step.add("MatMul", _centred(step, mean), step.add.constant(dense(axes).T))
-    return projected(step, values, axes.shape[0])
+    return projected(step, _product(step, axes, mean), axes.shape[0])
 
 
 def random_axes(step: PipelineStep) -> list[Feature]:
@@ -53,7 +57,8 @@ def latent_scores(step: PipelineStep) -> list[Feature]:
 
 def latent_regressor(step: PipelineStep) -> list[Feature]:
     model = step.estimator
-    values = affine(step, _centred(step, model._x_mean), model.coef_, model.intercept_)
+    sums = _product(step, model.coef_, model._x_mean)
+    values = step.add("Add", sums, step.add.constant(model.intercept_, FLOAT64))
     return step.doubles(values, len(model.coef_), float_type(step.features))
 
 

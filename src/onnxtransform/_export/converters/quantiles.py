@@ -36,7 +36,7 @@ def quantile_transform(step: PipelineStep) -> list[Feature]:
     step.export.in_float32 |= features[0].dtype == FLOAT32
     for feature, quantiles in zip(features, transformer.quantiles_.T, strict=True):
         note_values(step, feature, np.unique(quantiles))
-    return [feature.then(Rank(transformer, place)) for place, feature in enumerate(features)]
+    return [f.then(Rank(transformer, place, f.dtype)) for place, f in enumerate(features)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +45,18 @@ class Rank(Operation):
 
     transformer: Any
     column: int
+    dtype: DType
     increasing = True
     exact = False
 
     @property
     def form(self) -> Hashable:
         return Rank, self.transformer.output_distribution
+
+    @property
+    def wavers(self) -> bool:
+        """Whether its last bit may fall as the value rises, as that of SciPy's probit does."""
+        return self.dtype == FLOAT64 and self.transformer.output_distribution == "normal"
 
     @property
     def quantiles(self) -> Array:

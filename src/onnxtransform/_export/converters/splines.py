@@ -57,7 +57,7 @@ def spline_basis(
     width = len(features) * count
     tensor = add.reshape(basis, [-1, width])
     tensor = add.cast(tensor, FLOAT32) if dtype == FLOAT32 else tensor
-    if not _rounds_like_scipy(type(transformer.bsplines_[0])):
+    if not _rounds_like_scipy(transformer.bsplines_[0].__class__):
         step.rounds(tensor, dtype)
     columns = matrix_features(tensor, width, dtype, dtype)
     return [f for n, f in enumerate(columns, 1) if transformer.include_bias or n % count]

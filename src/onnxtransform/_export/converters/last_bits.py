@@ -1,8 +1,4 @@
-"""Decline a step that splits on the last bit of a mean that an imputer filled in.
-
-A mean of a few rounded measurements often is the very midpoint of two others, where a threshold
-lies. Its last bit depends on the order of the source's sum, which a graph cannot follow.
-"""
+"""Decline a step whose splits hang on a last bit that a graph cannot be sure of."""
 
 from typing import Any
 
@@ -10,10 +6,33 @@ from sklearn.impute import KNNImputer
 from sklearn.preprocessing import Binarizer, KBinsDiscretizer
 
 from onnxtransform._core.types import FLOAT32
+from onnxtransform._export.converters.quantiles import Rank
 from onnxtransform._export.step import Declined, PipelineStep
 
 
-def decline_splits_on_means(step: PipelineStep) -> None:
+def decline_unsure_splits(step: PipelineStep) -> None:
+    _decline_wavering(step)
+    _decline_means(step)
+
+
+def _decline_wavering(step: PipelineStep) -> None:
+    """A threshold that is a training row's own value cannot be moved back past a last bit's dip."""
+    model, bins = step.estimator, getattr(step.estimator, "_bin_mapper", None)
+    has_many = bins is not None and bins.n_bins_non_missing_.max() >= model.max_bins
+    if not has_many and not (isinstance(model, KBinsDiscretizer) and model.strategy == "quantile"):
+        return
+    if any(isinstance(each, Rank) and each.wavers for f in step.inputs for each in f.operations):
+        raise Declined(
+            "it splits on the last bit of normal quantiles, which does not always rise with them",
+            "train the QuantileTransformer with output_distribution='uniform'",
+        )
+
+
+def _decline_means(step: PipelineStep) -> None:
+    """An imputer's mean of rounded measurements often is a midpoint, where a threshold lies.
+
+    Its last bit depends on the order of the source's sum.
+    """
     export, model = step.export, step.estimator
     imputers = [each for each, _, _ in export.undecided if _fills_with_means(each.estimator)]
     if not imputers:
