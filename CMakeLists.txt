@@ -31,6 +31,8 @@ add_library(core STATIC
   native/ops/attention.cpp
   native/ops/blocks.cpp
   native/ops/bounds.cpp
+  native/ops/columns.cpp
+  native/ops/dense.cpp
   native/ops/features.cpp
   native/ops/gather.cpp
   native/ops/integer_matmul.cpp
@@ -67,9 +69,9 @@ else()
   target_sources(core PRIVATE native/platform/posix.cpp native/platform/linux.cpp)
 endif()
 
-# The one kernel source is compiled once per instruction set; processor.cpp picks at run time.
+# The kernels are compiled once per instruction set; processor.cpp picks at run time.
 function(add_kernels name)
-  add_library(kernels_${name} OBJECT native/kernels/simd.cpp)
+  add_library(kernels_${name} OBJECT native/kernels/dense.cpp native/kernels/simd.cpp)
   target_include_directories(kernels_${name} PRIVATE native)
   target_compile_definitions(kernels_${name} PRIVATE KERNEL_SET=${name})
   target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast ${ARGN})
@@ -97,6 +99,7 @@ endif()
 # nanobind has the stable ABI from Python 3.12 on. There, 3.1 uses stderr without including it.
 add_compile_options("SHELL:-include cstdio")
 nanobind_add_module(_native STABLE_ABI
+  native/bindings/dense.cpp
   native/bindings/dicts.cpp
   native/bindings/features.cpp
   native/bindings/io.cpp

@@ -76,6 +76,7 @@ void BindHolding(nb::class_<Kernel>& kernel) {
           "buffer"_a.noconvert(), "pool"_a, WithoutGil());
 }
 
+void BindDense(nb::module_& module);
 void BindDicts(nb::module_& module);
 void BindFeatures(nb::module_& module);
 void BindIo(nb::module_& module);

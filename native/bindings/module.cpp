@@ -65,6 +65,7 @@ NB_MODULE(_native, module) {
       .def(nb::init<size_t>(), "threads"_a)
       .def("cancel", &ThreadPool::Cancel);
 
+  BindDense(module);
   BindDicts(module);
   BindFeatures(module);
   BindIo(module);

@@ -9,6 +9,8 @@
 
 namespace ot {
 
+struct DenseKernels;
+
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
 enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
 
@@ -47,6 +49,7 @@ struct Kernels {
   void (*activate)(Activation activation, float* values, size_t count);
   const TreeKernels* trees;
   const TokenKernels* tokens;
+  const DenseKernels* dense;
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

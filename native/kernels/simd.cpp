@@ -8,10 +8,11 @@
 #include "kernels/trees.h"
 
 #define DEFINE_NAMED_KERNELS(name)                                                                \
+  extern const DenseKernels dense_##name;                                                         \
   extern const Kernels kernels_##name = {#name,          kPanelColumns, Multiply,  Pack,          \
                                          PackTransposed, Transpose,     ToFloat32, RoundDoubles,  \
                                          ScaleColumns,   SoftmaxStep,   Activate,  &kTreeKernels, \
-                                         &kTokenKernels}
+                                         &kTokenKernels, &dense_##name}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 namespace ot {

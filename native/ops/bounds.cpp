@@ -5,6 +5,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "kernels/kernels.h"
+
 namespace ot {
 namespace {
 
@@ -44,9 +46,26 @@ Bounds::Bounds(std::vector<double> least, std::vector<double> greatest,
   }
 }
 
+template <class Real>
+bool Bounds::SurelyInside(const NumberMatrix& matrix) const {
+  const auto inside = KernelsFor<Real>(*BestKernels().dense).inside;
+  const Real* values = static_cast<const Real*>(matrix.data);
+  Interval<Real> common{-INFINITY, INFINITY, true};
+  for (size_t column = 0; column < columns(); ++column) {
+    const Interval<Real> own = At<Real>(column);
+    if (matrix.by_column && !inside(values + column * matrix.rows, matrix.rows, own)) return false;
+    common = {std::max(common.least, own.least), std::min(common.greatest, own.greatest),
+              common.takes_nan && own.takes_nan};
+  }
+  return matrix.by_column || inside(values, matrix.rows * columns(), common);
+}
+
 template <class T, class Real>
 std::optional<std::pair<size_t, size_t>> Bounds::Search(const NumberMatrix& matrix,
                                                         const Lists<Real>& lists) const {
+  if constexpr (std::is_floating_point_v<T>) {
+    if (SurelyInside<T>(matrix)) return std::nullopt;
+  }
   const T* const values = static_cast<const T*>(matrix.data);
   const size_t rows = matrix.rows, columns = matrix.columns;
   const Real *least = lists.least.data(), *greatest = lists.greatest.data(),

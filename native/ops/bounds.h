@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/dense_kernels.h"
 #include "ops/number.h"
 
 namespace ot {
@@ -25,6 +26,11 @@ class Bounds {
          const std::vector<bool>& takes_nan, std::vector<double> markers);
 
   size_t columns() const { return doubles_.least.size(); }
+  template <class Real>
+  Interval<Real> At(size_t column) const {
+    const Lists<Real>& lists = ListsFor<Real>();
+    return {lists.least[column], lists.greatest[column], lists.refuses_nan[column] == 0};
+  }
   // The row and the column, for the first row that has such a number.
   std::optional<std::pair<size_t, size_t>> FirstOutside(const NumberMatrix& matrix) const;
 
@@ -35,6 +41,17 @@ class Bounds {
     std::vector<Real> least, greatest, refuses_nan;
   };
 
+  template <class Real>
+  const Lists<Real>& ListsFor() const {
+    if constexpr (std::is_same_v<Real, float>) {
+      return floats_;
+    } else {
+      return doubles_;
+    }
+  }
+  // Whether all numbers pass, as far as the widest vectors tell at once.
+  template <class Real>
+  bool SurelyInside(const NumberMatrix& matrix) const;
   template <class T, class Real>
   std::optional<std::pair<size_t, size_t>> Search(const NumberMatrix& matrix,
                                                   const Lists<Real>& lists) const;

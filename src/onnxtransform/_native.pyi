@@ -320,6 +320,43 @@ class Features:
     ) -> None:
         """Fill `out` with the features at their places, and each CSR table's row for the code."""
 
+class Columns:
+    """Some of a table's columns where they lie, in any numeric type and with any strides.
+
+    A piece has the number of its first column, and its chunks of rows from top to bottom. For each
+    of those numbers, `places` has a column of a `DenseProgram`, and `bounds` what it may hold.
+    """
+
+    def __init__(
+        self,
+        pieces: Sequence[tuple[int, Sequence[NDArray[Any]]]],
+        places: NDArray[np.int64],
+        bounds: Bounds | None = None,
+    ) -> None: ...
+
+class DenseProgram:
+    """native/ops/dense.h describes the categories, the registers and the instructions."""
+
+    def __init__(
+        self,
+        columns: int,
+        features: Features,
+        categories: Sequence[tuple[int, int]],
+        registers: Sequence[tuple[int, bool]],
+        instructions: Sequence[tuple[int, int, int, int, int, NDArray[np.float64]]],
+        kernels: str | None = None,
+    ) -> None: ...
+    @property
+    def scratch_bytes(self) -> int: ...
+    def run(
+        self,
+        sources: Sequence[tuple[Columns, int]],
+        rows: int,
+        registers: Sequence[int],
+        results: Sequence[NDArray[Any]],
+    ) -> bool:
+        """Read each source from its row on, and fill the results. False if out of bounds."""
+
 class Vocabulary:
     """A word's code is its position. Anything else gets the code after the last."""
 

@@ -1,6 +1,6 @@
 """Cheaper forms of a model input, which a native step takes in place of the plain tensor."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,3 +56,18 @@ class FeedForm(NamedTuple):
 
     vocabularies: tuple[Vocabulary, ...] = ()
     """For a string input, each column holds the int32 codes of one of these vocabularies."""
+
+
+class TableRows(NamedTuple):
+    """This is fed for each input that a step reads in place."""
+
+    columns: _native.Columns
+    """The columns of all those inputs, for the whole table."""
+    start: int
+    rows: int
+    results: Mapping[str, Array]
+    """Matrices into which the step may write these outputs."""
+
+
+class OutOfBounds(Exception):
+    """A column that was read in place has a number that its input does not take."""

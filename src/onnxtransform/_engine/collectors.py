@@ -20,7 +20,7 @@ def column_names(output: OutputColumn, layout: str) -> list[str]:
     if layout == "nested" or not width:
         return [output.name]
     if suffixes := output.keys or output.suffixes:
-        return [f"{output.name}_{suffix}" for suffix in suffixes]
+        return [suffix if output.bare else f"{output.name}_{suffix}" for suffix in suffixes]
     return [output.name] if width == 1 else [f"{output.name}_{i}" for i in range(width)]
 
 
@@ -44,6 +44,11 @@ class DenseCollector:
         dtype, shape = passed_as(output.type.dtype), (rows, output.width)
         order: Any = "C" if row_major or self._nested else "F"
         self._values = np.empty(shape, dtype, order)
+
+    @property
+    def values(self) -> Array:
+        """A step may write rows of this itself. Adding them then copies nothing."""
+        return self._values
 
     def add(self, rows: Rows, cells: Any) -> Array:
         """Store the cells of these rows, and return them in the form that ``as_bytes`` takes."""

@@ -3,12 +3,12 @@
 from typing import Any
 
 from onnxtransform._core.columns import Piece
-from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import TensorType
 from onnxtransform._engine.collectors import flat_columns
 from onnxtransform._engine.columns import ColumnIndex
-from onnxtransform._engine.feeds import Feeds, InputLayout
+from onnxtransform._engine.feeds import InputLayout
+from onnxtransform._engine.in_place import DECLINED, InPlacePath, has_plain_rows
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._engine.schema import Batching, Schema
 from onnxtransform._execution.executor import Executor
@@ -32,22 +32,19 @@ class DirectPath:
         batching: Batching,
         layout: InputLayout,
         executor: Executor,
+        in_place: InPlacePath,
     ) -> None:
+        self._in_place = in_place
         self._layout, self._executor, self._prepared = layout, executor, prepared
         self._outputs = [
             (output.fixed_shape or (), names)
             for output, names in zip(schema.outputs, schema.result_names, strict=True)
         ]
-        plain_rows = not (layout.blank_shape or layout.fixed_rows or batching.alone_because)
         plain_results = schema.layout == "flat" and all(
             isinstance(each.type, TensorType) and each.width and each.row_axis == 0
             for each in schema.outputs
         )
-        # Under a limit, strings have to be measured first.
-        unmeasured = layout.settings.limit_given and not all(
-            numbers for *_, numbers, _ in layout.inputs
-        )
-        usable = plain_rows and plain_results and not unmeasured
+        usable = plain_results and has_plain_rows(layout, batching)
         self._row_counts = range(layout.least_rows, _MOST_ROWS + 1 if usable else 0)
         self._plans: dict[int, Plan | None] = {}
 
@@ -56,19 +53,21 @@ class DirectPath:
         if rows not in self._row_counts:
             return None
         if rows not in self._plans:
-            shape = Feeds(self._layout, table, index, False, notices).batch_shape((), alone=False)
-            new = self._executor.plan(shape, rows)
+            new = self._executor.plan(self._in_place.batch_shape(table, index, notices), rows)
             self._plans[rows] = new if new.inline and rows <= new.batch_rows else None
         if (plan := self._plans[rows]) is None:
             return None
-        feeds: dict[str, Any] = {}
+        feeds, layout = dict[str, Any](), self._layout
+        if plan.rows_in_place:
+            viewed = self._in_place.view(plan.program, table, index)
+            feeds, layout = viewed.feeds(0, rows, {}), viewed.others
         try:
-            for binding, slots, as_numbers, _ in self._layout.inputs:
+            for binding, slots, as_numbers, _ in layout.inputs:
                 positions = index.positions(binding.columns)
                 pieces = table.select_numbers(positions) if as_numbers else table.select(positions)
                 feeds.update(binding.feed_all(slots[table.has_two_nulls], pieces, rows, notices))
             values = self._executor.run_inline(plan, feeds)
-        except (CastError, ExecutionError):
+        except DECLINED:
             return None
         results: list[Piece] = []
         for (cell, names), value in zip(

@@ -17,6 +17,7 @@ from onnxtransform._core.message import Parameter, Words
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.direct import DirectPath
 from onnxtransform._engine.feeds import Feeds, InputLayout
+from onnxtransform._engine.in_place import InPlacePath
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._engine.reuse.identity import (
     identity_of,
@@ -74,7 +75,9 @@ class Engine:
         """Whoever scores holds this, if the limit has room for only one call's window."""
         self.batching = self._batching()
         """This batching suits the backend in use. The schema's holds on any backend."""
-        self._direct = DirectPath(prepared, schema, self.batching, self._layout, executor)
+        parts = prepared, schema, self.batching, self._layout, executor
+        self._in_place = InPlacePath(*parts)
+        self._direct = DirectPath(*parts, self._in_place)
 
     def _batching(self) -> Batching:
         batching, analysis = self.schema.batching, self.prepared.analysis
@@ -125,6 +128,8 @@ class Engine:
         hashes = options or (table.rows > 1 and self._most_hashed_elements)
         if not (propagate or hashes) and (results := self._direct.score(table, index, notices)):
             notices.advance(table.rows)
+            return results
+        if not (propagate or hashes) and (results := self._in_place.score(call)):
             return results
         feeds = self.feeds(call)
         # Hits come in any order, and would be slow to scatter over the columns.

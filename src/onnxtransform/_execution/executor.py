@@ -118,6 +118,12 @@ class Executor:
     def backend(self) -> str:
         return "stream" if self._streams else "ort"
 
+    @property
+    def reads_in_place(self) -> bool:
+        """False if it is known that no plan reads any input from the table itself."""
+        program = self._programs.get((False, True))
+        return self._may_lower and not self._streams and (not program or bool(program.in_place))
+
     def plan(
         self, largest: BatchShape, rows: int, reserve: Reserve = _NO_RESERVE, trial: bool = False
     ) -> Plan:

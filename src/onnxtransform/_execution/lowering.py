@@ -82,6 +82,8 @@ def _match(
     def take(node: Node) -> _Work:
         for rule, view in by_end.get(node.full_op, ()):
             if view.understands(node) and (step := rule.match(node, view)):
+                for found in (first, others) if step.replaces else ():
+                    found[:] = [each for each in found if each.outputs != step.replaces]
                 # A step that only reads the feeds goes first, where it splits no session in two.
                 at_once = rule.saves == "time" and all(n in graph.inputs for n in step.inputs)
                 (first if at_once else others).append(step)

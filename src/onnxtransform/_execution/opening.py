@@ -7,6 +7,7 @@ from onnxtransform._core.errors import MemoryLimitError
 from onnxtransform._core.message import InPython
 from onnxtransform._execution.settings import Settings
 from onnxtransform._model.attribute_sizes import find_tables
+from onnxtransform._model.boosters.graph import opening_bytes
 from onnxtransform._model.files import ModelFiles
 
 # Tables are copied out of the file, parsed, and parsed again to infer their nodes' shapes.
@@ -19,6 +20,14 @@ _SMALLEST_KEY_BYTES = 3
 
 def check_opening(settings: Settings, graphs: Sequence[ModelFiles]) -> None:
     room = max(settings.memory_limit - _OPENING_BYTES, 8 * MIB)
+    if settings.limit_given and (needed := opening_bytes(graphs[0], room)) > room:
+        raise MemoryLimitError(
+            f"The model {graphs[0]} is a booster's own file, which takes about "
+            f"{format_bytes(needed)} to convert. The memory limit is "
+            f"{format_bytes(settings.memory_limit)}.",
+            "pass " + as_limit(_RUNNING_BYTES + needed) + ", or convert it once with "
+            "to_onnx(booster, X), since an ONNX file opens in less.",
+        )
     files = [each.open(each.main) for each in graphs]
     at_most = sum(file.size for file in files) * (
         _OPENING_FACTOR + _RUNNING_KEY_BYTES / _SMALLEST_KEY_BYTES

@@ -1,5 +1,6 @@
 """A rule per file. Where several match at one node, the first in this list is taken."""
 
+from onnxtransform._execution.dense import rule as dense
 from onnxtransform._execution.rules import attention, conv, gather, matmul, scaler
 from onnxtransform._execution.transformer import quantized_rule as quantized
 from onnxtransform._execution.trees import categories_rule as categories
@@ -11,6 +12,7 @@ RULES = tuple(
     each.RULE
     for each in (
         trees,
+        dense,
         linear,
         passing,
         categories,

@@ -56,7 +56,7 @@ _SHAPES = """
 _CHOICES = "aggregate_function output_dtype post_transform to"
 _DATA = """
     base_values base_values_as_tensor classes_strings coefficients intercepts membership_values
-    n_targets offset targets tree_roots value
+    n_targets offset pattern targets tree_roots value
 """
 _WITHOUT_EFFECT = "multi_class ratio seed"
 _LEFT_TO_THE_RULE = frozenset((_SHAPES + _CHOICES + _DATA + _WITHOUT_EFFECT).split())

@@ -21,15 +21,24 @@ class CostTable:
     """Arrays have an entry for each step. Amounts come as tables, as in ``_core.amounts``."""
 
     def __init__(
-        self, program: Program, sizes: BatchSizes, known: dict[Step[Any], Cost] | None = None
+        self,
+        program: Program,
+        sizes: BatchSizes,
+        known: dict[Step[Any], Cost] | None = None,
+        in_place: bool = False,
     ) -> None:
-        """``known`` holds the costs that steps have given for these sizes, and is added to."""
+        """``known`` holds the costs that steps have given for these sizes, and is added to.
+
+        With ``in_place``, the inputs that can be read from the table itself take no memory.
+        """
         self.program, self.sizes = program, sizes
         self.known = known = {} if known is None else known
         known.update({step: step.cost(sizes) for step in program.steps if step not in known})
         self.costs = [known[step] for step in program.steps]
         self._lifetimes = Lifetimes.of(program.steps, program.inputs, program.outputs)
         self._bytes = np.array([*map(sizes.bytes, self._lifetimes.names)], float).reshape(-1, 2)
+        if in_place:
+            self._bytes[[name in program.in_place for name in self._lifetimes.names]] = 0
 
     def numbers(self, field: str) -> Array:
         """One field of each step's cost, such as "weights.held"."""

@@ -84,6 +84,8 @@ class Plan:
     """Whether its steps may also stay loaded with another number of threads."""
     second_copy_bytes: float = 0.0
     """The peak counts this much for the steps in that other setup."""
+    rows_in_place: int = 0
+    """The batch size if all of the program's ``in_place`` inputs are read so, and else 0."""
 
     @property
     def peak_bytes(self) -> float:

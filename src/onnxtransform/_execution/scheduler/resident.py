@@ -103,7 +103,15 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
         estimated=table.estimated,
         keeps_other_setups=both_ways,
         second_copy_bytes=(copies - 1) * held,
+        rows_in_place=_rows_in_place(table, request, workers, running),
     )
+
+
+def _rows_in_place(table: CostTable, request: Request, workers: int, room: float) -> int:
+    if not table.program.in_place:
+        return 0
+    lighter = CostTable(table.program, table.sizes, table.known, in_place=True)
+    return _rows_within(Residence(lighter, request.threads), request, workers, room)
 
 
 def _batch_rows(

@@ -97,6 +97,11 @@ class Step(ABC, Generic[Loaded]):
         """The inputs that it also takes in a cheaper form."""
         return {}
 
+    @property
+    def in_place(self) -> Mapping[str, range]:
+        """The inputs for which it also takes ``TableRows``, each with its columns' places."""
+        return {}
+
     @abstractmethod
     def cost(self, sizes: BatchSizes) -> Cost: ...
 
@@ -144,3 +149,11 @@ class Program:
                 wanted[name].add(step.feed_forms.get(name))
         agreed = {name: forms.pop() for name, forms in wanted.items() if len(forms) == 1}
         return {n: form for n, form in agreed.items() if form is not None and n not in self.outputs}
+
+    @functools.cached_property
+    def in_place(self) -> Mapping[str, range]:
+        """The inputs that one step alone reads, and can read from the table itself."""
+        reader = max(self.steps, key=lambda step: len(step.in_place))
+        shared = {name for step in self.steps if step is not reader for name in step.inputs}
+        own = set(self.inputs) - shared - set(self.outputs)
+        return {name: places for name, places in reader.in_place.items() if name in own}

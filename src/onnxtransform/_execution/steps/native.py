@@ -30,6 +30,8 @@ class NativeStep(Step[Loaded]):
     """False if its result is a strided view, which ONNX Runtime needs a copy of."""
     times_itself: ClassVar[bool] = False
     """Whether it tells the profiler of its parts."""
+    replaces: tuple[str, ...] = ()
+    """The outputs of a step that its rule gave before, and whose work it also does."""
     node: Node
     dtype: DType = FLOAT32
     """The element type of its output."""

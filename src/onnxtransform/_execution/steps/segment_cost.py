@@ -36,6 +36,8 @@ _SESSION_SECONDS, _NODE_SECONDS, _LOAD_BYTES_PER_SECOND = 1e-3, 6e-5, 3e8
 # A cut between two sessions keeps ONNX Runtime from fusing, and from keeping its own layout.
 _CUT_BYTES_PER_SECOND = 1e9
 _ATTRIBUTE_SHARE = 1 / 16  # of a forest's nodes, a row visits only a few
+# No inference sees the size of a text's tokens and terms. These are for one of some fifty words.
+_TEXT_SECONDS, _TEXT_BYTES = 3e-5, 64 * KIB
 
 
 class SegmentCosts:
@@ -73,6 +75,9 @@ class SegmentCosts:
                 self._seconds[index] += seconds.fixed, seconds.per_row
                 self._threaded[index] = True
             inside = self._look_inside(node) if node.bodies else NOTHING
+            if _loops_over_texts(node):
+                self._seconds[index, 1] += _TEXT_SECONDS
+                inside += Amount(0, _TEXT_BYTES)
             if scratch := self._scratch_bytes(node, each) + inside:
                 self._scratch[index] = scratch.fixed, scratch.per_row
         self._live = lifetimes.during(self._bytes) + self._scratch
@@ -103,7 +108,8 @@ class SegmentCosts:
             estimated=next(
                 (str(n) for n in nodes if n.bodies or not self.sizes.exact(n.writes)), ""
             ),
-            bounded=not any(
+            bounded=any(map(_loops_over_texts, nodes))
+            or not any(
                 n.traits.loops for node in nodes if node.bodies for n in (node, *node.nested())
             ),
         )
@@ -224,6 +230,11 @@ class SegmentCosts:
             case "result":
                 return scratch + sizes.total(*operation.outputs)
         return scratch
+
+
+def _loops_over_texts(node: Node) -> bool:
+    """The loops of an exported vectorizer end with its texts."""
+    return any(inner.proto.op_type == "Tokenizer" for inner in node.nested())
 
 
 def _structure_bytes(node: Node) -> int:

@@ -11,6 +11,7 @@ import onnx
 from onnxtransform._core.feed_forms import Vocabulary
 from onnxtransform._core.types import Array
 from onnxtransform._execution.ort.session import OrtSettings, Session
+from onnxtransform._execution.trees.blanks import vocabulary_for
 from onnxtransform._execution.trees.elements import LOOKED_UP, LOOKUPS, MOST_KEYS, Origin, Tracer
 from onnxtransform._execution.trees.features import Category
 from onnxtransform._graph.graph import Graph
@@ -58,11 +59,13 @@ class CategoryTable:
     @functools.cached_property
     def _vocabularies(self) -> dict[_Key, Vocabulary]:
         found: dict[_Key, dict[Any, None]] = {}
+        readers: dict[_Key, list[Node]] = {}
         for node in filter(self._tracer.keys.__contains__, self._nodes):
             trace, values = self._tracer.keys[node]
             for key in dict.fromkeys(_keys(trace)):
                 found.setdefault(key, {}).update(dict.fromkeys(values))
-        return {key: Vocabulary(list(values)) for key, values in found.items()}
+                readers.setdefault(key, []).append(node)
+        return {key: vocabulary_for(list(values), readers[key]) for key, values in found.items()}
 
     def categories(self) -> tuple[Category, ...]:
         """Raises OverflowError if no table of numbers can be kept, or ONNX Runtime's refusal."""

@@ -15,6 +15,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.rules.forms import ARITHMETIC, CAST, IDENTITY
 from onnxtransform._execution.rules.rule import Form, GraphView
 from onnxtransform._execution.trees.arithmetic import Programs
+from onnxtransform._execution.trees.blanks import spaces_of
 from onnxtransform._execution.trees.features import (
     ADD,
     DIVIDE,
@@ -43,6 +44,7 @@ LOOKUPS = {
         ),
     ),
     "Equal": Form(7, 19, 2),
+    "RegexFullMatch": Form(20, 20, 1, ("pattern",)),
 }
 MOST_KEYS = 2**17
 """A lookup with more is left to ONNX Runtime, since no table would be kept for it."""
@@ -81,6 +83,11 @@ PLAIN, CHANGED, TESTED, LOOKED_UP = range(4)
 _ELEMENT = np.dtype([(name, np.int32) for name in ("origin", "column", "state", "type", "program")])
 _FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _NUMBER_TYPES = (*_FLOAT_TYPES, TensorProto.INT32, TensorProto.INT64)
+_SMALL_INTEGERS = (
+    *(TensorProto.BOOL, TensorProto.INT8, TensorProto.INT16),
+    *(TensorProto.UINT8, TensorProto.UINT16, TensorProto.UINT32),
+)
+"""These are only read from a model's inputs."""
 _TESTS = ("IsNaN", "Equal", "LessOrEqual", "GreaterOrEqual")
 _MOST_DEPTH, _MOST_ELEMENTS = 100, 2**17
 
@@ -134,7 +141,9 @@ class Tracer:
         ):
             return None
         size, kind = math.prod(small.shape[1:]), small.element_type
-        if not 0 < size <= _MOST_ELEMENTS or kind not in (*_NUMBER_TYPES, TensorProto.STRING):
+        is_small = kind in _SMALL_INTEGERS and name in self._view.graph.inputs
+        is_known = is_small or kind in (*_NUMBER_TYPES, TensorProto.STRING)
+        if not (0 < size <= _MOST_ELEMENTS and is_known):
             return None
         trace = np.full(size, np.array((len(self.origins), 0, PLAIN, kind, 0), _ELEMENT))
         trace["column"] = np.arange(size)
@@ -224,6 +233,10 @@ class Tracer:
         )
 
     def _keys(self, node: Node, traces: dict[str, Array], texts: bool) -> list[Any]:
+        if (
+            node.op == "RegexFullMatch"
+        ):  # it has no keys, and is declined, unless it tests for blanks
+            return list(spaces_of(node)[:1])
         if node.op == "Equal":
             (other,) = set(node.inputs) - traces.keys()
             keys = self._constant(other)
@@ -334,7 +347,7 @@ class Tracer:
         changed = numbers & ((trace["type"] != to) | (trace["state"] == TESTED))
         if not changed.any():
             return
-        _require(to in _FLOAT_TYPES and np.isin(trace["type"][changed], _NUMBER_TYPES).all())
+        _require(to in _FLOAT_TYPES and (trace["type"][changed] != TensorProto.STRING).all())
         programs = []
         for origin, _, state, own, program in trace[changed].tolist():
             read_as = self.origins[origin].element_type

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export import scores
+from onnxtransform._export.converters.products import product
 from onnxtransform._export.features import (
     Feature,
     as_matrix,
@@ -17,6 +18,7 @@ from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.lookups import encoded
 from onnxtransform._export.operations import Indicate, Span
 from onnxtransform._export.step import Classes, Declined, PipelineStep, column_types, is_sparse
+from onnxtransform._model.builder import Builder
 
 
 def dense(values: Any) -> Array:
@@ -48,20 +50,22 @@ def affine(step: PipelineStep, rows: str, weights: Any, offsets: Any) -> str:
     return add("Add", products, add.constant(offsets, FLOAT64))
 
 
+def weighed(step: PipelineStep, weights: Any, offsets: Any, dtype: DType = FLOAT64) -> str:
+    """As ``affine``, for the step's own input."""
+    step.export.in_float32 |= in_float32(step) or dtype == FLOAT32
+    sums = product(step.add, step.features, np.atleast_2d(dense(weights)).T, dtype)
+    return step.add("Add", sums, step.add.constant(offsets, dtype))
+
+
 def linear_margins(step: PipelineStep) -> str:
-    return affine(step, doubles_of(step), step.estimator.coef_, step.estimator.intercept_)
+    return weighed(step, step.estimator.coef_, step.estimator.intercept_)
 
 
 def linear_regressor(step: PipelineStep) -> list[Feature]:
-    add, model, width = step.add, step.estimator, len(step.result_types)
+    model, width = step.estimator, len(step.result_types)
     if not step.result_types[0] == FLOAT32 == np.result_type(*(f.dtype for f in step.features)):
         return step.doubles(linear_margins(step), width, float_type(step.features))
-    weights = add.constant(np.atleast_2d(dense(model.coef_)).T, FLOAT32)
-    products = add("MatMul", as_matrix(add, step.features, FLOAT32), weights)
-    sums, step.export.in_float32 = (
-        add("Add", products, add.constant(model.intercept_, FLOAT32)),
-        True,
-    )
+    sums = weighed(step, model.coef_, model.intercept_, FLOAT32)
     return matrix_features(sums, width, FLOAT32, FLOAT32)
 
 
@@ -76,6 +80,22 @@ def generalized_linear(step: PipelineStep) -> list[Feature]:
 def require_one_target(step: PipelineStep) -> None:
     if len(step.result_types) > 1:
         raise Declined("it has several targets", "train a model for each target")
+
+
+def require_classes(step: PipelineStep) -> None:
+    require_one_target(step)
+    if len(step.estimator.classes_) < 2:
+        raise Declined("it was fitted on one class", "train it on at least two")
+
+
+def both_classes(add: Builder, second: str, dtype: DType) -> str:
+    return add("Concat", add("Sub", add.constant(1, dtype), second), second, axis=1)
+
+
+def offer_logarithms(step: PipelineStep, likelihoods: str) -> None:
+    """Its ``predict_log_proba`` normalizes the logarithms, and so never underflows."""
+    values = step.add("LogSoftmax", likelihoods, axis=1)
+    step.offer("predict_log_proba", step.doubles(values, len(step.estimator.classes_), FLOAT64))
 
 
 def by_margins(step: PipelineStep, margins: str, probabilities: str | None = None) -> Classes:
@@ -98,8 +118,11 @@ def with_softmax(step: PipelineStep, margins: str) -> Classes:
 def linear_classifier(step: PipelineStep) -> Classes:
     """Only SGDClassifier has probabilities, and it takes each class against the rest."""
     add, model, count = step.add, step.estimator, len(step.estimator.classes_)
-    require_one_target(step)
     margins = linear_margins(step)
+    if getattr(getattr(model, "_label_binarizer", None), "y_type_", "").startswith("multilabel"):
+        labels = add.cast(add("Greater", margins, add.constant(0.0)), np.dtype(np.int64))
+        return Classes(labels, None, margins, float_type(step.features), several=True)
+    require_one_target(step)
     if not hasattr(model, "predict_proba"):
         return by_margins(step, margins)
     if model.loss == "log_loss":
@@ -113,7 +136,19 @@ def linear_classifier(step: PipelineStep) -> Classes:
 
 
 def linear_discriminant(step: PipelineStep) -> Classes:
-    return with_softmax(step, linear_margins(step))
+    """Its ``predict_log_proba`` takes the smallest normal number in place of a probability of 0."""
+    add, classes = step.add, with_softmax(step, linear_margins(step))
+    assert classes.probabilities
+    shares, count = classes.probabilities, len(step.estimator.classes_)
+    dtype = FLOAT32 if in_float32(step) and step.estimator.coef_.dtype == FLOAT32 else FLOAT64
+    if dtype == FLOAT32:
+        shares = add.cast(shares, dtype)
+        if count == 2:
+            shares = both_classes(add, scores.column(add, shares, 1), dtype)
+    smallest = add.constant(np.finfo(dtype).smallest_normal, dtype)
+    shares = add("Where", add("Equal", shares, add.constant(0, dtype)), smallest, shares)
+    step.offer("predict_log_proba", matrix_features(add("Log", shares), count, dtype, dtype))
+    return classes
 
 
 def discriminant_axes(step: PipelineStep) -> list[Feature]:
@@ -135,31 +170,24 @@ def quadratic_discriminant(step: PipelineStep) -> Classes:
         half = scores.scaled(add, add("ReduceSumSquare", white, add.integers([1])), "Div", 2)
         peak = np.log(prior) - np.log(variances).sum() / 2
         columns.append(add("Sub", add.constant(peak, FLOAT64), half))
-    if len(columns) == 2:
-        return with_softmax(step, add("Sub", columns[1], columns[0]))
-    return with_softmax(step, add("Concat", *columns, axis=1))
+    likelihoods = add("Concat", *columns, axis=1)
+    offer_logarithms(step, likelihoods)
+    margins = add("Sub", columns[1], columns[0]) if len(columns) == 2 else likelihoods
+    return by_margins(step, margins, add("Softmax", likelihoods, axis=1))
 
 
 def _by_likelihoods(step: PipelineStep, logarithms: str) -> Classes:
     add, output_type = step.add, float_type(step.features)
     step.export.in_float32 |= in_float32(step)
     shares = add("Softmax", logarithms, axis=1)
+    offer_logarithms(step, logarithms)
     return Classes(scores.best(add, logarithms), shares, None, output_type)
-
-
-def gaussian_bayes(step: PipelineStep) -> Classes:
-    add, model, rows, columns = step.add, step.estimator, doubles_of(step), []
-    for mean, variances, prior in zip(model.theta_, model.var_, model.class_prior_, strict=True):
-        gaps = add("Sub", rows, add.constant(mean, FLOAT64))
-        peak = np.log(prior) - np.log(2 * np.pi * dense(variances)).sum() / 2
-        columns.append(affine(step, add("Mul", gaps, gaps), -0.5 / dense(variances), peak))
-    return _by_likelihoods(step, add("Concat", *columns, axis=1))
 
 
 def multinomial_bayes(step: PipelineStep, with_prior: bool = True) -> Classes:
     model = step.estimator
     prior = model.class_log_prior_ if with_prior else 0
-    return _by_likelihoods(step, affine(step, doubles_of(step), model.feature_log_prob_, prior))
+    return _by_likelihoods(step, weighed(step, model.feature_log_prob_, prior))
 
 
 def complement_bayes(step: PipelineStep) -> Classes:
@@ -174,8 +202,8 @@ def bernoulli_bayes(step: PipelineStep) -> Classes:
         features = [each.cast(dtype).then(Indicate(above)) for each in features]
     absent = np.log(1 - np.exp(model.feature_log_prob_))
     weights, offsets = model.feature_log_prob_ - absent, model.class_log_prior_ + absent.sum(axis=1)
-    rows = as_matrix(step.add, features, FLOAT64)
-    return _by_likelihoods(step, affine(step, rows, weights, offsets))
+    sums = product(step.add, features, dense(weights).T, FLOAT64)
+    return _by_likelihoods(step, step.add("Add", sums, step.add.constant(offsets, FLOAT64)))
 
 
 def categorical_bayes(step: PipelineStep) -> Classes:

@@ -1,0 +1,1 @@
+"""Dense layers on the columns of a table, as one native step."""
