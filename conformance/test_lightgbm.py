@@ -15,6 +15,7 @@ from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
 from onnxtransform._export.converters import lightgbm as converter
 from onnxtransform._export.converters.booster_parameters import LIGHTGBM
+from onnxtransform._model.boosters import lightgbm as reader
 from tests.export.sources import fitted, lgbm
 
 ALIASES = lightgbm.basic._ConfigAliases._get_all_param_aliases()
@@ -67,20 +68,20 @@ def test_what_is_on_no_list_is_refused_by_name(options, named):
 
 
 @pytest.mark.parametrize("options", [{}, {"reg_sqrt": True, "sigmoid": 1 / 3, **FOREST}])
-@pytest.mark.parametrize("objective", converter._LINKS)
+@pytest.mark.parametrize("objective", reader._LINKS)
 def test_each_objective_of_a_regressor_or_ranker(objective, options):
     y, task, groups = b.SIGNAL, "Regressor", {}
     if "rank" in objective:
         y, task, groups = b.THREE, "Ranker", {"group": np.bincount(b.GROUPS)}
     elif objective == "custom":
         objective, options = lambda y, raw: (raw - y, np.ones_like(y)), {}
-    elif converter._LINKS[objective] != "identity":
+    elif reader._LINKS[objective] != "identity":
         y = b.TWO if objective == "binary" else b.SHARE
     agrees(fitted(lgbm(task, objective=objective, **options), X, y, **groups), X, HARD, sizes=[1])
 
 
 @pytest.mark.parametrize("options", [{"sigmoid": 1 / 3}, FOREST, {"boosting": "dart"}])
-@pytest.mark.parametrize("objective", converter._CLASSIFIERS)
+@pytest.mark.parametrize("objective", reader._CLASSIFIERS)
 def test_each_objective_of_a_classifier_with_each_kind_of_boosting(objective, options):
     y = b.THREE if "multi" in objective else b.TWO
     agrees(fitted(lgbm(objective=objective, **options), X, y), X, HARD)

@@ -18,8 +18,8 @@ from sklearn.pipeline import make_pipeline
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, to_onnx
-from onnxtransform._export.converters import xgboost as converter
 from onnxtransform._export.converters.booster_parameters import XGBOOST
+from onnxtransform._model.boosters import xgboost as reader
 from tests.export.sources import fitted, xgb
 
 DART = {"booster": "dart", "rate_drop": 0.3}
@@ -57,7 +57,7 @@ def test_every_parameter_is_on_the_list():
     names = set()
     for task in ("Classifier", "Regressor", "Ranker", "RFClassifier", "RFRegressor"):
         names |= getattr(xgboost, f"XGB{task}")().get_params().keys()
-    sources = [trained(objective, n_estimators=1) for objective in converter._LINKS]
+    sources = [trained(objective, n_estimators=1) for objective in reader._LINKS]
     for options in (DART, {"tree_method": "approx"}, {"tree_method": "exact"}):
         sources.append(trained("reg:squarederror", enable_categorical=False, **options))
     for source in sources:
@@ -69,7 +69,7 @@ def test_every_objective_is_on_the_list():
     with pytest.raises(xgboost.core.XGBoostError) as refusal:
         xgb(objective="none").fit(X, b.TWO)
     objectives = set(re.findall(r"candidate: (\S+)", str(refusal.value)))
-    assert objectives - {"reg:linear"} - REFUSED == converter._LINKS.keys()
+    assert objectives - {"reg:linear"} - REFUSED == reader._LINKS.keys()
     for objective in objectives & REFUSED:
         source = fitted(xgb("Regressor", objective=objective, expectile_alpha=0.3), X, b.SHARE)
         with pytest.raises(ModelError, match=objective):
@@ -77,7 +77,7 @@ def test_every_objective_is_on_the_list():
 
 
 @pytest.mark.parametrize("options", [{}, {"base_score": 0.3, **DART}])
-@pytest.mark.parametrize("objective", [*converter._LINKS, "reg:linear"])
+@pytest.mark.parametrize("objective", [*reader._LINKS, "reg:linear"])
 def test_each_objective(objective, options):
     agrees(trained(objective, **options), X, HARD, sizes=[1])
 

@@ -12,7 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
-TARGETS = ("protobuf", "model_txt", "sizes", "native", "tokens", "trees", "stubs")
+BOOSTERS = ("lightgbm", "xgboost", "ubjson")
+TARGETS = ("protobuf", "model_txt", *BOOSTERS, "sizes", "native", "tokens", "trees", "stubs")
 HANG_SECONDS = 60
 
 
@@ -26,11 +27,11 @@ def use_extension(folder: Path) -> None:
 
 
 def run(name: str, first: int, seconds: float) -> None:
-    from fuzz import native, parsers, tokens, trees
+    from fuzz import boosters, native, parsers, tokens, trees
 
     others = {"native": native.any_entry_point, "trees": trees.trees, "stubs": trees.stubs}
     others["tokens"] = tokens.tokens
-    target = others.get(name) or getattr(parsers, name)
+    target = others.get(name) or getattr(boosters if name in BOOSTERS else parsers, name)
     case, accepted, end = first, 0, time.monotonic() + seconds
     with (
         tempfile.TemporaryDirectory(prefix="fuzz-") as folder,

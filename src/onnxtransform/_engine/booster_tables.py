@@ -29,17 +29,19 @@ def as_its_library_reads(
         return table
     if metadata.categorical:
         _check_categories(table, index, schema, metadata.saved_by, metadata.categorical)
-    elif metadata.saved_by == LIGHTGBM and _has_large_integers(table):
+    if metadata.saved_by == LIGHTGBM and _has_large_integers(table):
         return read_table(table.data.astype(np.float32))  # LightGBM rounds such an array
     return table
 
 
 def _has_large_integers(table: Table) -> bool:
-    if table.named or not isinstance(table, NumpyTable) or table.data.dtype.kind not in "iu":
+    if table.named or not isinstance(table, NumpyTable) or not table.data.size:
         return False
-    return bool(
-        table.rows and max(int(table.data.max()), -int(table.data.min())) > _EXACT_IN_FLOAT32
+    data = table.data
+    are_integers = data.dtype.kind in "iu" or (
+        data.dtype == object and all(isinstance(cell, int) for cell in data.flat)
     )
+    return are_integers and max(int(data.max()), -int(data.min())) > _EXACT_IN_FLOAT32
 
 
 def _check_categories(

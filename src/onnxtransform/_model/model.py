@@ -45,6 +45,7 @@ class Model:
 
 def open_model(files: ModelFiles) -> Model:
     if converted := booster_as_onnx(files):
+        _native.trim_heap(len(converted))  # converting took several times as much
         return replace(open_model(ModelFiles("", None, {"": converted})), files=files)
     weights: dict[str, Weight] = {}
     if files.main.endswith(".txt"):

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._export.bare_boosters import BareBooster
 from onnxtransform._export.converters.booster_parameters import (
     LIGHTGBM,
     check_booster,
@@ -70,12 +71,14 @@ def _features(step: PipelineStep) -> list[Feature]:
     for place, categories in zip(places, known, strict=False):
         codes = [*range(len(categories)), np.nan]
         (features[place],) = encoded(step, features[place], categories, codes)
-    return list(map(Feature.cast, features, _precisions(data)))
+    return list(map(Feature.cast, features, _precisions(step.estimator, data)))
 
 
-def _precisions(data: Any) -> list[DType]:
+def _precisions(model: Any, data: Any) -> list[DType]:
     """LightGBM rounds an array of integers to float32, and loses nothing of a table's columns."""
     if hasattr(data, "columns"):
         return [FLOAT32 if each == FLOAT32 else FLOAT64 for each in column_types(data)]
     types = column_types(data if is_sparse(data) else np.asarray(data))
-    return [FLOAT64 if each in (FLOAT64, object) else FLOAT32 for each in types]
+    # Its scikit-learn classes turn objects into doubles, and a Booster rounds them too.
+    doubles = (FLOAT64,) if isinstance(model, BareBooster) else (FLOAT64, object)
+    return [FLOAT64 if each in doubles else FLOAT32 for each in types]

@@ -55,7 +55,7 @@ class _UbjsonParser:
         return iter(lambda: self._skip(end), True)
 
     def _typed_array(self) -> Any:
-        if (marker := self._take(1)) not in _NUMBERS or not self._skip(b"#"):
+        if (marker := self._take(1)) not in _NUMBERS or self._take(1) != b"#":
             raise self.damaged("a typed array without a type of number or a count")
         dtype, count = np.dtype(_NUMBERS[marker]), self._count()
         return np.frombuffer(self._data, dtype, count, self._advance(count * dtype.itemsize))

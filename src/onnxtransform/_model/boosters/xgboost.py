@@ -28,7 +28,7 @@ from onnxtransform._model.trees.writer import TreeWriter
 
 _LINKS = {
     **dict.fromkeys(["reg:squarederror", "reg:squaredlogerror", "reg:absoluteerror"], "identity"),
-    **dict.fromkeys(["reg:pseudohubererror", "reg:quantileerror", "reg:linear"], "identity"),
+    **dict.fromkeys(["reg:pseudohubererror", "reg:quantileerror"], "identity"),
     **dict.fromkeys(["rank:pairwise", "rank:ndcg", "rank:map", "binary:logitraw"], "identity"),
     **dict.fromkeys(["count:poisson", "reg:gamma", "reg:tweedie"], "log"),
     **dict.fromkeys(["survival:cox", "survival:aft"], "log"),

@@ -20,8 +20,8 @@ from onnxtransform._model.boosters.xgboost import XGBoostModel, classifies
 from onnxtransform._model.boosters.xgboost_document import part
 
 _UNSORTED_BEFORE, _CUT_BEFORE = [3, 3], [3, 4]
-_INTEGER_TYPES = dict(enumerate(["i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"], 9))
-"""The type of a column's categories, by the number that XGBoost's JSON has for such an array."""
+_INTEGER_TYPES = range(9, 17)
+"""XGBoost's JSON has these numbers for arrays of integers, from int8 to uint64."""
 
 
 def as_its_writer_predicts(model: XGBoostModel) -> tuple[XGBoostModel, bool]:
@@ -75,14 +75,12 @@ def named_categories(model: XGBoostModel) -> dict[int, Categories]:
 
 
 def _integers(column: dict[str, Any]) -> list[int]:
-    """An integer without a sign may be stored as one with it."""
-    kinds = range(min(_INTEGER_TYPES), max(_INTEGER_TYPES) + 1)
-    dtype = np.dtype(_INTEGER_TYPES[integer("type of categories", column["type"], kinds)])
+    integer("type of categories", column["type"], _INTEGER_TYPES)
     values = column.get("values")
     values = values.tolist() if isinstance(values, np.ndarray) else part(column, "values", list)
     if not all(isinstance(each, int) for each in values):
         raise Unreadable("its categories are not the integers that their type says")
-    return [each % 256**dtype.itemsize for each in values] if dtype.kind == "u" else values
+    return values
 
 
 def _texts(column: dict[str, Any], model: XGBoostModel, place: int) -> list[str]:
