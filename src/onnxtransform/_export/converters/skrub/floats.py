@@ -60,8 +60,8 @@ def _parsed(step: PipelineStep, feature: Feature) -> Feature:
     def matches(*patterns: str) -> str:
         return strings.matches(add, texts, f"{padding}(?:{'|'.join(patterns)}){padding}")
 
-    is_finite = matches(_SHORT, _LONG, _SCIENTIFIC)
-    is_number = add("Or", is_finite, strings.matches(add, texts, _INFINITE))
+    finite = f"{padding}(?:{_SHORT}|{_LONG}|{_SCIENTIFIC}){padding}"
+    is_number = strings.matches(add, texts, f"{finite}|{_INFINITE}")
     values = add.cast(add("Where", is_number, texts, add.constant("NaN", STRING)), FLOAT64)
     # pandas counts the zeros after the point among the 17 digits that it reads.
     lost = add("Where", matches(_SCIENTIFIC), add.constant(0.0), add.constant(1e-16))

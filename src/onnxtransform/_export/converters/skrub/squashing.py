@@ -10,7 +10,7 @@ from sklearn.utils.validation import FLOAT_DTYPES, check_array
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.converters.scalers import FORMULAS, in_place
 from onnxtransform._export.features import Feature, float_type
-from onnxtransform._export.fields import Field
+from onnxtransform._export.fields import Field, dtype_of
 from onnxtransform._export.operations import Arithmetic, Operation, apply_all
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
@@ -45,10 +45,8 @@ class Squash(Operation):
         squares = add("Add", add("Mul", shares, shares), add.constant(1, own))
         # A root of float32 may be an approximation. That of a double rounds to the right one.
         bent = add("Div", scaled, add.cast(add("Sqrt", add.cast(squares, FLOAT64)), own))
-        for sign in (1, -1):
-            is_end = add("Equal", matrix, add.constant(sign * np.inf, dtype))
-            bent = add("Where", is_end, add.constant(sign * self.limit, own), bent)
-        return bent
+        ends = add("Mul", add.cast(add("Sign", matrix), own), add.constant(self.limit, own))
+        return add("Where", add("IsInf", matrix), ends, bent)
 
 
 def squash(step: PipelineStep) -> list[Feature]:
@@ -57,12 +55,22 @@ def squash(step: PipelineStep) -> list[Feature]:
     if dtype not in (FLOAT32, FLOAT64):
         raise Declined(f"it computes in {dtype}", "pass float32 or float64 columns")
     limit, output_type = float(scaler.max_absolute_value), float_type(step.features)
-    return [
-        feature.cast(dtype)
-        .then(Squash(scaled.cast(result).operations, limit, result))
-        .giving(output_type)
+    results = (
+        feature.cast(dtype).then(Squash(scaled.cast(result).operations, limit, result))
         for feature, scaled in zip(step.features, _scaled(scaler, dtype), strict=True)
-    ]
+    )
+    return [_simplified(feature).giving(output_type) for feature in results]
+
+
+def _simplified(feature: Feature) -> Feature:
+    """One of a one-hot column's two values is mostly its median, and then a product will do."""
+    if not feature.one_hot:
+        return feature
+    values = apply_all(feature.operations, np.array([0, 1], dtype_of(feature.field)))
+    if values.all() or not np.isfinite(values).all():
+        return feature
+    bare, place = Feature(feature.field, one_hot=True).cast(feature.dtype), int(values[0] != 0)
+    return bare.then(Arithmetic("Sub", place), Arithmetic("Mul", float(values[1] - values[0])))
 
 
 def _scaled(scaler: Any, dtype: DType) -> list[Feature]:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._export import strings
 from onnxtransform._export.converters import vectorizers
 from onnxtransform._export.converters.skrub.cleaning import note_texts, to_strings, with_nulls_as
 from onnxtransform._export.features import Feature, as_matrix, matrix_features
@@ -36,8 +37,9 @@ def encode_strings(step: PipelineStep) -> list[Feature]:
     width, svd = encoder.n_components_, getattr(encoder, "tsvd_", None)
     axes = np.eye(cells.width, width) if svd is None else svd.components_.T
     values = add("Gather", cells.times_in_order(add, axes), places)
-    shape = add("Concat", add("Shape", column, end=1), add.integers([width]), axis=0)
-    values = add("Reshape", values, shape)
+    # No inference sees through Unique, so a column of ones restates the number of rows.
+    ones = add.cast(strings.matches(add, column, ".*"), FLOAT32)
+    values = add("Mul", add.reshape(values, [-1, width]), ones)
     if svd is not None and not _adds_in_order(svd, vectorizer):
         step.rounds(values, FLOAT32)
 
