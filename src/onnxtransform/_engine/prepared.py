@@ -118,7 +118,7 @@ def prepare(
     tensors = list(dict.fromkeys(tensor for tensor, _ in sources.values()))
     graph = select_outputs(graph, tensors, graph.inputs.keys() & named_inputs)
     if metadata := read_metadata(graph.model.proto):
-        graph = widen_inputs(graph, metadata.missing)
+        graph = widen_inputs(graph, [*metadata.missing, *(metadata.fractions or ())])
 
     input_types = {name: type_from_proto(kind, name) for name, kind in graph.inputs.items()}
     declared = _types_of(tensors, graph.declared)

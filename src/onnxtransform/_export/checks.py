@@ -215,9 +215,10 @@ class Checker:
     def _error(self, problem: Words, X: Any, column: Hashable | None = None) -> ModelError:
         step = self._first_to_differ(X)
         cause = problem + f" The first step that differs is {step}."
-        reason = "its nodes round otherwise than it does, and a Python step reads its result"
-        error = ModelError(cause, step.hint(), column=column)
-        return blame(error, step.path, str(problem) if self._tolerance else reason)
+        reason = "a Python step reads its result, and a graph would give other last bits"
+        if self._tolerance or column is not None:
+            reason = str(problem).replace("The", "the", 1)
+        return blame(ModelError(cause, step.hint(), column=column), step.path, reason)
 
     def _first_to_differ(self, X: Any) -> PipelineStep:
         """A threshold may turn any rounding into a difference, so the rounding is to blame."""

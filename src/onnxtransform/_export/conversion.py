@@ -15,7 +15,9 @@ from onnxtransform._core.types import STRING
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._export import outputs
 from onnxtransform._export.checks import Checker, nullable_columns
+from onnxtransform._export.dates.inputs import with_time_inputs
 from onnxtransform._export.features import NONE_INTEGER, Feature
+from onnxtransform._export.feeding import with_feeding_rules
 from onnxtransform._export.fields import Field
 from onnxtransform._export.hard_rows import Maker, positions_of
 from onnxtransform._export.kept_branches import Keeper
@@ -98,6 +100,7 @@ class Conversion:
             {f.tensor: _markers(root, f, table, integers.get(f)) for f in fields if f in marked},
             stored_zero=export.stored_zero,
         )
+        self._metadata = with_time_inputs(self._metadata, export, ordered)
 
     def checked_model(
         self,
@@ -147,6 +150,7 @@ class Conversion:
             limits=by_input(limits, [*fields, *self._keeper.fields]),
             columns=self._names if is_matrix and len(self._names) == len(fields) else None,
         )
+        final = with_feeding_rules(final, root, result, proto, fields)
         with_names(final, root, result, proto, checker.expected).write(proto)
         return proto
 
@@ -155,7 +159,7 @@ class Conversion:
         inputs: dict[str, list[Any]] = {}
         columns = self._keeper.joined_names(self._table)
         for column, field in zip(columns, [*self._fields, *self._keeper.fields], strict=True):
-            if field.dtype is not None:
+            if field.dtype is not None or field.tensor in (self._metadata.times or ()):
                 inputs.setdefault(field.tensor, []).append(column)
         return inputs
 

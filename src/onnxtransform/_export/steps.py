@@ -7,6 +7,7 @@ from sklearn.base import is_classifier, is_regressor
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
 from onnxtransform._export.converters import composites
+from onnxtransform._export.converters.last_bits import decline_unsure_splits
 from onnxtransform._export.converters.skrub.frames import WALKERS
 from onnxtransform._export.converters.table import Converter, converter_for
 from onnxtransform._export.converters.whole_models import (
@@ -15,7 +16,7 @@ from onnxtransform._export.converters.whole_models import (
     is_registered,
 )
 from onnxtransform._export.features import Feature, computed
-from onnxtransform._export.fields import dtype_of
+from onnxtransform._export.fields import Field, dtype_of
 from onnxtransform._export.hard_rows import note_stored_values
 from onnxtransform._export.limits import note_refusals
 from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
@@ -23,10 +24,6 @@ from onnxtransform._export.parts import our_steps
 from onnxtransform._export.skl2onnx_hooks import register
 from onnxtransform._export.step import Classes, Declined, PipelineStep, Result, blame
 from onnxtransform._scorer.scorer import Scorer
-
-
-class _UntypedColumnError(SchemaError):
-    """The error names the innermost step that reads the column."""
 
 
 def append(step: PipelineStep) -> Result:
@@ -112,23 +109,26 @@ def _append_single(step: PipelineStep, converter: Converter) -> Result:
         _refuse_rounded_values(step)
         result = converter(step)
     except SchemaError as error:
-        untyped = [feature.field.name for feature in step.inputs if feature.field.dtype is None]
-        if not untyped or isinstance(error, _UntypedColumnError):
+        untyped = {each.field.name: each.field for each in step.inputs if each.field.dtype is None}
+        if error.column not in untyped or hasattr(error, "refusal"):  # an inner step is named
             raise
-        raise _UntypedColumnError(
-            f"Column {untyped[0]!r} is not of a type that a graph's input can have, and the step "
-            f"{step} reads it.",
-            "convert it to numbers or strings before the pipeline, or keep the step that does so "
-            "in front of ours and export the later ones.",
-            column=untyped[0],
-        ) from None
+        raise _untyped_error(step, untyped[str(error.column)]) from None
     if not isinstance(result, Classes) and step.transforms:
         result = _in_result_types(step, result)
     return _noted(step, result)
 
 
+def _untyped_error(step: PipelineStep, field: Field) -> SchemaError:
+    what = f"is not of a type that a graph's input can have, and the step {step} reads it"
+    if field.time:
+        what = f"holds {field.time}, which the step {step} reads as numbers or text"
+    hint = step.hint("convert it to numbers or strings before the pipeline")
+    return SchemaError(f"Column {field.name!r} {what}.", hint, column=field.name)
+
+
 def _refuse_rounded_values(step: PipelineStep) -> None:
     """Where a threshold is the very value of a training row, its last bit decides a split."""
+    decline_unsure_splits(step)
     model, rounded = step.estimator, step.export.rounded
     types = [rounded[f.field.tensor] for f in step.inputs if f.field.tensor in rounded]
     reason = "it splits on the last bit of values that an earlier step rounds in a way of its own"

@@ -8,7 +8,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from onnxtransform._core.columns import Block, Column, Piece, joined_chunks, single_columns
+from onnxtransform._core.columns import (
+    Block,
+    Column,
+    NaColumn,
+    Piece,
+    joined_chunks,
+    single_columns,
+)
 from onnxtransform._tables import pandas_blocks
 from onnxtransform._tables.conversions import as_chunked, to_objects
 from onnxtransform._tables.table import Table, runs
@@ -33,12 +40,10 @@ class PandasTable(Table):
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
         if not pandas_blocks.READABLE:
-            return [Column(self.names[i], _values(_public_array(self.data, i))) for i in positions]
+            return [_column(self.names[i], _public_array(self.data, i)) for i in positions]
         if (matrix := self._matrix) is not None:
             return [Block(self.names[run], matrix[:, run]) for run in runs(positions)]
-        return [
-            Column(self.names[i], _values(pandas_blocks.column(self.data, i))) for i in positions
-        ]
+        return [_column(self.names[i], pandas_blocks.column(self.data, i)) for i in positions]
 
     def assemble(self, keep: Sequence[int], results: list[Piece]) -> Any:
         frame = _frame(results, self.data.index)
@@ -68,6 +73,15 @@ def _public_array(frame: Any, position: int) -> Any:
     series = frame.iloc[:, position]
     plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
     return series.to_numpy() if plain else series.array
+
+
+def _column(name: Hashable, array: Any) -> Column:
+    """To scikit-learn, ``pd.NA`` is not the same null as NaN."""
+    if isinstance(array, np.ndarray):
+        return Column(name, array)
+    values, kind = _values(array), getattr(array, "categories", array).dtype
+    is_na = getattr(kind, "na_value", None) is pd.NA and not isinstance(values, np.ndarray)
+    return NaColumn(name, values) if is_na else Column(name, values)
 
 
 def _values(array: Any) -> Any:
