@@ -1,5 +1,8 @@
 """Give some columns of a table to a Python step, and join its result to the table again."""
 
+import bisect
+import functools
+import itertools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -73,12 +76,17 @@ class JoinedTable(Table):
         self._table, self._matrices = table, matrices
         self.data, self.rows, self.named = table.data, table.rows, table.named
         self.has_two_nulls = table.has_two_nulls
-        self._starts = np.cumsum([len(table.names), *(each.shape[1] for each in matrices)])
+        self._starts = [
+            *itertools.accumulate((m.shape[1] for m in matrices), initial=len(table.names))
+        ]
         self.names = joined_names(table, self._starts[-1] - self._starts[0])
 
     def select(self, positions: Sequence[int]) -> list[Piece]:
-        """An input reads either the table or one result."""
-        part = int(np.searchsorted(self._starts, positions[0], "right")) if positions else 0
+        parts = itertools.groupby(positions, functools.partial(bisect.bisect, self._starts))
+        return [piece for part, own in parts for piece in self._select(part, [*own])]
+
+    def _select(self, part: int, positions: list[int]) -> list[Piece]:
+        """Part 0 is the table, and the others are the results."""
         if not part:
             return self._table.select(positions)
         start, matrix = self._starts[part - 1], self._matrices[part - 1]

@@ -13,11 +13,11 @@ from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.public import public
 from onnxtransform._estimators.acceleration.estimator import Accelerated
 from onnxtransform._estimators.acceleration.methods import method_groups, scoring_of
-from onnxtransform._estimators.acceleration.planner import Planner
+from onnxtransform._estimators.acceleration.planner import Planner, head
 from onnxtransform._estimators.acceleration.report import StepReport
 from onnxtransform._estimators.configure import configure
 from onnxtransform._export.bare_boosters import as_estimator
-from onnxtransform._export.conversion import first_rows_of, quietly
+from onnxtransform._export.conversion import quietly
 from onnxtransform._export.step import spare_copy
 from onnxtransform._tables import check_in_memory
 from onnxtransform._tables.for_steps import frame_types
@@ -86,7 +86,7 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     fast._stages, placements = {}, []
     with quietly():
         for methods in groups:
-            getattr(source, methods[0])(spare_copy(first_rows_of(X, _TRIED_ROWS)))
+            getattr(source, methods[0])(spare_copy(head(X, _TRIED_ROWS)))
             planner = Planner(source, "", copies)
             fast._stages |= planner.stages(X, methods, feeds_python=False)
             note = f"only for {' and '.join(methods)}: " if placements else ""

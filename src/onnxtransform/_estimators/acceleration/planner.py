@@ -3,6 +3,9 @@
 import copy
 from typing import Any
 
+import numpy as np
+
+from onnxtransform._core.errors import SchemaError
 from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_stages
 from onnxtransform._estimators.acceleration.report import Placement
 from onnxtransform._estimators.acceleration.stages import Branch, PythonStage, Stage
@@ -70,7 +73,7 @@ class Planner:
             planner = Planner(branch.estimator, "__".join(branch.path), self._copies)
             if len(planner._steps) == 1:
                 planner._kept[planner._steps[0].path] = kept[branch.path]
-            data = branch.selection.of(first_rows_of(X, _PLANNED_ROWS))
+            data = branch.selection.of(head(X, _PLANNED_ROWS))
             stages = planner.stages(data, ["transform"], feeds_python=True)["transform"]
             inner.extend(planner.placements)
             return Branch(branch.selection, stages, branch.dtype)
@@ -119,13 +122,21 @@ class Planner:
         """CatBoost keeps only the hashes of its categories, and so needs all rows to find them."""
         parts = (part for step in self._steps for part in parts_of(step.estimator))
         if not any(hasattr(part, "get_cat_feature_indices") for part in parts):
-            X = first_rows_of(X, _PLANNED_ROWS)
+            X = head(X, _PLANNED_ROWS)
         for step in run:
             X = step.estimator.transform(spare_copy(X))
         return X
 
     def _place(self, step: NamedStep, runs_in: str, reason: str) -> None:
         self.placements.append(Placement(step.path, type(step.estimator).__name__, runs_in, reason))
+
+
+def head(X: Any, rows: int) -> Any:
+    """The first rows, also of what only a Python step takes, such as a vector of numbers."""
+    try:
+        return first_rows_of(X, rows)
+    except SchemaError:
+        return X[:rows] if isinstance(X, np.ndarray) else X
 
 
 def _inner_reason(path: tuple[str, ...], reason: str) -> str:
