@@ -1,6 +1,5 @@
 """The vectorizers in front of models, which get only the terms that a text has."""
 
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -84,7 +83,7 @@ VECTORIZERS = ("tfidfvectorizer", "countvectorizer", "pipeline", "featureunion")
 
 def assert_same_terms(vectorizer):
     proto = to_onnx(vectorizer.fit(X.text), X.text[:1].tolist())
-    for texts in (LATER.text.tolist(), [""], ["\x1e"] * 65):
+    for texts in (LATER.text.tolist(), [""], ["\x1e"] * 257):
         (found,) = plain_ort(proto, {"X": np.array(texts, object)[:, None]})
         np.testing.assert_array_equal(found, vectorizer.transform(texts).toarray().astype("f"))
     assert not len(plain_ort(proto, {"X": np.empty((0, 1), object)})[0])

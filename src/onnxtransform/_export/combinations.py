@@ -140,7 +140,8 @@ def _digits(
         parts.append(add.cast(add("Equal", tested, _column(add, [d.code for d in equals])), _INT32))
     if above:
         parts.append(add.cast(_are_above(step, above), _INT32))
-    places = {digit: place for place, digit in enumerate([*among, *equals, *above])}
+    ordered: list[Digit] = [*among, *equals, *above]
+    places = {digit: place for place, digit in enumerate(ordered)}
     return add("Concat", *parts, axis=0), places
 
 

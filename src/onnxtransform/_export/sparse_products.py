@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxtransform._core.types import Array, DType
+from onnxtransform._core.types import FLOAT32, Array, DType
 from onnxtransform._export.sparse_rows import SparseRows
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
@@ -89,12 +89,13 @@ class _Follower:
                 part.cast(add, helper.tensor_dtype_to_np_dtype(to)) if to else part
                 for part in parts
             ]
+        if parts and operator == "LinearClassifier":
+            self._classify_sums(node, parts, width)
         if not parts or len(node.input) != 2 or node.input[1] not in self._constants:
             return None
         operand = numpy_helper.to_array(self._constants[node.input[1]])
         if operator == "MatMul" and operand.ndim == 2:
-            first, *others = (part.times(add, own) for part, own in _shares(parts, operand))
-            return add("Sum", first, *others) if others else first
+            return self._product(parts, operand)
         if operator in _BY_COLUMN and operand.shape in ((), (1,), (width,)):
             self._by_column(operator, parts, np.broadcast_to(operand, width), result)
         elif operator == "Gather" and protos.attribute(node, "axis") == 1 and operand.ndim == 1:
@@ -103,6 +104,17 @@ class _Follower:
                 self._parts[result] = [kept := part.selected(add, columns)]
                 return kept.dense(add)
         return None
+
+    def _product(self, parts: list[_Part], weights: Array) -> str:
+        first, *others = (part.times(self._add, own) for part, own in _shares(parts, weights))
+        return self._add("Sum", first, *others) if others else str(first)
+
+    def _classify_sums(self, node: onnx.NodeProto, parts: list[_Part], width: int) -> None:
+        """The classifier gets the products ready made, and weighs each of them with 1."""
+        (weights,) = (each.floats for each in node.attribute if each.name == "coefficients")
+        matrix = np.array(weights, FLOAT32).reshape(-1, width).T
+        node.input[0] = self._product([part.cast(self._add, FLOAT32) for part in parts], matrix)
+        weights[:] = np.eye(matrix.shape[1]).ravel().tolist()
 
     def _as_dense(self, tensor: str) -> list[_Part]:
         axes = self._types.get(tensor, onnx.TypeProto()).tensor_type.shape.dim

@@ -13,8 +13,9 @@ from onnxtransform._model.builder import Builder, element_type
 
 _INT64 = np.dtype(np.int64)
 _NODE_NAME = "sparse rows"
-_FEW_COLUMNS = 16
-"""For a product with more columns, a MatMul for each row is faster than a scatter of each cell."""
+_BLOCK_ROWS = 8
+_FEW_COLUMNS = 8
+"""For a product with more columns, a loop of MatMuls is faster than a scatter of each cell."""
 
 
 def taken(add: Builder, vector: str, places: str) -> str:
@@ -29,7 +30,7 @@ class SparseRows(NamedTuple):
     columns: str
     values: str
     dtype: DType
-    count: str
+    height: str
     """The number of rows, as a vector of one element."""
     width: int
 
@@ -92,30 +93,39 @@ class SparseRows(NamedTuple):
         return add("ScatterElements", zeros, places, terms, reduction="add")
 
     def times(self, add: Builder, weights: Array) -> str:
-        """The dense product with a matrix that has a row for each column of this one."""
-        if (width := weights.shape[1]) <= _FEW_COLUMNS:
-            return self.times_in_order(add, weights)
-        ones = add("Expand", add.integers(1), add("Shape", self.rows))
-        lengths, table = self._sums(add, ones, _INT64), add.constant(weights, self.dtype)
-        values = add.reshape(self.values, [1, -1])
+        """The dense product with a matrix that has a row for each column of this one.
 
-        def one_row(inner: Builder, row: str, start: str) -> tuple[str, str]:
-            stop = inner("Add", start, inner("Gather", lengths, row))
-            own = inner("Gather", table, inner("Slice", self.columns, start, stop))
-            return stop, inner(
-                "MatMul", inner("Slice", values, start, stop, inner.integers([1])), own
+        A loop takes a few rows at a time, as a small matrix with a column for each of their cells.
+        Its zeros would turn an infinite weight into NaN.
+        """
+        if (width := weights.shape[1]) <= _FEW_COLUMNS or not np.isfinite(weights).all():
+            return self.times_in_order(add, weights)
+        size, table = add.integers(_BLOCK_ROWS), add.constant(weights, self.dtype)
+        count = add("Div", add("Add", self.height, add.integers(_BLOCK_ROWS - 1)), size)
+        blocks = self._replace(rows=add("Div", self.rows, size), height=count)
+        lengths = blocks._sums(add, add("Expand", add.integers(1), add("Shape", self.rows)), _INT64)
+        places = add("Sub", self.rows, add("Mul", blocks.rows, size))
+
+        def one_block(inner: Builder, number: str, start: str) -> tuple[str, str]:
+            stop = inner("Add", start, inner("Gather", lengths, number))
+            rows, columns, values = (
+                inner("Slice", each, start, stop) for each in (places, self.columns, self.values)
             )
+            is_own = inner("Equal", rows, inner.integers(np.arange(_BLOCK_ROWS)[:, None]))
+            block = inner("Mul", inner.cast(is_own, self.dtype), values)
+            return stop, inner("MatMul", block, inner("Gather", table, columns))
 
         types = [
             helper.make_tensor_type_proto(element_type(dtype), shape)
-            for dtype, shape in ((_INT64, [1]), (self.dtype, [1, width]))
+            for dtype, shape in ((_INT64, [1]), (self.dtype, [_BLOCK_ROWS, width]))
         ]
-        products = repeated(add, add.reshape(self.count, []), add.integers([0]), types, one_row)
-        return add("Reshape", products, add("Concat", self.count, add.integers([width]), axis=0))
+        products = repeated(add, add.reshape(count, []), add.integers([0]), types, one_block)
+        products = add("Slice", add.reshape(products, [-1, width]), add.integers([0]), self.height)
+        return add("Reshape", products, add("Concat", self.height, add.integers([width]), axis=0))
 
     def _sums(self, add: Builder, values: str, dtype: DType) -> str:
         return add("ScatterElements", self._zeros(add, dtype), self.rows, values, reduction="add")
 
     def _zeros(self, add: Builder, dtype: DType, *width: int) -> str:
-        shape = add("Concat", self.count, add.integers(width), axis=0) if width else self.count
+        shape = add("Concat", self.height, add.integers(width), axis=0) if width else self.height
         return add("ConstantOfShape", shape, value=numpy_helper.from_array(np.zeros(1, dtype)))

@@ -19,7 +19,7 @@ from onnxtransform._export.sparse_rows import SparseRows, taken
 from onnxtransform._model.builder import Builder
 
 _INT64 = np.dtype(np.int64)
-_BLOCK_ROWS, _END = 64, 2**62
+_BLOCK_ROWS, _END = 256, 2**62
 
 
 def term_counts(add: Builder, texts: str, vectorizer: Any) -> SparseRows:

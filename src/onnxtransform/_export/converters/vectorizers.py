@@ -100,6 +100,3 @@ def _features(
     if has_logarithm:
         step.rounds(matrix, cells.dtype)
     return matrix_features(matrix, cells.width, cells.dtype, output_type)
-
-
-Gram = tuple[str, ...]
