@@ -1,6 +1,7 @@
 """Find a feature's value among categories."""
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,16 @@ from onnx import numpy_helper
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
+from onnxtransform._export.decoding import decoded, null_text
 from onnxtransform._export.features import (
     NONE_INTEGER,
     Feature,
     as_matrix,
+    computed,
     matrix_features,
 )
 from onnxtransform._export.fields import ML, dtype_of, matrix, require
+from onnxtransform._export.null_strings import ReplaceNullStrings, null_strings, with_one_blank
 from onnxtransform._export.operations import (
     Cast,
     Operation,
@@ -42,14 +46,41 @@ def look_up(
     categories: Sequence[Any],
     codes: Sequence[int],
     unknown: int,
+    nulls: tuple[int, int] | None = None,
 ) -> str:
-    """A column of int64: the code of each value's category."""
+    """A column of int64: the code of each value's category.
+
+    ``nulls`` has the codes of None and of NaN, for a step that has neither among its categories.
+    """
+    if any(each is None for each in categories):
+        step.export.takes_none.add(feature.field)
+    if nulls:
+        categories, codes = [*categories, None, np.nan], [*codes, *nulls]
+    if (values := decoded(feature)) is not None:
+        table = dict(zip(map(as_text, categories), codes, strict=True))
+        recoded = step.add.integers([table.get(value, unknown) for value in values])
+        return step.add("Gather", recoded, matrix(step.add, [feature.field], _INT64))
+    if (text := null_text(feature)) is not None:
+        table = dict(zip(map(as_text, categories), codes, strict=True))
+        numbers = {key: code for key, code in table.items() if not isinstance(key, str)}
+        bare, null = replace(feature, operations=feature.operations[:-1]), table.get(text, unknown)
+        return look_up(step, bare, [*numbers], [*numbers.values()], unknown, (null, null))
+    if feature.dtype == STRING and not all(map(_is_local, feature.operations)):
+        feature = Feature(*computed(step.add, [feature]))
+    return _label_encoder(step, feature, categories, codes, unknown)
+
+
+def _label_encoder(
+    step: PipelineStep,
+    feature: Feature,
+    categories: Sequence[Any],
+    codes: Sequence[int],
+    unknown: int,
+) -> str:
     add, field, texts = step.add, feature.field, feature.dtype == STRING
     if known := [each for each in categories if not is_null(each)]:
         kind = STRING if any(isinstance(each, str) for each in known) else FLOAT64
         require([field._replace(dtype=feature.dtype)], kind)
-    if any(each is None for each in categories):
-        step.export.takes_none.add(field)
     is_local = all(map(_is_local, feature.operations))
     if is_local and known:
         step.export.categories.setdefault(field, []).extend(known)
@@ -76,12 +107,15 @@ def look_up(
     if not texts:
         values = [_NAN if feature.marked and v == MISSING_INTEGER else _number(v) for v in values]
     column = matrix(add, [field], dtype_of(field))
+    found = [int(table.get(value, unknown)) for value in values]
+    has_code = {key: code != unknown for key, code in zip(keys.tolist(), found, strict=True)}
+    column = with_one_blank(add, column, feature.operations, has_code)
     add.require(ML, 2)
     return add(
         "LabelEncoder",
         column if texts else add.cast(column, _INT64),
         domain=ML,
-        values_int64s=[int(table.get(value, unknown)) for value in values],
+        values_int64s=found,
         default_int64=unknown,
         **{"keys_strings" if texts else "keys_int64s": keys.tolist()},
     )
@@ -97,13 +131,14 @@ def _number_or_marker(value: Any) -> Hashable:
 
 def _is_local(operation: Operation) -> bool:
     """Tell whether the operation changes only a value that it names."""
-    return isinstance(operation, Cast | ReplaceText) or (
+    return isinstance(operation, Cast | ReplaceText | ReplaceNullStrings) or (
         isinstance(operation, Replace) and operation.span.test in ("IsNaN", "Equal")
     )
 
 
 def _text_keys(feature: Feature, table: dict[Any, int]) -> Array:
     replaced = [each.old for each in feature.operations if isinstance(each, ReplaceText)]
+    replaced += null_strings(feature.operations)
     return np.array([*dict.fromkeys(map(str, [*table, *replaced, MISSING_TEXT]))], object)
 
 
@@ -123,17 +158,20 @@ def encoded(
     categories: Sequence[Any],
     table: Any,
     strict: bool = False,
+    with_nulls: bool = False,
 ) -> list[Feature]:
     """``table`` has a row of doubles for each category, and last one for any other value.
 
-    With ``strict``, any other value is an error instead.
+    With ``strict``, any other value is an error instead. ``with_nulls`` says that two more rows
+    follow, for None and for NaN.
     """
     add, count = step.add, len(categories)
-    rows = np.asarray(table, FLOAT64).reshape(count + 1, -1)
-    codes = look_up(step, feature, categories, range(count), count)
+    rows = np.asarray(table, FLOAT64).reshape(count + 1 + 2 * with_nulls, -1)
+    nulls = (count + 1, count + 2) if with_nulls else None
+    codes = look_up(step, feature, categories, range(count), count, nulls)
     values = add.reshape(add("Gather", add.constant(rows), codes), [-1, rows.shape[1]])
     if strict:
-        is_new = add("Gather", add.integers([0] * count + [1]), codes)
+        is_new = add("Gather", add.integers([0] * count + [1] + [0, 0] * with_nulls), codes)
         (one,) = one_hot(add, is_new, 1, refuses=feature.field.name)
         values = add("Mul", values, add.cast(one.field.tensor, FLOAT64))
     if np.isnan(rows).any():

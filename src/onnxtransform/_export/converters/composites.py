@@ -31,14 +31,30 @@ def passes_through(estimator: Any) -> bool:
     return estimator is None or (isinstance(estimator, str) and estimator == "passthrough")
 
 
+def acting_steps(whole: Any) -> list[tuple[str, Any]]:
+    """The named steps of any library's Pipeline that act at prediction. There may be none.
+
+    imbalanced-learn's Pipeline skips whatever has ``fit_resample``, even if it has ``transform``
+    too. It does not skip a last step that predicts.
+    """
+    skips = any(kind.__module__ == "imblearn.pipeline" for kind in type(whole).__mro__)
+    predictor = whole.steps[-1][0] if hasattr(whole.steps[-1][1], "predict") else None
+    return [
+        (name, each)
+        for name, each in whole.steps
+        if not passes_through(each)
+        and not (skips and hasattr(each, "fit_resample") and name != predictor)
+    ]
+
+
 def pipeline(step: PipelineStep) -> Result:
-    *earlier, last = step.estimator.steps
+    if not (steps := acting_steps(step.estimator)):
+        return step.inputs
     inputs, data = step.inputs, step.data
-    for name, estimator in earlier:
-        if not passes_through(estimator):
-            inner = step.inner(name, estimator, inputs=inputs, data=data, transforms=True)
-            inputs, data = inner.transform(), inner.result
-    return step.export.append(step.inner(*last, inputs=inputs, data=data))
+    for name, estimator in steps[:-1]:
+        inner = step.inner(name, estimator, inputs=inputs, data=data, transforms=True)
+        inputs, data = inner.transform(), inner.result
+    return step.export.append(step.inner(*steps[-1], inputs=inputs, data=data))
 
 
 def side_by_side(step: PipelineStep) -> list[Feature]:
