@@ -35,6 +35,11 @@ class Refusal(Exception):
         """A float input can hold NaN, but this model would give a wrong result for it."""
         return Refusal(position, "a null", "and the model has no rule for a missing value", "")
 
+    @staticmethod
+    def of_marker(position: int, value: object) -> "Refusal":
+        hint = "make the cell a null if it is missing, and otherwise give it another value."
+        return Refusal(position, short(value), "which keeps that value to mark a null", hint)
+
     @property
     def is_null(self) -> bool:
         return not self.hint  # the hint for a null depends on the input, so the feeder writes it

@@ -1,6 +1,7 @@
 """Cast scalar cells to Python strings, the only form in which ONNX Runtime takes text unharmed."""
 
 import uuid
+from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,20 @@ class StringCaster:
         self.takes_nulls = fill is not None
         self._fill = None if fill is None else _text(0, fill)
         self._for_none = self._fill if for_none is None else _text(0, for_none)
+        self._for_na = self._fill
+        self._reserved: Set[Any] = frozenset()
+
+    @classmethod
+    def of_markers(
+        cls, nan: str | None, none: str | None, na: str | None, reserved: Set[Any]
+    ) -> "StringCaster":
+        """A caster for an export, which refuses a cell that equals a marker.
+
+        A kind of null without a marker is pd.NA, and is refused too.
+        """
+        caster = cls(nan, none)
+        caster._for_na, caster._reserved = na, reserved
+        return caster
 
     def cast(self, cells: Any, exact: bool = False) -> Array:
         cells = c.unwrapped(cells)
@@ -37,7 +52,9 @@ class StringCaster:
             return self._from_objects(object_array(cells.to_pylist()), self._fill)
         if cells.null_count or cells.dictionary.null_count or len(cells.dictionary) > len(cells):
             return self._from_objects(cells.dictionary_decode().to_numpy(False), self._fill)
-        return np.asarray(cells.dictionary.to_numpy(False).take(cells.indices.to_numpy()))
+        words = cells.dictionary.to_numpy(False)
+        texts = np.asarray(words.take(cells.indices.to_numpy()))
+        return self._without_markers(texts) if self._has_marker(words) else texts
 
     def cast_plain(self, column: Any) -> Array | None:
         """A short column of text and nulls as a matrix, or None if it needs ``cast``."""
@@ -53,12 +70,30 @@ class StringCaster:
                 is_nan = type(cell) is float and cell != cell
                 if (cell := for_none if cell is None else self._fill if is_nan else None) is None:
                     return None
+            elif cell in self._reserved:
+                return None
             out[row, 0] = cell
         return out
 
     def encode(self, cells: Any, vocabulary: Vocabulary, codes: Array) -> bool:
         """Fill ``codes`` without a Python object per cell. False if the cells need ``cast``."""
         cells = c.unwrapped(cells)
+        if not self._encode(cells, vocabulary, codes):
+            return False
+        # Only a cell with the code of a marker can equal one.
+        suspect = None
+        for code in {vocabulary.code_of(marker) for marker in self._reserved}:
+            suspect = codes == code if suspect is None else suspect | (codes == code)
+        if suspect is None or np.count_nonzero(suspect) == getattr(cells, "null_count", 0):
+            return True
+        if isinstance(cells, np.ndarray):
+            return not self._has_marker(cells[suspect])
+        import pyarrow.compute as pc
+
+        some = cells.filter(pa.array(suspect))
+        return not pc.any(pc.is_in(some, pa.array(list(self._reserved)))).as_py()
+
+    def _encode(self, cells: Any, vocabulary: Vocabulary, codes: Array) -> bool:
         if isinstance(cells, np.ndarray):
             objects = cells.ndim == 1 and cells.dtype == object
             return objects and vocabulary.encode(cells, codes, self._fill, self._for_none)
@@ -70,7 +105,7 @@ class StringCaster:
             return False
         dictionary = cells.dictionary
         if dictionary.null_count or len(dictionary) > len(cells):
-            return self.encode(cells.dictionary_decode(), vocabulary, codes)
+            return self._encode(cells.dictionary_decode(), vocabulary, codes)
         known = np.full(len(dictionary) + 1, vocabulary.code_of(self._fill), np.int32)
         vocabulary.encode(dictionary, known[:-1])
         places = cells.indices
@@ -81,16 +116,36 @@ class StringCaster:
 
     def _from_objects(self, cells: Array, for_none: str | None) -> Array:
         if set(map(type, cells)) <= {str} and all(map(str.isascii, cells)):
-            return cells
+            return self._without_markers(cells)
         texts = np.empty(len(cells), object)
         for position, value in enumerate(cells):
             if not c.is_null(value):
-                texts[position] = _text(position, value)
-            elif self._fill is not None:
-                texts[position] = for_none if value is None else self._fill
-            else:
-                raise c.null_refusal(position)
+                text = texts[position] = _text(position, value)
+                if text in self._reserved:
+                    raise c.Refusal.of_marker(position, text)
+                continue
+            is_na = type(value).__name__ == "NAType"
+            texts[position] = for_none if value is None else self._for_na if is_na else self._fill
+            if texts[position] is None:
+                raise _na_refusal(position) if self._reserved else c.null_refusal(position)
         return texts
+
+    def _has_marker(self, texts: Array) -> bool:
+        return bool(self._reserved) and not self._reserved.isdisjoint(texts.tolist())
+
+    def _without_markers(self, texts: Array) -> Array:
+        if self._has_marker(texts):
+            position = next(n for n, each in enumerate(texts) if each in self._reserved)
+            raise c.Refusal.of_marker(position, texts[position])
+        return texts
+
+
+def _na_refusal(position: int) -> c.Refusal:
+    hint = (
+        "give the column the nulls that it had in X, such as NaN with "
+        "column.astype(object).where(column.notna(), np.nan)."
+    )
+    return c.Refusal(position, "pd.NA", "and its source may not take that as it takes NaN", hint)
 
 
 def is_text(kind: Any) -> bool:

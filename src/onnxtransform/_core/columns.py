@@ -18,6 +18,10 @@ class Column(NamedTuple):
     values: Any
 
 
+class NaColumn(Column):
+    """An Arrow column whose nulls were pd.NA, which scikit-learn tells from NaN and None."""
+
+
 class Block(NamedTuple):
     """Adjacent columns of one numeric type: a 2-D NumPy array, or a SciPy CSR matrix."""
 

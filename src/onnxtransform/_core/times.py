@@ -18,6 +18,11 @@ class TimeType(NamedTuple):
     zone: str | None = None
 
     @property
+    def is_valid(self) -> bool:
+        has_zone = self.kind == "timestamp" and isinstance(self.zone, str | None)
+        return self.unit in PER_DAY and (has_zone or (self.kind, self.zone) == ("duration", None))
+
+    @property
     def per_day(self) -> int:
         return PER_DAY[self.unit]
 

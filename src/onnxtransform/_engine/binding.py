@@ -144,6 +144,10 @@ class Binding(ABC):
         """Whether all that its feeder does with each cell is to cast it to one number."""
         return False
 
+    def limits_in_place(self, slot: Slot) -> InputLimits | None:
+        """Give its limits, if a column of numbers that its type holds is fed just as it is."""
+        return None
+
     @property
     def is_batched(self) -> bool:
         """Whether its input has an axis that runs over the table's rows."""

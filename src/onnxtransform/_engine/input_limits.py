@@ -1,4 +1,4 @@
-"""The numbers that a model input takes, where those are fewer than its type holds."""
+"""The values that a model input takes, where those are fewer than its type holds."""
 
 import math
 from collections.abc import Sequence
@@ -24,8 +24,17 @@ class InputLimits:
         dtype: DType,
         width: int | None,
     ) -> None:
+        metadata = metadata or Metadata()
+        self.time = (metadata.times or {}).get(name)
+        self.own_unit = bool(metadata.own_units)
+        self.float_width = (metadata.widths or {}).get(name)
+        markers = metadata.missing.get(name)
+        self.for_na = (metadata.pandas_na or {}).get(name, markers and markers.nan)
+        """The marker for pd.NA in a column of strings, if the input has one."""
+        self.reserved = frozenset([*markers, self.for_na] if markers else ()) - {None}
+        """The markers. The model would take a cell that equals one for a null."""
         count, is_float = width or 1, dtype.kind in "fV"
-        recorded: Sequence[Limits] = metadata.limits.get(name, ()) if metadata else ()
+        recorded: Sequence[Limits] = metadata.limits.get(name, ())
         if len(recorded) not in (1, count):
             recorded = [Limits(None, None, True)]
         least = [-math.inf if each.least is None else each.least for each in recorded]
@@ -35,6 +44,7 @@ class InputLimits:
         self.takes_rounding = np.ones(count, bool)
         """Whether a whole number may be rounded. No source computes in more than a double."""
         if is_float:
+            self.takes_nan &= name not in (metadata.fractions or ())
             self.takes_nan &= tolerance.takes_nan(name, width)
         if is_float and dtype.itemsize < 8:
             self.takes_rounding = tolerance.takes_rounding(name, width)
@@ -49,11 +59,21 @@ class InputLimits:
             and not np.isfinite([*least, *greatest]).any()
             and not self._refused
         )
-        markers = metadata.missing.get(name, ()) if metadata else ()
         self._bounds = _native.Bounds(
             *(self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist()),
-            [marker for marker in markers if isinstance(marker, int)],
+            [marker for marker in markers or () if isinstance(marker, int)],
         )
+
+    def intervals(self) -> list[tuple[float, float, bool]] | None:
+        """Give each value's least and greatest number and whether it may be NaN, if that is all.
+
+        They leave out the markers, and the numbers below those.
+        """
+        above = max(
+            (each + 1 for each in self.reserved if isinstance(each, int)), default=-math.inf
+        )
+        lists = np.maximum(self._least, above), self._greatest, self.takes_nan
+        return None if self._refused else list(zip(*(a.tolist() for a in lists), strict=True))
 
     def first_outside(self, batch: Array) -> tuple[int, int] | None:
         """Find the row and the place of the first number that the input does not take."""

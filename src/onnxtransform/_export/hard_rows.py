@@ -8,6 +8,8 @@ import numpy as np
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import FLOAT64, Array
+from onnxtransform._export.dates.hard_dates import hard_times
+from onnxtransform._export.dates.inputs import is_input
 from onnxtransform._export.fields import Field
 from onnxtransform._export.limits import ANY_NUMBER, takes
 from onnxtransform._export.operations import Cast, Replace
@@ -131,6 +133,8 @@ class Maker:
         if self._single:
             made = self._like_training(), self._far_out(), self._not_finite(), self._unseen()
             yield from (rows for rows in made if rows.reasons)
+        if times := [p for p, f in enumerate(self.fields) if f.time and is_input(self._export, f)]:
+            yield from self._with_dates(times)
 
     def nudged(self, table: Any, size: float) -> Any:
         """The rows with each measured number changed by up to this share, as rounding might."""
@@ -144,7 +148,8 @@ class Maker:
     def fitting(self, position: int, values: Any) -> tuple[Array, list[Any]]:
         """Give a mask of the values that the column can hold, and those values in its type."""
         field = self.fields[position]
-        assert field.dtype is not None
+        if field.dtype is None:  # dates
+            return np.ones(len(values), bool), list(values)
         if field.dtype.kind == "O" or any(each is None for each in values):
             allowed = set(self.sample.can_hold(position, values))
             kept = np.array([each in allowed for each in values], bool)
@@ -222,6 +227,23 @@ class Maker:
             extremes[position] = [0, -8 * size, 1e4 * size, -1e4 * size, 2**24 + 1, 1e12]
         draft.one_column_at_a_time(extremes)
         return draft.finished(far_out=True)
+
+    def _with_dates(self, positions: Sequence[int]) -> Iterator[HardRows]:
+        draft = _Draft(self)
+        dates = {
+            position: hard_times(self._export, self.fields[position]) for position in positions
+        }
+        count = max(map(len, dates.values()))
+        rows = draft.block(2 * count, "a date or a duration at an edge of the calendar")
+        self._mixed(draft, rows)
+        for position, values in dates.items():  # first alike in all columns, and then mixed
+            own = np.resize(values, count)
+            draft.put(position, rows, np.append(own, self._random.permutation(own)))
+        yield draft.finished()
+        draft = _Draft(self)
+        draft.one_column_at_a_time({position: [None] * 4 for position in positions})
+        draft.block(1, "the values of X")  # which keeps a column from being all null
+        yield draft.finished()
 
     def _not_finite(self) -> HardRows:
         draft, values = _Draft(self), dict[int, Sequence[Any]]()

@@ -1,6 +1,7 @@
 """Rows of any kind of X, in a form that can be edited and then turned back into that kind."""
 
 import copy
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -32,6 +33,26 @@ class EditableSample:
         if isinstance(self.table, np.ndarray) and self.table.dtype.kind in "biu":
             wide.table = self.table.astype(FLOAT64)
         return wide
+
+    @property
+    def na(self) -> Any:
+        """pd.NA, if the table can hold it, and else None."""
+        can_hold = isinstance(self.table, np.ndarray) or hasattr(self.table, "iloc")
+        return getattr(sys.modules.get("pandas"), "NA", None) if can_hold else None
+
+    def as_strings(self, positions: Sequence[int]) -> "EditableSample":
+        """A frame with these columns in pandas' type for strings whose null is pd.NA."""
+        changed = copy.copy(self)
+        if hasattr(self.table, "iloc"):
+            changed.table = self.table.copy()
+            for position in positions:
+                column = self.table.iloc[:, position]
+                if hasattr(column, "cat"):
+                    column = column.cat.rename_categories(column.cat.categories.astype("string"))
+                else:
+                    column = column.astype("string")
+                changed.table.isetitem(position, column)
+        return changed
 
     def holds_objects(self, position: int) -> bool:
         """Whether a column can hold both NaN and None."""

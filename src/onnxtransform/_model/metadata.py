@@ -9,10 +9,13 @@ import numpy as np
 import onnx
 
 from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.times import TimeType
 
 KEY = "onnxtransform"
 MISSING_TEXT, NONE_TEXT = "<missing>", "<missing:None>"
 """scikit-learn's imputers and encoders tell NaN from None, so each has its own marker."""
+NA_TEXT = "<missing:NA>"
+"""The marker for pd.NA, where the source takes that for a category that it has not seen."""
 MISSING_INTEGER = -(2**53 - 1)
 """A double holds it exactly, so a graph may look for it after a cast."""
 
@@ -24,6 +27,14 @@ class Markers(NamedTuple):
     none: str | int
     null: str | int
     """The marker for a table with only one kind of null: Arrow, Polars, or rows as dicts."""
+
+
+class Width(NamedTuple):
+    """The floats that an input had in X, where another width may move a value over a threshold."""
+
+    bits: int
+    computes: bool
+    """Whether the source computes in that width. If not, it takes any number that they hold."""
 
 
 class Limits(NamedTuple):
@@ -52,15 +63,33 @@ class Metadata:
     """Each numeric input's limits: an entry for each value in a row, or one for all of them."""
     stored_zero: float | str | None = None
     """Set if the graph reads 0 as a cell that a sparse matrix lacks. A zero that the matrix stores
-    is fed as this number, or is "refused"."""
+    is fed as this number, or is "refused". With "kept" it is fed as it is, and an absent cell as
+    NaN."""
     columns: list[str] | None = None
     """The names that the source knows for the columns of the one input, if that is a matrix."""
     output_names: dict[str, list[str]] | None = None
-    """For each output that is a matrix, the names that the source gives to its columns."""
+    """For each output that is a matrix, the source's names for its columns, or its classes."""
+    saved_by: str | None = None
+    """The library from whose saved file the graph was made. Its rules for reading a table apply."""
+    categorical: dict[str, str] | None = None
+    """For each input of such a graph that has named categories: "text", "numbers", "codes" for
+    numbers that equal their codes, or "doubtful" if they may be those of another column."""
+    times: dict[str, TimeType] | None = None
+    """The inputs that take dates or durations, as int64."""
+    own_units: bool | None = None
+    """Whether the source reads them as integers, so that its result depends on their units."""
+    widths: dict[str, Width] | None = None
+    """The inputs in which the width of a float can matter beyond rounding."""
+    pandas_na: dict[str, str | None] | None = None
+    """For each input of strings in which the source does not take pd.NA as NaN, the marker to feed
+    in its place, or None if there is none."""
+    fractions: list[str] | None = None
+    """The inputs of integers that take no null, and that the source only reads as floats."""
 
     @functools.cached_property
     def _text_markers(self) -> list[str]:
-        return list({m for each in self.missing.values() for m in each if isinstance(m, str)})
+        groups = [*self.missing.values(), (self.pandas_na or {}).values()]
+        return list({marker for each in groups for marker in each if isinstance(marker, str)})
 
     def with_nulls(self, output: Any) -> Any:
         """A marker that reaches an output of strings is the null that it was fed for."""
@@ -69,9 +98,14 @@ class Metadata:
         return np.where(np.isin(output, self._text_markers), np.array(None), output)
 
     def write(self, proto: onnx.ModelProto) -> None:
-        missing = {name: markers._asdict() for name, markers in self.missing.items()}
         given = {key: value for key, value in asdict(self).items() if value is not None}
-        onnx.helper.set_model_props(proto, {KEY: json.dumps({**given, "missing": missing})})
+        for key in given.keys() & _RECORDS.keys():
+            given[key] = {name: record._asdict() for name, record in given[key].items()}
+        onnx.helper.set_model_props(proto, {KEY: json.dumps(given)})
+
+
+_RECORDS = {"missing": Markers, "times": TimeType, "widths": Width}
+"""The keys that hold a record for each input."""
 
 
 def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
@@ -81,12 +115,15 @@ def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
         return None
     try:
         given = json.loads(text)
-        missing = {name: Markers(**markers) for name, markers in given.pop("missing").items()}
+        for key in {"missing", *given.keys() & _RECORDS.keys()}:
+            given[key] = {name: _RECORDS[key](**record) for name, record in given[key].items()}
+        if not all(each.is_valid for each in given.get("times", {}).values()):
+            raise ValueError
         limits = {
             name: [Limits(*each[:3])._replace(refused=tuple(*each[3:])) for each in entries]
             for name, entries in given.pop("limits", {}).items()
         }
-        return Metadata(missing, limits=limits, **given)
+        return Metadata(limits=limits, **given)
     except (AttributeError, KeyError, TypeError, ValueError):
         raise ModelError(
             f"The model's metadata {KEY!r} is {short(text)}, which this release cannot read.",

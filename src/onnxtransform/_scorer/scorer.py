@@ -24,6 +24,7 @@ from onnxtransform._core.errors import (
 )
 from onnxtransform._core.message import InPython, Parameter
 from onnxtransform._core.notices import Notices
+from onnxtransform._engine.booster_tables import as_its_library_reads
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.columns import ColumnIndex, index_like_fitted
 from onnxtransform._engine.engine import Engine
@@ -261,6 +262,7 @@ class Scorer(Stored):
         self, ready: ReadyTask, table: Table, index: ColumnIndex, notices: Notices | None
     ) -> list[Piece]:
         cache, engine = None, ready.engine
+        table = as_its_library_reads(table, index, ready.schema, engine.prepared.metadata)
         if self.cache is not None and not engine.executor.profiles:
             self._bundle.pin()
             place, fingerprint = self._cache_place(), self._bundle.fingerprint

@@ -3,8 +3,11 @@
 An operand is a feature, or one date or duration of Python's, NumPy's or pandas'.
 """
 
+import sys
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from onnxtransform._core.times import NAT, PER_DAY, TimeType
 from onnxtransform._core.types import FLOAT64
@@ -17,6 +20,7 @@ from onnxtransform._export.step import Declined, PipelineStep
 
 READS_TICKS = "reads ticks"
 """The key under which a graph notes that its result depends on the units of its inputs."""
+_STEP = 2.0**-53 + 2.0**-105  # a double plus this share of its size rounds to the next double
 _COMPARISONS = {
     "==": "Equal",
     "!=": "Equal",
@@ -39,11 +43,26 @@ def ticks(step: PipelineStep, feature: Feature) -> Feature:
 
 
 def total_seconds(step: PipelineStep, feature: Feature) -> Feature:
-    """The seconds of a duration, or those from 1970 in UTC to a date."""
+    """The seconds of a duration as pandas rounds them, or those from 1970 in UTC to a date."""
     column = read(step, feature)
     column = column.in_unit("s") if column.type.unit == "D" else column
-    seconds = column.ticks.cast(FLOAT64) / (column.type.per_day // PER_DAY["s"])
-    return column.with_nan(seconds).feature(step, column.name)
+    size = column.type.per_day // PER_DAY["s"]
+    if size == 1 or column.type.kind == "timestamp" or _pandas_divides_once():
+        return column.with_nan(column.ticks.cast(FLOAT64) / size).feature(step, column.name)
+    whole, rest = column.in_unit("s").ticks.cast(FLOAT64), (column.ticks % size).cast(FLOAT64)
+    # A fraction of a second never rounds to a whole number.
+    above, below = whole + whole.node("Abs") * _STEP, whole + 1 - (whole + 1).node("Abs") * _STEP
+    seconds = (whole + rest / size).node("Max", above).node("Min", below)
+    return column.with_nan(whole.unless(rest > 0, seconds)).feature(step, column.name)
+
+
+def _pandas_divides_once() -> bool:
+    """Later releases add the fraction to the whole seconds, which may give another last bit."""
+    if (pandas := sys.modules.get("pandas")) is None:
+        return True
+    probe = np.array([10**18 + 1])
+    seconds = pandas.TimedeltaIndex(probe.view("m8[ns]")).total_seconds()
+    return bool((seconds == probe / 1e9).all())
 
 
 def add(step: PipelineStep, first: Any, second: Any) -> Feature:

@@ -1,12 +1,11 @@
 """A column of dates or durations while its nodes are being added."""
 
-import datetime
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from onnxtransform._cells.times import zone_name
+from onnxtransform._cells.times import in_ticks, is_missing
 from onnxtransform._core.errors import short
 from onnxtransform._core.times import NAT, PER_DAY, TimeType
 from onnxtransform._core.types import FLOAT64
@@ -105,24 +104,11 @@ def _of_feature(step: PipelineStep, feature: Feature) -> TimeColumn:
 
 
 def _of_constant(step: PipelineStep, value: Any, unit: str | None = None) -> TimeColumn:
-    zone, given = getattr(value, "tzinfo", None), getattr(value, "asm8", value)
-    if isinstance(given, datetime.datetime):
-        given = np.datetime64(given.replace(tzinfo=None), "us") - np.timedelta64(
-            given.utcoffset() or datetime.timedelta()
-        )
-    elif isinstance(given, datetime.date):
-        given = np.datetime64(given)
-    elif isinstance(given, datetime.timedelta):
-        given = np.timedelta64(given)
-    if not isinstance(given, np.datetime64 | np.timedelta64) or np.isnat(given):
+    if is_missing(value) or (found := in_ticks(value)) is None:
         raise Declined(f"it computes with {short(value)}, where a date or a duration is needed")
-    letter, (own, _) = given.dtype.kind, np.datetime_data(given.dtype)
-    if own not in PER_DAY:
-        if own not in ("W", "h", "m") and (letter, own) not in (("M", "Y"), ("M", "M")):
-            raise Declined(f"it computes with {short(value)}, whose unit is not listed")
-        own = "s"
-    kind = TimeType("timestamp" if letter == "M" else "duration", unit or own, zone_name(zone))
-    ticks = int(given.astype(f"{letter}8[{own}]").astype(INT64)) * (kind.per_day // PER_DAY[own])
+    own, ticks = found
+    kind = own._replace(unit=unit or own.unit)
+    ticks *= kind.per_day // own.per_day
     if not kind.ends[0] <= ticks <= kind.ends[1]:
         raise Declined(f"it computes with {short(value)}, which is out of range")
     return TimeColumn(step, str(value), kind, constant(step.add, ticks, INT64), None, ticks)

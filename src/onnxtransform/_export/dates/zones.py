@@ -40,7 +40,7 @@ def fixed_offset(zone: str) -> int | None:
 
 
 def offset_at(column: TimeColumn, seconds: Term) -> Term:
-    """The offset of the column's zone in seconds, at these seconds since 1970, which are doubles."""
+    """The offset of the column's zone at these instants. Both are seconds, as doubles."""
     assert column.type.zone
     instants, offsets = transitions(column.type.zone, column.step.export.X)
     # Time is cut into periods so short that each has at most one transition.
@@ -68,7 +68,7 @@ def transitions(zone: str, X: Any) -> Transitions:
 
 @functools.lru_cache(maxsize=8)
 def _transitions(zone: Any, library: str) -> Transitions:
-    """No zone has changed twice within three days, so a look at every other day finds all changes."""
+    """No zone has changed twice within three days, so a look at every other day misses none."""
     grid = np.arange(_START, _STOP + _DAY, 2 * _DAY)
     offsets = _offsets(grid, zone, library)
     changes = np.flatnonzero(np.diff(offsets))

@@ -8,6 +8,7 @@ import pyarrow as pa
 from onnx import helper
 
 from onnxtransform._cells import cells as c
+from onnxtransform._cells.times import time_type
 from onnxtransform._core.columns import single_columns
 from onnxtransform._core.types import STRING, DType
 from onnxtransform._export.fields import Field, matrix_fields
@@ -43,6 +44,8 @@ def add_inputs(add: Builder, table: Table, known: Sequence[str]) -> list[Field]:
             add.graph.input.append(
                 helper.make_tensor_value_info(name, element_type(field.dtype), shape)
             )
+        elif field.time is not None:  # it becomes an input only if a step reads it
+            add.fresh(field.tensor)
     return fields
 
 
@@ -55,7 +58,7 @@ def _field(name: str, values: Any) -> Field:
             cells = c.take(rest, slice(0, int(present.argmax()) + TYPED_ROWS))
     look = look_at(cells)
     if not look.shape:
-        return Field(name, name, _dtype(cells))
+        return Field(name, name, _dtype(cells), time=time_type(c.unwrapped(cells)))
     tensors = measure(c.take(cells, np.flatnonzero(~c.nulls(cells))))
     sizes = [int(n[0]) if (n == n[0]).all() else None for n in tensors.shapes.T]
     return Field(name, name, _dtype(tensors.elements()), tuple(sizes), None)

@@ -16,10 +16,12 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import STRING, Array
 from onnxtransform._engine.binding import ShapedBinding, Slot
 from onnxtransform._engine.feeder import Feeder
+from onnxtransform._engine.input_limits import InputLimits
 from onnxtransform._engine.room import category_reserve
 from onnxtransform._inputs.tabular.casting import shared_casting
 from onnxtransform._inputs.tabular.optional import maybe_optional
 from onnxtransform._inputs.tabular.tensor_feeder import TensorFeeder
+from onnxtransform._inputs.tabular.time_feeder import TimeFeeder
 
 _CATEGORY_BYTES = 200  # it is in a list, and in a dict with its code
 
@@ -39,6 +41,8 @@ class TensorBinding(ShapedBinding):
     unknown: float | None = None
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> Feeder[Any]:
+        if caster := shared_casting(self, slot).times:
+            return TimeFeeder(self, slot, pieces, notices, caster)
         return maybe_optional(TensorFeeder(self, slot, pieces, notices), pieces)
 
     def feed_all(
@@ -46,7 +50,7 @@ class TensorBinding(ShapedBinding):
     ) -> dict[str, Any]:
         """One column or block whose cells all fit as they are is cast without the feeder."""
         casting = shared_casting(self, slot)
-        if len(pieces) == 1 and (out := casting.at_once(pieces[0].values, rows)) is not None:
+        if len(pieces) == 1 and (out := casting.at_once(pieces[0], rows)) is not None:
             return {
                 self.input: out if len(casting.shape) == 1 else out.reshape(rows, *casting.shape)
             }
@@ -86,6 +90,11 @@ class TensorBinding(ShapedBinding):
 
     def casts_to_numbers(self, slot: Slot) -> bool:
         return not self.categories and not any(self.widths) and slot.dtype(self.input) != STRING
+
+    def limits_in_place(self, slot: Slot) -> InputLimits | None:
+        casting = shared_casting(self, slot)
+        plain = casting.packer and self.fill is None and len(casting.shape) == 1
+        return casting.limits if plain and not casting.limits.float_width else None
 
     @property
     def takes_whole_cells(self) -> bool:

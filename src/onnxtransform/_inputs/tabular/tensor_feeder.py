@@ -11,6 +11,7 @@ from onnxtransform._core.batch_shape import InputShape
 from onnxtransform._core.columns import (
     Block,
     Column,
+    NaColumn,
     Piece,
     Rows,
     object_array,
@@ -29,9 +30,11 @@ from onnxtransform._engine.binding import Slot
 from onnxtransform._engine.feeder import Feeder, zeros
 from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
 from onnxtransform._inputs.tabular.casters.numbers import NumberCaster, is_packable, views
-from onnxtransform._inputs.tabular.casters.tensors import conform, measure
+from onnxtransform._inputs.tabular.casters.tensors import ElementCaster, conform, measure
 from onnxtransform._inputs.tabular.casting import shared_casting
 from onnxtransform._inputs.tabular.hints import fill_hint
+from onnxtransform._inputs.tabular.markers import refuse_markers, scalar_columns
+from onnxtransform._inputs.tabular.widths import has_width, require_width
 
 if TYPE_CHECKING:
     from onnxtransform._inputs.tabular.tensor import TensorBinding
@@ -52,6 +55,10 @@ class TensorFeeder(Feeder["TensorBinding"]):
         )
         self._shape, self._width, self._order = casting.shape, casting.width, casting.order
         self._limits, self._rounds = casting.limits, casting.rounds
+        self._na_caster, self._markers = casting.na_caster, casting.markers
+        self._other_widths: list[Piece] = []
+        if (width := self._limits.float_width) and not binding.categories:
+            self._other_widths = [each for each in pieces if not has_width(each.values, width)]
         if not casting.takes_blocks:
             pieces = [*single_columns(pieces)]
 
@@ -100,20 +107,27 @@ class TensorFeeder(Feeder["TensorBinding"]):
                 return {self.binding.input: self._checked(first.values[rows], rows)}
             if first.values.strides[1] <= first.values.strides[0]:
                 return self.feed(rows, shape)
+        elif len(self._parts) == 1 and isinstance(first.values, np.ndarray):
+            as_it_is = first.values.dtype == self._type.dtype and self.binding.fill is None
+            if as_it_is and first.values.ndim == 1 and first.values.flags.c_contiguous:
+                return {self.binding.input: self._checked(first.values[rows, None], rows)}
         return self._feeds(rows, "F")
 
     def _codes(self, form: FeedForm, rows: Rows) -> Array:
-        assert isinstance(self._caster, StringCaster)
         codes = np.empty((row_count(rows), self._width), np.int32, "F")
         for (column, _, _), vocabulary, out in zip(
             self._parts, form.vocabularies, codes.T, strict=True
         ):
-            assert isinstance(column, Column)
+            caster = self._caster_for(column)
+            assert isinstance(column, Column) and isinstance(caster, StringCaster)
             with self.blaming(column.name, rows):
                 cells = c.take(column.values, rows)
-                if not self._caster.encode(cells, vocabulary, out):
-                    vocabulary.encode(self._from_cells(cells, 0, False)[:, 0], out)
+                if not caster.encode(cells, vocabulary, out):
+                    vocabulary.encode(self._from_cells(caster, cells, 0, False)[:, 0], out)
         return codes
+
+    def _caster_for(self, piece: Piece) -> ElementCaster:
+        return self._na_caster if isinstance(piece, NaColumn) else self._caster
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         return self._feeds(rows, "C")
@@ -131,6 +145,14 @@ class TensorFeeder(Feeder["TensorBinding"]):
             element = place if self._order is None else int(self._order[place])
             refusal = self._limits.refusal(position, place, batch[position, place].item())
             raise self.error(refusal, self._column_at(element), int(positions(rows)[position]))
+        if self._markers and len(batch) and np.fmin.reduce(batch, None) <= self._markers[-1]:
+            for name, cells in scalar_columns((part[0] for part in self._parts), rows):
+                with self.blaming(name, rows):
+                    refuse_markers(cells, self._markers)
+        if self._other_widths and (width := self._limits.float_width):
+            for name, cells in scalar_columns(self._other_widths, rows):
+                with self.blaming(name, rows):
+                    require_width(cells, width)
         return batch
 
     def _column_at(self, element: int) -> Hashable:
@@ -160,7 +182,8 @@ class TensorFeeder(Feeder["TensorBinding"]):
                 continue
             with self.blaming(piece.name, rows):
                 cells, own = self._cells(piece, rows), slice(first, first + (width or 1))
-                out[:, own] = self._from_cells(cells, width, not self._rounds[own].all())
+                exact = not self._rounds[own].all()
+                out[:, own] = self._from_cells(self._caster_for(piece), cells, width, exact)
         return out if self._order is None else out.take(self._order, axis=1)
 
     def _report(self, fault: str, row: int, element: int) -> None:
@@ -203,6 +226,10 @@ class TensorFeeder(Feeder["TensorBinding"]):
         values, marker = block.values[rows], self.slot.stored_zero
         if isinstance(values, np.ndarray):
             return np.asarray(values)
+        if marker == "kept":
+            cells, dense = values.tocoo(), np.full(values.shape, np.nan)
+            dense[cells.row, cells.col] = cells.data
+            return dense
         if marker is not None and not values.data.all():
             values = values.tocoo(copy=True)
             zeros = values.data == 0
@@ -221,23 +248,23 @@ class TensorFeeder(Feeder["TensorBinding"]):
             values.data[zeros] = marker
         return np.asarray(values.toarray())
 
-    def _from_cells(self, cells: Any, width: int, exact: bool) -> Array:
+    def _from_cells(self, caster: ElementCaster, cells: Any, width: int, exact: bool) -> Array:
         if not width and not c.holds_lists(cells):
-            return self._caster.cast(cells, exact)[:, None]
+            return caster.cast(cells, exact)[:, None]
         null = c.nulls(cells)
         if null.any():
             with c.within(null):
-                filler = self._caster.cast(object_array([None]))
+                filler = caster.cast(object_array([None]))
             out = np.tile(filler, (len(cells), width or 1))
             if not null.all():
                 with c.within(~null):
                     out[~null] = self._from_cells(
-                        c.take(cells, np.flatnonzero(~null)), width, exact
+                        caster, c.take(cells, np.flatnonzero(~null)), width, exact
                     )
             return out
         tensors = measure(cells)
         conform(tensors.shapes, self.binding.cell_shape(width))
-        return tensors.cast(self._caster, exact).reshape(len(cells), -1)
+        return tensors.cast(caster, exact).reshape(len(cells), -1)
 
     def string_columns(self) -> list[Column]:
         pieces = (piece for piece, _, _ in self._parts if isinstance(piece, Column))

@@ -1,0 +1,35 @@
+"""Record what our estimators must know of a table whose column types are not those of X."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import onnx
+
+from onnxtransform._export.fields import Field
+from onnxtransform._export.pandas_na import markers_for_na
+from onnxtransform._export.samples import EditableSample
+from onnxtransform._export.step import Classes, PipelineStep, Result
+from onnxtransform._export.widths import float_widths, has_no_feature_code
+from onnxtransform._model.metadata import Metadata
+
+
+def with_feeding_rules(
+    metadata: Metadata,
+    root: PipelineStep,
+    result: Result,
+    proto: onnx.ModelProto,
+    fields: Sequence[Field],
+) -> Metadata:
+    export, outputs = root.export, [each.name for each in proto.graph.output]
+    has_scores = isinstance(result, Classes) and len(outputs) > 1
+    integers = {
+        f.tensor for f in fields if f.dtype and f.dtype.kind in "iu" and f.place is not None
+    }
+    fractions = sorted(integers - metadata.missing.keys()) if has_no_feature_code(export) else []
+    sample = EditableSample(root.data.sample)
+    return replace(
+        metadata,
+        widths=float_widths(export, proto, fields, outputs[has_scores:]) or None,
+        pandas_na=markers_for_na(root, sample, fields, metadata.missing) or None,
+        fractions=fractions or None,
+    )
