@@ -36,8 +36,10 @@ def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
     if kind == "logits":
         scores = np.exp(scores - scores.max(axis=1, keepdims=True))
     # scikit-learn's metrics check the sum to the precision of float64.
-    sums = scores.sum(axis=1, keepdims=True)
-    scores /= sums + (sums == 0)  # one against the rest may give no class any share
+    sums = scores[:, 0] + scores[:, 1] if scores.shape[1] == 2 else scores.sum(axis=1)
+    if not sums.all():  # one against the rest may give no class any share
+        sums[sums == 0] = 1
+    scores /= sums[:, None]
     return np.asarray(scores)
 
 
