@@ -11,6 +11,7 @@ from onnx import helper
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field, width_of
+from onnxtransform._export.gates import needless_guards
 from onnxtransform._export.parts import step_at
 from onnxtransform._export.sparse_products import use_sparse_products
 from onnxtransform._export.step import Classes, PipelineStep, Result
@@ -49,9 +50,9 @@ def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> 
 
 def guarded(step: PipelineStep, matrix: str, dtype: DType) -> str:
     """The same matrix, whose nodes fail on a row that must get no result."""
-    add = step.add
+    add, needless = step.add, needless_guards(step.add, step.export.gates, matrix)
     for zeros, path in step.export.guards.items():
-        if path[: len(step.path)] != step.path:
+        if path[: len(step.path)] != step.path or zeros in needless:
             continue
         if dtype in (FLOAT32, FLOAT64, _INT64):
             matrix = add("Add", matrix, add.cast(zeros, dtype))

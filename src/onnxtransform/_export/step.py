@@ -12,6 +12,7 @@ from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, matrix_features, one_per_value
 from onnxtransform._export.fields import Field, matrix_fields
+from onnxtransform._export.gates import Gate
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import Limits
 
@@ -112,6 +113,8 @@ class Export:
         default_factory=list
     )
     """The steps that fail on rare rows, each with the reason and a test for such rows."""
+    gates: dict[str, Gate] = field(default_factory=dict)
+    """The gate of each lookup that has one, by the tensor of its values."""
     offered: dict[tuple[int, str], list[Feature]] = field(default_factory=dict)
     """The results of further methods, by the ``id`` of their estimator and the method's name."""
 
