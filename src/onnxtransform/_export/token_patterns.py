@@ -15,6 +15,9 @@ from onnxtransform._export.step import Declined
 
 _CLASS = r"""\\[wWsSdD]|\\[^0-9A-Za-z]|\[\^?(?:[^\]\\]|\\.)+\]|[^\\\[\](){}|?*+.^$]"""
 _REPEAT = r"[?*+]|\{\d{1,2}(?:,\d{0,2})?\}"
+_ANY = r"[\s\S]"
+_MOST_RANGES = 10_000
+"""Beyond this many ranges of characters, with repeats spelled out, RE2 runs out of memory."""
 _ITEM = re.compile(rf"({_CLASS})({_REPEAT})?")
 _CHOICE = re.compile(rf"(\\b)?((?:(?:{_CLASS})(?:{_REPEAT})?)+)(\\b)?(\||\Z)")
 _WRAPPED = re.compile(r"(?:\(\?u\))?(?:(\\b)?\((?:\?:)?([^|]*)\)(\\b)?|(.*))", re.DOTALL)
@@ -57,7 +60,9 @@ class TokenPattern(NamedTuple):
         if len(choices) == 1 and choices[0][0] and not characters & ~word:
             ((_, items),) = choices
             if not _is_any_word(items, word):
-                return cls(_written([_Item(r"\w", "+")]), _written(items), word)
+                # Within a word, any character is a word character.
+                own = [i._replace(pattern=_ANY) if i.characters == word else i for i in items]
+                return cls(_written([_Item(r"\w", "+")]), _written(own), word)
         starts = [_first_characters(items) for _, items in choices]
         with_words = [items for _, items in choices if _union(items) & word]
         # Between boundaries, a run of word characters is the same as without, if no other choice
@@ -125,7 +130,12 @@ def _is_any_word(items: list[_Item], word: int) -> bool:
 
 
 def _written(items: list[_Item]) -> str:
-    return "".join(
-        strings.class_of(strings.matching(each.pattern)) + re.sub(r"\b0(\d)", r"\1", each.repeat)
-        for each in items
-    )
+    classes = [strings.class_of(strings.matching(each.pattern)) for each in items]
+    counts = [max(map(int, re.findall(r"\d+", each.repeat)), default=1) for each in items]
+    if np.dot([each.count("-") for each in classes], counts) > _MOST_RANGES:
+        raise Declined(
+            "its token_pattern repeats a large class of characters too often",
+            "train with a lower count between its braces",
+        )
+    repeats = (re.sub(r"\b0(\d)", r"\1", each.repeat) for each in items)
+    return "".join(map(operator.add, classes, repeats))
