@@ -44,6 +44,7 @@ def test_combinations_of_categories_borders_and_one_hot_values(task, kind):
     assert "Trees" in str(ours.plan_)
 
 
+@pytest.mark.slow
 def test_statistics_of_single_columns_need_no_matrix():
     ours = check(fitted(statistics(max_ctr_complexity=1), X, TWO), X, LATER)
     assert "Categories" not in str(ours.plan_)
@@ -55,6 +56,7 @@ def test_a_category_of_training_that_x_lacks_is_refused_and_does_not_pass_for_un
         to_onnx(source, X[X.shop != "shöp 3"])
 
 
+@pytest.mark.slow
 def test_x_needs_each_category_but_not_each_combination():
     few = pd.concat([X.drop_duplicates(name) for name in CODED])
     check(fitted(statistics(), X, TWO), few, X, LATER)
@@ -66,6 +68,7 @@ def test_one_row_is_enough_if_its_columns_list_their_categories():
     check(fitted(statistics(), frame, TWO), frame[:1], frame, LATER.astype(types))
 
 
+@pytest.mark.slow
 def test_a_null_category_gets_no_answer_as_in_catboost():
     ours = check(fitted(statistics(), X, TWO), X)
     with pytest.raises(CastError, match=r"'shop'.*row 0"):

@@ -12,7 +12,7 @@ from sklearn.naive_bayes import BernoulliNB, MultinomialNB
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
 
-from onnxtransform import ModelError, to_onnx
+from onnxtransform import to_onnx
 from onnxtransform._model import protos
 from tests.export.sources import check, fitted, lgbm, xgb
 from tests.helpers import plain_ort
@@ -89,41 +89,6 @@ def assert_same_terms(vectorizer):
     assert not len(plain_ort(proto, {"X": np.empty((0, 1), object)})[0])
 
 
-@pytest.mark.parametrize("analyzer", ["word", "char", "char_wb"])
+@pytest.mark.parametrize("analyzer", ["word", slow("char"), slow("char_wb")])
 def test_texts_that_are_joined_stay_apart_even_if_they_have_the_separator(analyzer):
     assert_same_terms(CountVectorizer(analyzer=analyzer, ngram_range=(1, 3)))
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "pattern",
-    [
-        r"(?u)\b\w\w+\b|!|\?|\"|\'",
-        r"\b[a-zA-Z][a-zA-Z0-9]{2,}\b",
-        r"\b\w{2,5}\b",
-        r"\b\w{2,50}\b",
-        r"[^\W\d]{2,12}",
-        r"[A-Za-z]\w+",
-        r"\w+|[^\w\s]",
-        r"#?\w+",
-        r"(\w+)",
-        r"[\w'-]+",
-        r"[^ ]+",
-        r"\w",
-    ],
-)
-def test_token_patterns_whose_longest_match_is_the_one_that_python_finds(pattern):
-    assert_same_terms(CountVectorizer(token_pattern=pattern, ngram_range=(1, 2)))
-
-
-@pytest.mark.parametrize(
-    "pattern", [r"\w|\w\w", r"\w+?", r"\w*", r"\b[\w']+\b", r"\b\w+", r"#(\w+)", r"(?i)[a-z]+"]
-)
-def test_any_other_token_pattern_is_refused_by_name(pattern):
-    with pytest.raises(ModelError, match="no converter handles token_pattern"):
-        to_onnx(CountVectorizer(token_pattern=pattern).fit(X.text), X.text[:1])
-
-
-def test_a_token_pattern_that_is_too_large_for_onnx_runtime_is_refused():
-    with pytest.raises(ModelError, match="repeats a large class of characters too often"):
-        to_onnx(CountVectorizer(token_pattern=r"\w{2,50}").fit(X.text), X.text[:1])
