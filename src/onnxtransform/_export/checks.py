@@ -224,6 +224,8 @@ class Checker:
         """A threshold may turn any rounding into a difference, so the rounding is to blame."""
         rounding = None
         for step, result in self._root.export.converted:
+            if isinstance(result, list) and any(each.field.dtype is None for each in result):
+                continue  # no output can hold its dates
             if step.transforms and isinstance(result, list):
                 result = [feature.giving(feature.dtype) for feature in result]
             try:
