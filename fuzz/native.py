@@ -207,6 +207,46 @@ def features(a: Arguments) -> None:
         )
 
 
+def dense(a: Arguments) -> None:
+    rows, depth, doubles = a.size() * a.pick([1, 1, 9]), a.size(), a.pick([True, False])
+    first, second = (max(a.size(), 1) for _ in range(2))
+    operations = [(a.pick(range(6)), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
+    numbers = [(0, column, operations[: a.pick([0, 0, 1, 3])], []) for column in range(depth)]
+    numbers += [(0, a.number(depth), [], [1, 2, 3])] * a.pick([0, 1])
+    categories = [(a.number(depth), a.number(3))] * a.pick([0, 1, 2])
+    widths = [first, second, second, first + second, 1]
+    registers = [(a.number(n), doubles != (place == 3)) for place, n in enumerate(widths)]
+    # Each has its kind, its two registers, its place and its number of operands.
+    others = [(1, 0, 1, 0, second * (first + 1)), (2, 1, a.pick([1, 2]), 0, second)]
+    others += [(3, 1, 3, first, 0), (4, 1, 2, 0, 0), (5, 1, 4, 0, 0)]
+    listed = [(0, 0, 0, 0, first * (1 + len(numbers) + 3 * len(categories))), *others]
+    instructions = [
+        (*fields, a.pick(range(12)), a.array(count, dtype="d"))
+        for *fields, count in (
+            [*map(a.number, each)] if a.random.random() < 0.2 else each for each in listed
+        )
+    ]
+    program = _native.DenseProgram(
+        a.number(depth + 1),
+        _native.Features(numbers),
+        categories,
+        registers,
+        instructions,
+        a.kernels(),
+    )
+    cut, start = a.random.randint(0, rows), a.pick([0, 0, min(rows, 3)])
+    dtype = a.pick(DTYPES + "fffddde")
+    chunks = [a.array(count, depth, dtype=dtype, strided=True) for count in (cut, rows - cut)]
+    codes = a.pick([*[np.ones(rows, "i")] * 5, a.array(rows, dtype=a.pick("iiiB"))])
+    places = np.array([*range(depth), a.number(depth)], np.int64)
+    ends = [-np.inf] * (depth + 1), [a.pick([1, np.inf, np.inf])] * (depth + 1)
+    bounds = a.maybe(_native.Bounds(*ends, [a.pick([True, True, False])] * (depth + 1), []))
+    columns = _native.Columns([(a.number(0), chunks), (a.number(depth), [codes])], places, bounds)
+    wanted = a.pick(range(len(widths)))
+    out = a.array(rows - start, widths[wanted], dtype=a.pick(DTYPES), strided=True)
+    program.run([(columns, a.number(start))], a.number(rows - start), [a.number(wanted)], [out])
+
+
 def vocabulary(a: Arguments) -> None:
     words = [a.array(a.size(), dtype="B").tobytes() for _ in range(a.size())]
     known, codes = _native.Vocabulary(words), a.array(len(words), dtype="i")
@@ -262,6 +302,8 @@ def any_entry_point(random: Random, folder: Path) -> bool:
             scale_columns,
             look_up_dicts,
             features,
+            dense,
+            dense,
             vocabulary,
             scoring,
             read,

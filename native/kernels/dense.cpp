@@ -5,7 +5,7 @@
 namespace ot {
 namespace {
 
-constexpr size_t kLineBytes = 64;
+constexpr size_t kLineBytes = 64, kPrefetchedBytes = 4096;
 
 // A prefetch may aim past the end of an array, where a pointer may not.
 inline void Prefetch(const void* base, size_t bytes) {
@@ -63,6 +63,15 @@ bool Read(const void* values, size_t rows, Interval<T> interval, T offset, const
 }
 
 template <class T>
+bool Weigh(const void* values, size_t rows, Interval<T> interval, T offset, const void* next,
+           T weight, T* sums) {
+  return Scan(values, rows, interval, [=](size_t i, Reals<T> x) {
+    Prefetch(next, i * sizeof(T));
+    Store(sums + i, (x + offset) * weight + Load<Reals<T>>(sums + i));
+  });
+}
+
+template <class T>
 void Convert(const void* values, size_t rows, typename TileKernels<T>::Other* out) {
   const auto* bytes = static_cast<const std::byte*>(values);
   size_t i = 0;
@@ -106,12 +115,14 @@ void TransposeRows(const std::byte* values, ptrdiff_t row_bytes, size_t rows, si
                    Tile<T> out) {
   constexpr size_t kSide = kRealLanes<T>;
   const size_t bytes = columns * sizeof(T);
+  // The next call takes what follows in each row, but few columns leave little of that.
+  const size_t ahead = size_t(row_bytes) < 2 * bytes ? kPrefetchedBytes : bytes + kLineBytes - 1;
   size_t row = 0;
   for (; columns >= kSide && row + kSide <= rows; row += kSide) {
     const std::byte* in = values + ptrdiff_t(row) * row_bytes;
     for (size_t i = 0; i < kSide; ++i) {
-      for (size_t at = bytes; at < 2 * bytes; at += kLineBytes) {
-        Prefetch(in + ptrdiff_t(i) * row_bytes, at + kLineBytes - 1);
+      for (size_t at = 0; at < bytes; at += kLineBytes) {
+        Prefetch(in + ptrdiff_t(i) * row_bytes, ahead + at);
       }
     }
     for (size_t next = 0; next < columns; next += kSide) {
@@ -252,8 +263,9 @@ void FindBest(Tile<T> in, size_t columns, size_t rows, T* out) {
 }
 
 template <class T>
-constexpr TileKernels<T> kTileKernels = {Inside<T>, Read<T>,         Convert<T>, TransposeRows<T>,
-                                         Map<T>,    MultiplyTile<T>, Softmax<T>, FindBest<T>};
+constexpr TileKernels<T> kTileKernels = {Inside<T>,       Read<T>,          Weigh<T>,
+                                         Convert<T>,      TransposeRows<T>, Map<T>,
+                                         MultiplyTile<T>, Softmax<T>,       FindBest<T>};
 
 }  // namespace
 

@@ -52,7 +52,7 @@ struct Product {
   bool relu;
 };
 
-// Only `inside`, `read`, `convert` and `transpose` take a number of rows that is not padded.
+// Only `inside`, `read`, `weigh`, `convert` and `transpose` take rows that are not padded.
 template <class T>
 struct TileKernels {
   using Other = std::conditional_t<std::is_same_v<T, float>, double, float>;
@@ -61,8 +61,11 @@ struct TileKernels {
   // As `inside`, and out = values + offset, with padding. As many bytes at `next` are prefetched.
   bool (*read)(const void* values, size_t rows, Interval<T> interval, T offset, const void* next,
                T* out);
+  // As `read`, but it adds weight * (values + offset) to the sums.
+  bool (*weigh)(const void* values, size_t rows, Interval<T> interval, T offset, const void* next,
+                T weight, T* sums);
   void (*convert)(const void* values, size_t rows, Other* out);
-  // From rows whose columns lie side by side. What follows in each row is prefetched.
+  // From rows whose columns lie side by side. What is likely to come next is prefetched.
   void (*transpose)(const std::byte* values, ptrdiff_t row_bytes, size_t rows, size_t columns,
                     Tile<T> out);
   void (*map)(Function function, T operand, T low, T high, const T* in, size_t rows, T* out);

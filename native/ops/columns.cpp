@@ -33,6 +33,16 @@ void Widen(const DenseKernels& kernels, const Column& column, size_t rows, doubl
   });
 }
 
+size_t StartsWithAdd(const Feature& feature) {
+  return !feature.operations.empty() && feature.operations[0].kind == Operation::kAdd;
+}
+
+// A first addition is done as the column is read. Adding -0.0 changes nothing.
+template <class T>
+T OffsetOf(const Feature& feature) {
+  return static_cast<T>(StartsWithAdd(feature) ? feature.operations[0].operand : -0.0);
+}
+
 bool Rounds(const Feature& feature) {
   return std::ranges::any_of(feature.operations,
                              [](const Operation& each) { return each.kind == Operation::kRound; });
@@ -67,6 +77,14 @@ bool ColumnReader::ReadFeature(const Feature& feature, Column column, size_t row
     std::fill(out + rows, out + Padded(rows), T{0});
     return true;
   }
+  if constexpr (std::is_same_v<T, float>) {
+    if (Rounds(feature)) {
+      double* wide = scratch_[kTransposed + 1];
+      if (!ReadFeature(feature, column, rows, next, wide)) return false;
+      kernels_.doubles.convert(wide, Padded(rows), out);
+      return true;
+    }
+  }
   if (!Holds<T>(column)) {
     double* wide = scratch_[kTransposed];
     Widen(kernels_, column, rows, wide);
@@ -78,23 +96,22 @@ bool ColumnReader::ReadFeature(const Feature& feature, Column column, size_t row
     }
   }
   const TileKernels<T>& kernels = KernelsFor<T>(kernels_);
-  std::span<const Operation> operations = feature.operations;
-  const bool adds = !operations.empty() && operations[0].kind == Operation::kAdd;
-  const T offset = adds ? static_cast<T>(operations[0].operand) : T{-0.0};
+  const T offset = OffsetOf<T>(feature);
   if (!kernels.read(column.data, rows, IntervalOf<T>(column), offset, next, out)) return false;
-  for (const auto& [kind, operand, low, high] : operations.subspan(adds)) {
+  for (const auto& [kind, operand, low, high] :
+       std::span(feature.operations).subspan(StartsWithAdd(feature))) {
     kernels.map(static_cast<Function>(kind), operand, low, high, out, Padded(rows), out);
   }
   return true;
 }
 
-template <class T>
-bool ColumnReader::Read(std::span<const Feature> features, size_t start, size_t rows,
-                        Tile<T> out) const {
+// Calls use(position, column, next) with each feature's column, from the row `start` on.
+template <class Use>
+bool ColumnReader::ForEach(std::span<const Feature> features, size_t start, size_t rows,
+                           Use use) const {
   size_t first_transposed = 0, transposed = 0;
   for (size_t j = 0; j < features.size(); ++j) {
-    const Feature& feature = features[j];
-    Column column = From(columns_[feature.column], start);
+    Column column = From(columns_[features[j].column], start);
     if (j >= first_transposed + transposed) {
       first_transposed = j, transposed = CountNeighbours(features.subspan(j));
       if (transposed && column.type.bytes == sizeof(float)) {
@@ -110,20 +127,40 @@ bool ColumnReader::Read(std::span<const Feature> features, size_t start, size_t 
       next = column.data = reinterpret_cast<const std::byte*>(scratch_[j - first_transposed]);
       column.stride = static_cast<ptrdiff_t>(column.type.bytes);
     }
-    if constexpr (std::is_same_v<T, float>) {
-      if (Rounds(feature)) {
-        double* wide = scratch_[kTransposed + 1];
-        if (!ReadFeature(feature, column, rows, next, wide)) return false;
-        kernels_.doubles.convert(wide, Padded(rows), out[j]);
-        continue;
-      }
-    }
-    if (!ReadFeature(feature, column, rows, next, out[j])) return false;
+    if (!use(j, column, next)) return false;
   }
   return true;
 }
 
-template bool ColumnReader::Read(std::span<const Feature>, size_t, size_t, Tile<float>) const;
-template bool ColumnReader::Read(std::span<const Feature>, size_t, size_t, Tile<double>) const;
+template <class T>
+bool ColumnReader::Read(std::span<const Feature> features, size_t start, size_t rows,
+                        Tile<T> out) const {
+  return ForEach(features, start, rows, [&](size_t j, const Column& column, const void* next) {
+    return ReadFeature(features[j], column, rows, next, out[j]);
+  });
+}
+
+template <class T>
+bool ColumnReader::Weigh(std::span<const Feature> features, size_t start, size_t rows,
+                         const T* weights, T* sums) const {
+  const auto weigh = KernelsFor<T>(kernels_).weigh;
+  std::fill_n(sums, Padded(rows), T{0});
+  return ForEach(features, start, rows, [&](size_t j, const Column& column, const void* next) {
+    const Feature& feature = features[j];
+    if (Holds<T>(column) && feature.operations.size() == StartsWithAdd(feature)) {
+      return weigh(column.data, rows, IntervalOf<T>(column), OffsetOf<T>(feature), next, weights[j],
+                   sums);
+    }
+    T* values = reinterpret_cast<T*>(scratch_[kTransposed + 2]);
+    return ReadFeature(feature, column, rows, next, values) &&
+           weigh(values, rows, IntervalOf<T>({}), -0.0, values, weights[j], sums);
+  });
+}
+
+#define INSTANTIATE(T)                                                                       \
+  template bool ColumnReader::Read(std::span<const Feature>, size_t, size_t, Tile<T>) const; \
+  template bool ColumnReader::Weigh(std::span<const Feature>, size_t, size_t, const T*, T*) const
+INSTANTIATE(float);
+INSTANTIATE(double);
 
 }  // namespace ot

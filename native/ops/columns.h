@@ -23,7 +23,7 @@ class ColumnReader {
  public:
   // Neighbours in a row-major table are transposed this many at a time.
   static constexpr size_t kTransposed = 32;
-  static constexpr size_t kScratchColumns = kTransposed + 2;
+  static constexpr size_t kScratchColumns = kTransposed + 3;
 
   // `scratch` has kScratchColumns, each of which holds the padded rows of one call.
   ColumnReader(const DenseKernels& kernels, std::span<const Column> columns, Tile<double> scratch)
@@ -32,9 +32,15 @@ class ColumnReader {
   // Returns false if a number is out of bounds. Throws std::out_of_range for a code that is.
   template <class T>
   bool Read(std::span<const Feature> features, size_t start, size_t rows, Tile<T> out) const;
+  // The same, but it only keeps the sum of each feature times its weight.
+  template <class T>
+  bool Weigh(std::span<const Feature> features, size_t start, size_t rows, const T* weights,
+             T* sums) const;
 
  private:
   size_t CountNeighbours(std::span<const Feature> features) const;
+  template <class Use>
+  bool ForEach(std::span<const Feature> features, size_t start, size_t rows, Use use) const;
   template <class T>
   bool ReadFeature(const Feature& feature, Column column, size_t rows, const void* next,
                    T* out) const;

@@ -13,7 +13,7 @@ namespace {
 // and sums of floats lose fewer digits.
 constexpr size_t kDepth = 64;
 // A column is read in runs of this length, unless the tiles would then outgrow L2.
-constexpr size_t kRunBytes = 2048, kCachedBytes = 640 << 10;
+constexpr size_t kRunBytes = 4096, kCachedBytes = 640 << 10;
 // A line between two columns keeps them out of each other's cache sets.
 constexpr size_t kLineBytes = 64;
 constexpr size_t kMostWidth = 1 << 24;
@@ -124,7 +124,8 @@ DenseProgram::DenseProgram(size_t columns, std::vector<Feature> features,
     own.operands = std::vector<double>();
   }
   const Register first = registers_[instructions_[0].to];
-  registers_.push_back({std::clamp<size_t>(features_.size(), 1, kDepth), first.doubles});
+  const size_t stored = std::clamp<size_t>(features_.size(), 1, first.width == 1 ? 1 : kDepth);
+  registers_.push_back({stored, first.doubles});
   size_t row_bytes = 0;
   for (const Register& each : registers_) row_bytes += each.width * ItemBytes(each);
   registers_.push_back({ColumnReader::kScratchColumns, true});
@@ -189,10 +190,16 @@ bool DenseProgram::FirstProduct(const Tiles& tiles, std::span<const Column> colu
   }
   for (size_t k = 0; k == 0 || k < depth; k += kDepth, biases = nullptr) {
     const size_t count = std::min(kDepth, depth - k);
-    if (!reader.Read(std::span(features_).subspan(k, count), start, rows, in)) return false;
+    const auto some = std::span(features_).subspan(k, count);
     const bool relu = instruction.function == Function::kRelu && k + count == depth;
-    KernelsFor<T>(kernels_).multiply({weights + k, biases, depth, count, width, relu}, in,
-                                     Padded(rows), out);
+    Product<T> product{weights + k, biases, depth, count, width, relu};
+    // One column of sums is added up as the features are read, which spares storing those.
+    static constexpr T kOne = 1;
+    if (width == 1) product.weights = &kOne, product.depth = 1;
+    const bool inside = width == 1 ? reader.Weigh(some, start, rows, weights + k, in.data)
+                                   : reader.Read(some, start, rows, in);
+    if (!inside) return false;
+    KernelsFor<T>(kernels_).multiply(product, in, Padded(rows), out);
   }
   return true;
 }

@@ -47,8 +47,11 @@ class DenseCollector:
 
     @property
     def values(self) -> Array:
-        """A step may write rows of this itself. Adding them then copies nothing."""
+        """A step may write rows of this itself, which then need not be added."""
         return self._values
+
+    def holds(self, cells: Any) -> bool:
+        return getattr(cells, "base", None) is self._values
 
     def add(self, rows: Rows, cells: Any) -> Array:
         """Store the cells of these rows, and return them in the form that ``as_bytes`` takes."""

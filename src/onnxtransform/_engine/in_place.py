@@ -192,7 +192,8 @@ class InPlacePath:
         def finish(rows: slice, values: list[Any]) -> None:
             results, count = self._prepared.results_in(values), rows.stop - rows.start
             for output, value, collector in zip(schema.outputs, results, collectors, strict=True):
-                collector.add(rows, split_rows(output, value, count))
+                if not (isinstance(collector, DenseCollector) and collector.holds(value)):
+                    collector.add(rows, split_rows(output, value, count))
             done.append(count)
             notices.advance(count)
 

@@ -70,7 +70,7 @@ MODELS = {
         "FoldedLinear",
     ),
     "ridge": (Ridge, EFFECT, "FoldedLinear"),
-    "MatMul": (lambda: SGDClassifier(random_state=0), EFFECT > 2, "FoldedLinear"),
+    "MatMul": (lambda: SGDClassifier(random_state=0), EFFECT > 2, "Dense"),
     "boosted": (
         lambda: GradientBoostingRegressor(n_estimators=9, max_depth=6, max_features=0.2),
         EFFECT,

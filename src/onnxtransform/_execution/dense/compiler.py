@@ -12,8 +12,17 @@ from onnxtransform._execution.dense.values import Value
 
 _FIRST_PRODUCT, _PRODUCT, _MAP, _COPY, _SOFTMAX, _BEST = range(6)
 _FUNCTIONS = {
-    "Add": 0, "Sub": 0, "Mul": 1, "Neg": 1, "Div": 2, "SubtractFrom": 6, "Greater": 7,
-    "Reciprocal": 8, "Exp": 9, "Tanh": 10, "Relu": 11,
+    "Add": 0,
+    "Sub": 0,
+    "Mul": 1,
+    "Neg": 1,
+    "Div": 2,
+    "SubtractFrom": 6,
+    "Greater": 7,
+    "Reciprocal": 8,
+    "Exp": 9,
+    "Tanh": 10,
+    "Relu": 11,
 }
 
 
@@ -27,7 +36,7 @@ class Instruction(NamedTuple):
 
 
 class Compiler:
-    """With ``folds``, scalings and further products go into the weights, which changes roundings."""
+    """With ``folds``, scalings and further products go into the weights, and round otherwise."""
 
     def __init__(
         self,
@@ -60,13 +69,12 @@ class Compiler:
         if value.operator == "Concat" or self._uses[before] > 1:
             return self._computed(value, [*map(self._register_of, value.inputs)], in_place=False)
         earlier = self._compiled(before)
-        if isinstance(earlier, Layer) and not earlier.relu:
-            if joined := self._joined(earlier, value):
-                return joined
+        if isinstance(earlier, Layer) and (joined := self._joined(earlier, value)):
+            return joined
         return self._computed(value, [self._finished(earlier, before)], in_place=True)
 
     def _joined(self, layer: Layer, value: Value) -> Layer | None:
-        match value.operator:
+        match "" if layer.relu else value.operator:
             case "Relu":
                 return layer._replace(relu=True)
             case "Add" | "Sub" if self._folds or not layer.biases.any():

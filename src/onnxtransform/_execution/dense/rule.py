@@ -1,7 +1,7 @@
 """Run the dense layers behind a table's columns natively, with all that follows from them alone.
 
-A model that takes one matrix of numbers stays with ONNX Runtime, unless it is an export. An export's
-inputs have limits, which the step checks as it reads.
+A model that takes one matrix of numbers stays with ONNX Runtime, unless it is an export, whose
+inputs have limits that the step checks as it reads.
 """
 
 import functools

@@ -122,7 +122,12 @@ class Values:
             return value if is_first and len(given) == 1 else None
         if node.op == "Cast":
             if kind in _FLOATS and doubles != (kind == TensorProto.DOUBLE):
-                return Value("Concat", (value,), width, not doubles)
+                was_widened = doubles and len(value.inputs) == 1 and not value.inputs[0].doubles
+                return (
+                    value.inputs[0]
+                    if was_widened
+                    else Value("Concat", (value,), width, not doubles)
+                )
             is_whole = kind == TensorProto.INT64 and own_type not in _FLOATS
             return value if is_whole or kind in _FLOATS else None
         if own_type not in _FLOATS or any(each.element_type != own_type for each in given):

@@ -2,6 +2,7 @@
 
 import onnx
 
+from onnxtransform._execution.rules.distinct_values import on_distinct_values
 from onnxtransform._execution.steps.segment_graph import SegmentNode
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
@@ -23,10 +24,13 @@ def text_operations(graph: Graph, operations: list[SegmentNode]) -> list[list[Se
     found: dict[str, list[SegmentNode]] = {name: [] for name in owners}
     for each in operations if owners else ():
         sources = {owners.get(name) for name in each.inputs}
-        if len(sources) == 1 and (owner := sources.pop()) and _keeps_rows_apart(each.node, graph):
-            found[owner].append(each)
-            owners.update(dict.fromkeys(each.outputs, owner))
-    return [run for run in found.values() if any(_name(each.node) in _COSTLY for each in run)]
+        if len(sources) == 1 and (owner := sources.pop()):
+            is_alone = _keeps_rows_apart(each.node, graph)
+            if run := [each] if is_alone else on_distinct_values(each, operations, graph):
+                found[owner] += run
+                owners.update(dict.fromkeys(run[-1].outputs, owner))
+    costly = {*_COSTLY, "Unique"}
+    return [run for run in found.values() if any(_name(each.node) in costly for each in run)]
 
 
 def _is_one_string(kind: onnx.TypeProto) -> bool:

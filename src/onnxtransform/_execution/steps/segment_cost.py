@@ -37,7 +37,8 @@ _SESSION_SECONDS, _NODE_SECONDS, _LOAD_BYTES_PER_SECOND = 1e-3, 6e-5, 3e8
 _CUT_BYTES_PER_SECOND = 1e9
 _ATTRIBUTE_SHARE = 1 / 16  # of a forest's nodes, a row visits only a few
 # No inference sees the size of a text's tokens and terms. These are for one of some fifty words.
-_TEXT_SECONDS, _TEXT_BYTES = 3e-5, 64 * KIB
+# Its character n-grams take the bytes that a limit allows for. Batches are sized for its words.
+_TEXT_SECONDS, _TEXT_BYTES, _LIVE_TEXT_SHARE = 3e-5, 64 * KIB, 1 / 16
 
 
 class SegmentCosts:
@@ -64,9 +65,11 @@ class SegmentCosts:
         self._seconds = np.zeros((len(operations), 2))
         np.add.at(self._seconds, owners, self._bytes[touched] / BYTES_PER_SECOND)
         self._scratch = np.zeros((len(operations), 2))
+        texts = np.zeros((len(operations), 2))
         self._threaded = np.zeros(len(operations), bool)
         self._folded_inside: dict[Node, list[int]] = {}
         """The constants that ONNX Runtime computes in each node's subgraphs as it loads."""
+        has_texts = any(each.node and _loops_over_texts(each.node) for each in operations)
         for index, each in enumerate(operations):
             if (node := each.node) is None:
                 continue
@@ -75,12 +78,15 @@ class SegmentCosts:
                 self._seconds[index] += seconds.fixed, seconds.per_row
                 self._threaded[index] = True
             inside = self._look_inside(node) if node.bodies else NOTHING
+            if has_texts:  # the few weights that a loop gathers would count as their whole table
+                inside = Amount(0, inside.per_row)
             if _loops_over_texts(node):
                 self._seconds[index, 1] += _TEXT_SECONDS
-                inside += Amount(0, _TEXT_BYTES)
+                texts[index, 1] = _TEXT_BYTES
             if scratch := self._scratch_bytes(node, each) + inside:
                 self._scratch[index] = scratch.fixed, scratch.per_row
-        self._live = lifetimes.during(self._bytes) + self._scratch
+        self._live = lifetimes.during(self._bytes) + self._scratch + texts * _LIVE_TEXT_SHARE
+        self._scratch += texts
 
     def of_part(
         self, start: int, stop: int, nodes: Sequence[Node], copied: Collection[str], in_place: bool

@@ -1,6 +1,7 @@
 """Have ONNX Runtime compute, once, the features that each category of a column gives."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -21,7 +22,9 @@ from onnxtransform._graph.rewrites.any_category import accepting_any_category
 
 # The table is computed as a dense matrix, a piece at a time, and only its nonzero cells are kept.
 # Beyond these sizes that would take too long, or too much memory, for a step of fit.
-_PIECE_CELLS, _MOST_CELLS, _MOST_NONZERO = 2**17, 2**28, 2**17
+_PIECE_CELLS, _MOST_CELLS, _MOST_NONZERO = 2**17, 2**29, 2**17
+# A graph's own table with a row for each category may have more cells, which are then counted.
+_MOST_GATHERED, _BUILDING_CELL_BYTES = 2**19, 160
 # While a table is computed, each key is in a session, in a vocabulary, and in each rule's trace.
 _BUILDING_KEY_BYTES, _BUILDING_FACTOR = 600, 14
 _Key = tuple[int, int]
@@ -31,11 +34,22 @@ _Key = tuple[int, int]
 def building_bytes(graph: Graph) -> int:
     """The most that the rules take to compute the tables of a graph."""
     counts = ((node, key_count(node)) for node in graph.nodes if node.op in LOOKUPS)
-    return sum(
+    return _BUILDING_CELL_BYTES * _gathered_cells(graph) + sum(
         _BUILDING_KEY_BYTES * count + _BUILDING_FACTOR * node.proto.ByteSize()
         for node, count in counts
         if 0 < count <= MOST_KEYS
     )
+
+
+def _gathered_cells(graph: Graph) -> int:
+    """Count the cells of the large tables from which the graph gathers by a category's code."""
+    cells = sum(
+        math.prod(table.dims)
+        for node in graph.nodes
+        if node.op == "Gather" and (table := graph.initializers.get(node.input(0))) is not None
+        if (lookup := graph.producers.get(node.input(1))) and lookup.op in LOOKUPS
+    )
+    return cells if _MOST_NONZERO / 2 < cells <= _MOST_GATHERED else 0
 
 
 class CategoryTable:
@@ -76,10 +90,10 @@ class CategoryTable:
         owners[self._elements["state"] != LOOKED_UP] = -1
         code_counts = np.array([*(each.size for each in vocabularies.values()), 0])[owners]
         strict = [n for n in self._nodes if n.op == "OneHotEncoder" and not n.attribute("zeros", 1)]
-        pieces, nonzero = [], 0
+        pieces, room = [], _MOST_NONZERO + _gathered_cells(self._graph)
         for codes, (table, *one_hots) in self._run(strict):
             cells = _nonzero_cells(codes, table.reshape(len(codes), -1), code_counts)
-            if (nonzero := nonzero + len(cells[0])) > _MOST_NONZERO:
+            if (room := room - len(cells[0])) < 0:
                 raise OverflowError
             unknown = (~each.any(axis=-1).reshape(len(codes), -1) for each in one_hots)
             pieces.append((*cells, *unknown))

@@ -1,6 +1,5 @@
-"""Steps that skl2onnx converts, each to a whole model that is then included."""
+"""Steps that the user registered with skl2onnx, which converts each to a whole model."""
 
-import copy
 import sys
 from dataclasses import replace
 from typing import Any
@@ -14,7 +13,7 @@ from onnxtransform._core.extras import import_extra
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
 from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._execution.ort.types import output_types
-from onnxtransform._export.converters.linear import linear_margins, require_one_target
+from onnxtransform._export.converters.linear import linear_margins
 from onnxtransform._export.features import (
     Feature,
     as_matrix,
@@ -57,27 +56,10 @@ def is_registered(estimator: Any) -> bool:
     return any(str(each).partition(".")[0] not in ("sklearn", "skl2onnx") for each in modules)
 
 
-def append_listed(step: PipelineStep) -> Result:
-    """Append a step whose converter in skl2onnx is exact, in the precision of its input."""
-    estimator = step.estimator
-    if is_classifier(estimator):
-        require_one_target(step)
-    # skl2onnx knows no subclass, and one that is listed differs from its base only in training.
-    plain = copy.copy(estimator)
-    plain.__class__ = next(
-        kind for kind in type(estimator).__mro__ if kind.__module__.startswith(("sklearn.", "skl2"))
-    )
-    return _append_converted(step, plain, _attempts(step.inputs)[:1])
-
-
 def append_registered(step: PipelineStep) -> Result:
     if step.transforms and is_classifier(step.estimator):
         raise step.refusal("skl2onnx gives a classifier's predictions, and not its transform")
-    return _append_converted(step, step.estimator, _attempts(step.inputs))
-
-
-def _append_converted(step: PipelineStep, estimator: Any, attempts: list[list[_Group]]) -> Result:
-    add = step.add
+    add, estimator, attempts = step.add, step.estimator, _attempts(step.inputs)
     for groups in attempts:
         try:
             graph, types = _convert(step, estimator, groups)
