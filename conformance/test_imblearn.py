@@ -7,7 +7,7 @@ from imblearn import ensemble
 from imblearn.pipeline import Pipeline
 
 from onnxtransform._export.converters import listed
-from onnxtransform._export.converters.imblearn.listed import PREDICTORS
+from onnxtransform._export.converters.imblearn import PREDICTORS
 
 
 @pytest.mark.parametrize("kind", [Pipeline, *(getattr(ensemble, n) for n in ensemble.__all__)])

@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._export.converters import bare, listed
+from onnxtransform._export.converters import bare, imblearn, listed
 from onnxtransform._export.converters.category_encoders import listed as category_encoders
 from onnxtransform._export.converters.entries import Converter, Entry
 from onnxtransform._export.converters.feature_engine import listed as feature_engine
-from onnxtransform._export.converters.imblearn import listed as imblearn
 from onnxtransform._export.converters.skrub import listed as skrub
+from onnxtransform._export.converters.whole_models import is_registered
 from onnxtransform._export.step import Declined
+from onnxtransform._export.tracing.steps import is_custom, traced_transformer
 
 __all__ = ["Converter", "converter_for"]
 
@@ -32,6 +33,8 @@ _TRAINING = frozenset(
 
 def converter_for(estimator: Any, transforms: bool) -> Converter:
     """A subclass has its base's converter, unless it computes its results in a way of its own."""
+    if transforms and is_custom(estimator) and not is_registered(estimator):
+        return traced_transformer
     table, kinds = _TRANSFORMERS if transforms else _PREDICTORS, type(estimator).__mro__
     base = next((kind for kind in kinds if name_of(kind) in table), None)
     if base is None:

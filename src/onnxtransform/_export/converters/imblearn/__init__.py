@@ -1,1 +1,0 @@
-"""The converters for the steps of imblearn."""
