@@ -1,11 +1,13 @@
 """A Booster that was trained without scikit-learn exports as its own predict computes."""
 
 import copy
+import json
 import pickle
 
 import catboost
 import lightgbm
 import numpy as np
+import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -63,6 +65,7 @@ def test_the_objective_makes_it_a_classifier(train, objective, count):
     assert ours.classes_.tolist() == [*range(max(count, 2))]
 
 
+@pytest.mark.slow
 def test_lightgbm_stops_at_its_best_iteration_and_xgboost_does_not():
     table = X[NUMBERS]
     first, second = train_lightgbm(table, Y), train_xgboost(table, Y)
@@ -73,6 +76,18 @@ def test_lightgbm_stops_at_its_best_iteration_and_xgboost_does_not():
         expected = predictions(booster, table)
         assert_same(OnnxRegressor(to_onnx(booster, table)).predict(table), expected)
         assert_same(copy.deepcopy(as_estimator(booster)).predict(table), expected)
+
+
+@pytest.mark.slow
+def test_splits_that_list_nearly_all_of_many_categories_stay_small():
+    random = np.random.default_rng(0)
+    codes = np.r_[-1, np.arange(12_000), random.integers(-1, 50, 2000)]
+    table = pd.DataFrame({"shop": pd.Categorical.from_codes(codes, range(12_000))})
+    booster = train_xgboost(table, random.normal(size=len(codes)) - 3 * (codes < 20), rounds=2)
+    trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+    assert max(trees[0]["categories_sizes"]) > 10_000
+    for model in (to_onnx(booster, table[:100]), booster.save_raw()):
+        assert_same(OnnxRegressor(model, backend="ort").predict(table), predictions(booster, table))
 
 
 def test_a_booster_of_lightgbm_rounds_an_array_of_objects():

@@ -235,6 +235,7 @@ def test_a_file_as_people_save_it_gives_the_same_result(tmp_path):
         assert_same(OnnxRegressor(tmp_path / name).predict(X), predictions(booster, X))
 
 
+@pytest.mark.slow
 @both
 def test_a_large_file_is_pickled_cached_and_written_as_onnx(train, tmp_path):
     path, booster = tmp_path / "saved", train(X, Y, rounds=150)

@@ -90,6 +90,16 @@ def test_huge_counts_and_deep_nesting_are_refused():
     assert_refused(b'{"learner":' + b"[" * 1_000_000, "nested too deeply")
 
 
+def test_a_tree_that_would_overflow_the_stack_of_onnx_runtime_is_refused():
+    text = saved(LIGHTGBM).decode()
+    count = int(re.search(r"num_cat=(\d+)", text)[1])
+    ends = " ".join(str(400 * number) for number in range(count + 1))
+    words = " ".join([str(2**32 - 1)] * 400 * count)
+    sets = f"cat_boundaries={ends}\ncat_threshold={words}"
+    text = re.sub("cat_boundaries=.*\ncat_threshold=.*", sets, text, count=1)
+    assert_refused(text.encode(), "a path of more than 8,000")
+
+
 def test_the_forms_that_cannot_be_read_are_named(tmp_path):
     assert_refused(json.dumps(LIGHTGBM.dump_model()).encode(), "LightGBM's dump_model")
     for form in ("json", "text"):

@@ -33,19 +33,19 @@ from onnxtransform._tables import read_table
 @declining()
 def xgboost(step: PipelineStep) -> Result:
     check_parameters(step.estimator, XGBOOST)
-    model = _read(step).until_best_iteration()
+    model, writer = _with_features(step, _read(step).until_best_iteration())
     if not is_classifier(step.estimator):
-        return _convert(step, model)
+        return _convert(step, model, writer)
     if model.objective == "multi:softprob" and model.targets == 2 and not step.feeds_others:
         raise Declined(
             "with the objective 'multi:softprob' and two classes, it predicts two labels for a row",
             "train with objective='binary:logistic'",
         )
     if model.targets == 1 or model.objective.startswith("multi:"):
-        return _convert(step, model)
+        return _convert(step, model, writer)
     if step.feeds_others or step.estimator.n_classes_ != 2:
         raise Declined("it has several targets", "train a model for each")
-    add, (values, margins) = step.add, model.scores(_writer(step, model))
+    add, (values, margins) = step.add, model.scores(writer)
     labels = add.cast(add("Greater", values, add.constant(0.5)), np.dtype(np.int64))
     return Classes(labels, values, margins, several=True)
 
@@ -54,27 +54,29 @@ def xgboost(step: PipelineStep) -> Result:
 def bare_xgboost(step: PipelineStep) -> Result:
     """A Booster predicts from all its trees, even if its training stopped early."""
     check_booster(step.estimator.booster, "xgboost")
-    return _convert(step, _read(step))
+    return _convert(step, *_with_features(step, _read(step)))
 
 
 def _read(step: PipelineStep) -> XGBoostModel:
     return read_xgboost(bytes(step.estimator.get_booster().save_raw("ubj")))
 
 
-def _convert(step: PipelineStep, model: XGBoostModel) -> Result:
+def _with_features(step: PipelineStep, model: XGBoostModel) -> tuple[XGBoostModel, TreeWriter]:
+    tested = {place % model.width for t in model.trees for place in t.feature[t.feature >= 0]}
+    categories = _categories(step.estimator.get_booster(), step.data.sample)
+    plain = _features(step, categories, tested)
+    floored = [feature.then(FUNCTIONS[np.floor]) for feature in plain]
+    writer = tree_writer(step, plain * Reading.FLOORED + floored)  # it has no readings in between
+    return model.with_category_counts({p: len(each) for p, each in categories.items()}), writer
+
+
+def _convert(step: PipelineStep, model: XGBoostModel, writer: TreeWriter) -> Result:
     if is_classifier(step.estimator):
-        return Classes(*model.classify(_writer(step, model)))
-    values = model.regress(_writer(step, model))
+        return Classes(*model.classify(writer))
+    values = model.regress(writer)
     if model.has_quantiles and _sorts(step.estimator.get_booster(), model.targets):
         values = _ascending(step.add, values, model.targets)
     return step.doubles(values, model.targets, FLOAT32)
-
-
-def _writer(step: PipelineStep, model: XGBoostModel) -> TreeWriter:
-    tested = {place % model.width for t in model.trees for place in t.feature[t.feature >= 0]}
-    plain = _features(step, tested)
-    floored = [feature.then(FUNCTIONS[np.floor]) for feature in plain]
-    return tree_writer(step, plain * Reading.FLOORED + floored)  # it has no readings in between
 
 
 def _sorts(booster: Any, width: int) -> bool:
@@ -90,11 +92,11 @@ def _ascending(add: Builder, values: str, width: int) -> str:
     return ordered
 
 
-def _features(step: PipelineStep, tested: set[int]) -> list[Feature]:
+def _features(step: PipelineStep, named: dict[int, list[Any]], tested: set[int]) -> list[Feature]:
     """``tested`` has the places of the features on which a tree splits."""
     model, data, features = step.estimator, step.data.sample, list(step.features)
     missing = math.nan if model.missing is None else float(model.missing)
-    for place, categories in _categories(model.get_booster(), data).items():
+    for place, categories in named.items():
         if place in tested and missing >= 0 and missing in range(len(categories)):
             raise Declined(
                 f"with missing={model.missing}, the category at that position in column "

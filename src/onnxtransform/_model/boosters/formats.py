@@ -24,7 +24,7 @@ _OTHERS = {
     # The names of the objective and the booster follow 136 bytes of settings.
     rb"(binf)?.{136}.\x00{7}\w+:[\w:]+.\x00{7}(gbtree|dart|gblinear)|bs64\t": (
         "it is in XGBoost's old binary format",
-        "load it with a release of XGBoost before 3.1, and " + _SAVE_IT.format("json"),
+        "with a release of XGBoost before 3.1, " + _SAVE_IT.format("json"),
     ),
     rb'CBM1|\s*\{.*"(features_info|ctr_data|oblivious_trees)"': (
         "it is a model of CatBoost",

@@ -1,6 +1,7 @@
 """Make an ONNX model of a booster's file, with the outputs and the metadata of an export."""
 
 import contextlib
+import io
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -78,9 +79,11 @@ def _read(files: ModelFiles) -> _SavedBooster | None:
         model = read_xgboost(file.read(0, file.size))
         model, classifies = xgboost_file.as_its_writer_predicts(model)
         names, categories = xgboost_file.feature_names(model), xgboost_file.named_categories(model)
+        model = model.with_category_counts({p: len(c.values) for p, c in categories.items()})
         return _SavedBooster(XGBOOST, model, classifies, model.width, names, categories)
     try:
-        parsed = lightgbm.read_lightgbm(file.read(0, file.size).decode("utf-8-sig"))
+        with io.TextIOWrapper(io.BytesIO(file.read(0, file.size)), "utf-8-sig") as lines:
+            parsed = lightgbm.read_lightgbm(lines.read())
     except UnicodeError as error:
         raise Unreadable(f"it is not UTF-8 ({error})") from None
     names = None if lightgbm.are_made_up(parsed.names) else parsed.names

@@ -14,6 +14,7 @@ from onnxtransform._model.boosters.saved import (
     MOST_TARGETS,
     Reading,
     Unreadable,
+    check_depth,
     check_keys,
     integer,
     integers,
@@ -105,6 +106,7 @@ def read_lightgbm(text: str, dense: bool = True) -> LightGBMModel:
     listed = len(header["tree_sizes"].split()) if "tree_sizes" in header else len(trees)
     if not trees or len(trees) % targets or len(trees) != listed:
         raise Unreadable(f"it has {len(trees):,} trees, and so lacks some or has too many")
+    check_depth(trees)
     # A random forest predicts from the mean of its trees, but its margin is their sum.
     rounds = len(trees) // targets if "average_output" in header else 1
     (sigmoid,) = numbers("sigmoid", [options.get("sigmoid", 1)]).tolist()
@@ -136,14 +138,10 @@ def _blocks(text: str, end: int) -> Iterator[str]:
 
 
 def _settings(block: str) -> dict[str, str]:
-    lines = [line.partition("=")[::2] for line in map(_bare, block.split("\n")) if line]
+    lines = [bare.partition("=")[::2] for line in block.split("\n") if (bare := line.strip(" "))]
     if len(settings := dict(lines)) < len(lines):
         raise Unreadable("it has a key twice in one section")
     return settings
-
-
-def _bare(line: str) -> str:
-    return line.strip(" \t\r")
 
 
 def _objective(header: dict[str, str]) -> tuple[str, dict[str, str]]:

@@ -11,6 +11,8 @@ from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._model.trees.tree import Tree
 
 MOST_FEATURES, MOST_TARGETS = 2**24, 2**14
+MOST_TESTS = 8_000
+"""ONNX Runtime loads a tree by recursion, and overflows a stack of 8 MiB at about 10,000 levels."""
 EXPORT_IT = "load the model with its library, and convert it with to_onnx(booster, X)"
 
 
@@ -81,6 +83,23 @@ def integer(name: str, given: Any, allowed: range) -> int:
     if not isinstance(given, str | int):
         raise Unreadable(f"it lacks the number {name}")
     return int(integers(name, [given], allowed)[0])
+
+
+def check_depth(trees: Iterable[Tree]) -> None:
+    """Each category of a split is a test of its own."""
+    for tree in trees:
+        if len(tree.feature) + sum(map(len, tree.categories.values())) <= MOST_TESTS:
+            continue
+        pending = [(0, 0)]
+        for node, tests in pending:
+            if tests > MOST_TESTS:
+                raise Unreadable(
+                    f"one of its trees has a path of more than {MOST_TESTS:,} splits or categories",
+                    "train with shallower trees, or with fewer categories",
+                )
+            if tree.feature[node] >= 0:
+                below = tests + max(len(tree.categories.get(node, ())), 1)
+                pending += (int(tree.left[node]), below), (int(tree.right[node]), below)
 
 
 def reached_part(tree: Tree) -> Tree:

@@ -1,5 +1,6 @@
 """XGBoost's model, from the document in which it saves one. It compares and sums in float32."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from onnxtransform._model.boosters.saved import (
     MOST_TARGETS,
     Reading,
     Unreadable,
+    check_depth,
     check_keys,
     integer,
     integers,
@@ -94,8 +96,17 @@ class XGBoostModel:
             self, trees=self.trees[: ends[integer("best_iteration", best, range(len(ends)))]]
         )
 
+    def with_category_counts(self, counts: Mapping[int, int]) -> Self:
+        """Shrink the sets of the columns that are known to hold only so many codes, or NaN.
+
+        A split often lists all categories but a few, and each becomes a node.
+        """
+        by_feature = {Reading.FLOORED * self.width + place: n for place, n in counts.items()}
+        return replace(self, trees=[_with_smaller_sets(tree, by_feature) for tree in self.trees])
+
     def scores(self, writer: TreeWriter) -> tuple[str, str]:
         """Give the predictions and the margins."""
+        check_depth(self.trees)
         margins = writer.sums([constant_tree(self.base_margins), *self.trees], FLOAT32)
         return _predictions(writer.add, margins, _LINKS[self.objective]), margins
 
@@ -145,6 +156,19 @@ def read_xgboost(data: bytes) -> XGBoostModel:
         trees.append(_tree(tree, range(first, len(base)), weight, width))
     version = integers("version", document.get("version"), range(2**31), 3).tolist()
     return XGBoostModel(width, objective, base, trees, learner, saved, version)
+
+
+def _with_smaller_sets(tree: Tree, counts: Mapping[int, int]) -> Tree:
+    categories, swapped = dict(tree.categories), np.zeros(len(tree.feature), bool)
+    for node, members in tree.categories.items():
+        if 0 < (count := counts.get(int(tree.feature[node]), 0)) < 2 * len(members):
+            categories[node], swapped[node] = sorted({*range(count)}.difference(members)), True
+    return tree._replace(
+        left=np.where(swapped, tree.right, tree.left),
+        right=np.where(swapped, tree.left, tree.right),
+        missing_left=tree.missing_left != swapped,
+        categories=categories,
+    )
 
 
 def _rounded(add: Builder, value: str) -> str:
