@@ -134,7 +134,7 @@ def test_a_step_that_is_fitted_on_nulls(source, text):
         c.RelativeFeatures(["share"], ["rate"], ["div", "pow"], None, "raise", drop_original=True),
         c.CyclicalFeatures(["floor", "share"], drop_original=True),
         selection.DropFeatures(["plan", "rate"]),
-        selection.DropCorrelatedFeatures(["income", "rate", "share"], threshold=0.01),
+        selection.DropCorrelatedFeatures(["rate", "share"], threshold=0.001),
         Wrapper(StandardScaler()),
         Wrapper(OneHotEncoder(sparse_output=False, handle_unknown="ignore"), ["city"]),
         Wrapper(SelectKBest(k=2), ["income", "rate", "share"]),

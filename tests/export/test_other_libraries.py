@@ -42,7 +42,7 @@ def check_on_messy_rows(*steps, text="str"):
 
 
 def test_an_imputer_rare_labels_and_an_encoder_read_each_column_once():
-    ours = check_on_messy_rows(*cleaning(), encoding.MeanEncoder(), outliers.Winsorizer(), s.lgbm())
+    ours = check_on_messy_rows(*cleaning(), outliers.Winsorizer(), encoding.MeanEncoder(), s.lgbm())
     lookups = [node for node in ours.model.graph.node if node.op_type == "LabelEncoder"]
     assert sorted(node.input[0] for node in lookups) == ["city", "plan"]
 
@@ -108,6 +108,35 @@ def test_a_refused_row_fails_although_no_tree_reads_its_column():
         ours.predict_proba(table.assign(plan="free"))
     with pytest.raises(CastError, match="plan"):
         ours.predict_proba(table.assign(plan=table.plan.mask(table.index == 3)))
+
+
+def test_a_category_fails_if_a_later_step_refuses_its_nan():
+    steps = encoding.MeanEncoder(), outliers.Winsorizer(), s.lgbm()
+    source = s.fitted(make_pipeline(*steps), X, Y)
+    ours = s.check(source, X)
+    with pytest.raises(ValueError, match="contain NaN"), pytest.warns(UserWarning, match="city"):
+        source.predict(X.assign(city="Nice"))
+    with pytest.raises(ExecutionError, match="city"):
+        ours.predict(X.assign(city="Nice"))
+
+
+def test_only_feature_engine_takes_columns_in_another_order():
+    backwards = X[X.columns[::-1]]
+    o.check_rows(make_pipeline(rare(), encoding.MeanEncoder()).fit(X, Y), backwards)
+    with pytest.raises(ModelError, match="pass an X with the columns of fit, in their order"):
+        to_onnx(ce.TargetEncoder().fit(X, Y), backwards)
+
+
+@pytest.mark.slow
+def test_xgboost_splits_as_in_the_source_behind_functions_of_float32():
+    table, later = (o.shoppers(seed=n)[NUMBERS.columns].astype(np.float32) for n in (0, 1))
+    steps = (
+        outliers.Winsorizer(tail="both", fold=1),
+        transformation.YeoJohnsonTransformer(["income"]),
+        transformation.BoxCoxTransformer(["rate"]),
+        transformation.LogTransformer(["floor"]),
+    )
+    s.check(s.fitted(make_pipeline(*steps, s.xgb()), table, Y), table, later)
 
 
 def test_nulls_are_refused_only_in_the_columns_that_a_step_reads():

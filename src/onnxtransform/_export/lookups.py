@@ -18,6 +18,7 @@ from onnxtransform._export.features import (
     matrix_features,
 )
 from onnxtransform._export.fields import ML, dtype_of, matrix, require
+from onnxtransform._export.gates import one_hot_matrix
 from onnxtransform._export.null_strings import ReplaceNullStrings, null_strings, with_one_blank
 from onnxtransform._export.operations import (
     Cast,
@@ -66,7 +67,7 @@ def look_up(
         bare, null = replace(feature, operations=feature.operations[:-1]), table.get(text, unknown)
         return look_up(step, bare, [*numbers], [*numbers.values()], unknown, (null, null))
     if feature.dtype == STRING and not all(map(_is_local, feature.operations)):
-        feature = Feature(*computed(step.add, [feature]))
+        feature = Feature(computed(step.add, [feature])[0])
     return _label_encoder(step, feature, categories, codes, unknown)
 
 
@@ -181,9 +182,5 @@ def encoded(
 
 def one_hot(add: Builder, codes: str, width: int, refuses: str | None = None) -> list[Feature]:
     """A code outside the width gives zeros, or an error that names the column ``refuses``."""
-    add.require(ML, 1)
-    name = "" if refuses is None else add.fresh(f"the categories of column {refuses}")
-    zeros = int(refuses is None)
-    hot = add("OneHotEncoder", codes, name=name, domain=ML, cats_int64s=range(width), zeros=zeros)
-    columns = matrix_features(add.reshape(hot, [-1, width]), width, FLOAT32, FLOAT32)
+    columns = matrix_features(one_hot_matrix(add, codes, width, refuses), width, FLOAT32, FLOAT32)
     return [Feature(each.field, one_hot=True) for each in columns]

@@ -18,7 +18,8 @@ from onnxtransform._core.errors import short
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
 from onnxtransform._export.decoding import Decode, decoded, mixing, null_text
 from onnxtransform._export.features import Feature
-from onnxtransform._export.fields import Field
+from onnxtransform._export.fields import Field, matrix_fields
+from onnxtransform._export.gates import Gate
 from onnxtransform._export.lookups import as_text, look_up, one_hot
 from onnxtransform._export.operations import Cast, Function, Operation, Replace, ReplaceText
 from onnxtransform._export.samples import EditableSample, cells_of
@@ -62,7 +63,10 @@ class _Runs:
 
     def __init__(self, step: PipelineStep, owners: Sequence[int]) -> None:
         self._step, self._owners = step, np.array(owners)
-        self.sample = EditableSample(step.data.sample, rows=1)
+        data = step.data.sample
+        if hasattr(data, "iloc") and data.ndim == 2:  # the inputs are in the order of fit
+            data = data[step.estimator.feature_names_in_]
+        self.sample = EditableSample(data, rows=1)
 
     def __call__(self, values: Mapping[int, list[Any]]) -> dict[int, Rows]:
         """What the step refuses as a whole is split, until each refused value is alone."""
@@ -146,7 +150,7 @@ def _require_one_kind_of_nan(step: PipelineStep, run: _Runs, nans: Mapping[int, 
         if row is not None and nan is not None and [*map(as_text, row)] != [*map(as_text, nan)]:
             raise Declined(
                 f"it tells pd.NA from NaN among the objects of {step.features[place].field.name!r}",
-                "convert that column to the type str or category, or put an imputer before the step",
+                "convert that column to str or category, or put an imputer before the step",
             )
 
 
@@ -156,37 +160,35 @@ def _features(step: PipelineStep, feature: Feature, known: list[Any], rows: Rows
     refused = np.array([row is None for row in rows])
     usual = next(row for row in rows if row is not None)
     table = np.array([usual if row is None else row for row in rows])
-    codes = look_up(step, feature, known, range(count), count, (count + 1, count + 2))
+    texts = table.dtype.kind == "O" and any(isinstance(each, str) for each in table.flat)
+    if table.dtype.kind == "O" and not texts:
+        table = np.where(np.vectorize(is_null, [bool])(table), math.nan, table).astype(FLOAT64)
     if refused[-2:].all() and not _has_nulls_of_its_own(step, feature):
         refused[-2:] = False  # the model's input takes no null
-    if refused.any():
-        (one,) = one_hot(add, add("Gather", add.integers(refused), codes), 1, refuses=name)
-        codes = add("Mul", codes, add.cast(one.field.tensor, _INT64))
-        # The row must also fail if no later step reads the column, as some trees do not.
-        zeros = add("Sub", add.cast(one.field.tensor, FLOAT64), add.constant(1.0))
-        step.export.guards[zeros] = step.path
-    if table.dtype.kind == "O" and any(isinstance(each, str) for each in table.flat):
-        texts = (np.array([*map(as_text, column)], object) for column in table.T)
-        coded = Feature(Field(name, codes, _INT64), output_type=STRING)
-        return [coded.then(Decode(mixing(step, feature), each)) for each in texts]
-    if table.dtype.kind == "O":
-        table = np.where(np.vectorize(is_null, [bool])(table), math.nan, table).astype(FLOAT64)
-    return _numbers(step, name, codes, table)
+    codes = look_up(step, feature, known, range(count), count, (count + 1, count + 2))
+    gate = Gate(add, name, codes, table)
+    step.export.gates[gate.zeros] = gate
+    gate.refuse(refused, step.export.guards, step.path)
+    if not texts:
+        return _numbers(step, name, gate, table)
+    columns = (np.array([*map(as_text, column)], object) for column in table.T)
+    coded = Feature(Field(name, gate.codes, _INT64), output_type=STRING)
+    return [coded.then(Decode(mixing(step, feature), each)) for each in columns]
 
 
-def _numbers(step: PipelineStep, name: str, codes: str, table: Array) -> list[Feature]:
+def _numbers(step: PipelineStep, name: str, gate: Gate, table: Array) -> list[Feature]:
     add, width, is_one = step.add, table.shape[1], table == 1
     if width > 1 and (is_one | (table == 0)).all() and is_one.sum(axis=1).max() <= 1:
         places = np.where(is_one.any(axis=1), is_one.argmax(axis=1), -1)
-        return one_hot(add, add("Gather", add.integers(places), codes), width)
+        return one_hot(add, add("Gather", add.integers(places), gate.codes), width)
     if not width:
         return []
-    values = add.reshape(add("Gather", add.constant(table, FLOAT64), codes), [-1, width])
-    if np.isnan(table).any():
+    values = add.reshape(add("Gather", add.constant(table, FLOAT64), gate.codes), [-1, width])
+    step.export.gates[values] = gate
+    if not np.isfinite(table).all():
         step.export.with_nan.add(values)
     exact = FLOAT32 if np.array_equal(table.astype(FLOAT32), table, equal_nan=True) else FLOAT64
-    features = step.doubles(values, width, exact)
-    return [Feature(f.field._replace(name=name), output_type=exact) for f in features]
+    return [Feature(f, output_type=exact) for f in matrix_fields([name] * width, values, FLOAT64)]
 
 
 def _has_nulls_of_its_own(step: PipelineStep, feature: Feature) -> bool:

@@ -27,7 +27,7 @@ def encode_ordinal(step: PipelineStep) -> list[Feature]:
         codes = entry["mapping"].dropna()
         if codes.dtype.kind not in "biuf" or (codes % 1 != 0).any():
             raise Declined(
-                f"it cuts its codes for {entry['col']!r} to integers, unless another row is unknown",
+                f"it cuts its codes for {entry['col']!r} to integers, unless a row is unknown",
                 "map to whole numbers",
             )
     return encode(step)
@@ -75,6 +75,11 @@ def one_for_each_class(step: PipelineStep) -> list[Feature]:
 
 def _tabulated(step: PipelineStep, encoder: Any, owners: list[Hashable]) -> list[Feature]:
     places = {name: place for place, name in enumerate(encoder.feature_names_in_)}
+    if list(getattr(step.data.sample, "columns", places)) != [*places]:
+        raise Declined(
+            "its result follows the columns that it gets, which are not those of fit",
+            "pass an X with the columns of fit, in their order",
+        )
     categories = {places[name]: own for name, own in _categories(encoder).items()}
     return tabulated(step, categories, [places[name] for name in owners])
 

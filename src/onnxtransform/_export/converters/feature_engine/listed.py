@@ -1,6 +1,5 @@
 """The closed list of the steps of feature-engine."""
 
-import functools
 from numbers import Real
 
 from onnxtransform._export.converters import composites
@@ -107,8 +106,8 @@ TRANSFORMERS: dict[str, Entry] = {
     **_listed("ReciprocalTransformer", numbers.reciprocal),
     **_listed("ArcsinTransformer", numbers.arcsine),
     **_listed("ArcSinhTransformer", numbers.hyperbolic_arcsine, loc=(Real,), scale=(Real,)),
-    **_listed("BoxCoxTransformer", functools.partial(numbers.bend, "box-cox")),
-    **_listed("YeoJohnsonTransformer", functools.partial(numbers.bend, "yeo-johnson")),
+    **_listed("BoxCoxTransformer", numbers.box_cox),
+    **_listed("YeoJohnsonTransformer", numbers.yeo_johnson),
     **_listed("MeanNormalizationScaler", numbers.normalize_mean),
     **_listed(
         "EqualFrequencyDiscretiser EqualWidthDiscretiser GeometricWidthDiscretiser",

@@ -8,18 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64
+from onnxtransform._core.types import FLOAT32, FLOAT64, DType
 from onnxtransform._export.converters.feature_engine.frames import (
     Columns,
     as_floats,
     changed,
     held,
+    types_of,
 )
 from onnxtransform._export.converters.powers import power_function
 from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS, log1p
 from onnxtransform._export.operations import Arithmetic, Function, Indicate, Replace, Span
-from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._export.tracing.columns import arithmetic, logic
 from onnxtransform._export.tracing.columns.column import Column, Workspace
 from onnxtransform._model.builder import Builder
@@ -121,20 +122,35 @@ def hyperbolic_arcsine(step: PipelineStep) -> list[Feature]:
     return changed(step, {name: f.then(*operations) for name, f in _variables(step).items()})
 
 
-def bend(method: str, step: PipelineStep) -> list[Feature]:
-    """Box-Cox or Yeo-Johnson, with the values that SciPy gives."""
-    results = {}
-    for name, feature in _variables(step).items():
-        step.export.in_float32 |= feature.dtype == FLOAT32
-        checked = _positive(step, feature) if method == "box-cox" else feature
-        results[name] = checked.then(_as_in_scipy(method, step.estimator.lambda_dict_[name]))
+def box_cox(step: PipelineStep) -> list[Feature]:
+    results = {
+        name: _positive(step, feature).then(_bend(step, "box-cox", name, feature.dtype))
+        for name, feature in _variables(step).items()
+    }
     return changed(step, results)
 
 
-def _as_in_scipy(method: str, power: Any) -> Function:
-    stats = sys.modules["scipy.stats"]
-    compute = stats.boxcox if method == "box-cox" else stats.yeojohnson
-    return replace(power_function(method, power, False), compute=lambda x: compute(x, power))
+def yeo_johnson(step: PipelineStep) -> list[Feature]:
+    """SciPy takes the logarithm in the column's own type, and may go on in a wider one."""
+    types, results = types_of(step.data.sample), {}
+    for name, feature in _variables(step).items():
+        if types[name].itemsize < FLOAT32.itemsize:
+            raise Declined(
+                f"its precision for the {types[name]} of {name!r} depends on the other rows' nulls",
+                "convert that column to float64 before the pipeline",
+            )
+        dtype = FLOAT32 if types[name] == FLOAT32 else FLOAT64
+        results[name] = feature.then(_bend(step, "yeo-johnson", name, dtype))
+    return changed(step, results)
+
+
+def _bend(step: PipelineStep, method: str, name: Hashable, dtype: DType) -> Function:
+    """A power transform with the values that SciPy gives for a column of this type."""
+    compute = getattr(sys.modules["scipy.stats"], method.replace("-", ""))
+    power = step.estimator.lambda_dict_[name]
+    step.export.in_float32 |= dtype == FLOAT32
+    function = power_function(method, power, False)
+    return replace(function, compute=lambda x: compute(x.astype(dtype), power))
 
 
 def normalize_mean(step: PipelineStep) -> list[Feature]:
