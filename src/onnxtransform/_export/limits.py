@@ -12,6 +12,7 @@ from collections.abc import Sequence
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator
+from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
@@ -28,6 +29,7 @@ from onnxtransform._tables import Edit
 ANY_NUMBER = Limits(None, None, True)
 _LARGEST, _LARGEST_FLOAT32 = (float(np.finfo(each).max) for each in (FLOAT64, FLOAT32))
 _FEW_COLUMNS, _POINTS = 32, 256
+_AS_ONE_MATRIX = ("sklearn", "skl2onnx", "onnxtransform")
 
 
 def note_refusals(step: PipelineStep) -> None:
@@ -111,7 +113,10 @@ def _may_be_unusual(step: PipelineStep, feature: Feature) -> bool:
     field, export = feature.field, step.export
     if field.place is None or field.dtype is None or field.dtype.kind == "O":
         return False
-    overflows = any(isinstance(each, Function) and not each.exact for each in feature.operations)
+    overflows = any(
+        isinstance(each, Function) and (each.least > -math.inf or not each.exact)
+        for each in feature.operations
+    )
     is_float_input = field.tensor in export.inputs and field.dtype.kind == "f"
     return overflows or is_float_input or field.tensor in export.with_nan
 
@@ -132,6 +137,10 @@ def _refusing(
 
     if not places or accepts(places):
         return set()
+    library = type(step.estimator).__module__.partition(".")[0]
+    is_code = isinstance(step.estimator, FunctionTransformer) or library not in _AS_ONE_MATRIX
+    if is_code and step.transforms:  # it may read only some columns
+        return set(places) - set(passing(places, accepts))
     # Most of scikit-learn validates its input as one matrix, so two columns speak for all.
     by_column = isinstance(step.estimator, MissingIndicator | Scorer) or any(
         each.field in step.export.categories for each in step.inputs

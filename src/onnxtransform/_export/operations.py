@@ -129,7 +129,8 @@ class Replace(Operation):
     @property
     def increasing(self) -> bool:  # type: ignore[override]
         low, high = self.span
-        return math.isnan(low) or (low, high) in ((-math.inf, self.new), (self.new, math.inf))
+        ends = (-math.inf, self.new), (self.new, math.inf), (self.new, self.new)
+        return math.isnan(low) or (low, high) in ends
 
     @property
     def form(self) -> Hashable:
@@ -165,6 +166,21 @@ class Indicate(Operation):
 
     def append(self, add: Builder, matrix: str, dtype: DType, columns: Sequence[Self]) -> str:
         return _append_test(add, matrix, dtype, [each.span for each in columns])
+
+
+@dataclass(frozen=True)
+class Negate(Operation):
+    """The opposite of a boolean."""
+
+    @property
+    def form(self) -> Hashable:
+        return self
+
+    def apply(self, values: Array) -> Array:
+        return np.asarray(~values)
+
+    def append(self, add: Builder, matrix: str, dtype: DType, columns: Sequence[Self]) -> str:
+        return add("Not", matrix)
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from onnxtransform._export.features import (
     float_type,
     matrix_features,
 )
-from onnxtransform._export.functions import FUNCTIONS
+from onnxtransform._export.functions import FUNCTIONS, STEP_FUNCTIONS
 from onnxtransform._export.limits import require
 from onnxtransform._export.operations import Function
 from onnxtransform._export.step import Declined, PipelineStep
+from onnxtransform._export.tracing.steps import traced_function
 from onnxtransform._model.metadata import Limits
 
 
@@ -31,10 +32,24 @@ def known_function(function: Any, arguments: Any) -> Function:
     return FUNCTIONS[function]
 
 
+def _is_plain_ufunc(step: PipelineStep) -> bool:
+    """Such a function needs no trace, and so also takes Polars frames and sparse matrices."""
+    function = step.estimator.func
+    if not isinstance(function, np.ufunc) or function not in FUNCTIONS or step.estimator.kw_args:
+        return False
+    is_rounded = any(
+        each.field.tensor in step.export.rounded or not all(o.exact for o in each.operations)
+        for each in step.inputs
+    )
+    return not (is_rounded and function in STEP_FUNCTIONS)
+
+
 def apply_function(step: PipelineStep) -> list[Feature]:
     if step.estimator.func is None:
         return step.inputs
-    function = known_function(step.estimator.func, step.estimator.kw_args)
+    if not _is_plain_ufunc(step):
+        return traced_function(step)
+    function = FUNCTIONS[step.estimator.func]
     for feature, dtype in zip(step.features, step.result_types, strict=True):
         if function.compute is np.square and dtype.kind in "iu":  # beyond this, NumPy wraps around
             root = math.isqrt(np.iinfo(dtype).max)

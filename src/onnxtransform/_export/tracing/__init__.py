@@ -1,0 +1,1 @@
+"""Export feature code: run a copy on stand-ins, whose columns record what is done to them."""

@@ -1,0 +1,14 @@
+"""The closed list of what is traced. Importing a module registers its rules."""
+
+from onnxtransform._export.tracing.rules import (
+    conversions,
+    dates,
+    mappings,
+    moves,
+    nulls,
+    operators,
+    rows,
+    strings,
+)
+
+__all__ = ["conversions", "dates", "mappings", "moves", "nulls", "operators", "rows", "strings"]
