@@ -63,6 +63,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.trees
 	$(BIN)/python -m benchmarks.categories
 	$(BIN)/python -m benchmarks.pipelines
+	$(BIN)/python -m benchmarks.accelerate
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.text

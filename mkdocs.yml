@@ -31,13 +31,20 @@ nav:
   - index.md
   - installation.md
   - Tutorials:
+      - faster-pipeline.md
       - embed-text.md
       - classify-images.md
       - large-files.md
-      - faster-pipeline.md
+  - Pipelines:
+      - accelerate.md
+      - export.md
+      - feature-code.md
+      - other-libraries.md
+      - boosters.md
   - Tables:
       - columns.md
       - rows.md
+      - windows.md
       - scale-out.md
       - command-line.md
   - Models:
@@ -45,7 +52,6 @@ nav:
       - text-and-images.md
       - transformers.md
       - trees.md
-      - export.md
       - onnxstream.md
   - Running:
       - pipelines.md

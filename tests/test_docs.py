@@ -16,7 +16,10 @@ from tests.helpers import ROOT, mlp, rows_of, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
-CONTINUOUS = {"faster-pipeline", "export", "embed-text", "classify-images", "large-files"}
+CONTINUOUS = {
+    *("accelerate", "classify-images", "embed-text", "export", "faster-pipeline", "large-files"),
+    *("boosters", "feature-code", "other-libraries", "windows"),
+}
 
 
 @functools.cache

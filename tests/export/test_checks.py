@@ -6,13 +6,14 @@ import polars as pl
 import pytest
 from sklearn import preprocessing as p
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import NMF
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.impute import KNNImputer, SimpleImputer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LinearRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
 
-from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, to_onnx
+from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, accelerate, to_onnx
 from tests.export import sources as s
 
 FRAME, SIGNAL = s.churn()
@@ -73,13 +74,13 @@ def test_a_threshold_that_no_row_of_x_is_near(source, monkeypatch):
         to_onnx(source, FRAME[:1])
 
 
-def test_a_lambda_is_named_and_can_stay_in_front():
-    days = p.FunctionTransformer(lambda X: X.assign(since=X.since.dt.dayofyear))
+def test_a_lambda_that_cannot_be_traced_is_named_and_can_stay_in_front():
+    days = p.FunctionTransformer(lambda X: X.assign(since=X.since.rank()))
     columns = make_column_transformer((SimpleImputer(), ["since", "income"]))
     source = s.fitted(make_pipeline(days, columns, s.lgbm()), FRAME, Y)
     with pytest.raises(
         ModelError,
-        match=r"step FunctionTransformer \(functiontransformer\): .*<lambda>.*\nHint: .*in front of ours",
+        match=r"step FunctionTransformer \(functiontransformer\): .*X.since.rank\(\).*\nHint: .*accelerate",
     ):
         to_onnx(source, FRAME)
     fast = make_pipeline(days, OnnxClassifier(to_onnx(source[1:], days.transform(FRAME))))
@@ -147,13 +148,11 @@ def test_the_rounding_of_a_sum_in_float32_is_no_difference():
 
 
 def test_the_hint_for_a_step_inside_a_column_transformer_works():
-    columns = make_column_transformer((KNNImputer(), s.FLOATS))
+    columns = make_column_transformer((NMF(1), ["score", "age"]), ("passthrough", ["income"]))
     pipeline = s.fitted(make_pipeline(columns, s.lgbm()), FRAME, Y)
-    hint = r"to_onnx\(pipeline\[1:\], T\), and give it T = pipeline\[:1\].transform\(X\)"
-    with pytest.raises(
-        ModelError, match=rf"KNNImputer \(columntransformer__knnimputer\).*\n.*{hint}"
-    ):
+    hint = r"accelerate\(estimator, X\), which keeps that step in Python"
+    with pytest.raises(ModelError, match=rf"NMF \(columntransformer__nmf\).*\n.*{hint}"):
         to_onnx(pipeline, FRAME)
-    T = pipeline[:1].transform(FRAME)
-    result = OnnxClassifier(to_onnx(pipeline[1:], T)).predict_proba(T)
-    s.assert_near(result, pipeline.predict_proba(FRAME))
+    fast = accelerate(pipeline, FRAME)
+    assert [step.runs_in for step in fast.plan_.steps] == ["ONNX", "Python", "ONNX"]
+    s.assert_near(fast.predict_proba(FRAME), pipeline.predict_proba(FRAME))

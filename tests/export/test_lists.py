@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
+from sklearn.manifold import Isomap
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.svm import SVR
@@ -40,7 +41,7 @@ class Rounding(Pipeline):
 @pytest.mark.parametrize(
     ("source", "reason"),
     [
-        (p.QuantileTransformer(n_quantiles=9), "QuantileTransformer: no converter"),
+        (Isomap(), "Isomap: no converter"),
         (SVR(kernel=lambda a, b: a @ b.T), "SVR: no converter handles kernel="),
         (KNeighborsRegressor(metric="canberra"), "metric='canberra'.\nHint: train with metric='"),
         (Shifted(), "Shifted: it has its own _decision_function"),
