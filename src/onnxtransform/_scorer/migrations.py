@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 State = dict[str, Any]
 
 
@@ -214,4 +214,17 @@ def _pads_with_one(definition: str) -> bool:
     return any((each["id"], each["content"]) == (1, "<pad>") for each in added)
 
 
-_TO_NEXT_FORMAT = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3, 4: _from_format_4}
+def _from_format_5(state: State) -> State:
+    """In format 6, an output's columns may have the source's own names, without a prefix."""
+    if schema := state["schema"]:
+        schema = {**schema, "outputs": [{**each, "bare": False} for each in schema["outputs"]]}
+    return {**state, "schema": schema}
+
+
+_TO_NEXT_FORMAT = {
+    1: _from_format_1,
+    2: _from_format_2,
+    3: _from_format_3,
+    4: _from_format_4,
+    5: _from_format_5,
+}
