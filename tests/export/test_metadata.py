@@ -49,7 +49,7 @@ def exported():
     "convert",
     [
         lambda frame: frame,
-        lambda frame: frame.convert_dtypes(),
+        lambda frame: frame.assign(**frame[s.NUMBERS].convert_dtypes()),
         lambda frame: frame.astype(dict.fromkeys(s.TEXTS, object)),
         lambda frame: frame.astype(dict.fromkeys([*s.TEXTS, "age"], "category")),
         pa.Table.from_pandas,

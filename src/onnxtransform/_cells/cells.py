@@ -36,6 +36,14 @@ class Refusal(Exception):
         return Refusal(position, "a null", "and the model has no rule for a missing value", "")
 
     @staticmethod
+    def of_na(position: int) -> "Refusal":
+        hint = (
+            "give the column the nulls that it had in X, such as NaN with "
+            "column.astype(object).where(column.notna(), np.nan)."
+        )
+        return Refusal(position, "pd.NA", "and its source may not take that as it takes NaN", hint)
+
+    @staticmethod
     def of_marker(position: int, value: object) -> "Refusal":
         hint = "make the cell a null if it is missing, and otherwise give it another value."
         return Refusal(position, short(value), "which keeps that value to mark a null", hint)
@@ -119,6 +127,10 @@ def is_null(value: object) -> bool:
     return type(value).__name__ in _NULL_TYPES or (
         isinstance(value, _MAY_BE_NAN) and value != value
     )
+
+
+def is_na(value: object) -> bool:
+    return type(value).__name__ == "NAType"
 
 
 def nulls(cells: Any) -> Array:

@@ -1,5 +1,6 @@
 """Cast scalar cells to Python strings, the only form in which ONNX Runtime takes text unharmed."""
 
+import itertools
 import uuid
 from collections.abc import Set
 from typing import Any
@@ -115,7 +116,7 @@ class StringCaster:
         return True
 
     def _from_objects(self, cells: Array, for_none: str | None) -> Array:
-        if set(map(type, cells)) <= {str} and all(map(str.isascii, cells)):
+        if set(map(type, cells)) <= {str} and _are_unicode(cells):
             return self._without_markers(cells)
         texts = np.empty(len(cells), object)
         for position, value in enumerate(cells):
@@ -124,10 +125,10 @@ class StringCaster:
                 if text in self._reserved:
                     raise c.Refusal.of_marker(position, text)
                 continue
-            is_na = type(value).__name__ == "NAType"
+            is_na = c.is_na(value)
             texts[position] = for_none if value is None else self._for_na if is_na else self._fill
             if texts[position] is None:
-                raise _na_refusal(position) if self._reserved else c.null_refusal(position)
+                raise c.Refusal.of_na(position) if self._reserved else c.null_refusal(position)
         return texts
 
     def _has_marker(self, texts: Array) -> bool:
@@ -140,12 +141,12 @@ class StringCaster:
         return texts
 
 
-def _na_refusal(position: int) -> c.Refusal:
-    hint = (
-        "give the column the nulls that it had in X, such as NaN with "
-        "column.astype(object).where(column.notna(), np.nan)."
-    )
-    return c.Refusal(position, "pd.NA", "and its source may not take that as it takes NaN", hint)
+def _are_unicode(texts: Array) -> bool:
+    """A lone surrogate has no UTF-8."""
+    try:
+        return all(map(str.encode, itertools.filterfalse(str.isascii, texts)))
+    except UnicodeError:
+        return False
 
 
 def is_text(kind: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,8 +30,9 @@ class InputLimits:
         self.own_unit = bool(metadata.own_units)
         self.float_width = (metadata.widths or {}).get(name)
         markers = metadata.missing.get(name)
-        self.for_na = (metadata.pandas_na or {}).get(name, markers and markers.nan)
+        self.for_na: Any = (metadata.pandas_na or {}).get(name, markers and markers.nan)
         """The marker for pd.NA in a column of strings, if the input has one."""
+        self.takes_na = (metadata.pandas_na or {}).get(name, True) is not None
         self.reserved = frozenset([*markers, self.for_na] if markers else ()) - {None}
         """The markers. The model would take a cell that equals one for a null."""
         count, is_float = width or 1, dtype.kind in "fV"

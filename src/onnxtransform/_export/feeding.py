@@ -12,6 +12,8 @@ from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._export.widths import float_widths, has_no_feature_code
 from onnxtransform._model.metadata import Metadata
 
+_FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
+
 
 def with_feeding_rules(
     metadata: Metadata,
@@ -21,7 +23,9 @@ def with_feeding_rules(
     fields: Sequence[Field],
 ) -> Metadata:
     export, outputs = root.export, [each.name for each in proto.graph.output]
-    has_scores = isinstance(result, Classes) and len(outputs) > 1
+    if isinstance(result, Classes):  # its labels come first, and their positions may come last
+        later = proto.graph.output[1:]
+        outputs = [o.name for o in later if o.type.tensor_type.elem_type in _FLOATS] or outputs
     integers = {
         f.tensor for f in fields if f.dtype and f.dtype.kind in "iu" and f.place is not None
     }
@@ -29,7 +33,7 @@ def with_feeding_rules(
     sample = EditableSample(root.data.sample)
     return replace(
         metadata,
-        widths=float_widths(export, proto, fields, outputs[has_scores:]) or None,
+        widths=float_widths(export, proto, fields, outputs) or None,
         pandas_na=markers_for_na(root, sample, fields, metadata.missing) or None,
         fractions=fractions or None,
     )

@@ -94,11 +94,16 @@ def _computes(feature: Feature, has_bins: bool) -> bool:
 
 
 def _alike_in_both(constants: Any) -> bool:
-    """Whether float32 holds each number, or the next double, which stands for a strict test."""
+    """Whether each is a round number that float32 holds, or the next float, for a strict test.
+
+    Any other float32 may be the rounding of a constant that the source has in full.
+    """
     values = np.asarray(constants, FLOAT64)
-    narrow = values.astype(FLOAT32).astype(FLOAT64)
-    is_marker = np.abs(values) >= 2**52
-    return bool((np.isnan(values) | is_marker | (np.nextafter(values, narrow) == narrow)).all())
+    nearest = (np.round(values * 256) / 256).astype(FLOAT32)
+    narrow = values.astype(FLOAT32)
+    is_next = (narrow == values) & (np.nextafter(narrow, nearest) == nearest)
+    is_next |= np.nextafter(values, nearest) == nearest
+    return bool((is_next | np.isnan(values) | (np.abs(values) >= 2**52)).all())  # or a marker
 
 
 def _thresholds(

@@ -81,8 +81,8 @@ class Metadata:
     widths: dict[str, Width] | None = None
     """The inputs in which the width of a float can matter beyond rounding."""
     pandas_na: dict[str, str | None] | None = None
-    """For each input of strings in which the source does not take pd.NA as NaN, the marker to feed
-    in its place, or None if there is none."""
+    """For each input in which the source does not take pd.NA as NaN, the marker to feed in its
+    place, or None if there is none. In an input of numbers, this is only about objects."""
     fractions: list[str] | None = None
     """The inputs of integers that take no null, and that the source only reads as floats."""
 

@@ -31,7 +31,7 @@ class _Moment(NamedTuple):
     def tomorrow(self) -> "_Moment":
         return self._replace(days=self.days + 1)
 
-    def count(self, per_day: int) -> Term:
+    def elapsed(self, per_day: int) -> Term:
         """How many whole such units have passed since midnight."""
         if per_day >= self.per_day:
             return self.rest * (per_day // self.per_day)
@@ -50,11 +50,11 @@ _NUMBERS: _Parts = {
     "quarter": lambda m: (m.date.month + 2) // 3,
     "month": lambda m: m.date.month,
     "day": lambda m: m.date.day,
-    "hour": lambda m: m.count(24),
-    "minute": lambda m: m.count(24 * 60) % 60,
-    "second": lambda m: m.count(PER_DAY["s"]) % 60,
-    "microsecond": lambda m: m.count(PER_DAY["us"]) % 10**6,
-    "nanosecond": lambda m: m.count(PER_DAY["ns"]) % 1000,
+    "hour": lambda m: m.elapsed(24),
+    "minute": lambda m: m.elapsed(24 * 60) % 60,
+    "second": lambda m: m.elapsed(PER_DAY["s"]) % 60,
+    "microsecond": lambda m: m.elapsed(PER_DAY["us"]) % 10**6,
+    "nanosecond": lambda m: m.elapsed(PER_DAY["ns"]) % 1000,
     **dict.fromkeys(["weekday", "dayofweek", "day_of_week"], lambda m: g.weekday(m.days)),
     **dict.fromkeys(["dayofyear", "day_of_year"], lambda m: g.day_of_year(m.days)),
     **dict.fromkeys(["daysinmonth", "days_in_month"], lambda m: g.days_in_month(*m.date[:2])),
@@ -77,7 +77,7 @@ _NAMES: _Parts = {
 }
 _OF_DURATIONS: _Parts = {
     "days": lambda m: m.days,
-    "seconds": lambda m: m.count(PER_DAY["s"]),
+    "seconds": lambda m: m.elapsed(PER_DAY["s"]),
     "microseconds": _NUMBERS["microsecond"],
     "nanoseconds": _NUMBERS["nanosecond"],
 }

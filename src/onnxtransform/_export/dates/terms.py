@@ -26,7 +26,8 @@ def made_in(add: Builder) -> dict[Hashable, Any]:
 
 
 def constant(add: Builder, value: Any, dtype: DType) -> "Term":
-    array, made = np.asarray(value, dtype), made_in(add)
+    """One value gets the shape [1, 1]. With fewer axes, ONNX Runtime takes 20 times as long."""
+    array, made = np.array(value, dtype, ndmin=1 if np.ndim(value) else 2), made_in(add)
     key = dtype, array.shape, tuple(array.flat) if dtype.hasobject else array.tobytes()
     if key not in made:
         made[key] = add.constant(array)
@@ -109,7 +110,10 @@ class Term:
 
     def pick(self, table: Any, dtype: DType = FLOAT64) -> "Term":
         """The entries of a vector at these positions."""
-        return constant(self.add, table, dtype).node("Gather", self.cast(INT64))
+        flat, column = (constant(self.add, shape, INT64) for shape in ([-1], [-1, 1]))
+        positions = self.cast(INT64).node("Reshape", flat)  # Gather takes 7 times as long
+        found = constant(self.add, table, dtype).node("GatherElements", positions)
+        return found.node("Reshape", column)
 
     def feature(self, step: PipelineStep, name: str) -> Feature:
         if self.dtype.kind == "f":

@@ -180,7 +180,7 @@ def _split(text: Term, separator: str, count: int) -> list[Term]:
     add, key = text.add, ("split", text.tensor, separator, count)
     if key not in made_in(add):
         outputs = [add.fresh("pieces"), add.fresh("counts")]
-        options = {"delimiter": separator, "maxsplit": count}
+        options: dict[str, Any] = {"delimiter": separator, "maxsplit": count}
         add.graph.node.append(helper.make_node("StringSplit", [text.tensor], outputs, **options))
         matrix = add.reshape(outputs[0], [-1, count + 1])
         made_in(add)[key] = [add.slice(matrix, n, n + 1, 1) for n in range(count + 1)]

@@ -28,14 +28,17 @@ class Casting:
         assert isinstance(kind, TensorType)
         fills = slot.nulls if slot.nulls and binding.fill is None else (binding.fill, binding.fill)
         self.type = kind
-        self.caster: ElementCaster = (
-            StringCaster(*fills)
-            if kind.dtype == STRING
-            else NumberCaster(kind.dtype, *fills, takes_categories=slot.takes_categories)
-        )
         self.shape = tuple(size or 0 for size in binding.shape)
         self.width = math.prod(self.shape)
         self.limits = slot.limits(kind.dtype, self.width)
+        takes_na = self.limits.takes_na or binding.fill is not None
+        self.caster: ElementCaster = (
+            StringCaster(*fills)
+            if kind.dtype == STRING
+            else NumberCaster(
+                kind.dtype, *fills, takes_categories=slot.takes_categories, takes_na=takes_na
+            )
+        )
         self.na_caster = self.caster
         """The caster for a column whose nulls are pd.NA."""
         is_own = binding.fill is None and not binding.categories

@@ -184,7 +184,8 @@ class Matcher:
         claimed: dict[Hashable, str] = {}
         for name in names:
             matches: list[Hashable] = [name] if trust_exact else matcher.similar(name)
-            if not matches and not self._fit_unnamed(name, every):
+            # An export or a booster's file has exact names, so 'income' cannot feed 'income2'.
+            if not (matches or self._prepared.metadata or self._fit_unnamed(name, every)):
                 matches = matcher.without_suffix(name)
             fitting = [binding for column in matches if (binding := self._fit(name, [column]))]
             if len(fitting) > 1:

@@ -94,7 +94,7 @@ class TensorBinding(ShapedBinding):
     def limits_in_place(self, slot: Slot) -> InputLimits | None:
         casting = shared_casting(self, slot)
         plain = casting.packer and self.fill is None and len(casting.shape) == 1
-        return casting.limits if plain and not casting.limits.float_width else None
+        return casting.limits if plain else None
 
     @property
     def takes_whole_cells(self) -> bool:

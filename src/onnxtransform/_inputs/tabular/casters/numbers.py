@@ -54,13 +54,14 @@ class NumberCaster:
         *,
         takes_categories: bool = False,
         takes_nan: bool = True,
+        takes_na: bool = True,
     ) -> None:
         """``for_none`` replaces None among objects, and ``fill`` any other null.
 
         Raises Refusal if ``dtype`` cannot hold ``fill``.
         """
         self._for_none = None if for_none is fill else for_none
-        self.dtype, self._takes_categories = dtype, takes_categories
+        self.dtype, self._takes_categories, self._takes_na = dtype, takes_categories, takes_na
         self.packed, *self._float_limits = _limits(dtype)
         self.takes_nulls = fill is not None or (self.packed.kind == "f" and takes_nan)
         self._fill = b""
@@ -159,6 +160,8 @@ class NumberCaster:
             return cells.astype(np.float64), None, 0
         if kinds <= {int, bool, np.int64, np.int32} and max(map(abs, map(int, cells))) < 2**63:
             return cells.astype(np.int64), None, 0
+        if not self._takes_na and any(nas := [*map(c.is_na, cells)]):
+            raise c.Refusal.of_na(nas.index(True))
         missing = c.nulls(cells)
         values = np.zeros(len(cells), np.float64 if self.packed.kind == "f" else self.packed)
         for position in np.flatnonzero(~missing).tolist():
