@@ -27,6 +27,7 @@ from onnxtransform._export.samples import EditableSample, passing, rows_of
 from onnxtransform._export.step import PipelineStep, Result, blame
 
 _EXACT, _FLOAT32 = 1e-6, 1e-5
+_UNCHANGED_ROWS = 32  # of which some are not null themselves
 _LAST_BITS = 1e-12
 _NUDGES, _NUDGED_STEPS = 6, 16
 _MOST_TRIES, _COLUMNS_AT_ONCE, _MOST_TRIED_COLUMNS = 64, 128, 512
@@ -64,7 +65,9 @@ def _fitted_parts(root: PipelineStep) -> list[Any]:
 
 
 def _with_null(sample: EditableSample, positions: Sequence[int], null: Any) -> Any:
-    return with_value(sample, positions, null, 4 if len(positions) < _COLUMNS_AT_ONCE else 1)
+    return with_value(
+        sample, positions, null, 4 if len(positions) < _COLUMNS_AT_ONCE else 1, _UNCHANGED_ROWS
+    )
 
 
 class Checker:
@@ -161,12 +164,12 @@ class Checker:
         """Give None if either refuses the rows, since a refusal cannot be silently wrong."""
         X = self._sample.as_given(table)
         try:
-            expected = source_results(self._root, X)
-        except Exception:  # each library refuses in its own way
+            found = self._runner.results(X)
+        except (CastError, ExecutionError):
             return None
         try:
-            return expected, self._runner.results(X)
-        except (CastError, ExecutionError):
+            return source_results(self._root, X), found
+        except Exception:  # each library refuses in its own way
             return None
 
     def _outcomes(self, rows: HardRows) -> Iterator[tuple[Array, Results, Results]]:

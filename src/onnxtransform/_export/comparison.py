@@ -53,11 +53,8 @@ class ExportRunner:
         self._runner = runner._stand_in(joined(X))
 
     def results(self, X: Any) -> Results:
-        blocks = [
-            block
-            for piece in self._runner._score(self._joined(X))[2]
-            for block in _blocks(to_matrix(piece))
-        ]
+        pieces = self._runner._score(self._joined(X))[2]
+        blocks = [block for piece in pieces for block in _blocks(to_matrix(piece))]
         if not classifies(self._step):
             return Results(_joined(blocks))
         labels, *scores = blocks

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import helper
 
+from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.types import FLOAT32, FLOAT64, DType
 from onnxtransform._export import steps
 from onnxtransform._export.features import Feature
@@ -58,13 +59,11 @@ class Keeper:
         """X with the results of the branches, as the source gives them."""
         if not self.branches:
             return X
-        return with_results(
-            X,
-            [
-                (each.estimator.transform(each.selection.of(X)), each.dtype)
-                for each in self.branches
-            ],
-        )
+        try:
+            results = [(b.estimator.transform(b.selection.of(X)), b.dtype) for b in self.branches]
+        except Exception as error:  # each library refuses in its own way
+            raise ExecutionError(f"A step in Python refuses these rows: {error}") from error
+        return with_results(X, results)
 
     def joined_names(self, table: Table) -> list[Hashable]:
         return joined_names(table, len(self.fields))
