@@ -17,10 +17,10 @@ from sklearn.pipeline import make_pipeline
 
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
-from onnxtransform import ModelError, to_onnx
+from onnxtransform import ModelError, OnnxClassifier, to_onnx
 from onnxtransform._export.converters.booster_parameters import XGBOOST
 from onnxtransform._model.boosters import xgboost as reader
-from tests.export.sources import fitted, xgb
+from tests.export.sources import assert_near, fitted, xgb
 
 DART = {"booster": "dart", "rate_drop": 0.3}
 VECTORS = {"multi_strategy": "multi_output_tree"}
@@ -111,6 +111,14 @@ def test_several_targets_and_an_early_end(options):
     agrees(source, X, HARD)
 
 
+@pytest.mark.parametrize("options", [{}, VECTORS], ids=str)
+def test_several_labels_for_a_row(options):
+    source = fitted(xgb(**options), X, np.c_[b.TWO, b.THREE == 1, b.CODES % 2])
+    ours = OnnxClassifier(to_onnx(source, X)).fit(X)
+    np.testing.assert_array_equal(ours.predict(HARD), source.predict(HARD))
+    assert_near(ours.predict_proba(HARD), source.predict_proba(HARD))
+
+
 def test_a_start_from_other_scores_or_trees():
     first = fitted(xgb(), X, b.TWO, base_margin=b.SIGNAL)
     agrees(first, X, HARD)
@@ -139,7 +147,6 @@ def test_other_estimators(source):
     ("source", "y", "named"),
     [
         (xgb(booster="gblinear"), b.TWO, "gblinear"),
-        (xgb(), np.c_[b.TWO, 1 - b.TWO], "several targets"),
         (xgb(objective="multi:softprob", num_class=2), b.TWO, "multi:softprob"),
         (xgb("Regressor", objective="multi:softmax", num_class=3), b.THREE, "multi:softmax"),
         (xgb(of_a_later_release=2), b.TWO, "of_a_later_release=2"),
