@@ -52,19 +52,21 @@ def exported(steps, table, y=Y):
 def test_another_width_is_refused_where_a_scaler_comes_before_thresholds(width, last):
     own, other = X.astype(width), X.astype(OTHER[width])
     source, ours = exported([StandardScaler(), *last()], own)
-    row = {name: cells.to_numpy()[0] for name, cells in other.items()}
-    for table in other, other.to_numpy(), pl.from_pandas(other), row, pd.concat([other] * 9):
+    for table in other, other.to_numpy(), pl.from_pandas(other), pd.concat([other] * 9):
         with pytest.raises(CastError, match=rf"(?s)in row 0.*astype\('{width}'\)"):
             ours.predict(table)
     converted = other.astype(width)
     np.testing.assert_allclose(ours.predict(converted), source.predict(converted), 1e-5)
+    rows = other.to_dict("records")  # whose numbers have no width, and take that of X
+    np.testing.assert_allclose(ours.predict(rows), source.predict(converted), 1e-5)
+    np.testing.assert_allclose(ours.predict(rows[0]), source.predict(converted[:1]), 1e-5)
 
 
 @pytest.mark.slow
-def test_integers_and_python_floats_count_as_doubles():
+def test_integers_and_lists_of_floats_count_as_doubles():
     _, narrow = exported([StandardScaler(), xgb("Regressor")], X.astype("float32"))
     source, wide = exported([StandardScaler(), xgb("Regressor")], X)
-    for table in X.astype(int), [[5.0, 3.0]], {"a": 5.0, "b": 3.0}:
+    for table in X.astype(int), [[5.0, 3.0]]:
         with pytest.raises(CastError, match="float32"):
             narrow.predict(table)
     np.testing.assert_allclose(wide.predict(X.astype(int)), source.predict(X.astype(int)), 1e-6)

@@ -29,6 +29,14 @@ class Block(NamedTuple):
     values: Any
 
 
+class DictColumn(Column):
+    """Cells of rows as dicts, whose numbers have no width of their own."""
+
+
+class DictBlock(Block):
+    """The numbers of several such columns."""
+
+
 Piece: TypeAlias = Column | Block
 
 

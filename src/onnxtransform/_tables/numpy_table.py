@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.columns import Block, Column, Piece, object_array
+from onnxtransform._core.columns import Block, Column, DictBlock, DictColumn, Piece, object_array
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._core.message import row_named
 from onnxtransform._core.types import Array
@@ -95,7 +95,11 @@ class DictTable(NumpyTable):
                     "add or rename that key. For a missing value, give it None.",
                     column=lacking[0],
                 )
-        return super().select(positions)
+        return [DictColumn(*each) for each in super().select(positions)]
+
+    def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
+        pieces = super().select_numbers(positions)
+        return [DictBlock(*each) if type(each) is Block else each for each in pieces]
 
 
 def _as_numbers(cells: Array) -> Array | None:

@@ -19,11 +19,10 @@ from onnxtransform._estimators.acceleration.stages import (
     run,
     to_plain,
 )
+from onnxtransform._scorer.migrations import FORMAT_VERSION
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._tables import OUTPUT_LIBRARIES
 from onnxtransform._tables.for_steps import as_fitted_frame, as_named_frame
-
-FORMAT_VERSION = 1
 
 
 def _method(name: str) -> Any:

@@ -80,7 +80,7 @@ class Casting:
             return None if needs_na else self._texts.cast_plain(values)
         if not self.packer or not is_packable(values):
             return None
-        if (width := self.limits.float_width) and not has_width(values, width):
+        if (width := self.limits.float_width) and not has_width(piece, width):
             return None
         if self.markers and not self.limits.reserved.isdisjoint(values.ravel().tolist()):
             return None

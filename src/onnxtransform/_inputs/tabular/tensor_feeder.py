@@ -58,7 +58,7 @@ class TensorFeeder(Feeder["TensorBinding"]):
         self._na_caster, self._markers = casting.na_caster, casting.markers
         self._other_widths: list[Piece] = []
         if (width := self._limits.float_width) and not binding.categories:
-            self._other_widths = [each for each in pieces if not has_width(each.values, width)]
+            self._other_widths = [each for each in pieces if not has_width(each, width)]
         if not casting.takes_blocks:
             pieces = [*single_columns(pieces)]
 

@@ -6,17 +6,22 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._cells import cells as c
+from onnxtransform._core.columns import DictBlock, DictColumn, Piece
 from onnxtransform._core.errors import short
 from onnxtransform._core.message import InPython
 from onnxtransform._core.types import Array
 from onnxtransform._model.metadata import Width
 
 
-def has_width(values: Any, width: Width) -> bool:
+def has_width(piece: Piece, width: Width) -> bool:
     """Whether the type alone shows that a source computes on these values as it did on X.
 
-    It takes integers as doubles. CSV text has no width, and so is read in that of X.
+    It takes integers as doubles. CSV text and the cells of a dict have no width, and so are read in
+    that of X.
     """
+    if isinstance(piece, DictColumn | DictBlock):
+        return True
+    values = piece.values
     if hasattr(values, "dtype"):
         kind, bits = values.dtype.kind, 8 * values.dtype.itemsize
         return bool(bits == width.bits if kind == "f" else kind in "biu" and width.bits == 64)
