@@ -123,7 +123,7 @@ def as_table(frame, text):
         ({"resolution": "nanosecond", "add_weekday": True, "add_day_of_year": True}, "ns", None),
         ({"periodic_encoding": "circular", "add_weekday": True}, "us", "UTC"),
         ({"periodic_encoding": "spline", "add_total_seconds": False}, "s", None),
-        ({}, "us", "Europe/Oslo"),
+        ({}, "us", "America/New_York"),
     ],
     ids=str,
 )

@@ -60,16 +60,20 @@ def positions_of(fields: Sequence[Field], kinds: str) -> list[int]:
 
 
 def with_value(
-    sample: EditableSample, positions: Sequence[int], value: Any, copies: int = 4
+    sample: EditableSample,
+    positions: Sequence[int],
+    value: Any,
+    copies: int = 4,
+    unchanged: int = 1,
 ) -> Any:
-    """Rows of X, each with the value in one of the columns, and a last one without.
+    """Rows of X, each with the value in one of the columns, and last the ``unchanged`` ones.
 
-    That one keeps a column from being all null, which some libraries cannot read. In a wide table,
+    Those keep a column from being all null, which some libraries cannot read. In a wide table,
     several columns share a row.
     """
     places = np.arange(copies * len(positions)).reshape(-1, copies) % _MOST_SHARED_ROWS
     edits = {p: Edit(own, [value] * copies) for p, own in zip(positions, places, strict=True)}
-    return sample.edited(np.arange(places.max() + 2) % sample.rows, edits)
+    return sample.edited(np.arange(places.max() + 1 + unchanged) % sample.rows, edits)
 
 
 class _Draft:

@@ -55,7 +55,7 @@ def clean_null_strings(step: PipelineStep) -> list[Feature]:
         c for c, new in zip(candidates, cleaned, strict=True) if not isinstance(new, str)
     )
     if not all(map(_keeps_blanks_alike, feature.operations)):
-        feature = Feature(*computed(step.add, [feature]))
+        feature = Feature(computed(step.add, [feature])[0])
     listed = tuple(dict.fromkeys(cleaner.null_strings_))
     note_texts(step, feature, [*listed[::4], " ", " \t\n", "\x1c", "\N{EM SPACE}", " N/A"])
     feature = feature.then(ReplaceNullStrings(listed, spaces, NONE_TEXT))

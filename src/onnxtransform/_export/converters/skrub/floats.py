@@ -16,21 +16,7 @@ _MAYBE = (
     r"[\s\v]*(?:\x00.*)?"
 )
 """No library finds a number in a string of any other form."""
-_HARD = [
-    "0",
-    "-0.5",
-    "+7",
-    "007",
-    ".5",
-    "5.",
-    " 12",
-    "12 ",
-    "1e3",
-    "1.5E-3",
-    "16777217",
-    "1,5",
-    "x",
-]
+_HARD = "0|-0.5|+7|007|.5|5.| 12|12 |1e3|1.5E-3|16777217|1,5|x"
 
 
 def to_float(step: PipelineStep) -> list[Feature]:
@@ -64,7 +50,8 @@ def _parsed(step: PipelineStep, feature: Feature) -> Feature:
     is_number = strings.matches(add, texts, f"{finite}|{_INFINITE}")
     values = add.cast(add("Where", is_number, texts, add.constant("NaN", STRING)), FLOAT64)
     # pandas counts the zeros after the point among the 17 digits that it reads.
-    lost = add("Where", matches(_SCIENTIFIC), add.constant(0.0), add.constant(1e-16))
+    is_cut = matches(r"[+-]?0?\.0[0-9]{15,}")
+    lost = add("Mul", add.cast(is_cut, FLOAT64), add.constant(1e-16))
     margin = add("Add", add("Mul", add("Abs", values), add.constant(2.0**-48)), lost)
     low, high = (add.cast(add(each, values, margin), FLOAT32) for each in ("Sub", "Add"))
     is_close = add("And", add("Less", low, high), add("Not", matches(_SHORT, r"[+-]?0\.0+")))
@@ -72,5 +59,7 @@ def _parsed(step: PipelineStep, feature: Feature) -> Feature:
     reason = f"a number in column {name} that it cannot read exactly; pass that column as numbers"
     step.guard(add("Or", is_close, is_odd), reason)
     step.export.with_nan.add(values)
-    note_texts(step, feature, [each for each in _HARD if padding or each == each.strip()])
+    note_texts(
+        step, feature, [each for each in _HARD.split("|") if padding or each == each.strip()]
+    )
     return matrix_features(values, 1, FLOAT64, FLOAT32)[0]

@@ -35,7 +35,7 @@ class Squash(Operation):
     def apply(self, values: Array) -> Array:
         scaled, limit = apply_all(self.scaling, values), self.dtype.type(self.limit)
         bent = scaled / np.sqrt(1 + np.square(scaled / limit))
-        return np.where(np.isinf(values), np.sign(values) * limit, bent).astype(self.dtype)
+        return np.asarray(np.where(np.isinf(values), np.sign(values) * limit, bent), self.dtype)
 
     def append(self, add: Builder, matrix: str, dtype: DType, columns: Sequence[Self]) -> str:
         scaled, own = matrix, dtype

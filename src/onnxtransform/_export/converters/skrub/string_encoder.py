@@ -25,7 +25,7 @@ _CHECKED_TERMS = 1000
 
 def encode_strings(step: PipelineStep) -> list[Feature]:
     add, encoder, vectorizer = step.add, step.estimator, step.estimator.vectorizer_
-    feature = with_nulls_as(*to_strings(step), new="")
+    feature = with_nulls_as(to_strings(step)[0], "")
     if feature.field.dtype != STRING:
         feature = Feature(Field(feature.field.name, as_matrix(add, [feature], STRING), STRING))
     column = matrix(add, [feature.field], STRING)
