@@ -57,6 +57,8 @@ def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
         column = copy.to_series(position)
         column = column.cast(float) if edit.has_floats and not column.dtype.is_float() else column
         cells = _as_nulls(edit.of(column.to_list()))
+        if getattr(column.dtype, "time_zone", None):  # its rules for a zone are not Python's
+            cells = pa.array(cells, column.to_arrow().type)
         copy = copy.with_columns(type(column)(column.name, cells, column.dtype))
     return copy
 
