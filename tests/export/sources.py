@@ -86,8 +86,12 @@ def plain_feeds(proto, X):
     """What a user of plain ONNX Runtime feeds, going by the metadata as the docs describe it."""
     if isinstance(X, np.ndarray):
         return {"X": X}
-    missing, feeds = json.loads(proto.metadata_props[0].value)["missing"], {}
+    metadata, feeds = json.loads(proto.metadata_props[0].value), {}
+    missing = metadata["missing"]
     for value in proto.graph.input:
+        if value.name in metadata.get("times", ()):
+            feeds[value.name] = X[[value.name]].astype("int64").to_numpy()
+            continue
         dtype = onnx.helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
         cells, markers = X[value.name].to_numpy(object), missing.get(value.name)
         if markers and (dtype.kind == "O" or dtype == np.int64):
