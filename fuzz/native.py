@@ -268,6 +268,12 @@ def scoring(a: Arguments) -> None:
     how.finish(totals, scores, a.pick([None, *[a.array(rows, dtype="q")] * 3]))
 
 
+def normalize_rows(a: Arguments) -> None:
+    rows, columns = a.size() * a.pick([1, 9]), a.size()
+    scores = a.array(columns, rows, dtype=a.pick("fd"), strided=True)
+    _native.normalize_rows(scores.T, a.array(columns, rows, dtype="d").T)
+
+
 def read(a: Arguments) -> None:
     size = a.size()
     file, offset = a.file(size), a.random.randint(0, size)
@@ -306,6 +312,7 @@ def any_entry_point(random: Random, folder: Path) -> bool:
             dense,
             vocabulary,
             scoring,
+            normalize_rows,
             read,
             buffers,
         ]

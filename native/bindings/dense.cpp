@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "bindings/features.h"
+#include "ops/scores.h"
 
 namespace ot {
 namespace {
@@ -26,18 +27,22 @@ struct Columns {
   std::vector<Piece> pieces;
   Places places;
   const Bounds* bounds;
+  std::vector<std::vector<size_t>> starts = {};  // of each piece's chunks, and then its end
 
   static size_t WidthOf(const Numbers& chunk) { return chunk.ndim() == 2 ? chunk.shape(1) : 1; }
 
-  void Check() const {
+  void CheckAndIndex() {
     Require(!bounds || bounds->columns() == places.size(), "each column needs its bounds");
     for (const auto& [first, chunks] : pieces) {
+      std::vector<size_t>& own = starts.emplace_back(1, 0);
       for (const Numbers& chunk : chunks) {
         Require(chunk.ndim() == 1 || chunk.ndim() == 2, "a chunk is no column or matrix");
         Require(first <= places.size() && WidthOf(chunk) <= places.size() - first &&
                     WidthOf(chunk) == WidthOf(chunks[0]),
                 "a chunk has the wrong width");
         WithType(TypeOf(chunk.dtype()), [](auto) {});
+        Require(chunk.shape(0) <= SIZE_MAX - own.back(), "a column is too long");
+        own.push_back(own.back() + chunk.shape(0));
       }
     }
   }
@@ -45,13 +50,12 @@ struct Columns {
   // Points the columns at this row, and returns how many rows follow before any chunk ends.
   size_t Locate(size_t row, std::vector<Column>& columns) const {
     size_t rows = SIZE_MAX;
-    for (const auto& [first, chunks] : pieces) {
-      size_t skipped = row;
-      auto chunk = chunks.begin();
-      for (; chunk != chunks.end() && skipped >= chunk->shape(0); ++chunk) {
-        skipped -= chunk->shape(0);
-      }
-      Require(chunk != chunks.end(), "its inputs differ in their rows");
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      const auto& [first, chunks] = pieces[i];
+      Require(row < starts[i].back(), "its inputs differ in their rows");
+      const size_t at = std::ranges::upper_bound(starts[i], row) - starts[i].begin() - 1;
+      const Numbers* chunk = &chunks[at];
+      const size_t skipped = row - starts[i][at];
       rows = std::min(rows, chunk->shape(0) - skipped);
       const auto item = static_cast<ptrdiff_t>(chunk->itemsize());
       const ptrdiff_t step = chunk->ndim() == 2 ? chunk->stride(1) * item : 0;
@@ -117,16 +121,28 @@ bool Run(const DenseProgram& program, const std::vector<std::pair<const Columns*
   return true;
 }
 
+template <class T>
+using ByColumn = nb::ndarray<T, nb::ndim<2>, nb::f_contig, nb::device::cpu>;
+
+template <class T>
+void Normalize(const ByColumn<const T>& scores, const ByColumn<double>& out) {
+  Require(scores.shape(0) == out.shape(0) && scores.shape(1) == out.shape(1), "the shapes differ");
+  NormalizeRows(scores.data(), out.shape(0), out.shape(1), out.data());
+}
+
 }  // namespace
 
 void BindDense(nb::module_& module) {
+  module.def("normalize_rows", Normalize<float>, "scores"_a.noconvert(), "out"_a.noconvert());
+  module.def("normalize_rows", Normalize<double>, "scores"_a.noconvert(), "out"_a.noconvert());
+
   nb::class_<Columns>(module, "Columns")
       .def(
           "__init__",
           [](Columns* self, std::vector<Columns::Piece> pieces, Places places,
              const Bounds* bounds) {
             Columns columns{std::move(pieces), std::move(places), bounds};
-            columns.Check();
+            columns.CheckAndIndex();
             new (self) Columns(std::move(columns));
           },
           "pieces"_a, "places"_a, "bounds"_a.none() = nb::none(), nb::keep_alive<1, 4>());

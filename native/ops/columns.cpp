@@ -33,14 +33,41 @@ void Widen(const DenseKernels& kernels, const Column& column, size_t rows, doubl
   });
 }
 
-size_t StartsWithAdd(const Feature& feature) {
-  return !feature.operations.empty() && feature.operations[0].kind == Operation::kAdd;
+using Operations = std::span<const Operation>;
+
+size_t StartsWithAdd(Operations operations) {
+  return !operations.empty() && operations[0].kind == Operation::kAdd;
 }
 
 // A first addition is done as the column is read. Adding -0.0 changes nothing.
 template <class T>
-T OffsetOf(const Feature& feature) {
-  return static_cast<T>(StartsWithAdd(feature) ? feature.operations[0].operand : -0.0);
+T OffsetOf(Operations operations) {
+  return static_cast<T>(StartsWithAdd(operations) ? operations[0].operand : -0.0);
+}
+
+// The column must hold its rows side by side, in the type T.
+template <class T>
+bool Compute(const TileKernels<T>& kernels, Operations operations, const Column& column,
+             size_t rows, const void* next, T* out) {
+  const T offset = OffsetOf<T>(operations);
+  if (!kernels.read(column.data, rows, IntervalOf<T>(column), offset, next, out)) return false;
+  for (const auto& [kind, operand, low, high] : operations.subspan(StartsWithAdd(operations))) {
+    if (std::is_same_v<T, float> && kind == Operation::kRound) continue;
+    kernels.map(static_cast<Function>(kind), operand, low, high, out, Padded(rows), out);
+  }
+  return true;
+}
+
+// Whether they round after each step, with constants that are floats, and so may compute in floats.
+bool StayNarrow(Operations operations) {
+  const auto is_float = [](double x) { return !(std::abs(x - static_cast<float>(x)) > 0); };
+  for (size_t i = 0; i < operations.size(); ++i) {
+    const auto& [kind, operand, low, high] = operations[i];
+    const bool fits =
+        i % 2 ? is_float(operand) && is_float(low) && is_float(high) : kind == Operation::kRound;
+    if (!fits) return false;
+  }
+  return operations.size() % 2;
 }
 
 bool Rounds(const Feature& feature) {
@@ -84,6 +111,12 @@ bool ColumnReader::ReadFeature(const Feature& feature, Column column, size_t row
       kernels_.doubles.convert(wide, Padded(rows), out);
       return true;
     }
+  } else if (Holds<float>(column) && StayNarrow(feature.operations)) {
+    auto* narrow = reinterpret_cast<float*>(scratch_[kTransposed]);
+    const Operations operations = Operations(feature.operations).subspan(1);
+    if (!Compute(kernels_.floats, operations, column, rows, next, narrow)) return false;
+    kernels_.floats.convert(narrow, Padded(rows), out);
+    return true;
   }
   if (!Holds<T>(column)) {
     double* wide = scratch_[kTransposed];
@@ -95,14 +128,7 @@ bool ColumnReader::ReadFeature(const Feature& feature, Column column, size_t row
       column = {reinterpret_cast<const std::byte*>(out)};
     }
   }
-  const TileKernels<T>& kernels = KernelsFor<T>(kernels_);
-  const T offset = OffsetOf<T>(feature);
-  if (!kernels.read(column.data, rows, IntervalOf<T>(column), offset, next, out)) return false;
-  for (const auto& [kind, operand, low, high] :
-       std::span(feature.operations).subspan(StartsWithAdd(feature))) {
-    kernels.map(static_cast<Function>(kind), operand, low, high, out, Padded(rows), out);
-  }
-  return true;
+  return Compute(KernelsFor<T>(kernels_), feature.operations, column, rows, next, out);
 }
 
 // Calls use(position, column, next) with each feature's column, from the row `start` on.
@@ -147,9 +173,9 @@ bool ColumnReader::Weigh(std::span<const Feature> features, size_t start, size_t
   std::fill_n(sums, Padded(rows), T{0});
   return ForEach(features, start, rows, [&](size_t j, const Column& column, const void* next) {
     const Feature& feature = features[j];
-    if (Holds<T>(column) && feature.operations.size() == StartsWithAdd(feature)) {
-      return weigh(column.data, rows, IntervalOf<T>(column), OffsetOf<T>(feature), next, weights[j],
-                   sums);
+    if (Holds<T>(column) && feature.operations.size() == StartsWithAdd(feature.operations)) {
+      return weigh(column.data, rows, IntervalOf<T>(column), OffsetOf<T>(feature.operations), next,
+                   weights[j], sums);
     }
     T* values = reinterpret_cast<T*>(scratch_[kTransposed + 2]);
     return ReadFeature(feature, column, rows, next, values) &&

@@ -59,8 +59,9 @@ void Write(Tile<T> tile, size_t width, size_t start, size_t rows, const Destinat
         if constexpr (std::is_floating_point_v<Number>) {
           number = static_cast<Number>(values[i]);
         } else {
-          const T above = values[i] > 0 ? values[i] : 0;
-          number = static_cast<Number>(static_cast<int32_t>(std::min<T>(above, kMostWidth)));
+          // A cast would need a test for its range, whose branch the labels would mispredict.
+          const auto bits = std::bit_cast<uint64_t>(values[i] + 0x1p52);
+          number = static_cast<Number>(static_cast<uint32_t>(bits));
         }
         std::memcpy(to + static_cast<ptrdiff_t>(i) * stride, &number, sizeof number);
       }

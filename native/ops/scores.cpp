@@ -117,6 +117,25 @@ void FinishScores(const Scoring& scoring, const T* totals, size_t targets, size_
   }
 }
 
+template <class T>
+void NormalizeRows(const T* scores, size_t rows, size_t columns, double* out) {
+  constexpr size_t kRows = 512;
+  for (size_t start = 0; start < rows; start += kRows) {
+    const size_t count = std::min(kRows, rows - start);
+    double sums[kRows];
+    std::fill_n(sums, count, 0.0);
+    for (size_t at = start; at < rows * columns; at += rows) {
+      for (size_t i = 0; i < count; ++i) sums[i] += scores[at + i];
+    }
+    for (size_t i = 0; i < count; ++i) sums[i] = sums[i] == 0 ? 1 : sums[i];
+    for (size_t at = start; at < rows * columns; at += rows) {
+      for (size_t i = 0; i < count; ++i) out[at + i] = scores[at + i] / sums[i];
+    }
+  }
+}
+
+template void NormalizeRows(const float*, size_t, size_t, double*);
+template void NormalizeRows(const double*, size_t, size_t, double*);
 template void FinishScores(const Scoring&, const float*, size_t, size_t, float*, int64_t*);
 template void FinishScores(const Scoring&, const double*, size_t, size_t, float*, int64_t*);
 template void FinishScores(const Scoring&, const double*, size_t, size_t, double*, int64_t*);

@@ -31,4 +31,8 @@ template <class T, class Score>
 void FinishScores(const Scoring& scoring, const T* totals, size_t targets, size_t rows,
                   Score* scores, int64_t* labels);
 
+// Divides each row by its sum, unless that is 0. Both matrices are column-major.
+template <class T>
+void NormalizeRows(const T* scores, size_t rows, size_t columns, double* out);
+
 }  // namespace ot

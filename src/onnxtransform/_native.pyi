@@ -292,6 +292,9 @@ def scale_columns(
 ) -> None:
     """out = (values - offsets) * scales, for matrices with an offset and a scale per column."""
 
+def normalize_rows(scores: NDArray[Any], out: NDArray[np.float64]) -> None:
+    """Divide each row of floats by its sum, unless that is 0. Both matrices are column-major."""
+
 def is_tree_table(attribute: str) -> bool:
     """Whether this attribute of a tree ensemble is one that `without_weights` may leave empty."""
 

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
-from onnxtransform import CastError, OnnxClassifier, OnnxTransformer, to_onnx
+from onnxtransform import CastError, OnnxClassifier, OnnxTransformer, _native, to_onnx
 from onnxtransform._inputs.tabular.tensor_feeder import TensorFeeder
 from tests.helpers import model
 
@@ -151,3 +151,12 @@ def test_booleans_and_small_integers_are_read_natively():
     ours = OnnxClassifier(to_onnx(source, table[:5])).fit(table)
     assert not ours.plan_.in_ort
     np.testing.assert_allclose(ours.predict_proba(table), source.predict_proba(table), 0, 1e-12)
+
+
+@pytest.mark.parametrize("dtype", "fd")
+def test_rows_are_divided_by_their_sums_unless_those_are_zero(dtype):
+    scores = np.asfortranarray(RANDOM.random((1100, 3)), dtype)
+    scores[[5, 1099]] = [[0], [np.nan]]
+    sums = scores.astype(float).sum(axis=1, keepdims=True)
+    _native.normalize_rows(scores, found := np.empty(scores.shape, order="F"))
+    np.testing.assert_array_equal(found, scores / np.where(sums == 0, 1, sums))

@@ -97,6 +97,16 @@ def test_column_operations_give_the_bits_of_numpy(kernels, dtype):
     np.testing.assert_array_equal(run(program, [X], 0, np.empty_like(X)), expected)
 
 
+@pytest.mark.parametrize("divisor", [3, 0.1])
+def test_operations_that_round_to_float32_give_the_bits_of_numpy(kernels, dtype, divisor):
+    X, rounding = np.random.default_rng(0).normal(9, 1, (100, 1)).astype("f"), (ROUND, 0, 0, 0)
+    operations = [rounding, (ADD, -0.25, 0, 0), rounding, (DIVIDE, divisor, 0, 0), rounding]
+    program = program_of(kernels, dtype, 1, [1], [product(np.ones((1, 1)), [0])], operations)
+    expected = ((X - 0.25).astype(float) / divisor).astype("f")
+    for table in (X, X.astype(float)):
+        np.testing.assert_array_equal(run(program, [table], 0, np.empty(X.shape, dtype)), expected)
+
+
 @pytest.mark.parametrize("order", "CF")
 def test_a_number_out_of_bounds_is_found_wherever_it_lies(kernels, dtype, order):
     bounds = _native.Bounds([0] * 18, [2] * 18, [column == 3 for column in range(18)], [])

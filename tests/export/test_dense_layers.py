@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MinMaxScaler, OneHotEncoder, StandardScaler
 from sklearn.random_projection import GaussianRandomProjection
 
-from onnxtransform import ExecutionError, OnnxClassifier, accelerate, to_onnx
+from onnxtransform import ExecutionError, OnnxClassifier, OnnxRegressor, accelerate, to_onnx
 from tests.export.sources import check, fitted, plain_feeds
 from tests.helpers import plain_ort
 
@@ -64,6 +64,15 @@ def test_float32_columns_give_the_probabilities_of_the_source(name):
     assert plain.dtype == np.float32
     np.testing.assert_allclose(plain, expected, 0, 1e-5)
     np.testing.assert_allclose(OnnxClassifier(proto).predict_proba(narrow), expected, 0, 1e-5)
+
+
+@slow
+def test_a_long_sum_of_float32_is_as_near_to_the_exact_one_as_float32_allows():
+    wide = np.random.default_rng(0).random((300, 400), np.float32) + 3
+    source = make_pipeline(StandardScaler(), Ridge()).fit(wide, wide[:, 0] * 50)
+    exact = source[0].transform(wide * 9).astype(float) @ source[1].coef_ + source[1].intercept_
+    found = OnnxRegressor(to_onnx(source, wide[:5])).predict(wide * 9)
+    np.testing.assert_allclose(found, exact, 1e-7)
 
 
 def test_the_commonest_pipeline_needs_no_skl2onnx(monkeypatch):

@@ -59,7 +59,8 @@ class InPlaceInputs:
             own = program.in_place.get(binding.input)
             limits = binding.limits_in_place(slot) if own else None
             if own and limits and len(intervals := limits.intervals() or ()) == len(own):
-                held = _held_by(slot.dtype(binding.input))
+                dtype = slot.dtype(binding.input)
+                held = frozenset([dtype]) if limits.float_width else _held_by(dtype)
                 columns = zip(index.positions(binding.columns), own, intervals, strict=True)
                 found += [(*column, binding.input, held) for column in columns]
         found.sort(key=lambda each: each[0])

@@ -87,8 +87,8 @@ class Dense(NativeStep[_native.DenseProgram]):
 
     def weights(self) -> Weights:
         operands = sum(each.operands.nbytes for each in self.instructions)
-        tables = sum(48 * len(each.table) for each in self.first.numbers)
-        return Weights(held=2 * (self.features.nbytes + operands) + tables, loading=operands)
+        numbers = sum(512 + 48 * len(each.table) for each in self.first.numbers)
+        return Weights(held=self.features.nbytes + 2 * operands + numbers, loading=operands)
 
     def flops(self, sizes: BatchSizes) -> Amount:
         first, *others = self.instructions

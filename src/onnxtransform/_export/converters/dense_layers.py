@@ -12,6 +12,7 @@ from onnxtransform._export.converters.linear import (
     dense,
     in_float32,
     require_classes,
+    weighed,
 )
 from onnxtransform._export.converters.products import product
 from onnxtransform._export.features import Feature, float_type, matrix_features
@@ -44,7 +45,7 @@ def logistic_regression(step: PipelineStep) -> Classes:
     add, model = step.add, step.estimator
     require_classes(step)
     dtype, count = _precision(step, model.coef_), len(model.classes_)
-    margins = _layer(add, step.features, model.coef_.T, model.intercept_, dtype)
+    margins = weighed(step, model.coef_, model.intercept_, dtype)
     # Up to scikit-learn 1.7, it may also take each class against the rest, or two by softmax.
     chosen = getattr(model, "multi_class", "auto")
     if chosen not in ("multinomial", "ovr"):

@@ -20,6 +20,9 @@ from onnxtransform._export.operations import Indicate, Span
 from onnxtransform._export.step import Classes, Declined, PipelineStep, column_types, is_sparse
 from onnxtransform._model.builder import Builder
 
+# In a longer sum, rounding errors of our own would add too much to those of the source.
+_MOST_FLOAT32_TERMS = 64
+
 
 def dense(values: Any) -> Array:
     return np.asarray(values.toarray() if is_sparse(values) else values, FLOAT64)
@@ -53,8 +56,10 @@ def affine(step: PipelineStep, rows: str, weights: Any, offsets: Any) -> str:
 def weighed(step: PipelineStep, weights: Any, offsets: Any, dtype: DType = FLOAT64) -> str:
     """As ``affine``, for the step's own input."""
     step.export.in_float32 |= in_float32(step) or dtype == FLOAT32
-    sums = product(step.add, step.features, np.atleast_2d(dense(weights)).T, dtype)
-    return step.add("Add", sums, step.add.constant(offsets, dtype))
+    add, own = step.add, FLOAT64 if len(step.features) > _MOST_FLOAT32_TERMS else dtype
+    sums = product(add, step.features, np.atleast_2d(dense(weights)).T, own)
+    sums = add("Add", sums, add.constant(offsets, own))
+    return sums if own == dtype else add.cast(sums, dtype)
 
 
 def linear_margins(step: PipelineStep) -> str:
