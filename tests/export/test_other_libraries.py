@@ -22,6 +22,8 @@ from onnxtransform import CastError, ExecutionError, ModelError, OnnxClassifier,
 from tests.export import other_libraries as o
 from tests.export import sources as s
 
+pytestmark = pytest.mark.filterwarnings("ignore:Could not infer format")
+
 X = o.shoppers()
 Y = o.bought(X)
 NUMBERS = X[["income", "rate", "floor"]]
