@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from onnxtransform import _native
 from onnxtransform._core.types import Array
 
 _TOLERANCE = 0.01  # float16 probabilities add up to 1 only this well
@@ -25,6 +26,8 @@ def first_improbable(scores: Array, multi_label: bool) -> int | None:
 
 def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
     """Give a column for each class. Margins stay margins, and the rest become probabilities."""
+    if kind == "proba" and not multi_label and scores.shape[1] > 1:
+        return _normalized(scores)
     scores = np.array(scores, np.float64, order="F")
     if scores.shape[1] == 1:
         other = {"proba": 1 - scores, "logits": np.zeros_like(scores), "margins": -scores}
@@ -35,12 +38,16 @@ def per_class(scores: Array, kind: str, multi_label: bool) -> Array:
         return np.exp(-np.logaddexp(0, -scores)) if kind == "logits" else scores
     if kind == "logits":
         scores = np.exp(scores - scores.max(axis=1, keepdims=True))
-    # scikit-learn's metrics check the sum to the precision of float64.
-    sums = scores[:, 0] + scores[:, 1] if scores.shape[1] == 2 else scores.sum(axis=1)
-    if not sums.all():  # one against the rest may give no class any share
-        sums[sums == 0] = 1
-    scores /= sums[:, None]
-    return np.asarray(scores)
+    return _normalized(scores)
+
+
+def _normalized(scores: Array) -> Array:
+    """scikit-learn's metrics check the sum to the precision of float64.
+
+    One against the rest may give no class any share, and such a row stays as it is.
+    """
+    _native.normalize_rows(as_floats(scores), shares := np.empty(scores.shape, order="F"))
+    return shares
 
 
 def first_disagreement(codes: Array, scores: Array) -> int | None:
