@@ -191,7 +191,7 @@ def look_up_dicts(a: Arguments) -> None:
 def features(a: Arguments) -> None:
     rows, count, width, dtype = a.size() * a.pick([1, 3]), a.pick([0, 1, 3]), a.size(), a.pick("fd")
     inputs = [a.array(rows, 2, dtype=a.pick(DTYPES), strided=True), a.array(rows, 1, dtype="i")]
-    operations = [(a.number(a.pick(range(6))), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
+    operations = [(a.number(a.pick(range(8))), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
     choices = [(a.number(0), a.number(1), operations, []), (a.number(1), 0, [], [1, 2, 3])]
     numbers, codes = (
         _native.Features(a.random.choices(choices, k=count)),
@@ -210,7 +210,7 @@ def features(a: Arguments) -> None:
 def dense(a: Arguments) -> None:
     rows, depth, doubles = a.size() * a.pick([1, 1, 9]), a.size(), a.pick([True, False])
     first, second = (max(a.size(), 1) for _ in range(2))
-    operations = [(a.pick(range(6)), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
+    operations = [(a.pick(range(8)), 2, a.pick([np.nan, -1]), 1) for _ in range(3)]
     numbers = [(0, column, operations[: a.pick([0, 0, 1, 3])], []) for column in range(depth)]
     numbers += [(0, a.number(depth), [], [1, 2, 3])] * a.pick([0, 1])
     categories = [(a.number(depth), a.number(3))] * a.pick([0, 1, 2])
@@ -221,7 +221,7 @@ def dense(a: Arguments) -> None:
     others += [(3, 1, 3, first, 0), (4, 1, 2, 0, 0), (5, 1, 4, 0, 0)]
     listed = [(0, 0, 0, 0, first * (1 + len(numbers) + 3 * len(categories))), *others]
     instructions = [
-        (*fields, a.pick(range(12)), a.array(count, dtype="d"))
+        (*fields, a.pick(range(14)), a.array(count, dtype="d"))
         for *fields, count in (
             [*map(a.number, each)] if a.random.random() < 0.2 else each for each in listed
         )

@@ -118,7 +118,8 @@ void TransposeRows(const std::byte* values, ptrdiff_t row_bytes, size_t rows, si
   // The next call takes what follows in each row, but few columns leave little of that.
   const size_t ahead = size_t(row_bytes) < 2 * bytes ? kPrefetchedBytes : bytes + kLineBytes - 1;
   size_t row = 0;
-  for (; columns >= kSide && row + kSide <= rows; row += kSide) {
+  for (; columns >= kSide && rows >= kSide && row < rows; row += kSide) {
+    row = Min(row, rows - kSide);  // the last squares may overlap
     const std::byte* in = values + ptrdiff_t(row) * row_bytes;
     for (size_t i = 0; i < kSide; ++i) {
       for (size_t at = 0; at < bytes; at += kLineBytes) {
@@ -126,7 +127,7 @@ void TransposeRows(const std::byte* values, ptrdiff_t row_bytes, size_t rows, si
       }
     }
     for (size_t next = 0; next < columns; next += kSide) {
-      const size_t column = Min(next, columns - kSide);  // the last square may overlap
+      const size_t column = Min(next, columns - kSide);
       TransposeVectors(in + column * sizeof(T), row_bytes, out.data + column * out.stride + row,
                        out.stride);
     }
@@ -167,6 +168,10 @@ void Map(Function function, T operand, T low, T high, const T* in, size_t rows, 
         return __builtin_convertvector(__builtin_convertvector(x, typename Real<T>::Converted),
                                        Vector);
       });
+    case Function::kLog:
+      return each([](Vector x) { return Logarithm<T>(x); });
+    case Function::kLogOfNext:
+      return each([](Vector x) { return LogarithmOfNext<T>(x); });
     case Function::kSubtractFrom:
       return each([=](Vector x) { return constant - x; });
     case Function::kGreater:

@@ -11,7 +11,7 @@ namespace ot {
 // A tile's rows are padded to a multiple of this, which is whole vectors in any instruction set.
 constexpr size_t kPaddedRows = 16;
 
-// The first six are the kinds of `Operation`.
+// The first eight are the kinds of `Operation`.
 enum class Function {
   kAdd,
   kMultiply,
@@ -19,6 +19,8 @@ enum class Function {
   kReplace,
   kIndicate,
   kRound,
+  kLog,
+  kLogOfNext,
   kSubtractFrom,
   kGreater,
   kReciprocal,

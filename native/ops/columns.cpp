@@ -64,7 +64,8 @@ bool StayNarrow(Operations operations) {
   for (size_t i = 0; i < operations.size(); ++i) {
     const auto& [kind, operand, low, high] = operations[i];
     const bool fits =
-        i % 2 ? is_float(operand) && is_float(low) && is_float(high) : kind == Operation::kRound;
+        i % 2 ? kind < Operation::kRound && is_float(operand) && is_float(low) && is_float(high)
+              : kind == Operation::kRound;
     if (!fits) return false;
   }
   return operations.size() % 2;

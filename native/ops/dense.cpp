@@ -43,8 +43,16 @@ const T* OperandsOf(const auto& instruction) {
 }
 
 template <class T>
-void Write(Tile<T> tile, size_t width, size_t start, size_t rows, const Destination& out) {
+void Write(const TileKernels<T>& kernels, Tile<T> tile, size_t width, size_t start, size_t rows,
+           const Destination& out) {
   const ptrdiff_t stride = out.row_stride;
+  const bool is_aligned = (reinterpret_cast<uintptr_t>(out.data) | stride) % sizeof(T) == 0;
+  if (out.type.kind == 'f' && out.type.bytes == sizeof(T) && out.column_stride == sizeof(T) &&
+      stride > 0 && is_aligned && width >= kPaddedRows) {
+    const Tile<T> to{reinterpret_cast<T*>(out.data), stride / sizeof(T)};
+    return kernels.transpose(reinterpret_cast<const std::byte*>(tile.data), tile.stride * sizeof(T),
+                             width, rows, {to[start], to.stride});
+  }
   WithType(out.type, [&]<class Number>(Number) {
     for (size_t j = 0; j < width; ++j) {
       const T* values = tile[j];
@@ -265,8 +273,9 @@ bool DenseProgram::Run(std::span<const Column> columns, size_t rows,
     }
     for (const Destination& out : destinations) {
       const Register& own = registers_[out.from];
-      WithReal(own,
-               [&]<class T>(T) { Write(tiles.At<T>(out.from), own.width, start, count, out); });
+      WithReal(own, [&]<class T>(T) {
+        Write(KernelsFor<T>(kernels_), tiles.At<T>(out.from), own.width, start, count, out);
+      });
     }
   }
   return true;

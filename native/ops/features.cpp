@@ -45,6 +45,10 @@ void Apply(const Operation& operation, size_t rows, T* __restrict values) {
       return tested([&](bool found, T x) { return found ? operand : x; });
     case Operation::kIndicate:
       return tested([](bool found, T) { return found ? T{1} : T{0}; });
+    case Operation::kLog:
+      return each([](T x) { return std::log(x); });
+    case Operation::kLogOfNext:
+      return each([](T x) { return std::log1p(x); });
     default:
       return each([](T x) { return static_cast<T>(static_cast<float>(x)); });
   }

@@ -17,7 +17,17 @@ struct Matrix {
 
 // What a model does to each value of a column.
 struct Operation {
-  enum Kind { kAdd, kMultiply, kDivide, kReplace, kIndicate, kRound, kKinds } kind;
+  enum Kind {
+    kAdd,
+    kMultiply,
+    kDivide,
+    kReplace,
+    kIndicate,
+    kRound,
+    kLog,
+    kLogOfNext,
+    kKinds
+  } kind;
   double operand;    // for kReplace, the new value
   double low, high;  // the values to replace or indicate. A `low` of NaN stands for NaN alone
 };

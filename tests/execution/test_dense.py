@@ -10,8 +10,9 @@ import pytest
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 from onnxtransform import CastError, OnnxClassifier, OnnxTransformer, _native, to_onnx
@@ -151,6 +152,29 @@ def test_booleans_and_small_integers_are_read_natively():
     ours = OnnxClassifier(to_onnx(source, table[:5])).fit(table)
     assert not ours.plan_.in_ort
     np.testing.assert_allclose(ours.predict_proba(table), source.predict_proba(table), 0, 1e-12)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dtype", "error"), [("f", 1e-5), ("d", 1e-12)])
+@pytest.mark.parametrize("function", [np.log, np.log1p, np.log10])
+def test_a_logarithm_in_front_is_part_of_the_step(function, dtype, error):
+    table = np.exp(X * 5).astype(dtype)
+    source = make_pipeline(FunctionTransformer(function), StandardScaler(), LogisticRegression())
+    ours = OnnxClassifier(to_onnx(source.fit(table, Y), table[:5])).fit(table)
+    assert not ours.plan_.in_ort
+    np.testing.assert_allclose(ours.predict_proba(table), source.predict_proba(table), 0, error)
+    table.loc[4000, "c"] = -2
+    with pytest.raises(CastError, match=r"'c'.*row 4000"):
+        ours.predict(table)
+
+
+@pytest.mark.slow
+def test_models_side_by_side_share_the_columns_in_place(monkeypatch):
+    source = make_pipeline(StandardScaler(), OneVsRestClassifier(LogisticRegression()))
+    ours = OnnxClassifier(to_onnx(source.fit(X, np.digitize(X.a, [-1, 1])), X[:5])).fit(X)
+    ours.predict(X[:1])
+    monkeypatch.setattr(TensorFeeder, "__init__", None)
+    np.testing.assert_allclose(ours.predict_proba(X), source.predict_proba(X), 0, 1e-12)
 
 
 @pytest.mark.parametrize("dtype", "fd")

@@ -6,8 +6,8 @@ import pytest
 from onnxtransform import _native
 
 FIRST_PRODUCT, PRODUCT, MAP, COPY, SOFTMAX, BEST = range(6)
-ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND = range(6)
-SUBTRACT_FROM, GREATER, RECIPROCAL, EXP, TANH, RELU = range(6, 12)
+ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND, LOG, LOG_OF_NEXT = range(8)
+SUBTRACT_FROM, GREATER, RECIPROCAL, EXP, TANH, RELU = range(8, 14)
 
 pytestmark = [
     pytest.mark.parametrize("kernels", _native.kernel_sets()),
@@ -70,13 +70,19 @@ def test_a_row_has_the_same_bits_in_any_batch_and_any_layout(kernels, dtype):
     np.testing.assert_array_equal(alone, expected[600:])
 
 
-@pytest.mark.parametrize(("function", "reference"), [(EXP, np.exp), (TANH, np.tanh)])
-def test_exp_and_tanh_are_right_relative_to_their_size(kernels, dtype, function, reference):
+@pytest.mark.parametrize(
+    ("function", "reference"),
+    [(EXP, np.exp), (TANH, np.tanh), (LOG, np.log), (LOG_OF_NEXT, np.log1p)],
+)
+def test_functions_are_right_relative_to_their_size(kernels, dtype, function, reference):
     sizes = np.r_[np.geomspace(1e-30, 1e30, 3000), np.linspace(0, 760, 9000), np.inf, np.nan]
+    sizes = np.r_[
+        sizes, 1, 1 + sizes[:3000], np.finfo(dtype).max, np.finfo(dtype).smallest_subnormal
+    ]
     X = np.r_[sizes, -sizes].astype(dtype)[:, None]
     instructions = [product(np.ones((1, 1)), [0]), (MAP, 0, 0, 0, function, np.zeros(1))]
     found = run(program_of(kernels, dtype, 1, [1], instructions), [X], 0, np.empty_like(X))
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         expected = reference(X.astype(float)).astype(dtype)
     info = np.finfo(dtype)
     np.testing.assert_allclose(found, expected, 3 * info.eps, info.smallest_subnormal)
@@ -121,6 +127,14 @@ def test_a_number_out_of_bounds_is_found_wherever_it_lies(kernels, dtype, order)
             passes = value in (0, 2) or (np.isnan(value) and column == 3)
             assert (run(program, [X], 0, np.empty((531, 1), dtype), bounds) is not None) == passes
             assert bounds.first_outside(X) == (None if passes else (row, column))
+
+
+@pytest.mark.parametrize("rows", [3, 16, 531])
+def test_a_wide_result_is_written_in_either_order(kernels, dtype, rows):
+    X, weights = np.arange(rows, dtype=dtype)[:, None], np.arange(21)[None]
+    program = program_of(kernels, dtype, 1, [21], [product(weights, np.ones(21))])
+    for out in (np.empty((rows, 30), dtype)[:, :21], np.empty((rows, 21), dtype, "F")):
+        np.testing.assert_array_equal(run(program, [X], 0, out), X * weights + 1)
 
 
 def test_each_code_adds_its_own_share(kernels, dtype):

@@ -11,19 +11,8 @@ from onnxtransform._execution.dense.layers import FirstLayer, Layer
 from onnxtransform._execution.dense.values import Value
 
 _FIRST_PRODUCT, _PRODUCT, _MAP, _COPY, _SOFTMAX, _BEST = range(6)
-_FUNCTIONS = {
-    "Add": 0,
-    "Sub": 0,
-    "Mul": 1,
-    "Neg": 1,
-    "Div": 2,
-    "SubtractFrom": 6,
-    "Greater": 7,
-    "Reciprocal": 8,
-    "Exp": 9,
-    "Tanh": 10,
-    "Relu": 11,
-}
+_FUNCTIONS = {"Add": 0, "Sub": 0, "Mul": 1, "Neg": 1, "Div": 2, "Log": 6, "SubtractFrom": 8}
+_FUNCTIONS |= {"Greater": 9, "Reciprocal": 10, "Exp": 11, "Tanh": 12, "Relu": 13}
 
 
 class Instruction(NamedTuple):

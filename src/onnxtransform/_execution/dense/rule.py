@@ -15,6 +15,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.dense import values
 from onnxtransform._execution.dense.compiler import Compiler
 from onnxtransform._execution.dense.layers import first_layer
+from onnxtransform._execution.dense.logarithms import LogarithmTracer
 from onnxtransform._execution.dense.step import Dense, Result
 from onnxtransform._execution.dense.values import MOST_WEIGHT_BYTES, Values
 from onnxtransform._execution.rules.rule import GraphView, Rule
@@ -58,7 +59,7 @@ class _Matcher:
             return None
         if not (self._is_export or graph.inputs.keys() - {name}):
             return None
-        features = features_of(name, self._view)
+        features = features_of(name, self._view, tracing=LogarithmTracer)
         if features is None or graph.inputs.keys().isdisjoint(features.inputs):
             return None
         if not (self._is_export or features.categories or len(features.inputs) > 1):

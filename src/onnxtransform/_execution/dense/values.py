@@ -11,7 +11,7 @@ from onnxtransform._execution.rules.rule import Form, GraphView
 from onnxtransform._execution.trees import elements
 from onnxtransform._graph.node import Node
 
-_FUNCTIONS = dict.fromkeys(["Exp", "Neg", "Reciprocal", "Tanh"], Form(6, 13, 1))
+_FUNCTIONS = dict.fromkeys(["Exp", "Log", "Neg", "Reciprocal", "Tanh"], Form(6, 13, 1))
 FORMS = {
     **ARITHMETIC,
     **CAST,

@@ -152,8 +152,8 @@ class Program:
 
     @functools.cached_property
     def in_place(self) -> Mapping[str, range]:
-        """The inputs that one step alone reads, and can read from the table itself."""
-        reader = max(self.steps, key=lambda step: len(step.in_place))
-        shared = {name for step in self.steps if step is not reader for name in step.inputs}
-        own = set(self.inputs) - shared - set(self.outputs)
-        return {name: places for name, places in reader.in_place.items() if name in own}
+        """The inputs whose readers can all take them from the table itself, and in one way."""
+        places = max((step.in_place for step in self.steps), key=len)
+        others = {name for step in self.steps if step.in_place != places for name in step.inputs}
+        own = set(self.inputs) - others - set(self.outputs)
+        return {name: columns for name, columns in places.items() if name in own}

@@ -29,12 +29,14 @@ def _looked_up(view: GraphView) -> set[str]:
     return found
 
 
-def features_of(name: str, view: GraphView, integers: bool = False) -> Features | None:
+def features_of(
+    name: str, view: GraphView, integers: bool = False, tracing: type[Tracer] = Tracer
+) -> Features | None:
     """Describe a tensor of floats that has a row for each row of its origins, or give None.
 
     With ``integers`` it may also be of int64, if all of it is looked up.
     """
-    tracer = view.shared(Tracer)
+    tracer = view.shared(tracing)
     trace = tracer.trace(name)
     if trace is None or len(trace) != 1 or (trace["state"] == TESTED).any():
         return None

@@ -12,7 +12,7 @@ from onnxtransform._core.feed_forms import FeedForm, Vocabulary
 from onnxtransform._core.types import Array, DType
 from onnxtransform._graph.node import Node
 
-ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND = range(6)
+ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND, LOG, LOG_OF_NEXT = range(8)
 
 
 class ColumnOperation(NamedTuple):
