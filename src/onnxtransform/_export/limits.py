@@ -59,6 +59,10 @@ def require(step: PipelineStep, features: Sequence[Feature], limits: Limits) -> 
     export, inner = step.export, []
     for feature in features:
         field = feature.field
+        if gate := export.gates.get(field.tensor):  # a lookup, which can refuse the categories
+            failing = gate.failing(feature, functools.partial(takes, limits))
+            gate.refuse(failing, export.guards, step.path)
+            continue
         if field.tensor not in export.inputs:
             inner.append(feature)
             continue
@@ -130,7 +134,8 @@ def _refusing(
     def accepts(columns: Sequence[int]) -> bool:
         edits = dict.fromkeys(columns, Edit(np.zeros(1, int), [value]))
         try:
-            method(sample.as_given(sample.widened().edited(np.zeros(1, int), edits)))
+            # Two rows, since code may squeeze one to a scalar.
+            method(sample.as_given(sample.widened().edited(np.zeros(2, int), edits)))
         except Exception:  # each library refuses in its own way
             return False
         return True
@@ -154,6 +159,15 @@ def _refusing(
 @functools.lru_cache(maxsize=1)  # neighbours often have the same operations
 def _traced_back(operations: tuple[Operation, ...], dtype: DType, limits: Limits) -> Limits:
     """The limits before the operations. They leave out no number that the step would take."""
+    if (found := _searched(operations, dtype, limits)) is not None:
+        return found
+    # A narrow range lies between the points of the search, but each of its sides is wide.
+    sides = limits._replace(least=None), limits._replace(greatest=None)
+    return _both(*(_searched(operations, dtype, each) or ANY_NUMBER for each in sides))
+
+
+def _searched(operations: tuple[Operation, ...], dtype: DType, limits: Limits) -> Limits | None:
+    """Give None if no point of the search passes."""
 
     def passes(values: Array) -> Array:
         return takes(limits, apply_all(operations, values))
@@ -166,7 +180,7 @@ def _traced_back(operations: tuple[Operation, ...], dtype: DType, limits: Limits
             ranks = np.append(ranks, high - 1)
             passed = np.flatnonzero(passes(of_rank(sign * ranks, dtype)))
             if not len(passed):
-                return ANY_NUMBER
+                return None
             low = int(ranks[passed[-1]])
             high = int(ranks[passed[-1] + 1]) if passed[-1] + 1 < len(ranks) else high
         ends.append(float(of_rank(np.array([sign * low]), dtype)[0]))

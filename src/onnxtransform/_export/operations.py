@@ -11,11 +11,16 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT64, Array, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.fields import ML
 from onnxtransform._model.builder import Builder
 
 BOOL = np.dtype(bool)
+_BESIDE_ZERO = {
+    span
+    for least in (float(np.finfo(each).smallest_subnormal) for each in (FLOAT32, FLOAT64))
+    for span in ((-math.inf, -least), (least, math.inf))
+}
 
 
 class Operation:
@@ -130,7 +135,9 @@ class Replace(Operation):
     def increasing(self) -> bool:  # type: ignore[override]
         low, high = self.span
         ends = (-math.inf, self.new), (self.new, math.inf), (self.new, self.new)
-        return math.isnan(low) or (low, high) in ends
+        # A bound of zero may stop just short of it, so that -0.0 keeps its sign.
+        is_zero = self.new == 0 and (low, high) in _BESIDE_ZERO
+        return math.isnan(low) or (low, high) in ends or is_zero
 
     @property
     def form(self) -> Hashable:

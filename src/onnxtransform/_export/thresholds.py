@@ -48,7 +48,10 @@ def moved(feature: Feature, splits: Splits, dtype: DType) -> tuple[Feature, Spli
         below = np.nextafter(kept.dtype.type(later[0].least), -np.inf)
         kept = kept.then(Replace(Span(-math.inf, float(below)), math.nan))
     missing_left = _goes_left(later, math.nan, kept, splits)
-    return kept, Splits(largest_within(later, thresholds, kept.dtype), missing_left, splits.swapped)
+    # Behind a lower bound, not even -inf may go left. Then all numbers go to the other child.
+    none = apply_all(later, np.array([-np.inf], kept.dtype)).astype(FLOAT64) > thresholds
+    found = np.where(none, np.inf, largest_within(later, thresholds, kept.dtype))
+    return kept, Splits(found, np.logical_xor(missing_left, none), splits.swapped ^ none)
 
 
 class Pieces(NamedTuple):

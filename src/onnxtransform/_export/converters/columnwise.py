@@ -1,11 +1,9 @@
 """The steps that apply a function to features, multiply them or select some."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.errors import listing
 from onnxtransform._core.types import FLOAT32
 from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import (
@@ -16,20 +14,9 @@ from onnxtransform._export.features import (
 )
 from onnxtransform._export.functions import FUNCTIONS, STEP_FUNCTIONS
 from onnxtransform._export.limits import require
-from onnxtransform._export.operations import Function
-from onnxtransform._export.step import Declined, PipelineStep
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.tracing.steps import traced_function
 from onnxtransform._model.metadata import Limits
-
-
-def known_function(function: Any, arguments: Any) -> Function:
-    if not isinstance(function, np.ufunc) or function not in FUNCTIONS or arguments:
-        names = (f"np.{each.__name__}" for each in FUNCTIONS)
-        raise Declined(
-            f"a graph cannot hold the function {getattr(function, '__name__', function)!r}",
-            f"pass the function itself if it is one of {listing(names, len(FUNCTIONS))}",
-        )
-    return FUNCTIONS[function]
 
 
 def _is_plain_ufunc(step: PipelineStep) -> bool:

@@ -22,7 +22,8 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._export.tracing.libraries import Outside, is_library
-from onnxtransform._export.tracing.stand_ins import Count, Index, Proxy, StandIn
+from onnxtransform._export.tracing.proxies import Count, Index, Proxy
+from onnxtransform._export.tracing.stand_ins import StandIn
 from onnxtransform._export.tracing.times import CLOCK, PASS_THE_DATE
 from onnxtransform._export.tracing.trace import IS_TRACED, Trace, line_at
 from onnxtransform._export.tracing.values import RowCount
@@ -207,7 +208,7 @@ class _Object(Proxy):
             object.__setattr__(self, name, value)
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         return type(self._inner)
 
     def __getattr__(self, name: str) -> Any:

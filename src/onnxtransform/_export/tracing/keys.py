@@ -14,6 +14,7 @@ def split_key(table: Traced, key: Any, is_plain: bool) -> tuple[Traced | None, A
 
     ``is_plain`` is false for ``loc`` and ``iloc``.
     """
+    rows: Any
     if is_plain and table.is_frame and not isinstance(key, Traced | slice):
         rows, others, whole = _ALL, key, key
     elif type(key) is tuple and key:

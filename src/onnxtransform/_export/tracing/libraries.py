@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._export.tracing.calls import RULES
-from onnxtransform._export.tracing.stand_ins import Count, Index, Proxy, StandIn, apply, inner
+from onnxtransform._export.tracing.proxies import Count, Index, Proxy, inner
+from onnxtransform._export.tracing.stand_ins import StandIn, apply
 from onnxtransform._export.tracing.times import CLOCK, PASS_THE_DATE, reads_clock
 from onnxtransform._export.tracing.trace import Trace
 from onnxtransform._export.tracing.values import leaves
@@ -108,8 +109,10 @@ class Outside(Proxy):
                 )
             if package in ("functools", "_functools", "operator", "_operator", "itertools"):
                 return real(*args, **kwargs)  # they only pass the table on
-            if package == "sklearn" and word in ("transform", "predict"):
-                trace.end("it calls another estimator", "make that a step of the Pipeline")
+            if word == "transform" and hasattr(getattr(real, "__self__", None), "fit"):
+                return apply(trace, "sklearn.transform", real, *args, **kwargs)
+            if args and type(args[0]) is StandIn and getattr(args[0].__class__, word, None) is real:
+                return getattr(args[0], word)(*args[1:], **kwargs)
             return apply(trace, name, real, *args, **kwargs)
         is_pure = package in _PURE and not (
             package in ("numpy", "pandas") and word.startswith(_READING) and word != "setdiff1d"

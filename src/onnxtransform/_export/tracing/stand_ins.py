@@ -3,16 +3,18 @@
 import copy
 import functools
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
 
 from onnxtransform._export.tracing import writes
-from onnxtransform._export.tracing.calls import LEARN_IN_FIT, OTHER_ROWS, PROPERTIES, RULES
+from onnxtransform._export.tracing.calls import PROPERTIES, RULES
+from onnxtransform._export.tracing.proxies import Count, Index, Proxy, inner
 from onnxtransform._export.tracing.rules.operators import OPERATORS
-from onnxtransform._export.tracing.trace import Trace
-from onnxtransform._export.tracing.values import RowCount, RowIndex, Traced, converted
+from onnxtransform._export.tracing.trace import IS_TRACED, Trace
+from onnxtransform._export.tracing.values import RowCount, RowIndex, Traced, leaves
 
 _ACCESSORS = ("dt", "str", "cat", "loc", "iloc")
 _OF_THE_TYPES = ("columns", "dtype", "dtypes", "ndim", "name")
@@ -23,30 +25,17 @@ _LEAKS = {
         ["float", "int", "index", "complex", "str", "repr", "format"],
         ("it takes the table's values into Python", ""),
     ),
-    "len": (f"with len, {OTHER_ROWS}", ""),
 }
-
-
-class Proxy:
-    """Something of ours in the user's code. ``_inner`` is what a rule gets for it."""
-
-    __slots__ = ("_inner", "_trace")
-    _inner: Any
-    _trace: Trace
-
-    def __init__(self, trace: Trace, inner: Any) -> None:
-        object.__setattr__(self, "_trace", trace)
-        object.__setattr__(self, "_inner", inner)
-
-
-def inner(value: Any) -> Any:
-    return converted(value, lambda each: each._inner if isinstance(each, Proxy) else each)
 
 
 def apply(
     trace: Trace, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
 ) -> "StandIn":
-    return StandIn(trace, trace.apply(name, function, *inner(args), **inner(kwargs)))
+    result = trace.apply(name, function, *inner(args), **inner(kwargs))
+    # A call that hands its argument back must not give a second stand-in for it.
+    tables = (each for each in leaves((args, kwargs)) if type(each) is StandIn)
+    same = (each for each in tables if each._inner.real is result.real and not result.is_array)
+    return next(same, StandIn(trace, result))
 
 
 def _method(path: str) -> Callable[..., Any]:
@@ -60,7 +49,7 @@ class StandIn(Proxy):
     _inner: Traced
 
     @property  # type: ignore[misc]
-    def __class__(self) -> type:  # type: ignore[override]
+    def __class__(self) -> type:
         """So ``isinstance`` sends the code the way that it goes for a real table."""
         return type(self._inner.real)
 
@@ -110,13 +99,30 @@ class StandIn(Proxy):
             self._trace.end("it loops over the rows", "use operations on whole columns")
         return iter(self._inner.real.columns)
 
+    def __len__(self) -> int:
+        """Traced code has a ``len`` of its own, so a call from there is ``list`` or its like."""
+        if not self._inner.is_frame or IS_TRACED not in sys._getframe(1).f_globals:
+            self._trace.end(*_LEAKS["array"])
+        return len(self._inner.columns)
+
     def __contains__(self, label: Any) -> bool:
         return any(label == each for each in self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
-        if getattr(np, ufunc.__name__, None) is not ufunc:
+        if vars(np).get(ufunc.__name__) != ufunc:
             self._trace.unknown(ufunc.__name__)
+        out, *_ = kwargs.get("out", [None])
+        in_arrays = not any(hasattr(each, "iloc") for each in args)
+        if (
+            type(out) is StandIn
+            and out._inner.is_array
+            and in_arrays
+            and kwargs.keys() <= {"out", "where"}
+        ):
+            result = apply(self._trace, name, ufunc, *args)
+            out[...] = np.where(kwargs["where"], result, out) if "where" in kwargs else result
+            return out
         return apply(self._trace, name, ufunc, *args, **kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -194,7 +200,7 @@ def _pop(table: StandIn, item: Any) -> StandIn:
 
 
 def _insert(table: StandIn, loc: int, column: Any, value: Any) -> None:
-    labels = list(table)
+    labels = list(table.columns)
     if column in labels or not 0 <= loc <= len(labels):
         table._trace.end(f"it cannot insert {column!r} there")
     table[column] = value
@@ -232,36 +238,6 @@ class Accessor(Proxy):
         _assign(*self._inner, key, value)  # type: ignore[call-arg]
 
 
-class Count(Proxy):
-    """The number of rows. No table that is scored is empty, so that much may be asked."""
-
-    __slots__ = ()
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __repr__(self) -> str:
-        return "N"
-
-    def _compare(self, name: str, other: Any) -> bool:
-        is_count = isinstance(other, Count)
-        if not is_count and not (type(other) is int and other < 1 + (name in ("lt", "ge"))):
-            self._refuse()
-        return bool(getattr(operator, name)(1, 1 if is_count else other))
-
-    def _refuse(self, *_: Any) -> NoReturn:
-        self._trace.end(f"it uses the number of rows, so {OTHER_ROWS}", LEARN_IN_FIT)
-
-
-class Index(Proxy):
-    __slots__ = ()
-
-    def _refuse(self, *_: Any) -> NoReturn:
-        self._trace.end("it reads the index, which is no input of a model", "make that a column")
-
-    __getattr__ = __getitem__ = __iter__ = __len__ = __eq__ = __ne__ = _refuse
-
-
 def _add_operators() -> None:
     def binary(word: str, function: Any, mirrored: bool) -> Callable[..., StandIn]:
         return lambda self, other: apply(
@@ -283,21 +259,15 @@ def _add_operators() -> None:
         return lambda self: apply(self._trace, f"np.{word}", function, self)
 
     def leak(reason: str, hint: str) -> Callable[..., NoReturn]:
-        return lambda self, *_, **__: self._trace.end(reason, hint)  # type: ignore[no-any-return]
+        return lambda self, *_, **__: self._trace.end(reason, hint)
 
     for name, word in OPERATORS.items():
         function = getattr(operator, f"__{name}__")
         setattr(StandIn, f"__{name}__", binary(word, function, False))
         if name in ("eq", "ne", "lt", "le", "gt", "ge"):
-            setattr(Count, f"__{name}__", functools.partialmethod(Count._compare, name))
             continue
         setattr(StandIn, f"__r{name}__", binary(word, function, True))
         setattr(StandIn, f"__i{name}__", in_place(binary(word, function, False)))
-        for each in (name, f"r{name}"):
-            setattr(Count, f"__{each}__", Count._refuse)
-            setattr(Index, f"__{each}__", Index._refuse)
-    for name in ("index", "int", "float", "array"):
-        setattr(Count, f"__{name}__", Count._refuse)
     for name, word in {
         "neg": "negative",
         "pos": "positive",

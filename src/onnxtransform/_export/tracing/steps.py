@@ -130,7 +130,7 @@ def _feature(trace: Trace, column: Column) -> Feature:
             raise declined_at(
                 line,
                 "ONNX Runtime rounds this result in its own way, and its last bit may decide a "
-                "split or a category of a later step",
+                "split of a later step",
                 "give that step the function's arguments in its place",
             )
     return column.feature.giving(column.feature.dtype)

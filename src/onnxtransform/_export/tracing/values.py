@@ -47,6 +47,11 @@ class Traced:
     def types(self) -> list[Any]:
         return types_of(self.real)
 
+    def at(self, place: int) -> "Traced":
+        """One of its columns."""
+        cells = self.real if self.is_vector else getattr(self.real, "iloc", self.real)[:, place]
+        return Traced(cells, [self.columns[place]], self.mask)
+
 
 class RowCount:
     """The number of rows, which may only give a new table its shape."""

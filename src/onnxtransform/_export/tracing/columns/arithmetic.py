@@ -13,12 +13,13 @@ from onnxtransform._export.functions import STEP_FUNCTIONS, TRACED_FUNCTIONS
 from onnxtransform._export.operations import BOOL, Arithmetic, Function, Replace, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.columns import logic
-from onnxtransform._export.tracing.columns.column import Column, common_type, space_of
+from onnxtransform._export.tracing.columns.column import INT64, Column, common_type, space_of
 from onnxtransform._export.tracing.columns.exactness import (
     LARGEST_INTEGER,
     as_operand,
     decisive,
     halves_in_range,
+    on_columns,
     settled,
     splits_somewhere,
     whole,
@@ -43,16 +44,14 @@ def arithmetic(operator: str, first: Any, second: Any, dtype: DType) -> Column:
         return logic.combined({"Add": "Or", "Mul": "And"}[operator], first, second)
     if dtype.kind == "f":
         return _in_floats(operator, first, second, held_type(dtype))
-    first, second = _operands(first, second)
+    first, second = on_columns(as_operand, first, second)
     ends = [_PYTHON[operator](a, b) for a in bounds_of(first) for b in bounds_of(second)]
     result = _in_floats(operator, first, second, FLOAT64)
+    result = integers(result, dtype, min(ends), max(ends), logic.may_be_null(first, second))
     if operator == "Mul" and min(*bounds_of(first), *bounds_of(second)) < 0:
-        result = result.then(NO_NEGATIVE_ZERO)
-    return integers(result, dtype, min(ends), max(ends), logic.may_be_null(first, second))
-
-
-def _operands(*operands: Any) -> list[Any]:
-    return [as_operand(each) if isinstance(each, Column) else each for each in operands]
+        unsigned = result.then(NO_NEGATIVE_ZERO)
+        return replace(result, feature=unsigned.feature, grid=unsigned.grid)
+    return result
 
 
 def integers(column: Column, dtype: DType, least: float, greatest: float, nullable: bool) -> Column:
@@ -74,7 +73,8 @@ def _in_floats(operator: str, first: Any, second: Any, held: DType) -> Column:
             second, operator = second.held_as(held).then(Arithmetic("Mul", -1.0)), "Add"
         first, second = second, first
     if not isinstance(second, Column):
-        column, value = first.held_as(held), float(held.type(second))
+        column: Column = first.held_as(held)
+        value = float(held.type(second))
         if operator == "Add" and value == 0:  # ONNX Runtime drops this sum, and keeps -0.0
             return column.then(NO_NEGATIVE_ZERO)
         result = column.then(Arithmetic(operator, value))
@@ -82,7 +82,7 @@ def _in_floats(operator: str, first: Any, second: Any, held: DType) -> Column:
         return space.computed(result) if has_pole else result
     if not isinstance(first, Column) and first == 1:  # it would fuse 1 / x * y into y / x
         return function(np.reciprocal, second, held)
-    both = [settled(first), settled(second)]
+    both = on_columns(settled, first, second)
     tensor = space.node(operator, *(logic.tensor_of(space, each, held) for each in both))
     return space.result(tensor, held, both)
 
@@ -110,7 +110,7 @@ def _applied(function: Function, column: Column) -> Column:
 
 def _of_integers(ufunc: Any, column: Column, dtype: DType) -> Column:
     if ufunc in STEP_FUNCTIONS:
-        return whole(column)  # type: ignore[no-any-return]
+        return whole(column)
     if ufunc is np.abs and column.bounds[0] >= 0:
         return column
     if ufunc is np.square:
@@ -120,16 +120,16 @@ def _of_integers(ufunc: Any, column: Column, dtype: DType) -> Column:
     if ufunc not in (np.abs, np.sign):
         raise Declined(f"it takes np.{ufunc.__name__} of {dtype}")
     column = as_operand(column)
-    ends = (-1, 1) if ufunc is np.sign else (0, max(map(abs, column.bounds)))
+    least, greatest = (-1, 1) if ufunc is np.sign else (0, max(map(abs, column.bounds)))
     result = column.held_as(FLOAT64).then(TRACED_FUNCTIONS[ufunc])
-    return integers(result, dtype, *ends, column.nullable)
+    return integers(result, dtype, least, greatest, column.nullable)
 
 
 def rounded(column: Column, decimals: int) -> Column:
     """NumPy scales by a power of ten, takes the nearest even integer, and scales back."""
     dtype = column.dtype
     if dtype.kind in "biu" and decimals >= 0:
-        return whole(column)  # type: ignore[no-any-return]
+        return whole(column)
     if dtype.kind != "f" or abs(decimals) > 22:
         raise Declined(f"it rounds {dtype} to {decimals} decimals")
     if not decimals:
@@ -140,14 +140,18 @@ def rounded(column: Column, decimals: int) -> Column:
     return arithmetic(back, nearest, scale, dtype)
 
 
-def divided(first: Any, second: Any, dtype: DType, remainder: bool) -> Column:
-    """``//``, or ``%`` for the ``remainder``."""
+def divided(
+    first: Any, second: Any, dtype: DType, remainder: bool, in_pandas: bool = False
+) -> Column:
+    """``//``, or ``%`` for the ``remainder``. For a divisor of zero, pandas turns to floats."""
     first, second = (decisive(e) if isinstance(e, Column) else number(e) for e in (first, second))
     if dtype.kind == "f":
         return _divided_floats(first, second, dtype, remainder)
-    first, second = whole(first), whole(second)
+    first, second = on_columns(whole, first, second)
     space, (low, high) = space_of(first, second), bounds_of(second)
-    if isinstance(second, Column) and low <= 0 <= high:
+    may_be_zero = isinstance(second, Column) and low <= 0 <= high
+    as_floats = may_be_zero and in_pandas and dtype == INT64
+    if may_be_zero and not as_floats:
         zeros = logic.compare(second, "==", 0).tensor()
         space.guard(zeros, "a division of integers by zero, which changes the column's type")
     elif low == high == 0:
@@ -157,11 +161,15 @@ def divided(first: Any, second: Any, dtype: DType, remainder: bool) -> Column:
     nullable = logic.may_be_null(first, second)
     if remainder:
         rest = _in_floats("Sub", first, _in_floats("Mul", quotient, second, FLOAT64), FLOAT64)
-        return integers(rest, dtype, min(low + 1, 0), max(high - 1, 0), nullable)
+        return (
+            rest
+            if as_floats
+            else integers(rest, dtype, min(low + 1, 0), max(high - 1, 0), nullable)
+        )
     divisors = [each for each in (low, high, -1, 1) if each and low <= each <= high]
     ends = [a // b for a in bounds_of(first) for b in divisors]
     quotient = quotient.then(NO_NEGATIVE_ZERO) if low < 0 else quotient
-    return integers(quotient, dtype, min(ends), max(ends), nullable)
+    return quotient if as_floats else integers(quotient, dtype, min(ends), max(ends), nullable)
 
 
 def _divided_floats(first: Any, second: Any, dtype: DType, remainder: bool) -> Column:
@@ -198,7 +206,7 @@ def power(base: Any, exponent: Any, dtype: DType) -> Column:
         return functools.reduce(lambda a, b: arithmetic("Mul", a, b, dtype), factors)  # type: ignore[no-any-return]
     space, held = space_of(base, exponent), held_type(dtype)
     if isinstance(exponent, Column):
-        both = [logic.tensor_of(space, settled(each), held) for each in (base, exponent)]
+        both = [logic.tensor_of(space, each, held) for each in on_columns(settled, base, exponent)]
         result = space.result(space.node("Pow", *both), held, [base, exponent])
         space.step.rounds(result.feature.field.tensor, held)
         return result

@@ -143,11 +143,11 @@ def as_strings(column: Column) -> Column:
     return space.result(space.cast(space.cast(known.tensor(), INT64), STRING), STRING, [column])
 
 
-def parsed(column: Column, dtype: DType, blank_is_null: bool = False) -> Column:
+def parsed(column: Column, dtype: DType, nulls: Sequence[str] = ()) -> Column:
     """Text as numbers. Any other form than plain digits fails on its row, and a null is NaN."""
     space, is_float = column.space, dtype.kind == "f"
     logic.with_text_operators(space)
-    nulls = [*logic.NULL_TEXTS, *["", " "] * blank_is_null]
+    nulls = [*logic.NULL_TEXTS, *nulls]
     texts, missing = column.tensor(), logic.among_texts(column, nulls).tensor()
     # With at most 15 digits and no exponent, each parser gives the nearest double.
     forms = "|".join(rf"[0-9]{{{n}}}\.[0-9]{{1,{15 - n}}}" for n in range(1, 15))

@@ -12,7 +12,7 @@ from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field
 from onnxtransform._export.limits import require
-from onnxtransform._export.operations import BOOL, Cast, Operation, Replace, apply_all
+from onnxtransform._export.operations import BOOL, Operation, Span, apply_all
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT, Limits
 
@@ -106,10 +106,9 @@ class Column:
     def limit(self, least: float, greatest: float, reason: str) -> None:
         """A row with a number outside these gets no answer. On an input, that costs no node."""
         space, feature = self.space, self.held_as(FLOAT64).feature
-        unmarks = Cast | Replace
-        if self.is_input and all(
-            e.increasing or isinstance(e, unmarks) for e in feature.operations
-        ):
+        unmarks = [Span.of(each) for each in feature.marked]
+        rises = (e.increasing or getattr(e, "span", None) in unmarks for e in feature.operations)
+        if self.is_input and all(rises):
             require(space.step, [feature], Limits(least, greatest, True))
             return
         values = self.tensor(FLOAT64)
@@ -213,7 +212,7 @@ class Workspace:
         shape = self.node("Concat", rows, self.constant([1], INT64), axis=0)
         held = FLOAT64 if dtype.kind in "iu" else dtype
         tensor = self.node("Expand", self.constant(value, held), shape)
-        bounds = (value, value) if dtype.kind in "iu" and value == value else UNBOUNDED
+        bounds = (int(value), int(value)) if dtype.kind in "iu" and value == value else UNBOUNDED
         return self.result(tensor, held, [], dtype=dtype, bounds=bounds)
 
     def guard(self, refused: str, reason: str) -> None:

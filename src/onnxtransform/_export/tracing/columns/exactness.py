@@ -5,10 +5,12 @@ One that never decreases has the thresholds behind it moved back. Anything else 
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.pipeline import Pipeline
 
 from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export.features import Feature
@@ -25,7 +27,7 @@ LARGEST_INTEGER = 2**53 - 2
 """Doubles hold all integers up to here, and none of these marks a null."""
 _LARGEST_OPERAND = 2**51  # so that a sum of a few needs no guard
 _MOST_POINTS, _WINDOW = 2**13, 2**10
-_SPLITS = "tree_ booster_ get_booster get_tree_leaf_counts _predictors bin_edges_ categories_"
+_SPLITS = "tree_ booster_ get_booster get_tree_leaf_counts _predictors bin_edges_"
 
 
 def splits_somewhere(step: PipelineStep) -> bool:
@@ -38,13 +40,14 @@ def splits_somewhere(step: PipelineStep) -> bool:
 
 
 def _later_parts(step: PipelineStep) -> list[Any]:
-    """All parts but the steps of a Pipeline that come before this one, or lie beside it."""
-    parts = list(parts_of(step.export.estimator))
-    later: list[Any] = []
-    for whole in parts:
-        steps = [each for _, each in whole.steps] if type(whole).__name__ == "Pipeline" else []
+    """The steps that follow this one in any Pipeline, and all that they hold."""
+    wholes = [each for each in parts_of(step.export.estimator) if isinstance(each, Pipeline)]
+    holders, later = {id(step.estimator)}, list[Any]()
+    for whole in reversed(wholes):  # the inner ones first
+        steps = [each for _, each in whole.steps]
         for place, each in enumerate(steps):
-            if any(part is step.estimator for part in (each, *parts_of(each))):
+            if holders & set(map(id, (each, *parts_of(each)))):
+                holders.add(id(whole))
                 later += parts_of(steps[place + 1 :])
     return later
 
@@ -70,10 +73,8 @@ def as_operand(column: Column) -> Column:
     return column
 
 
-def whole(column: Any) -> Any:
+def whole(column: Column) -> Column:
     """Integers for an operation that would be wrong for a fraction, which so gets no answer."""
-    if not isinstance(column, Column):
-        return column
     if not column.may_hold_fractions:
         return as_operand(column)
     space, column = column.space, as_operand(column)
@@ -98,9 +99,9 @@ def with_window(column: Column, sample: Array) -> Column:
     return replace(column, grid=Grid(column.feature, -_WINDOW, values, is_open=True))
 
 
-def settled(column: Any, by_window: bool = False) -> Any:
+def settled(column: Column, by_window: bool = False) -> Column:
     """The very values of the source, if the column is rounded and they can be tabulated."""
-    grid = column.grid if isinstance(column, Column) else None
+    grid = column.grid
     if grid is None or not column.is_rounded or (grid.is_open and not by_window):
         return column
     space, held = column.space, grid.values.dtype
@@ -160,3 +161,8 @@ def can_be_split(column: Column) -> bool:
     if column.feature.field.tensor in column.space.step.export.rounded:
         return False
     return not column.is_rounded or as_pieces(column.feature, np.zeros(1)) is not None
+
+
+def on_columns(function: Callable[[Column], Column], *operands: Any) -> list[Any]:
+    """Constants among the operands stay as they are."""
+    return [function(each) if isinstance(each, Column) else each for each in operands]

@@ -26,6 +26,7 @@ from onnxtransform._export.tracing.columns.exactness import (
     LARGEST_INTEGER,
     as_operand,
     decisive,
+    on_columns,
     settled,
 )
 from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT
@@ -102,8 +103,8 @@ def truth(operand: Any) -> Any:
     return operand if operand.dtype == BOOL else compare(operand, "!=", 0)
 
 
-def negated(column: Column) -> Column:
-    column = truth(column)
+def negated(operand: Column) -> Column:
+    column: Column = truth(operand)
     if column.feature.dtype == BOOL:
         return column.then(Negate())
     return column.then(Indicate(Span.of(0)))
@@ -130,8 +131,9 @@ def compare(first: Any, symbol: str, second: Any) -> Column:
     if not isinstance(second, Column):
         return _compared_with(first.held_as(held), symbol, held.type(second))
     both = [decisive(as_operand(each) if whole else each) for each in (first, second)]
-    tensor = first.space.node(_OPERATORS[symbol], *(each.tensor(held) for each in both))
-    return first.space.result(tensor, BOOL, both)
+    space = space_of(*both)
+    tensor = space.node(_OPERATORS[symbol], *(each.tensor(held) for each in both))
+    return space.result(tensor, BOOL, both)
 
 
 def _float_type(dtype: DType) -> DType:
@@ -180,10 +182,10 @@ def choose(space: Workspace, condition: Any, first: Any, second: Any, dtype: DTy
             if not is_text(each) and (isinstance(each, Column) or not is_null(each)):
                 raise Declined("it mixes text and numbers in one column")
     else:
-        first, second = (settled(number(each)) for each in (first, second))
+        first, second = on_columns(settled, number(first), number(second))
     facts: dict[str, Any] = {"dtype": dtype, "nullable": may_be_null(first, second)}
     if dtype.kind in "iu":
-        first, second = (as_operand(e) if isinstance(e, Column) else e for e in (first, second))
+        first, second = on_columns(as_operand, first, second)
         known = [bounds_of(e) for e in (first, second) if isinstance(e, Column) or e == e]
         facts["bounds"] = min(low for low, _ in known), max(high for _, high in known)
     held = held_type(dtype)
@@ -196,10 +198,12 @@ def _chosen(condition: Column, first: Any, second: Any, held: DType) -> str:
     if held == BOOL:
         rest = space.node("And", space.node("Not", holds), otherwise)
         return space.node("Or", space.node("And", holds, then), rest)
-    if held == STRING or _keeps_its_sign(first):
+    safe = [held == STRING or _keeps_its_sign(each) for each in (first, second)]
+    if all(safe):
         return space.node("Where", holds, then, otherwise)
-    if _keeps_its_sign(second):
-        return space.node("Where", space.node("Not", holds), otherwise, then)
+    if any(safe):  # behind a Not, ONNX Runtime would swap the choices
+        turned = space.node("Xor", holds, space.constant([[safe[1]]], BOOL))
+        return space.node("Where", turned, *(then, otherwise)[:: -1 if safe[1] else 1])
     whole = (space.node("Expand", each, space.node("Shape", holds)) for each in (otherwise, then))
     both = space.node("Concat", *whole, axis=1)
     return space.node("GatherElements", both, space.cast(holds, INT64), axis=1)
@@ -224,6 +228,7 @@ def replaced(column: Column, span: Span, new: Any, dtype: DType) -> Column:
         return result
     (least, greatest), is_nan = column.bounds, new != new
     if not is_nan:
+        new = int(new)
         least = new if span.low == -math.inf and new >= span.high else min(least, new)
         greatest = new if span.high == math.inf and new <= span.low else max(greatest, new)
     nullable = is_nan or (column.nullable and not math.isnan(span.low))
@@ -249,7 +254,9 @@ def bounded(column: Any, symbol: str, bound: Any, dtype: DType, spreads: bool) -
     if not isinstance(bound, Column) and bound == bound:
         value = float(held.type(bound))
         column.note([value])
-        span = Span(-math.inf, value) if symbol == "<" else Span(value, math.inf)
+        keeps_sign = value == 0 and dtype.kind == "f"
+        gap = float(np.finfo(held).smallest_subnormal) * keeps_sign
+        span = Span(-math.inf, value - gap) if symbol == "<" else Span(value + gap, math.inf)
         return replaced(column, span, value, dtype)
     # The result is continuous, so a last bit decides nothing here.
     space, (own, other) = column.space, (tensor_of(column.space, e, held) for e in (column, bound))

@@ -3,6 +3,7 @@
 from onnxtransform._export.tracing.rules import (
     conversions,
     dates,
+    fitted,
     mappings,
     moves,
     nulls,
@@ -11,4 +12,14 @@ from onnxtransform._export.tracing.rules import (
     strings,
 )
 
-__all__ = ["conversions", "dates", "mappings", "moves", "nulls", "operators", "rows", "strings"]
+__all__ = [
+    "conversions",
+    "dates",
+    "fitted",
+    "mappings",
+    "moves",
+    "nulls",
+    "operators",
+    "rows",
+    "strings",
+]

@@ -88,8 +88,7 @@ def _astype(call: Call, table: Traced, dtype: Any, *, copy: Any = True) -> list[
         zip(table.columns, table.types, types_of(call.real), wanted, strict=True)
     ):
         if own is not None:
-            cells = table.real.iloc[:, place] if table.is_frame else table.real
-            readable(Traced(cells, [column]), any_nulls=True, objects=True)
+            readable(table.at(place), any_nulls=True, objects=True)
             if plain_type(old) == STRING and not column.is_text and new == np.dtype(bool):
                 raise Declined("it takes objects for booleans, of which None and NaN differ")
             column = _as_type(column, old, new, own)
@@ -134,7 +133,7 @@ def _to_numeric(call: Call, arg: Traced, errors: str = "raise") -> list[Column]:
     if not column.is_text:
         return [column]
     # Whether pandas gives integers depends on the other rows, but their values do not.
-    return [categories.parsed(column, FLOAT64, blank_is_null=True)]
+    return [categories.parsed(column, FLOAT64, nulls=["", " "] if errors == "coerce" else [""])]
 
 
 @rule(".to_numpy np.asarray np.array np.asanyarray np.ascontiguousarray")

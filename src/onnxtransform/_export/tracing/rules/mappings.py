@@ -84,8 +84,12 @@ def _answers(call: Call, place: int, named: list[Any]) -> Answers:
 
     keys, other = _keys(column, named)
     values = ask(keys, held)
+    if column.may_hold_fractions:
+        fractions = [float(e) for e in named if isinstance(e, float | np.floating) and e % 1 > 0]
+        keys, values = keys + fractions, values + ask(fractions, FLOAT64)
     if column.is_text and getattr(held, "kind", "") != "U":
-        values += ask([math.nan], held) + ask([None], held)
+        # pandas takes objects that are all null for another type.
+        values += ask([other, math.nan, None], held)[1:]
         keys += [math.nan, None]
     elif column.nullable and not column.is_text:
         values += ask(
@@ -134,7 +138,7 @@ def _replace(
         if column.is_time and not any(isinstance(each, str) or is_null(each) for each in named):
             results.append(column)
             continue
-        readable(Traced(table.real.iloc[:, place] if table.is_frame else table.real, [column]))
+        readable(table.at(place))
         keys, values = _answers(call, place, named)
         changes = [(k, v) for k, v in zip(keys, values, strict=False) if not _is_same(k, v, dtype)]
         if changes and is_category(dtype):

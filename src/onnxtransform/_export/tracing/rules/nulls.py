@@ -66,7 +66,7 @@ def _isna(call: Call, table: Traced) -> list[Column]:
 @rule(".fillna")
 def _fillna(call: Call, table: Traced, value: Any) -> list[Column]:
     def compute(seen: DType, column: Column, new: Any) -> Column:
-        if new is None or not column.nullable:
+        if new is None or not (column.nullable or column.feature.marked):
             return column
         if column.is_time:
             return times.choose(logic.null(column), new, column)
@@ -80,7 +80,7 @@ def _fillna(call: Call, table: Traced, value: Any) -> list[Column]:
     results = list(table.columns)
     for place, label in enumerate(table.real.columns):
         if label in value:
-            own, new = Traced(table.real.iloc[:, place], [results[place]]), value[label]
+            own, new = table.at(place), value[label]
             if (not isinstance(new, Traced) and np.ndim(new)) or isinstance(new, dict):
                 raise Declined(f"it fills rows by their index from {short(new)}")
             (column,) = readable(own, any_nulls=True, objects=True)

@@ -47,7 +47,7 @@ def _names(prefix: str, words: Any) -> str:
     return " ".join(prefix + word for word in words)
 
 
-def _calculate(word: str, seen: DType, first: Any, second: Any) -> Column:
+def _calculate(word: str, in_pandas: bool, seen: DType, first: Any, second: Any) -> Column:
     if logic.is_time(first) or logic.is_time(second):
         return times.calculate(word, first, second)
     if word == "add" and (logic.is_text(first) or logic.is_text(second)):
@@ -59,7 +59,7 @@ def _calculate(word: str, seen: DType, first: Any, second: Any) -> Column:
         raise Declined(f"it takes np.{word} of booleans")
     if word == "power":
         return arithmetic.power(first, second, dtype)
-    return arithmetic.divided(first, second, dtype, remainder=word == "remainder")
+    return arithmetic.divided(first, second, dtype, word == "remainder", in_pandas)
 
 
 def _compare(word: str, seen: DType, first: Any, second: Any) -> Column:
@@ -74,7 +74,7 @@ def _binary(
     tables = [each for each in (first, second) if isinstance(each, Traced)]
     if word not in _SYMBOLS:
         # pd.NA passes through these as NaN does.
-        compute = functools.partial(_calculate, word)
+        compute = functools.partial(_calculate, word, hasattr(call.real, "iloc"))
         return call.each(compute, first, second, along_rows=along_rows, any_nulls=word in _NODES)
     types = [dtype for table in tables for dtype in table.types]
     if "equal" not in (word, word.removeprefix("not_")) and any(map(is_category, types)):
