@@ -16,6 +16,7 @@ from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, StandardSca
 from sklearn.tree import DecisionTreeClassifier
 
 from onnxtransform import CastError, OnnxClassifier, OnnxTransformer, _native, to_onnx
+from onnxtransform._inputs.tabular.tensor import TensorBinding
 from onnxtransform._inputs.tabular.tensor_feeder import TensorFeeder
 from tests.helpers import model
 
@@ -90,9 +91,22 @@ def test_columns_are_read_without_a_feeder_and_give_the_same_bits(logistic, layo
     expected = native.predict_proba(X)
     np.testing.assert_allclose(expected, plain.predict_proba(X), 1e-12, 1e-15)
     monkeypatch.setattr(TensorFeeder, "__init__", None)
+    monkeypatch.setattr(TensorBinding, "feed_all", None)
     for rows in (len(X), 1):
         found = native.predict_proba(LAYOUTS[layout](X[:rows]))
         np.testing.assert_array_equal(found, expected[:rows])
+
+
+def test_dicts_are_read_without_a_feeder(logistic, monkeypatch):
+    expected = logistic[0].predict_proba(X[:3])
+    monkeypatch.setattr(TensorFeeder, "__init__", None)
+    monkeypatch.setattr(TensorBinding, "feed_all", None)
+    np.testing.assert_array_equal(logistic[0].predict_proba(X[:3].to_dict("records")), expected)
+
+
+def test_tiny_chunks_are_joined_batch_by_batch(logistic):
+    table = pa.Table.from_batches(pa.table(X).to_batches(50))
+    np.testing.assert_array_equal(logistic[0].predict_proba(table), logistic[0].predict_proba(X))
 
 
 def test_columns_of_other_types_and_with_nulls_give_the_same_results(logistic):

@@ -7,6 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+_FEW_CHUNKS, _LEAST_CHUNK_ROWS = 16, 4096
+
 Rows: TypeAlias = slice | NDArray[np.intp]
 """Row positions. A slice has a start and a stop, and no step."""
 
@@ -72,6 +74,12 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, lists | pa.ListViewType | pa.LargeListViewType) and not isinstance(
         kind, pa.MapType
     )
+
+
+def has_tiny_chunks(values: Any) -> bool:
+    """Whether views of all its chunks at once would take much memory beside the column itself."""
+    chunks = getattr(values, "num_chunks", 1)
+    return bool(chunks > _FEW_CHUNKS and len(values) < chunks * _LEAST_CHUNK_ROWS)
 
 
 def joined_chunks(values: Any) -> Any:

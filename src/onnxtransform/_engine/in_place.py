@@ -4,26 +4,21 @@ The step checks the inputs' limits as it reads. Whenever anything goes wrong thi
 leaves it to the general path to say what.
 """
 
-import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-import pyarrow as pa
-
-from onnxtransform import _native
 from onnxtransform._core.batch_shape import BatchShape, Reserve
-from onnxtransform._core.columns import Block, Piece
+from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import CastError, ExecutionError
-from onnxtransform._core.feed_forms import OutOfBounds, TableRows
+from onnxtransform._core.feed_forms import OutOfBounds
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import Array, DType
 from onnxtransform._engine.alignment import split_rows
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.collectors import DenseCollector, make_collector
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._engine.feeds import Batch, Feeds, InputLayout
+from onnxtransform._engine.in_place_inputs import InPlaceInputs, Viewed
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._engine.schema import Batching, Schema
 from onnxtransform._execution.executor import Executor
@@ -31,97 +26,7 @@ from onnxtransform._execution.scheduler.step import Program
 from onnxtransform._tables import Table
 
 DECLINED = CastError, ExecutionError, OutOfBounds
-_NUMBERS = [np.dtype(code) for code in "?bBhHiIqQfd"]
-_ARROW_NUMBERS = {pa.from_numpy_dtype(each).id: each for each in _NUMBERS[1:]}
 _MOST_BATCH_ROWS = 2**16  # Ctrl-C waits for a batch
-
-
-class Viewed(NamedTuple):
-    """The columns of one table that a step reads in place."""
-
-    columns: _native.Columns
-    inputs: Sequence[str]
-    others: InputLayout
-    """The layout of the inputs that still need a feeder."""
-    is_whole: bool
-    """Whether these are all the inputs that the program can read in place."""
-
-    def feeds(self, start: int, rows: int, results: dict[str, Array]) -> dict[str, Any]:
-        return dict.fromkeys(self.inputs, TableRows(self.columns, start, rows, results))
-
-
-class InPlaceInputs:
-    """Where a program's inputs lie in the tables that have one list of columns."""
-
-    def __init__(self, layout: InputLayout, program: Program, index: ColumnIndex) -> None:
-        self._layout, self._possible, found = layout, len(program.in_place), []
-        for binding, (slot, _), _, _ in layout.inputs:
-            own = program.in_place.get(binding.input)
-            limits = binding.limits_in_place(slot) if own else None
-            if own and limits and len(intervals := limits.intervals() or ()) == len(own):
-                dtype = slot.dtype(binding.input)
-                held = frozenset([dtype]) if limits.float_width else _held_by(dtype)
-                columns = zip(index.positions(binding.columns), own, intervals, strict=True)
-                found += [(*column, binding.input, held) for column in columns]
-        found.sort(key=lambda each: each[0])
-        positions, places, spans, self._names, self._held = (
-            [e[i] for e in found] for i in range(5)
-        )
-        adjacent = positions and positions == [*range(positions[0], positions[-1] + 1)]
-        self._positions = range(positions[0], positions[-1] + 1) if adjacent else positions
-        self._places = np.array(places, np.int64)
-        least, greatest, takes_nan = ([span[i] for span in spans] for i in range(3))
-        self._bounds = _native.Bounds(least, greatest, takes_nan, [])
-        self._held_by_all = frozenset(_NUMBERS).intersection(*self._held)
-        self._all = self._without(set())
-
-    def _without(self, fed: set[str]) -> tuple[list[str], InputLayout, bool]:
-        names, others = (
-            dict.fromkeys(n for n in self._names if n not in fed),
-            copy.copy(self._layout),
-        )
-        others.inputs = [each for each in others.inputs if each[0].input not in names]
-        return list(names), others, len(names) == self._possible
-
-    def view(self, table: Table) -> Viewed:
-        pieces, first, fed = [], 0, set[str]()
-        for piece in table.select_numbers(self._positions) if self._positions else ():
-            stop = first + (len(piece.names) if type(piece) is Block else 1)
-            chunks = _chunks(piece)
-            dtype = chunks[0].dtype if chunks else None
-            if chunks and (
-                dtype in self._held_by_all or all(dtype in each for each in self._held[first:stop])
-            ):
-                pieces.append((first, chunks))
-            else:
-                fed.update(self._names[first:stop])
-            first = stop
-        columns = _native.Columns(pieces, self._places, self._bounds)
-        return Viewed(columns, *(self._without(fed) if fed else self._all))
-
-
-@functools.cache
-def _held_by(dtype: DType) -> frozenset[DType]:
-    """The types of the columns whose every number an input of this type takes."""
-    return frozenset(each for each in _NUMBERS if np.can_cast(each, dtype))
-
-
-def _chunks(piece: Piece) -> list[Array] | None:
-    """View a piece that has no nulls, if its cells may be numbers."""
-    values = piece.values
-    if type(values) is np.ndarray:
-        return (
-            [values] if values.ndim == 1 + (type(piece) is Block) and values.flags.aligned else None
-        )
-    if not isinstance(values, pa.ChunkedArray) or values.null_count:
-        return None
-    if (dtype := _ARROW_NUMBERS.get(values.type.id)) is None:
-        return None
-    return [
-        np.frombuffer(chunk.buffers()[1], dtype, len(chunk), chunk.offset * dtype.itemsize)
-        for chunk in values.chunks
-        if len(chunk)
-    ]
 
 
 def has_plain_rows(layout: InputLayout, batching: Batching) -> bool:

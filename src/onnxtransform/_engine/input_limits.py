@@ -75,7 +75,10 @@ class InputLimits:
             (each + 1 for each in self.reserved if isinstance(each, int)), default=-math.inf
         )
         lists = np.maximum(self._least, above), self._greatest, self.takes_nan
-        return None if self._refused else list(zip(*(a.tolist() for a in lists), strict=True))
+        for place, refused in self._refused:
+            if any(self._least[place] <= each <= self._greatest[place] for each in refused):
+                return None
+        return list(zip(*(each.tolist() for each in lists), strict=True))
 
     def first_outside(self, batch: Array) -> tuple[int, int] | None:
         """Find the row and the place of the first number that the input does not take."""

@@ -29,7 +29,7 @@ class LogarithmTracer(Tracer):
                 continue
             consumers, inner = self._view.graph.consumers, nodes.keys() - set(node.outputs)
             is_private = all({*consumers[name]} <= {*nodes.values()} for name in inner)
-            if is_private and (trace := self._logarithm(kind, *sources, depth)) is not None:
+            if is_private and (trace := self._logarithm(kind, sources.pop(), depth)) is not None:
                 self.traced |= nodes
                 return trace
         return super()._through(node, depth)

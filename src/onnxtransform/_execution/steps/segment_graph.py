@@ -10,6 +10,7 @@ import onnx
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.rewrites.column_constants import with_column_constants
 from onnxtransform._graph.rewrites.declared_shapes import without_shape
 from onnxtransform._graph.rewrites.float32_boundary import with_float32_boundary
 
@@ -85,6 +86,7 @@ class SegmentGraphs:
             },
             declared={name: without_shape(kind) for name, kind in typed.items()},
         )
+        part = with_column_constants(part, self.type_of)
         return with_float32_boundary(part, {n: t.tensor_type.elem_type for n, t in typed.items()})
 
     def type_of(self, name: str) -> onnx.TypeProto | None:

@@ -56,7 +56,9 @@ def _gathered(
     outcomes = functools.cache(lambda own: apply_all(own, np.array([0, 1], FLOAT32)).astype(dtype))
     cold, hot = np.array([outcomes(feature.operations) for feature in features], float).T
     table = np.tile(cold @ weights, (width + 1, 1))  # the last row is for an unknown category
-    np.add.at(table, [feature.field.place for feature in features], (hot - cold)[:, None] * weights)
+    np.add.at(
+        table, [feature.field.place or 0 for feature in features], (hot - cold)[:, None] * weights
+    )
     if not np.isfinite(table).all():
         return None
     codes = encoder.input[0]

@@ -14,6 +14,7 @@ from onnxtransform._core.columns import (
     NaColumn,
     Piece,
     Rows,
+    has_tiny_chunks,
     object_array,
     part_of,
     positions,
@@ -85,7 +86,8 @@ class TensorFeeder(Feeder["TensorBinding"]):
             if readable:
                 self._packer.add(first, len(piece.names), [(piece.values, None, 0)])
             return readable
-        chunks = None if width or piece.name in self._categories else views(piece.values)
+        by_batch = width or piece.name in self._categories or has_tiny_chunks(piece.values)
+        chunks = None if by_batch else views(piece.values)
         if chunks:
             self._packer.add(first, 1, chunks)
         return bool(chunks)
