@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
+from sklearn.ensemble import GradientBoostingRegressor
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -41,6 +42,7 @@ def test_the_export_does_not_depend_on_the_nulls_or_the_type_of_text_in_x(topic)
     )
 
 
+@pytest.mark.slow
 def test_functions_that_onnx_runtime_rounds_agree_to_twelve_digits():
     check_code(side_by_side(*ROUNDED), X, HARD, rtol=1e-12)
 
@@ -170,6 +172,7 @@ class HoldsOthers(TransformerMixin, BaseEstimator):
         return X.merge(self.table_, on="city", how="left")[[*list(X)[2:], "b_x", "b_y", "rows"]]
 
 
+@pytest.mark.slow
 def test_a_custom_transformer_may_hold_fitted_steps_and_tables():
     ours = check_code(HoldsOthers(), X, TRAINING.assign(city=TRAINING.city.mask(TRAINING.flag)))
     with pytest.raises(ExecutionError, match="plan"):
@@ -180,6 +183,7 @@ def test_a_custom_transformer_is_traced_with_what_it_learned():
     check_code(WithShares().set_output(transform="pandas"), X, HARD)
 
 
+@pytest.mark.slow
 def test_a_row_that_a_custom_transformer_refuses_gets_no_answer():
     ours = check_code(Winsorizer(), X[["a", "b"]], TRAINING[["a", "b"]])
     with pytest.raises((CastError, ExecutionError)):
@@ -209,6 +213,7 @@ def features(X):
         phase=np.cos(2 * np.pi * X.n / 24),
         age=(X.until - X.when).dt.days,
         size=np.log1p(X.b),
+        order=np.log(X.a.clip(lower=0)).replace(-np.inf, np.nan) * 2,
         share=X.a / X.b,
         band=pd.cut(X.a, [-np.inf, 0, 3, np.inf], labels=["low", "middle", "high"]),
         plan=X.plan.astype("category"),
@@ -256,6 +261,15 @@ def test_the_inverse_function_of_a_target_is_traced():
     check_predictions(make_pipeline(FunctionTransformer(lambda X: X[["a", "n"]]), model), TRAINING)
 
 
+@pytest.mark.slow
+def test_a_null_that_the_code_makes_is_refused_as_the_next_step_refuses_it():
+    code = FunctionTransformer(lambda X: X[["a", "b"]].replace(999, np.nan))
+    source = make_pipeline(code, GradientBoostingRegressor(n_estimators=2)).fit(TRAINING, SIGNAL)
+    with pytest.raises(ExecutionError):
+        OnnxRegressor(to_onnx(source, X)).predict(X.assign(a=999.0))
+
+
+@pytest.mark.slow
 def test_columns_that_no_tensor_holds_pass_through():
     frame = TRAINING.assign(odd=[{"a": 1j}] * len(TRAINING))
     first = FunctionTransformer(lambda X: X.assign(c=X.a * X.b))

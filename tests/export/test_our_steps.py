@@ -247,7 +247,7 @@ def test_text_and_images_cannot_be_exported(tmp_path, export):
 
 
 def test_a_step_without_a_converter_is_named():
-    pipeline = make_pipeline(OnnxTransformer(mlp(4, 2)), preprocessing.FunctionTransformer(np.sin))
+    pipeline = make_pipeline(OnnxTransformer(mlp(4, 2)), preprocessing.FunctionTransformer(np.i0))
     with pytest.raises(ModelError, match="cannot convert the step FunctionTransformer"):
         to_onnx(pipeline.fit(ARRAY), ARRAY)
     with pytest.raises(NotFittedError):

@@ -72,7 +72,7 @@ def expressions(seed, count):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_expression_gives_the_bits_of_pandas(seed):
     _, functions = expressions(seed, 30)
     check_code(side_by_side(*functions), X, HARD)

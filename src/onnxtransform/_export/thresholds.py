@@ -79,7 +79,7 @@ def as_pieces(feature: Feature, thresholds: Array) -> Pieces | None:
             return None
         low, high = np.array(span or Span(operation.least, math.nan), _type_after(before, rising))
         limits = np.array([np.nextafter(low, -np.inf), high], FLOAT64)
-        ends.append(largest_within(rising, limits[np.isfinite(limits)], before.dtype))
+        ends.append(largest_within(rising, limits[~np.isnan(limits)], before.dtype))
         rising += [] if span else [operation]
     ends.append(largest_within(rising, thresholds, before.dtype))
     lasts = np.unique(np.append(np.concatenate(ends), np.inf)).astype(before.dtype)

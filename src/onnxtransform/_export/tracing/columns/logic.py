@@ -221,9 +221,8 @@ def replaced(column: Column, span: Span, new: Any, dtype: DType) -> Column:
     new, held = number(new), FLOAT64 if dtype == BOOL else held_type(dtype)
     column = as_operand(column) if dtype.kind in "iu" else column
     result = column.held_as(held).then(Replace(span, float(new)), dtype=dtype)
-    if new != new:
-        result = column.space.computed(result) if column.dtype.kind != "f" else result
-        column.space.step.export.with_nan.add(result.feature.field.tensor)
+    if new != new and not result.is_rounded:  # a later step that refuses NaN then gets a guard
+        result = column.space.computed(result)
     if dtype.kind not in "iu":
         return result
     (least, greatest), is_nan = column.bounds, new != new
