@@ -22,6 +22,16 @@ def model(kind):
     )
 
 
+class Registered(PCA):
+    """A step that only skl2onnx can convert, through a converter of the user's."""
+
+    def transform(self, X):
+        return -super().transform(X)
+
+    def onnx_converter(self):
+        raise AssertionError("skl2onnx is not installed, and nothing else calls this")
+
+
 def check_core(frame):
     for backend in ("ort", "stream"):
         step = pickle.loads(pickle.dumps(OnnxTransformer("m.onnx", backend=backend).fit(frame)))
@@ -43,7 +53,7 @@ def check_extras(frame):
         ),
         "image": lambda: OnnxTransformer(model("float[N,3,2,2]"), inputs=Image(0)).fit(["a.png"]),
         "polars": lambda: OnnxTransformer("m.onnx").set_output(transform="polars").transform(frame),
-        "export": lambda: to_onnx(PCA().fit(frame), frame),
+        "export": lambda: to_onnx(Registered().fit(frame), frame),
         "csv": lambda: main(["run", "m.onnx", "out.csv", "again.csv"]),
     }
     for extra, use in uses.items():
