@@ -214,6 +214,7 @@ def features(X):
         age=(X.until - X.when).dt.days,
         size=np.log1p(X.b),
         order=np.log(X.a.clip(lower=0)).replace(-np.inf, np.nan) * 2,
+        filled=np.log1p(X.a).fillna(1),
         share=X.a / X.b,
         band=pd.cut(X.a, [-np.inf, 0, 3, np.inf], labels=["low", "middle", "high"]),
         plan=X.plan.astype("category"),

@@ -49,7 +49,7 @@ def moved(feature: Feature, splits: Splits, dtype: DType) -> tuple[Feature, Spli
         kept = kept.then(Replace(Span(-math.inf, float(below)), math.nan))
     missing_left = _goes_left(later, math.nan, kept, splits)
     # Behind a lower bound, not even -inf may go left. Then all numbers go to the other child.
-    none = apply_all(later, np.array([-np.inf], kept.dtype)).astype(FLOAT64) > thresholds
+    none = _is_above(later, np.array([-np.inf], kept.dtype), thresholds)
     found = np.where(none, np.inf, largest_within(later, thresholds, kept.dtype))
     return kept, Splits(found, np.logical_xor(missing_left, none), splits.swapped ^ none)
 
@@ -113,6 +113,16 @@ def _first_movable(feature: Feature, dtype: DType) -> int:
     return start
 
 
+def _is_above(operations: Sequence[Operation], values: Array, thresholds: Array) -> Array:
+    """A number below a function's domain is above no threshold, even if its NaN is then filled."""
+    inside: Array | bool = True
+    for operation in operations:
+        if operation.least > -math.inf:
+            inside = inside & (values >= operation.least)
+        values = apply_all([operation], values)
+    return np.asarray(inside & (values > thresholds))
+
+
 def largest_within(operations: Sequence[Operation], thresholds: Array, dtype: DType) -> Array:
     """Find the largest value that the operations do not take above each threshold."""
     distinct, places = np.unique(thresholds, return_inverse=True)
@@ -120,7 +130,7 @@ def largest_within(operations: Sequence[Operation], thresholds: Array, dtype: DT
     low, high = np.full(len(distinct), -infinity), np.full(len(distinct), infinity + 1)
     for _ in range(8 * dtype.itemsize):
         middle = (low & high) + ((low ^ high) >> 1)  # their sum may overflow
-        above = apply_all(operations, of_rank(middle, dtype)) > distinct
+        above = _is_above(operations, of_rank(middle, dtype), distinct)
         low, high = np.where(above, low, middle), np.where(above, middle, high)
     return of_rank(low, dtype).astype(FLOAT64)[places]
 
