@@ -79,6 +79,7 @@ class Everyday(NamedTuple):
         X = frame[self.columns]
         labels = np.column_stack([signal > np.median(signal), frame.age > 40, frame.m2 > 0])
         y = labels.astype(int) if self.target == "labels" else s.target(signal, self.target)
+        y = pd.Series(y) if self.target == "words" else y
         np.random.seed(seed)  # for the estimators
         return s.fitted(self.make(), X, y), X
 

@@ -11,7 +11,7 @@ import onnx
 from sklearn.feature_extraction.text import CountVectorizer
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import STRING
+from onnxtransform._core.types import FLOAT32, STRING
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._export import outputs
 from onnxtransform._export.checks import Checker, nullable_columns
@@ -37,6 +37,7 @@ from onnxtransform._model.metadata import (
     NONE_TEXT,
     Markers,
     Metadata,
+    Width,
 )
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._tables import Table, first_rows, read_table
@@ -150,7 +151,11 @@ class Conversion:
             limits=by_input(limits, [*fields, *self._keeper.fields]),
             columns=self._names if is_matrix and len(self._names) == len(fields) else None,
         )
-        final = with_feeding_rules(final, root, result, proto, fields)
+        final = with_feeding_rules(final, root, result, proto, fields, self._keeper.fields)
+        if same_bits:  # a step that reads the result may have a threshold anywhere
+            numbers = (fields[position] for position in positions_of(fields, "iuf"))
+            widths = {f.tensor: Width(32 if f.dtype == FLOAT32 else 64, True) for f in numbers}
+            final = replace(final, widths=widths or None)
         with_names(final, root, result, proto, checker.expected).write(proto)
         return proto
 
@@ -174,7 +179,7 @@ def _opset(estimator: Any, ours: list[Scorer]) -> int:
         if step._task.other_graphs:
             raise SchemaError(
                 "One graph cannot hold a model that runs several.",
-                "keep that step in front of the export.",
+                "call accelerate(estimator, X), which leaves that step as it is.",
             )
         prepared = step._reopen()[0]
         check_step(prepared, step._schema)

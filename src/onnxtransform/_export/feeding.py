@@ -21,7 +21,9 @@ def with_feeding_rules(
     result: Result,
     proto: onnx.ModelProto,
     fields: Sequence[Field],
+    joined: Sequence[Field],
 ) -> Metadata:
+    """``fields`` are the columns of X, and ``joined`` those that kept branches add to it."""
     export, outputs = root.export, [each.name for each in proto.graph.output]
     if isinstance(result, Classes):  # its labels come first, and their positions may come last
         later = proto.graph.output[1:]
@@ -33,7 +35,7 @@ def with_feeding_rules(
     sample = EditableSample(root.data.sample)
     return replace(
         metadata,
-        widths=float_widths(export, proto, fields, outputs) or None,
+        widths=float_widths(export, proto, [*fields, *joined], outputs) or None,
         pandas_na=markers_for_na(root, sample, fields, metadata.missing) or None,
         fractions=fractions or None,
     )

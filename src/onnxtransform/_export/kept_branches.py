@@ -11,17 +11,25 @@ import numpy as np
 from onnx import helper
 
 from onnxtransform._core.errors import ExecutionError
-from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export import steps
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.step import PipelineStep, Result, is_sparse
 from onnxtransform._model.builder import element_type
-from onnxtransform._tables import Table
-from onnxtransform._tables.branches import Selection, joined_names, with_results
+from onnxtransform._tables import Table, read_table
+from onnxtransform._tables.branches import (
+    JoinedTable,
+    Selection,
+    as_matrix,
+    columns_of,
+    joined_names,
+    require_columns,
+)
 
-_WIDEST_SPARSE = 256
+WIDEST_SPARSE = 256
+"""A sparse matrix with more columns takes longer to make dense than its source to use."""
 
 
 class KeptBranch(NamedTuple):
@@ -30,6 +38,13 @@ class KeptBranch(NamedTuple):
     selection: Selection
     dtype: DType
     """The type in which its result is fed."""
+    columns: list[Hashable] | int | None
+    """The names or the number of its result's columns."""
+
+    def result(self, X: Any, rows: int) -> Array:
+        result = self.estimator.transform(self.selection.of(X))
+        require_columns(result, self.columns, "Its result")
+        return as_matrix(result, self.dtype, rows, "Its result")
 
 
 class Keeper:
@@ -59,11 +74,12 @@ class Keeper:
         """X with the results of the branches, as the source gives them."""
         if not self.branches:
             return X
+        rows = read_table(X).rows
         try:
-            results = [(b.estimator.transform(b.selection.of(X)), b.dtype) for b in self.branches]
+            results = [each.result(X, rows) for each in self.branches]
         except Exception as error:  # each library refuses in its own way
             raise ExecutionError(f"A step in Python refuses these rows: {error}") from error
-        return with_results(X, results)
+        return JoinedTable(X, results)
 
     def joined_names(self, table: Table) -> list[Hashable]:
         return joined_names(table, len(self.fields))
@@ -77,7 +93,7 @@ class Keeper:
             raise step.refusal("its result is not all numbers")
         # XGBoost tells a stored zero from an absent cell, and a graph's input does not.
         boosted = any(hasattr(each, "get_booster") for each in parts_of(step.export.estimator))
-        if is_sparse(result) and (boosted or len(types) > _WIDEST_SPARSE):
+        if is_sparse(result) and (boosted or len(types) > WIDEST_SPARSE):
             raise step.refusal("its result is a sparse matrix")
         dtype, add = FLOAT32 if set(types) == {FLOAT32} else FLOAT64, step.add
         tensor = add.fresh("__".join(step.path))
@@ -87,7 +103,9 @@ class Keeper:
         step.export.inputs.add(tensor)
         positions = [place for place in places if place is not None]
         selection = Selection.like(step.export.X, positions, np.ndim(step.data.sample) == 1)
-        self.branches.append(KeptBranch(step.path, step.estimator, selection, dtype))
+        self.branches.append(
+            KeptBranch(step.path, step.estimator, selection, dtype, columns_of(result))
+        )
         fields = matrix_fields([f"{tensor}[{n}]" for n in range(len(types))], tensor, dtype)
         self.fields += fields
         return [

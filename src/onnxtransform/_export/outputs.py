@@ -20,7 +20,7 @@ from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._scorer.scorer import Scorer
 
 NAMES = ("label", "probabilities", "variable")
-_INT64 = np.dtype(np.int64)
+_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
 
 def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
@@ -54,11 +54,15 @@ def guarded(step: PipelineStep, matrix: str, dtype: DType) -> str:
     for zeros, path in step.export.guards.items():
         if path[: len(step.path)] != step.path or zeros in needless:
             continue
-        if dtype in (FLOAT32, FLOAT64, _INT64):
+        if dtype == STRING:  # no number can be added to it
+            matrix = add("Where", add.cast(zeros, _BOOL), matrix, matrix)
+        elif dtype == _BOOL:
+            matrix = add("Or", matrix, add.cast(zeros, _BOOL))
+        elif dtype in (FLOAT32, FLOAT64, _INT64):
             matrix = add("Add", matrix, add.cast(zeros, dtype))
-        else:  # no number can be added to it, so the zeros go into its shape
-            total = add.along("ReduceSum", add.cast(zeros, _INT64), [0])
-            matrix = add("Reshape", matrix, add("Add", add("Shape", matrix), total))
+        else:  # ONNX Runtime does not add every narrow type
+            wide = _INT64 if dtype.kind in "iu" else FLOAT64
+            matrix = add.cast(add("Add", add.cast(matrix, wide), add.cast(zeros, wide)), dtype)
     return matrix
 
 

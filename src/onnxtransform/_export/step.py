@@ -115,6 +115,10 @@ class Export:
     """The steps that fail on rare rows, each with the reason and a test for such rows."""
     gates: dict[str, Gate] = field(default_factory=dict)
     """The gate of each lookup that has one, by the tensor of its values."""
+    better_kept: list[tuple["PipelineStep", str]] = field(default_factory=list)
+    """The steps that ``accelerate`` leaves in Python although they convert, with the reasons."""
+    reads_by_position: bool = False
+    """Whether feature code depends on which columns a table has, or on their order."""
     offered: dict[tuple[int, str], list[Feature]] = field(default_factory=dict)
     """The results of further methods, by the ``id`` of their estimator and the method's name."""
 
@@ -196,6 +200,14 @@ class PipelineStep:
     def offer(self, method: str, features: list[Feature]) -> None:
         """Note what a further method gives, such as ``score_samples``, for ``accelerate``."""
         self.export.offered[id(self.estimator), method] = features
+
+    def may_fail(self, rows: str) -> None:
+        """Note that the graph fails on such rows, which real tables have and the source answers."""
+        self.export.better_kept.append((self, f"a graph would fail on {rows}"))
+
+    def is_slower(self, reason: str) -> None:
+        """Note why the source is faster than these nodes."""
+        self.export.better_kept.append((self, reason))
 
     def guard(self, refused: str, reason: str) -> None:
         """Make the model fail, and give the reason, on a row for which a column is true."""

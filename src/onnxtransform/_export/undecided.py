@@ -38,6 +38,7 @@ def searched(
         tried = training[:: -(-training.shape[0] // _TRIED_ROWS)]
         if problem := _too_many(flags(tried), reason):
             raise Declined(f"in its training data, {problem}")
+    step.may_fail(reason)
     step.export.undecided.append((step, reason, flags))
     return found
 

@@ -10,10 +10,13 @@ import numpy as np
 
 from onnxtransform._core.columns import Block, Piece
 from onnxtransform._core.errors import SchemaError, listing
+from onnxtransform._core.message import row_named
 from onnxtransform._core.types import Array, DType
 from onnxtransform._tables import read_table
 from onnxtransform._tables.numpy_table import NumpyTable
 from onnxtransform._tables.table import Table, runs
+
+_EXACT_INTEGERS = 2.0**53
 
 
 class Selection(NamedTuple):
@@ -55,24 +58,60 @@ def joined_names(table: Table, count: int) -> list[Hashable]:
     return [*table.names, *(f"<result {number} of a Python step>" for number in range(count))]
 
 
-def with_results(X: Any, results: Sequence[tuple[Any, DType]]) -> Table:
-    """Put each result, as a matrix of the given type, to the right of X, which is not copied."""
-    table = read_table(X)
-    dense = [(each.toarray() if hasattr(each, "toarray") else each, t) for each, t in results]
-    matrices = [np.asarray(each, dtype) for each, dtype in dense]
-    for matrix in matrices:
-        if len(matrix) != table.rows:
-            raise SchemaError(
-                f"A Python step gave {len(matrix)} rows for a table of {table.rows}.",
-                "make it keep all the rows.",
-            )
-    return JoinedTable(table, [each if each.ndim == 2 else each[:, None] for each in matrices])
+def columns_of(data: Any) -> list[Hashable] | int | None:
+    """The names of a frame's columns, the width of a matrix, or None for anything else."""
+    if hasattr(data, "columns"):
+        return read_table(data).names
+    return data.shape[1] if len(getattr(data, "shape", ())) == 2 else None
+
+
+def require_columns(data: Any, fitted: list[Hashable] | int | None, what: str) -> None:
+    """For data that is read by position. Names count only where both sides have them."""
+    found = columns_of(data)
+    if found is None or fitted is None or found == fitted:
+        return
+    widths = [each if isinstance(each, int) else len(each) for each in (found, fitted)]
+    if type(found) is type(fitted) or widths[0] != widths[1]:
+        now, then = (
+            f"{e} columns" if isinstance(e, int) else f"the columns {listing(e)}"
+            for e in (found, fitted)
+        )
+        raise SchemaError(
+            f"{what} has {now}, but had {then} for the X that accelerate was given.",
+            "see to it that the columns and their order are the same for every table.",
+        )
+
+
+def as_matrix(result: Any, dtype: DType, rows: int, what: str) -> Array:
+    """A Python step's result, as floats. Any that were none get the type that the graph takes."""
+    values = np.asarray(result.toarray() if hasattr(result, "toarray") else result)
+    if len(values) != rows:
+        raise SchemaError(
+            f"{what} has {len(values)} rows for a table of {rows}.", "make it keep all the rows."
+        )
+    types = result.dtypes if hasattr(result, "iloc") and result.ndim == 2 else [values.dtype]
+    if set(types) != {values.dtype} or values.dtype.kind != "f":  # another width may be an error
+        values = values.astype(dtype, copy=False)
+    matrix = values.reshape(rows, -1)
+    wide = [getattr(each, "kind", "") in ("i", "u") and each.itemsize == 8 for each in types]
+    if (
+        any(wide)
+        and (large := np.abs(matrix[:, wide] if wide[1:] else matrix) >= _EXACT_INTEGERS).any()
+    ):
+        raise SchemaError(
+            f"{what} has an integer in "
+            + row_named(int(large.any(axis=1).argmax()))
+            + " that a float64 cannot hold.",
+            "make that step give floats, or call accelerate with such a row in X.",
+        )
+    return matrix
 
 
 class JoinedTable(Table):
-    """Its results are arrays."""
+    """A table with matrices to its right. Nothing is copied, and its results are arrays."""
 
-    def __init__(self, table: Table, matrices: list[Array]) -> None:
+    def __init__(self, X: Any, matrices: list[Array]) -> None:
+        table = read_table(X)
         self._table, self._matrices = table, matrices
         self.data, self.rows, self.named = table.data, table.rows, table.named
         self.has_two_nulls = table.has_two_nulls

@@ -2,55 +2,86 @@
 
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+import pyarrow as pa
 
 from onnxtransform._core.columns import Column, Piece, single_columns
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._core.extras import import_extra
 from onnxtransform._tables import as_row, read_table, table_class
 
-
-def frame_types(X: Any) -> dict[Any, str] | None:
-    """The name of each column's type, if X is a pandas frame."""
-    is_frame = isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ()))
-    return {name: str(dtype) for name, dtype in X.dtypes.items()} if is_frame else None
+FrameTypes: TypeAlias = dict[Any, Any] | pa.Schema
+"""For pandas, each column has its type's name, or its categories and whether they are ordered.
+Polars has a schema."""
 
 
-def as_fitted_frame(X: Any, types: dict[Any, str]) -> Any:
-    """Turn dicts, or an Arrow or Polars table, into the pandas frame that a step was fitted on."""
+def frame_types(X: Any) -> FrameTypes | None:
+    if isinstance(X, getattr(sys.modules.get("polars"), "DataFrame", ())):
+        return X.clear().to_arrow().schema
+    if not isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+        return None
+    return {
+        name: (own.categories.tolist(), own.ordered) if own.name == "category" else str(own)
+        for name, own in X.dtypes.items()
+    }
+
+
+def as_fitted_frame(X: Any, types: FrameTypes) -> Any:
+    """Turn dicts, or a table of another library, into the frame that a step was fitted on."""
     import pandas as pd
 
-    if isinstance(X, pd.DataFrame | np.ndarray):
+    is_pandas = isinstance(types, dict)
+    if isinstance(X, np.ndarray) or (
+        type(X).__name__ == "DataFrame" and hasattr(X, "iloc") == is_pandas
+    ):
         return X
-    if isinstance(X, pd.Series):
-        X = row.to_dict("records") if (row := as_row(X, [*types], [*types])) is not X else X
+    names = [*types] if is_pandas else types.names
+    if isinstance(X, pd.Series) and (row := as_row(X, names, names)) is not X:
+        X = row.to_dict("records")
     rows = [X] if isinstance(X, Mapping) else X
     if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
         read_table(X).select(range(len(rows[0])))  # which refuses columns, and uneven rows
-        frame = pd.DataFrame(rows)
-    elif hasattr(X, "to_pandas") and hasattr(X, "schema"):
-        frame = X.to_pandas()
-    else:
+    elif not (hasattr(X, "schema") or isinstance(X, pd.DataFrame)):
         return X
-    names = [name for name in types if name in frame] + [n for n in frame if n not in types]
-    return pd.DataFrame({name: _typed(frame[name], types.get(name)) for name in names})
+    if not is_pandas:
+        polars = import_extra("polars", "polars")
+        frame, own = polars.DataFrame(rows), polars.from_arrow(types.empty_table()).schema
+        # Any other cast could change a value.
+        wanted = {
+            n: t
+            for n, t in own.items()
+            if n in frame and (t.is_float() or frame[n].is_null().all())
+        }
+        return frame.cast(wanted).select(_in_order(frame.columns, names))
+    frame = pd.DataFrame(rows) if isinstance(rows, list) else X.to_pandas()
+    return pd.DataFrame(
+        {n: _typed(frame[n], types.get(n)) for n in _in_order(frame.columns, names)}
+    )
 
 
-def _typed(column: Any, wanted: str | None) -> Any:
+def _in_order(given: Sequence[Any], fitted: list[Any]) -> list[Any]:
+    places = {name: place for place, name in enumerate(fitted)}
+    return sorted(given, key=lambda name: places.get(name, len(places)))
+
+
+def _typed(column: Any, wanted: Any) -> Any:
     """A cell says less about its type than a column does, and None says nothing."""
+    import pandas as pd
+
     nulls = column.isna()
+    if isinstance(wanted, tuple):
+        values, (known, ordered) = column.astype(object), wanted
+        categories = dict.fromkeys([*known, *values[~nulls].unique()])
+        return values.astype(pd.CategoricalDtype([*categories], ordered))
     if wanted in (None, "object") or str(column.dtype) == wanted:
         return column.mask(nulls) if column.dtype == object else column
     if nulls.all():
         is_whole = wanted.startswith(("int", "uint", "bool"))
         return column.astype(object).mask(nulls).astype("float64" if is_whole else wanted)
     is_number = column.dtype.kind in "iuf"
-    return (
-        column.astype(wanted)
-        if wanted == "category" or (is_number and wanted.startswith("float"))
-        else column
-    )
+    return column.astype(wanted) if is_number and wanted.startswith("float") else column
 
 
 def as_named_frame(result: Any, names: Sequence[Any] | None, library: str, X: Any) -> Any:

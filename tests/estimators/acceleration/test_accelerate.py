@@ -1,6 +1,7 @@
 """What accelerate promises beside the answers: its plan, its surface, and what it holds."""
 
 import copy
+import ctypes
 import pickle
 import threading
 
@@ -39,7 +40,7 @@ from tests.estimators.acceleration.answers import assert_same, assert_same_answe
 from tests.export import sources as s
 
 FRAME, SIGNAL = s.churn(60)
-X, Y = FRAME[["score", "age", "plan"]], s.target(SIGNAL, "words")
+X, Y = FRAME[["score", "age", "plan"]], s.target(SIGNAL, "words").astype(object)
 LATER = s.churn(30, seed=1)[0][X.columns].set_axis(list("abcdefghijklmnopqrstuvwxyzABCD"))
 NUMBERS = X[["score", "age"]].astype(float)
 
@@ -140,7 +141,7 @@ def test_a_value_that_the_source_refuses_names_its_column_and_row(whole):
     table = LATER.assign(score=LATER.score.mask(LATER.index == "c"))
     with pytest.raises(ValueError, match="NaN"):
         whole[0].predict(table)
-    with pytest.raises(CastError) as raised:
+    with pytest.raises(CastError, match="Hint: correct or fill") as raised:
         whole[1].predict(table)
     assert (raised.value.column, raised.value.row) == ("score", 2)
 
@@ -190,7 +191,7 @@ def test_training_the_source_again_changes_nothing():
 
 def test_a_step_that_cannot_be_copied_stays_all_the_same():
     source = make_pipeline(Opaque(), tree()).fit(NUMBERS, Y)
-    source[0].lock_ = threading.Lock()
+    source[0].lock_, source[0].pointer_ = threading.Lock(), ctypes.pointer(ctypes.c_int())
     assert_same_answers(accelerate(source, NUMBERS), source, NUMBERS)
 
 
@@ -209,7 +210,7 @@ def test_a_transformer_keeps_its_kind_of_result_and_its_names(library):
     parts = (p.StandardScaler(), ["score"]), (encoder, ["plan"])
     source = make_column_transformer(*parts, remainder="passthrough").set_output(transform=library)
     fast = accelerate(source.fit(X), X)
-    assert places(fast) == {"columntransformer": "ONNX"}
+    assert places(fast) == {"columntransformer": "Python" if library == "polars" else "ONNX"}
     assert_same_answers(fast, source, LATER)
     assert_same(fast.get_feature_names_out(), source.get_feature_names_out())
 
@@ -237,6 +238,10 @@ def test_score_is_the_sources_own_or_absent():
     search = GridSearchCV(Ridge(), {"alpha": [1]}, cv=2, scoring="neg_mean_absolute_error")
     fast = accelerate(search.fit(NUMBERS, SIGNAL), NUMBERS)
     assert fast.score(NUMBERS, SIGNAL) == pytest.approx(search.score(NUMBERS, SIGNAL))
+    behind = make_pipeline(p.MaxAbsScaler(), search).fit(NUMBERS, SIGNAL)
+    assert accelerate(behind, NUMBERS).score(NUMBERS, SIGNAL) == pytest.approx(
+        behind.score(NUMBERS, SIGNAL)
+    )
     assert not hasattr(accelerate(PoissonRegressor().fit(NUMBERS, X.age), NUMBERS), "score")
 
 
@@ -244,7 +249,11 @@ def test_settings_reach_each_graph_and_the_methods_take_turns_under_a_limit(bran
     source, fast = branched[0], configure(copy.deepcopy(branched[1]), memory_limit="64MiB")
     assert {step.memory_limit for step in our_steps(fast)} == {"64MiB"}
     assert_same_answers(fast, source, LATER)
-    assert sum(step._live.value is not None for step in our_steps(fast)) == 2  # with the branch's
+    many = pd.concat([LATER] * 10)
+    fast.predict(many), fast.predict_proba(many)
+    runtimes = (step._ready().runtime for step in our_steps(fast))
+    loaded = [a.runner._loader._entries for each in runtimes for a in each._accounts.values()]
+    assert sum(map(bool, loaded)) == 2  # with the branch's
     assert {step.threads for step in our_steps(accelerate(tree().fit(NUMBERS, Y), NUMBERS, threads=1))} == {1}  # fmt: skip
 
 

@@ -11,10 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.public import public
+from onnxtransform._estimators.acceleration.copies import Copies
 from onnxtransform._estimators.acceleration.estimator import Accelerated
 from onnxtransform._estimators.acceleration.methods import method_groups, scoring_of
 from onnxtransform._estimators.acceleration.planner import Planner, head
 from onnxtransform._estimators.acceleration.report import StepReport
+from onnxtransform._estimators.acceleration.stages import starts_in_python
 from onnxtransform._estimators.configure import configure
 from onnxtransform._export.bare_boosters import as_estimator
 from onnxtransform._export.conversion import quietly
@@ -31,7 +33,7 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     """Make a fitted Pipeline, or any other estimator, give the same answers sooner.
 
     The steps that export exactly run as ONNX, and are checked as in :func:`to_onnx`. The others
-    stay in Python, and so do those that are faster there. The source is not changed. See
+    stay in Python, and so do those that are faster there. See
     :ref:`Accelerate a Pipeline <accelerate>`.
 
     Parameters
@@ -82,7 +84,7 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     groups = method_groups(source)
     _check_arguments(source, X, groups)
 
-    fast, copies = Accelerated(), dict[int, Any]()
+    fast, copies = Accelerated(), Copies(source)
     fast._stages, placements = {}, []
     with quietly():
         for methods in groups:
@@ -120,6 +122,9 @@ def _describe(fast: Accelerated, source: Any, X: Any) -> None:
     fast._source_type = getattr(source, "_estimator_type", None)
     with contextlib.suppress(AttributeError):  # a step of a Pipeline may have no tags
         fast._source_type = get_tags(source).estimator_type if has_tags else fast._source_type
-    fast._scoring, fast._frame_types, fast._names_out = scoring_of(source), frame_types(X), None
+    fast._scoring, fast._names_out = scoring_of(source), None
+    fast._frame_types = (
+        frame_types(X) if any(map(starts_in_python, fast._stages.values())) else None
+    )
     with contextlib.suppress(Exception):  # each step that has no names says so in its own way
         fast._names_out = np.array(source.get_feature_names_out(), object)

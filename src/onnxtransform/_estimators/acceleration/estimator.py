@@ -1,12 +1,15 @@
 """The estimator that ``accelerate`` returns."""
 
+import copy
 from collections.abc import Callable
 from typing import Any, Self
 
+import sklearn
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import ClassifierTags, RegressorTags, TransformerTags
 from sklearn.utils.metaestimators import available_if
 
+from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice
 from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
@@ -17,12 +20,15 @@ from onnxtransform._estimators.acceleration.stages import (
     estimators_in,
     from_plain,
     run,
+    starts_in_python,
     to_plain,
 )
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._tables import OUTPUT_LIBRARIES
-from onnxtransform._tables.for_steps import as_fitted_frame, as_named_frame
+from onnxtransform._tables.for_steps import FrameTypes, as_fitted_frame, as_named_frame
+
+_FEW_ROWS, _SMALL_SHARE = 256, 32
 
 
 def _method(name: str) -> Any:
@@ -47,9 +53,9 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
     _source_type: str | None
     _scoring: Any
     _names_out: Array | None
-    _frame_types: dict[Any, str] | None
-    """The column types of X, if that was a pandas frame."""
-    _library = "default"
+    _frame_types: FrameTypes | None
+    """The column types of X, if that was a frame and a step in Python reads it."""
+    _library: str | None = None
     plan_: StepReport
 
     predict = _method("predict")
@@ -60,19 +66,27 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
 
     def _call(self, method: str, X: Any) -> Any:
         stages = self._stages[method]
-        first = stages[0] if stages else None
-        if self._frame_types and not (isinstance(first, OnnxStage) and not first.branches):
+        if self._frame_types and starts_in_python(stages):
             X = as_fitted_frame(X, self._frame_types)
-        if stages and isinstance(stages[-1], OnnxStage):
-            self._make_room(stages[-1].scorer)
+        last = stages[-1] if stages else None
+        if isinstance(last, OnnxStage) and (limit := vars(last.scorer)["memory_limit"]):
+            self._make_room(last.scorer, limit, X)
         return run(stages, X)
 
-    def _make_room(self, scorer: Scorer) -> None:
-        """Each method opens the last graph for itself, so under a limit they take turns."""
-        if getattr(scorer, "memory_limit", None) is not None:
-            for *_, last in filter(None, self._stages.values()):
-                if isinstance(last, OnnxStage) and last.scorer is not scorer:
-                    last.scorer._live.value = None
+    def _make_room(self, scorer: Scorer, limit: Any, X: Any) -> None:
+        """Each method opens the last graph for itself, so under a limit they take turns.
+
+        A few rows through a small model need no room, and would take far less time than a turn.
+        """
+        rows = X.shape[0] if hasattr(X, "shape") else len(X)
+        if rows <= _FEW_ROWS and len(scorer.model) * _SMALL_SHARE < parse_bytes(
+            limit, "memory_limit"
+        ):
+            return
+        for *_, last in filter(None, self._stages.values()):
+            other = last.scorer if isinstance(last, OnnxStage) else scorer
+            if other is not scorer and (live := other._live.value):
+                live.ready.runtime.release()
 
     def fit(self, X: Any = None, y: Any = None, **params: Any) -> Self:
         """Do nothing, since the source was trained already."""
@@ -82,9 +96,10 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
     def transform(self, X: Any) -> Any:
         """Give what the source's ``transform`` gives, unless ``set_output`` chose a library."""
         result = self._call("transform", X)
-        if self._library == "default":
+        library = self._library or sklearn.get_config()["transform_output"]
+        if library == "default" or (self._library is None and self._names_out is None):
             return result
-        return as_named_frame(result, self._names_out, self._library, X)
+        return as_named_frame(result, self._names_out, library, X)
 
     @_if_it_has("transform")
     def fit_transform(self, X: Any, y: Any = None, **params: Any) -> Any:
@@ -126,9 +141,9 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
         return True
 
     def __sklearn_clone__(self) -> Self:
-        twin = object.__new__(type(self))
-        twin.__dict__.update(vars(self))
-        return twin
+        """The clone has scorers of its own, and so settings of its own."""
+        steps = [each for each in self._held_estimators() if not isinstance(each, Scorer)]
+        return copy.deepcopy(self, {id(each): each for each in steps})
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -17,6 +17,7 @@ from onnxtransform._export.conversion import Conversion, first_rows_of
 from onnxtransform._export.kept_branches import Keeper, KeptBranch
 from onnxtransform._export.method_outputs import MethodOutputs
 from onnxtransform._export.step import blame, spare_copy
+from onnxtransform._tables.branches import columns_of
 from onnxtransform._tables.edits import with_other_index
 
 _SAMPLE_ROWS = 64
@@ -61,8 +62,9 @@ def graph_stages(
         raise blame(unknown, (steps[-1].path,), str(unknown)) from None
 
     conversion = Conversion(source, X, own == "transform", keeper)
-    for step, reason, _ in conversion.root.export.undecided:
-        raise step.refusal(f"a graph would fail on {reason}")
+    export = conversion.root.export
+    for step, reason in export.better_kept:
+        raise step.refusal(reason)
     by_logarithm = _LOGARITHM in methods and is_plain_logarithm(source)
     wanted = [each for each in methods if each != _LOGARITHM or not by_logarithm]
     outputs = MethodOutputs(conversion.root, conversion.result, wanted)
@@ -75,13 +77,14 @@ def graph_stages(
         proto = conversion.checked_model(outputs.make_model, (), **checked)
 
     model, inputs, joined = proto.SerializeToString(), conversion.inputs(), keeper.joined(sample)
+    columns = columns_of(X) if export.reads_by_position else None
     branches, stages = [*map(branch_for, keeper.branches)], {}
     for method in filter(outputs.names.__contains__, wanted):
         if method != own:
             expected[method] = getattr(source, method)(spare_copy(sample))
             forms[method] = ResultForm.of(expected[method], sample)
         scorer = OnnxTransformer(model, inputs=inputs, outputs=outputs.names[method]).fit(joined)
-        stages[method] = stage = OnnxStage(scorer, branches, forms[method])
+        stages[method] = stage = OnnxStage(scorer, branches, forms[method], columns)
         # The check ran on ONNX Runtime alone, and did not see the form of the result.
         is_label = stage.form.classes is not None
         if not is_label and not is_near(stage(spare_copy(sample)), expected[method], feeds_python):

@@ -46,12 +46,21 @@ def is_plain_logarithm(estimator: Any) -> bool:
 
 def scoring_of(estimator: Any) -> Any:
     """How the source scores: "usual", a search's own scorer, or None if it is neither."""
-    if getattr(estimator, "scoring", None) is not None and hasattr(estimator, "best_estimator_"):
-        scorer = estimator.scorer_
-        if isinstance(scorer, dict):
-            return scorer.get(estimator.refit)
-        return None if estimator.multimetric_ else scorer
-    return "usual" if _owner(step_at(estimator, -1), "score") in _USUAL_SCORES else None
+    owner = _owner(estimator, "score")
+    if owner == "Pipeline":
+        return scoring_of(estimator.steps[-1][1])
+    if owner is None and type(estimator).__name__ == "FrozenEstimator":
+        return scoring_of(estimator.estimator)
+    if owner != "BaseSearchCV":
+        return "usual" if owner in _USUAL_SCORES else None
+    if estimator.scoring is None:
+        return scoring_of(getattr(estimator, "best_estimator_", None))
+    scorer = estimator.scorer_
+    own = scorer.get(estimator.refit) if isinstance(scorer, dict) else scorer
+    # A function of the user's own may look into the estimator that it is given.
+    return (
+        own if type(own).__module__.startswith("sklearn.") and hasattr(own, "_score_func") else None
+    )
 
 
 def _owner(estimator: Any, method: str) -> str | None:

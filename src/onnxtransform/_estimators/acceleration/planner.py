@@ -1,11 +1,14 @@
 """Cut a fitted estimator into runs of steps that become graphs, and steps that stay in Python."""
 
-import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.errors import SchemaError
+from onnxtransform._estimators.acceleration.copies import Copies
 from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_stages
 from onnxtransform._estimators.acceleration.report import Placement
 from onnxtransform._estimators.acceleration.stages import Branch, PythonStage, Stage
@@ -15,6 +18,8 @@ from onnxtransform._export.converters.table import converter_for
 from onnxtransform._export.kept_branches import KeptBranch
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.step import Declined, Refusal, spare_copy
+from onnxtransform._export.tracing.steps import is_custom
+from onnxtransform._tables.branches import columns_of
 
 _PLANNED_ROWS = 10_000
 _EXACT = "it exports exactly"
@@ -27,8 +32,7 @@ class Planner:
     in Python: a branch on its own if that is possible, or else the whole step that holds it.
     """
 
-    def __init__(self, source: Any, path: str, copies: dict[int, Any]) -> None:
-        """``copies`` is the memo of ``copy.deepcopy``, which all planners of a source share."""
+    def __init__(self, source: Any, path: str, copies: Copies) -> None:
         self._steps, self._copies = _single_steps(source, path), copies
         self._kept: dict[str, str] = {}
         self._branches: dict[str, dict[tuple[str, ...], str]] = {s.path: {} for s in self._steps}
@@ -70,13 +74,14 @@ class Planner:
         kept, inner = self._branches[run[0].path], list[Placement]()
 
         def branch_for(branch: KeptBranch) -> Branch:
-            planner = Planner(branch.estimator, "__".join(branch.path), self._copies)
+            planner = Planner(branch.estimator, path := "__".join(branch.path), self._copies)
             if len(planner._steps) == 1:
                 planner._kept[planner._steps[0].path] = kept[branch.path]
             data = branch.selection.of(head(X, _PLANNED_ROWS))
             stages = planner.stages(data, ["transform"], feeds_python=True)["transform"]
             inner.extend(planner.placements)
-            return Branch(branch.selection, stages, branch.dtype)
+            by_index = hasattr(self._after(run[:1], head(X, 2)), "iloc")
+            return Branch(path, branch.selection, stages, branch.dtype, branch.columns, by_index)
 
         try:
             stages = graph_stages(run, X, methods, feeds_python, kept, branch_for)
@@ -84,6 +89,8 @@ class Planner:
             cause = str(getattr(error, "cause", error)).partition("\n")[0].removesuffix(".")
             self._keep(run, getattr(error, "refusal", Refusal((), cause)))
             return {}
+        if what := self._why_by_position(run, X, methods):
+            stages = {m: replace(s, columns=columns_of(X), what=what) for m, s in stages.items()}
         self._place(run[0], "ONNX", _EXACT + ", but for the steps below" * bool(inner))
         self.placements += inner
         for step in run[1:]:
@@ -94,6 +101,21 @@ class Planner:
                     step, "Python", f"only for {' and '.join(missing)}, which no graph gives"
                 )
         return {m: [stages[m]] if m in stages else self._in_python(run, m) for m in methods}
+
+    def _why_by_position(self, run: list[NamedStep], X: Any, methods: list[str]) -> str | None:
+        """Name the input of a run, if other columns than these would change the source's result.
+
+        A graph reads by name, and ignores the columns that it does not know.
+        """
+        first, columns = run[0].estimator, columns_of(X)
+        has_names = isinstance(columns, list) and all(isinstance(each, str) for each in columns)
+        if has_names and isinstance(first, ColumnTransformer):
+            return None
+        if place := [step.path for step in self._steps].index(run[0].path):
+            return f"The result of {self._steps[place - 1].path}"
+        is_code = all(isinstance(e, FunctionTransformer) or is_custom(e) for _, e in run)
+        hands_on = methods == ["transform"] and is_code
+        return "The table" if hands_on or (isinstance(columns, list) and not has_names) else None
 
     def _keep(self, run: list[NamedStep], refusal: Refusal) -> None:
         """A refusal that names no step is laid on the last, until none is left."""
@@ -109,14 +131,9 @@ class Planner:
 
     def _in_python(self, run: list[NamedStep], method: str) -> list[Stage]:
         methods = ["transform"] * (len(run) - 1) + [method]
-        return [PythonStage(self._copy(s.estimator), m) for s, m in zip(run, methods, strict=True)]
-
-    def _copy(self, estimator: Any) -> Any:
-        """Training the source again must not change a part of what was made from it."""
-        try:
-            return copy.deepcopy(estimator, self._copies)
-        except (TypeError, copy.Error):  # it holds something like a lock or a connection
-            return copy.copy(estimator)
+        return [
+            PythonStage(self._copies.of(s.estimator), m) for s, m in zip(run, methods, strict=True)
+        ]
 
     def _after(self, run: list[NamedStep], X: Any) -> Any:
         """CatBoost keeps only the hashes of its categories, and so needs all rows to find them."""

@@ -19,7 +19,7 @@ class UnknownForm(Exception):
 @dataclass(frozen=True)
 class ResultForm:
     container: str
-    """"array", "list" (of a matrix for each target), "pandas", "polars" or a class of SciPy's."""
+    """"array", "list" (of a matrix for each target), "pandas" or a class of SciPy's."""
     runs: list[tuple[DType, int]]
     """The type and the number of each run of columns."""
     is_vector: bool = False
@@ -34,7 +34,7 @@ class ResultForm:
     def of(cls, result: Any, X: Any, classes: Any = None) -> Self:
         """``result`` is the source's for X. ``classes`` are given if it holds labels."""
         if type(result) is np.ndarray and result.ndim in (1, 2):
-            runs = [(result.dtype, result[0].size)]
+            runs = [(result.dtype, result[:1].size)]
             if classes is not None:
                 return cls("array", runs, result.ndim == 1, **_labels(classes, result.dtype))
             form = cls("array", runs, result.ndim == 1)
@@ -44,14 +44,16 @@ class ResultForm:
             if classes is None:
                 raise UnknownForm("its result is a sparse matrix, which it makes sooner itself")
             return cls(type(result).__name__, [(result.dtype, result.shape[1])])
-        elif (library := _frame_library(result)) and classes is None:
-            is_pandas = library == "pandas"
-            types = result.dtypes if is_pandas else [_polars_type(each) for each in result]
-            runs = [(dtype, len(list(run))) for dtype, run in itertools.groupby(types)]
-            keeps = is_pandas and hasattr(X, "iloc") and result.index.equals(X.index)
-            if is_pandas and not (keeps or result.index.tolist() == list(range(len(result)))):
+        elif type(result).__module__.startswith("polars"):
+            raise UnknownForm("its result is of Polars, which tells nulls from NaN")
+        elif hasattr(result, "iloc") and result.ndim == 2 and classes is None:
+            runs = [(dtype, len(list(run))) for dtype, run in itertools.groupby(result.dtypes)]
+            keeps = hasattr(X, "iloc") and result.index.equals(X.index)
+            if not (keeps or result.index.tolist() == list(range(len(result)))):
                 raise UnknownForm("its result has an index of its own")
-            form = cls(library, runs, False, list(result.columns), keeps)
+            if any(result.columns.names) or result.columns.nlevels > 1:
+                raise UnknownForm("the index of its result's columns has names or levels")
+            form = cls("pandas", runs, False, list(result.columns), keeps)
         else:
             raise UnknownForm(f"its result is a {type(result).__name__}")
         if not all(isinstance(each, np.dtype) and each.kind in "biuf" for each, _ in form.runs):
@@ -110,14 +112,3 @@ def _labels(classes: Any, dtype: DType) -> dict[str, Any]:
     starts = np.cumsum([0, *map(len, targets[:-1])]) if targets[1:] else None
     # Texts keep their own length, since a sample need not have the longest.
     return {"classes": labels.astype(str if dtype.kind == "U" else dtype), "starts": starts}
-
-
-def _frame_library(result: Any) -> str | None:
-    library = type(result).__module__.partition(".")[0]
-    return library if type(result).__name__ == "DataFrame" and table_class(library) else None
-
-
-def _polars_type(column: Any) -> DType | None:
-    """Polars has nulls beside NaN, and a graph's floats have only NaN."""
-    is_plain = column.dtype.is_numeric() or type(column.dtype).__name__ == "Boolean"
-    return column[:0].to_numpy().dtype if is_plain and not column.null_count() else None

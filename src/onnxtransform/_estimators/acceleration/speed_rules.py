@@ -6,10 +6,9 @@ These are rules about a fitted step, and never timings, so that a plan is the sa
 
 from collections.abc import Callable
 
+from onnxtransform._export.kept_branches import WIDEST_SPARSE
 from onnxtransform._export.step import PipelineStep, is_sparse
 from onnxtransform._scorer.scorer import Scorer
-
-_WIDEST_SPARSE = 256
 
 
 def _searches(step: PipelineStep) -> str:
@@ -27,7 +26,7 @@ def why_slower(step: PipelineStep) -> str | None:
     if isinstance(step.estimator, Scorer):
         return "it runs a model of its own, with its own settings"
     X = step.export.X
-    if len(step.path) == 1 and is_sparse(X) and X.shape[1] > _WIDEST_SPARSE:
+    if len(step.path) == 1 and is_sparse(X) and X.shape[1] > WIDEST_SPARSE:
         return "it reads a wide sparse matrix, which a graph takes only as a dense one"
     rules = (_RULES.get(kind.__name__) for kind in type(step.estimator).__mro__)
     return next((reason for rule in rules if rule and (reason := rule(step))), None)
