@@ -1,1 +1,1 @@
-"""``accelerate``: a fitted estimator as stages, each of which runs as ONNX or stays in Python."""
+"""``accelerate``: a fitted estimator as links, each of which runs as ONNX or stays in Python."""

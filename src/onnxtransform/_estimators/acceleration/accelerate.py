@@ -13,10 +13,10 @@ from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.public import public
 from onnxtransform._estimators.acceleration.copies import Copies
 from onnxtransform._estimators.acceleration.estimator import Accelerated
+from onnxtransform._estimators.acceleration.links import starts_in_python
 from onnxtransform._estimators.acceleration.methods import method_groups, scoring_of
-from onnxtransform._estimators.acceleration.planner import Planner, head
 from onnxtransform._estimators.acceleration.report import StepReport
-from onnxtransform._estimators.acceleration.stages import starts_in_python
+from onnxtransform._estimators.acceleration.splitter import Splitter, head
 from onnxtransform._estimators.configure import configure
 from onnxtransform._export.bare_boosters import as_estimator
 from onnxtransform._export.conversion import quietly
@@ -85,15 +85,15 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     _check_arguments(source, X, groups)
 
     fast, copies = Accelerated(), Copies(source)
-    fast._stages, placements = {}, []
+    fast._links, placements = {}, []
     with quietly():
         for methods in groups:
             getattr(source, methods[0])(spare_copy(head(X, _TRIED_ROWS)))
-            planner = Planner(source, "", copies)
-            fast._stages |= planner.stages(X, methods, feeds_python=False)
+            splitter = Splitter(source, "", copies)
+            fast._links |= splitter.links(X, methods, feeds_python=False)
             note = f"only for {' and '.join(methods)}: " if placements else ""
             placed = {(each.path, each.runs_in) for each in placements}
-            own = (each for each in planner.placements if (each.path, each.runs_in) not in placed)
+            own = (each for each in splitter.placements if (each.path, each.runs_in) not in placed)
             placements += [each._replace(reason=note + each.reason) for each in own]
         _describe(fast, source, X)
     fast.plan_, fast._source_name = StepReport(placements), type(estimator).__name__
@@ -123,8 +123,6 @@ def _describe(fast: Accelerated, source: Any, X: Any) -> None:
     with contextlib.suppress(AttributeError):  # a step of a Pipeline may have no tags
         fast._source_type = get_tags(source).estimator_type if has_tags else fast._source_type
     fast._scoring, fast._names_out = scoring_of(source), None
-    fast._frame_types = (
-        frame_types(X) if any(map(starts_in_python, fast._stages.values())) else None
-    )
+    fast._frame_types = frame_types(X) if any(map(starts_in_python, fast._links.values())) else None
     with contextlib.suppress(Exception):  # each step that has no names says so in its own way
         fast._names_out = np.array(source.get_feature_names_out(), object)

@@ -13,16 +13,16 @@ from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice
 from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
-from onnxtransform._estimators.acceleration.report import Placement, StepReport
-from onnxtransform._estimators.acceleration.stages import (
-    OnnxStage,
-    Stage,
+from onnxtransform._estimators.acceleration.links import (
+    GraphLink,
+    Link,
     estimators_in,
     from_plain,
     run,
     starts_in_python,
     to_plain,
 )
+from onnxtransform._estimators.acceleration.report import Placement, StepReport
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._tables import OUTPUT_LIBRARIES
@@ -40,15 +40,15 @@ def _method(name: str) -> Any:
 
 
 def _if_it_has(method: str) -> Callable[[Any], Any]:
-    return available_if(lambda self: method in self._stages)  # type: ignore[no-any-return]
+    return available_if(lambda self: method in self._links)  # type: ignore[no-any-return]
 
 
 @public
 class Accelerated(BaseEstimator):  # type: ignore[misc]
     """A fitted estimator that gives the answers of its source. ``accelerate`` describes it."""
 
-    _stages: dict[str, list[Stage]]
-    """The stages of each of the source's methods."""
+    _links: dict[str, list[Link]]
+    """The links of each of the source's methods."""
     _source_name: str
     _source_type: str | None
     _scoring: Any
@@ -65,13 +65,13 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
     score_samples = _method("score_samples")
 
     def _call(self, method: str, X: Any) -> Any:
-        stages = self._stages[method]
-        if self._frame_types and starts_in_python(stages):
+        links = self._links[method]
+        if self._frame_types and starts_in_python(links):
             X = as_fitted_frame(X, self._frame_types)
-        last = stages[-1] if stages else None
-        if isinstance(last, OnnxStage) and (limit := vars(last.scorer)["memory_limit"]):
+        last = links[-1] if links else None
+        if isinstance(last, GraphLink) and (limit := vars(last.scorer)["memory_limit"]):
             self._make_room(last.scorer, limit, X)
-        return run(stages, X)
+        return run(links, X)
 
     def _make_room(self, scorer: Scorer, limit: Any, X: Any) -> None:
         """Each method opens the last graph for itself, so under a limit they take turns.
@@ -83,8 +83,8 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
             limit, "memory_limit"
         ):
             return
-        for *_, last in filter(None, self._stages.values()):
-            other = last.scorer if isinstance(last, OnnxStage) else scorer
+        for *_, last in filter(None, self._links.values()):
+            other = last.scorer if isinstance(last, GraphLink) else scorer
             if other is not scorer and (live := other._live.value):
                 live.ready.runtime.release()
 
@@ -135,7 +135,7 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
         return mixin.score(self, X, y, **weights)
 
     def _held_estimators(self) -> list[Any]:
-        return [each for stages in self._stages.values() for each in estimators_in(stages)]
+        return [each for links in self._links.values() for each in estimators_in(links)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -150,15 +150,15 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
         tags.estimator_type, tags.input_tags.allow_nan = self._source_type, True
         tags.classifier_tags = ClassifierTags() if self._source_type == "classifier" else None
         tags.regressor_tags = RegressorTags() if self._source_type == "regressor" else None
-        tags.transformer_tags = TransformerTags() if "transform" in self._stages else None
+        tags.transformer_tags = TransformerTags() if "transform" in self._links else None
         return tags
 
     def __repr__(self, N_CHAR_MAX: int = 700) -> str:
         return f"accelerate({self._source_name})"
 
     def __getstate__(self) -> dict[str, Any]:
-        stages = {method: [*map(to_plain, own)] for method, own in self._stages.items()}
-        plain = {"_stages": stages, "plan_": [*map(tuple, self.plan_.steps)]}
+        links = {method: [*map(to_plain, own)] for method, own in self._links.items()}
+        plain = {"_links": links, "plan_": [*map(tuple, self.plan_.steps)]}
         return {"format": FORMAT_VERSION, "attributes": vars(self) | plain}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -167,5 +167,5 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
                 "This estimator was saved by a later release.", "upgrade onnxtransform."
             )
         self.__dict__.update(plain := state["attributes"])
-        self._stages = {name: [*map(from_plain, own)] for name, own in plain["_stages"].items()}
+        self._links = {name: [*map(from_plain, own)] for name, own in plain["_links"].items()}
         self.plan_ = StepReport([Placement(*each) for each in plain["plan_"]])

@@ -1,4 +1,4 @@
-"""Turn one run of steps into one graph, with a stage for each method that it gives."""
+"""Turn one run of steps into one graph, with a link for each method that it gives."""
 
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 from sklearn.base import is_classifier
 from sklearn.pipeline import Pipeline
 
+from onnxtransform._estimators.acceleration.links import Branch, GraphLink
 from onnxtransform._estimators.acceleration.methods import is_plain_logarithm
 from onnxtransform._estimators.acceleration.results import ResultForm, UnknownForm
 from onnxtransform._estimators.acceleration.speed_rules import why_slower
-from onnxtransform._estimators.acceleration.stages import Branch, OnnxStage
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._export.comparison import is_near
 from onnxtransform._export.conversion import Conversion, first_rows_of
@@ -36,14 +36,14 @@ class _Run(Pipeline):  # type: ignore[misc]
         return True
 
 
-def graph_stages(
+def graph_links(
     steps: list[NamedStep],
     X: Any,
     methods: list[str],
     feeds_python: bool,
     kept: Collection[tuple[str, ...]],
     branch_for: Callable[[KeptBranch], Branch],
-) -> dict[str, OnnxStage]:
+) -> dict[str, GraphLink]:
     """Raise an error with a ``refusal`` if a step has to stay in Python.
 
     A Python step may have a threshold anywhere, so what ``feeds_python`` must have the same bits as
@@ -78,18 +78,18 @@ def graph_stages(
 
     model, inputs, joined = proto.SerializeToString(), conversion.inputs(), keeper.joined(sample)
     columns = columns_of(X) if export.reads_by_position else None
-    branches, stages = [*map(branch_for, keeper.branches)], {}
+    branches, links = [*map(branch_for, keeper.branches)], {}
     for method in filter(outputs.names.__contains__, wanted):
         if method != own:
             expected[method] = getattr(source, method)(spare_copy(sample))
             forms[method] = ResultForm.of(expected[method], sample)
         scorer = OnnxTransformer(model, inputs=inputs, outputs=outputs.names[method]).fit(joined)
-        stages[method] = stage = OnnxStage(scorer, branches, forms[method], columns)
+        links[method] = link = GraphLink(scorer, branches, forms[method], columns)
         # The check ran on ONNX Runtime alone, and did not see the form of the result.
-        is_label = stage.form.classes is not None
-        if not is_label and not is_near(stage(spare_copy(sample)), expected[method], feeds_python):
+        is_label = link.form.classes is not None
+        if not is_label and not is_near(link(spare_copy(sample)), expected[method], feeds_python):
             reason = f"the graph does not give what its {method} gives for X"
             raise blame(ValueError(reason), (steps[-1].path,), reason)
-    if by_logarithm and _PROBABILITIES in stages:
-        stages[_LOGARITHM] = replace(stages[_PROBABILITIES], takes_logarithm=True)
-    return stages
+    if by_logarithm and _PROBABILITIES in links:
+        links[_LOGARITHM] = replace(links[_PROBABILITIES], takes_logarithm=True)
+    return links

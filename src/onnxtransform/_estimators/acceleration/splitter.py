@@ -9,9 +9,9 @@ from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._estimators.acceleration.copies import Copies
-from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_stages
+from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_links
+from onnxtransform._estimators.acceleration.links import Branch, Link, PythonLink
 from onnxtransform._estimators.acceleration.report import Placement
-from onnxtransform._estimators.acceleration.stages import Branch, PythonStage, Stage
 from onnxtransform._export.conversion import first_rows_of
 from onnxtransform._export.converters import composites
 from onnxtransform._export.converters.table import converter_for
@@ -21,12 +21,12 @@ from onnxtransform._export.step import Declined, Refusal, spare_copy
 from onnxtransform._export.tracing.steps import is_custom
 from onnxtransform._tables.branches import columns_of
 
-_PLANNED_ROWS = 10_000
+_TRIED_ROWS = 10_000
 _EXACT = "it exports exactly"
 
 
-class Planner:
-    """Finds the stages of some methods, which all end in predictions or all in ``transform``.
+class Splitter:
+    """Finds the links of some methods, which all end in predictions or all in ``transform``.
 
     It tries to convert as many steps at once as it can. Each refusal names a step, which then stays
     in Python: a branch on its own if that is possible, or else the whole step that holds it.
@@ -38,15 +38,15 @@ class Planner:
         self._branches: dict[str, dict[tuple[str, ...], str]] = {s.path: {} for s in self._steps}
         self.placements: list[Placement] = []
 
-    def stages(self, X: Any, methods: list[str], feeds_python: bool) -> dict[str, list[Stage]]:
-        front, start, steps = list[Stage](), 0, self._steps
+    def links(self, X: Any, methods: list[str], feeds_python: bool) -> dict[str, list[Link]]:
+        front, start, steps = list[Link](), 0, self._steps
         while start < len(steps):
             end = self._end_of_run(start)
             run, is_last = steps[start:end], end == len(steps)
             own = methods if is_last else ["transform"]
             if run[0].path in self._kept:
                 self._place(run[0], "Python", self._kept[run[0].path])
-                found: dict[str, list[Stage]] = {m: self._in_python(run, m) for m in own}
+                found: dict[str, list[Link]] = {m: self._in_python(run, m) for m in own}
             elif not (found := self._as_graph(run, X, own, feeds_python or not is_last)):
                 continue
             if is_last:
@@ -69,38 +69,38 @@ class Planner:
 
     def _as_graph(
         self, run: list[NamedStep], X: Any, methods: list[str], feeds_python: bool
-    ) -> dict[str, list[Stage]]:
-        """Give no stages if a step is refused, and note that it stays."""
+    ) -> dict[str, list[Link]]:
+        """Give no links if a step is refused, and note that it stays."""
         kept, inner = self._branches[run[0].path], list[Placement]()
 
         def branch_for(branch: KeptBranch) -> Branch:
-            planner = Planner(branch.estimator, path := "__".join(branch.path), self._copies)
-            if len(planner._steps) == 1:
-                planner._kept[planner._steps[0].path] = kept[branch.path]
-            data = branch.selection.of(head(X, _PLANNED_ROWS))
-            stages = planner.stages(data, ["transform"], feeds_python=True)["transform"]
-            inner.extend(planner.placements)
+            splitter = Splitter(branch.estimator, path := "__".join(branch.path), self._copies)
+            if len(splitter._steps) == 1:
+                splitter._kept[splitter._steps[0].path] = kept[branch.path]
+            data = branch.selection.of(head(X, _TRIED_ROWS))
+            links = splitter.links(data, ["transform"], feeds_python=True)["transform"]
+            inner.extend(splitter.placements)
             by_index = hasattr(self._after(run[:1], head(X, 2)), "iloc")
-            return Branch(path, branch.selection, stages, branch.dtype, branch.columns, by_index)
+            return Branch(path, branch.selection, links, branch.dtype, branch.columns, by_index)
 
         try:
-            stages = graph_stages(run, X, methods, feeds_python, kept, branch_for)
+            links = graph_links(run, X, methods, feeds_python, kept, branch_for)
         except Exception as error:  # whatever goes wrong, the source's own step is right
             cause = str(getattr(error, "cause", error)).partition("\n")[0].removesuffix(".")
             self._keep(run, getattr(error, "refusal", Refusal((), cause)))
             return {}
         if what := self._why_by_position(run, X, methods):
-            stages = {m: replace(s, columns=columns_of(X), what=what) for m, s in stages.items()}
+            links = {m: replace(s, columns=columns_of(X), what=what) for m, s in links.items()}
         self._place(run[0], "ONNX", _EXACT + ", but for the steps below" * bool(inner))
         self.placements += inner
         for step in run[1:]:
             self._place(step, "ONNX", _EXACT)
-        if missing := [method for method in methods if method not in stages]:
+        if missing := [method for method in methods if method not in links]:
             for step in run:
                 self._place(
                     step, "Python", f"only for {' and '.join(missing)}, which no graph gives"
                 )
-        return {m: [stages[m]] if m in stages else self._in_python(run, m) for m in methods}
+        return {m: [links[m]] if m in links else self._in_python(run, m) for m in methods}
 
     def _why_by_position(self, run: list[NamedStep], X: Any, methods: list[str]) -> str | None:
         """Name the input of a run, if other columns than these would change the source's result.
@@ -129,17 +129,17 @@ class Planner:
         else:
             self._kept[top] = reason
 
-    def _in_python(self, run: list[NamedStep], method: str) -> list[Stage]:
+    def _in_python(self, run: list[NamedStep], method: str) -> list[Link]:
         methods = ["transform"] * (len(run) - 1) + [method]
         return [
-            PythonStage(self._copies.of(s.estimator), m) for s, m in zip(run, methods, strict=True)
+            PythonLink(self._copies.of(s.estimator), m) for s, m in zip(run, methods, strict=True)
         ]
 
     def _after(self, run: list[NamedStep], X: Any) -> Any:
         """CatBoost keeps only the hashes of its categories, and so needs all rows to find them."""
         parts = (part for step in self._steps for part in parts_of(step.estimator))
         if not any(hasattr(part, "get_cat_feature_indices") for part in parts):
-            X = head(X, _PLANNED_ROWS)
+            X = head(X, _TRIED_ROWS)
         for step in run:
             X = step.estimator.transform(spare_copy(X))
         return X

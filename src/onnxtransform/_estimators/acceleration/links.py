@@ -1,4 +1,4 @@
-"""The stages of an accelerated estimator. Each takes the result of the one before it."""
+"""An accelerated estimator is a chain of links. Each takes the result of the one before it."""
 
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, fields
@@ -16,7 +16,7 @@ from onnxtransform._tables.branches import JoinedTable, Selection, as_matrix, re
 
 
 @dataclass(frozen=True)
-class PythonStage:
+class PythonLink:
     """One of the source's own steps."""
 
     estimator: Any
@@ -31,14 +31,14 @@ class Branch(NamedTuple):
 
     path: str
     selection: Selection
-    stages: "list[Stage]"
+    links: "list[Link]"
     dtype: DType
     columns: list[Hashable] | int | None
     by_index: bool
     """Whether the source joins its result to the others by pandas' index."""
 
     def result(self, X: Any, rows: int) -> Array:
-        result, what = run(self.stages, self.selection.of(X)), f"The result of {self.path}"
+        result, what = run(self.links, self.selection.of(X)), f"The result of {self.path}"
         require_columns(result, self.columns, what)
         has_index = self.by_index and hasattr(X, "iloc") and hasattr(result, "iloc")
         if has_index and not result.index.equals(X.index):
@@ -49,7 +49,7 @@ class Branch(NamedTuple):
 
 
 @dataclass(frozen=True)
-class OnnxStage:
+class GraphLink:
     """A run of steps as one graph."""
 
     scorer: OnnxTransformer
@@ -82,55 +82,55 @@ class OnnxStage:
             return [*map(np.log, result)] if isinstance(result, list) else np.log(result)
 
 
-Stage: TypeAlias = PythonStage | OnnxStage
+Link: TypeAlias = PythonLink | GraphLink
 
 
-def run(stages: list[Stage], X: Any) -> Any:
-    for stage in stages:
-        X = stage(X)
+def run(links: list[Link], X: Any) -> Any:
+    for link in links:
+        X = link(X)
     return X
 
 
-def starts_in_python(stages: list[Stage]) -> bool:
+def starts_in_python(links: list[Link]) -> bool:
     """Whether a step in Python gets the user's table, or columns of it."""
-    return not stages or isinstance(stages[0], PythonStage) or bool(stages[0].branches)
+    return not links or isinstance(links[0], PythonLink) or bool(links[0].branches)
 
 
-def estimators_in(stages: list[Stage]) -> Iterator[Any]:
+def estimators_in(links: list[Link]) -> Iterator[Any]:
     """The scorers of the graphs, and the steps that stayed."""
-    for stage in stages:
-        if isinstance(stage, PythonStage):
-            yield stage.estimator
+    for link in links:
+        if isinstance(link, PythonLink):
+            yield link.estimator
             continue
-        yield stage.scorer
-        for branch in stage.branches:
-            yield from estimators_in(branch.stages)
+        yield link.scorer
+        for branch in link.branches:
+            yield from estimators_in(branch.links)
 
 
-def to_plain(stage: Stage) -> dict[str, Any]:
+def to_plain(link: Link) -> dict[str, Any]:
     """A pickle names none of the classes here, so that they are free to change."""
-    plain = {each.name: getattr(stage, each.name) for each in fields(stage)}
-    if isinstance(stage, OnnxStage):
-        plain["form"] = dict(vars(stage.form))
+    plain = {each.name: getattr(link, each.name) for each in fields(link)}
+    if isinstance(link, GraphLink):
+        plain["form"] = dict(vars(link.form))
         plain["branches"] = [
             each._asdict()
-            | {"selection": tuple(each.selection), "stages": [*map(to_plain, each.stages)]}
-            for each in stage.branches
+            | {"selection": tuple(each.selection), "links": [*map(to_plain, each.links)]}
+            for each in link.branches
         ]
     return plain
 
 
-def from_plain(plain: dict[str, Any]) -> Stage:
+def from_plain(plain: dict[str, Any]) -> Link:
     if "estimator" in plain:
-        return PythonStage(**plain)
+        return PythonLink(**plain)
     branches = [
         Branch(
             **each
             | {
                 "selection": Selection(*each["selection"]),
-                "stages": [*map(from_plain, each["stages"])],
+                "links": [*map(from_plain, each["links"])],
             }
         )
         for each in plain["branches"]
     ]
-    return OnnxStage(**plain | {"form": ResultForm(**plain["form"]), "branches": branches})
+    return GraphLink(**plain | {"form": ResultForm(**plain["form"]), "branches": branches})
