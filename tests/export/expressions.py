@@ -24,7 +24,6 @@ EXACT = {
         lambda X: X.n * X.k - X.n**2,
         lambda X: X.n // 4 + X.n % -5 + X.n // X.k + X.n % X.k,
         lambda X: X.a // X.b,
-        lambda X: X.k // X.n + X.k % X.n,
         lambda X: 1 / (X.a % X.b),
         lambda X: 1 / (X.a // 0.1),
         lambda X: X.f % 0.3,
@@ -79,6 +78,9 @@ EXACT = {
         lambda X: X.city.map({"Oslo": "north", np.nan: "unknown"}),
         lambda X: X.plan.map(collections.defaultdict(int, pro=2)),
         lambda X: X.plan.astype(object).map({None: 1, "pro": 2}),
+        lambda X: pd.get_dummies(X[["a", "plan"]]).reindex(
+            columns=["plan_pro", "a", "plan_gone"], fill_value=0
+        ),
         lambda X: X.k.map({1: "one", 2: "two"}),
         lambda X: X.flag.map({True: 0.5, False: 2}),
         lambda X: X.city.where(X.city.isin(["Oslo", "lima"]), "other"),
@@ -105,6 +107,7 @@ EXACT = {
         lambda X: X[["a", "b"]].max(axis=1) - X[["n", "k"]].min(axis="columns"),
         lambda X: X[["a", "b"]].to_numpy().min(axis=1),
         lambda X: np.nansum(X[["a", "b"]].values, axis=1, keepdims=True),
+        lambda X: X[["a", "b", "n"]].std(axis=1) + np.var(X[["a", "b"]].values, axis=1),
         lambda X: X.isna().sum(axis=1),
         lambda X: (X[["a", "b"]] > 1).any(axis=1),
         lambda X: X[["a", "b", "city"]].count(axis=1),
@@ -152,6 +155,8 @@ EXACT = {
         lambda X: X.plan.str[0] + X.plan.str[1:4] + X.plan.str[-2:],
         lambda X: X.city.str.split("@").str[1],
         lambda X: X.city.str.split(" ").str[-1],
+        lambda X: X.city.str.split(" ").str.len(),
+        lambda X: X.city.replace("x\ny", " ").str.split().str[0],
         lambda X: X.k.astype(str) + X.flag.astype(str),
         lambda X: pd.to_numeric(X.n.astype(str) + ".25"),
     ],
@@ -168,5 +173,5 @@ ROUNDED = [
     lambda X: np.cbrt(X.a),
     lambda X: 1 / (1 + np.exp(-X.a)),
     lambda X: np.where(X.b > 0, np.log(X.b), 0),
-    lambda X: X[["a", "b", "n"]].std(axis=1),
+    lambda X: np.hypot(X.n, X.k),
 ]

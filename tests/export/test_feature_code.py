@@ -287,7 +287,7 @@ def test_columns_that_no_tensor_holds_pass_through():
         (lambda X: X.n * X.n, {"n": 2**32}),
         (lambda X: X.n % 7, {"n": 2**53 + 1}),
         (lambda X: X.n // 2, {"n": 2.5}),
-        (lambda X: X.n.values // X.k.values, {"k": np.int32(0)}),
+        (lambda X: X.n // X.k, {"k": np.int32(0)}),
         (lambda X: X.a.astype(int) > 0, {"a": np.nan}),
         (lambda X: (X.a / X.b).astype(int), {"b": 0.0}),
         (lambda X: X.city.str.lower() == "évry", {"city": "Évry"}),

@@ -24,7 +24,7 @@ from onnxtransform._export.dates.arithmetic import (
 )
 from onnxtransform._export.dates.clocks import as_unit, convert_zone, localize, rounded
 from onnxtransform._export.dates.parts import DURATION_PARTS, FLAGS, NAMES, PARTS, part
-from onnxtransform._export.dates.texts import inferred_format, parse
+from onnxtransform._export.dates.texts import inferred_format, offset_in, parse
 
 __all__ = [
     "DURATION_PARTS",
@@ -41,6 +41,7 @@ __all__ = [
     "is_missing",
     "localize",
     "negative",
+    "offset_in",
     "parse",
     "part",
     "ratio",

@@ -72,6 +72,12 @@ def inferred_format(texts: Iterable[Any]) -> str:
     return str(found)
 
 
+def offset_in(texts: Iterable[Any]) -> str:
+    """The first text's offset from UTC, as it is written there."""
+    ends = (re.search(r"(Z|[+-]\d\d:?\d\d)$", each) for each in texts if isinstance(each, str))
+    return next((each[0] for each in ends if each), "Z")
+
+
 def parse(
     step: PipelineStep,
     feature: Feature,
@@ -95,6 +101,7 @@ def parse(
         raise Declined(f"it reads dates in the unit {unit!r}", _HINT)
     add, name = step.add, feature.field.name
     add.opset = max(add.opset, _OPSET)
+    step.may_fail(f"a text that is no date of the format {layout}")
     step.export.values.setdefault(feature.field, []).extend(as_texts(layout))
     text = Term(add, as_matrix(add, [feature], STRING), STRING)
     matches = text.node("RegexFullMatch", pattern=_pattern(runs))

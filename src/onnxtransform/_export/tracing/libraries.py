@@ -3,6 +3,7 @@
 import sys
 import types
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _PACKAGES = frozenset(
     feature_engine imblearn lightgbm xgboost catboost skl2onnx onnx onnxruntime onnxtransform
     torch tensorflow joblib""".split()  # noqa: SIM905
 )
+_STANDARD = Path(types.__file__).resolve().parent
 _PURE = frozenset(
     """builtins math re itertools operator _operator functools _functools collections copy string
     typing datetime calendar numbers zoneinfo numpy pandas""".split()  # noqa: SIM905
@@ -53,7 +55,14 @@ def _is_routine(value: Any) -> bool:
 
 def is_library(value: Any) -> bool:
     package = module_of(value).partition(".")[0]
-    return package in _PACKAGES or package in sys.stdlib_module_names
+    if package not in sys.stdlib_module_names:
+        return package in _PACKAGES
+    # The user may have a module of such a name.
+    file = getattr(sys.modules.get(package), "__file__", None)
+    if file is None or not file.endswith(".py"):
+        return True
+    path = Path(file).resolve()
+    return (path.parent.parent if path.stem == "__init__" else path.parent) == _STANDARD
 
 
 class Outside(Proxy):

@@ -13,7 +13,7 @@ from onnxtransform._core.types import FLOAT64, STRING
 from onnxtransform._export.lookups import as_text
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import Call
-from onnxtransform._export.tracing.columns import categories, logic
+from onnxtransform._export.tracing.columns import casts, logic
 from onnxtransform._export.tracing.columns.column import Column, Workspace, common_type
 from onnxtransform._export.tracing.values import (
     Traced,
@@ -105,7 +105,7 @@ def conformed(space: Workspace, sources: list[Any], real: Any) -> list[Column]:
     # Integers are floats in the sample only if it has a null.
     common = common_type(*columns) if columns else real.dtype
     dtype = common if common.kind in "iu" else real.dtype
-    convert = categories.widened if dtype.kind in "iu" else categories.cast
+    convert = casts.widened if dtype.kind in "iu" else casts.cast
     return [each if each.dtype == dtype else convert(each, dtype) for each in columns]
 
 
@@ -113,7 +113,7 @@ def with_one_null(columns: list[Column], before: list[Any], real: Any) -> list[C
     """pandas takes objects for ``str`` as it builds a table, and None then becomes NaN."""
     held_none = any(dtype == STRING for dtype in before)
     return [
-        categories.null_text(column) if held_none and column.is_text and _has_one(dtype) else column
+        casts.none_as_nan(column) if held_none and column.is_text and _has_one(dtype) else column
         for column, dtype in zip(columns, types_of(real), strict=True)
     ]
 

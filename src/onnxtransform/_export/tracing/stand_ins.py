@@ -56,7 +56,13 @@ class StandIn(Proxy):
     def __getattr__(self, name: str) -> Any:
         trace, table = self._trace, self._inner
         real = table.real
-        if name.startswith("__") or name == "_typ" or not hasattr(real, name):
+        if name.startswith("__") or name == "_typ":
+            raise AttributeError(name)
+        if name != "reindex":
+            trace.require_named(table)
+        if name in ("columns", "dtypes", "shape", "iloc") or not hasattr(real, name):
+            trace.reads_all_of(table)
+        if not hasattr(real, name):
             raise AttributeError(f"{type(real).__name__!r} object has no attribute {name!r}")
         if table.is_frame and not hasattr(type(real), name) and name in real.columns:
             return self[name]
@@ -77,6 +83,7 @@ class StandIn(Proxy):
     def __setattr__(self, name: str, value: Any) -> None:
         table = self._inner
         if name in ("columns", "name") and not isinstance(value, Proxy):
+            self._trace.reads_all_of(table)
             setattr(table.real, name, value)
         elif name == "index" and isinstance(value, Index):
             table.real.index = value._inner.real
@@ -97,13 +104,13 @@ class StandIn(Proxy):
     def __iter__(self) -> Any:
         if not self._inner.is_frame:
             self._trace.end("it loops over the rows", "use operations on whole columns")
-        return iter(self._inner.real.columns)
+        return iter(self.columns)
 
     def __len__(self) -> int:
         """Traced code has a ``len`` of its own, so a call from there is ``list`` or its like."""
         if not self._inner.is_frame or IS_TRACED not in sys._getframe(1).f_globals:
             self._trace.end(*_LEAKS["array"])
-        return len(self._inner.columns)
+        return len(self.columns)
 
     def __contains__(self, label: Any) -> bool:
         return any(label == each for each in self)
@@ -180,6 +187,8 @@ def _become(table: StandIn, result: StandIn, writes_cells: bool) -> None:
 
 
 def _assign(table: StandIn, accessor: str | None, key: Any, value: Any) -> None:
+    if accessor and isinstance(key, tuple) and isinstance(key[-1], slice):
+        table._trace.reads_all_of(table._inner)
     trace, name = table._trace, f".{accessor}" * bool(accessor) + ".__setitem__"
     arguments = inner((table, key, value))
     with trace.call(name, writes.setter(accessor), *arguments) as call:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from sklearn.compose import ColumnTransformer
 from sklearn.pipeline import FeatureUnion
 from sklearn.utils import check_array
 
@@ -50,10 +51,13 @@ def _traced(step: PipelineStep, run: Any) -> list[Feature]:
     table = _input(space, step.data.sample)
     trace, given = Trace(space, len(table.real)), list(table.columns)
     trace.tables.add(table)
+    table.has_any_columns = table.is_frame and not _is_inside(step, ColumnTransformer)
     isolation, result = Isolation(trace), None
     try:
         result = run(isolation.of, StandIn(trace, table))
         isolation.require_unchanged()
+        if type(result) is StandIn:
+            trace.require_named(result._inner)
     except TraceEnded:
         pass
     except Exception as error:  # the user's code may raise anything
@@ -64,7 +68,7 @@ def _traced(step: PipelineStep, run: Any) -> list[Feature]:
         )
     if trace.ending:
         raise trace.ending
-    if (table.is_stale or table.columns != given) and _shares_its_input(step):
+    if (table.is_stale or table.columns != given) and _is_inside(step, FeatureUnion):
         raise Declined(
             "it changes its input, which a FeatureUnion also gives to other steps", "copy X first"
         )
@@ -98,9 +102,9 @@ def _input(space: Workspace, sample: Any) -> Traced:
     return Traced(real, columns)
 
 
-def _shares_its_input(step: PipelineStep) -> bool:
-    unions = (each for each in parts_of(step.export.estimator) if isinstance(each, FeatureUnion))
-    return any(part is step.estimator for each in unions for part in parts_of(each))
+def _is_inside(step: PipelineStep, kind: type) -> bool:
+    wholes = (each for each in parts_of(step.export.estimator) if isinstance(each, kind))
+    return any(part is step.estimator for each in wholes for part in parts_of(each))
 
 
 def _features(trace: Trace, result: Any) -> list[Feature]:

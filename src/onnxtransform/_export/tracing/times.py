@@ -18,7 +18,6 @@ from onnxtransform._export.tracing.values import pandas
 
 CLOCK = "it reads the clock, and an export would keep today's time for ever"
 PASS_THE_DATE = "pass the date as a column, or name a fixed one"
-_MOST_DAYS = 2**40
 
 
 def reads_clock(value: Any) -> bool:

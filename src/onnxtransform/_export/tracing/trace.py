@@ -7,6 +7,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
+import numpy as np
+
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.types import STRING
 from onnxtransform._export.operations import BOOL
@@ -14,6 +16,7 @@ from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import rules  # noqa: F401
 from onnxtransform._export.tracing.calls import LEARN_IN_FIT, OTHER_ROWS, RULES, Call, MissingLabel
 from onnxtransform._export.tracing.columns.column import Workspace
+from onnxtransform._export.tracing.rules.dummies import UNNAMED, Dummies
 from onnxtransform._export.tracing.shadows import with_one_null
 from onnxtransform._export.tracing.values import Traced, leaves, plain_type
 
@@ -23,12 +26,18 @@ _HINT = "write that line with the operations that are listed in the guide to fea
 _OVER_ROWS = frozenset(
     """median quantile percentile nanmedian nanpercentile nanquantile nanstd nanvar mode rank shift
     diff pct_change cumsum cumprod cummax cummin rolling expanding ewm groupby value_counts nunique
-    unique factorize get_dummies qcut ffill bfill interpolate sort_values sort_index sort argsort
+    unique factorize qcut ffill bfill interpolate sort_values sort_index sort argsort
     dropna drop_duplicates duplicated head tail sample describe size corr cov skew roll arange
     idxmax idxmin categories average""".split()  # noqa: SIM905
 )
 _FOR_EACH = frozenset({"apply", "applymap", "agg", "aggregate", "transform", "iterrows"})
 _FOR_EACH |= {"itertuples", "tolist", "to_list", "to_dict", "apply_along_axis", "vectorize"}
+_BY_NAME = frozenset(
+    """.copy copy.copy copy.deepcopy .drop .rename .reset_index .fillna .replace .astype .clip
+    .round .abs .isna .notna .merge pd.merge .join pd.concat np.add np.subtract np.multiply
+    np.divide np.log np.log1p np.sqrt""".split()  # noqa: SIM905
+)
+"""The calls that only hand on any further columns, whatever their order."""
 
 
 class TraceEnded(BaseException):
@@ -50,6 +59,7 @@ class Trace:
         self.space, self.rows = space, rows
         self.ending: Declined | None = None
         self.tables: weakref.WeakSet[Traced] = weakref.WeakSet()
+        self.dummies_at: str | None = None
         self.rounded_at: dict[Hashable, str | None] = {}
         """The line that made each column whose last bits may differ."""
 
@@ -62,6 +72,15 @@ class Trace:
     def end(self, reason: str, hint: str = "", line: str | None = None) -> NoReturn:
         self.ending = self.ending or declined_at(line or self.line(), reason, hint)
         raise TraceEnded
+
+    def reads_all_of(self, *tables: Traced) -> None:
+        """The code depends on which columns these have, or on their order."""
+        self.require_named(*tables)
+        self.space.step.export.reads_by_position |= any(each.has_any_columns for each in tables)
+
+    def require_named(self, *tables: Traced) -> None:
+        if any(isinstance(each, Dummies) for each in tables):
+            self.end(*UNNAMED, line=self.dummies_at)
 
     def unknown(self, name: str) -> NoReturn:
         word = name.rpartition(".")[2]
@@ -79,8 +98,11 @@ class Trace:
         tables = [each for each in leaves((args, kwargs)) if isinstance(each, Traced)]
         try:
             _require_same_rows(tables)
+            if name != ".reindex":
+                self.require_named(*tables)
             yield Call(self.space, self.rows, name, function, args, kwargs)
         except MissingLabel as missing:
+            self.reads_all_of(*tables)
             raise missing.error from None
         except Declined as declined:
             self.end(declined.reason, declined.hint)
@@ -108,11 +130,31 @@ class Trace:
                 columns = with_one_null(list(result), before, call.real)
                 result = Traced(call.real, columns, tables[0].mask if tables else None)
             _require_same_kinds(result)
+        if any(each.has_any_columns for each in tables) and not _picks_by_name(name, args):
+            result.has_any_columns = result.is_frame
+            if not result.is_frame or name not in _BY_NAME or _has_vector(name, args):
+                self.space.step.export.reads_by_position = True
+        if isinstance(result, Dummies):
+            self.dummies_at = self.line()
         for column in result.columns:
             if column.dtype.kind == "f" and column.is_rounded:
                 self.rounded_at.setdefault(column.key, self.line())
         self.tables.add(result)
         return result
+
+
+def _picks_by_name(name: str, args: tuple[Any, ...]) -> bool:
+    if name not in (".__getitem__", ".loc.__getitem__"):
+        return False
+    key = args[1] if name == ".__getitem__" else args[1][1:] if type(args[1]) is tuple else None
+    labels = [each for part in leaves(key) for each in np.ravel(np.asarray(part, object))]
+    return all(isinstance(each, str) for each in labels)
+
+
+def _has_vector(name: str, args: tuple[Any, ...]) -> bool:
+    """A list or an array beside a frame goes by position."""
+    is_elementwise = name.startswith("np.") or name == ".clip"
+    return is_elementwise and any(isinstance(each, list | tuple | np.ndarray) for each in args)
 
 
 def _require_same_rows(tables: list[Traced]) -> None:
@@ -128,6 +170,8 @@ def _require_same_rows(tables: list[Traced]) -> None:
 
 def _require_same_kinds(table: Traced) -> None:
     """A last defence, for a call whose result pandas gives a type that its rule did not expect."""
+    if isinstance(table, Dummies):
+        return
     for column, dtype in zip(table.columns, table.types, strict=True):
         plain = plain_type(dtype)
         if column.dtype.kind == "V" or plain == STRING or plain.kind == "V":

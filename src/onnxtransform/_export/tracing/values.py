@@ -30,6 +30,8 @@ class Traced:
     """The rows that the code picked, to write them back. ``real`` still has all rows."""
     is_stale: bool = False
     """Whether a write to another table may have changed it."""
+    has_any_columns: bool = False
+    """Whether it would also hold any further columns of a later table, in that table's order."""
 
     @property
     def is_array(self) -> bool:

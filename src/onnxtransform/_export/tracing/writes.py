@@ -8,7 +8,7 @@ import numpy as np
 from onnxtransform._core.errors import short
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import Call
-from onnxtransform._export.tracing.columns import categories, logic
+from onnxtransform._export.tracing.columns import casts, logic
 from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.keys import split_key
 from onnxtransform._export.tracing.rules.nulls import kept_type, put
@@ -92,11 +92,7 @@ def _written(
     if table.is_array:
         if plain_type(dtype).kind not in "biuf":
             raise Declined(f"it writes into an array of {dtype}")
-        own = (
-            categories.cast(new, dtype)
-            if isinstance(new, Column)
-            else dtype.type(logic.number(new))
-        )
+        own = casts.cast(new, dtype) if isinstance(new, Column) else dtype.type(logic.number(new))
         if mask is None and isinstance(own, Column):
             return own
         return logic.choose(space, True if mask is None else mask, own, old, dtype)

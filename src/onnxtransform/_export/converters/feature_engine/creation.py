@@ -1,6 +1,5 @@
 """The steps that add columns which they compute from others."""
 
-import functools
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -22,16 +21,15 @@ from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._export.tracing.columns import logic
 from onnxtransform._export.tracing.columns.arithmetic import (
     arithmetic,
-    as_float,
     divided,
     function,
     power,
 )
-from onnxtransform._export.tracing.columns.column import INT64, Column, Workspace, common_type
+from onnxtransform._export.tracing.columns.column import Column, Workspace, common_type
 from onnxtransform._export.tracing.columns.exactness import as_operand, splits_somewhere
+from onnxtransform._export.tracing.columns.reductions import reduced
 
 AGGREGATES = ("sum", "mean", "min", "max", "prod", "std", "var")
-_PAIRWISE = 8  # NumPy adds so many terms in another order than from left to right
 _LONGEST_CYCLE = 4096
 
 
@@ -84,53 +82,11 @@ def aggregate(step: PipelineStep) -> list[Feature]:
         )
     columns = _columns(step, maker.variables)
     skips = maker.missing_values == "ignore"
-    results = [_aggregated(func, columns, skips).feature for func in funcs]
+    common = common_type(*columns)
+    floats = common if common.kind == "f" else FLOAT64
+    results = [reduced(func, columns, floats, skips).feature for func in funcs]
     new = dict(zip(maker._get_new_features_name(), results, strict=True))
     return _with_new(step, new, maker.variables)
-
-
-def _aggregated(func: str, columns: list[Column], skips: bool) -> Column:
-    """With ``skips``, there may be nulls, and they are left out."""
-    dtype = common_type(*columns)
-    if func in ("min", "max"):
-        symbol = ">" if func == "min" else "<"
-
-        def better(a: Column, b: Column) -> Column:
-            return logic.bounded(logic.filled(a, b, dtype) if skips else a, symbol, b, dtype, False)
-
-        return functools.reduce(better, columns)
-    floats = dtype if dtype.kind == "f" else FLOAT64
-    if func in ("sum", "prod"):
-        return _total(func, columns, dtype if dtype.kind == "f" else INT64, skips)
-    count: Any = len(columns)
-    if skips:
-        present = [as_float(logic.negated(logic.null(each)), floats) for each in columns]
-        count = functools.reduce(lambda a, b: arithmetic("Add", a, b, floats), present)
-    if func == "mean":
-        return arithmetic("Div", _total("sum", columns, floats, skips), count, floats)
-    mean = arithmetic("Div", _total("sum", columns, FLOAT64, skips), count, FLOAT64)
-    squares = [function(np.square, arithmetic("Sub", mean, c, FLOAT64), FLOAT64) for c in columns]
-    if skips:  # the square of an infinity is NaN too, and is not left out
-        pairs = zip(map(logic.null, columns), squares, strict=True)
-        squares = [logic.choose(mean.space, null, 0.0, each, FLOAT64) for null, each in pairs]
-        free = logic.bounded(arithmetic("Sub", count, 1, FLOAT64), "<", 0, FLOAT64, False)
-    variance = arithmetic(
-        "Div", _total("sum", squares, FLOAT64, False), free if skips else count - 1, FLOAT64
-    )
-    variance = as_float(variance, floats)
-    result = mean.space.computed(function(np.sqrt, variance, floats) if func == "std" else variance)
-    if floats == FLOAT32:
-        mean.space.step.rounds(result.feature.field.tensor, floats)
-    return result
-
-
-def _total(func: str, columns: list[Column], dtype: DType, skips: bool) -> Column:
-    operator, neutral = ("Add", 0) if func == "sum" else ("Mul", 1)
-    terms = [logic.filled(each, neutral, dtype) if skips else each for each in columns]
-    total = functools.reduce(lambda a, b: arithmetic(operator, a, b, dtype), terms)
-    if len(columns) >= _PAIRWISE and any(each.dtype.kind == "f" for each in columns):
-        total.space.step.rounds(total.feature.field.tensor, dtype)
-    return total
 
 
 def cycles(step: PipelineStep) -> list[Feature]:

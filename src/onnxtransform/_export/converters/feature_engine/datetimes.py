@@ -121,4 +121,4 @@ def _parsed(step: PipelineStep, name: Hashable, feature: Feature) -> Feature:
         )
     layout = layout or dates.inferred_format(texts)
     unit = sys.modules["pandas"].to_datetime(texts, format=layout, utc=True).dt.unit
-    return dates.parse(step, feature, layout, unit)
+    return dates.parse(step, feature, layout, unit, dates.offset_in(texts))

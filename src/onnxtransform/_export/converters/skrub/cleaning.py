@@ -120,6 +120,8 @@ def _spelled(step: PipelineStep, feature: Feature) -> Feature:
         is_minus_zero = add("Equal", add("Reciprocal", numbers), add.constant(-np.inf))
         reason = f"a category in column {feature.field.name} that is no whole number below {most:g}"
         step.guard(add("Or", add("Not", fits), is_minus_zero), reason)
+        if kind == "f":
+            step.may_fail(reason)
         texts = add.cast(add.cast(numbers, _INT64), STRING)
         if kind == "f":
             texts = add("StringConcat", texts, add.constant(".0", STRING))

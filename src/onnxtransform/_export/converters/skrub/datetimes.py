@@ -52,9 +52,7 @@ def _parsed(step: PipelineStep, feature: Feature, unit: str) -> Feature:
         raise Declined("it gets no dates, and had dates in fit", _HINT)
     if not is_pandas(step) and re.search(r"%y|(?<!\.)%f", layout):
         raise Declined(f"Polars reads the format {layout!r} in a way of its own", _HINT)
-    texts = (each for each in column_of(step) if isinstance(each, str))
-    offsets = filter(None, (re.search(r"(Z|[+-]\d\d:?\d\d)$", each) for each in texts))
-    return dates.parse(step, feature, layout, unit, next((each[0] for each in offsets), "Z"))
+    return dates.parse(step, feature, layout, unit, dates.offset_in(column_of(step)))
 
 
 def duration_to_float(step: PipelineStep) -> list[Feature]:

@@ -58,6 +58,7 @@ def _parsed(step: PipelineStep, feature: Feature) -> Feature:
     is_odd = add("And", strings.matches(add, texts, _MAYBE), add("Not", is_number))
     reason = f"a number in column {name} that it cannot read exactly; pass that column as numbers"
     step.guard(add("Or", is_close, is_odd), reason)
+    step.may_fail("a text with a long or an unusual number")
     step.export.with_nan.add(values)
     note_texts(
         step, feature, [each for each in _HARD.split("|") if padding or each == each.strip()]

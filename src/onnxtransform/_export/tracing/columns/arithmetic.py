@@ -13,7 +13,7 @@ from onnxtransform._export.functions import STEP_FUNCTIONS, TRACED_FUNCTIONS
 from onnxtransform._export.operations import BOOL, Arithmetic, Function, Replace, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.columns import logic
-from onnxtransform._export.tracing.columns.column import INT64, Column, common_type, space_of
+from onnxtransform._export.tracing.columns.column import Column, common_type, space_of
 from onnxtransform._export.tracing.columns.exactness import (
     LARGEST_INTEGER,
     as_operand,
@@ -140,20 +140,16 @@ def rounded(column: Column, decimals: int) -> Column:
     return arithmetic(back, nearest, scale, dtype)
 
 
-def divided(
-    first: Any, second: Any, dtype: DType, remainder: bool, in_pandas: bool = False
-) -> Column:
-    """``//``, or ``%`` for the ``remainder``. For a divisor of zero, pandas turns to floats."""
+def divided(first: Any, second: Any, dtype: DType, remainder: bool) -> Column:
+    """``//``, or ``%`` for the ``remainder``."""
     first, second = (decisive(e) if isinstance(e, Column) else number(e) for e in (first, second))
     if dtype.kind == "f":
         return _divided_floats(first, second, dtype, remainder)
     first, second = on_columns(whole, first, second)
     space, (low, high) = space_of(first, second), bounds_of(second)
-    may_be_zero = isinstance(second, Column) and low <= 0 <= high
-    as_floats = may_be_zero and in_pandas and dtype == INT64
-    if may_be_zero and not as_floats:
+    if isinstance(second, Column) and low <= 0 <= high:
         zeros = logic.compare(second, "==", 0).tensor()
-        space.guard(zeros, "a division of integers by zero, which changes the column's type")
+        space.guard(zeros, "a division of integers by zero", is_usual=True)
     elif low == high == 0:
         raise Declined("it divides integers by zero")
     # Below 2**53, no quotient of integers is rounded up to a whole number.
@@ -161,15 +157,11 @@ def divided(
     nullable = logic.may_be_null(first, second)
     if remainder:
         rest = _in_floats("Sub", first, _in_floats("Mul", quotient, second, FLOAT64), FLOAT64)
-        return (
-            rest
-            if as_floats
-            else integers(rest, dtype, min(low + 1, 0), max(high - 1, 0), nullable)
-        )
+        return integers(rest, dtype, min(low + 1, 0), max(high - 1, 0), nullable)
     divisors = [each for each in (low, high, -1, 1) if each and low <= each <= high]
     ends = [a // b for a in bounds_of(first) for b in divisors]
     quotient = quotient.then(NO_NEGATIVE_ZERO) if low < 0 else quotient
-    return quotient if as_floats else integers(quotient, dtype, min(ends), max(ends), nullable)
+    return integers(quotient, dtype, min(ends), max(ends), nullable)
 
 
 def _divided_floats(first: Any, second: Any, dtype: DType, remainder: bool) -> Column:

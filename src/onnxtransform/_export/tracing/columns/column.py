@@ -30,6 +30,8 @@ class Grid(NamedTuple):
     """The column's value for each of those, and last for NaN."""
     is_open: bool = False
     """Whether the root is an input, which may also hold other numbers."""
+    may_outgrow: bool = False
+    """Whether that input may be a count that keeps growing, and not an hour or a month."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,7 +217,10 @@ class Workspace:
         bounds = (int(value), int(value)) if dtype.kind in "iu" and value == value else UNBOUNDED
         return self.result(tensor, held, [], dtype=dtype, bounds=bounds)
 
-    def guard(self, refused: str, reason: str) -> None:
+    def guard(self, refused: str, reason: str, is_usual: bool = False) -> None:
+        """A row ``is_usual`` if real tables have such rows, and the source answers them."""
+        if is_usual:
+            self.step.may_fail(reason)
         if ("guard", refused) not in self._made:
             self._made["guard", refused] = reason
             self.step.guard(refused, reason)

@@ -27,6 +27,7 @@ LARGEST_INTEGER = 2**53 - 2
 """Doubles hold all integers up to here, and none of these marks a null."""
 _LARGEST_OPERAND = 2**51  # so that a sum of a few needs no guard
 _MOST_POINTS, _WINDOW = 2**13, 2**10
+_LARGEST_PART = 60
 _SPLITS = "tree_ booster_ get_booster get_tree_leaf_counts _predictors bin_edges_"
 
 
@@ -93,10 +94,12 @@ def with_window(column: Column, sample: Array) -> Column:
     """An input of small integers, such as hours, gets a grid that is used only as a last resort."""
     if not column.is_input or column.feature.operations or column.dtype.kind not in "iu":
         return column
-    if np.abs(sample.astype(FLOAT64)).max() > _WINDOW / 2:
+    if (largest := np.abs(sample.astype(FLOAT64)).max()) > _WINDOW / 2:
         return column
     values = np.append(np.arange(-_WINDOW, _WINDOW + 1.0), np.nan)
-    return replace(column, grid=Grid(column.feature, -_WINDOW, values, is_open=True))
+    return replace(
+        column, grid=Grid(column.feature, -_WINDOW, values, True, largest > _LARGEST_PART)
+    )
 
 
 def settled(column: Column, by_window: bool = False) -> Column:
@@ -105,6 +108,8 @@ def settled(column: Column, by_window: bool = False) -> Column:
     if grid is None or not column.is_rounded or (grid.is_open and not by_window):
         return column
     space, held = column.space, grid.values.dtype
+    if grid.may_outgrow:
+        space.step.may_fail(f"the sine of an integer beyond {_WINDOW:,}")
     if grid.is_open:
         keys = [*range(grid.first, grid.first + len(grid.values) - 1), math.nan]
         (feature,) = encoded(space.step, grid.root, keys, np.append(grid.values, 0), strict=True)

@@ -74,9 +74,11 @@ def may_be_null(*operands: Any) -> bool:
     return any(each.nullable if isinstance(each, Column) else is_null(each) for each in operands)
 
 
-def with_text_operators(space: Workspace) -> None:
+def with_text_operators(space: Workspace, is_slower: bool = True) -> None:
     """No operator that an export writes has changed between its least opset and this one."""
     space.step.add.opset = max(space.step.add.opset, TEXT_OPSET)
+    if is_slower:
+        space.step.is_slower("pandas is faster on texts than ONNX Runtime")
 
 
 def among_texts(column: Column, texts: Any) -> Column:

@@ -39,7 +39,7 @@ def _matches(column: Column, pattern: str) -> str:
 
 
 def _refuse(column: Column, pattern: str, reason: str) -> None:
-    column.space.guard(_matches(column, pattern), reason)
+    column.space.guard(_matches(column, pattern), reason, is_usual=True)
 
 
 def _keeping_nulls(column: Column, tensor: str) -> Column:
@@ -93,7 +93,7 @@ def _other_cased(upper: bool) -> str:
 def _split(column: Column, **options: Any) -> tuple[str, str]:
     """A matrix of pieces with at least one column, and the number of each row's pieces."""
     space, add = column.space, column.space.step.add
-    logic.with_text_operators(space)
+    logic.with_text_operators(space, is_slower=False)
     vector = space.node("Reshape", column.tensor(), space.constant([-1], INT64))
     outputs = [add.fresh("pieces"), add.fresh("counts")]
     add.graph.node.append(helper.make_node("StringSplit", [vector], outputs, **options))
@@ -102,22 +102,42 @@ def _split(column: Column, **options: Any) -> tuple[str, str]:
     return space.node("Concat", outputs[0], blanks, axis=1), counts
 
 
-def stripped(column: Column) -> Column:
+def _odd_spaces() -> str:
     """ONNX Runtime takes only the plain space for white space."""
-    others = class_of("".join(sorted({*matching(r"\s"), "\u180e"} - {" "})))
+    return class_of("".join(sorted({*matching(r"\s"), "\u180e"} - {" "})))
+
+
+def _pieces(column: Column, separator: str | None, most: int) -> tuple[str, str]:
+    """As ``_split``, by the rules of ``str.split``."""
+    space, mark = column.space, separator or " "
+    column.note([mark, f"a{mark}", f"{mark}b{mark}c", f"a{mark * 2}b"])
+    if separator is None:
+        _refuse(column, f".*{_odd_spaces()}.*", "a text with a tab or another odd space")
+        return _split(column)
+    pieces, counts = _split(column, delimiter=separator, **{"maxsplit": most} if most > 0 else {})
+    return pieces, space.node("Max", counts, space.constant(1, INT64))  # an empty text has one
+
+
+def piece_count(column: Column, separator: str | None, most: int) -> Column:
+    space, (_, counts) = column.space, _pieces(column, separator, most)
+    count = space.result(
+        space.cast(counts, FLOAT64), FLOAT64, [column], dtype=INT64, bounds=(0, 2**31)
+    )
+    return logic.choose(space, logic.null(column), math.nan, count, INT64)
+
+
+def stripped(column: Column) -> Column:
+    others = _odd_spaces()
     _refuse(column, f" *{others}.*|.*{others} *", "a text that ends in a tab or another odd space")
     pieces, _ = _split(column, maxsplit=0)
     first = column.space.node("Gather", pieces, column.space.constant([0], INT64), axis=1)
     return column.space.result(first, STRING, [column])
 
 
-def piece(column: Column, separator: str, most: int, place: int) -> Column:
+def piece(column: Column, separator: str | None, most: int, place: int) -> Column:
     """``text.split(separator, most)[place]``, or a null if there are too few pieces."""
-    space, limit = column.space, {"maxsplit": most} if most > 0 else {}
-    node, zero, one = space.node, space.constant(0, INT64), space.constant(1, INT64)
-    column.note([separator, f"a{separator}", f"{separator}b{separator}c", f"a{separator * 2}b"])
-    pieces, counts = _split(column, delimiter=separator, **limit)
-    counts = node("Max", counts, one)  # Python finds one piece in an empty text
+    space, (pieces, counts) = column.space, _pieces(column, separator, most)
+    node, zero = space.node, space.constant(0, INT64)
     start = counts if place < 0 else node("Mul", counts, zero)
     places = node("Add", start, space.constant(place, INT64))
     exists = node("And", node("GreaterOrEqual", places, zero), node("Less", places, counts))

@@ -3,6 +3,7 @@
 from onnxtransform._export.tracing.rules import (
     conversions,
     dates,
+    dummies,
     fitted,
     mappings,
     moves,
@@ -15,6 +16,7 @@ from onnxtransform._export.tracing.rules import (
 __all__ = [
     "conversions",
     "dates",
+    "dummies",
     "fitted",
     "mappings",
     "moves",

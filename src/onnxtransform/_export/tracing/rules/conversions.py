@@ -10,7 +10,7 @@ from onnxtransform._export.operations import ReplaceText
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import times
 from onnxtransform._export.tracing.calls import Call, only, rule
-from onnxtransform._export.tracing.columns import categories, logic
+from onnxtransform._export.tracing.columns import casts, categories, logic
 from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.shadows import conformed
 from onnxtransform._export.tracing.values import (
@@ -37,7 +37,9 @@ def _as_type(column: Column, old: Any, new: Any, wanted: Any) -> Column:
     if holds_intervals(old) and not is_str:
         raise Declined("it converts intervals", "pass labels= to pd.cut")
     if holds_intervals(old) and old.categories.dtype.subtype.kind != "f":
-        categories.refuse_nulls(column, "a number outside the bins, which changes all their names")
+        casts.refuse_nulls(
+            column, "a number outside the bins, which changes all their names", is_usual=True
+        )
     if column.is_time and plain.kind in "mM":
         return times.as_type(column, new)
     if plain != STRING:
@@ -47,26 +49,26 @@ def _as_type(column: Column, old: Any, new: Any, wanted: Any) -> Column:
     if not is_str or (not column.is_text and plain_type(old).kind not in "biuf"):
         raise Declined(f"it converts column {column.name!r} from {old} to {wanted}")
     if not column.is_text:
-        return categories.as_strings(column)
+        return casts.as_strings(column)
     if isinstance(new, np.dtype):  # NumPy, and pandas before 3.0, write a null as a word
         words = "nan", "None" if old == STRING else "<NA>" if has_na(old) else "nan"
         return column.then(*map(ReplaceText, logic.NULL_TEXTS, words))
-    return categories.null_text(column)
+    return casts.none_as_nan(column)
 
 
 def _as_number(column: Column, plain: Any, new: Any) -> Column:
     if has_na(new) and plain.kind != "f":
         if column.dtype.kind not in "biu" or not np.can_cast(column.dtype, plain):
             raise Declined(f"it converts column {column.name!r} to {new}")
-        return column if column.dtype == plain else categories.widened(column, plain)
+        return column if column.dtype == plain else casts.widened(column, plain)
     if column.is_text and plain.kind in "iuf":
-        return categories.parsed(column, plain)
-    return categories.cast(column, plain)
+        return casts.parsed(column, plain)
+    return casts.cast(column, plain)
 
 
 def _as_category(column: Column, old: Any, listed: Any) -> Column:
     if listed is None:
-        return categories.null_text(column) if column.is_text and old == STRING else column
+        return casts.none_as_nan(column) if column.is_text and old == STRING else column
     names = listed.tolist()
     if any(isinstance(each, str) != column.is_text for each in names):
         raise Declined(f"its categories are not of the type of column {column.name!r}")
@@ -133,7 +135,7 @@ def _to_numeric(call: Call, arg: Traced, errors: str = "raise") -> list[Column]:
     if not column.is_text:
         return [column]
     # Whether pandas gives integers depends on the other rows, but their values do not.
-    return [categories.parsed(column, FLOAT64, nulls=["", " "] if errors == "coerce" else [""])]
+    return [casts.parsed(column, FLOAT64, nulls=["", " "] if errors == "coerce" else [""])]
 
 
 @rule(".to_numpy np.asarray np.array np.asanyarray np.ascontiguousarray")
@@ -176,7 +178,7 @@ def _check_array(
     )
     columns = conformed(call.space, array.columns, call.real)
     if call.real.dtype.kind in "iuf" and dtype not in (None, "numeric"):
-        columns = [categories.cast(each, call.real.dtype) for each in columns]
+        columns = [casts.cast(each, call.real.dtype) for each in columns]
     floats = [each.held_as(FLOAT64).feature for each in columns if each.dtype.kind == "f"]
     if ensure_all_finite:
         largest = float(np.finfo(FLOAT64).max)

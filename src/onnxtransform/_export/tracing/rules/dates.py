@@ -110,9 +110,7 @@ def _to_time(
         only(unit=(unit, None), dayfirst=(dayfirst and format is None, False))
         texts = [each for each in arg.real if isinstance(each, str) and each]
         format = dates.inferred_format(texts) if format is None else format
-        offset = (
-            None if not format.endswith("%z") else "Z" if texts[0][-1] == "Z" else texts[0][-6:]
-        )
+        offset = dates.offset_in(texts)
         column = call.space.column(
             dates.parse(step, column.feature, format, times.unit_of(dtype), offset)
         )

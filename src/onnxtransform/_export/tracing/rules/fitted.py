@@ -8,7 +8,7 @@ from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import ModelError
 from onnxtransform._export.step import Data, Declined, is_sparse
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
-from onnxtransform._export.tracing.columns import categories
+from onnxtransform._export.tracing.columns import casts, categories
 from onnxtransform._export.tracing.columns.column import INT64, Column
 from onnxtransform._export.tracing.columns.exactness import decisive
 from onnxtransform._export.tracing.values import Traced, plain_type, readable, types_of
@@ -20,7 +20,7 @@ def _transform(call: Call, X: Traced) -> list[Column]:
     if type(estimator).__name__ == "LabelEncoder":
         (column,), classes = readable(X), estimator.classes_.tolist()
         codes = categories.mapped(column, classes, [*range(len(classes)), math.nan])
-        categories.refuse_nulls(codes, f"an unseen category in column {column.name!r}")
+        casts.refuse_nulls(codes, f"an unseen category in column {column.name!r}")
         return [replace(codes, dtype=INT64, nullable=False)]
     if getattr(estimator, "copy", True) is False:
         raise Declined("it calls a step that overwrites its input", "give that step copy=True")

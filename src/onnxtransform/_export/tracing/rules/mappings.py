@@ -161,7 +161,9 @@ def _changed(column: Column, changes: list[tuple[Any, Any]]) -> Column:
     if column.is_text and not all(isinstance(each, str) or is_null(each) for each in news):
         # Any other text would stay in the column, among the numbers.
         known = logic.among_texts(column, [*{*map(as_text, olds), *logic.NULL_TEXTS}])
-        space.guard(logic.negated(known).tensor(), "a text that is not replaced by a number")
+        space.guard(
+            logic.negated(known).tensor(), "a text that is not replaced by a number", is_usual=True
+        )
         return categories.mapped(column, olds, [*news, math.nan])
     if column.is_text:
         olds, news, dtype = tuple(map(as_text, olds)), tuple(map(as_text, news)), STRING

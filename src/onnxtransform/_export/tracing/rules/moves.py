@@ -8,6 +8,7 @@ from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, require_columns_axis, rule
 from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.keys import split_key
+from onnxtransform._export.tracing.rules.dummies import Dummies, named
 from onnxtransform._export.tracing.shadows import Shadows, conformed, constant_column, moved
 from onnxtransform._export.tracing.values import (
     RowCount,
@@ -117,7 +118,11 @@ def _filter(
 
 
 @rule(".reindex")
-def _reindex(call: Call, table: Traced, *, columns: Any, fill_value: Any = np.nan) -> list[Column]:
+def _reindex(
+    call: Call, table: Traced, *, columns: Any, fill_value: Any = np.nan
+) -> list[Column] | Traced:
+    if isinstance(table, Dummies):
+        return named(call, table, fill_value)
     real, shadows = call.real, Shadows(call.rows)
     shadow = call.run(
         shadows.of(table), columns=columns, fill_value=shadows.of_constant(fill_value)

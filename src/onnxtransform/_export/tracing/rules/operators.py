@@ -15,6 +15,7 @@ from onnxtransform._export.tracing.calls import Call, only, rule
 from onnxtransform._export.tracing.columns import arithmetic, categories, logic, texts
 from onnxtransform._export.tracing.columns.arithmetic import result_type
 from onnxtransform._export.tracing.columns.column import Column
+from onnxtransform._export.tracing.columns.reductions import extreme
 from onnxtransform._export.tracing.values import Traced, is_category
 
 _NODES = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
@@ -47,19 +48,21 @@ def _names(prefix: str, words: Any) -> str:
     return " ".join(prefix + word for word in words)
 
 
-def _calculate(word: str, in_pandas: bool, seen: DType, first: Any, second: Any) -> Column:
+def _calculate(word: str, seen: DType, first: Any, second: Any) -> Column:
     if logic.is_time(first) or logic.is_time(second):
         return times.calculate(word, first, second)
     if word == "add" and (logic.is_text(first) or logic.is_text(second)):
         return texts.joined(first, second)
     dtype = seen if word == "divide" else result_type((first, second), seen)
+    if seen == BOOL and dtype != BOOL:
+        raise Declined("its operands are booleans for some tables, and numbers for others")
     if word in _NODES:
         return arithmetic.arithmetic(_NODES[word], first, second, dtype)
     if dtype == BOOL:
         raise Declined(f"it takes np.{word} of booleans")
     if word == "power":
         return arithmetic.power(first, second, dtype)
-    return arithmetic.divided(first, second, dtype, word == "remainder", in_pandas)
+    return arithmetic.divided(first, second, dtype, remainder=word == "remainder")
 
 
 def _compare(word: str, seen: DType, first: Any, second: Any) -> Column:
@@ -74,7 +77,7 @@ def _binary(
     tables = [each for each in (first, second) if isinstance(each, Traced)]
     if word not in _SYMBOLS:
         # pd.NA passes through these as NaN does.
-        compute = functools.partial(_calculate, word, hasattr(call.real, "iloc"))
+        compute = functools.partial(_calculate, word)
         return call.each(compute, first, second, along_rows=along_rows, any_nulls=word in _NODES)
     types = [dtype for table in tables for dtype in table.types]
     if "equal" not in (word, word.removeprefix("not_")) and any(map(is_category, types)):
@@ -185,14 +188,6 @@ def _extreme(call: Call, first: Any, second: Any) -> list[Column]:
         return extreme(a, symbol, b, dtype, skips_nan=call.word[0] == "f")
 
     return call.each(compute, first, second)
-
-
-def extreme(first: Any, symbol: str, second: Any, dtype: DType, skips_nan: bool) -> Column:
-    """The greater one for ``<``, and the lesser for ``>``."""
-    first, second = (first, second) if isinstance(first, Column) else (second, first)
-    if skips_nan and first.nullable:
-        first = logic.filled(first, second, dtype)
-    return logic.bounded(first, symbol, second, dtype, spreads=not skips_nan)
 
 
 @rule(".round np.round np.around")

@@ -10,7 +10,7 @@ from onnxtransform._core.types import STRING
 from onnxtransform._export.features import Feature
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import Call, only, rule
-from onnxtransform._export.tracing.columns import categories, logic, texts
+from onnxtransform._export.tracing.columns import casts, logic, texts
 from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.values import Traced, is_category, readable
 from onnxtransform._model.metadata import MISSING_TEXT
@@ -22,14 +22,16 @@ _NOT_GIVEN: Any = object()
 
 @dataclass(eq=False)
 class Pieces(Traced):
-    """The lists that ``str.split`` gives, of which the code may only take one item."""
+    """The lists that ``str.split`` gives, of which code may take an item or the length."""
 
     text: Column | None = None
-    separator: str = ""
+    separator: str | None = None
     most: int = -1
 
 
 def _text(table: Traced) -> Column:
+    if isinstance(table, Pieces):
+        raise Declined("of the lists that str.split gives, only an item or the length is traced")
     (column,) = readable(table)
     if not column.is_text:
         raise Declined(f"column {column.name!r} holds no text")
@@ -48,6 +50,8 @@ def _strip(call: Call, table: Traced) -> list[Column]:
 
 @rule(".str.len")
 def _length(call: Call, table: Traced) -> list[Column]:
+    if isinstance(table, Pieces) and table.text is not None:
+        return [texts.piece_count(table.text, table.separator, table.most)]
     return [texts.length(_text(table))]
 
 
@@ -56,7 +60,9 @@ def _found(call: Call, table: Traced, words: Any, na: Any, any_case: bool = Fals
     found = texts.containing(column, words, _AROUND[call.word], any_case)
     held = dtype.categories.dtype if is_category(dtype) else dtype
     if na is _NOT_GIVEN and held == STRING:
-        categories.refuse_nulls(column, "a null in a test of text, which pandas makes an object")
+        casts.refuse_nulls(
+            column, "a null in a test of text, which pandas makes an object", is_usual=True
+        )
     elif na is not _NOT_GIVEN and not isinstance(na, bool):
         raise Declined(f"no rule handles na={short(na)}")
     return [logic.combined("Or", found, logic.null(column)) if na is True else found]
@@ -92,9 +98,10 @@ def _contains(
 
 @rule(".str.split")
 def _split(call: Call, table: Traced, pat: Any = None, *, n: int = -1) -> Traced:
-    if not isinstance(pat, str) or not (
-        len(pat) == 1 or re.escape(pat).replace("\\ ", " ") == pat != ""
-    ):
+    is_plain = isinstance(pat, str) and (
+        len(pat) == 1 or re.fullmatch(r"[^.^$*+?{}\[\]\\|()]+", pat)
+    )
+    if not is_plain and not (pat is None and n <= 0):
         raise Declined("it splits at other than a plain separator")
     column = _text(table)
     lists = call.space.column(Feature(column.feature.field._replace(dtype=None)))
