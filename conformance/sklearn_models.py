@@ -16,7 +16,7 @@ from sklearn.utils import _param_validation as constraints
 from sklearn.utils import all_estimators
 
 from conformance.sklearn_judge import TARGETS, TRAINING
-from onnxtransform._export.converters.listed import PREDICTORS, TRANSFORMERS
+from onnxtransform._export.converters.lists import PREDICTORS, TRANSFORMERS
 
 CLASSES = dict(all_estimators())
 LISTED = [

@@ -14,8 +14,8 @@ from sklearn.calibration import CalibratedClassifierCV
 from conformance import boosters as b
 from conformance.boosters import HARD, X, agrees
 from onnxtransform import ModelError, OnnxClassifier, to_onnx
-from onnxtransform._export.converters import catboost as converter
 from onnxtransform._export.converters.booster_parameters import CATBOOST
+from onnxtransform._export.converters.catboost_models import estimators as converter
 from tests.export.sources import cat, fitted
 
 HANDLED = {*converter._CLASSIFIERS, *converter._OTHER_LOSSES.split()}

@@ -13,7 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
 
 from conformance.sklearn_judge import assert_equal_results
 from onnxtransform import to_onnx
-from onnxtransform._export.converters.listed import TRANSFORMERS
+from onnxtransform._export.converters.lists import TRANSFORMERS
 
 TRAINING = [
     "The service was good, and the food was GOOD too",

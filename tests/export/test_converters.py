@@ -80,7 +80,7 @@ def test_an_unseen_category_that_the_source_refuses_names_its_column(encoder, ba
     frame = FRAME[s.TEXTS]
     source = fitted(make_pipeline(encoder, lgbm()), frame, target(SIGNAL, "two"))
     ours = OnnxClassifier(to_onnx(source, frame), backend=backend)
-    with pytest.raises(ExecutionError, match=r"row 2: .*column plan.*\nHint: .*handle_unknown"):
+    with pytest.raises(ExecutionError, match=r"row 2: .*column 'plan'.*\nHint: .*handle_unknown"):
         ours.fit(frame).predict(frame[:4].assign(plan=["pro", "plus", "free", "pro"]))
 
 

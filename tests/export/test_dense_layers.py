@@ -136,7 +136,7 @@ def test_a_strict_encoder_of_many_categories_names_the_column_and_the_row(backen
     source, table = with_many_categories(LogisticRegression(), TWO)
     ours = OnnxClassifier(to_onnx(source, table[:5]), backend=backend).fit(table)
     table.loc[7, "word"] = "new"
-    with pytest.raises(ExecutionError, match="column word") as caught:
+    with pytest.raises(ExecutionError, match="column 'word'") as caught:
         ours.predict(table)
     assert caught.value.row == 7
 

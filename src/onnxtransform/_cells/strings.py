@@ -1,5 +1,6 @@
 """Cast scalar cells to Python strings, the only form in which ONNX Runtime takes text unharmed."""
 
+import datetime
 import itertools
 import uuid
 from collections.abc import Set
@@ -159,6 +160,9 @@ def _text(position: int, value: Any) -> str:
     if not isinstance(value, str | bytes):
         example = InPython(", for example with astype(str)")
         hint: Words = "convert the column to text as it was in training" + example + "."
+        if isinstance(value, datetime.date | np.datetime64):
+            hint = "these are parsed dates, so write them as the text that the model was made for"
+            hint += InPython(", such as with column.dt.strftime(format)") + "."
         raise c.Refusal(position, short(value), "which takes only text", hint)
     try:
         # The round trip also drops a subclass, such as an enum, whose str() is something else.

@@ -197,7 +197,8 @@ class Suspects:
         except CastError as error:
             return moved_to(error, row) if error.row == row else None
         except ExecutionError as error:
-            return failed_on_row(error, row)
+            prepared = self._estimator._engine().prepared
+            return failed_on_row(error, row, prepared, self._feeds.bindings)
         return None
 
 

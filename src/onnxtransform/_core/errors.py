@@ -204,7 +204,18 @@ class ExecutionError(OnnxTransformError):
     """
 
 
-class UnknownCategoryError(ExecutionError):
+class NodeError(ExecutionError):
+    """A kernel failed."""
+
+    node: str | None = None
+    """The name of its node, if that is known."""
+
+    def at(self, node: str | None) -> "NodeError":
+        self.node = node
+        return self
+
+
+class UnknownCategoryError(NodeError):
     """A one-hot encoder inside the model met a value that it has no column for."""
 
 

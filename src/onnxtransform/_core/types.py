@@ -19,6 +19,8 @@ Shape: TypeAlias = tuple[int | None, ...]
 """A shape has None for each free axis."""
 
 STRING: DType = np.dtype(object)
+BOOL: DType = np.dtype(bool)
+INT64: DType = np.dtype(np.int64)
 FLOAT32: DType = np.dtype(np.float32)
 FLOAT64: DType = np.dtype(np.float64)
 

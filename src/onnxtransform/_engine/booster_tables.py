@@ -1,7 +1,7 @@
-"""Read a table as the library does that saved a booster's file, or refuse it.
+"""Read a table as the model's source library does, or refuse it.
 
-An export knows its table's types from X. A file does not, and its library reads some kinds of
-table in a way of their own.
+An export follows what its source does for X, which is sparse or dense. A booster's file has no X,
+and its library reads some kinds of table in a way of their own.
 """
 
 from collections.abc import Hashable
@@ -25,13 +25,31 @@ _EXACT_IN_FLOAT32 = 2**24
 def as_its_library_reads(
     table: Table, index: ColumnIndex, schema: Schema, metadata: Metadata | None
 ) -> Table:
-    if not metadata or not metadata.saved_by:
+    if not metadata:
+        return table
+    if not metadata.saved_by:
+        _check_sparsity(table, metadata)
         return table
     if metadata.categorical:
         _check_categories(table, index, schema, metadata.saved_by, metadata.categorical)
     if metadata.saved_by == LIGHTGBM and _has_large_integers(table):
         return read_table(table.data.astype(np.float32))  # LightGBM rounds such an array
     return table
+
+
+def _check_sparsity(table: Table, metadata: Metadata) -> None:
+    # An export that does not record it has a rule for stored zeros only if X was sparse.
+    wanted = True if metadata.stored_zero not in (None, "kept") else metadata.sparse
+    if wanted is None or wanted == hasattr(type(getattr(table, "data", None)), "tocsr"):
+        return
+    kinds = "a dense table", "a sparse matrix"
+    how = "scipy.sparse.csr_array(X)" if wanted else "X.toarray()"
+    raise SchemaError(
+        f"The model was exported with {kinds[wanted]} as X, and its source computes otherwise on "
+        f"{kinds[not wanted]}, such as this one.",
+        InPython(f"pass {how} if that is the form that the source was trained on. Otherwise ")
+        + f"export the model again, with {kinds[not wanted]} as X.",
+    )
 
 
 def _has_large_integers(table: Table) -> bool:

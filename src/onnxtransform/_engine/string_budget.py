@@ -18,6 +18,9 @@ _MOST_ROUNDING = 1.25  # that of rounded_up
 _FREE_BYTES = 16  # the planner allows each string this much already
 # A string is gathered, encoded as a dictionary, decoded for Python and copied into ONNX Runtime.
 _FEEDING_COPIES, _MOST_COPIES_IN_GRAPH = 4, 4
+# A vectorizer holds vectors with an element for each token, which may be a single character, and
+# more of them for each length of its terms. The planner allows for a short text already.
+_TOKEN_BYTES, _FREE_TEXT_BYTES = 36, 256
 
 
 class StringBudget:
@@ -37,10 +40,15 @@ class StringBudget:
             sum(e == onnx.TensorProto.STRING for e in computed), _MOST_COPIES_IN_GRAPH
         )
         self._bytes, longest, name = np.zeros(len(self._rows), np.int64), 0, columns[0].name
+        for_terms = _bytes_for_terms(analysis)
         for column in columns:
             lengths = string_bytes(column.values, rows)
             if (most := lengths.max()) > _FREE_BYTES:
                 self._bytes += copies * np.maximum(lengths - _FREE_BYTES, 0)
+            if for_terms and most > _FREE_TEXT_BYTES:
+                self._bytes += for_terms * np.maximum(lengths - _FREE_TEXT_BYTES, 0).astype(
+                    np.int64
+                )
             if most > longest:
                 longest, name = most, column.name
         self.reserve = Reserve()
@@ -68,3 +76,12 @@ class StringBudget:
             stop = max(int(np.searchsorted(ends, before + self._per_batch, "right")), start + 1)
             yield part_of(batch, start, stop)
             start = stop
+
+
+def _bytes_for_terms(analysis: Analysis) -> int:
+    """What a byte of text takes in a vectorizer's loop, which compresses once for each length."""
+    loops = (
+        [n.proto.op_type for n in node.nested()] for node in analysis.graph.nodes if node.bodies
+    )
+    counts = [operators.count("Compress") for operators in loops if "Tokenizer" in operators]
+    return _TOKEN_BYTES * max(counts, default=0)

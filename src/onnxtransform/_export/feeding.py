@@ -8,7 +8,7 @@ import onnx
 from onnxtransform._export.fields import Field
 from onnxtransform._export.pandas_na import markers_for_na
 from onnxtransform._export.samples import EditableSample
-from onnxtransform._export.step import Classes, PipelineStep, Result
+from onnxtransform._export.step import Classes, PipelineStep, Result, is_sparse
 from onnxtransform._export.widths import float_widths, has_no_feature_code
 from onnxtransform._model.metadata import Metadata
 
@@ -33,9 +33,13 @@ def with_feeding_rules(
     }
     fractions = sorted(integers - metadata.missing.keys()) if has_no_feature_code(export) else []
     sample = EditableSample(root.data.sample)
+    widths = float_widths(export, proto, [*fields, *joined], outputs)
+    meets_thresholds = any(each.computes for each in widths.values())
+    tells_sparse = "values" in export.tells_sparse or (export.tells_sparse and meets_thresholds)
     return replace(
         metadata,
-        widths=float_widths(export, proto, [*fields, *joined], outputs) or None,
+        widths=widths or None,
+        sparse=is_sparse(export.X) if tells_sparse else None,
         pandas_na=markers_for_na(root, sample, fields, metadata.missing) or None,
         fractions=fractions or None,
     )

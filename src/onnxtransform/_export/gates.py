@@ -9,20 +9,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from onnx import numpy_helper
 
-from onnxtransform._core.types import FLOAT64, Array
+from onnxtransform._core.types import FLOAT64, INT64, Array
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import ML
 from onnxtransform._export.operations import apply_all
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
-
-_INT64 = np.dtype(np.int64)
+from onnxtransform._model.guards import category_guard_name
 
 
 def one_hot_matrix(add: Builder, codes: str, width: int, refuses: str | None) -> str:
     """A code outside the width gives zeros, or an error that names the column ``refuses``."""
     add.require(ML, 1)
-    name = "" if refuses is None else add.fresh(f"the categories of column {refuses}")
+    name = "" if refuses is None else add.fresh(category_guard_name(refuses))
     zeros = int(refuses is None)
     hot = add("OneHotEncoder", codes, name=name, domain=ML, cats_int64s=range(width), zeros=zeros)
     return add.reshape(hot, [-1, width])
@@ -33,11 +32,11 @@ class Gate:
 
     def __init__(self, add: Builder, column: str, codes: str, table: Array) -> None:
         """``table`` has the values for each code."""
-        self._table, self._refused = table, np.zeros(len(table), _INT64)
+        self._table, self._refused = table, np.zeros(len(table), INT64)
         mask = add.constant(self._refused)
         self._mask = add.graph.initializer[-1]
         one = one_hot_matrix(add, add("Gather", mask, codes), 1, column)
-        self.checked = add("Mul", codes, add.cast(one, _INT64))
+        self.checked = add("Mul", codes, add.cast(one, INT64))
         self.zeros = add("Sub", add.cast(one, FLOAT64), add.constant([[1.0]]))
         """The guard for a model that does not read the codes, such as trees that never split so."""
         self.codes = add("Identity", codes)

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import numpy_helper
 
 from onnxtransform._cells.cells import is_null
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, STRING, Array
 from onnxtransform._export.decoding import decoded, null_text
 from onnxtransform._export.features import (
     NONE_INTEGER,
@@ -31,7 +31,6 @@ from onnxtransform._export.step import PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
 
-_INT64 = np.dtype(np.int64)
 _EXACT_INTEGERS = 2**53
 _NAN = object()  # which, unlike NaN, equals itself
 
@@ -60,7 +59,7 @@ def look_up(
     if (values := decoded(feature)) is not None:
         table = dict(zip(map(as_text, categories), codes, strict=True))
         recoded = step.add.integers([table.get(value, unknown) for value in values])
-        return step.add("Gather", recoded, matrix(step.add, [feature.field], _INT64))
+        return step.add("Gather", recoded, matrix(step.add, [feature.field], INT64))
     if (text := null_text(feature)) is not None:
         table = dict(zip(map(as_text, categories), codes, strict=True))
         numbers = {key: code for key, code in table.items() if not isinstance(key, str)}
@@ -99,8 +98,8 @@ def _label_encoder(
             as_matrix(add, [feature], FLOAT64),
             domain=ML,
             keys_tensor=numpy_helper.from_array(keys),
-            values_tensor=numpy_helper.from_array(np.array([*table.values()], _INT64)),
-            default_tensor=numpy_helper.from_array(np.array([unknown], _INT64)),
+            values_tensor=numpy_helper.from_array(np.array([*table.values()], INT64)),
+            default_tensor=numpy_helper.from_array(np.array([unknown], INT64)),
         )
     # The table takes over the imputers' work, so that the column is read only once.
     keys = _text_keys(feature, table) if texts else _integer_keys(feature, table)
@@ -114,7 +113,7 @@ def _label_encoder(
     add.require(ML, 2)
     return add(
         "LabelEncoder",
-        column if texts else add.cast(column, _INT64),
+        column if texts else add.cast(column, INT64),
         domain=ML,
         values_int64s=found,
         default_int64=unknown,
@@ -150,7 +149,7 @@ def _integer_keys(feature: Feature, table: dict[Any, int]) -> Array:
         for key in [*table, *replaced, MISSING_INTEGER]
         if isinstance(key, int | float) and abs(key) < 2**63 and key == int(key)
     )
-    return np.array([*dict.fromkeys(keys)], _INT64)
+    return np.array([*dict.fromkeys(keys)], INT64)
 
 
 def encoded(

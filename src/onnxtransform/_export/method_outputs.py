@@ -2,11 +2,10 @@
 
 import itertools
 
-import numpy as np
 import onnx
 from onnx import helper
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, DType
 from onnxtransform._export.comparison import score_method
 from onnxtransform._export.features import Feature, as_matrix, one_per_value
 from onnxtransform._export.outputs import classifier_outputs, guarded, model_of
@@ -14,7 +13,6 @@ from onnxtransform._export.parts import step_at
 from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._model.builder import element_type
 
-_INT64 = np.dtype(np.int64)
 Matrix = tuple[str, DType]
 
 
@@ -57,7 +55,7 @@ class MethodOutputs:
             give(method, *self.further[method])
         if isinstance(result, Classes):
             width = len(step.result_types)
-            give("predict", add.reshape(result.positions, [-1, width]), _INT64)
+            give("predict", add.reshape(result.positions, [-1, width]), INT64)
             if result.margins and not result.probabilities:  # without the negated column
                 self.names.pop("decision_function", None)
                 give("decision_function", result.margins, FLOAT64)
@@ -81,7 +79,7 @@ class MethodOutputs:
         def dtype_for(place: int) -> DType:
             feature, own = features[place], types[place]
             is_whole = feature.dtype.kind in "iu" and not feature.marked
-            return own if own == FLOAT32 else _INT64 if is_whole and own.kind in "iu" else FLOAT64
+            return own if own == FLOAT32 else INT64 if is_whole and own.kind in "iu" else FLOAT64
 
         return [
             (as_matrix(step.add, [features[place] for place in places], dtype), dtype)

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from onnxtransform._core.types import STRING, Array, DType
+from onnxtransform._core.types import BOOL, STRING, Array, DType
 from onnxtransform._export import strings
 from onnxtransform._export.fields import ML
-from onnxtransform._export.operations import BOOL, Operation
+from onnxtransform._export.operations import Operation
 from onnxtransform._model.builder import Builder
 
 

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export.fields import ML
 from onnxtransform._model.builder import Builder
 
-BOOL = np.dtype(bool)
 _BESIDE_ZERO = {
     span
     for least in (float(np.finfo(each).smallest_subnormal) for each in (FLOAT32, FLOAT64))

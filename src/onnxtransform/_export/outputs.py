@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field, width_of
 from onnxtransform._export.gates import needless_guards
@@ -20,7 +20,6 @@ from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._scorer.scorer import Scorer
 
 NAMES = ("label", "probabilities", "variable")
-_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
 
 def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> onnx.ModelProto:
@@ -55,13 +54,13 @@ def guarded(step: PipelineStep, matrix: str, dtype: DType) -> str:
         if path[: len(step.path)] != step.path or zeros in needless:
             continue
         if dtype == STRING:  # no number can be added to it
-            matrix = add("Where", add.cast(zeros, _BOOL), matrix, matrix)
-        elif dtype == _BOOL:
-            matrix = add("Or", matrix, add.cast(zeros, _BOOL))
-        elif dtype in (FLOAT32, FLOAT64, _INT64):
+            matrix = add("Where", add.cast(zeros, BOOL), matrix, matrix)
+        elif dtype == BOOL:
+            matrix = add("Or", matrix, add.cast(zeros, BOOL))
+        elif dtype in (FLOAT32, FLOAT64, INT64):
             matrix = add("Add", matrix, add.cast(zeros, dtype))
         else:  # ONNX Runtime does not add every narrow type
-            wide = _INT64 if dtype.kind in "iu" else FLOAT64
+            wide = INT64 if dtype.kind in "iu" else FLOAT64
             matrix = add.cast(add("Add", add.cast(matrix, wide), add.cast(zeros, wide)), dtype)
     return matrix
 
@@ -110,7 +109,7 @@ def classifier_outputs(step: PipelineStep, classes: Classes) -> list[Feature]:
 def _several_labels(step: PipelineStep, classes: Classes) -> list[Feature]:
     """Each target has classes of its own, unless the labels are an indicator matrix."""
     add, own, labels = step.add, step.estimator.classes_, classes.positions
-    dtype = _INT64
+    dtype = INT64
     if isinstance(own, list):
         names, starts = label_values(np.concatenate(own)), np.cumsum([0, *map(len, own[:-1])])
         labels = add("Gather", add.constant(names), add("Add", labels, add.integers(starts)))

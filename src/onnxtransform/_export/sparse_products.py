@@ -13,13 +13,12 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxtransform._core.types import FLOAT32, Array, DType
+from onnxtransform._core.types import BOOL, FLOAT32, Array, DType
 from onnxtransform._export.sparse_rows import SparseRows
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
 
 _BY_COLUMN = {"Mul": np.multiply, "Div": np.divide, "GreaterOrEqual": np.greater_equal}
-_BOOL = np.dtype(bool)
 
 
 class _DensePart(NamedTuple):
@@ -127,7 +126,7 @@ class _Follower:
                 return  # since the zeros do not stay zeros
             new = part.with_columns(self._add, operator, own)
             is_test = isinstance(new, SparseRows) and operator == "GreaterOrEqual"
-            changed.append(new._replace(dtype=_BOOL) if is_test else new)
+            changed.append(new._replace(dtype=BOOL) if is_test else new)
         self._parts[result] = changed
 
 

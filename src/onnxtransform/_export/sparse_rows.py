@@ -7,11 +7,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnxtransform._core.types import FLOAT64, Array, DType
+from onnxtransform._core.types import FLOAT64, INT64, Array, DType
 from onnxtransform._export.loops import repeated
 from onnxtransform._model.builder import Builder, element_type
 
-_INT64 = np.dtype(np.int64)
 _NODE_NAME = "sparse rows"
 _BLOCK_ROWS = 8
 _FEW_COLUMNS = 8
@@ -70,7 +69,7 @@ class SparseRows(NamedTuple):
         """Keep these columns, each of which is named once."""
         places = np.full(self.width, -1, np.int32)
         places[columns] = np.arange(len(columns))
-        new = add.cast(taken(add, add.constant(places), self.columns), _INT64)
+        new = add.cast(taken(add, add.constant(places), self.columns), INT64)
         kept = add("GreaterOrEqual", new, add.integers(0))
         rows, new, values = (add("Compress", each, kept) for each in (self.rows, new, self.values))
         return self._replace(rows=rows, columns=new, values=values, width=len(columns))
@@ -103,7 +102,7 @@ class SparseRows(NamedTuple):
         size, table = add.integers(_BLOCK_ROWS), add.constant(weights, self.dtype)
         count = add("Div", add("Add", self.height, add.integers(_BLOCK_ROWS - 1)), size)
         blocks = self._replace(rows=add("Div", self.rows, size), height=count)
-        lengths = blocks._sums(add, add("Expand", add.integers(1), add("Shape", self.rows)), _INT64)
+        lengths = blocks._sums(add, add("Expand", add.integers(1), add("Shape", self.rows)), INT64)
         places = add("Sub", self.rows, add("Mul", blocks.rows, size))
 
         def one_block(inner: Builder, number: str, start: str) -> tuple[str, str]:
@@ -117,7 +116,7 @@ class SparseRows(NamedTuple):
 
         types = [
             helper.make_tensor_type_proto(element_type(dtype), shape)
-            for dtype, shape in ((_INT64, [1]), (self.dtype, [_BLOCK_ROWS, width]))
+            for dtype, shape in ((INT64, [1]), (self.dtype, [_BLOCK_ROWS, width]))
         ]
         products = repeated(add, add.reshape(count, []), add.integers([0]), types, one_block)
         products = add("Slice", add.reshape(products, [-1, width]), add.integers([0]), self.height)

@@ -4,7 +4,7 @@ import copy
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from onnxtransform._export.features import Feature, matrix_features, one_per_val
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._export.gates import Gate
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.guards import guard_name
 from onnxtransform._model.metadata import Limits
 
 E = TypeVar("E", bound=Exception)
@@ -105,6 +106,9 @@ class Export:
     """The tensors whose last bits may be other than in the source, and the type it computes in."""
     stored_zero: float | str | None = None
     """What the metadata says of the zeros that a sparse X stores."""
+    tells_sparse: set[str] = field(default_factory=set)
+    """How steps compute otherwise on a sparse matrix than on a dense one: in "values", or in
+    "last bits"."""
     takes_none: set[Field] = field(default_factory=set)
     """The fields in which a step was fitted to expect None."""
     in_float32: bool = False
@@ -197,6 +201,13 @@ class PipelineStep:
         self.export.in_float32 |= dtype == FLOAT32
         self.export.rounded[tensor] = dtype
 
+    def reads_sparse(self, differs_in: Literal["values", "last bits"] = "values") -> bool:
+        """Whether its input is sparse, for a step that computes otherwise on such an input."""
+        sparse = is_sparse(self.data.sample)
+        if sparse == is_sparse(self.export.X):  # otherwise an earlier step decides
+            self.export.tells_sparse.add(differs_in)
+        return sparse
+
     def offer(self, method: str, features: list[Feature]) -> None:
         """Note what a further method gives, such as ``score_samples``, for ``accelerate``."""
         self.export.offered[id(self.estimator), method] = features
@@ -211,7 +222,7 @@ class PipelineStep:
 
     def guard(self, refused: str, reason: str) -> None:
         """Make the model fail, and give the reason, on a row for which a column is true."""
-        add, name = self.add, self.add.fresh(f"{self} refuses {reason}")
+        add, name = self.add, self.add.fresh(guard_name(str(self), reason))
         places = add.cast(refused, np.dtype(np.int64))
         self.export.guards[add("Gather", add.constant([0.0]), places, name=name)] = self.path
 

@@ -15,7 +15,7 @@ import numpy as np
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, STRING, Array
 from onnxtransform._export.decoding import Decode, decoded, mixing, null_text
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field, matrix_fields
@@ -27,7 +27,6 @@ from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT
 from onnxtransform._tables import Edit
 
-_INT64 = np.dtype(np.int64)
 _MARKERS = (NONE_TEXT, MISSING_TEXT)
 
 Rows = list[Array | None]
@@ -172,7 +171,7 @@ def _features(step: PipelineStep, feature: Feature, known: list[Any], rows: Rows
     if not texts:
         return _numbers(step, name, gate, table)
     columns = (np.array([*map(as_text, column)], object) for column in table.T)
-    coded = Feature(Field(name, gate.codes, _INT64), output_type=STRING)
+    coded = Feature(Field(name, gate.codes, INT64), output_type=STRING)
     return [coded.then(Decode(mixing(step, feature), each)) for each in columns]
 
 

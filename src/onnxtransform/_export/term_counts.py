@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import TensorProto, helper
 
-from onnxtransform._core.types import STRING
+from onnxtransform._core.types import INT64, STRING
 from onnxtransform._export import strings
 from onnxtransform._export.analyzers import UNKNOWN, Analyzer, Gram, Tokens, analyzer_of
 from onnxtransform._export.fields import ML
@@ -18,7 +18,6 @@ from onnxtransform._export.loops import repeated
 from onnxtransform._export.sparse_rows import SparseRows, taken
 from onnxtransform._model.builder import Builder
 
-_INT64 = np.dtype(np.int64)
 _BLOCK_ROWS, _END = 256, 2**62
 
 
@@ -45,7 +44,7 @@ def term_counts(add: Builder, texts: str, vectorizer: Any) -> SparseRows:
     cells, counts = (add("Gather", found, add.integers(place)) for place in (0, 1))
     rows = add("Div", cells, add.integers(width))
     columns = add("Sub", cells, add("Mul", rows, add.integers(width)))
-    return SparseRows(rows, columns, counts, _INT64, count, width)
+    return SparseRows(rows, columns, counts, INT64, count, width)
 
 
 def _tokens(add: Builder, texts: str, analyzer: Analyzer) -> Tokens:

@@ -85,6 +85,8 @@ class Metadata:
     place, or None if there is none. In an input of numbers, this is only about objects."""
     fractions: list[str] | None = None
     """The inputs of integers that take no null, and that the source only reads as floats."""
+    sparse: bool | None = None
+    """Whether X was a sparse matrix, if the source gives other results for the other kind."""
 
     @functools.cached_property
     def _text_markers(self) -> list[str]:

@@ -49,7 +49,7 @@ def probe(
     reasons = [alone_because(prepared, bindings)]
     has_positions = any(binding.feeds_positions for binding in bindings)
     may_grow = not has_positions and not shaped_by_values(prepared.analysis, ())
-    trials = run_trials(executor, feeds, sample, not reasons[0], may_grow)
+    trials = run_trials(prepared, executor, feeds, sample, not reasons[0], may_grow)
     scales_batch = False
     if not trials.together:
         reasons.append(

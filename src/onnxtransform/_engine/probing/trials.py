@@ -12,6 +12,7 @@ from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.types import STRING, Array
 from onnxtransform._engine.failures import failed_on_row
 from onnxtransform._engine.feeds import Batch, Feeds
+from onnxtransform._engine.prepared import Prepared
 from onnxtransform._execution.executor import Executor
 
 EXTRA_PADDING = 3
@@ -138,7 +139,12 @@ def sample_rows(feeds: Feeds, total: int, propagate: bool) -> Sample:
 
 
 def run_trials(
-    executor: Executor, feeds: Feeds, sample: Sample, may_batch: bool, may_grow: bool
+    prepared: Prepared,
+    executor: Executor,
+    feeds: Feeds,
+    sample: Sample,
+    may_batch: bool,
+    may_grow: bool,
 ) -> Trials:
     rows, shape, reserve = sample
 
@@ -181,7 +187,9 @@ def run_trials(
             try:
                 executor.run(plan, [] if each.values else [each])
             except ExecutionError as error:
-                raise failed_on_row(error, row if rows else None) from None
+                raise failed_on_row(
+                    error, row if rows else None, prepared, feeds.bindings
+                ) from None
         fails_together = not passes(*together)
         together = [] if fails_together else together
         distorted = [*filter(None, map(first_that_passes, distorted if together else []))]

@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from onnxtransform._core.errors import ExecutionError, ModelError, UnknownCategoryError
+from onnxtransform._core.errors import ExecutionError, ModelError, NodeError, UnknownCategoryError
 from onnxtransform._core.message import Blank, fix
 from onnxtransform._core.types import Array
 from onnxtransform._execution.ort import providers as ep
@@ -183,8 +183,9 @@ def _load_error(message: str) -> ModelError:
 
 def _failed_run(error: Exception) -> ExecutionError:
     """ONNX Runtime gives every fault of a kernel one status, so only its words tell the kind."""
-    kind = UnknownCategoryError if "Unknown Category" in str(error) else ExecutionError
-    return kind(_plain(error))
+    kind = UnknownCategoryError if "Unknown Category" in str(error) else NodeError
+    node = re.search(r"node\. Name:'(.*?)' Status Message", str(error), re.S)
+    return kind(_plain(error)).at(node[1] if node else None)
 
 
 def _plain(error: Exception) -> str:

@@ -96,7 +96,8 @@ class Features:
                 column = _encoded(column[:, None], [category.vocabulary])[:, 0]
             for node, refused in category.refusals.items():
                 if refused.take(column).any():
-                    raise UnknownCategoryError(f"{node} failed: Unknown Category and zeros = 0.")
+                    cause = f"{node} failed: Unknown Category and zeros = 0."
+                    raise UnknownCategoryError(cause).at(node.proto.name)
             codes.append(column)
         return matrices, codes
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, Array
 from onnxtransform._export import scores
 from onnxtransform._export.converters import kernels
 from onnxtransform._export.converters.likelihoods import guard_noise
@@ -22,7 +22,6 @@ from onnxtransform._export.step import Classes, Declined, PipelineStep
 from onnxtransform._export.undecided import searched
 from onnxtransform._model.builder import Builder
 
-_INT64 = np.dtype(np.int64)
 _CANCELLED = 4 * float(np.finfo(FLOAT32).eps)
 
 
@@ -43,7 +42,7 @@ def nearest_cluster(step: PipelineStep) -> list[Feature]:
     add, centres = step.add, _centres(step.estimator)
     labels = getattr(step.estimator, "subcluster_labels_", np.arange(len(centres)))
     found = add("Gather", add.integers(labels), _nearest_centre(step, centres))
-    return matrix_features(found, 1, _INT64, _INT64)
+    return matrix_features(found, 1, INT64, INT64)
 
 
 def _nearest_centre(step: PipelineStep, centres: Array) -> str:
@@ -105,7 +104,7 @@ def mixture(step: PipelineStep) -> list[Feature]:
     total = add("ReduceSum", shares, last)
     step.offer("predict_proba", step.doubles(add("Div", shares, total), len(peaks), FLOAT64))
     step.offer("score_samples", step.doubles(add("Add", add("Log", total), most), 1, FLOAT64))
-    return matrix_features(add("ArgMax", logarithms, axis=1), 1, _INT64, _INT64)
+    return matrix_features(add("ArgMax", logarithms, axis=1), 1, INT64, INT64)
 
 
 def envelope(step: PipelineStep) -> list[Feature]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, DType
 from onnxtransform._export import scores
 from onnxtransform._export.converters.linear import (
     both_classes,
@@ -18,8 +18,6 @@ from onnxtransform._export.converters.products import product
 from onnxtransform._export.features import Feature, float_type, matrix_features
 from onnxtransform._export.step import Classes, Declined, PipelineStep
 from onnxtransform._model.builder import Builder
-
-_INT64 = np.dtype(np.int64)
 
 
 def _precision(step: PipelineStep, weights: Any) -> DType:
@@ -130,7 +128,7 @@ def perceptron_classifier(step: PipelineStep) -> Classes:
     values, dtype = _forward(step)
     shares = _widened(add, values, dtype)
     if several:
-        labels = add.cast(add("Greater", shares, add.constant(0.5)), _INT64)
+        labels = add.cast(add("Greater", shares, add.constant(0.5)), INT64)
         return Classes(labels, shares, None, output_type, several=True)
     if model.n_outputs_ > 1:
         return Classes(scores.best(add, shares), shares, None, output_type)

@@ -5,18 +5,16 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._cells.cells import is_null
-from onnxtransform._core.types import FLOAT32, Array, DType
+from onnxtransform._core.types import FLOAT32, INT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.lookups import encoded, look_up, one_hot
 from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.trees import count_edges
 
-_INT64 = np.dtype(np.int64)
-
 
 def _output_type(encoder: Any) -> DType:
-    return _INT64 if np.dtype(encoder.dtype).kind in "iu" else FLOAT32
+    return INT64 if np.dtype(encoder.dtype).kind in "iu" else FLOAT32
 
 
 def _codes(encoder: Any, place: int, counted: Array) -> tuple[Array, int | None]:
@@ -88,5 +86,5 @@ def discretize(step: PipelineStep) -> list[Feature]:
     return [
         feature
         for code, width, own in zip(codes, bins.n_bins_, features, strict=True)
-        for feature in one_hot(add, as_matrix(add, [code], _INT64), int(width), own.field.name)
+        for feature in one_hot(add, as_matrix(add, [code], INT64), int(width), own.field.name)
     ]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, Array
 from onnxtransform._export import scores
 from onnxtransform._export.converters import boosting
 from onnxtransform._export.converters.kernels import outlier_labels
@@ -14,7 +14,6 @@ from onnxtransform._export.lookups import one_hot
 from onnxtransform._export.step import Classes, PipelineStep, Result
 from onnxtransform._export.trees import Tree, best_and_sums, constant_tree, sum_trees
 
-_INT64 = np.dtype(np.int64)
 _ROUNDING = 1e-12  # an isolation forest's offset may be the very score of a training row
 
 
@@ -118,7 +117,7 @@ def embed_in_leaves(step: PipelineStep) -> list[Feature]:
         codes = np.searchsorted(own, np.arange(each.tree_.node_count)).astype(float)
         trees.append(_tree(each, codes[:, None], number))
     found = sum_trees(step, trees, [feature.cast(FLOAT32) for feature in step.features])
-    found = add.cast(found, _INT64)
+    found = add.cast(found, INT64)
     return [
         feature
         for number, own in enumerate(leaves)

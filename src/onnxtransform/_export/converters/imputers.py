@@ -8,17 +8,10 @@ from sklearn.impute import MissingIndicator
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.features import NONE_INTEGER, Feature
 from onnxtransform._export.lookups import as_text, encoded
-from onnxtransform._export.operations import (
-    BOOL,
-    Cast,
-    Indicate,
-    Replace,
-    ReplaceText,
-    Span,
-)
+from onnxtransform._export.operations import Cast, Indicate, Replace, ReplaceText, Span
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER

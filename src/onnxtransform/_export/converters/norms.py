@@ -5,12 +5,12 @@ import numpy as np
 from onnxtransform._core.types import FLOAT64, DType
 from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import Feature, as_matrix, matrix_features
-from onnxtransform._export.step import PipelineStep, is_sparse
+from onnxtransform._export.step import PipelineStep
 from onnxtransform._model.builder import Builder
 
 
 def normalize(step: PipelineStep) -> list[Feature]:
-    features, norm, sparse = floats(step), step.estimator.norm, is_sparse(step.data.sample)
+    features, norm, sparse = floats(step), step.estimator.norm, step.reads_sparse()
     dtype = features[0].dtype
     rows = normalized(step.add, as_matrix(step.add, features, dtype), dtype, norm, sparse)
     if norm != "max" and not sparse:

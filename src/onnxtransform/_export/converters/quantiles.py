@@ -14,7 +14,7 @@ from onnxtransform._export.converters.landmarks import note_values
 from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import Feature
 from onnxtransform._export.operations import Operation
-from onnxtransform._export.step import Declined, PipelineStep, is_sparse
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 
 _EDGE = 1e-7  # a value this near to the outermost quantile counts as beyond it
@@ -24,7 +24,7 @@ _DEGREE = 28  # which leaves an error below 1e-12
 
 def quantile_transform(step: PipelineStep) -> list[Feature]:
     transformer, features = step.estimator, floats(step)
-    if is_sparse(step.data.sample):
+    if step.reads_sparse():
         raise Declined(
             "on a sparse matrix, it tells a stored zero from a cell that is left out",
             "train on a dense table",

@@ -10,7 +10,7 @@ from sklearn.preprocessing import StandardScaler
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export.features import Feature, float_type
 from onnxtransform._export.operations import Arithmetic, Indicate, Replace, Span
-from onnxtransform._export.step import PipelineStep, is_sparse
+from onnxtransform._export.step import PipelineStep
 
 Formula = list[tuple[str, Any]]
 """Operators, each with an operand for every column."""
@@ -73,7 +73,7 @@ def _rounds_its_operands() -> bool:
 
 def scale(name: str, step: PipelineStep) -> list[Feature]:
     scaler, features = step.estimator, floats(step)
-    if is_sparse(step.data.sample):
+    if step.reads_sparse("last bits"):
         features = in_place(features, [("Mul", 1 / v) for _, v in FORMULAS[name](scaler)])
     elif name == "StandardScaler":
         features = standardized(features, scaler)

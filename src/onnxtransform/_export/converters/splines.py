@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, Array, DType
 from onnxtransform._export.converters.landmarks import note_values
 from onnxtransform._export.features import Feature, as_matrix, float_type, matrix_features
 from onnxtransform._export.limits import require
@@ -14,7 +14,6 @@ from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import Limits
 
-_INT64 = np.dtype(np.int64)
 _NUMPY = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
 
@@ -105,7 +104,7 @@ def _basis(add: Builder, x: str, knots: Array, degree: int, count: int) -> str:
     columns, pieces = len(knots), knots.shape[1] - 2 * degree - 1
     piece = add("Expand", add.integers(np.arange(columns) * pieces), add("Shape", x))
     for edges in knots.T[degree + 1 : degree + pieces]:
-        piece = add("Add", piece, add.cast(add("GreaterOrEqual", x, add.constant(edges)), _INT64))
+        piece = add("Add", piece, add.cast(add("GreaterOrEqual", x, add.constant(edges)), INT64))
 
     def of_piece(table: Array) -> str:
         return add("Gather", add.constant(table.ravel()), piece)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._export.converters import bare, imblearn, listed
+from onnxtransform._export.converters import bare, imblearn, lists
 from onnxtransform._export.converters.category_encoders import listed as category_encoders
 from onnxtransform._export.converters.entries import Converter, Entry
 from onnxtransform._export.converters.feature_engine import listed as feature_engine
@@ -16,7 +16,7 @@ from onnxtransform._export.tracing.steps import is_custom, traced_transformer
 
 __all__ = ["Converter", "converter_for"]
 
-_LISTS = (listed, bare, category_encoders, feature_engine, imblearn, skrub)
+_LISTS = (lists, bare, category_encoders, feature_engine, imblearn, skrub)
 _TRANSFORMERS = {name: entry for each in _LISTS for name, entry in each.TRANSFORMERS.items()}
 _PREDICTORS = {name: entry for each in _LISTS for name, entry in each.PREDICTORS.items()}
 
@@ -44,8 +44,9 @@ def converter_for(estimator: Any, transforms: bool) -> Converter:
         for name, value in vars(kind).items():
             if _acts_on_results(name, value) and hasattr(base, name):
                 raise Declined(f"it has its own {name}, in place of {base.__name__}'s", _REGISTER)
-    _check_parameters(estimator, base, table[name_of(base)])
-    return table[name_of(base)].converter
+    entry: Entry = table[name_of(base)]
+    _check_parameters(estimator, base, entry)
+    return entry.converter
 
 
 def name_of(kind: type) -> str:

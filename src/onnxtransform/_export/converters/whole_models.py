@@ -10,7 +10,15 @@ from sklearn.linear_model import LogisticRegression
 
 from onnxtransform._core.errors import ModelError, OnnxTransformError
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType, TensorType, type_from_proto
+from onnxtransform._core.types import (
+    FLOAT32,
+    FLOAT64,
+    INT64,
+    STRING,
+    DType,
+    TensorType,
+    type_from_proto,
+)
 from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._execution.ort.types import output_types
 from onnxtransform._export.converters.linear import linear_margins
@@ -31,7 +39,6 @@ from onnxtransform._graph.rewrites.zipmap import before_zipmap
 from onnxtransform._model.model import open_model
 from onnxtransform._source.locating import locate
 
-_INT64 = np.dtype(np.int64)
 _Group = tuple[list[Feature], DType]
 """The features that make one input of a converted model, and its type."""
 
@@ -123,7 +130,7 @@ def _attempts(features: list[Feature]) -> list[list[_Group]]:
 
 
 def _fed_as(dtype: DType) -> DType:
-    return dtype if dtype == STRING else FLOAT32 if dtype.kind == "f" else _INT64
+    return dtype if dtype == STRING else FLOAT32 if dtype.kind == "f" else INT64
 
 
 def _width(estimator: Any, kind: TensorType) -> int | None:

@@ -21,7 +21,7 @@ from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.lookups import encoded
 from onnxtransform._export.operations import Replace, Span
-from onnxtransform._export.step import Classes, Declined, PipelineStep, Result, is_sparse
+from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._export.trees import tree_writer
 from onnxtransform._model.boosters.saved import Reading
 from onnxtransform._model.boosters.xgboost import XGBoostModel, read_xgboost
@@ -94,7 +94,7 @@ def _ascending(add: Builder, values: str, width: int) -> str:
 
 def _features(step: PipelineStep, named: dict[int, list[Any]], tested: set[int]) -> list[Feature]:
     """``tested`` has the places of the features on which a tree splits."""
-    model, data, features = step.estimator, step.data.sample, list(step.features)
+    model, features = step.estimator, list(step.features)
     missing = math.nan if model.missing is None else float(model.missing)
     for place, categories in named.items():
         if place in tested and missing >= 0 and missing in range(len(categories)):
@@ -106,7 +106,7 @@ def _features(step: PipelineStep, named: dict[int, list[Any]], tested: set[int])
             )
         known, codes = [*categories, None, np.nan], [*range(len(categories)), *[np.nan] * 3]
         (features[place],) = encoded(step, features[place], known, codes, strict=True)
-    if is_sparse(data) and missing != 0:
+    if missing != 0 and step.reads_sparse():
         features = absent_as_missing(step, features)
     features = [feature.cast(FLOAT32) for feature in features]
     if math.isnan(missing):

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.times import NAT, PER_DAY, TimeType
-from onnxtransform._core.types import FLOAT64
+from onnxtransform._core.types import BOOL, FLOAT64, INT64
 from onnxtransform._export.dates import gregorian
 from onnxtransform._export.dates.clocks import in_zone, wall_clock
 from onnxtransform._export.dates.columns import TimeColumn, read, read_alike
-from onnxtransform._export.dates.terms import BOOL, INT64, Term, made_in
+from onnxtransform._export.dates.terms import Term, made_in
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.step import Declined, PipelineStep
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from onnxtransform._cells.times import zone_name
 from onnxtransform._core.times import PER_DAY
-from onnxtransform._core.types import FLOAT64
+from onnxtransform._core.types import FLOAT64, INT64
 from onnxtransform._export.dates.columns import TimeColumn, read, read_alike
-from onnxtransform._export.dates.terms import INT64, Term
+from onnxtransform._export.dates.terms import Term
 from onnxtransform._export.dates.zones import fixed_offset, offset_at
 from onnxtransform._export.features import Feature
 from onnxtransform._export.step import Declined, PipelineStep

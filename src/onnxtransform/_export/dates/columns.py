@@ -8,8 +8,8 @@ import numpy as np
 from onnxtransform._cells.times import in_ticks, is_missing
 from onnxtransform._core.errors import short
 from onnxtransform._core.times import NAT, PER_DAY, TimeType
-from onnxtransform._core.types import FLOAT64
-from onnxtransform._export.dates.terms import INT64, Term, constant, made_in
+from onnxtransform._core.types import BOOL, FLOAT64, INT64
+from onnxtransform._export.dates.terms import Term, constant, made_in
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field
 from onnxtransform._export.step import Declined, PipelineStep
@@ -98,7 +98,7 @@ def _of_feature(step: PipelineStep, feature: Feature) -> TimeColumn:
         raise Declined(f"it needs dates or durations in column {field.name!r}")
     ticks = Term(add, field.tensor, INT64)
     if known := made_in(add).get(("times", field.tensor)):
-        missing = Term(add, known[1], np.dtype(bool))
+        missing = Term(add, known[1], BOOL)
         return TimeColumn(step, field.name, field.time, Term(add, known[0], INT64), missing)
     return TimeColumn(step, field.name, field.time, ticks, ticks.equals(NAT))
 

@@ -7,13 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT64, DType
+from onnxtransform._core.types import BOOL, FLOAT64, INT64, DType
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._model.builder import Builder, element_type
 
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
 _TESTS = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "RegexFullMatch"}
 _MADE: "weakref.WeakKeyDictionary[Builder, dict[Hashable, Any]]" = weakref.WeakKeyDictionary()
 

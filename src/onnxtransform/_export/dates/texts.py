@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from onnx import helper
 
 from onnxtransform._core.times import PER_DAY, TimeType
-from onnxtransform._core.types import FLOAT64, STRING
+from onnxtransform._core.types import FLOAT64, INT64, STRING
 from onnxtransform._export.dates import gregorian
 from onnxtransform._export.dates.clocks import in_zone
 from onnxtransform._export.dates.columns import TimeColumn
 from onnxtransform._export.dates.hard_dates import as_texts
 from onnxtransform._export.dates.parts import MONTH_NAMES
-from onnxtransform._export.dates.terms import INT64, Term, constant, made_in
+from onnxtransform._export.dates.terms import Term, constant, made_in
 from onnxtransform._export.dates.zones import fixed_offset
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import ML

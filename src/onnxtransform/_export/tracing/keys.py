@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from onnxtransform._export.operations import BOOL
+from onnxtransform._core.types import BOOL
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.values import RowCount, RowIndex, Traced, leaves, readable
 

@@ -9,10 +9,10 @@ import numpy as np
 from onnxtransform._cells.cells import is_null
 from onnxtransform._cells.times import zone_name
 from onnxtransform._core.errors import short
+from onnxtransform._core.types import BOOL, INT64
 from onnxtransform._export import dates
-from onnxtransform._export.operations import BOOL
 from onnxtransform._export.step import Declined
-from onnxtransform._export.tracing.columns.column import INT64, Column, space_of
+from onnxtransform._export.tracing.columns.column import Column, space_of
 from onnxtransform._export.tracing.columns.logic import is_time
 from onnxtransform._export.tracing.values import pandas
 

@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import STRING
-from onnxtransform._export.operations import BOOL
+from onnxtransform._core.types import BOOL, STRING
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import rules  # noqa: F401
 from onnxtransform._export.tracing.calls import LEARN_IN_FIT, OTHER_ROWS, RULES, Call, MissingLabel

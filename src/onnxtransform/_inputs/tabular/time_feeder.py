@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxtransform._cells import cells as c
 from onnxtransform._core.batch_shape import InputShape
-from onnxtransform._core.columns import Piece, Rows, single_columns
+from onnxtransform._core.columns import DictColumn, Piece, Rows, single_columns
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.binding import Slot
@@ -33,11 +33,16 @@ class TimeFeeder(Feeder["TensorBinding"]):
                 "bind such a column, without a fill or categories.",
             )
         ((self._name, self._values),), self._caster = single_columns(pieces), caster
+        self._takes_text = isinstance(pieces[0], DictColumn) and caster.time.kind == "timestamp"
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         with self.blaming(self._name, rows):
-            ticks = self._caster.cast(c.take(self._values, rows))
+            cast = self._caster.cast_with_texts if self._takes_text else self._caster.cast
+            ticks = cast(c.take(self._values, rows))
         return {self.binding.input: self.place(np.ascontiguousarray(ticks).reshape(-1, 1))}
+
+    def described_input(self) -> str:
+        return "a date input" if self._caster.time.kind == "timestamp" else "a duration input"
 
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
         return {self.binding.input: self.place(np.zeros((count, 1), np.int64))}

@@ -8,14 +8,14 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from onnxtransform._core.errors import listing
-from onnxtransform._core.types import FLOAT64, STRING, DType
+from onnxtransform._core.types import FLOAT64, INT64, STRING, DType
 from onnxtransform._model.boosters.lightgbm import ZERO
 from onnxtransform._model.boosters.saved import EXPORT_IT, Categories, Reading, Unreadable
 from onnxtransform._model.builder import Builder, element_type
+from onnxtransform._model.guards import category_guard_name
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, Markers
 from onnxtransform._model.trees.writer import LEAF, ML, TreeNodes
 
-_INT64 = np.dtype(np.int64)
 _MOST_INPUTS = 2**17
 
 
@@ -107,7 +107,7 @@ class BoosterColumns:
             return codes
         # This encoder has no column for an unseen value, and so fails under the column's name.
         is_new = add("Gather", add.integers([0] * (count + 1) + [1]), found)
-        check = add.fresh(f"the categories of column {name}")
+        check = add.fresh(category_guard_name(name))
         one = add("OneHotEncoder", is_new, name=check, domain=ML, cats_int64s=[0], zeros=0)
         return add("Mul", codes, add.cast(add.reshape(one, [-1, 1]), FLOAT64))
 
@@ -139,7 +139,7 @@ def _type_of(name: str, values: list[Any]) -> DType:
     if kinds <= {str} and all(map(_is_unicode, values)):
         dtype = STRING
     elif kinds <= {int, bool} and all(-(2**63) <= each < 2**63 for each in values):
-        dtype = _INT64
+        dtype = INT64
     elif kinds == {float} and not np.isnan(values).any():
         dtype = FLOAT64
     if dtype is None or len(set(values)) < len(values):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, Array
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, Array
 from onnxtransform._export.converters.feature_engine.frames import changed, named
 from onnxtransform._export.decoding import Decode, mixing
 from onnxtransform._export.features import Feature, as_matrix
@@ -15,7 +15,7 @@ from onnxtransform._export.fields import Field
 from onnxtransform._export.lookups import as_text
 from onnxtransform._export.operations import Function, Replace, Span
 from onnxtransform._export.step import Declined, PipelineStep
-from onnxtransform._export.tracing.columns.column import INT64, Workspace
+from onnxtransform._export.tracing.columns.column import Workspace
 from onnxtransform._export.tracing.columns.exactness import decisive
 from onnxtransform._model.builder import Builder
 

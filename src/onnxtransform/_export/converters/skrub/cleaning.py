@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, STRING
 from onnxtransform._export import strings
 from onnxtransform._export.features import Feature, as_matrix, computed
 from onnxtransform._export.fields import Field
@@ -15,7 +15,6 @@ from onnxtransform._export.operations import Operation, ReplaceText
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT
 
-_INT64 = np.dtype(np.int64)
 _MARKERS = MISSING_TEXT, NONE_TEXT
 
 
@@ -122,7 +121,7 @@ def _spelled(step: PipelineStep, feature: Feature) -> Feature:
         step.guard(add("Or", add("Not", fits), is_minus_zero), reason)
         if kind == "f":
             step.may_fail(reason)
-        texts = add.cast(add.cast(numbers, _INT64), STRING)
+        texts = add.cast(add.cast(numbers, INT64), STRING)
         if kind == "f":
             texts = add("StringConcat", texts, add.constant(".0", STRING))
     if hasattr(categories, "tolist") and categories is not column:

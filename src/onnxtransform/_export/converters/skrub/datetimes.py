@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64
+from onnxtransform._core.types import FLOAT32, FLOAT64, INT64
 from onnxtransform._export import dates
 from onnxtransform._export.converters.skrub.cleaning import column_like, column_of, is_pandas
 from onnxtransform._export.features import Feature, as_matrix
@@ -14,7 +14,6 @@ from onnxtransform._export.lookups import encoded
 from onnxtransform._export.operations import Arithmetic, Replace, Span
 from onnxtransform._export.step import Declined, PipelineStep
 
-_INT64 = np.dtype(np.int64)
 _PERIODIC_VALUES = range(32)
 """Every month, day, hour and weekday."""
 _HINT = "convert that column to dates before the pipeline"
@@ -95,5 +94,5 @@ def _periodic(step: PipelineStep, part: Feature, encoder: Any) -> list[Feature]:
     """A part has few values, so the encoder's own results for them are the table."""
     rows = encoder.transform(column_like(step, list(_PERIODIC_VALUES))).to_numpy()
     whole = as_matrix(step.add, [part.then(Replace(Span.of(np.nan), -1))], FLOAT64)
-    codes = Feature(Field(part.field.name, step.add.cast(whole, _INT64), _INT64))
+    codes = Feature(Field(part.field.name, step.add.cast(whole, INT64), INT64))
     return encoded(step, codes, _PERIODIC_VALUES, np.vstack([rows, np.full_like(rows[0], np.nan)]))

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT64, DType
+from onnxtransform._core.types import BOOL, FLOAT64, DType
 from onnxtransform._export.functions import STEP_FUNCTIONS, TRACED_FUNCTIONS
-from onnxtransform._export.operations import BOOL, Arithmetic, Function, Replace, Span
+from onnxtransform._export.operations import Arithmetic, Function, Replace, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.columns import logic
 from onnxtransform._export.tracing.columns.column import Column, common_type, space_of

@@ -7,14 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
 from onnxtransform._export import dates
 from onnxtransform._export.limits import require
-from onnxtransform._export.operations import BOOL, Replace, ReplaceText, Span
+from onnxtransform._export.operations import Replace, ReplaceText, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.columns import arithmetic, logic
 from onnxtransform._export.tracing.columns.categories import picked
-from onnxtransform._export.tracing.columns.column import INT64, Column
+from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.columns.exactness import (
     LARGEST_INTEGER,
     as_operand,

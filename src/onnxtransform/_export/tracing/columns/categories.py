@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._cells.cells import is_null
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
 from onnxtransform._export.lookups import as_text, encoded, look_up
-from onnxtransform._export.operations import BOOL
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.columns import logic
-from onnxtransform._export.tracing.columns.column import INT64, Column, Workspace
+from onnxtransform._export.tracing.columns.column import Column, Workspace
 from onnxtransform._export.tracing.columns.exactness import (
     decisive,
 )

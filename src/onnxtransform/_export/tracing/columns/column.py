@@ -8,15 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, Array, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field
 from onnxtransform._export.limits import require
-from onnxtransform._export.operations import BOOL, Operation, Span, apply_all
+from onnxtransform._export.operations import Operation, Span, apply_all
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.metadata import MISSING_TEXT, NONE_TEXT, Limits
 
-INT64 = np.dtype(np.int64)
 UNBOUNDED = (-math.inf, math.inf)
 
 

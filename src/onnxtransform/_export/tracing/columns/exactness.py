@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from onnxtransform._core.types import FLOAT64, Array
+from onnxtransform._core.types import FLOAT64, INT64, Array
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field
 from onnxtransform._export.lookups import encoded
@@ -20,7 +20,7 @@ from onnxtransform._export.operations import Arithmetic, Replace, Span, apply_al
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._export.thresholds import as_pieces
-from onnxtransform._export.tracing.columns.column import INT64, Column, Grid
+from onnxtransform._export.tracing.columns.column import Column, Grid
 from onnxtransform._export.trees import count_edges
 
 LARGEST_INTEGER = 2**53 - 2

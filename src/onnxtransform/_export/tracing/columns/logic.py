@@ -8,14 +8,13 @@ import numpy as np
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
 from onnxtransform._export import dates
 from onnxtransform._export.lookups import as_text, encoded
-from onnxtransform._export.operations import BOOL, Indicate, Negate, Replace, ReplaceText, Span
+from onnxtransform._export.operations import Indicate, Negate, Replace, ReplaceText, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.strings import TEXT_OPSET
 from onnxtransform._export.tracing.columns.column import (
-    INT64,
     UNBOUNDED,
     Column,
     Workspace,

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT64, DType
+from onnxtransform._core.types import FLOAT64, INT64, DType
 from onnxtransform._export.tracing.columns import casts, logic
 from onnxtransform._export.tracing.columns.arithmetic import (
     NO_NEGATIVE_ZERO,
@@ -14,7 +14,7 @@ from onnxtransform._export.tracing.columns.arithmetic import (
     function,
     result_type,
 )
-from onnxtransform._export.tracing.columns.column import INT64, Column
+from onnxtransform._export.tracing.columns.column import Column
 
 _MOST_IN_ORDER = 7
 """NumPy adds more columns than this in an order that depends on how they lie in memory."""

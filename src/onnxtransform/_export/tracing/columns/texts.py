@@ -13,12 +13,11 @@ import numpy as np
 from onnx import helper
 
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT64, STRING
-from onnxtransform._export.operations import BOOL
+from onnxtransform._core.types import BOOL, FLOAT64, INT64, STRING
 from onnxtransform._export.step import Declined
 from onnxtransform._export.strings import changed_by, class_of, matching
 from onnxtransform._export.tracing.columns import logic
-from onnxtransform._export.tracing.columns.column import INT64, Column, space_of
+from onnxtransform._export.tracing.columns.column import Column, space_of
 from onnxtransform._model.metadata import MISSING_TEXT
 
 _LENGTH_BITS, _CHARACTER_BITS, _MOST_CHARACTERS = 10, 8, 8

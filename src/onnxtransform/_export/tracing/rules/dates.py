@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.times import TimeType
+from onnxtransform._core.types import INT64
 from onnxtransform._export import dates
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import times
 from onnxtransform._export.tracing.calls import Call, only, rule
-from onnxtransform._export.tracing.columns.column import INT64, Column
+from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.columns.exactness import decisive, within
 from onnxtransform._export.tracing.values import Traced, pandas, readable
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import ModelError
+from onnxtransform._core.types import INT64
 from onnxtransform._export.step import Data, Declined, is_sparse
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
 from onnxtransform._export.tracing.columns import casts, categories
-from onnxtransform._export.tracing.columns.column import INT64, Column
+from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.columns.exactness import decisive
 from onnxtransform._export.tracing.values import Traced, plain_type, readable, types_of
 

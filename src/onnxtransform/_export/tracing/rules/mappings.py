@@ -12,9 +12,9 @@ import numpy as np
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT64, STRING
+from onnxtransform._core.types import BOOL, FLOAT64, STRING
 from onnxtransform._export.lookups import as_text
-from onnxtransform._export.operations import BOOL, ReplaceText, Span
+from onnxtransform._export.operations import ReplaceText, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
 from onnxtransform._export.tracing.columns import categories, logic

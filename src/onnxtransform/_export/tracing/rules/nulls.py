@@ -7,8 +7,8 @@ import numpy as np
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
-from onnxtransform._export.operations import BOOL, Span
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, STRING, DType
+from onnxtransform._export.operations import Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import times
 from onnxtransform._export.tracing.calls import Call, rule

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, FLOAT64, DType
+from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, DType
 from onnxtransform._export.functions import TRACED_FUNCTIONS
-from onnxtransform._export.operations import BOOL, Indicate, Span
+from onnxtransform._export.operations import Indicate, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import times
 from onnxtransform._export.tracing.calls import Call, only, rule

@@ -43,6 +43,18 @@ class TimeCaster:
             ticks = _arrow_ticks(cells)
         return self._converted(cells, own, ticks)
 
+    def cast_with_texts(self, cells: Any) -> Array:
+        """Also take ISO 8601 text among the cells, since JSON has no dates."""
+        is_text = np.array([isinstance(each, str) for each in cells], bool)
+        ticks = np.empty(len(cells), np.int64)
+        if is_text.any():
+            with c.within(is_text):
+                texts = [each.encode(errors="replace") for each in cells[is_text]]
+                ticks[is_text] = self._from_texts(pa.array(texts, pa.string()))
+        with c.within(~is_text):
+            ticks[~is_text] = self.cast(cells[~is_text])
+        return ticks
+
     def _converted(self, cells: Any, own: TimeType, ticks: Array) -> Array:
         if own == self.time and (own.unit == "ns" or self._is_inside(ticks)):
             return ticks

@@ -15,8 +15,8 @@ from onnxtransform._export.converters.booster_parameters import (
     check_keys,
     check_parameters,
 )
-from onnxtransform._export.converters.catboost_categories import saved_as_json
-from onnxtransform._export.converters.catboost_trees import TreeReader
+from onnxtransform._export.converters.catboost_models.categories import saved_as_json
+from onnxtransform._export.converters.catboost_models.trees import TreeReader
 from onnxtransform._export.features import Feature
 from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
 from onnxtransform._export.trees import Tree, constant_tree, sum_trees

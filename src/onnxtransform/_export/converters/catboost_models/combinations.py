@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32, Array, DType
+from onnxtransform._core.types import FLOAT32, INT64, Array, DType
 from onnxtransform._export.features import Feature, matrix_features
 from onnxtransform._export.fields import ML
 from onnxtransform._export.operations import Replace, Span
@@ -21,7 +21,7 @@ from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._export.trees import count_edges
 from onnxtransform._model.builder import Builder
 
-_INT32, _INT64 = np.dtype(np.int32), np.dtype(np.int64)
+_INT32 = np.dtype(np.int32)
 _SMALL_TABLE, _POSITIONS_PER_KEY = 2**12, 16
 _MOST_BYTES, _KEY_BYTES = 2**30, 16
 
@@ -100,7 +100,7 @@ def looked_up(
     tables, rows = [combinations[place].dense_table() for place in dense], list[str]()
     rows += _numbers(add, [combinations[place] for place in dense], digits, places, _INT32)
     if hashed := [combinations[place] for place in sparse]:
-        numbers = _numbers(add, hashed, add.cast(digits, _INT64), places, _INT64)
+        numbers = _numbers(add, hashed, add.cast(digits, INT64), places, INT64)
         found, distinct = _through_map(add, hashed, add("Concat", *numbers, axis=0))
         rows, tables = [*rows, found], tables + distinct
     widths = [table.shape[1] for table in tables]
@@ -197,7 +197,7 @@ def _through_map(
     add.require(ML, 2)
     found = add(
         "LabelEncoder",
-        add("Add", numbers, _column(add, starts, _INT64)),
+        add("Add", numbers, _column(add, starts, INT64)),
         domain=ML,
         keys_int64s=keys,
         values_int64s=rows,

@@ -5,12 +5,19 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32
-from onnxtransform._export.combinations import Among, Combination, looked_up
 from onnxtransform._export.converters.booster_parameters import (
     check_keys,
 )
-from onnxtransform._export.converters.catboost_categories import HashedColumn
-from onnxtransform._export.converters.catboost_statistics import check_statistics, combinations_of
+from onnxtransform._export.converters.catboost_models.categories import HashedColumn
+from onnxtransform._export.converters.catboost_models.combinations import (
+    Among,
+    Combination,
+    looked_up,
+)
+from onnxtransform._export.converters.catboost_models.statistics import (
+    check_statistics,
+    combinations_of,
+)
 from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import encoded, look_up
 from onnxtransform._export.samples import EditableSample, cells_of

@@ -8,9 +8,15 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32, Array
-from onnxtransform._export.combinations import Above, Among, Combination, Digit, Equals
 from onnxtransform._export.converters.booster_parameters import check_keys
-from onnxtransform._export.converters.catboost_categories import HashedColumn, digits_of
+from onnxtransform._export.converters.catboost_models.categories import HashedColumn, digits_of
+from onnxtransform._export.converters.catboost_models.combinations import (
+    Above,
+    Among,
+    Combination,
+    Digit,
+    Equals,
+)
 from onnxtransform._export.step import Declined
 
 _FREQUENCIES, _MEANS = "Counter FeatureFreq", "BinarizedTargetMeanValue FloatTargetMeanValue"

@@ -1,0 +1,1 @@
+"""CatBoost, with its categories and their target statistics."""
