@@ -64,6 +64,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.categories
 	$(BIN)/python -m benchmarks.pipelines
 	$(BIN)/python -m benchmarks.accelerate
+	$(BIN)/python -m benchmarks.steps
 	$(BIN)/python -m benchmarks.latency
 	$(BIN)/python -m benchmarks.startup
 	$(BIN)/python -m benchmarks.text

@@ -112,7 +112,9 @@ def compare(what, source, fast, table, least, rounds):
     found, start = runs["ours"](), time.perf_counter()
     expected, once = runs["source"](), time.perf_counter() - start
     check_close(found, expected, 1e-5)
-    seconds = alternate(runs, rounds if once < 1 else 3, calls=int(LEAST_SECONDS / once) + 1)
+    seconds = alternate(
+        runs, rounds if once < 0.5 else 1 + (once < 3), calls=int(LEAST_SECONDS / once) + 1
+    )
     times = " against ".join(f"{seconds[name] * 1e3:.3g} ms" for name in runs)
     report(f"{what}: {times}", seconds["source"] / seconds["ours"], least)
 
@@ -125,7 +127,7 @@ def targets(pattern):
             source = make_pipeline(*steps).fit(frame[:rows], labels[:rows])
             fast = accelerate(source, frame)
             compare(name, source, fast, frame, least, rounds=7)
-            compare("  one row", source, fast, frame[:1].copy(), 0.95, rounds=3)
+            compare("  one row", source, fast, frame[:1].copy(), 0.95, rounds=2)
 
 
 def everyday_pipelines(pattern):
@@ -134,7 +136,7 @@ def everyday_pipelines(pattern):
             source, X = each.fitted(rows=2000)
             fast, frame = accelerate(source, X), _customers()[0][each.columns]
             kept = [step.estimator for step in fast.plan_.steps if step.runs_in == "Python"]
-            compare(name, source, fast, frame, 0.95, rounds=3)
+            compare(name, source, fast, frame, 0.95, rounds=2)
             compare(
                 f"  one row; in Python: {', '.join(kept) or 'nothing'}",
                 source,

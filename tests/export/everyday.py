@@ -225,6 +225,7 @@ PIPELINES = {
     "flags and bands, logistic": Everyday(lambda: make_pipeline(FUNCTION(with_flags), p.StandardScaler(), logistic())),
     "custom transformer, forest": Everyday(lambda: make_pipeline(CapAtQuantile(), mixed(), forest("Regressor")), target="number"),
     "TF-IDF, logistic": Everyday(lambda: make_pipeline(TfidfVectorizer(ngram_range=(1, 2), stop_words="english", sublinear_tf=True, strip_accents="unicode"), logistic()), "review"),
+    "words, naive Bayes": Everyday(lambda: make_pipeline(CountVectorizer(), naive_bayes.MultinomialNB()), "review"),
     "characters, naive Bayes": Everyday(lambda: make_pipeline(CountVectorizer(analyzer="char_wb", ngram_range=(2, 4)), naive_bayes.MultinomialNB()), "review"),
     "text beside columns, LightGBM": Everyday(lambda: make_pipeline(mixed(None, None, (TfidfVectorizer(max_features=50), "review")), s.lgbm()), [*MIXED, "review"]),
     "CatBoost with categories": Everyday(_catboost),

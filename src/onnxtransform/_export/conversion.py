@@ -96,6 +96,8 @@ class Conversion:
         integers = _integer_markers(self._nullable, sample, fields)
         self.root = replace(root, inputs=[Feature(f, marked=integers.get(f, ())) for f in ordered])
         self.result = export.append(self.root)
+        if not self.result:
+            raise self.root.refusal("it gives no columns", "train it to keep at least one")
         marked = {fields[place] for places in self._nullable.values() for place in places}
         self._metadata = Metadata(
             {f.tensor: _markers(root, f, table, integers.get(f)) for f in fields if f in marked},

@@ -1,5 +1,6 @@
 """Turn one run of steps into one graph, with a link for each method that it gives."""
 
+import functools
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from onnxtransform._estimators.acceleration.links import Branch, GraphLink
 from onnxtransform._estimators.acceleration.methods import is_plain_logarithm
 from onnxtransform._estimators.acceleration.results import ResultForm, UnknownForm
-from onnxtransform._estimators.acceleration.speed_rules import why_slower
+from onnxtransform._estimators.acceleration.speed_rules import why_no_gain, why_slower
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._export.comparison import is_near
 from onnxtransform._export.conversion import Conversion, first_rows_of
@@ -52,29 +53,32 @@ def graph_links(
     source, keeper = _Run(steps), Keeper(kept, why_slower)
     sample = with_other_index(first_rows_of(X, _SAMPLE_ROWS))
     if (own := methods[0]) not in ("predict", "transform"):
-        reason = f"no converter gives its {own} exactly"
-        raise blame(ValueError(reason), (steps[-1].path,), reason)
+        raise _keeping(steps[-1], f"no converter gives its {own} exactly")
     expected = {own: getattr(source, own)(spare_copy(sample))}
     try:
         classes = source.classes_ if own == "predict" and is_classifier(source) else None
         forms = {own: ResultForm.of(expected[own], sample, classes)}
     except UnknownForm as unknown:
-        raise blame(unknown, (steps[-1].path,), str(unknown)) from None
+        raise _keeping(steps[-1], str(unknown)) from None
 
     conversion = Conversion(source, X, own == "transform", keeper)
     export = conversion.root.export
-    for step, reason in export.better_kept:
-        raise step.refusal(reason)
+    for step, why in export.better_kept:
+        raise step.refusal(why)
+    if reason := why_no_gain(export):
+        raise _keeping(steps[-1], reason)
     by_logarithm = _LOGARITHM in methods and is_plain_logarithm(source)
     wanted = [each for each in methods if each != _LOGARITHM or not by_logarithm]
     outputs = MethodOutputs(conversion.root, conversion.result, wanted)
-    checked = {"same_bits": feeds_python, "nan_may_pass": False}
+    check = functools.partial(
+        conversion.checked_model, outputs.make_model, same_bits=feeds_python, nan_may_pass=False
+    )
     try:
-        proto = conversion.checked_model(outputs.make_model, tuple(outputs.further), **checked)
+        proto = check(further=tuple(outputs.further))
     except Exception:
         if not outputs.further:
             raise
-        proto = conversion.checked_model(outputs.make_model, (), **checked)
+        proto = check()
 
     model, inputs, joined = proto.SerializeToString(), conversion.inputs(), keeper.joined(sample)
     columns = columns_of(X) if export.reads_by_position else None
@@ -88,8 +92,11 @@ def graph_links(
         # The check ran on ONNX Runtime alone, and did not see the form of the result.
         is_label = link.form.classes is not None
         if not is_label and not is_near(link(spare_copy(sample)), expected[method], feeds_python):
-            reason = f"the graph does not give what its {method} gives for X"
-            raise blame(ValueError(reason), (steps[-1].path,), reason)
+            raise _keeping(steps[-1], f"the graph does not give what its {method} gives for X")
     if by_logarithm and _PROBABILITIES in links:
         links[_LOGARITHM] = replace(links[_PROBABILITIES], takes_logarithm=True)
     return links
+
+
+def _keeping(step: NamedStep, reason: str) -> ValueError:
+    return blame(ValueError(reason), (step.path,), reason)
