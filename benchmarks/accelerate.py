@@ -5,8 +5,10 @@ Usage: python -m benchmarks.accelerate [targets | everyday] [a pattern for the n
 
 import functools
 import re
+import statistics
 import sys
 import time
+import timeit
 import warnings
 
 import category_encoders
@@ -22,7 +24,7 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 
-from benchmarks.harness import THREADS, alternate, check_close, report
+from benchmarks.harness import THREADS, alternate, report
 from onnxtransform import accelerate
 from tests.export import everyday
 from tests.export.sources import target
@@ -111,12 +113,22 @@ def compare(what, source, fast, table, least, rounds):
     }
     found, start = runs["ours"](), time.perf_counter()
     expected, once = runs["source"](), time.perf_counter() - start
-    check_close(found, expected, 1e-5)
-    seconds = alternate(
-        runs, rounds if once < 0.5 else 1 + (once < 3), calls=int(LEAST_SECONDS / once) + 1
-    )
-    times = " against ".join(f"{seconds[name] * 1e3:.3g} ms" for name in runs)
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-5)
+    if len(table) == 1:
+        seconds = call_by_call(runs)
+    else:
+        seconds = alternate(runs, rounds if once < 2 else 1, calls=int(LEAST_SECONDS / once) + 1)
+    times = " against ".join(f"{seconds[name] * 1e3:.4g} ms" for name in runs)
     report(f"{what}: {times}", seconds["source"] / seconds["ours"], least)
+
+
+def call_by_call(runs):
+    """One row starts no threads, so the contenders need no pause between their turns."""
+    times, start = {name: [] for name in runs}, time.perf_counter()
+    while time.perf_counter() - start < 0.6:
+        for name, run in runs.items():
+            times[name] += timeit.repeat(run, number=1, repeat=3)
+    return {name: statistics.median(each) for name, each in times.items()}
 
 
 def targets(pattern):
@@ -127,7 +139,7 @@ def targets(pattern):
             source = make_pipeline(*steps).fit(frame[:rows], labels[:rows])
             fast = accelerate(source, frame)
             compare(name, source, fast, frame, least, rounds=7)
-            compare("  one row", source, fast, frame[:1].copy(), 0.95, rounds=2)
+            compare("  one row", source, fast, frame[:1].copy(), 0.95, rounds=3)
 
 
 def everyday_pipelines(pattern):
@@ -136,7 +148,7 @@ def everyday_pipelines(pattern):
             source, X = each.fitted(rows=2000)
             fast, frame = accelerate(source, X), _customers()[0][each.columns]
             kept = [step.estimator for step in fast.plan_.steps if step.runs_in == "Python"]
-            compare(name, source, fast, frame, 0.95, rounds=2)
+            compare(name, source, fast, frame, 0.95, rounds=3)
             compare(
                 f"  one row; in Python: {', '.join(kept) or 'nothing'}",
                 source,

@@ -20,6 +20,13 @@ class Vocabulary:
         )
         self._codes: dict[str, int] = {}
 
+    def __eq__(self, other: object) -> bool:
+        """Several models behind one encoder can then all be fed the same codes."""
+        return self is other or (isinstance(other, Vocabulary) and self.values == other.values)
+
+    def __hash__(self) -> int:
+        return self.size
+
     def code_of(self, fill: str | None) -> int:
         """Give the code of a fill value, or -1 for None."""
         if fill is not None and fill not in self._codes:
