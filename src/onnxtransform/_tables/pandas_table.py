@@ -38,6 +38,14 @@ class PandasTable(Table):
         self.names = _names(data.columns) if self.named else [0]
         self._matrix = pandas_blocks.numeric_matrix(data) if pandas_blocks.READABLE else None
 
+    def select_numbers(self, positions: Sequence[int]) -> list[Piece]:
+        """Dates without a zone are read where they lie, since Arrow would first look for NaT."""
+        if len(positions) == 1 and self._matrix is None and pandas_blocks.READABLE:
+            array = pandas_blocks.column(self.data, positions[0])
+            is_time = isinstance(array.dtype, np.dtype) and array.dtype.kind in "mM"
+            return [_column(self.names[positions[0]], np.asarray(array) if is_time else array)]
+        return self.select(positions)
+
     def select(self, positions: Sequence[int]) -> list[Piece]:
         if not pandas_blocks.READABLE:
             return [_column(self.names[i], _public_array(self.data, i)) for i in positions]

@@ -45,7 +45,8 @@ class TimeColumn:
     def with_nan(self, number: Term) -> Term:
         if self.missing is None:
             return number
-        return number + constant(number.add, 0, FLOAT64).unless(self.missing, np.nan)
+        # 0 / 0 is NaN, and takes a third of the time of a Where.
+        return number + constant(number.add, 0, FLOAT64) / (~self.missing).cast(FLOAT64)
 
     def refuse(self, condition: Term, reason: str) -> None:
         present = condition if self.missing is None else condition & ~self.missing
