@@ -14,6 +14,10 @@ import numpy as np
 import pandas as pd
 import PIL.Image
 from sklearn import clone
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from onnxtransform import (
     Constant,
@@ -24,6 +28,7 @@ from onnxtransform import (
     OnnxTransformer,
     Output,
     Text,
+    accelerate,
 )
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.helpers import columns, identity, model, save
@@ -118,9 +123,22 @@ def maps(folder):
     return OnnxTransformer(proto, inputs=inputs), table, {"y_0": [1110], "y_1": [1121]}
 
 
+def accelerated(folder):
+    """A graph with a branch in Python, and labels of text."""
+    table = pd.DataFrame({"a": [1.0, 2.0, 3.0, 4.0], "b": [1.0, 0.0, 1.0, 0.0]})
+    totals = FunctionTransformer(np.cumsum, kw_args={"axis": 0})
+    parts = make_column_transformer((StandardScaler(), ["a"]), (totals, ["b"]))
+    labels = ["low", "high", "high", "top"]
+    source = make_pipeline(parts, DecisionTreeClassifier(random_state=0)).fit(table, labels)
+    return accelerate(source, table), table, labels
+
+
 CASES = {
     case.__name__: case
-    for case in (external_data, classifier, ragged, text, image, predictor, regressor, maps, paths)
+    for case in (
+        *(external_data, classifier, ragged, text, image, predictor, regressor, maps, paths),
+        accelerated,
+    )
 }
 
 

@@ -167,7 +167,7 @@ def unscored_rows(outputs: Outputs, propagates: bool) -> Array:
     scores = next((values for role, values in outputs.items() if role != "label"), None)
     if scores is None or not (nans := np.isnan(as_floats(scores))).any():
         return np.zeros(len(next(iter(outputs.values()))), bool)
-    unscored: Array = nans.any(axis=1)
+    unscored = np.asarray(nans.any(axis=1))
     if not propagates:
         raise ExecutionError(
             "The model's scores for "

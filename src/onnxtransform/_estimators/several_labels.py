@@ -30,12 +30,8 @@ class SeveralLabeller:
     recorded: Metadata
 
     def labels(self, outputs: Outputs, propagates: bool) -> Array:
-        unscored = unscored_rows(outputs, propagates)
-        return (
-            np.where(unscored[:, None], None, outputs["label"])
-            if unscored.any()
-            else outputs["label"]
-        )  # type: ignore[call-overload,no-any-return]
+        labels, unscored = outputs["label"], unscored_rows(outputs, propagates)
+        return np.where(unscored[:, None], np.array(None), labels) if unscored.any() else labels
 
     def probabilities(self, outputs: Outputs) -> Any:
         scores = self.margins(outputs)

@@ -37,10 +37,10 @@ class Edit(NamedTuple):
 def can_edit(data: Any) -> bool:
     if type(data) is np.ndarray:
         return data.ndim == 2
-    return isinstance(data, pa.Table) or _is_frame(data, "pandas") or _is_frame(data, "polars")
+    return isinstance(data, pa.Table) or is_frame(data, "pandas") or is_frame(data, "polars")
 
 
-def _is_frame(data: Any, library: str) -> bool:
+def is_frame(data: Any, library: str) -> bool:
     return isinstance(data, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
@@ -48,7 +48,7 @@ def with_cells(data: Any, rows: Array, edits: Mapping[int, Edit]) -> Any:
     """``edits`` are by the position of their column."""
     if isinstance(data, np.ndarray):
         return _edit_array(data[rows], edits)
-    if _is_frame(data, "pandas"):
+    if is_frame(data, "pandas"):
         return _edit_frame(data.iloc[rows].reset_index(drop=True), edits)
     if isinstance(data, pa.Table):
         return _edit_arrow(data.take(rows), edits)

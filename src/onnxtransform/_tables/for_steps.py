@@ -1,6 +1,5 @@
 """Frames for steps that stay in Python, which take fewer kinds of table than a graph does."""
 
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -11,6 +10,7 @@ from onnxtransform._core.columns import Column, Piece, single_columns
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.extras import import_extra
 from onnxtransform._tables import as_row, read_table, table_class
+from onnxtransform._tables.edits import is_frame
 
 FrameTypes: TypeAlias = dict[Any, Any] | pa.Schema
 """For pandas, each column has its type's name, or its categories and whether they are ordered.
@@ -18,9 +18,9 @@ Polars has a schema."""
 
 
 def frame_types(X: Any) -> FrameTypes | None:
-    if isinstance(X, getattr(sys.modules.get("polars"), "DataFrame", ())):
+    if is_frame(X, "polars"):
         return X.clear().to_arrow().schema
-    if not isinstance(X, getattr(sys.modules.get("pandas"), "DataFrame", ())):
+    if not is_frame(X, "pandas"):
         return None
     return {
         name: (own.categories.tolist(), own.ordered) if own.name == "category" else str(own)
@@ -28,14 +28,12 @@ def frame_types(X: Any) -> FrameTypes | None:
     }
 
 
-def as_fitted_frame(X: Any, types: FrameTypes) -> Any:
-    """Turn dicts, or a table of another library, into the frame that a step was fitted on."""
+def as_fitted_frame(X: Any, types: Any) -> Any:
+    """Turn dicts, or a table of another library, into a frame of these ``FrameTypes``."""
     import pandas as pd
 
     is_pandas = isinstance(types, dict)
-    if isinstance(X, np.ndarray) or (
-        type(X).__name__ == "DataFrame" and hasattr(X, "iloc") == is_pandas
-    ):
+    if isinstance(X, np.ndarray) or is_frame(X, "pandas" if is_pandas else "polars"):
         return X
     names = [*types] if is_pandas else types.names
     if isinstance(X, pd.Series) and (row := as_row(X, names, names)) is not X:
@@ -84,7 +82,7 @@ def _typed(column: Any, wanted: Any) -> Any:
     return column.astype(wanted) if is_number and wanted.startswith("float") else column
 
 
-def as_named_frame(result: Any, names: Sequence[Any] | None, library: str, X: Any) -> Any:
+def as_named_frame(result: Any, names: Any, library: str, X: Any) -> Any:
     """A transformer's result as a frame of this library, with the index of X."""
     adapter = table_class(library)
     if hasattr(result, "tocsr") or (names is None and not hasattr(result, "columns")):

@@ -15,12 +15,13 @@ from sklearn import preprocessing as p
 from sklearn.base import BaseEstimator, TransformerMixin, clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
+from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
-from sklearn.impute import SimpleImputer
 from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeClassifier
@@ -67,6 +68,10 @@ def columns(numbers=None):
     )
 
 
+def codes():
+    return p.OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=-1)
+
+
 def tree():
     return DecisionTreeClassifier(max_depth=4, random_state=0)
 
@@ -79,7 +84,7 @@ def whole():
 
 @pytest.fixture(scope="module")
 def branched():
-    branch = make_pipeline(SimpleImputer(), Opaque())
+    branch = make_pipeline(codes(), Opaque())
     source = make_pipeline(columns(branch), tree()).fit(X, Y)
     return source, accelerate(source, X)
 
@@ -107,7 +112,7 @@ def test_a_branch_stays_in_python_beside_the_graph(branched):
     source, fast = branched
     assert places(fast) == {
         "columntransformer": "ONNX",
-        "columntransformer__pipeline__simpleimputer": "ONNX",
+        "columntransformer__pipeline__ordinalencoder": "ONNX",
         "columntransformer__pipeline__opaque": "Python",
         "decisiontreeclassifier": "ONNX",
     }
@@ -147,7 +152,7 @@ def test_a_value_that_the_source_refuses_names_its_column_and_row(whole):
 
 
 def test_a_step_in_the_middle_gets_the_frame_that_it_had():
-    first = p.StandardScaler().set_output(transform="pandas")
+    first = codes().set_output(transform="pandas")
     source = make_pipeline(first, p.FunctionTransformer(running_total), Ridge()).fit(
         NUMBERS, SIGNAL
     )
@@ -158,11 +163,11 @@ def test_a_step_in_the_middle_gets_the_frame_that_it_had():
 
 
 def test_a_step_that_rounds_otherwise_stays_in_front_of_python():
-    steps = p.MinMaxScaler(), p.FunctionTransformer(np.log1p), Opaque(), tree()
+    steps = codes(), PCA(), Opaque(), tree()
     source = make_pipeline(*steps).fit(NUMBERS.to_numpy(), Y)
     fast = accelerate(source, NUMBERS.to_numpy())
     assert [*places(fast).values()] == ["ONNX", "Python", "Python", "ONNX"]
-    assert_same_answers(fast, source, np.random.default_rng(0).uniform(20, 70, (500, 2)))
+    assert_same_answers(fast, source, np.random.default_rng(0).permuted(NUMBERS.to_numpy(), axis=0))
 
 
 def test_a_branch_of_a_union_stays_for_an_array():
@@ -178,6 +183,19 @@ def test_a_step_that_is_faster_as_it_is_stays():
     fast = accelerate(source, NUMBERS)
     assert fast.plan_.steps[-1].runs_in == "Python" and "faster" in fast.plan_.steps[-1].reason
     assert_same_answers(fast, source, NUMBERS * 1.1)
+
+
+@pytest.mark.parametrize(
+    ("steps", "runs_in"),
+    [
+        ([p.StandardScaler()], ["Python"]),
+        ([p.StandardScaler(), GaussianNB()], ["Python", "Python"]),
+        ([codes(), GaussianNB()], ["ONNX", "ONNX"]),
+        ([p.PowerTransformer(), LogisticRegression()], ["Python", "ONNX"]),
+    ],
+)
+def test_a_step_that_gains_nothing_stays_unless_its_graph_has_one_that_does(steps, runs_in):
+    assert [*places(accelerate(make_pipeline(*steps).fit(NUMBERS, Y), NUMBERS)).values()] == runs_in
 
 
 def test_training_the_source_again_changes_nothing():
@@ -216,10 +234,12 @@ def test_a_transformer_keeps_its_kind_of_result_and_its_names(library):
 
 
 def test_it_is_a_step_of_a_pipeline_with_frames_as_output():
-    source = p.StandardScaler().fit(NUMBERS)
+    source = PCA().fit(NUMBERS)
     outer = make_pipeline(accelerate(source, NUMBERS), p.Binarizer()).set_output(transform="pandas")
     later = LATER[["score", "age"]].astype(float)
-    expected = pd.DataFrame(source.transform(later) > 0, later.index, later.columns, float)
+    expected = pd.DataFrame(
+        source.transform(later) > 0, later.index, source.get_feature_names_out(), float
+    )
     assert_same(outer.fit(NUMBERS[:9]).transform(later), expected)
 
 

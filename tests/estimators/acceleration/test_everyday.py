@@ -28,8 +28,9 @@ def test_accelerate_gives_the_answers_of_its_source(name, seed):
     source, X = PIPELINES[name].fitted(seed=seed)
     fast, later = accelerate(source, X), later_rows(name, seed)
     assert_same_answers(fast, source, X, later, later[:1])
-    for step in fast.plan_.steps:  # a step that exports stays only where it is faster
-        assert step.runs_in == "ONNX" or not PIPELINES[name].whole or "faster" in step.reason, step
+    for step in fast.plan_.steps:  # a step that exports stays only by a rule
+        by_rule = any(each in step.reason for each in ("faster", "would fail", "only for"))
+        assert step.runs_in == "ONNX" or not PIPELINES[name].whole or by_rule, step
     assert_same_answers(copy := pickle.loads(pickle.dumps(fast)), source, later)
     assert places(copy) == places(fast)
 

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, OrdinalEncoder, StandardScaler
 
 from onnxtransform import CastError, SchemaError, accelerate, configure
 from onnxtransform._export.parts import our_steps
@@ -60,7 +60,7 @@ def test_a_branch_that_the_source_aligns_by_index_may_not_move_its_rows():
 
 
 def test_large_integers_of_a_branch_are_not_rounded():
-    parts = (FunctionTransformer(lambda d: d.cumsum()), ["id"]), ("passthrough", ["n"])
+    parts = (FunctionTransformer(lambda d: d.cumsum()), ["id"]), (OrdinalEncoder(dtype=int), ["n"])
     small = pd.DataFrame({"id": [1, 2, 3], "n": [4, 5, 6]})
     large, source = small.assign(id=[1, 2**60, 3]), make_column_transformer(*parts).fit(small)
     assert accelerate(source, large).transform(large).tolist() == source.transform(large).tolist()
@@ -74,10 +74,11 @@ def test_columns_without_names_of_text_keep_their_order():
         accelerate(Ridge().fit(table, Y), table).predict(table[[0, 1]])
 
 
-def test_a_function_that_hands_on_all_columns_loses_none():
-    fast = accelerate(FunctionTransformer(lambda d: d * 2).fit(X[["size"]]), X[["size"]])
+def test_a_function_that_reads_all_columns_misses_none():
+    source = make_pipeline(FunctionTransformer(lambda d: d.sum(axis=1).to_frame()), Ridge())
+    fast = accelerate(source.fit(X[["size"]], Y), X[["size"]])
     with pytest.raises(SchemaError, match="table has the columns 'size', 'more'"):
-        fast.transform(X[["size"]].assign(more=1.0))
+        fast.predict(X[["size"]].assign(more=1.0))
 
 
 class Remembering(TransformerMixin, BaseEstimator):
@@ -103,14 +104,15 @@ def test_a_clone_has_settings_of_its_own():
 
 
 def test_scikit_learns_setting_for_the_output_is_followed():
-    source, table = StandardScaler().fit(X[["size"]]), X[["size"]][::-1]
+    source, table = OrdinalEncoder().fit(X), X[::-1]
     fast = accelerate(source, table)
     with sklearn.config_context(transform_output="pandas"):
         assert_same(fast.transform(table), source.transform(table))
 
 
 def test_another_float_width_does_not_reach_a_python_step_unnoticed():
-    source = make_pipeline(StandardScaler(), FunctionTransformer(np.cumsum, kw_args={"axis": 0}))
-    fast = accelerate(source.fit(X[["size"]]), X[["size"]])
+    columns = make_column_transformer((OneHotEncoder(), ["city"]), (StandardScaler(), ["size"]))
+    source = make_pipeline(columns, FunctionTransformer(np.cumsum, kw_args={"axis": 0}))
+    fast = accelerate(source.fit(X), X)
     with pytest.raises(CastError, match=r"'size'.*float64"):
-        fast.transform(X[["size"]].astype("float32"))
+        fast.transform(X.astype({"size": "float32"}))

@@ -15,7 +15,7 @@ from onnxtransform._estimators.acceleration.copies import Copies
 from onnxtransform._estimators.acceleration.estimator import Accelerated
 from onnxtransform._estimators.acceleration.links import starts_in_python
 from onnxtransform._estimators.acceleration.methods import method_groups, scoring_of
-from onnxtransform._estimators.acceleration.report import StepReport
+from onnxtransform._estimators.acceleration.report import Placement, StepReport
 from onnxtransform._estimators.acceleration.splitter import Splitter, head
 from onnxtransform._estimators.configure import configure
 from onnxtransform._export.bare_boosters import as_estimator
@@ -85,7 +85,7 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     _check_arguments(source, X, groups)
 
     fast, copies = Accelerated(), Copies(source)
-    fast._links, placements = {}, []
+    fast._links, placements = {}, list[Placement]()
     with quietly():
         for methods in groups:
             getattr(source, methods[0])(spare_copy(head(X, _TRIED_ROWS)))

@@ -133,4 +133,5 @@ def from_plain(plain: dict[str, Any]) -> Link:
         )
         for each in plain["branches"]
     ]
-    return GraphLink(**plain | {"form": ResultForm(**plain["form"]), "branches": branches})
+    parts: dict[str, Any] = {"form": ResultForm(**plain["form"]), "branches": branches}
+    return GraphLink(**plain | parts)

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
-from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._estimators.acceleration.copies import Copies
@@ -18,7 +17,6 @@ from onnxtransform._export.converters.table import converter_for
 from onnxtransform._export.kept_branches import KeptBranch
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.step import Declined, Refusal, spare_copy
-from onnxtransform._export.tracing.steps import is_custom
 from onnxtransform._tables.branches import columns_of
 
 _TRIED_ROWS = 10_000
@@ -89,7 +87,7 @@ class Splitter:
             cause = str(getattr(error, "cause", error)).partition("\n")[0].removesuffix(".")
             self._keep(run, getattr(error, "refusal", Refusal((), cause)))
             return {}
-        if what := self._why_by_position(run, X, methods):
+        if what := self._why_by_position(run, X):
             links = {m: replace(s, columns=columns_of(X), what=what) for m, s in links.items()}
         self._place(run[0], "ONNX", _EXACT + ", but for the steps below" * bool(inner))
         self.placements += inner
@@ -102,7 +100,7 @@ class Splitter:
                 )
         return {m: [links[m]] if m in links else self._in_python(run, m) for m in methods}
 
-    def _why_by_position(self, run: list[NamedStep], X: Any, methods: list[str]) -> str | None:
+    def _why_by_position(self, run: list[NamedStep], X: Any) -> str | None:
         """Name the input of a run, if other columns than these would change the source's result.
 
         A graph reads by name, and ignores the columns that it does not know.
@@ -113,9 +111,7 @@ class Splitter:
             return None
         if place := [step.path for step in self._steps].index(run[0].path):
             return f"The result of {self._steps[place - 1].path}"
-        is_code = all(isinstance(e, FunctionTransformer) or is_custom(e) for _, e in run)
-        hands_on = methods == ["transform"] and is_code
-        return "The table" if hands_on or (isinstance(columns, list) and not has_names) else None
+        return "The table" if isinstance(columns, list) and not has_names else None
 
     def _keep(self, run: list[NamedStep], refusal: Refusal) -> None:
         """A refusal that names no step is laid on the last, until none is left."""
