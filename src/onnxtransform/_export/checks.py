@@ -26,6 +26,7 @@ from onnxtransform._export.parts import parts_of
 from onnxtransform._export.samples import EditableSample, passing, rows_of
 from onnxtransform._export.step import PipelineStep, Result, blame
 
+OTHER_BITS = "a Python step reads its result, and a graph would give other last bits"
 _EXACT, _FLOAT32 = 1e-6, 1e-5
 _UNCHANGED_ROWS = 32  # of which some are not null themselves
 _LAST_BITS = 1e-12
@@ -218,7 +219,7 @@ class Checker:
     def _error(self, problem: Words, X: Any, column: Hashable | None = None) -> ModelError:
         step = self._first_to_differ(X)
         cause = problem + f" The first step that differs is {step}."
-        reason = "a Python step reads its result, and a graph would give other last bits"
+        reason = OTHER_BITS
         if self._tolerance or column is not None:
             reason = str(problem).replace("The", "the", 1)
         return blame(ModelError(cause, step.hint(), column=column), step.path, reason)

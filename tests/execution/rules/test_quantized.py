@@ -10,12 +10,14 @@ from tests.encoders import Encoder, with_vocabulary
 from tests.execution.rules.test_layers import RAGGED, alone, assert_rows_close, scored
 from tests.helpers import assert_close, model, plain_ort, rows_of, save, weights
 
-RANDOM = np.random.default_rng(0)
-
 
 def integers(dtype, *shape, span=None):
     info = ml_dtypes.iinfo(dtype)
-    return RANDOM.integers(*(span or (info.min, info.max + 1)), shape).astype(dtype)
+    return (
+        np.random.default_rng([0, *shape])
+        .integers(*(span or (info.min, info.max + 1)), shape)
+        .astype(dtype)
+    )
 
 
 def seven_bits(*shape):
@@ -81,7 +83,7 @@ def dynamic(form, shape, end="y = Relu(m)", width=37, unsigned=False, per_column
     constants = {
         "w": integers(np.uint8, shape[-1], width) if unsigned else seven_bits(shape[-1], width),
         "zeros": integers(np.uint8, *count) if unsigned else seven_bits(*count),
-        "scales": np.asarray(RANDOM.random(count) / 99, "f"),
+        "scales": np.asarray(np.random.default_rng(0).random(count) / 99, "f"),
         "bias": rows_of(width),
     }
     axes = ",".join(map(str, shape))

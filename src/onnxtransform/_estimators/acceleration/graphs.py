@@ -13,11 +13,12 @@ from onnxtransform._estimators.acceleration.methods import is_plain_logarithm
 from onnxtransform._estimators.acceleration.results import ResultForm, UnknownForm
 from onnxtransform._estimators.acceleration.speed_rules import why_no_gain, why_slower
 from onnxtransform._estimators.transformer import OnnxTransformer
+from onnxtransform._export.checks import OTHER_BITS
 from onnxtransform._export.comparison import is_near
 from onnxtransform._export.conversion import Conversion, first_rows_of
 from onnxtransform._export.kept_branches import Keeper, KeptBranch
 from onnxtransform._export.method_outputs import MethodOutputs
-from onnxtransform._export.step import blame, spare_copy
+from onnxtransform._export.step import Export, blame, spare_copy
 from onnxtransform._tables.branches import columns_of
 from onnxtransform._tables.edits import with_other_index
 
@@ -65,6 +66,8 @@ def graph_links(
     export = conversion.root.export
     for step, why in export.better_kept:
         raise step.refusal(why)
+    if feeds_python and _may_round(export):  # the check's rows could agree by chance
+        raise _keeping(steps[-1], OTHER_BITS)
     if reason := why_no_gain(export):
         raise _keeping(steps[-1], reason)
     by_logarithm = _LOGARITHM in methods and is_plain_logarithm(source)
@@ -96,6 +99,11 @@ def graph_links(
     if by_logarithm and _PROBABILITIES in links:
         links[_LOGARITHM] = replace(links[_PROBABILITIES], takes_logarithm=True)
     return links
+
+
+def _may_round(export: Export) -> bool:
+    features = (f for _, result in export.converted if isinstance(result, list) for f in result)
+    return bool(export.rounded) or not all(each.exact for f in features for each in f.operations)
 
 
 def _keeping(step: NamedStep, reason: str) -> ValueError:
