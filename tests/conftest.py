@@ -3,6 +3,7 @@ import os
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import polars as pl
 import pyarrow as pa
 import pytest
@@ -45,3 +46,9 @@ def table(request):
 @pytest.fixture(params=["ort", "stream"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    """An estimator without a random_state draws from NumPy's global generator."""
+    np.random.seed(0)

@@ -31,7 +31,8 @@ def pair(proto, table, kind=OnnxClassifier, **options):
 
 
 def after_product(body, outputs="y"):
-    constants = {"w": RANDOM.standard_normal((2, 3)), "v": RANDOM.standard_normal((3, 3))}
+    random = np.random.default_rng(0)
+    constants = {"w": random.standard_normal((2, 3)), "v": random.standard_normal((3, 3))}
     constants |= {"c": np.array([0.5, -2, 3]), "one": np.array(1.0), "flat": np.array([-1])}
     start = "x = Concat<axis=1>(a, b) p = MatMul(x, w)"
     text = f"(double[N,1] a, double[N,1] b) => ({outputs}) {{ {start} {body} }}"
@@ -193,7 +194,7 @@ def test_models_side_by_side_share_the_columns_in_place(monkeypatch):
 
 @pytest.mark.parametrize("dtype", "fd")
 def test_rows_are_divided_by_their_sums_unless_those_are_zero(dtype):
-    scores = np.asfortranarray(RANDOM.random((1100, 3)), dtype)
+    scores = np.asfortranarray(np.random.default_rng(0).random((1100, 3)), dtype)
     scores[[5, 1099]] = [[0], [np.nan]]
     sums = scores.astype(float).sum(axis=1, keepdims=True)
     _native.normalize_rows(scores, found := np.empty(scores.shape, order="F"))
