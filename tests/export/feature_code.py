@@ -12,6 +12,7 @@ from onnxtransform import OnnxTransformer, to_onnx
 from tests.helpers import plain_ort
 
 ODD_NUMBERS = [0.0, -0.0, np.nan, np.inf, -np.inf, 0.1, -0.1, 0.5, 1.5, 2.5, -2.5, 1, -1, 10, 1e3]
+START = pd.Timestamp("2020-01-01")
 CITIES = ["Oslo", "lima", " Köln ", "New York", "", "a@b.org", "漢字 x", "OSLO", "x\ny"]
 
 

@@ -9,7 +9,7 @@ from onnxtransform._export.fields import Field
 from onnxtransform._export.pandas_na import markers_for_na
 from onnxtransform._export.samples import EditableSample
 from onnxtransform._export.step import Classes, PipelineStep, Result, is_sparse
-from onnxtransform._export.widths import float_widths, has_no_feature_code
+from onnxtransform._export.widths import float_widths, has_no_feature_code, integer_widths
 from onnxtransform._model.metadata import Metadata
 
 _FLOATS = onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE
@@ -38,7 +38,7 @@ def with_feeding_rules(
     tells_sparse = "values" in export.tells_sparse or (export.tells_sparse and meets_thresholds)
     return replace(
         metadata,
-        widths=widths or None,
+        widths=(widths | integer_widths(export)) or None,
         sparse=is_sparse(export.X) if tells_sparse else None,
         pandas_na=markers_for_na(root, sample, fields, metadata.missing) or None,
         fractions=fractions or None,

@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
+from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field
-from onnxtransform._export.operations import Cast, Indicate, Replace
+from onnxtransform._export.operations import Arithmetic, Cast, Function, Indicate, Replace
 from onnxtransform._export.step import Export
+from onnxtransform._export.tracing.steps import is_custom
 from onnxtransform._model import protos
 from onnxtransform._model.metadata import Width
 from onnxtransform._scorer.scorer import Scorer
@@ -63,6 +65,27 @@ def float_widths(
         for name, dtype in types.items()
         if name in computed or (name in compared and dtype == FLOAT32)
     }
+
+
+def integer_widths(export: Export) -> dict[str, Width]:
+    """The inputs that feature code gets as integers, with which it computes in their own type."""
+    return {
+        feature.field.tensor: Width(64, True, dtype.name)
+        for step, _ in export.converted
+        if _is_code(step.estimator)
+        for feature in step.inputs
+        if feature.field.tensor in export.inputs
+        and (dtype := feature.field.dtype) is not None
+        and dtype.kind in "iu"
+        and not any(isinstance(each, Arithmetic | Function) for each in feature.operations)
+    }
+
+
+def _is_code(estimator: Any) -> bool:
+    if isinstance(estimator, FunctionTransformer):
+        wraps = estimator.func in (np.square, np.negative)
+        return wraps or not isinstance(estimator.func, np.ufunc | None)
+    return hasattr(type(estimator), "transform") and is_custom(estimator)
 
 
 def has_no_feature_code(export: Export) -> bool:

@@ -35,6 +35,8 @@ class Width(NamedTuple):
     bits: int
     computes: bool
     """Whether the source computes in that width. If not, it takes any number that they hold."""
+    integers: str | None = None
+    """The type of X's integers, if feature code gets them. A narrower one could wrap around."""
 
 
 class Limits(NamedTuple):

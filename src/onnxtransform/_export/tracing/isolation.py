@@ -13,6 +13,7 @@ import dis
 import enum
 import functools
 import inspect
+import itertools
 import re
 import sys
 import types
@@ -22,7 +23,9 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._export.tracing.libraries import Outside, is_library
+from onnxtransform._export.tracing.protocols import with_protocols
 from onnxtransform._export.tracing.proxies import Count, Index, Proxy
+from onnxtransform._export.tracing.questions import questions
 from onnxtransform._export.tracing.stand_ins import StandIn
 from onnxtransform._export.tracing.times import CLOCK, PASS_THE_DATE
 from onnxtransform._export.tracing.trace import IS_TRACED, Trace, line_at
@@ -30,11 +33,12 @@ from onnxtransform._export.tracing.values import RowCount
 
 _KEEPS_STATE = "it changes state that outlives the call, on which later results may depend"
 _IMMUTABLE = (
-    *(type(None), type(...), int, float, complex, str, bytes, range, slice, frozenset, enum.Enum),
+    *(type(None), type(...), int, float, complex, str, bytes, range, slice, enum.Enum),
     *(np.generic, np.dtype, np.ufunc, re.Pattern, datetime.date, datetime.time, datetime.timedelta),
     datetime.tzinfo,
 )
 _DICTS = (dict, collections.OrderedDict, collections.defaultdict, collections.Counter)
+_CLOCKS = ("now", "today", "utcnow")
 _IMPURE = ("open", "input", "eval", "exec", "globals", "id", "hash", "breakpoint")
 
 
@@ -44,7 +48,7 @@ class Isolation:
         self._copies: dict[int, tuple[Any, Any]] = {}
         self._globals: dict[int, _Globals] = {}
         self._watched: list[Callable[[], bool]] = []
-        own = {"len": self._length, "type": _Type(), "super": self._super, "print": _nothing}
+        own = {"len": self._length, "super": self._super, "print": _nothing, **questions(self.of)}
         refused = {name: functools.partial(self._refuse, name) for name in _IMPURE}
         self.builtins = vars(builtins) | own | refused | {"__import__": self._import}
 
@@ -64,6 +68,8 @@ class Isolation:
         kind, library = type(value), type(value).__module__.partition(".")[0]
         if kind in (list, set, *_DICTS):
             return self._container(value)
+        if kind is frozenset:
+            return value if self._are_plain(value) else frozenset(map(self.of, value))
         if isinstance(value, tuple):
             items = [self.of(each) for each in value]
             return kind(*items) if hasattr(kind, "_fields") else tuple(items)
@@ -87,23 +93,33 @@ class Isolation:
             return self._function(value)
         if is_library(value) and kind is not types.SimpleNamespace:
             return Outside.of(self.trace, value, self.of)
-        return _Object(self, value)
+        return with_protocols(_Object, value)(self, value)
+
+    def _are_plain(self, items: Any) -> bool:
+        """A set of such items need not be built anew, which could change its order."""
+        return all(self.of(each) is each for each in items)
 
     def _container(self, value: Any) -> Any:
         own = copy.copy(value)
-        if isinstance(value, dict):
-            dict.update(own, {key: self.of(each) for key, each in value.items()})
-            if getattr(own, "default_factory", None):
-                own.default_factory = self.of(own.default_factory)
-                return own
-        elif isinstance(value, list):
-            own[:] = map(self.of, value)
+        if is_dict := isinstance(value, dict):
+            own.clear()
+            own.update({self.of(key): self.of(each) for key, each in value.items()})
+        elif not self._are_plain(value):
+            own = type(value)(map(self.of, value))
+        if default := self.of(getattr(own, "default_factory", None)):
+            own.default_factory = default
 
-        def state() -> list[int]:
-            return [*map(id, own), *map(id, own.values() if isinstance(own, dict) else ())]
+        def state() -> list[Any]:
+            return [each for pair in own.items() for each in pair] if is_dict else [*own]
+
+        def is_unchanged() -> bool:
+            now = state()
+            if default and all(repr(each) == repr(default()) for each in now[len(before) + 1 :: 2]):
+                del now[len(before) :]  # a lookup has added these keys
+            return [*map(id, now)] == [*map(id, before)]
 
         before = state()
-        self._watched.append(lambda: state() == before)
+        self._watched.append(is_unchanged)
         return own
 
     def _function(self, function: Any) -> Any:
@@ -131,9 +147,8 @@ class Isolation:
         return own
 
     def _scan(self, code: types.CodeType, outer: set[str]) -> None:
-        """Find what no proxy sees: a write to an outer name, and the clock through a plain date."""
-        instructions = list(dis.get_instructions(code))
-        for each in instructions:
+        """Find what no proxy sees: a write to an outer name, a class, and a plain date's clock."""
+        for each, following in itertools.pairwise(dis.get_instructions(code)):
             line = line_at(code.co_filename, each.positions.lineno or 0 if each.positions else 0)
             if each.opname == "STORE_GLOBAL" or (
                 each.opname == "STORE_DEREF" and each.argval in outer
@@ -142,8 +157,14 @@ class Isolation:
             is_method = each.opname == "LOAD_METHOD" or (
                 each.opname == "LOAD_ATTR" and "NULL|self" in each.argrepr
             )
-            if is_method and each.argval in ("now", "today", "utcnow"):
+            # Python calls the method of an imported name as it calls a module's function.
+            is_imported = each.opname == "LOAD_GLOBAL" and "NULL" in each.argrepr
+            called = following if is_imported and following.opname == "LOAD_ATTR" else None
+            if (is_method and each.argval in _CLOCKS) or (called and called.argval in _CLOCKS):
                 self.trace.end(CLOCK, PASS_THE_DATE, line)
+            is_class = each.opname in ("LOAD_ATTR", "LOAD_METHOD") and each.argval == "__class__"
+            if is_class and following.argval not in ("__name__", "__qualname__"):
+                self.trace.end("no rule handles __class__", "call type()", line)
         for inner in code.co_consts:
             if isinstance(inner, types.CodeType):
                 self._scan(inner, outer & set(inner.co_freevars))
@@ -169,16 +190,6 @@ class Isolation:
 
 def _nothing(*args: Any, **kwargs: Any) -> None:
     """A graph prints nothing."""
-
-
-class _Type:
-    """``type``, which gives the class that a proxy stands for."""
-
-    def __call__(self, value: Any) -> Any:
-        return value.__class__
-
-    def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, type)
 
 
 class _Globals(dict[str, Any]):
@@ -234,12 +245,6 @@ class _Object(Proxy):
 
     def __getitem__(self, key: Any) -> Any:
         return self.__getattr__("__getitem__")(key)
-
-    def __bool__(self) -> bool:
-        return bool(self._inner)
-
-    def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, self._inner)
 
 
 def _bound(proxy: _Object, found: Any, fetch: Callable[[], Any]) -> Any:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._export.tracing.calls import RULES
+from onnxtransform._export.tracing.protocols import with_protocols
 from onnxtransform._export.tracing.proxies import Count, Index, Proxy, inner
 from onnxtransform._export.tracing.stand_ins import StandIn, apply
 from onnxtransform._export.tracing.times import CLOCK, PASS_THE_DATE, reads_clock
@@ -81,7 +82,7 @@ class Outside(Proxy):
                 is_plain and value.__name__ not in _WATCHED + _WATCHED_TOO
             ):
                 return value
-        proxy = cls(trace, value)
+        proxy = with_protocols(cls, value)(trace, value)
         object.__setattr__(proxy, "_of", of)
         return proxy
 
@@ -106,7 +107,8 @@ class Outside(Proxy):
         if "random" in module or package in ("uuid", "secrets"):
             trace.end("it draws random numbers")
         given, name = list(leaves((args, kwargs))), self._name(package, word)
-        if package == "time" or (_makes_dates(word) and any(map(reads_clock, given))):
+        is_clock = package == "time" or word in _CLOCKS[:3]
+        if is_clock or (_makes_dates(word) and any(map(reads_clock, given))):
             trace.end(CLOCK, PASS_THE_DATE)
         is_blank = name == "pd.DataFrame" and not given
         if is_blank or any(type(each) in (StandIn, Count, Index) for each in given):
@@ -156,19 +158,10 @@ class Outside(Proxy):
     def __exit__(self, *error: Any) -> None:
         return None
 
-    def __instancecheck__(self, value: Any) -> bool:
-        return isinstance(value, self._inner)
-
     def __or__(self, other: Any) -> Any:
         return self._inner | inner(other)
 
     __ror__ = __or__
-
-    def __eq__(self, other: object) -> bool:
-        return bool(self._inner == inner(other))
-
-    def __hash__(self) -> int:
-        return hash(self._inner)
 
 
 def _makes_dates(word: str) -> bool:

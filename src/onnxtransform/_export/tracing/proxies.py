@@ -8,7 +8,8 @@ from onnxtransform._export.tracing.calls import LEARN_IN_FIT, OTHER_ROWS
 from onnxtransform._export.tracing.trace import Trace
 from onnxtransform._export.tracing.values import converted
 
-_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+_UNARY = ("index", "int", "float", "array", "hash", "abs", "neg", "pos", "round")
+_ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "divmod", "pow", "and", "or")
 
 
 class Proxy:
@@ -60,7 +61,7 @@ class Index(Proxy):
 def _add_operators() -> None:
     for name in ("eq", "ne", "lt", "le", "gt", "ge"):
         setattr(Count, f"__{name}__", functools.partialmethod(Count._compare, name))
-    for name in ("index", "int", "float", "array", *_ARITHMETIC, *(f"r{e}" for e in _ARITHMETIC)):
+    for name in (*_UNARY, *_ARITHMETIC, *(f"r{each}" for each in _ARITHMETIC)):
         setattr(Count, f"__{name}__", Count._refuse)
         setattr(Index, f"__{name}__", Index._refuse)
 

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import operator
 import sys
 from collections.abc import Callable
@@ -77,7 +78,7 @@ class StandIn(Proxy):
         if name == "empty" and table.mask is None:
             return not table.columns
         if name in _COMPOSITES and not table.is_array:
-            return functools.partial(_COMPOSITES[name], self)
+            return functools.partial(_composite, name, self)
         return _attribute(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -113,7 +114,7 @@ class StandIn(Proxy):
         return len(self.columns)
 
     def __contains__(self, label: Any) -> bool:
-        return any(label == each for each in self)
+        return label in (self.columns if self._inner.is_frame else iter(self))
 
     def __array_ufunc__(self, ufunc: Any, method: str, *args: Any, **kwargs: Any) -> Any:
         name = f"np.{ufunc.__name__}" + f".{method}" * (method != "__call__")
@@ -231,6 +232,14 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
 }
 
 
+def _composite(name: str, table: StandIn, /, *args: Any, **kwargs: Any) -> Any:
+    try:
+        inspect.signature(_COMPOSITES[name]).bind(table, *args, **kwargs)
+    except TypeError as error:
+        table._trace.end(f"no rule handles this call of {name}: {error}")
+    return _COMPOSITES[name](table, *args, **kwargs)
+
+
 class Accessor(Proxy):
     __slots__ = ()
 
@@ -286,7 +295,7 @@ def _add_operators() -> None:
         setattr(StandIn, f"__{name}__", unary(word, getattr(operator, name)))
     for name, (reason, hint) in _LEAKS.items():
         setattr(StandIn, f"__{name}__", leak(reason, hint))
-    for name in ("matmul", "rmatmul", "divmod", "lshift", "rshift"):
+    for name in ("matmul", "rmatmul", "divmod", "rdivmod", "lshift", "rshift"):
         setattr(StandIn, f"__{name}__", leak(f"no rule handles the operator {name}", ""))
 
 

@@ -23,6 +23,7 @@ from onnxtransform._export.tracing.trace import IS_TRACED, Trace, TraceEnded, de
 from onnxtransform._export.tracing.values import Traced, has_na, plain_type, types_of
 
 _FIRST_LABEL = 10**6
+_MEMBERS = ("estimators_", "calibrated_classifiers_")
 
 
 def is_custom(estimator: Any) -> bool:
@@ -68,10 +69,8 @@ def _traced(step: PipelineStep, run: Any) -> list[Feature]:
         )
     if trace.ending:
         raise trace.ending
-    if (table.is_stale or table.columns != given) and _is_inside(step, FeatureUnion):
-        raise Declined(
-            "it changes its input, which a FeatureUnion also gives to other steps", "copy X first"
-        )
+    if (table.is_stale or table.columns != given) and (other := _sharer(trace, table, given)):
+        raise Declined(f"it changes its input, which {other}", "copy X first")
     return _features(trace, result)
 
 
@@ -102,9 +101,37 @@ def _input(space: Workspace, sample: Any) -> Traced:
     return Traced(real, columns)
 
 
+def _sharer(trace: Trace, table: Traced, given: list[Column]) -> str | None:
+    """Say what else would see how the code has changed its input."""
+    step = trace.space.step
+    if trace.line():  # of an outer trace
+        return "the code that calls it may read again"
+    if _is_inside(step, FeatureUnion):
+        return "a FeatureUnion also gives to other steps"
+    wholes = [*parts_of(step.export.estimator)]
+    branches = [
+        e
+        for w in wholes
+        if isinstance(w, ColumnTransformer)
+        for e in getattr(w, "transformers_", ())
+    ]
+    if keys := [key for _, each, key in branches if _holds(each, step)]:
+        is_view = table.is_array and any(isinstance(each, slice | int) for each in keys)
+        return "is a view of what other steps get" if is_view else None
+    if table.is_stale or table.columns[: len(given)] != given:
+        members = (getattr(w, name, ()) for w in wholes for name in _MEMBERS)
+        if any(_holds(each, step) and len(each) > 1 for each in members):
+            return "an ensemble also gives to its other members"
+    return None
+
+
+def _holds(whole: Any, step: PipelineStep) -> bool:
+    return any(part is step.estimator for part in parts_of(whole))
+
+
 def _is_inside(step: PipelineStep, kind: type) -> bool:
     wholes = (each for each in parts_of(step.export.estimator) if isinstance(each, kind))
-    return any(part is step.estimator for each in wholes for part in parts_of(each))
+    return any(_holds(each, step) for each in wholes)
 
 
 def _features(trace: Trace, result: Any) -> list[Feature]:

@@ -1,4 +1,4 @@
-"""Refuse floats of another width than X had, where an export says that it matters."""
+"""Refuse numbers of another width than X had, where an export says that it matters."""
 
 from typing import Any
 
@@ -22,6 +22,8 @@ def has_width(piece: Piece, width: Width) -> bool:
     if isinstance(piece, DictColumn | DictBlock):
         return True
     values = piece.values
+    if _is_narrower(values, width):
+        return False
     if hasattr(values, "dtype"):
         kind, bits = values.dtype.kind, 8 * values.dtype.itemsize
         return bool(bits == width.bits if kind == "f" else kind in "biu" and width.bits == 64)
@@ -29,6 +31,20 @@ def has_width(piece: Piece, width: Width) -> bool:
     if pa.types.is_floating(own):
         return bool(own.bit_width == width.bits)
     return width.bits == 64 or isinstance(own, pa.BaseExtensionType)
+
+
+def _is_narrower(values: Any, width: Width) -> bool:
+    """Whether they are integers or booleans of a type that does not hold all integers of X's."""
+    if width.integers is None:
+        return False
+    dtype = getattr(values, "dtype", None)
+    if dtype is None:
+        own = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+        if not (pa.types.is_integer(own) or pa.types.is_boolean(own)):
+            return False
+        dtype = np.dtype(str(own))
+    # The export refuses a row long before int64 would wrap around.
+    return dtype.kind in "biu" and dtype != np.int64 and not np.can_cast(width.integers, dtype)
 
 
 def require_width(cells: Any, width: Width) -> None:
@@ -45,7 +61,8 @@ def require_width(cells: Any, width: Width) -> None:
         wrong[wrong] = _is_rounded(c.take(cells, np.flatnonzero(wrong)))
     if wrong.any():
         position = int(wrong.argmax())
-        raise _refusal(position, c.cell(cells, position), width)
+        refusal = _integer_refusal if _is_narrower(cells, width) else _refusal
+        raise refusal(position, c.cell(cells, position), width)
 
 
 def _is_alike(kind: type, width: Width) -> bool:
@@ -56,6 +73,14 @@ def _is_rounded(cells: Any) -> Array:
     values = np.asarray(cells, np.float64)
     with np.errstate(over="ignore"):
         return np.asarray(values != values.astype(np.float32))
+
+
+def _integer_refusal(position: int, value: Any, width: Width) -> c.Refusal:
+    own = width.integers
+    because = "and its source computes in the column's own type, in which a result may wrap around"
+    how = InPython(f", such as with astype({own!r})")
+    hint = f"convert the column to {own}" + how + ", or export the model with an X of this type."
+    return c.Refusal(position, f"{short(value)} in a narrower type than {own}", because, hint)
 
 
 def _refusal(position: int, value: Any, width: Width) -> c.Refusal:

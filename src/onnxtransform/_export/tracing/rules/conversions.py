@@ -68,6 +68,7 @@ def _as_number(column: Column, plain: Any, new: Any) -> Column:
 
 def _as_category(column: Column, old: Any, listed: Any) -> Column:
     if listed is None:
+        column = column if is_category(old) else categories.with_categories(column, None)
         return casts.none_as_nan(column) if column.is_text and old == STRING else column
     names = listed.tolist()
     if any(isinstance(each, str) != column.is_text for each in names):

@@ -21,7 +21,15 @@ from onnxtransform._export.tracing.columns import categories, logic
 from onnxtransform._export.tracing.columns.column import Column
 from onnxtransform._export.tracing.columns.exactness import LARGEST_INTEGER
 from onnxtransform._export.tracing.rules.nulls import kept_type
-from onnxtransform._export.tracing.values import Traced, is_category, leaves, pandas, readable
+from onnxtransform._export.tracing.values import (
+    RowCount,
+    RowIndex,
+    Traced,
+    is_category,
+    leaves,
+    pandas,
+    readable,
+)
 
 _NUMBERS = int | float | np.bool_ | np.integer | np.floating
 
@@ -65,6 +73,8 @@ def _keys(column: Column, named: list[Any]) -> tuple[list[Any], Any]:
 
 def _answers(call: Call, place: int, named: list[Any]) -> Answers:
     table, *others = call.args
+    if any(isinstance(each, RowCount | RowIndex) for each in leaves((others, call.kwargs))):
+        raise Declined(OTHER_ROWS)
     column, dtype = table.columns[place], table.types[place]
     held = dtype.categories.dtype if is_category(dtype) else dtype
 
