@@ -55,6 +55,8 @@ def _columns(layout: InputLayout, program: Program, index: ColumnIndex) -> Itera
         if places and limits and len(intervals := limits.intervals() or []) == len(places):
             dtype, positions = slot.dtype(binding.input), index.positions(binding.columns)
             held = frozenset([dtype]) if limits.float_width else _held_by(dtype)
+            if limits.float_width and limits.float_width.integers:
+                held |= _held_by(dtype) & {np.dtype(limits.float_width.integers)}
             for position, place, interval in zip(positions, places, intervals, strict=True):
                 yield _Column(binding.input, held, position, place, *interval)
 

@@ -157,6 +157,7 @@ class Conversion:
         if same_bits:  # a step that reads the result may have a threshold anywhere
             numbers = (fields[position] for position in positions_of(fields, "iuf"))
             widths = {f.tensor: Width(32 if f.dtype == FLOAT32 else 64, True) for f in numbers}
+            widths |= {name: own for name, own in (final.widths or {}).items() if own.integers}
             final = replace(final, widths=widths or None)
         with_names(final, root, result, proto, checker.expected).write(proto)
         return proto
