@@ -57,6 +57,14 @@ class Gate:
         return ~takes(apply_all(feature.operations, values))
 
 
+class SpareGate(Gate):
+    """For a lookup whose readers fail on their own. Only its guard is ever used."""
+
+    def __init__(self, add: Builder, column: str, codes: str, count: int) -> None:
+        super().__init__(add, column, codes, np.zeros(count))
+        self.checked = codes
+
+
 def needless_guards(add: Builder, gates: Mapping[str, Gate], tensor: str) -> set[str]:
     """The guards of those gates through which the tensor is computed anyway."""
     wanted = {tensor}

@@ -18,7 +18,7 @@ from onnxtransform._export.features import (
     matrix_features,
 )
 from onnxtransform._export.fields import ML, dtype_of, matrix, require
-from onnxtransform._export.gates import one_hot_matrix
+from onnxtransform._export.gates import SpareGate, one_hot_matrix
 from onnxtransform._export.null_strings import ReplaceNullStrings, null_strings, with_one_blank
 from onnxtransform._export.operations import (
     Cast,
@@ -27,7 +27,7 @@ from onnxtransform._export.operations import (
     ReplaceText,
     apply_all,
 )
-from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
 
@@ -56,6 +56,11 @@ def look_up(
         step.export.takes_none.add(feature.field)
     if nulls:
         categories, codes = [*categories, None, np.nan], [*codes, *nulls]
+    if not feature.one_hot and not all(each.exact for each in feature.operations):
+        raise Declined(
+            "it looks up the results of a function that ONNX Runtime rounds in its own way",
+            f"encode column {feature.field.name!r} before that function",
+        )
     if (values := decoded(feature)) is not None:
         table = dict(zip(map(as_text, categories), codes, strict=True))
         recoded = step.add.integers([table.get(value, unknown) for value in values])
@@ -171,12 +176,21 @@ def encoded(
     codes = look_up(step, feature, categories, range(count), count, nulls)
     values = add.reshape(add("Gather", add.constant(rows), codes), [-1, rows.shape[1]])
     if strict:
-        is_new = add("Gather", add.integers([0] * count + [1] + [0, 0] * with_nulls), codes)
+        refused = [0] * count + [1] + [0, 0] * with_nulls
+        refuse_if_unread(step, feature, codes, refused)
+        is_new = add("Gather", add.integers(refused), codes)
         (one,) = one_hot(add, is_new, 1, refuses=feature.field.name)
         values = add("Mul", values, add.cast(one.field.tensor, FLOAT64))
     if np.isnan(rows).any():
         step.export.with_nan.add(values)
     return matrix_features(values, rows.shape[1], FLOAT64, FLOAT32)
+
+
+def refuse_if_unread(step: PipelineStep, feature: Feature, codes: str, refused: list[int]) -> None:
+    """A strict encoder refuses its codes with a 1, even in a column that no tree splits on."""
+    gate = SpareGate(step.add, feature.field.name, codes, len(refused))
+    step.export.gates[gate.zeros] = gate
+    gate.refuse(np.array(refused), step.export.guards, step.path)
 
 
 def one_hot(add: Builder, codes: str, width: int, refuses: str | None = None) -> list[Feature]:

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32
+from onnxtransform._export.converters.last_bits import pass_on_rounding
 from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import (
     Feature,
@@ -73,4 +74,5 @@ def polynomial(step: PipelineStep) -> list[Feature]:
     terms, *others = (add("Gather", with_ones, add.integers(each), axis=1) for each in factors.T)
     for each in others:
         terms = add("Mul", terms, each)
+    pass_on_rounding(step, features, terms, dtype)
     return matrix_features(terms, len(powers), dtype, FLOAT32)

@@ -7,7 +7,7 @@ import numpy as np
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.types import FLOAT32, INT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
-from onnxtransform._export.lookups import encoded, look_up, one_hot
+from onnxtransform._export.lookups import encoded, look_up, one_hot, refuse_if_unread
 from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.trees import count_edges
@@ -45,6 +45,8 @@ def encode_one_hot(step: PipelineStep) -> list[Feature]:
         )
         refuses = feature.field.name if encoder.handle_unknown == "error" else None
         columns = one_hot(step.add, found, int(codes.max()) + 1, refuses)
+        if refuses is not None:
+            refuse_if_unread(step, feature, found, [0] * len(columns) + [1])
         if encoder.drop_idx_ is not None and encoder.drop_idx_[place] is not None:
             del columns[codes[encoder.drop_idx_[place]]]
         results += columns

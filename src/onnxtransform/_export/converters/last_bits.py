@@ -1,25 +1,92 @@
 """Decline a step whose splits hang on a last bit that a graph cannot be sure of."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any
 
 from sklearn.impute import KNNImputer
-from sklearn.preprocessing import Binarizer, KBinsDiscretizer
+from sklearn.preprocessing import Binarizer, KBinsDiscretizer, QuantileTransformer
 
-from onnxtransform._core.types import FLOAT32
+from onnxtransform._core.types import FLOAT32, DType
 from onnxtransform._export.converters.quantiles import Rank
+from onnxtransform._export.features import Feature
+from onnxtransform._export.operations import Indicate, Replace
 from onnxtransform._export.step import Declined, PipelineStep
 
 
 def decline_unsure_splits(step: PipelineStep) -> None:
     _decline_wavering(step)
     _decline_means(step)
+    _decline_rounded(step)
+    _decline_jumps(step)
+
+
+def pass_on_rounding(
+    step: PipelineStep, features: Sequence[Feature], tensor: str, dtype: DType
+) -> None:
+    """A step that has the source's own roundings still has other last bits if its inputs do."""
+    if types := _rounded_types(step, features).union(*map(_inexact_types, features)):
+        step.rounds(tensor, FLOAT32 if FLOAT32 in types else dtype)
+
+
+def _rounded_types(step: PipelineStep, features: Sequence[Feature]) -> set[DType]:
+    rounded = step.export.rounded
+    return {rounded[each.field.tensor] for each in features if each.field.tensor in rounded}
+
+
+def _inexact_types(feature: Feature) -> set[DType]:
+    """The types in which the source computes those operations that a graph rounds otherwise."""
+    bare, operations = Feature(feature.field), feature.operations
+    return {bare.then(*operations[:n]).dtype for n, o in enumerate(operations, 1) if not o.exact}
+
+
+def _splits_on_values(model: Any) -> bool:
+    """Whether its thresholds may be the very doubles of training rows, and not midpoints."""
+    # HistGradientBoosting takes percentiles for a column with more values than bins. It drops
+    # those that repeat, so the number of its bins does not show that.
+    if hasattr(model, "_bin_mapper"):
+        return bool(model._predictors[0][0].nodes["count"][0] > model.max_bins)
+    return isinstance(model, KBinsDiscretizer) and model.strategy == "quantile"
+
+
+def _is_computed(feature: Feature) -> bool:
+    """Whether no threshold can be moved back past its inexact operations."""
+    later = itertools.dropwhile(lambda each: each.exact, feature.operations)
+    moves = all(each.increasing or isinstance(each, Replace | Indicate) for each in later)
+    return not moves and not feature.one_hot
+
+
+def _decline_rounded(step: PipelineStep) -> None:
+    """Where a threshold is the very value of a training row, its last bit decides a split."""
+    model, is_xgboost = step.estimator, hasattr(step.estimator, "get_booster")
+    if not is_xgboost and not _splits_on_values(model):
+        return
+    types = _rounded_types(step, step.inputs)
+    types = types.union(*map(_inexact_types, filter(_is_computed, step.inputs)))
+    reason = "it splits on the last bit of values that an earlier step rounds in a way of its own"
+    if is_xgboost and FLOAT32 in types:  # XGBoost itself rounds to float32
+        raise Declined(reason, "train the pipeline on float64 columns")
+    if types and isinstance(model, KBinsDiscretizer):
+        raise Declined(reason, "train it with strategy='uniform'")
+    if types and not is_xgboost:
+        raise Declined(reason, "train LightGBM or a forest in its place")
+
+
+def _decline_jumps(step: PipelineStep) -> None:
+    """A QuantileTransformer's result jumps at a value that is several of its quantiles."""
+    if not isinstance(step.estimator, QuantileTransformer):
+        return
+    for feature, quantiles in zip(step.features, step.estimator.quantiles_.T, strict=True):
+        if _inexact_types(feature) and (quantiles[1:] == quantiles[:-1]).any():
+            raise Declined(
+                "its result jumps at values that an earlier step rounds in a way of its own",
+                "leave out that earlier function, which keeps the ranks if it rises",
+            )
 
 
 def _decline_wavering(step: PipelineStep) -> None:
     """A threshold that is a training row's own value cannot be moved back past a last bit's dip."""
-    model, bins = step.estimator, getattr(step.estimator, "_bin_mapper", None)
-    has_many = bins is not None and bins.n_bins_non_missing_.max() >= model.max_bins
-    if not has_many and not (isinstance(model, KBinsDiscretizer) and model.strategy == "quantile"):
+    if not _splits_on_values(step.estimator):
         return
     if any(isinstance(each, Rank) and each.wavers for f in step.inputs for each in f.operations):
         raise Declined(

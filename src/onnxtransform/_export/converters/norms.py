@@ -3,6 +3,7 @@
 import numpy as np
 
 from onnxtransform._core.types import FLOAT64, DType
+from onnxtransform._export.converters.last_bits import pass_on_rounding
 from onnxtransform._export.converters.scalers import floats
 from onnxtransform._export.features import Feature, as_matrix, matrix_features
 from onnxtransform._export.step import PipelineStep
@@ -15,6 +16,7 @@ def normalize(step: PipelineStep) -> list[Feature]:
     rows = normalized(step.add, as_matrix(step.add, features, dtype), dtype, norm, sparse)
     if norm != "max" and not sparse:
         step.rounds(rows, dtype)
+    pass_on_rounding(step, features, rows, dtype)
     return matrix_features(rows, len(features), dtype, features[0].given_as)
 
 

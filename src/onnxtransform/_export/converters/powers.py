@@ -1,6 +1,7 @@
 """PowerTransformer, in the form in which SciPy computes its two transforms."""
 
 import math
+import sys
 from dataclasses import replace
 from typing import Any
 
@@ -46,9 +47,12 @@ def undo_power_transform(transformer: Any, features: list[Feature]) -> list[Feat
 
 def _as_computed_by(transformer: Any, power: Any) -> Function:
     function = power_function(transformer.method, power, False)
+    if transformer.method == "box-cox":  # SciPy's logarithm has other last bits than NumPy's
+        boxcox = sys.modules["scipy.special"].boxcox
+        return replace(function, compute=lambda x: boxcox(x, power))
     # Older releases of scikit-learn have a formula of their own, which rounds unlike SciPy's.
     own = getattr(transformer, "_yeo_johnson_transform", None)
-    if own and transformer.method == "yeo-johnson":
+    if own:
         return replace(function, compute=lambda x: own(x, power))
     return function
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export import scores
+from onnxtransform._export.converters.last_bits import pass_on_rounding
 from onnxtransform._export.converters.linear import affine, dense, doubles_of, in_float32, projected
 from onnxtransform._export.converters.products import product
 from onnxtransform._export.converters.scalers import in_place
@@ -90,4 +91,5 @@ def pooled_columns(step: PipelineStep) -> list[Feature]:
         own = add("Gather", rows, add.integers(np.flatnonzero(labels == label)), axis=1)
         sums.append(add("Gather", add("CumSum", own, add.integers(1)), add.integers([-1]), axis=1))
     means = add("Div", add("Concat", *sums, axis=1), add.constant(np.bincount(labels), FLOAT64))
+    pass_on_rounding(step, step.features, means, FLOAT64)
     return step.doubles(means, len(sums), float_type(step.features))

@@ -45,6 +45,8 @@ def absent_as_missing(step: PipelineStep, features: list[Feature]) -> list[Featu
     if is_sparse(step.export.X):
         marks = step.export.stored_zero != "refused" and all(_is_input(step, f) for f in features)
         step.export.stored_zero = _STORED_ZERO if marks else "refused"
+    elif not hasattr(step.export.X, "columns"):  # a sparse table in its place may store zeros
+        step.export.tells_sparse.add("values")
     in_place, results, imputed = _operations_in_place(step), [], {}
     for place, feature in enumerate(features):
         # Whether a cell is stored was settled before the last operations that kept it in place.

@@ -19,7 +19,8 @@ from onnxtransform._export.converters.catboost_models.combinations import (
 )
 from onnxtransform._export.step import Declined
 
-_FREQUENCIES, _MEANS = "Counter FeatureFreq", "BinarizedTargetMeanValue FloatTargetMeanValue"
+_FREQUENCY, _MEAN = "Counter", "BinarizedTargetMeanValue"
+_ONLY_ON_A_GPU = {"FeatureFreq", "FloatTargetMeanValue"}
 _KEYS = """
     borders ctr_type elements identifier prior_denomerator prior_numerator scale shift
     target_border_idx
@@ -38,8 +39,13 @@ _SEVERAL_TARGETS = """
 def check_statistics(statistics: Sequence[dict[str, Any]], settings: dict[str, Any]) -> None:
     """CatBoost's JSON has room for one table of each type on a combination, and drops any other."""
     types = {each["ctr_type"] for each in statistics}
-    check_keys(types, f"Borders Buckets {_FREQUENCIES} {_MEANS}")
-    types -= set(_FREQUENCIES.split())
+    if unproven := types & _ONLY_ON_A_GPU:
+        raise Declined(
+            f"it has target statistics of the type {min(unproven)}, which only a GPU trains",
+            "train with task_type='CPU', or with only 'Borders' in simple_ctr and combinations_ctr",
+        )
+    check_keys(types, f"Borders Buckets {_FREQUENCY} {_MEAN}")
+    types.discard(_FREQUENCY)
     if types and settings["loss_function"]["type"] in _SEVERAL_TARGETS.split():
         raise Declined(
             "it has target statistics of several targets, and saves only those of one",
@@ -123,9 +129,9 @@ def _counts(table: dict[str, Any]) -> tuple[Array, Array]:
 def _bins(saved: dict[str, Any], rows: Array, denominator: int) -> Array:
     """Count the borders below the statistic of each row, which is computed in float32."""
     kind, target = saved["ctr_type"], saved["target_border_idx"]
-    if kind in _FREQUENCIES.split():
+    if kind == _FREQUENCY:
         part, whole = rows[:, 0], np.full(len(rows), denominator)
-    elif kind in _MEANS.split():
+    elif kind == _MEAN:
         part, whole = rows.T
     else:
         part = rows[:, target] if kind == "Buckets" else rows[:, target + 1 :].sum(axis=1)
