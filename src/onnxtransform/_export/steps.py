@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.base import is_classifier, is_regressor
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.types import FLOAT32, FLOAT64, STRING
+from onnxtransform._core.types import FLOAT64, STRING
 from onnxtransform._export.converters import composites
 from onnxtransform._export.converters.last_bits import decline_unsure_splits
 from onnxtransform._export.converters.skrub.frames import WALKERS
@@ -106,7 +106,7 @@ def _append_single(step: PipelineStep, converter: Converter) -> Result:
         if not feature.field.tensor:
             dtype_of(feature.field)  # our error for a column that X lacks, before scikit-learn's
     try:
-        _refuse_rounded_values(step)
+        decline_unsure_splits(step)
         result = converter(step)
     except SchemaError as error:
         untyped = {each.field.name: each.field for each in step.inputs if each.field.dtype is None}
@@ -124,17 +124,3 @@ def _untyped_error(step: PipelineStep, field: Field) -> SchemaError:
         what = f"holds {field.time}, which the step {step} reads as numbers or text"
     hint = step.hint("convert it to numbers or strings before the pipeline")
     return SchemaError(f"Column {field.name!r} {what}.", hint, column=field.name)
-
-
-def _refuse_rounded_values(step: PipelineStep) -> None:
-    """Where a threshold is the very value of a training row, its last bit decides a split."""
-    decline_unsure_splits(step)
-    model, rounded = step.estimator, step.export.rounded
-    types = [rounded[f.field.tensor] for f in step.inputs if f.field.tensor in rounded]
-    reason = "it splits on the last bit of values that an earlier step rounds in a way of its own"
-    if FLOAT32 in types and hasattr(model, "get_booster"):  # XGBoost itself rounds to float32
-        raise Declined(reason, "train the pipeline on float64 columns")
-    # HistGradientBoosting takes midpoints only for a column that has fewer values than bins.
-    bins = getattr(model, "_bin_mapper", None)
-    if types and bins is not None and bins.n_bins_non_missing_.max() >= model.max_bins:
-        raise Declined(reason, "train LightGBM or a forest in its place")
