@@ -206,7 +206,7 @@ PIPELINES = {
     "quantiles, logistic": Everyday(lambda: make_pipeline(p.QuantileTransformer(output_distribution="normal"), logistic()), DENSE),
     "powers, linear SVM": Everyday(lambda: make_pipeline(p.PowerTransformer(), svm.LinearSVC()), DENSE),
     "union, tree": Everyday(lambda: make_pipeline(make_union(decomposition.PCA(2), SelectKBest(k=3)), tree.DecisionTreeClassifier(max_depth=6)), DENSE),
-    "KNN imputer, forest": Everyday(lambda: make_pipeline(impute.KNNImputer(), forest()), NUMBERS),
+    "KNN imputer, forest": Everyday(lambda: make_pipeline(impute.KNNImputer(), forest()), ["income", "spend", *DENSE[:3]]),
     "iterative imputer, ridge": Everyday(lambda: make_pipeline(impute.IterativeImputer(), linear_model.Ridge()), NUMBERS, "number"),
     "columns alone": Everyday(lambda: mixed(sparse_threshold=0)),
     "columns, logistic": Everyday(lambda: make_pipeline(mixed(), logistic()), target="words"),
