@@ -148,7 +148,8 @@ def everyday_pipelines(pattern):
             source, X = each.fitted(rows=2000)
             fast, frame = accelerate(source, X), _customers()[0][each.columns]
             kept = [step.estimator for step in fast.plan_.steps if step.runs_in == "Python"]
-            compare(name, source, fast, frame, 0.95, rounds=3)
+            # With steps in Python the ratio is near 1, and takes more rounds to tell from noise.
+            compare(name, source, fast, frame, 0.95, rounds=15 if kept else 3)
             compare(
                 f"  one row; in Python: {', '.join(kept) or 'nothing'}",
                 source,
