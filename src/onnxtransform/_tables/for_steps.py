@@ -40,7 +40,9 @@ def as_fitted_frame(X: Any, types: Any) -> Any:
         X = row.to_dict("records")
     rows = [X] if isinstance(X, Mapping) else X
     if isinstance(rows, list) and rows and all(isinstance(row, Mapping) for row in rows):
-        read_table(X).select(range(len(rows[0])))  # which refuses columns, and uneven rows
+        table = read_table(X)  # which refuses a dict of columns
+        # This refuses a row that lacks one of the keys, which a frame would fill with a null.
+        table.select([place for place, name in enumerate(table.names) if name in names])
     elif not (hasattr(X, "schema") or isinstance(X, pd.DataFrame)):
         return X
     if not is_pandas:

@@ -116,3 +116,9 @@ def test_another_float_width_does_not_reach_a_python_step_unnoticed():
     fast = accelerate(source.fit(X), X)
     with pytest.raises(CastError, match=r"'size'.*float64"):
         fast.transform(X.astype({"size": "float32"}))
+
+
+def test_a_first_row_that_lacks_a_key_is_not_filled_with_a_null():
+    fast = with_branch(lambda d: d.rank().fillna(0))[1]
+    with pytest.raises(SchemaError, match="lacks 'city' in row 0"):
+        fast.predict([{"size": 1.0}, {"size": 2.0, "city": "Oslo"}])
