@@ -9,7 +9,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
-from onnxtransform import OnnxTransformer, Output, to_onnx
+from onnxtransform import OnnxTransformer, Output, SchemaError, to_onnx
 from onnxtransform._cli.main import main
 from tests.export import sources as s
 
@@ -68,3 +68,12 @@ def test_a_result_that_is_not_the_sources_has_none_of_its_names(scaler):
 def test_a_step_without_names_gives_numbered_columns():
     model = to_onnx(p.FunctionTransformer(np.sqrt, validate=True).fit(X), X)
     assert names(model) == ["variable_0", "variable_1"]
+
+
+def test_a_frame_with_none_of_the_recorded_names_is_not_read_by_position():
+    table = X.astype(float)
+    source = p.StandardScaler().fit(table)
+    step = OnnxTransformer(to_onnx(source, table.to_numpy())).fit(table.to_numpy())
+    s.assert_near(step.transform(pd.DataFrame(table.to_numpy())), source.transform(table))
+    with pytest.raises(SchemaError, match=r"none of the columns .* 'score', 'age'"):
+        step.transform(table[["age", "score"]].set_axis(["years", "rating"], axis=1))

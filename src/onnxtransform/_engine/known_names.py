@@ -25,15 +25,20 @@ def known_names(prepared: Prepared, schema: Schema) -> KnownNames:
 
 
 def index_by_known_names(
-    names: Sequence[Hashable], known: KnownNames, schema: Schema
+    names: Sequence[Hashable], known: KnownNames, schema: Schema, prepared: Prepared
 ) -> ColumnIndex | None:
     """Index a table with these column names. None means that they bind by position."""
-    return _index(tuple(names), known, schema.needed, len(schema.columns_in))
+    are_recorded = bool(known and prepared.metadata and prepared.metadata.columns)
+    return _index(tuple(names), known, schema.needed, len(schema.columns_in), are_recorded)
 
 
 @functools.lru_cache(maxsize=32)
 def _index(
-    names: tuple[Hashable, ...], known: KnownNames, needed: tuple[Hashable, ...], width: int
+    names: tuple[Hashable, ...],
+    known: KnownNames,
+    needed: tuple[Hashable, ...],
+    width: int,
+    are_recorded: bool,
 ) -> ColumnIndex | None:
     matcher, own = NameMatcher([name for _, name in known], names), ColumnIndex(names)
     found: dict[Hashable, int] = {}
@@ -43,6 +48,11 @@ def _index(
             found[column] = own.positions(matches)[0]
     in_place = all(column == position for column, position in found.items())
     lacking = [name for column, name in known if column not in found]
+    if not found and are_recorded and all(isinstance(name, str) for name in names):
+        raise SchemaError(
+            f"The table has none of the columns that the model was trained on: {listing(lacking)}.",
+            "name its columns as in training, or pass an array in that order.",
+        )
     if not found or (in_place and len(names) == width and not lacking):
         return None
     if found.keys() < set(needed) or len(set(found.values())) < len(found):

@@ -250,7 +250,9 @@ class Scorer(Stored):
                 known = prepared.shared[known_names] = known_names(prepared, schema)
             X = as_row(X, [name for _, name in known])
             table = read_table(X, one_column=schema.one_column)
-            if table.named and (index := index_by_known_names(table.names, known, schema)):
+            if table.named and (
+                index := index_by_known_names(table.names, known, schema, prepared)
+            ):
                 return table, index
         table = read_table(X, one_column=schema.one_column)
         owner = type(self).__name__
