@@ -89,6 +89,8 @@ class Metadata:
     """The inputs of integers that take no null, and that the source only reads as floats."""
     sparse: bool | None = None
     """Whether X was a sparse matrix, if the source gives other results for the other kind."""
+    margins: str | None = None
+    """The tensor of doubles that equals the source's ``decision_function``, if it has one."""
 
     @functools.cached_property
     def _text_markers(self) -> list[str]:
@@ -105,7 +107,8 @@ class Metadata:
         given = {key: value for key, value in asdict(self).items() if value is not None}
         for key in given.keys() & _RECORDS.keys():
             given[key] = {name: record._asdict() for name, record in given[key].items()}
-        onnx.helper.set_model_props(proto, {KEY: json.dumps(given)})
+        others = {each.key: each.value for each in proto.metadata_props}
+        onnx.helper.set_model_props(proto, others | {KEY: json.dumps(given)})
 
 
 _RECORDS = {"missing": Markers, "times": TimeType, "widths": Width}
@@ -122,6 +125,8 @@ def read_metadata(proto: onnx.ModelProto) -> Metadata | None:
         for key in {"missing", *given.keys() & _RECORDS.keys()}:
             given[key] = {name: _RECORDS[key](**record) for name, record in given[key].items()}
         if not all(each.is_valid for each in given.get("times", {}).values()):
+            raise ValueError
+        if not isinstance(given.get("margins", ""), str):
             raise ValueError
         limits = {
             name: [Limits(*each[:3])._replace(refused=tuple(*each[3:])) for each in entries]
