@@ -429,6 +429,80 @@ class Forest:
     ) -> None:
         """`totals` is [targets, rows], and starts at -0.0 for a sum and at -inf otherwise."""
 
+class TreeGame:
+    """The game whose Shapley values are an ensemble's contributions. native/shap/ has the method.
+
+    `doubles`, `columns` and `sources` are as for `Forest`. `players` has a player for each row of
+    `sources`, and `places` has a result column below `width` for each player. `classes` has a class
+    for each of the node's targets, or -1 to leave it out. A class's value is `scale` times the sum
+    of its targets' votes. This reads every tree once, and keeps none. It raises ValueError for a
+    weight that is not finite, and for trees that share nodes other than in a chain of equalities.
+    """
+
+    parts: int
+    """The trees come in parts of at most 256 KiB, or of one tree. Ranges count parts."""
+    nodes: int
+    """The length of an array of covers."""
+    has_covers: bool
+    """Whether `nodes_hitrates` has a finite number from 0 up for every node, and not only ones."""
+    held_bytes: int
+    """The most that this object holds."""
+    fixed_bytes: int
+    """The most that a `TreeShap` or a `CoverCounter` holds beside its parts."""
+    scratch_bytes: int
+    """The most that one thread takes to run either."""
+
+    def __init__(
+        self,
+        ensemble: Ensemble,
+        doubles: bool,
+        columns: Features,
+        sources: NDArray[np.float64],
+        players: Sequence[int],
+        places: Sequence[int],
+        width: int,
+        classes: Sequence[int],
+        scale: float,
+    ) -> None: ...
+    def sizes(self) -> list[list[int]]:
+        """Each part's nodes, the most bytes to hold it and to compile it, and its flops a row."""
+
+class CoverCounter:
+    """Counts the rows that reach each node of the parts from `first` up to `stop`."""
+
+    def __init__(
+        self, game: TreeGame, first: int, stop: int, kernels: str | None = None
+    ) -> None: ...
+    def add(self, inputs: Sequence[NDArray[Any]], rows: int, covers: NDArray[np.float64]) -> None:
+        """`covers` has `game.nodes` entries, and starts at zero."""
+
+class TreeShap:
+    """The parts from `first` up to `stop`, with counted `covers`, or with None the file's.
+
+    A child's share is its cover over the sum of both children's, or a half if that sum is zero.
+    """
+
+    def __init__(
+        self,
+        game: TreeGame,
+        first: int,
+        stop: int,
+        covers: NDArray[np.float64] | None,
+        kernels: str | None = None,
+    ) -> None: ...
+    def add(
+        self,
+        inputs: Sequence[NDArray[Any]],
+        classes: int | NDArray[np.int64],
+        totals: NDArray[np.float64],
+        pool: ThreadPool | None,
+    ) -> None:
+        """Add the contributions to one class, or to each row's own, which takes 16 bytes a row.
+
+        `totals` is [width + 1, rows] and starts at zero. Its last row gets the trees' mean. Ranges
+        that are added in order give the same bits as the whole.
+        """
+
 class Scoring:
     """`labels` is 'none', 'best' or 'binary'. native/ops/scores.h explains the others."""
 
