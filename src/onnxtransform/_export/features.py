@@ -6,7 +6,7 @@ everything else has the operations appended.
 """
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -108,10 +108,17 @@ def computed(add: Builder, features: Sequence[Feature]) -> list[Field]:
         for columns in others:
             tensor = columns[0].append(add, tensor, dtype, columns)
             dtype = columns[0].result_type(dtype)
+        if tensor != sources[0].tensor:
+            add.made_from[tensor] = [(field,) for field in sources]
         results = matrix_fields([field.name for field in sources], tensor, dtype)
         for place, field in zip(places, results, strict=True):
             fields[place] = field
     return fields
+
+
+def note_sources(add: Builder, tensor: str, sources: Iterable[Iterable[Feature]]) -> None:
+    """Note all that each column of a new matrix is computed from, for ``lineage``."""
+    add.made_from[tensor] = [[feature.field for feature in own] for own in sources]
 
 
 def fields_as(add: Builder, features: Sequence[Feature], dtype: DType) -> list[Field]:

@@ -89,7 +89,13 @@ def matrix(add: Builder, fields: Sequence[Field], dtype: DType) -> str:
         else:
             values = [tensor]
         parts += [value if run[0].dtype == dtype else add.cast(value, dtype) for value in values]
-    return parts[0] if len(parts) == 1 else add("Concat", *parts, axis=1)
+    joined = parts[0] if len(parts) == 1 else add("Concat", *parts, axis=1)
+    if joined != fields[0].tensor:
+        widths = (1 if field.place is not None else width_of([field]) for field in fields)
+        add.made_from[joined] = [
+            (f,) for f, n in zip(fields, widths, strict=True) for _ in range(n)
+        ]
+    return joined
 
 
 def look_up(add: Builder, value: str, dtype: DType, keys: Sequence[object]) -> str:

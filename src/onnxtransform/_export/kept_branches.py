@@ -4,6 +4,7 @@ A branch that stays in Python gives its result to the graph as further columns, 
 other branches and the steps behind them are still one model.
 """
 
+import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from onnx import helper
 from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export import steps
+from onnxtransform._export.dependencies import Ancestry
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._export.parts import parts_of
@@ -54,8 +56,10 @@ class Keeper:
         self,
         paths: Collection[tuple[str, ...]] = (),
         why_slower: Callable[[PipelineStep], str | None] = lambda step: None,
+        ancestry: Callable[[list[KeptBranch]], Ancestry] | None = None,
     ) -> None:
-        self._paths, self._why_slower = paths, why_slower
+        """``ancestry`` describes the table's columns, and then the results of the branches."""
+        self._paths, self._why_slower, self._ancestry = paths, why_slower, ancestry
         self.branches: list[KeptBranch] = []
         self.fields: list[Field] = []
         """The columns of the branches' results."""
@@ -64,6 +68,8 @@ class Keeper:
         self._places = {field: place for place, field in enumerate(fields)}
 
     def append(self, step: PipelineStep) -> Result:
+        if self._ancestry and not step.export.find_ancestry:
+            step.export.find_ancestry = functools.partial(self._ancestry, self.branches)
         if step.path in self._paths:
             return self._as_input(step)
         if reason := self._why_slower(step):
@@ -108,6 +114,7 @@ class Keeper:
         )
         fields = matrix_fields([f"{tensor}[{n}]" for n in range(len(types))], tensor, dtype)
         self.fields += fields
+        step.export.joined += fields
         return [
             Feature(field).cast(FLOAT32) if own == FLOAT32 else Feature(field)
             for field, own in zip(fields, types, strict=True)

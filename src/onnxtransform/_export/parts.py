@@ -36,6 +36,15 @@ def parts_of(estimator: Any) -> Iterator[Any]:
             yield item
 
 
+def is_trained_on_same_rows(estimator: Any) -> bool:
+    """Whether each step saw the rows that the last one saw: none is resampled or frozen apart."""
+    return not any(
+        hasattr(type(each), "fit_resample")
+        or (type(each).__name__ == "FrozenEstimator" and each is not estimator)
+        for each in parts_of(estimator)
+    )
+
+
 def step_at(estimator: Any, place: int) -> Any:
     """Find the first (0) or the last (-1) single step inside pipelines, searches and frozen
     ones.

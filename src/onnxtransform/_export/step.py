@@ -10,9 +10,12 @@ import numpy as np
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
+from onnxtransform._export.dependencies import Ancestry, Dependencies
 from onnxtransform._export.features import Feature, matrix_features, one_per_value
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._export.gates import Gate
+from onnxtransform._export.parts import is_trained_on_same_rows
+from onnxtransform._export.sums import Sums
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.guards import guard_name
 from onnxtransform._model.metadata import Limits
@@ -63,19 +66,22 @@ def blame(error: E, path: tuple[str, ...], reason: str) -> E:
 class Data:
     """What the source pipeline itself holds at one place, as a function of X."""
 
-    def __init__(self, function: Callable[[Any], Any], before: "Data | None" = None) -> None:
-        self._function, self._before = function, before
+    def __init__(
+        self, function: Callable[[Any], Any], before: "Data | None" = None, maker: Any = None
+    ) -> None:
+        """``maker`` is the step whose result this is, if it is that of a step."""
+        self._function, self.before, self.maker = function, before, maker
 
-    def then(self, function: Callable[[Any], Any]) -> "Data":
-        return Data(function, self)
+    def then(self, function: Callable[[Any], Any], maker: Any = None) -> "Data":
+        return Data(function, self, maker)
 
     def of(self, X: Any) -> Any:
-        return self._function(self._before.of(X)) if self._before else spare_copy(X)
+        return self._function(self.before.of(X)) if self.before else spare_copy(X)
 
     @functools.cached_property
     def sample(self) -> Any:
         """The data for the first rows of X. It shows the types in which scikit-learn computes."""
-        return self._function(spare_copy(self._before.sample) if self._before else None)
+        return self._function(spare_copy(self.before.sample) if self.before else None)
 
 
 @dataclass
@@ -88,6 +94,8 @@ class Export:
     """The whole source."""
     append: Callable[["PipelineStep"], Result]
     """Converts any step, so that one which is made of others can have them converted."""
+    columns: list[Field] = field(default_factory=list)
+    """The columns of X, in its order."""
     converted: list[tuple["PipelineStep", Result]] = field(default_factory=list)
     """The converted steps, each after the steps that it depends on."""
     edges: dict[Field, list[Array]] = field(default_factory=dict)
@@ -125,6 +133,27 @@ class Export:
     """Whether feature code depends on which columns a table has, or on their order."""
     offered: dict[tuple[int, str], list[Feature]] = field(default_factory=dict)
     """The results of further methods, by the ``id`` of their estimator and the method's name."""
+    sums: Sums = field(default_factory=Sums)
+    """What the predictors have noted of their trees and weights."""
+    joined: list[Field] = field(default_factory=list)
+    """The further columns that are the results of branches in Python."""
+    find_ancestry: Callable[[], Ancestry] | None = None
+    """Only ``accelerate`` has one. It describes ``columns``, and then ``joined``."""
+    lacks_names: bool = False
+    """Whether a name was made up for a feature of several columns, since the source has none."""
+
+    @functools.cached_property
+    def ancestry(self) -> Ancestry | None:
+        return self.find_ancestry() if self.find_ancestry else None
+
+    @functools.cached_property
+    def dependencies(self) -> Dependencies:
+        own = self.ancestry.positions.tolist() if self.ancestry else range(len(self.columns))
+        return Dependencies(self.add, zip([*self.columns, *self.joined], own, strict=False))
+
+    @functools.cached_property
+    def has_same_rows(self) -> bool:
+        return is_trained_on_same_rows(self.estimator)
 
     @functools.cached_property
     def inputs(self) -> set[str]:
@@ -157,9 +186,8 @@ class PipelineStep:
 
     @functools.cached_property
     def result(self) -> Data:
-        return self.data.then(
-            getattr(self.estimator, "transform" if self.transforms else "predict")
-        )
+        method = "transform" if self.transforms else "predict"
+        return self.data.then(getattr(self.estimator, method), self.estimator)
 
     @functools.cached_property
     def result_types(self) -> list[DType]:

@@ -1,7 +1,7 @@
 """Append nodes to a graph, in the form that its opset gives each operator."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import onnx
@@ -21,6 +21,16 @@ _AXES_AS_INPUT = {
 _SLICE_WITH_INPUTS = 10
 
 
+class Column(Protocol):
+    """One column of a matrix, or a whole tensor if it has no place."""
+
+    @property
+    def tensor(self) -> str: ...
+
+    @property
+    def place(self) -> int | None: ...
+
+
 class Builder:
     """Each method adds nodes, and returns the name of their result."""
 
@@ -31,6 +41,8 @@ class Builder:
         self.fresh = fresh or protos.Namer(protos.names_in(graph))
         self.domains: dict[str, int] = {}
         """The version of each other domain that the added nodes need."""
+        self.made_from: dict[str, Sequence[Sequence[Column]]] = {}
+        """For the matrices that keep their columns apart, all that each column is computed from."""
 
     def inside(self, subgraph: onnx.GraphProto) -> "Builder":
         inner = Builder(subgraph, self.opset, self.fresh)

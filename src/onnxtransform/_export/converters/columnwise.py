@@ -12,6 +12,7 @@ from onnxtransform._export.features import (
     as_matrix,
     float_type,
     matrix_features,
+    note_sources,
 )
 from onnxtransform._export.functions import FUNCTIONS, STEP_FUNCTIONS
 from onnxtransform._export.limits import require
@@ -75,4 +76,5 @@ def polynomial(step: PipelineStep) -> list[Feature]:
     for each in others:
         terms = add("Mul", terms, each)
     pass_on_rounding(step, features, terms, dtype)
+    note_sources(add, terms, ([features[n] for n in own if n < width] for own in factors.tolist()))
     return matrix_features(terms, len(powers), dtype, FLOAT32)

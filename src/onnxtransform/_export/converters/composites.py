@@ -1,7 +1,8 @@
 """Estimators that only hand columns to others. We walk them, so that each column keeps its type."""
 
 import functools
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
@@ -12,7 +13,9 @@ from sklearn.utils import _safe_indexing
 from onnxtransform._core.types import FLOAT32
 from onnxtransform._export.features import Feature, one_per_value
 from onnxtransform._export.operations import Arithmetic
-from onnxtransform._export.step import Declined, PipelineStep, Result
+from onnxtransform._export.step import Data, Declined, PipelineStep, Result
+
+T = TypeVar("T")
 
 
 def frozen(step: PipelineStep) -> Result:
@@ -58,15 +61,14 @@ def pipeline(step: PipelineStep) -> Result:
 
 
 def side_by_side(step: PipelineStep) -> list[Feature]:
-    whole, parts = step.estimator, []
-    if isinstance(whole, FeatureUnion):
-        parts = [step.inner(name, estimator) for name, estimator in whole.transformer_list]
-    else:
-        given = step.inputs if len(step.inputs) == whole.n_features_in_ else step.features
-        for name, estimator, columns in whole.transformers_:
-            places = _places(whole, columns)
-            data = step.data.then(functools.partial(_columns, whole, places, np.isscalar(columns)))
-            parts.append(step.inner(name, estimator, inputs=[given[p] for p in places], data=data))
+    whole = step.estimator
+    as_given = isinstance(whole, FeatureUnion) or len(step.inputs) == whole.n_features_in_
+    parts = [
+        step.inner(name, estimator, inputs=inputs, data=data)
+        for name, estimator, inputs, data in branches(
+            whole, step.inputs if as_given else step.features, step.data
+        )
+    ]
     weights = whole.transformer_weights or {}
     return [
         feature
@@ -74,6 +76,17 @@ def side_by_side(step: PipelineStep) -> list[Feature]:
         if part.estimator != "drop" and part.inputs
         for feature in _weighted(part, part.transform(), weights.get(part.path[-1]))
     ]
+
+
+def branches(whole: Any, given: list[T], data: Data) -> Iterator[tuple[str, Any, list[T], Data]]:
+    """Each branch's name, estimator, share of what is given for each column, and data."""
+    if isinstance(whole, FeatureUnion):
+        yield from ((name, estimator, given, data) for name, estimator in whole.transformer_list)
+        return
+    for name, estimator, columns in whole.transformers_:
+        places = _places(whole, columns)
+        own = data.then(functools.partial(_columns, whole, places, np.isscalar(columns)))
+        yield name, estimator, [given[place] for place in places], own
 
 
 def _places(transformer: ColumnTransformer, columns: Any) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.types import FLOAT32, INT64, Array, DType
-from onnxtransform._export.features import Feature, as_matrix
+from onnxtransform._export.features import Feature, as_matrix, note_sources
 from onnxtransform._export.lookups import encoded, look_up, one_hot, refuse_if_unread
 from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import PipelineStep
@@ -81,6 +81,7 @@ def discretize(step: PipelineStep) -> list[Feature]:
     add, bins = step.add, step.estimator
     features = [feature.cast(step.result_types[0]) for feature in step.features]
     counts = count_edges(step, features, [edges[1:-1] for edges in bins.bin_edges_])
+    note_sources(add, counts, zip(features))
     codes = step.doubles(counts, len(features), FLOAT32)
     if bins.encode == "ordinal":  # it refuses NaN, which must not pass for one more bin
         nans = (Replace(Span.of(float(count)), np.nan) for count in bins.n_bins_)

@@ -9,9 +9,9 @@ from onnxtransform._core.types import FLOAT32, FLOAT64
 from onnxtransform._export import scores
 from onnxtransform._export.converters.last_bits import pass_on_rounding
 from onnxtransform._export.converters.linear import affine, dense, doubles_of, in_float32, projected
-from onnxtransform._export.converters.products import product
+from onnxtransform._export.converters.products import model_product, product
 from onnxtransform._export.converters.scalers import in_place
-from onnxtransform._export.features import Feature, as_matrix, float_type
+from onnxtransform._export.features import Feature, as_matrix, float_type, note_sources
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.undecided import any_column
 
@@ -21,11 +21,14 @@ _LARGEST_ANGLE = {FLOAT32: 2.0**13, FLOAT64: 2.0**32}
 
 def _product(step: PipelineStep, axes: Any, mean: Any) -> str:
     """``axes`` has a row for each column of the result."""
+    return product(step.add, _centred(step, mean), dense(axes).T, FLOAT64)
+
+
+def _centred(step: PipelineStep, mean: Any) -> list[Feature]:
     step.export.in_float32 |= in_float32(step)
-    features = step.features
-    if mean is not None:
-        features = in_place([each.cast(FLOAT64) for each in features], [("Sub", dense(mean))])
-    return product(step.add, features, dense(axes).T, FLOAT64)
+    if mean is None:
+        return step.features
+    return in_place([each.cast(FLOAT64) for each in step.features], [("Sub", dense(mean))])
 
 
 def _along(step: PipelineStep, axes: Any, mean: Any = None) -> list[Feature]:
@@ -58,7 +61,8 @@ def latent_scores(step: PipelineStep) -> list[Feature]:
 
 def latent_regressor(step: PipelineStep) -> list[Feature]:
     model = step.estimator
-    sums = _product(step, model.coef_, model._x_mean)
+    features = _centred(step, model._x_mean)
+    sums = model_product(step, features, dense(model.coef_).T, FLOAT64, "centred")
     values = step.add("Add", sums, step.add.constant(model.intercept_, FLOAT64))
     return step.doubles(values, len(model.coef_), float_type(step.features))
 
@@ -87,9 +91,11 @@ def pooled_columns(step: PipelineStep) -> list[Feature]:
     """The mean of each group of columns that FeatureAgglomeration found, summed in order."""
     add, labels = step.add, step.estimator.labels_
     rows, sums = as_matrix(add, step.features, FLOAT64), []
-    for label in np.unique(labels):
-        own = add("Gather", rows, add.integers(np.flatnonzero(labels == label)), axis=1)
+    groups = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+    for group in groups:
+        own = add("Gather", rows, add.integers(group), axis=1)
         sums.append(add("Gather", add("CumSum", own, add.integers(1)), add.integers([-1]), axis=1))
     means = add("Div", add("Concat", *sums, axis=1), add.constant(np.bincount(labels), FLOAT64))
     pass_on_rounding(step, step.features, means, FLOAT64)
+    note_sources(add, means, ([step.features[n] for n in group] for group in groups))
     return step.doubles(means, len(sums), float_type(step.features))

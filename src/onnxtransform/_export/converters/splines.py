@@ -9,7 +9,13 @@ import numpy as np
 from onnxtransform._core.types import FLOAT32, FLOAT64, INT64, Array, DType
 from onnxtransform._export.converters.landmarks import note_values
 from onnxtransform._export.converters.last_bits import pass_on_rounding
-from onnxtransform._export.features import Feature, as_matrix, float_type, matrix_features
+from onnxtransform._export.features import (
+    Feature,
+    as_matrix,
+    float_type,
+    matrix_features,
+    note_sources,
+)
 from onnxtransform._export.limits import require
 from onnxtransform._export.step import Declined, PipelineStep
 from onnxtransform._model.builder import Builder
@@ -60,6 +66,7 @@ def spline_basis(
     if not _rounds_like_scipy(transformer.bsplines_[0].__class__):
         step.rounds(tensor, dtype)
     pass_on_rounding(step, features, tensor, dtype)
+    note_sources(add, tensor, ([feature] for feature in features for _ in range(count)))
     columns = matrix_features(tensor, width, dtype, dtype)
     return [f for n, f in enumerate(columns, 1) if transformer.include_bias or n % count]
 

@@ -7,7 +7,7 @@ import numpy as np
 from onnxtransform._core.types import FLOAT32, FLOAT64, STRING, DType
 from onnxtransform._export.converters.norms import normalized
 from onnxtransform._export.converters.scalers import floats
-from onnxtransform._export.features import Feature, as_matrix, matrix_features
+from onnxtransform._export.features import Feature, as_matrix, matrix_features, note_sources
 from onnxtransform._export.hard_texts import hard_texts
 from onnxtransform._export.operations import Cast
 from onnxtransform._export.sparse_rows import SparseRows
@@ -59,6 +59,8 @@ def weigh_terms(step: PipelineStep) -> list[Feature]:
         counts = add.cast(products, dtype)
     if weights.norm:
         counts = normalized(add, counts, dtype, weights.norm, sparse=True)
+    elif counts != features[0].field.tensor:
+        note_sources(add, counts, zip(features))
     if weights.sublinear_tf:
         step.rounds(counts, dtype)
     return matrix_features(counts, len(features), dtype, output_type)

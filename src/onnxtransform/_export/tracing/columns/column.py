@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, Array, DType
-from onnxtransform._export.features import Feature, as_matrix
+from onnxtransform._export.features import Feature, as_matrix, note_sources
 from onnxtransform._export.fields import Field
 from onnxtransform._export.limits import require
 from onnxtransform._export.operations import Operation, Span, apply_all
@@ -213,6 +213,7 @@ class Workspace:
         shape = self.node("Concat", rows, self.constant([1], INT64), axis=0)
         held = FLOAT64 if dtype.kind in "iu" else dtype
         tensor = self.node("Expand", self.constant(value, held), shape)
+        note_sources(self.step.add, tensor, [()])  # it takes only its height from another column
         bounds = (int(value), int(value)) if dtype.kind in "iu" and value == value else UNBOUNDED
         return self.result(tensor, held, [], dtype=dtype, bounds=bounds)
 
