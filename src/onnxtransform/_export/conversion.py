@@ -26,10 +26,12 @@ from onnxtransform._export.names import with_names
 from onnxtransform._export.our_steps.inputs import TYPED_ROWS, add_inputs
 from onnxtransform._export.our_steps.step import check_step
 from onnxtransform._export.parts import our_steps, parts_of, step_at
+from onnxtransform._export.record import record_of
 from onnxtransform._export.samples import EditableSample
 from onnxtransform._export.step import Classes, Data, Export, PipelineStep, Result, is_sparse
 from onnxtransform._export.strings import TEXT_OPSET
 from onnxtransform._export.undecided import decided_rows
+from onnxtransform._model.additive import write_additive
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.metadata import (
     MISSING_INTEGER,
@@ -88,7 +90,7 @@ class Conversion:
         ordered = _in_fitted_order(estimator, names, table, fields)
         self._keeper = keeper or Keeper()
         self._keeper.begin(fields)
-        export = Export(add, X, estimator, self._keeper.append)
+        export = Export(add, X, estimator, self._keeper.append, fields)
         root = PipelineStep(export, estimator, [], Data(lambda _: few), transforms)
 
         sample = EditableSample(few)
@@ -127,6 +129,7 @@ class Conversion:
             return proto
 
         proto = with_metadata(root, result)
+        blocks = export.sums.blocks
         # One of our steps may hold a large model, and a transformer may give many columns.
         widest = max((len(step.inputs) for step, _ in export.converted), default=1)
         most = _checked_rows(
@@ -159,6 +162,8 @@ class Conversion:
             widths = {f.tensor: Width(32 if f.dtype == FLOAT32 else 64, True) for f in numbers}
             widths |= {name: own for name, own in (final.widths or {}).items() if own.integers}
             final = replace(final, widths=widths or None)
+        write_additive(record_of(root, result, proto, blocks), proto)
+        final = replace(final, margins=outputs.margins_in(proto, root, result))
         with_names(final, root, result, proto, checker.expected).write(proto)
         return proto
 

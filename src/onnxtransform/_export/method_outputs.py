@@ -59,7 +59,7 @@ class MethodOutputs:
             if result.margins and not result.probabilities:  # without the negated column
                 self.names.pop("decision_function", None)
                 give("decision_function", result.margins, FLOAT64)
-        return model_of(add, type(step.estimator).__name__, ends, outputs)
+        return model_of(step, ends, outputs)
 
     def _further(self, method: str) -> Matrix | None:
         step, result = self._step, self._result

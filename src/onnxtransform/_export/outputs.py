@@ -9,6 +9,7 @@ import onnx
 from onnx import helper
 
 from onnxtransform._core.types import BOOL, FLOAT32, FLOAT64, INT64, STRING, DType
+from onnxtransform._export.bare_boosters import BareLightGBMClassifier
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.fields import Field, width_of
 from onnxtransform._export.gates import needless_guards
@@ -44,7 +45,7 @@ def make_model(step: PipelineStep, result: Result, reserved: dict[str, str]) -> 
         name = unused.pop(wanted, None) or add.fresh(wanted)
         ends.append(helper.make_node("Identity", [value], [name]))
         outputs.append(helper.make_tensor_value_info(name, element_type(dtype), ["N", *cell]))
-    return model_of(add, type(step.estimator).__name__, ends, outputs)
+    return model_of(step, ends, outputs)
 
 
 def guarded(step: PipelineStep, matrix: str, dtype: DType) -> str:
@@ -121,6 +122,19 @@ def _several_labels(step: PipelineStep, classes: Classes) -> list[Feature]:
     ]
 
 
+def margins_in(proto: onnx.ModelProto, step: PipelineStep, result: Result) -> str | None:
+    """The tensor of the source's ``decision_function``, if the model computes it.
+
+    A Booster of LightGBM counts as having one, since its scikit-learn class gives the raw scores.
+    """
+    model = step.estimator
+    has_method = hasattr(model, "decision_function") or isinstance(model, BareLightGBMClassifier)
+    if not (has_method and isinstance(result, Classes)):
+        return None
+    is_computed = any(result.margins in node.output for node in reversed(proto.graph.node))
+    return result.margins if is_computed else None
+
+
 def label_values(classes: Any) -> Any:
     """Strings, or int64 wherever that holds them, as skl2onnx gives labels."""
     values = np.array(np.asarray(classes).tolist())
@@ -130,9 +144,9 @@ def label_values(classes: Any) -> Any:
 
 
 def model_of(
-    add: Builder, name: str, ends: list[onnx.NodeProto], outputs: list[onnx.ValueInfoProto]
+    step: PipelineStep, ends: list[onnx.NodeProto], outputs: list[onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
-    wanted, nodes = {each.name for each in outputs}, []
+    add, wanted, nodes = step.add, {each.name for each in outputs}, []
     for node in reversed([*add.graph.node, *ends]):
         if not wanted.isdisjoint(node.output):
             nodes.append(node)
@@ -141,7 +155,7 @@ def model_of(
         producer_name="onnxtransform", producer_version=version("onnxtransform")
     )
     graph, built = proto.graph, add.graph
-    graph.name = name
+    graph.name = type(step.estimator).__name__
     graph.input.extend(built.input)
     graph.output.extend(outputs)
     graph.node.extend(reversed(nodes))
@@ -151,5 +165,5 @@ def model_of(
     versions = {"": add.opset, **{name: n for name, n in add.domains.items() if name in used}}
     proto.opset_import.extend(itertools.starmap(helper.make_opsetid, versions.items()))
     proto.ir_version = helper.find_min_ir_version_for(proto.opset_import, ignore_unknown=True)
-    use_sparse_products(proto)
+    step.export.sums.blocks = use_sparse_products(proto)
     return proto

@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from onnxtransform._core.types import BOOL, FLOAT32, Array, DType
 from onnxtransform._export.sparse_rows import SparseRows
+from onnxtransform._export.sums import Block
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
 
@@ -31,18 +32,15 @@ class _DensePart(NamedTuple):
     def with_columns(self, add: Builder, operator: str, operands: Array) -> "_DensePart":
         return self._replace(tensor=add(operator, self.tensor, add.constant(operands)))
 
-    def times(self, add: Builder, weights: Array) -> str:
-        return add("MatMul", self.tensor, add.constant(weights))
-
 
 _Part = SparseRows | _DensePart
 
 
-def use_sparse_products(proto: onnx.ModelProto) -> None:
-    """Rewrite the model in place. Its tensors keep their names."""
+def use_sparse_products(proto: onnx.ModelProto) -> dict[str, list[Block]]:
+    """Rewrite the model in place, and say how each product was split. Tensors keep their names."""
     graph = proto.graph
     if not any(node.op_type == "ScatterND" for node in graph.node):
-        return
+        return {}
     add = Builder(onnx.GraphProto(), protos.opset(proto), protos.Namer(protos.names_in(graph)))
     follower = _Follower(add, proto)
     for node in graph.node:
@@ -58,6 +56,7 @@ def use_sparse_products(proto: onnx.ModelProto) -> None:
     protos.replace_all(graph.node, reversed(nodes))
     graph.initializer.extend(add.graph.initializer)
     protos.keep_only(graph.initializer, [each.name in wanted for each in graph.initializer])
+    return follower.blocks
 
 
 class _Follower:
@@ -67,6 +66,7 @@ class _Follower:
         self._constants = {each.name: each for each in proto.graph.initializer}
         self._parts: dict[str, list[_Part]] = {}
         """The runs of columns of each matrix that is at least partly sparse."""
+        self.blocks: dict[str, list[Block]] = {}
 
     def follow(self, node: onnx.NodeProto) -> str | None:
         """Give another tensor with the node's result, if there is a cheaper one."""
@@ -94,7 +94,7 @@ class _Follower:
             return None
         operand = numpy_helper.to_array(self._constants[node.input[1]])
         if operator == "MatMul" and operand.ndim == 2:
-            return self._product(parts, operand)
+            return self._product(parts, operand, result)
         if operator in _BY_COLUMN and operand.shape in ((), (1,), (width,)):
             self._by_column(operator, parts, np.broadcast_to(operand, width), result)
         elif operator == "Gather" and protos.attribute(node, "axis") == 1 and operand.ndim == 1:
@@ -104,9 +104,17 @@ class _Follower:
                 return kept.dense(add)
         return None
 
-    def _product(self, parts: list[_Part], weights: Array) -> str:
-        first, *others = (part.times(self._add, own) for part, own in _shares(parts, weights))
-        return self._add("Sum", first, *others) if others else str(first)
+    def _product(self, parts: list[_Part], weights: Array, result: str = "") -> str:
+        add, products, blocks = self._add, list[str](), list[Block]()
+        for part, own in _shares(parts, weights):
+            if isinstance(part, SparseRows):
+                products.append(part.times(add, own))
+                blocks.append(Block(part.width, products[-1], None))
+            else:
+                products.append(add("MatMul", part.tensor, table := add.constant(own)))
+                blocks.append(Block(part.width, part.tensor, table))
+        self.blocks[result] = blocks
+        return add("Sum", *products) if products[1:] else products[0]
 
     def _classify_sums(self, node: onnx.NodeProto, parts: list[_Part], width: int) -> None:
         """The classifier gets the products ready made, and weighs each of them with 1."""

@@ -8,6 +8,7 @@ import numpy as np
 from onnxtransform._core.types import FLOAT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.sums import NotedTrees, Player
 from onnxtransform._export.thresholds import (
     Pieces,
     Splits,
@@ -16,31 +17,36 @@ from onnxtransform._export.thresholds import (
     moved,
 )
 from onnxtransform._model.trees.tree import Tree, constant_tree
-from onnxtransform._model.trees.writer import AT_MOST, LEAF, TreeNodes, TreeWriter
+from onnxtransform._model.trees.writer import AT_MOST, LEAF, TreeNodes, TreeWriter, Written
 
-__all__ = ["Tree", "best_and_sums", "constant_tree", "count_edges", "sum_trees", "tree_writer"]
+__all__ = ["Tree", "constant_tree", "count_edges", "sum_trees", "tree_writer"]
 
 _MOST_EDGES = 256
 
 
-def tree_writer(step: PipelineStep, features: Sequence[Feature]) -> TreeWriter:
+def tree_writer(
+    step: PipelineStep, features: Sequence[Feature], players: Sequence[Player] | None = None
+) -> TreeWriter:
+    """Give the writer of a predictor's own trees, which contributions explain.
+
+    Unless ``players`` has one for each feature, those are readings of the step's own, in turn.
+    """
+
+    def note(written: Written) -> None:
+        reads = [written.reads[place] for place in range(len(written.reads))] or [0]
+        own = [players[each] if players else (each % len(step.features),) for each in reads]
+        step.export.sums.note(written.sums, NotedTrees(step, written, own), written.targets)
+
+    return _writer(step, features)._replace(note=note)
+
+
+def _writer(step: PipelineStep, features: Sequence[Feature]) -> TreeWriter:
     return TreeWriter(step.add, functools.partial(_matrix_for, step, features), step.feeds_others)
 
 
-def sum_trees(
-    step: PipelineStep,
-    trees: Sequence[Tree],
-    features: Sequence[Feature],
-    dtype: DType = FLOAT64,
-    precise: bool = False,
-) -> str:
-    return tree_writer(step, features).sums(trees, dtype, precise)
-
-
-def best_and_sums(
-    step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature]
-) -> tuple[str, str]:
-    return tree_writer(step, features).best_and_sums(trees)
+def sum_trees(step: PipelineStep, trees: Sequence[Tree], features: Sequence[Feature]) -> str:
+    """Sum trees that compute a feature, and are no model."""
+    return _writer(step, features).sums(trees)
 
 
 def count_edges(step: PipelineStep, features: Sequence[Feature], edges: Sequence[Array]) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export import scores
 from onnxtransform._export.converters.ensembles import narrowest, response
+from onnxtransform._export.explained import link_classes
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.step import Classes, Declined, PipelineStep
 from onnxtransform._export.trees import count_edges
@@ -37,7 +38,12 @@ def _calibrate(step: PipelineStep, member: PipelineStep, classes: Classes, pair:
             given = add("Log", add("Add", given, add.constant(_LEAST_PROBABILITY)))
         elif count == 2:
             given = add("Concat", add("Neg", given), given, axis=1)
-        return add("Softmax", scores.scaled(add, given, "Mul", pair.calibrators[0].beta_), axis=1)
+        logits = scores.scaled(add, given, "Mul", pair.calibrators[0].beta_)
+        shares = add("Softmax", logits, axis=1)
+        if count == 2:
+            logits = add("Sub", scores.column(add, logits, 1), scores.column(add, logits, 0))
+        link_classes(step, Classes("", shares), logits)
+        return shares
     if count == 2 and not has_margins:
         given = scores.column(add, given, 1)
     if pair.method == "sigmoid":
@@ -48,6 +54,10 @@ def _calibrate(step: PipelineStep, member: PipelineStep, classes: Classes, pair:
             add.constant(-offsets, FLOAT64),
         )
         shares = add.sigmoid(logits, FLOAT64)
+        if count == 2:
+            both = scores.both_classes(add, shares)
+            link_classes(step, Classes("", both), logits)
+            return both
     else:
         features = step.doubles(given, len(pair.calibrators), FLOAT64)
         columns = [

@@ -8,16 +8,18 @@ from sklearn.base import is_classifier
 from onnxtransform._core.types import FLOAT64
 from onnxtransform._export.converters import boosting
 from onnxtransform._export.features import Feature
-from onnxtransform._export.lookups import encoded
+from onnxtransform._export.lookups import encoded, note_categories
 from onnxtransform._export.step import Declined, PipelineStep, Result
-from onnxtransform._export.trees import Tree, constant_tree
+from onnxtransform._export.sums import Player
+from onnxtransform._export.trees import Tree, constant_tree, tree_writer
 from onnxtransform._model.trees.tree import set_bits
 
 _LINKS = {"IdentityLink": "identity", "LogLink": "log"}
 
 
 def hist_gradient_boosting(step: PipelineStep) -> Result:
-    model, features = step.estimator, _features(step)
+    model = step.estimator
+    writer = tree_writer(step, _features(step), _players(model))
     trees = [constant_tree(model._baseline_prediction)] + [
         _tree(predictor, target)
         for iteration in model._predictors
@@ -25,12 +27,18 @@ def hist_gradient_boosting(step: PipelineStep) -> Result:
     ]
     link = type(model._loss.link).__name__
     if link == "LogitLink" and is_classifier(model):
-        return boosting.binary(step, trees, features)
+        return boosting.binary(writer, trees)
     if link == "MultinomialLogit":
-        return boosting.multiclass(step, trees, features)
+        return boosting.multiclass(writer, trees)
     if link not in _LINKS:
         raise Declined(f"its loss has the link {link}")
-    return boosting.regression(step, trees, features, _LINKS[link])
+    return boosting.regression(step, writer, trees, _LINKS[link])
+
+
+def _players(model: Any) -> list[Player] | None:
+    if model.is_categorical_ is None:
+        return None
+    return [(place,) for place in np.argsort(~model.is_categorical_, kind="stable").tolist()]
 
 
 def _features(step: PipelineStep) -> list[Feature]:
@@ -44,6 +52,7 @@ def _features(step: PipelineStep) -> list[Feature]:
         if is_categorical:
             categories = [each for each in next(known).tolist() if each == each]
             coded += encoded(step, feature, categories, [*range(len(categories)), np.nan])
+            note_categories(step, feature, categories)
         else:
             numbers.append(feature.cast(FLOAT64))
     return coded + numbers
@@ -62,4 +71,5 @@ def _tree(predictor: Any, target: int) -> Tree:
         nodes["value"][:, None],
         target,
         {node: set_bits(bitsets[nodes["bitset_idx"][node]]) for node in categorical},
+        nodes["count"],
     )

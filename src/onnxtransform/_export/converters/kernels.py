@@ -12,8 +12,9 @@ from onnx import TensorProto, helper
 
 from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._export import scores
-from onnxtransform._export.converters.linear import affine, dense, doubles_of, projected
+from onnxtransform._export.converters.linear import affine, dense, doubles_of, projected, weighed
 from onnxtransform._export.converters.norms import normalized
+from onnxtransform._export.explained import link_predictions
 from onnxtransform._export.features import Feature, float_type, matrix_features
 from onnxtransform._export.step import Classes, PipelineStep
 from onnxtransform._model.builder import Builder
@@ -67,6 +68,8 @@ def _decisions(step: PipelineStep, weights: Array, offsets: Array) -> str:
     model = step.estimator
     points = dense(model.support_vectors_)
     if model.kernel == "linear" or not len(points):
+        if len(weights) == 1:  # else they are for pairs of classes, and no class has a margin
+            return weighed(step, weights @ points, offsets)
         return affine(step, doubles_of(step), weights @ points, offsets)
     return affine(step, _kernel(step, points, float(model._gamma)), weights, offsets)
 
@@ -83,7 +86,7 @@ def one_class_machine(step: PipelineStep) -> list[Feature]:
 
 def one_class_plane(step: PipelineStep) -> list[Feature]:
     model = step.estimator
-    return outliers(step, affine(step, doubles_of(step), model.coef_, -model.offset_))
+    return outliers(step, weighed(step, model.coef_, -model.offset_))
 
 
 def outliers(step: PipelineStep, margins: str, comparison: str = "GreaterOrEqual") -> list[Feature]:
@@ -91,7 +94,9 @@ def outliers(step: PipelineStep, margins: str, comparison: str = "GreaterOrEqual
     ratings = step.add("Add", margins, step.add.constant(step.estimator.offset_, FLOAT64))
     step.offer("decision_function", step.doubles(margins, 1, FLOAT64))
     step.offer("score_samples", step.doubles(ratings, 1, FLOAT64))
-    return outlier_labels(step, scores.second_class_if(step.add, comparison, margins, 0))
+    labels = outlier_labels(step, scores.second_class_if(step.add, comparison, margins, 0))
+    link_predictions(step, labels, margins)
+    return labels
 
 
 def outlier_labels(step: PipelineStep, is_inlier: str) -> list[Feature]:
@@ -188,10 +193,9 @@ def kernel_ridge(step: PipelineStep) -> list[Feature]:
     model, points = step.estimator, dense(step.estimator.X_fit_)
     weights = dense(model.dual_coef_).reshape(len(points), -1)
     if model.kernel == "linear":
-        given, weights = doubles_of(step), points.T @ weights
+        values = weighed(step, weights.T @ points, 0)
     else:
-        given = _kernel(step, points, model.gamma)
-    values = step.add("MatMul", given, step.add.constant(weights))
+        values = step.add("MatMul", _kernel(step, points, model.gamma), step.add.constant(weights))
     return step.doubles(values, weights.shape[1], float_type(step.features))
 
 

@@ -15,12 +15,14 @@ from onnxtransform._export.converters.booster_parameters import (
     check_parameters,
     declining,
 )
+from onnxtransform._export.converters.boosting import predictions
 from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS
-from onnxtransform._export.lookups import encoded
+from onnxtransform._export.lookups import encoded, note_categories
 from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import Classes, PipelineStep, Result, column_types, is_sparse
 from onnxtransform._export.trees import tree_writer
+from onnxtransform._model.boosters.known_categories import lightgbm_codes
 from onnxtransform._model.boosters.lightgbm import ZERO, read_lightgbm
 
 
@@ -41,6 +43,9 @@ def _convert(step: PipelineStep) -> Result:
     dense = hasattr(data, "iloc") or not (is_sparse(data) or hasattr(data, "columns"))
     # The text ends at the best iteration, as the model's predictions do.
     model, plain = read_lightgbm(step.estimator.booster_.model_to_string(), dense), _features(step)
+    for place, codes in lightgbm_codes(model).items():
+        if not _is_categorical(step.data.sample, place):
+            note_categories(step, plain[place], codes, "likely", as_codes=True)
     features = [  # in the order of Reading
         *plain,
         *(feature.then(Replace(Span(-ZERO, ZERO), math.nan)) for feature in plain),
@@ -49,12 +54,16 @@ def _convert(step: PipelineStep) -> Result:
     writer = tree_writer(step, features)
     if is_classifier(step.estimator):
         return Classes(*model.classify(writer))
-    return step.doubles(model.regress(writer), model.targets, FLOAT32)
+    return predictions(step, model.regress(writer), model.targets, model.margin_scale)
 
 
 def _main_name(alias: str) -> str:
     names = sys.modules["lightgbm"].basic._ConfigAliases.get_by_alias(alias)
     return next((name for name in sorted(names) if name in LIGHTGBM), alias)
+
+
+def _is_categorical(data: Any, place: int) -> bool:
+    return hasattr(data, "iloc") and data.dtypes.iloc[place].name == "category"
 
 
 def _features(step: PipelineStep) -> list[Feature]:
@@ -70,6 +79,7 @@ def _features(step: PipelineStep) -> list[Feature]:
         )
     for place, categories in zip(places, known, strict=False):
         codes = [*range(len(categories)), np.nan]
+        note_categories(step, features[place], categories)
         (features[place],) = encoded(step, features[place], categories, codes)
     return list(map(Feature.cast, features, _precisions(step.estimator, data)))
 

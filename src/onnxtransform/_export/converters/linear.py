@@ -7,7 +7,8 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array, DType
 from onnxtransform._export import scores
-from onnxtransform._export.converters.products import product
+from onnxtransform._export.converters.products import model_product
+from onnxtransform._export.explained import link_classes, link_predictions
 from onnxtransform._export.features import (
     Feature,
     as_matrix,
@@ -15,7 +16,7 @@ from onnxtransform._export.features import (
     matrix_features,
 )
 from onnxtransform._export.functions import FUNCTIONS
-from onnxtransform._export.lookups import encoded
+from onnxtransform._export.lookups import encoded, note_categories
 from onnxtransform._export.operations import Indicate, Span
 from onnxtransform._export.step import Classes, Declined, PipelineStep, column_types, is_sparse
 from onnxtransform._model.builder import Builder
@@ -54,10 +55,10 @@ def affine(step: PipelineStep, rows: str, weights: Any, offsets: Any) -> str:
 
 
 def weighed(step: PipelineStep, weights: Any, offsets: Any, dtype: DType = FLOAT64) -> str:
-    """As ``affine``, for the step's own input."""
+    """As ``affine``, for the own input of a linear predictor."""
     step.export.in_float32 |= in_float32(step) or dtype == FLOAT32
     add, own = step.add, FLOAT64 if len(step.features) > _MOST_FLOAT32_TERMS else dtype
-    sums = product(add, step.features, np.atleast_2d(dense(weights)).T, own)
+    sums = model_product(step, step.features, np.atleast_2d(dense(weights)).T, own)
     sums = add("Add", sums, add.constant(offsets, own))
     return sums if own == dtype else add.cast(sums, dtype)
 
@@ -79,7 +80,10 @@ def generalized_linear(step: PipelineStep) -> list[Feature]:
     if link not in ("IdentityLink", "LogLink"):
         raise Declined(f"its loss has the link {link}")
     values = step.add("Exp", sums) if link == "LogLink" else sums
-    return step.doubles(values, 1, float_type(step.features))
+    results = step.doubles(values, 1, float_type(step.features))
+    if link == "LogLink":
+        link_predictions(step, results, sums)
+    return results
 
 
 def require_one_target(step: PipelineStep) -> None:
@@ -186,7 +190,8 @@ def _by_likelihoods(step: PipelineStep, logarithms: str) -> Classes:
     step.export.in_float32 |= in_float32(step)
     shares = add("Softmax", logarithms, axis=1)
     offer_logarithms(step, logarithms)
-    return Classes(scores.best(add, logarithms), shares, None, output_type)
+    classes = Classes(scores.best(add, logarithms), shares, None, output_type)
+    return link_classes(step, classes, logarithms)
 
 
 def multinomial_bayes(step: PipelineStep, with_prior: bool = True) -> Classes:
@@ -207,7 +212,7 @@ def bernoulli_bayes(step: PipelineStep) -> Classes:
         features = [each.cast(dtype).then(Indicate(above)) for each in features]
     absent = np.log(1 - np.exp(model.feature_log_prob_))
     weights, offsets = model.feature_log_prob_ - absent, model.class_log_prior_ + absent.sum(axis=1)
-    sums = product(step.add, features, dense(weights).T, FLOAT64)
+    sums = model_product(step, features, dense(weights).T, FLOAT64, "changed")
     return _by_likelihoods(step, step.add("Add", sums, step.add.constant(offsets, FLOAT64)))
 
 
@@ -219,5 +224,6 @@ def categorical_bayes(step: PipelineStep) -> Classes:
         step.export.categories.setdefault(feature.field, []).extend(codes)
         whole = feature.then(FUNCTIONS[np.trunc]) if feature.dtype.kind == "f" else feature
         found = encoded(step, whole, codes, np.vstack([table.T, table[:, 0]]), strict=True)
+        note_categories(step, whole, codes)
         total = add("Add", total, as_matrix(add, found, FLOAT64))
     return _by_likelihoods(step, total)

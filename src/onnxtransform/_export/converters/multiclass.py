@@ -8,6 +8,7 @@ from onnxtransform._export.converters.ensembles import (
     numbered_members,
 )
 from onnxtransform._export.converters.multilabel import for_second_class
+from onnxtransform._export.explained import link_to_members
 from onnxtransform._export.step import Classes, PipelineStep
 
 
@@ -28,7 +29,8 @@ def one_versus_rest(step: PipelineStep) -> Classes:
         probabilities = shares = for_second_class(step, results, "predict_proba")
     if model.multilabel_:
         chosen = add.cast(add("Greater", ratings, add.constant(float(threshold))), np.dtype("q"))
-        return Classes(chosen, probabilities, margins, output_type, several=True)
+        labels = Classes(chosen, probabilities, margins, output_type, several=True)
+        return link_to_members(step, labels, results)
     if probabilities:
         probabilities = (
             scores.normalized(add, shares, 0) if results[1:] else scores.both_classes(add, shares)
@@ -38,7 +40,7 @@ def one_versus_rest(step: PipelineStep) -> Classes:
         if results[1:]
         else scores.second_class_if(add, "Greater", ratings, threshold)
     )
-    return Classes(positions, probabilities, margins, output_type)
+    return link_to_members(step, Classes(positions, probabilities, margins, output_type), results)
 
 
 def one_versus_one(step: PipelineStep) -> Classes:

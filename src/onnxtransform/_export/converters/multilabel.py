@@ -8,6 +8,7 @@ import numpy as np
 from onnxtransform._core.types import FLOAT64
 from onnxtransform._export import scores
 from onnxtransform._export.converters.ensembles import narrowest, numbered_members, response
+from onnxtransform._export.explained import link_to_members
 from onnxtransform._export.step import Classes, Declined, PipelineStep, is_sparse
 
 Members = list[tuple[PipelineStep, Classes]]
@@ -19,7 +20,8 @@ def one_classifier_per_target(step: PipelineStep) -> Classes:
     if hasattr(step.estimator, "predict_proba"):
         shares = (response(*each, "predict_proba") for each in results)
         probabilities = step.add("Concat", *shares, axis=1)
-    return _side_by_side(step, results)._replace(probabilities=probabilities)
+    labels = _side_by_side(step, results)._replace(probabilities=probabilities)
+    return link_to_members(step, labels, results)
 
 
 def chain(step: PipelineStep) -> Classes:
@@ -42,7 +44,8 @@ def chain(step: PipelineStep) -> Classes:
         for_second_class(step, results, method) if hasattr(model, method) else None
         for method in ("predict_proba", "decision_function")
     )
-    return _side_by_side(step, results)._replace(probabilities=probabilities, margins=margins)
+    labels = _side_by_side(step, results)._replace(probabilities=probabilities, margins=margins)
+    return link_to_members(step, labels, results)
 
 
 def for_second_class(step: PipelineStep, results: Members, method: str) -> str:

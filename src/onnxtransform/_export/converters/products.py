@@ -11,6 +11,8 @@ from onnxtransform._core.types import FLOAT32, Array, DType
 from onnxtransform._export.features import Feature, as_matrix, matrix_features
 from onnxtransform._export.fields import ML
 from onnxtransform._export.operations import apply_all
+from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.sums import Multiplied, NotedProduct, Reading
 from onnxtransform._model import protos
 from onnxtransform._model.builder import Builder
 
@@ -18,10 +20,33 @@ _FEW_CATEGORIES = 64
 
 
 def product(add: Builder, features: Sequence[Feature], weights: Array, dtype: DType) -> str:
-    """``weights`` has a row for each feature.
+    """``weights`` has a row for each feature."""
+    return _multiplied(add, features, weights, dtype).sums
 
-    The one-hot features of a column with many categories are never made. Their share of the result
-    is gathered by the category's code, and joins the other features with weights of 1.
+
+def model_product(
+    step: PipelineStep,
+    features: Sequence[Feature],
+    weights: Array,
+    dtype: DType,
+    reading: Reading = "plain",
+) -> str:
+    """The product of a linear predictor, which contributions explain.
+
+    ``features`` has one for each of the step's own.
+    """
+    own = _multiplied(step.add, features, weights, dtype)
+    step.export.sums.note(own.sums, NotedProduct(step, own, weights, reading), weights.shape[1])
+    return own.sums
+
+
+def _multiplied(
+    add: Builder, features: Sequence[Feature], weights: Array, dtype: DType
+) -> Multiplied:
+    """The one-hot features of a column with many categories are never made.
+
+    Their share of the result is gathered by the category's code, and joins the other features with
+    weights of 1.
     """
     targets, groups = weights.shape[1], dict[str, list[int]]()
     for place, feature in enumerate(features):
@@ -38,7 +63,9 @@ def product(add: Builder, features: Sequence[Feature], weights: Array, dtype: DT
     others = [feature for feature, stays in zip(features, kept, strict=True) if stays]
     ones = np.tile(np.eye(targets), (len(shares) // targets, 1)) if shares else weights[:0]
     rows = as_matrix(add, [*others, *shares], dtype)
-    return add("MatMul", rows, add.constant(np.vstack([weights[kept], ones]), dtype))
+    table = add.constant(np.vstack([weights[kept], ones]), dtype)
+    taken = [places for places in wide if not kept[places[0]]]
+    return Multiplied(add("MatMul", rows, table), rows, table, np.flatnonzero(kept), taken)
 
 
 def _gathered(

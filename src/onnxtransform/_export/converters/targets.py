@@ -11,6 +11,7 @@ from onnxtransform._core.types import FLOAT64
 from onnxtransform._export.converters.calibration import interpolated
 from onnxtransform._export.converters.powers import undo_power_transform
 from onnxtransform._export.converters.scalers import FORMULAS, in_place, inverse
+from onnxtransform._export.explained import link_to_regressor
 from onnxtransform._export.features import Feature, as_matrix
 from onnxtransform._export.functions import FUNCTIONS, normal_cdf
 from onnxtransform._export.operations import Replace, Span
@@ -23,7 +24,9 @@ _EDGE = 1e-7  # QuantileTransformer takes a share this near to 0 or 1 for that e
 def transformed_target(step: PipelineStep) -> list[Feature]:
     model = step.estimator
     features = [each.cast(FLOAT64) for each in step.inner("regressor", model.regressor_).regress()]
-    return [feature.giving(FLOAT64) for feature in _undone(step, model.transformer_, features)]
+    results = [feature.giving(FLOAT64) for feature in _undone(step, model.transformer_, features)]
+    link_to_regressor(step, results, features)
+    return results
 
 
 def _undone(step: PipelineStep, transformer: Any, features: list[Feature]) -> list[Feature]:

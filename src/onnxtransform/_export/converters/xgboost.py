@@ -16,13 +16,15 @@ from onnxtransform._export.converters.booster_parameters import (
     check_parameters,
     declining,
 )
+from onnxtransform._export.converters.boosting import predictions
 from onnxtransform._export.converters.sparse_cells import absent_as_missing
 from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS
-from onnxtransform._export.lookups import encoded
+from onnxtransform._export.lookups import encoded, note_categories
 from onnxtransform._export.operations import Replace, Span
-from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
+from onnxtransform._export.step import Classes, Declined, Listing, PipelineStep, Result
 from onnxtransform._export.trees import tree_writer
+from onnxtransform._model.boosters.known_categories import xgboost_code_columns
 from onnxtransform._model.boosters.saved import Reading
 from onnxtransform._model.boosters.xgboost import XGBoostModel, read_xgboost
 from onnxtransform._model.builder import Builder
@@ -64,6 +66,10 @@ def _read(step: PipelineStep) -> XGBoostModel:
 def _with_features(step: PipelineStep, model: XGBoostModel) -> tuple[XGBoostModel, TreeWriter]:
     tested = {place % model.width for t in model.trees for place in t.feature[t.feature >= 0]}
     categories = _categories(step.estimator.get_booster(), step.data.sample)
+    # Before XGBoost 3.1 the categories are those of X, which may lack some.
+    for place in sorted({*categories, *xgboost_code_columns(model)}):
+        listing: Listing = "all" if place in categories and "cats" in model.saved else "some"
+        note_categories(step, step.features[place], categories.get(place, ()), listing)
     plain = _features(step, categories, tested)
     floored = [feature.then(FUNCTIONS[np.floor]) for feature in plain]
     writer = tree_writer(step, plain * Reading.FLOORED + floored)  # it has no readings in between
@@ -73,10 +79,11 @@ def _with_features(step: PipelineStep, model: XGBoostModel) -> tuple[XGBoostMode
 def _convert(step: PipelineStep, model: XGBoostModel, writer: TreeWriter) -> Result:
     if is_classifier(step.estimator):
         return Classes(*model.classify(writer))
-    values = model.regress(writer)
+    tensors = model.regress(writer)
     if model.has_quantiles and _sorts(step.estimator.get_booster(), model.targets):
-        values = _ascending(step.add, values, model.targets)
-    return step.doubles(values, model.targets, FLOAT32)
+        values = _ascending(step.add, tensors.predictions, model.targets)
+        return step.doubles(values, model.targets, FLOAT32)
+    return predictions(step, tensors, model.targets)
 
 
 def _sorts(booster: Any, width: int) -> bool:

@@ -9,6 +9,7 @@ from onnx import helper, numpy_helper
 
 from onnxtransform._core.errors import listing
 from onnxtransform._core.types import FLOAT64, INT64, STRING, DType
+from onnxtransform._model.additive import Cells
 from onnxtransform._model.boosters.lightgbm import ZERO
 from onnxtransform._model.boosters.saved import EXPORT_IT, Categories, Reading, Unreadable
 from onnxtransform._model.builder import Builder, element_type
@@ -65,6 +66,12 @@ class BoosterColumns:
             values = self._select([each % width for each in group], dtype)
             parts.append(_as_read(add, values, Reading(reading), dtype))
         return add("Concat", *parts, axis=1) if parts[1:] else parts[0]
+
+    @property
+    def cells(self) -> tuple[Cells, ...]:
+        """The inputs' places, in the order of the features."""
+        length = 1 if self._columns else self._width
+        return tuple(Cells(each.name, 0, length) for each in self._add.graph.input)
 
     def _select(self, places: list[int] | None, dtype: DType) -> str:
         add = self._add

@@ -11,6 +11,7 @@ from onnx import helper
 
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import FLOAT32
+from onnxtransform._model.additive import MARGIN, PREDICTION, Additive, write_additive
 from onnxtransform._model.boosters import lightgbm, lightgbm_categories, xgboost_file
 from onnxtransform._model.boosters.columns import BoosterColumns
 from onnxtransform._model.boosters.formats import LIGHTGBM, XGBOOST, library_of
@@ -19,7 +20,8 @@ from onnxtransform._model.boosters.xgboost import XGBoostModel, read_xgboost
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.metadata import Metadata
-from onnxtransform._model.trees.writer import TreeWriter
+from onnxtransform._model.runs import Runs
+from onnxtransform._model.trees.writer import TreeWriter, Written
 
 _OPSET, _IR_VERSION = 20, 9
 _PARSING_FACTOR = 8
@@ -97,23 +99,24 @@ def _model_of(saved: _SavedBooster) -> onnx.ModelProto:
     proto.graph.name = saved.model.objective
     add, model = Builder(proto.graph, _OPSET), saved.model
     columns = BoosterColumns(add, saved.width, saved.names, saved.categories)
-    writer = TreeWriter(add, columns.matrix_for)
+    written: list[Written] = []
+    writer = TreeWriter(add, columns.matrix_for, note=written.append)
 
     def output(wanted: str, value: str, kind: int, *cell: int) -> None:
         name = add.fresh(wanted)
         proto.graph.node.append(helper.make_node("Identity", [value], [name]))
         proto.graph.output.append(helper.make_tensor_value_info(name, kind, ["N", *cell]))
 
-    classes = positions = kind = None
+    classes = positions = kind = margins = None
     if saved.classifies:
         classes = [*range(max(model.targets, 2))]
-        positions, probabilities, _ = model.classify(writer)
+        positions, probabilities, margins = model.classify(writer)
         kind = "independent" if model.objective == "multiclassova" else "exclusive"
         output("label", positions, onnx.TensorProto.INT64)
         scores = add.cast(probabilities, FLOAT32)
         output("probabilities", scores, onnx.TensorProto.FLOAT, len(classes))
     else:
-        values = add.cast(model.regress(writer), FLOAT32)
+        values = add.cast(model.regress(writer).predictions, FLOAT32)
         output("prediction", values, onnx.TensorProto.FLOAT, model.targets)
     for domain, version in {"": _OPSET, **add.domains}.items():
         proto.opset_import.add(domain=domain, version=version)
@@ -125,5 +128,22 @@ def _model_of(saved: _SavedBooster) -> onnx.ModelProto:
         stored_zero="kept" if saved.library == XGBOOST else None,
         saved_by=saved.library,
         categorical=columns.categorical,
+        margins=margins if saved.library == LIGHTGBM else None,
     ).write(proto)
+    write_additive(_as_sum(saved, columns, *written), proto)
     return proto
+
+
+def _as_sum(saved: _SavedBooster, columns: BoosterColumns, written: Written) -> Additive:
+    """The matrix has all the features, and then further readings of some."""
+    model, width, count = saved.model, saved.width, written.targets
+    further = [
+        feature % width for place, feature in sorted(written.reads.items()) if place >= width
+    ]
+    features, scale = Runs.counting(width), 1.0 if saved.classifies else model.margin_scale
+    part = written.as_part(
+        np.arange(count), np.full(count, scale), features + Runs.of(further), features
+    )
+    classes = None if not saved.classifies else (1,) if count == 1 else tuple(range(count))
+    sums_to = MARGIN if saved.classifies or model.has_link else PREDICTION
+    return Additive(sums_to, (0.0,) * count, classes, columns.cells, (part,))

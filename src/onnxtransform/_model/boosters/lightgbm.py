@@ -20,6 +20,7 @@ from onnxtransform._model.boosters.saved import (
     integers,
     numbers,
     reached_part,
+    saved_covers,
     unknown_objective,
 )
 from onnxtransform._model.trees import links
@@ -72,12 +73,22 @@ class LightGBMModel:
     footer: str
     """All that follows the trees."""
 
+    @property
+    def has_link(self) -> bool:
+        """Whether a regressor's prediction is other than its raw score."""
+        return self.squares or self.slope != 1 or _LINKS.get(self.objective) != "identity"
+
+    @property
+    def margin_scale(self) -> float:
+        """The factor from the sums that ``regress`` writes to the raw score."""
+        return 1 / self.slope
+
     def classify(self, writer: TreeWriter) -> links.Classified:
         if self.objective not in _CLASSIFIERS:
             raise unknown_objective(self.objective)
         return _CLASSIFIERS[self.objective](writer, self.trees, self.slope)
 
-    def regress(self, writer: TreeWriter) -> str:
+    def regress(self, writer: TreeWriter) -> links.Regressed:
         if self.objective not in _LINKS:
             raise unknown_objective(self.objective)
         trees = [tree._replace(values=tree.values * self.slope) for tree in self.trees]
@@ -191,8 +202,10 @@ def _tree(block: dict[str, str], target: int, width: int, dense: bool) -> Tree:
         np.append(each, np.full(count + 1, -1)) for each in (*splits, missing_left * ~categorical)
     )
     values = np.append(np.zeros(count), leaves)[:, None]
+    counts = [*block.get("internal_count", "").split(), *block.get("leaf_count", "").split()]
+    covers = saved_covers(counts, len(values))
     return reached_part(
-        Tree(feature, thresholds, left, right, missing_left, values, target, categories)
+        Tree(feature, thresholds, left, right, missing_left, values, target, categories, covers)
     )
 
 

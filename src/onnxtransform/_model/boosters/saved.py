@@ -118,6 +118,7 @@ def reached_part(tree: Tree) -> Tree:
     places, splits = np.cumsum(reached) - 1, tree.feature[kept] >= 0
     categories = {int(places[n]): each for n, each in tree.categories.items() if reached[n]}
     thresholds, values = tree.threshold[kept], tree.values[kept]
+    covers = None if tree.covers is None else _usable(tree.covers[kept])
     thresholds[[*categories]] = 0
     if np.isnan(thresholds[splits]).any() or not np.isfinite(values[~splits]).all():
         raise Unreadable("one of its trees has a threshold or a leaf that is not a number")
@@ -130,4 +131,20 @@ def reached_part(tree: Tree) -> Tree:
         values,
         tree.first_target,
         categories,
+        covers if splits[0] else np.ones(1),
     )
+
+
+def saved_covers(given: Any, count: int) -> Array | None:
+    """Predictions do not need the covers, so a file that lacks them is still read."""
+    try:
+        return numbers("covers", given, count)
+    except Unreadable:
+        return None
+
+
+def _usable(covers: Array) -> Array | None:
+    """A custom objective may have negative hessians, and some tools write zeros."""
+    if not (0 < covers[0] < np.inf and (covers >= 0).all()):
+        return None
+    return covers if covers.max() <= 2 * covers[0] else None

@@ -19,12 +19,13 @@ from onnxtransform._model.boosters.saved import (
     integers,
     numbers,
     reached_part,
+    saved_covers,
     unknown_objective,
 )
 from onnxtransform._model.boosters.xgboost_document import parse_document, part
 from onnxtransform._model.builder import Builder
 from onnxtransform._model.trees import scores
-from onnxtransform._model.trees.links import Classified
+from onnxtransform._model.trees.links import Classified, Regressed
 from onnxtransform._model.trees.tree import Tree, constant_tree
 from onnxtransform._model.trees.writer import TreeWriter
 
@@ -48,7 +49,7 @@ _BOOSTER_KEYS = """
 _TREE_KEYS = """
     base_weights categories categories_nodes categories_segments categories_sizes default_left id
     leaf_weights left_children right_children split_conditions split_indices split_type tree_param
-    num_deleted num_feature num_nodes size_leaf_vector
+    num_deleted num_feature num_nodes size_leaf_vector sum_hessian
 """
 _INT32 = range(-(2**31), 2**32)
 """Any number of 32 bits, with or without a sign. A node that pruning has deleted may have any."""
@@ -81,6 +82,16 @@ class XGBoostModel:
     def has_quantiles(self) -> bool:
         return self.objective == "reg:quantileerror" and self.targets > 1
 
+    @property
+    def has_link(self) -> bool:
+        """Whether a regressor's prediction is other than its margin."""
+        return _LINKS[self.objective] != "identity"
+
+    @property
+    def margin_scale(self) -> float:
+        """The factor from the sums that ``regress`` writes to the margin."""
+        return 1.0
+
     def until_best_iteration(self) -> Self:
         """Keep the trees from which XGBoost's scikit-learn classes predict."""
         if (best := part(self.learner, "attributes", dict).get("best_iteration")) is None:
@@ -110,10 +121,10 @@ class XGBoostModel:
         margins = writer.sums([constant_tree(self.base_margins), *self.trees], FLOAT32)
         return _predictions(writer.add, margins, _LINKS[self.objective]), margins
 
-    def regress(self, writer: TreeWriter) -> str:
+    def regress(self, writer: TreeWriter) -> Regressed:
         if self.objective == "multi:softmax":
             raise unknown_objective(self.objective)
-        return self.scores(writer)[0]
+        return Regressed(*self.scores(writer))
 
     def classify(self, writer: TreeWriter) -> Classified:
         add, (values, margins) = writer.add, self.scores(writer)
@@ -240,6 +251,7 @@ def _tree(saved: Any, targets: range, weight: float, width: int) -> Tree:
         values * FLOAT32.type(weight),
         targets.start,
         _category_sets(saved, coded) if coded.any() else {},
+        saved_covers(saved.get("sum_hessian"), count),
     )
     return reached_part(tree)
 

@@ -9,7 +9,7 @@ from onnxtransform._model.boosters.saved import Unreadable, numbers
 
 T = TypeVar("T")
 UBJSON = re.compile(rb"\{[iUIlL#]")
-_UNREAD_TABLES = ("loss_changes", "parents", "sum_hessian")
+_UNREAD_TABLES = ("loss_changes", "parents")
 
 
 def parse_document(data: bytes) -> Any:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnxtransform._core.types import FLOAT64
+from onnxtransform._model.builder import Builder
 from onnxtransform._model.trees import scores
 from onnxtransform._model.trees.tree import Tree
 from onnxtransform._model.trees.writer import TreeWriter
@@ -16,6 +17,13 @@ class Classified(NamedTuple):
     """The position of each row's class."""
     probabilities: str
     margins: str
+
+
+class Regressed(NamedTuple):
+    """The tensors of a boosted regressor, which are the same one if it has no link."""
+
+    predictions: str
+    sums: str
 
 
 def binary(
@@ -40,10 +48,14 @@ def one_versus_all(writer: TreeWriter, trees: Sequence[Tree], slope: float = 1) 
     return Classified(positions, each, margins)
 
 
-def regression(writer: TreeWriter, trees: Sequence[Tree], link: str = "identity") -> str:
+def regression(writer: TreeWriter, trees: Sequence[Tree], link: str = "identity") -> Regressed:
     """``link`` is "identity", "log", "logit" or "sqrt"."""
     add = writer.add
     sums = writer.sums(trees, precise=writer.feeds_others or link == "log")
+    return Regressed(_linked(add, sums, link), sums)
+
+
+def _linked(add: Builder, sums: str, link: str) -> str:
     match link:
         case "log":
             return add("Exp", sums)

@@ -23,12 +23,14 @@ class Tree(NamedTuple):
     first_target: int = 0
     categories: Mapping[int, Sequence[int]] = {}
     """The values that go left, for each node that tests categories in place of a threshold."""
+    covers: Array | None = None
+    """The weight of the training rows that reached each node, if the source knows it."""
 
 
 def constant_tree(values: Any) -> Tree:
     """Libraries start each sum from a base score, and ONNX's own base would be added last."""
     zero = np.zeros(1, int)
-    return Tree(zero - 1, zero, zero, zero, zero > 0, np.reshape(values, (1, -1)))
+    return Tree(zero - 1, zero, zero, zero, zero > 0, np.reshape(values, (1, -1)), covers=zero + 1)
 
 
 def set_bits(words: Array) -> list[int]:

@@ -8,13 +8,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnxtransform._core.types import FLOAT64, Array, DType
+from onnxtransform._model.additive import Trees
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.runs import Runs
 from onnxtransform._model.trees.tree import Tree
 
 ML = "ai.onnx.ml"
 LEAF, AT_MOST, EQUAL = range(3)
 _MODES = np.array([b"LEAF", b"BRANCH_LEQ", b"BRANCH_EQ"], object)
 _NO_CATEGORY = 0.5
+_USUAL_COVERS = 2.0**-40, 2.0**100
+"""A tree whose root is outside these has its covers scaled, so that float32 holds them."""
 
 
 class TreeNodes(NamedTuple):
@@ -29,12 +33,42 @@ class TreeNodes(NamedTuple):
     missing_left: Array
 
 
+class Written(NamedTuple):
+    """A node of trees that has been appended."""
+
+    output: str
+    """Its last output."""
+    sums: str
+    """The doubles that are made of that output, with a column for each target."""
+    targets: int
+    parts: Array
+    """The target to which each column of the output adds, or -1."""
+    reads: dict[int, int]
+    """The trees' feature in each column of the matrix that a split tests."""
+    has_covers: bool
+
+    def as_part(
+        self,
+        scores: Array,
+        scales: Array,
+        players: Runs,
+        columns: Runs,
+        shared: tuple[tuple[int, ...], ...] = (),
+    ) -> Trees:
+        """``scores`` and ``scales`` have an entry for each target."""
+        own = Runs.of(np.append(scores, -1)[self.parts])
+        factors = tuple(np.append(scales, 0.0)[self.parts].tolist())
+        return Trees(self.output, own, factors, players, columns, shared, self.has_covers)
+
+
 class TreeWriter(NamedTuple):
     add: Builder
     matrix_for: Callable[[TreeNodes, DType], str]
     """This appends the matrix that the nodes read, and changes them in place to fit it."""
     feeds_others: bool = False
     """Whether other steps go on from the predictions, and so need them in full precision."""
+    note: Callable[[Written], None] = lambda written: None
+    """This is told of each node."""
 
     def sums(self, trees: Sequence[Tree], dtype: DType = FLOAT64, precise: bool = False) -> str:
         """Sum the trees in ``dtype``, and give doubles with a column for each target.
@@ -46,10 +80,14 @@ class TreeWriter(NamedTuple):
         split = precise and dtype == FLOAT64
         if split:
             trees = _in_two_parts(trees)
-        node = self._node("TreeEnsembleRegressor", "target", trees, dtype)
+        node, reads = self._node("TreeEnsembleRegressor", "target", trees, dtype)
         node.attribute.append(helper.make_attribute("n_targets", targets * (1 + split)))
         sums = add.cast(node.output[0], FLOAT64)
-        return add.along("ReduceSum", add.reshape(sums, [-1, targets, 2]), [2]) if split else sums
+        if split:
+            sums = add.along("ReduceSum", add.reshape(sums, [-1, targets, 2]), [2])
+        parts = np.repeat(np.arange(targets), 1 + split)
+        self.note(Written(node.output[0], sums, targets, parts, reads, _have_covers(trees)))
+        return sums
 
     def best_and_sums(self, trees: Sequence[Tree]) -> tuple[str, str]:
         """The first target with the largest sum, as it is in double precision, and the sums."""
@@ -58,22 +96,28 @@ class TreeWriter(NamedTuple):
             sums = self.sums(trees, precise=True)
             return add("ArgMax", sums, axis=1, keepdims=0), sums
         # For two classes, ONNX Runtime has rules of its own. A third, without votes, avoids them.
-        node = self._node("TreeEnsembleClassifier", "class", trees, FLOAT64)
+        node, reads = self._node("TreeEnsembleClassifier", "class", trees, FLOAT64)
         node.attribute.append(helper.make_attribute("classlabels_int64s", range(max(targets, 3))))
         node.output.append(add.fresh("sums"))
-        best, sums = node.output
-        return best, add.cast(sums if targets >= 3 else add.slice(sums, 0, targets, 1), FLOAT64)
+        best, output = node.output
+        sums = add.cast(output if targets >= 3 else add.slice(output, 0, targets, 1), FLOAT64)
+        parts = np.array([*range(targets), *[-1] * (3 - targets)])
+        self.note(Written(output, sums, targets, parts, reads, _have_covers(trees)))
+        return best, sums
 
     def _node(
         self, operator: str, votes: str, trees: Sequence[Tree], dtype: DType
-    ) -> onnx.NodeProto:
+    ) -> tuple[onnx.NodeProto, dict[int, int]]:
+        """Give the node, and the feature in each column that it tests."""
         nodes = TreeNodes(*map(np.concatenate, zip(*map(_with_chains, trees), strict=True)))
+        branches = nodes.modes != LEAF
+        tested, firsts = np.unique(nodes.features[branches], return_index=True)
         matrix = self.matrix_for(nodes, dtype)
+        reads = dict(zip(nodes.features[branches][firsts].tolist(), tested.tolist(), strict=True))
         self.add.require(ML, 3)
         self.add(operator, matrix, domain=ML)
         node: onnx.NodeProto = self.add.graph.node[-1]
         owners, leaves, targets, weights = _votes(trees)
-        branches = nodes.modes != LEAF
         integers = {
             "nodes_treeids": np.cumsum(nodes.ids == 0) - 1,
             "nodes_nodeids": nodes.ids,
@@ -97,7 +141,26 @@ class TreeWriter(NamedTuple):
                 node.attribute.append(helper.make_attribute(f"{name}_as_tensor", tensor))
             else:
                 node.attribute.add(name=name, type=kinds.FLOATS, floats=values.tolist())
-        return node
+        if _have_covers(trees):
+            covers = np.concatenate([*map(_covers_with_chains, trees)]).tolist()
+            node.attribute.add(name="nodes_hitrates", type=kinds.FLOATS, floats=covers)
+        return node, reads
+
+
+def _have_covers(trees: Sequence[Tree]) -> bool:
+    return all(tree.covers is not None for tree in trees)
+
+
+def _covers_with_chains(tree: Tree) -> Array:
+    """Each test of a chain has the cover of its whole split."""
+    assert tree.covers is not None
+    covers, (least, most) = tree.covers.astype(FLOAT64), _USUAL_COVERS
+    if covers[0] and not least <= covers[0] <= most:
+        covers /= covers[0]
+    if not tree.categories:
+        return covers
+    further = [max(len(members) - 1, 0) for members in tree.categories.values()]
+    return np.append(covers, np.repeat(covers[[*tree.categories]], further))
 
 
 def _target_count(trees: Sequence[Tree]) -> int:

@@ -1,7 +1,6 @@
 """CatBoost, from the JSON in which it saves a model. It compares in float32 and sums doubles."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,10 +16,11 @@ from onnxtransform._export.converters.booster_parameters import (
 )
 from onnxtransform._export.converters.catboost_models.categories import saved_as_json
 from onnxtransform._export.converters.catboost_models.trees import TreeReader
-from onnxtransform._export.features import Feature
+from onnxtransform._export.explained import link_classes
 from onnxtransform._export.step import Classes, Declined, PipelineStep, Result
-from onnxtransform._export.trees import Tree, constant_tree, sum_trees
+from onnxtransform._export.trees import Tree, constant_tree, tree_writer
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.trees.writer import TreeWriter
 
 _SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
 _CLASSIFIERS: dict[str, Callable[..., Classes]] = {
@@ -55,21 +55,21 @@ def catboost(step: PipelineStep) -> Result:
     trees = [reader.symmetric(each) for each in saved.get("oblivious_trees", ())]
     trees += [reader.nested(each) for each in saved.get("trees", ())]
     trees = [tree._replace(values=tree.values * scale) for tree in trees]
-    width, features = trees[0].values.shape[1], reader.features
+    width, writer = trees[0].values.shape[1], tree_writer(step, reader.features, reader.players)
     trees.append(constant_tree(np.resize(bias or [0.0], width)))
     if not is_classifier(model):
         # A ranker has no such choice, and gives its sums whatever its loss.
         kind = getattr(model, "_get_default_prediction_type", lambda: "RawFormulaVal")()
         if kind not in _LINKS:
             raise Declined(f"its type of prediction is {kind!r}", "train with another loss")
-        return boosting.regression(step, trees, features, _LINKS[kind])
+        return boosting.regression(step, writer, trees, _LINKS[kind])
     if loss in _SEVERAL_LABELS and width > 1:
-        return _several_labels(step, trees, features)
+        return _several_labels(step, trees, writer)
     if loss.startswith("MultiClass"):
-        return _multiclass(step, loss, trees, features, saved["model_info"]["class_params"])
+        return _multiclass(step, loss, trees, writer, saved["model_info"]["class_params"])
     if width > 1:
         raise Declined("it has several targets", "train a model for each")
-    return _binary(step, trees, features)
+    return _binary(step, trees, writer)
 
 
 def _least_margin(step: PipelineStep) -> float:
@@ -87,10 +87,10 @@ def _offer_logarithms(step: PipelineStep, logarithms: str, width: int) -> None:
     step.offer("predict_log_proba", step.doubles(logarithms, width, FLOAT64))
 
 
-def _binary(step: PipelineStep, trees: list[Tree], features: list[Feature]) -> Classes:
+def _binary(step: PipelineStep, trees: list[Tree], writer: TreeWriter) -> Classes:
     add, least = step.add, _least_margin(step)
     # Rounding to float32 keeps the sign of a margin, but not its side of any other threshold.
-    classes = boosting.binary(replace(step, feeds_others=True) if least else step, trees, features)
+    classes = boosting.binary(writer._replace(feeds_others=True) if least else writer, trees)
     assert classes.margins
     both = add("Concat", add("Neg", classes.margins), classes.margins, axis=1)
     _offer_logarithms(step, _log_sigmoid(add, both), 2)
@@ -101,21 +101,21 @@ def _binary(step: PipelineStep, trees: list[Tree], features: list[Feature]) -> C
     )
 
 
-def _several_labels(step: PipelineStep, trees: list[Tree], features: list[Feature]) -> Classes:
+def _several_labels(step: PipelineStep, trees: list[Tree], writer: TreeWriter) -> Classes:
     add, least = step.add, _least_margin(step)
-    margins = sum_trees(step, trees, features, precise=step.feeds_others or bool(least))
+    margins = writer.sums(trees, precise=step.feeds_others or bool(least))
     _offer_logarithms(step, _log_sigmoid(add, margins), trees[0].values.shape[1])
     labels = add.cast(add("Greater", margins, add.constant(least)), np.dtype(np.int64))
     return Classes(labels, add.sigmoid(margins, FLOAT64), margins, several=True)
 
 
 def _multiclass(
-    step: PipelineStep, loss: str, trees: list[Tree], features: list[Feature], saved: dict[str, Any]
+    step: PipelineStep, loss: str, trees: list[Tree], writer: TreeWriter, saved: dict[str, Any]
 ) -> Classes:
     """The trees score only the classes of training, and any other has the probability 0."""
     add, count = step.add, len(step.estimator.classes_)
     classes, places = (
-        _CLASSIFIERS[loss](step, trees, features),
+        _CLASSIFIERS[loss](writer, trees),
         np.array(saved["class_to_label"], int),
     )
     assert classes.probabilities and classes.margins
@@ -128,4 +128,5 @@ def _multiclass(
         return classes
     spread = add("MatMul", classes.probabilities, add.constant(np.eye(count)[places]))
     _offer_logarithms(step, add("Log", spread), count)
-    return Classes(add("Gather", add.integers(places), classes.positions), spread)
+    result = Classes(add("Gather", add.integers(places), classes.positions), spread)
+    return link_classes(step, result, classes.margins, places=tuple(places.tolist()))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.types import FLOAT32
+from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._export.converters.booster_parameters import (
     check_keys,
 )
@@ -14,6 +14,7 @@ from onnxtransform._export.converters.catboost_models.combinations import (
     Combination,
     looked_up,
 )
+from onnxtransform._export.converters.catboost_models.known import note_known
 from onnxtransform._export.converters.catboost_models.statistics import (
     check_statistics,
     combinations_of,
@@ -22,6 +23,7 @@ from onnxtransform._export.features import Feature
 from onnxtransform._export.lookups import encoded, look_up
 from onnxtransform._export.samples import EditableSample, cells_of
 from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.sums import Player
 from onnxtransform._export.trees import Tree
 
 _NAN_GOES_LEFT = {"AsIs": True, "AsFalse": True, "AsTrue": False}
@@ -65,6 +67,8 @@ class TreeReader:
             check_keys(each, _FEATURE_KEYS)
         self._step, self._order = step, _in_fitted_order(step, floats + coded)
         self.features: list[Feature] = []
+        self.players: list[Player] = []
+        """For its SHAP values, all that is made of the same categorical columns is one player."""
         self._splits: list[_Split] = []
         """Each border and each one-hot category, in the order in which CatBoost numbers them."""
         numbers = {each["feature_index"]: self._number(each) for each in floats}
@@ -77,24 +81,35 @@ class TreeReader:
         )
         one_hots = [_one_hot(number, columns[number], tested[number]) for number in tested]
         tables = combinations_of(statistics, saved.get("ctr_data") or {}, columns, numbers)
+        for each in coded:
+            feature = step.features[self._order[each["flat_feature_index"]]]
+            number = each["feature_index"]
+            note_known(step, saved, feature, number, columns.get(number), [t for t, _ in tables])
         found = self._looked_up(one_hots + [table for table, _ in tables], columns)
-        for (feature,), hashes in zip(found, tested.values(), strict=False):
-            self._add(feature, range(1, len(hashes) + 1), False, coded=True)
+        places = {each["feature_index"]: self._order[each["flat_feature_index"]] for each in coded}
+        for (feature,), (number, hashes) in zip(found, tested.items(), strict=False):
+            self._add(feature, (places[number],), range(1, len(hashes) + 1), False, coded=True)
         bins: dict[int, Feature] = {}
         for features, (_, positions) in zip(found[len(tested) :], tables, strict=True):
             bins |= zip(positions, features, strict=True)
         for position, each in enumerate(statistics):
-            self._add(bins[position], range(len(each["borders"])), True)
+            whole = (e for e in each["elements"] if e["combination_element"] == "cat_feature_value")
+            player = tuple(sorted(places[element["cat_feature_index"]] for element in whole))
+            self._add(bins[position], player, range(len(each["borders"])), True)
 
-    def _add(self, feature: Feature, values: Any, missing_left: bool, coded: bool = False) -> None:
+    def _add(
+        self, feature: Feature, player: Player, values: Any, missing_left: bool, coded: bool = False
+    ) -> None:
         self._splits += [(len(self.features), float(each), missing_left, coded) for each in values]
         self.features.append(feature)
+        self.players.append(player)
 
     def _number(self, saved: dict[str, Any]) -> tuple[Feature, bool]:
         check_keys([saved["nan_value_treatment"]], " ".join(_NAN_GOES_LEFT))
-        feature = self._step.features[self._order[saved["flat_feature_index"]]].cast(FLOAT32)
+        place = self._order[saved["flat_feature_index"]]
+        feature = self._step.features[place].cast(FLOAT32)
         missing_left = _NAN_GOES_LEFT[saved["nan_value_treatment"]]
-        self._add(feature, np.array(saved["borders"] or [], FLOAT32), missing_left)
+        self._add(feature, (place,), np.array(saved["borders"] or [], FLOAT32), missing_left)
         return feature, missing_left
 
     def _columns(self, described: list[dict[str, Any]]) -> dict[int, HashedColumn]:
@@ -145,7 +160,11 @@ class TreeReader:
         nodes = [split for level, split in enumerate(splits) for _ in range(2**level)]
         first_children = 2 * np.arange(2 * len(leaves) - 1) + 1
         values = np.vstack([np.zeros_like(leaves[1:]), leaves])
-        return _tree([*nodes, *[_LEAF] * len(leaves)], first_children, values)
+        tree = _tree([*nodes, *[_LEAF] * len(leaves)], first_children, values)
+        if len(weights := np.array(saved.get("leaf_weights") or (), float)) != len(leaves):
+            return tree
+        levels = (weights.reshape(2**level, -1).sum(axis=1) for level in range(len(splits) + 1))
+        return _with_covers(tree, np.concatenate([*levels]))
 
     def nested(self, root: dict[str, Any]) -> Tree:
         nodes, first_children = [root], []
@@ -156,7 +175,13 @@ class TreeReader:
         blank = np.zeros_like(np.ravel(nodes[-1]["value"]), float)
         values = np.array([np.ravel(node.get("value", blank)) for node in nodes], float)
         splits = [self._split(node["split"]) if "split" in node else _LEAF for node in nodes]
-        return _tree(splits, np.array(first_children), values)
+        covers = [node.get("weight", np.nan) for node in nodes]
+        for place, first in reversed([*enumerate(first_children)]):
+            if "split" in nodes[place]:
+                covers[place] = covers[first] + covers[first + 1]
+        return _with_covers(
+            _tree(splits, np.array(first_children), values), np.array(covers, float)
+        )
 
 
 _LEAF = (-1, 0.0, False, False)
@@ -168,6 +193,11 @@ def _tree(splits: list[_Split], first_children: Any, values: Any) -> Tree:
     categories = {node: [int(threshold[node])] for node in np.flatnonzero(coded).tolist()}
     left, right = first_children + coded, first_children + ~coded
     return Tree(feature, threshold, left, right, missing_left, values, 0, categories)
+
+
+def _with_covers(tree: Tree, covers: Array) -> Tree:
+    """A model may have lost its leaves' weights, such as a sum of models."""
+    return tree._replace(covers=covers) if covers[0] > 0 and (covers >= 0).all() else tree
 
 
 def _one_hot(number: int, column: HashedColumn, hashes: list[int]) -> Combination:
