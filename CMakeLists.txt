@@ -44,6 +44,13 @@ add_library(core STATIC
   native/ops/unfold.cpp
   native/ops/vocabulary.cpp
   native/platform/processor.cpp
+  native/shap/compile.cpp
+  native/shap/cover_counter.cpp
+  native/shap/game.cpp
+  native/shap/game_tree.cpp
+  native/shap/quadrature.cpp
+  native/shap/row_tests.cpp
+  native/shap/tree_shap.cpp
   native/system/buffer_pool.cpp
   native/system/pages.cpp
   native/system/thread_pool.cpp
@@ -71,7 +78,8 @@ endif()
 
 # The kernels are compiled once per instruction set; processor.cpp picks at run time.
 function(add_kernels name)
-  add_library(kernels_${name} OBJECT native/kernels/dense.cpp native/kernels/simd.cpp)
+  add_library(kernels_${name} OBJECT
+    native/kernels/dense.cpp native/kernels/shap.cpp native/kernels/simd.cpp)
   target_include_directories(kernels_${name} PRIVATE native)
   target_compile_definitions(kernels_${name} PRIVATE KERNEL_SET=${name})
   target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast ${ARGN})
@@ -106,6 +114,12 @@ nanobind_add_module(_native STABLE_ABI
   native/bindings/module.cpp
   native/bindings/ops.cpp
   native/bindings/pack.cpp
+  native/bindings/rows/arrays.cpp
+  native/bindings/rows/endings.cpp
+  native/bindings/rows/program.cpp
+  native/bindings/rows/reader.cpp
+  native/bindings/rows/steps.cpp
+  native/bindings/shap.cpp
   native/bindings/tokens.cpp
   native/bindings/trees.cpp)
 target_link_libraries(_native PRIVATE core)

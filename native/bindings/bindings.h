@@ -82,6 +82,8 @@ void BindFeatures(nb::module_& module);
 void BindIo(nb::module_& module);
 void BindOps(nb::module_& module);
 void BindPack(nb::module_& module);
+void BindRows(nb::module_& module);
+void BindShap(nb::module_& module);
 void BindTokens(nb::module_& module);
 void BindTrees(nb::module_& module);
 

@@ -73,4 +73,6 @@ NB_MODULE(_native, module) {
   BindPack(module);
   BindTokens(module);
   BindTrees(module);
+  BindShap(module);
+  BindRows(module);
 }

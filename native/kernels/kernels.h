@@ -10,6 +10,7 @@
 namespace ot {
 
 struct DenseKernels;
+struct ShapKernels;
 
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
 enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
@@ -50,6 +51,7 @@ struct Kernels {
   const TreeKernels* trees;
   const TokenKernels* tokens;
   const DenseKernels* dense;
+  const ShapKernels* shap;
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

@@ -426,6 +426,18 @@ std::unique_ptr<Ensemble::Reader> Ensemble::NewReader() const {
   return std::make_unique<ListReader>(*this);
 }
 
+// TreeEnsemble has none for its leaves.
+ValueList Ensemble::Covers() const {
+  for (const char* name : {"nodes_hitrates_as_tensor", "nodes_hitrates"}) {
+    const auto found = node_.attributes.find(name);
+    if (found == node_.attributes.end() || node_.op_type == "TreeEnsemble") continue;
+    const ValueList& list = found->second.values;
+    const bool is_real = list.encoding == Encoding::kFloat || list.encoding == Encoding::kDouble;
+    if (is_real && !ValueCursor(file_, list).AtEnd()) return list;
+  }
+  return {};
+}
+
 // An attribute that is left out is an empty list. Bytes pass for integers.
 ValueList Ensemble::List(std::string_view name, Encoding encoding) const {
   const auto found = node_.attributes.find(name);

@@ -70,6 +70,8 @@ class Ensemble {
   };
   std::unique_ptr<Reader> NewReader() const;
   const File& file() const { return file_; }
+  // Its nodes_hitrates, in the order of the trees' nodes. Empty if they cannot be read as such.
+  ValueList Covers() const;
 
  private:
   class ListReader;

@@ -9,37 +9,6 @@ namespace {
 
 using Kind = Tree::Kind;
 
-// `yes` and `no` are what has become of the node's children.
-template <class T>
-Tree::Node Branch(const OnnxTree& tree, const OnnxTree::Node& from, uint32_t yes, uint32_t no) {
-  constexpr T kLowest = -std::numeric_limits<T>::infinity();
-  const T value = static_cast<T>(from.value);
-  const bool missing = from.missing_is_yes;
-  const auto set = [](uint32_t inside, uint32_t outside, bool has_nan, std::span<const double> of) {
-    Tree::Node node{Kind::kSet, has_nan, 0, outside, inside, 0, 0, {}};
-    for (const double member : of) {
-      if (!std::isnan(member)) node.members.push_back(member);
-    }
-    return node;
-  };
-  if (from.mode == Mode::kEq) return set(yes, no, missing, {&from.value, 1});
-  if (from.mode == Mode::kNeq) return set(no, yes, false, {&from.value, 1});
-  if (from.mode == Mode::kMember || from.mode == Mode::kWholeMember) {
-    return set(yes, no, missing, std::span(tree.members).subspan(from.first, from.count));
-  }
-  // With these thresholds, all numbers go one way.
-  if (std::isnan(value) || (value == kLowest && from.mode == Mode::kLt)) {
-    return set(yes, no, missing, {});
-  }
-  if (value == kLowest && from.mode == Mode::kGte) return set(no, yes, !missing, {});
-  const bool equal_is_above = from.mode == Mode::kLt || from.mode == Mode::kGte;
-  const T threshold = equal_is_above ? std::nextafter(value, kLowest) : value;
-  if (from.mode == Mode::kLeq || from.mode == Mode::kLt) {
-    return {Kind::kThreshold, !missing, 0, yes, no, 0, threshold, {}};
-  }
-  return {Kind::kThreshold, missing, 0, no, yes, 0, threshold, {}};
-}
-
 uint32_t ChildFor(const Tree::Node& node, double value) {
   const bool right = std::isnan(value)         ? node.nan_goes_right
                      : node.kind == Kind::kSet ? std::ranges::count(node.members, value) > 0
@@ -75,6 +44,48 @@ Tree Reachable(std::vector<Tree::Node>& nodes, const std::vector<uint32_t>& orde
 }  // namespace
 
 template <class T>
+Tree::Node SplitOf(const OnnxTree& tree, const OnnxTree::Node& from, uint32_t yes, uint32_t no) {
+  constexpr T kLowest = -std::numeric_limits<T>::infinity();
+  const T value = static_cast<T>(from.value);
+  const bool missing = from.missing_is_yes;
+  const auto set = [](uint32_t inside, uint32_t outside, bool has_nan, std::span<const double> of) {
+    Tree::Node node{Kind::kSet, has_nan, 0, outside, inside, 0, 0, {}};
+    for (const double member : of) {
+      if (!std::isnan(member)) node.members.push_back(member);
+    }
+    return node;
+  };
+  if (from.mode == Mode::kEq) return set(yes, no, missing, {&from.value, 1});
+  if (from.mode == Mode::kNeq) return set(no, yes, false, {&from.value, 1});
+  if (from.mode == Mode::kMember || from.mode == Mode::kWholeMember) {
+    return set(yes, no, missing, std::span(tree.members).subspan(from.first, from.count));
+  }
+  // With these thresholds, all numbers go one way.
+  if (std::isnan(value) || (value == kLowest && from.mode == Mode::kLt)) {
+    return set(yes, no, missing, {});
+  }
+  if (value == kLowest && from.mode == Mode::kGte) return set(no, yes, !missing, {});
+  const bool equal_is_above = from.mode == Mode::kLt || from.mode == Mode::kGte;
+  const T threshold = equal_is_above ? std::nextafter(value, kLowest) : value;
+  if (from.mode == Mode::kLeq || from.mode == Mode::kLt) {
+    return {Kind::kThreshold, !missing, 0, yes, no, 0, threshold, {}};
+  }
+  return {Kind::kThreshold, missing, 0, no, yes, 0, threshold, {}};
+}
+
+template Tree::Node SplitOf<float>(const OnnxTree&, const OnnxTree::Node&, uint32_t, uint32_t);
+template Tree::Node SplitOf<double>(const OnnxTree&, const OnnxTree::Node&, uint32_t, uint32_t);
+
+void ReadFromColumn(Tree::Node& node, const FeatureSource& source, bool whole) {
+  if (!std::isnan(source.code)) {
+    const uint32_t hot = ChildFor(node, whole ? std::trunc(source.hot) : source.hot);
+    const uint32_t cold = ChildFor(node, whole ? std::trunc(source.cold) : source.cold);
+    node = {Kind::kSet, false, 0, cold, hot, 0, 0, {source.code}};
+  }
+  node.column = 2 * source.column + (whole && std::isnan(source.code));
+}
+
+template <class T>
 Tree Simplify(const OnnxTree& tree, const std::vector<FeatureSource>& sources) {
   const size_t count = tree.nodes.size();
   std::vector<Tree::Node> nodes(count);
@@ -90,15 +101,8 @@ Tree Simplify(const OnnxTree& tree, const std::vector<FeatureSource>& sources) {
       node.source = *at;
       continue;
     }
-    node = Branch<T>(tree, from, stand_ins[from.yes], stand_ins[from.no]);
-    const FeatureSource& source = sources.at(from.feature);
-    const bool whole = from.mode == Mode::kWholeMember;
-    if (!std::isnan(source.code)) {
-      const uint32_t hot = ChildFor(node, whole ? std::trunc(source.hot) : source.hot);
-      const uint32_t cold = ChildFor(node, whole ? std::trunc(source.cold) : source.cold);
-      node = {Kind::kSet, false, 0, cold, hot, 0, 0, {source.code}};
-    }
-    node.column = 2 * source.column + (whole && std::isnan(source.code));
+    node = SplitOf<T>(tree, from, stand_ins[from.yes], stand_ins[from.no]);
+    ReadFromColumn(node, sources.at(from.feature), from.mode == Mode::kWholeMember);
     const bool is_empty = node.kind == Kind::kSet && node.members.empty() && !node.nan_goes_right;
     if (is_empty || node.left == node.right) {
       stand_ins[*at] = node.left;

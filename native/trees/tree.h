@@ -32,6 +32,13 @@ struct Tree {
   bool shares_branches = false;
 };
 
+// One branch, for which `yes` and `no` stand for the children. It has no column yet.
+template <class T>
+Tree::Node SplitOf(const OnnxTree& tree, const OnnxTree::Node& from, uint32_t yes, uint32_t no);
+
+// Makes a split test the column that its feature comes from, maybe without the values' fractions.
+void ReadFromColumn(Tree::Node& node, const FeatureSource& source, bool whole);
+
 // Every value of type T reaches the same leaf as before. Chains of equalities become sets.
 template <class T>
 Tree Simplify(const OnnxTree& tree, const std::vector<FeatureSource>& sources);

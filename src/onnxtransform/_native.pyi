@@ -434,9 +434,9 @@ class TreeGame:
 
     `doubles`, `columns` and `sources` are as for `Forest`. `players` has a player for each row of
     `sources`, and `places` has a result column below `width` for each player. `classes` has a class
-    for each of the node's targets, or -1 to leave it out. A class's value is `scale` times the sum
-    of its targets' votes. This reads every tree once, and keeps none. It raises ValueError for a
-    weight that is not finite, and for trees that share nodes other than in a chain of equalities.
+    for each of the node's targets, or -1 to leave it out. A class's value is the sum of its
+    targets' votes, each times its entry of `scales`. This reads every tree once, and keeps none.
+    It raises ValueError for trees that share nodes other than in a chain of equalities.
     """
 
     parts: int
@@ -462,7 +462,7 @@ class TreeGame:
         places: Sequence[int],
         width: int,
         classes: Sequence[int],
-        scale: float,
+        scales: Sequence[float],
     ) -> None: ...
     def sizes(self) -> list[list[int]]:
         """Each part's nodes, the most bytes to hold it and to compile it, and its flops a row."""
@@ -497,10 +497,11 @@ class TreeShap:
         totals: NDArray[np.float64],
         pool: ThreadPool | None,
     ) -> None:
-        """Add the contributions to one class, or to each row's own, which takes 16 bytes a row.
+        """Add the contributions to one class, or to each row's own, which takes 32 bytes a row.
 
         `totals` is [width + 1, rows] and starts at zero. Its last row gets the trees' mean. Ranges
-        that are added in order give the same bits as the whole.
+        that are added in order give the same bits as the whole. A leaf that is not finite counts
+        as 0, but a row that reaches it gets NaN throughout, and so do all rows if it has a cover.
         """
 
 class Scoring:
@@ -519,3 +520,117 @@ class Scoring:
         self, totals: NDArray[Any], scores: NDArray[Any], labels: NDArray[np.int64] | None
     ) -> None:
         """From [targets, rows] to [rows, targets], and the position of each row's label."""
+
+MOST_FEW_ROWS: int
+"""The most rows that a RowProgram takes."""
+
+class RowStep:
+    """A native step of a RowProgram. One that takes categories gets their codes as last inputs."""
+
+    @staticmethod
+    def coding(categories: Sequence[tuple[int, int, Vocabulary, NDArray[np.uint8]]]) -> RowStep:
+        """Give codes for each category: an input, a column, its values, and the refused codes."""
+
+    @staticmethod
+    def voting(forest: Forest, scoring: Scoring, double_scores: bool) -> RowStep:
+        """Give the scores, and for a classifier the position of each row's label."""
+
+    @staticmethod
+    def weighing(
+        numbers: Features, weights: NDArray[Any], tables: Sequence[NDArray[Any]], scoring: Scoring
+    ) -> RowStep:
+        """Give the same from the totals of `Features.weigh`."""
+
+    @staticmethod
+    def expanding(
+        numbers: Features,
+        places: NDArray[np.int64],
+        tables: Sequence[tuple[NDArray[np.int64], NDArray[np.int64], NDArray[Any]]],
+        width: int,
+        dtype: np.dtype[Any],
+    ) -> RowStep:
+        """Give the matrix of `Features.expand`."""
+
+    @staticmethod
+    def multiplying(
+        program: DenseProgram, widths: Sequence[int], results: Sequence[tuple[int, np.dtype[Any]]]
+    ) -> RowStep:
+        """Give these registers. The program's columns are inputs of these widths, side by side."""
+
+    @staticmethod
+    def scaling(offsets: NDArray[np.float32], scales: NDArray[np.float32]) -> RowStep: ...
+    @staticmethod
+    def taking(labels: NDArray[np.int64]) -> RowStep:
+        """Give the label at each row's position."""
+
+class RowReader:
+    """Fills slots from dicts with these keys, or without keys from arrays and lists of rows.
+
+    native/bindings/rows/reader.h describes the arguments, and the fields of a cell.
+    """
+
+    def __init__(
+        self,
+        keys: Sequence[Any] | None,
+        width: int,
+        takes_other_keys: bool,
+        array_types: Sequence[np.dtype[Any]],
+        integers_below: float,
+        float_types: Sequence[type],
+        integer_types: Sequence[type],
+    ) -> None: ...
+    def add_numbers(
+        self, slot: int, dtype: np.dtype[Any], cells: Sequence[tuple[Any, ...]]
+    ) -> None: ...
+    def add_texts(
+        self,
+        slot: int,
+        columns: Sequence[int],
+        for_nan: str | None,
+        for_none: str | None,
+        reserved: frozenset[Any],
+        most_characters: int,
+        vocabularies: Sequence[Vocabulary],
+    ) -> None: ...
+
+class RowEnding:
+    """Makes one array of the outputs of a RowProgram."""
+
+    @staticmethod
+    def joining(dtype: np.dtype[Any], as_vector: bool) -> RowEnding:
+        """Put them side by side. With `as_vector`, a single column loses its second axis."""
+
+    @staticmethod
+    def classifying(
+        gives: str,
+        label: int | None,
+        scores: int | None,
+        codes: dict[Any, int],
+        order: Sequence[int],
+        are_probabilities: bool,
+        checks_sums: bool,
+        checks_label: bool,
+    ) -> RowEnding:
+        """Give the 'codes', the 'scores', the 'second' score, or that 'signed' by the label."""
+
+_RowType: TypeAlias = tuple[np.dtype[Any], Sequence[int]]
+
+class RowProgram:
+    """From a few rows to a result. Any number of threads may run it at once.
+
+    A slot has a dtype and the shape of one row, unless a function fills it. A step has its input
+    slots and its output slots. A function takes a list of values, and returns one.
+    """
+
+    def __init__(
+        self,
+        slots: Sequence[_RowType | None],
+        by_name: RowReader | None,
+        by_position: RowReader | None,
+        steps: Sequence[tuple[Any, Sequence[int], Sequence[int]]],
+        results: Sequence[tuple[int, _RowType]],
+        markers: frozenset[str],
+        most_rows: int,
+    ) -> None: ...
+    def run(self, table: Any, ending: RowEnding | None) -> Any:
+        """Give the ending's array, or a list with a new matrix for each result. None declines."""
