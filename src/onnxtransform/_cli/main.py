@@ -19,6 +19,7 @@ from onnxtransform._cli.hidden_modules import allow_pandas_for
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
 from onnxtransform._cli.targets import check_against_files, check_targets
+from onnxtransform._cli.unknown_values import AuditedTable
 from onnxtransform._cli.writing import write_batches
 from onnxtransform._core.errors import (
     OnnxTransformError,
@@ -33,7 +34,7 @@ from onnxtransform._platform.console import STOP_SIGNALS
 from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._source.compress import compress
 from onnxtransform._source.describe import describe
-from onnxtransform._tables import read_lazy
+from onnxtransform._tables import LazyTable, read_lazy
 
 if TYPE_CHECKING:
     from onnxtransform._cli.rejects import Rejects
@@ -111,7 +112,7 @@ def _run(flags: argparse.Namespace) -> None:
         try:
             data = open_input(source, flags, stack)
             allow_pandas_for(data.schema)
-            fitted, result = _scored(_step(flags), data, rejects)
+            fitted, audited, result = _scored(_step(flags), data, rejects)
         except SchemaError as error:
             if source.is_dir() or format_of(source) != "csv":
                 raise
@@ -125,6 +126,8 @@ def _run(flags: argparse.Namespace) -> None:
             write_batches(result, files[-1], targets["OUTPUT"], flags.escape_formulas)
             if rejects:
                 rejects.write(files[0], flags.escape_formulas)
+    if report := audited.report():
+        _say("Unknown", report)
     if rejects:
         first = " The first: " + rejects.first if rejects.count else ""
         listed = f"listed in {str(targets['--rejects'])!r}"
@@ -141,17 +144,25 @@ def _step(flags: argparse.Namespace) -> TableScorer:
     return TableScorer(flags.model, **parameters)
 
 
-def _scored(step: TableScorer, data: Any, rejects: "Rejects | None") -> tuple[TableScorer, Any]:
+def _scored(
+    step: TableScorer, data: Any, rejects: "Rejects | None"
+) -> tuple[TableScorer, AuditedTable, Any]:
     """Give the fitted step and its lazy result, of which no row is scored yet."""
     if not rejects:
         fitted = step._stand_in(data)
-        return fitted, fitted._transform_any(data)
+        audited = AuditedTable(_lazy(data), fitted)
+        return fitted, audited, fitted._transform_lazily(audited)
     from onnxtransform._cli.tolerant import fitted_on_sound_rows, score_tolerantly
 
+    fitted = fitted_on_sound_rows(step, lazy := _lazy(data))
+    audited = AuditedTable(lazy, fitted)
+    return fitted, audited, score_tolerantly(fitted, audited, rejects)
+
+
+def _lazy(data: Any) -> LazyTable:
     lazy = read_lazy(data)
     assert lazy is not None
-    fitted = fitted_on_sound_rows(step, lazy)
-    return fitted, score_tolerantly(fitted, lazy, rejects)
+    return lazy
 
 
 def _ignore_interruptions() -> None:

@@ -110,6 +110,45 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         """
         return self._profile(X)
 
+    def audit(self, X: Any) -> Any:
+        """Count each column's nulls, and its values that the model has no category for.
+
+        Most encoders take a lower-cased code or a trailing space for a new category, and the
+        model then gives another result without any error. Nothing is scored, so this also counts
+        the values that the model would refuse. See
+        :ref:`Counting unknown categories <columns#counting-unknown-categories>`.
+
+        Parameters
+        ----------
+        X : table
+            Any :ref:`table <columns#tables>`, also a lazy one.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each column that the model reads, with ``nulls``, ``unknown`` and
+            ``commonest``. The last is a list of up to five unknown values, the commonest first.
+            Where the model does not show its categories, ``unknown`` and ``commonest`` are null.
+
+        See Also
+        --------
+        Input : Code a column by a list of categories, and refuse any other value.
+
+        Examples
+        --------
+        >>> import pandas as pd
+        >>> from sklearn.preprocessing import OneHotEncoder
+        >>> from onnxtransform import OnnxTransformer, to_onnx
+        >>> train = pd.DataFrame({"city": ["Oslo", "Bergen"]})
+        >>> model = to_onnx(OneHotEncoder(handle_unknown="ignore").fit(train), train)
+        >>> X = pd.DataFrame({"city": ["Oslo", "oslo", None, "Bergen ", "oslo"]})
+        >>> OnnxTransformer(model).audit(X).loc["city"].to_dict()
+        {'nulls': 1, 'unknown': 3, 'commonest': ['oslo', 'Bergen ']}
+        """
+        from onnxtransform._scorer.audit.tables import audit, audit_frame
+
+        return audit_frame(audit(self, X))
+
     # skl2onnx converts a step that it does not know through these three methods.
 
     def onnx_parser(self) -> Callable[..., Any]:

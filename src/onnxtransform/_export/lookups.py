@@ -1,6 +1,6 @@
 """Find a feature's value among categories."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,8 +27,9 @@ from onnxtransform._export.operations import (
     ReplaceText,
     apply_all,
 )
-from onnxtransform._export.step import Declined, PipelineStep
+from onnxtransform._export.step import Declined, Listing, NotedCategories, PipelineStep
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.categories import NULL_MARKERS
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
 
 _EXACT_INTEGERS = 2**53
@@ -38,6 +39,24 @@ _NAN = object()  # which, unlike NaN, equals itself
 def as_text(value: Any) -> Any:
     """A null as the marker that stands for it in a column of strings."""
     return NONE_TEXT if value is None else MISSING_TEXT if is_null(value) else value
+
+
+def note_categories(
+    step: PipelineStep,
+    feature: Feature,
+    categories: Iterable[Any],
+    listing: Listing = "all",
+    as_codes: bool = False,
+) -> None:
+    """Note that the step has these categories for a feature. ``as_codes`` is that of a Lookup."""
+    plain = (each.item() if isinstance(each, np.generic) else each for each in categories)
+    known = [each for each in plain if isinstance(each, str | int | float) and not is_null(each)]
+    if (values := decoded(feature)) is not None:
+        taken = {*known, *NULL_MARKERS}
+        feature, known = Feature(feature.field), [n for n, v in enumerate(values) if v in taken]
+    elif null_text(feature) is not None:
+        feature = replace(feature, operations=feature.operations[:-1])
+    step.export.known.append(NotedCategories(feature, known, listing, as_codes))
 
 
 def look_up(

@@ -7,7 +7,7 @@ values but the given categories and the nulls are treated alike.
 import itertools
 import math
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
 
@@ -20,7 +20,7 @@ from onnxtransform._export.decoding import Decode, decoded, mixing, null_text
 from onnxtransform._export.features import Feature
 from onnxtransform._export.fields import Field, matrix_fields
 from onnxtransform._export.gates import Gate
-from onnxtransform._export.lookups import as_text, look_up, one_hot
+from onnxtransform._export.lookups import as_text, look_up, note_categories, one_hot
 from onnxtransform._export.operations import Cast, Function, Operation, Replace, ReplaceText
 from onnxtransform._export.samples import EditableSample, cells_of
 from onnxtransform._export.step import Declined, PipelineStep
@@ -34,16 +34,23 @@ Rows = list[Array | None]
 
 
 def tabulated(
-    step: PipelineStep, categories: Mapping[int, Iterable[Any]], owners: Sequence[int]
+    step: PipelineStep,
+    categories: Mapping[int, Iterable[Any]],
+    owners: Sequence[int],
+    partial: Container[int] = (),
 ) -> list[Feature]:
     """``categories`` has those that the step was fitted on, by the place of each encoded input.
 
     ``owners`` has the place of the input behind each column of the result. An input without
-    categories is passed on as it is.
+    categories is passed on as it is. The ``partial`` inputs had further categories in training,
+    of which the step keeps no list.
     """
     if len(owners) != len(step.result_types):
         raise Declined("its result has other columns than its fitted attributes describe")
     features, run = step.features, _Runs(step, owners)
+    categories = {place: [*own] for place, own in categories.items()}
+    for place, listed in categories.items():
+        note_categories(step, features[place], listed, "some" if place in partial else "all")
     known = {place: _possible(features[place], own) for place, own in categories.items()}
     unseen = {place: _unseen(features[place], own) for place, own in known.items()}
     objects = [place for place in known if run.sample.holds_objects(place)]

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 from onnxtransform._graph.analysis import Analysis
+from onnxtransform._graph.lookups import key_count
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.readers import Readers
 
@@ -35,11 +36,15 @@ def _marker_of(node: Node, place: int, analysis: Analysis) -> MissingMarker | No
         imputed = floats or integers or [None]
         return MissingMarker(node, value, imputed[place if place < len(imputed) else 0])
     categories: list[bytes] = next(filter(None, map(node.attribute, _CATEGORY_LISTS)), [])
-    # skl2onnx imputes strings by encoding the one marker, and choosing by that code.
-    if node.op == "LabelEncoder" and len(categories) == 1 and _chooses_by(node, analysis):
+    if categories and finds_missing_text(node, analysis):
         return MissingMarker(node, categories[0].decode(errors="replace"))
     found = next((each for each in _NULL_CATEGORIES if each in categories), None)
     return MissingMarker(node, found.decode()) if found else None
+
+
+def finds_missing_text(node: Node, analysis: Analysis) -> bool:
+    """skl2onnx imputes strings by encoding the one marker, and choosing by that code."""
+    return node.op == "LabelEncoder" and key_count(node) == 1 and _chooses_by(node, analysis)
 
 
 def _chooses_by(node: Node, analysis: Analysis) -> bool:

@@ -79,8 +79,14 @@ class ModelInfo(Report):
             Section("Model", (), list(facts.items())),
             Section("Inputs", ("name", "type"), list(self.inputs.items())),
             Section("Outputs", ("name", "type"), list(self.outputs.items())),
-            Section("Metadata", (), list(self.metadata["custom"].items())),
+            Section("Metadata", (), [*map(_abridged, self.metadata["custom"].items())]),
         ]
+
+
+def _abridged(entry: tuple[str, str]) -> tuple[str, str]:
+    """Our records of categories and of contributions are long, and not meant for a reader."""
+    key, text = entry
+    return key, f"({format_bytes(len(text))})" if key.startswith("onnxtransform.") else text
 
 
 @public

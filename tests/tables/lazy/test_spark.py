@@ -9,6 +9,7 @@ from pyspark.ml.linalg import Vectors
 
 from onnxtransform import OnnxTransformer, SchemaError
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
+from tests.scorer.audit.tables import SEEN, SPOILT, counts, encoder_model
 from tests.spark import connected_to, start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
 
@@ -128,3 +129,8 @@ def test_a_fitted_step_scores_a_streaming_frame(spark, tmp_path):
     writer = step.fit(numbers(1)).transform(stream).writeStream.trigger(availableNow=True)
     writer.format("memory").queryName("scored").start().awaitTermination()
     assert columns(spark.table("scored").toArrow()) == {"id": [0, 1, 2], "y": [0, 2, 4]}
+
+
+def test_audit_adds_up_the_partitions(session):
+    frame = session.createDataFrame(pa.table(SPOILT[["city"]])).repartition(3)
+    assert counts(OnnxTransformer(encoder_model()).audit(frame)) == {"city": SEEN["city"]}

@@ -1,5 +1,6 @@
 """Feed the tensor that stands in for a map input, from map cells or from columns keyed by name."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Hashable
@@ -98,6 +99,29 @@ class MapFeeder(Feeder[MapBinding]):
         for owners, places, values in found:
             out[owners, places] = values
         return {self.binding.input: out}
+
+    def unknown_entries(self, rows: Rows) -> Array:
+        """Give the keys of its one column that the vocabulary lacks, such as ``city=oslo``.
+
+        A column that is keyed by its name gives the bare texts.
+        """
+        ((name, values),), reader = self._columns, copy.copy(self)
+        reader._places, reader._exact = {}, False  # so that it leaves out no entry
+        present = positions(rows)[~c.nulls(c.take(values, rows))]
+        entries = reader._readable(name, c.take(values, present))
+        keys = (key for _, own, numbers in entries for key in own[numbers == numbers].tolist())
+        unknown = (key for key in keys if key not in self._places)
+        if self._keyed_by_name:
+            return object_array(str(key).removeprefix(f"{name}=") for key in unknown)
+        return object_array(unknown)
+
+    def _readable(self, name: Hashable, cells: Any) -> list[_Entries]:
+        """Read all the cells that are not refused."""
+        try:
+            return self._read(name, cells) if len(cells) else []
+        except c.Refusal:
+            halves = (cells[: len(cells) // 2], cells[len(cells) // 2 :]) if len(cells) > 1 else ()
+        return [each for half in halves for each in self._readable(name, half)]
 
     def _rows_with_nan(self, found: list[_Entries]) -> Array:
         """Find the rows that have NaN under a key for which the model has no rule for it."""

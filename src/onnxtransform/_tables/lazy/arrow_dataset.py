@@ -16,6 +16,7 @@ import pyarrow as pa
 from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._tables.lazy.arrow_stream import no_rows, scored_reader
+from onnxtransform._tables.lazy.chunks import SMALL_CHUNKS, arrow_chunks
 from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 _BATCH_ROWS, _BATCH_BYTES = 2**15, 2**24
@@ -66,6 +67,9 @@ class ArrowDataset(LazyTable):
 
     def empty(self, columns: list[Any]) -> Any:
         return no_rows(self.data.schema).select(columns)
+
+    def chunks(self, columns: list[Any]) -> Iterator[pa.Table]:
+        return arrow_chunks(self._batches(columns, _BATCH_ROWS), SMALL_CHUNKS)
 
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         total = self.data.count_rows() if scorer.shows_progress else None

@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._tables.lazy.chunks import arrow_chunks, chunk_size
+from onnxtransform._tables.lazy.chunks import SMALL_CHUNKS, arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable
 
 _AHEAD_ROWS, _AHEAD_BYTES = 2**16, 16 * MIB
@@ -93,6 +93,11 @@ class ArrowStream(LazyTable):
 
     def empty(self, columns: list[Any]) -> Any:
         return no_rows(self._reader.schema).select(self.places(columns))
+
+    def chunks(self, columns: list[Any]) -> Iterator[pa.Table]:
+        _begun.pop(id(self.data), None)
+        places = self.places(columns)
+        return arrow_chunks((batch.select(places) for batch in self._batches()), SMALL_CHUNKS)
 
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         _begun.pop(id(self.data), None)

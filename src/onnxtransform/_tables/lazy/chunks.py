@@ -20,6 +20,10 @@ class ChunkSize(NamedTuple):
     nbytes: int
 
 
+SMALL_CHUNKS = ChunkSize(_MOST_ROWS, 4 * MIB)
+"""For rows that are only read, and give no result."""
+
+
 def chunk_size(result: pa.Schema, model_bytes: int) -> ChunkSize:
     """A larger model gets larger chunks, since streaming reads its weights at least once for each.
 

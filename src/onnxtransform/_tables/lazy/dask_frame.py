@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable, Worker
@@ -22,12 +23,18 @@ class DaskFrame(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return self.data._meta[columns]
 
+    def chunks(self, columns: list[Any]) -> Iterator[Any]:
+        return (part.compute() for part in self.data[columns].partitions)
+
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         # A key of its own reaches each worker once, and is made again if a worker dies.
         shipped = sys.modules["dask"].delayed(scorer, name=f"onnx-{scorer.token}", traverse=False)
         return self.data[columns].map_partitions(
             _score, shipped, meta=empty_result, enforce_metadata=False
         )
+
+    def cells_of(self, result: Any) -> Iterable[Any]:
+        return list(result.compute().iloc[:, 0])
 
 
 def _start(frame: Any, rows: int) -> Any:

@@ -1,7 +1,7 @@
 """Polars LazyFrames."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxtransform._tables.lazy.chunks import chunk_size, rechunked
@@ -23,6 +23,9 @@ class PolarsFrame(LazyTable):
     def empty(self, columns: list[Any]) -> Any:
         return self._polars.DataFrame(schema=self._select(columns).collect_schema())
 
+    def chunks(self, columns: list[Any]) -> Iterator[Any]:
+        return iter(self._select(columns).collect_batches())
+
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         """Register a source, since map_batches could neither join nor count the batches."""
         polars, selected = self._polars, self._select(columns)
@@ -38,3 +41,6 @@ class PolarsFrame(LazyTable):
                 yield kept if wanted is None else kept[:, wanted]
 
         return polars.io.plugins.register_io_source(source, schema=empty_result.schema)
+
+    def cells_of(self, result: Any) -> Iterable[Any]:
+        return list(result.collect().to_series(0))

@@ -2,14 +2,14 @@
 
 import importlib
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._tables.lazy.chunks import ChunkSize, arrow_chunks, chunk_size
+from onnxtransform._tables.lazy.chunks import SMALL_CHUNKS, ChunkSize, arrow_chunks, chunk_size
 from onnxtransform._tables.lazy.spark_types import for_spark, spark_type
 from onnxtransform._tables.lazy.table import ChunkScorer, LazyTable, Worker
 
@@ -76,6 +76,13 @@ class SparkFrame(LazyTable):
             )
         return self._no_rows(self.places(columns))
 
+    def chunks(self, columns: list[Any]) -> Iterator[pa.Table]:
+        """Spark hands over rows, so each chunk travels as one cell of bytes."""
+        self.empty(columns)  # which refuses the types that Arrow lacks
+        packed = self._select(self.places(columns)).mapInArrow(_packed, "chunk binary")
+        for (cell,) in packed.toLocalIterator():
+            yield pa.ipc.open_stream(bytes(cell)).read_all().rename_columns(columns)
+
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         places, types, result = self.places(columns), _spark("sql.types"), empty_result.schema
         selected = self._select(places)
@@ -94,12 +101,22 @@ class SparkFrame(LazyTable):
         )
         return selected.mapInArrow(task, types.StructType(fields))
 
+    def cells_of(self, result: Any) -> Iterable[Any]:
+        return (row[0] for row in result.collect())
+
     def _shipped(self, scorer: ChunkScorer) -> Any:
         if "connect" in type(self.data).__module__:  # Spark Connect has no broadcast variables
             return scorer
         context = self.data.sparkSession.sparkContext
         key = context.applicationId, scorer.token
         return _broadcasts.get(key) or _broadcasts.setdefault(key, context.broadcast(scorer))
+
+
+def _packed(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    for chunk in arrow_chunks(batches, SMALL_CHUNKS):
+        with pa.ipc.new_stream(sink := pa.BufferOutputStream(), chunk.schema) as writer:
+            writer.write_table(chunk)
+        yield pa.record_batch({"chunk": [sink.getvalue().to_pybytes()]})
 
 
 def _from_arrow(kind: pa.DataType) -> Any:

@@ -48,5 +48,13 @@ class LazyTable(ABC):
         """These columns as a chunk without rows."""
 
     @abstractmethod
+    def chunks(self, columns: list[Any]) -> Iterator[Any]:
+        """Bring these columns into this process, as one table in memory after the other."""
+
+    @abstractmethod
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         """A lazy table of the scorer's results, which reads only these columns."""
+
+    def cells_of(self, result: Any) -> Iterable[Any]:
+        """Compute a small result of ``map``, and give the cells of its first column."""
+        return (cell for batch in result for cell in batch.column(0).to_pylist())

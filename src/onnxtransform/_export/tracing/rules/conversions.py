@@ -6,6 +6,7 @@ import numpy as np
 
 from onnxtransform._core.types import FLOAT64, STRING
 from onnxtransform._export.limits import require
+from onnxtransform._export.lookups import note_categories
 from onnxtransform._export.operations import ReplaceText
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing import times
@@ -73,6 +74,7 @@ def _as_category(column: Column, old: Any, listed: Any) -> Column:
     names = listed.tolist()
     if any(isinstance(each, str) != column.is_text for each in names):
         raise Declined(f"its categories are not of the type of column {column.name!r}")
+    note_categories(column.space.step, column.feature, names)
     return categories.with_categories(categories.mapped(column, names, [*names, np.nan]), names)
 
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from onnxtransform._core.types import FLOAT64
+from onnxtransform._export.lookups import note_categories
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
 from onnxtransform._export.tracing.columns import logic
@@ -53,5 +54,9 @@ def named(call: Call, table: Dummies, fill_value: Any) -> Traced:
             columns.append(replace(as_float(found, FLOAT64), nullable=True))
         else:
             raise Declined(f"its column {label!r} is a dummy of no column, or of several")
+    for start, column in table.encoded:  # the code may have left out a first or a rare one
+        labels = (e for e in call.real.columns if e not in kept and e.startswith(start))
+        listed = [label.removeprefix(start) for label in labels]
+        note_categories(call.space.step, column.feature, listed, "likely")
     types = {label: table.dtype for label in call.real.columns if label not in kept}
     return Traced(call.real.astype(types), columns, table.mask)

@@ -7,6 +7,7 @@ from typing import Any
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.types import INT64
+from onnxtransform._export.lookups import note_categories
 from onnxtransform._export.step import Data, Declined, is_sparse
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
 from onnxtransform._export.tracing.columns import casts, categories
@@ -21,6 +22,7 @@ def _transform(call: Call, X: Traced) -> list[Column]:
     if type(estimator).__name__ == "LabelEncoder":
         (column,), classes = readable(X), estimator.classes_.tolist()
         codes = categories.mapped(column, classes, [*range(len(classes)), math.nan])
+        note_categories(space.step, column.feature, classes)
         casts.refuse_nulls(codes, f"an unseen category in column {column.name!r}")
         return [replace(codes, dtype=INT64, nullable=False)]
     if getattr(estimator, "copy", True) is False:
@@ -53,5 +55,6 @@ def _merge(
     (column,) = readable(left.at(left.real.columns.get_loc(label)))
     if not right[label].is_unique or any(map(is_null, keys)) or column.dtype.kind not in "iuO":
         raise Declined("its keys are not distinct texts or integers")
+    note_categories(call.space.step, column.feature, keys, "likely")
     found = (cells.to_numpy() for name, cells in right.items() if name != label)
     return [*left.columns, *(categories.mapped(column, keys, [*each, math.nan]) for each in found)]

@@ -13,7 +13,7 @@ import numpy as np
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import BOOL, FLOAT64, STRING
-from onnxtransform._export.lookups import as_text
+from onnxtransform._export.lookups import as_text, note_categories
 from onnxtransform._export.operations import ReplaceText, Span
 from onnxtransform._export.step import Declined
 from onnxtransform._export.tracing.calls import OTHER_ROWS, Call, only, rule
@@ -123,7 +123,10 @@ def _map(call: Call, table: Traced, arg: Any, na_action: Any = None) -> list[Col
     if has_default:  # a lookup adds its key
         call.args, call.kwargs = (table, arg.copy(), na_action), {}
     (column,) = readable(table, objects=True)
-    return [categories.mapped(column, *_answers(call, 0, list(arg.keys())))]
+    keys, values = _answers(call, 0, list(arg.keys()))
+    if is_null(values[-1]):  # with a default, the code has a place for any value
+        note_categories(call.space.step, column.feature, keys, "likely")
+    return [categories.mapped(column, keys, values)]
 
 
 @rule(".isin np.isin")
@@ -170,6 +173,7 @@ def _changed(column: Column, changes: list[tuple[Any, Any]]) -> Column:
         return categories.mapped(column, olds, [*news, 0]) if len(olds) == 2 else _mixed(column)
     if column.is_text and not all(isinstance(each, str) or is_null(each) for each in news):
         # Any other text would stay in the column, among the numbers.
+        note_categories(space.step, column.feature, olds)
         known = logic.among_texts(column, [*{*map(as_text, olds), *logic.NULL_TEXTS}])
         space.guard(
             logic.negated(known).tensor(), "a text that is not replaced by a number", is_usual=True

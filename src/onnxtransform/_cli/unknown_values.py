@@ -1,0 +1,85 @@
+"""Count the values that the model has no category for, as the chunks pass on their way to it."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+from onnxtransform._cli.csv_faults import FAULT
+from onnxtransform._core.errors import counted, short
+from onnxtransform._scorer.audit.tables import TableCounter
+from onnxtransform._scorer.scorer import Scorer
+from onnxtransform._tables import LazyTable, Worker
+from onnxtransform._tables.lazy.table import ChunkScorer
+
+_MOST_COLUMNS, _MOST_VALUES, _LONGEST = 20, 3, 60
+
+
+class AuditedTable(LazyTable):
+    """The same table, whose chunks are counted before they are scored."""
+
+    def __init__(self, lazy: LazyTable, fitted: Scorer) -> None:
+        self._lazy, self.data, self.names = lazy, lazy.data, lazy.names
+        self._counter = TableCounter(fitted, nulls=False)
+
+    def head(self, rows: int) -> Any:
+        return self._lazy.head(rows)
+
+    def empty(self, columns: list[Any]) -> Any:
+        return self._lazy.empty(columns)
+
+    def chunks(self, columns: list[Any]) -> Iterator[Any]:
+        return self._lazy.chunks(columns)
+
+    def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
+        return self._lazy.map(_CountingScorer(scorer, self._counter), columns, empty_result)
+
+    def report(self) -> str | None:
+        """Give the count, and a line for each column that has such values, with the most first."""
+        found = [
+            (t.unknown, n, t.commonest()) for n, t in self._counter.tallies.items() if t.unknown
+        ]
+        found.sort(key=lambda each: -each[0])
+        lines = [_line(*each) for each in found[:_MOST_COLUMNS]]
+        if others := found[_MOST_COLUMNS:]:
+            count = sum(each[0] for each in others)
+            lines.append(f"  {count} in {counted(len(others), 'other column')}")
+        total = counted(sum(each[0] for each in found), "value")
+        return (
+            "\n".join([f"{total} that the model has no category for.", *lines]) if found else None
+        )
+
+
+def _line(count: int, column: Hashable, commonest: list[Hashable]) -> str:
+    """Quotes show a trailing space, and ``repr`` escapes all that a terminal would act on."""
+    return f"  {count} in {column!r}, most often {', '.join(map(_shown, commonest[:_MOST_VALUES]))}"
+
+
+def _shown(value: Hashable) -> str:
+    return repr(value) if isinstance(value, str) and len(value) <= _LONGEST else short(value)
+
+
+class _CountingScorer:
+    def __init__(self, scorer: ChunkScorer, counter: TableCounter) -> None:
+        self._scorer, self._counter = scorer, counter
+        self.shows_progress, self.model_bytes = scorer.shows_progress, scorer.model_bytes
+
+    @property
+    def token(self) -> str:
+        return self._scorer.token
+
+    def __call__(
+        self, chunks: Iterable[Any], worker: Worker | None = None, total: int | None = None
+    ) -> Iterator[Any]:
+        return self._scorer(map(self._counted, chunks), worker, total)
+
+    def _counted(self, chunk: Any) -> Any:
+        """A line that could not be read has no cells to judge."""
+        rows = chunk
+        if FAULT in chunk.column_names:
+            rows = (
+                chunk.filter(chunk[FAULT].is_null())
+                if chunk[FAULT].null_count < len(chunk)
+                else chunk
+            )
+            rows = rows.drop_columns(FAULT)
+        self._counter.add(rows)
+        return chunk
