@@ -49,11 +49,12 @@ class TensorFeeder(Feeder["TensorBinding"]):
     ) -> None:
         super().__init__(binding, slot, notices)
         casting = shared_casting(binding, slot)
-        self._type, self._caster, self._categories = (
-            casting.type,
-            casting.caster,
-            casting.categories,
-        )
+        self._type, self._caster, self._pieces = casting.type, casting.caster, pieces
+        self._categories = casting.categories and {
+            name: codes
+            for name, fitted in self._fitted_names().items()
+            if (codes := casting.categories.get(fitted))
+        }
         self._shape, self._width, self._order = casting.shape, casting.width, casting.order
         self._limits, self._rounds = casting.limits, casting.rounds
         self._na_caster, self._markers = casting.na_caster, casting.markers
@@ -78,6 +79,11 @@ class TensorFeeder(Feeder["TensorBinding"]):
         if isinstance(self._caster, NumberCaster):
             self._packer = self._caster.packer(self._width)
             self._unpacked = [part for part in self._parts if not self._add_to_packer(*part)]
+
+    def _fitted_names(self) -> dict[Hashable, Hashable]:
+        """Give the name that each column had in ``fit``. One that binds by position has another."""
+        names = (n for p in self._pieces for n in (p.names if isinstance(p, Block) else [p.name]))
+        return dict(zip(names, self.binding.columns, strict=True))
 
     def _add_to_packer(self, piece: Piece, first: int, width: int) -> bool:
         assert self._packer is not None
@@ -200,8 +206,8 @@ class TensorFeeder(Feeder["TensorBinding"]):
         raise self.error(self._caster.refusal(fault, row, value), name, row)
 
     def null_hint(self, column: Hashable) -> Words:
-        binding = self.binding
-        place = sum(width or 1 for width in binding.widths[: binding.columns.index(column)])
+        binding, fitted = self.binding, self._fitted_names().get(column, column)
+        place = sum(width or 1 for width in binding.widths[: binding.columns.index(fitted)])
         marker = (
             None if column in self._categories else self.slot.missing_marker(self._width, place)
         )
