@@ -82,16 +82,8 @@ bool EncodeObjects(const Vocabulary& vocabulary, const nb::list& cells,
       if ((codes(i) = is_nan ? nan_code : cell == Py_None ? none_code : -1) < 0) return false;
       continue;
     }
-    if (IsAscii(cell)) {
-      Py_ssize_t length = 0;
-      const char* text = PyUnicode_AsUTF8AndSize(cell, &length);
-      codes(i) = vocabulary.Find({text, static_cast<size_t>(length)});
-      continue;
-    }
-    // A temporary copy: PyUnicode_AsUTF8 would leave one in the user's string for good.
-    const auto text = nb::steal<nb::bytes>(PyUnicode_AsUTF8String(cell));
-    if (!text.is_valid()) return PyErr_Clear(), false;
-    codes(i) = vocabulary.Find({text.c_str(), text.size()});
+    const auto find = [&](std::string_view text) { codes(i) = vocabulary.Find(text); };
+    if (!WithUtf8(cell, find)) return false;
   }
   return true;
 }

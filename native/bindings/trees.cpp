@@ -1,65 +1,43 @@
-#include <variant>
+#include "bindings/trees.h"
 
-#include "bindings/features.h"
+#include "bindings/tree_sources.h"
 #include "ops/scores.h"
+#include "system/scratch.h"
 #include "system/thread_pool.h"
-#include "trees/forest.h"
 
 namespace ot {
 namespace {
 
 using Totals = nb::ndarray<nb::ndim<2>, nb::c_contig, nb::device::cpu>;
 
-template <class Enum>
-Enum Named(const std::string& name, std::initializer_list<const char*> names) {
-  const auto found = std::ranges::find(names, name);
-  Require(found != names.end(), "unknown option");
-  return static_cast<Enum>(found - names.begin());
-}
-
-struct AnyForest {
-  std::variant<Forest<float>, Forest<double>> forest;
-  std::vector<Feature> columns;
-
-  template <class T>
-  void AddVotes(const Forest<T>& typed, const std::vector<Matrix>& matrices, const Totals& totals,
-                ThreadPool* pool) const {
-    Require(totals.dtype() == nb::dtype<T>() && totals.shape(0) == typed.targets,
-            "the totals have the wrong type or shape");
-    const size_t rows = totals.shape(1), chunk = typed.chunk_rows();
-    CheckFeatures(columns, matrices, rows);
-    const auto add = [&](size_t index, std::byte* scratch) {
-      const size_t start = index * chunk;
-      typed.AddVotes(matrices, start, std::min(chunk, rows - start), static_cast<T*>(totals.data()),
-                     rows, scratch);
-    };
-    const size_t chunks = (rows + chunk - 1) / chunk;
-    if (pool) {
-      return pool->ForEach(chunks, [&](size_t index, size_t thread) {
-        pool->scratch(thread).Reserve(typed.scratch_bytes());
-        add(index, pool->scratch(thread).as<std::byte>());
-      });
-    }
-    struct alignas(64) Line {
-      std::byte bytes[64];
-    };
-    const std::unique_ptr<Line[]> scratch(new Line[typed.scratch_bytes() / sizeof(Line)]);
-    for (size_t index = 0; index < chunks; ++index)
-      add(index, reinterpret_cast<std::byte*>(scratch.get()));
+template <class T>
+void AddVotes(const Forest<T>& forest, const std::vector<Matrix>& matrices, const Totals& totals,
+              ThreadPool* pool) {
+  Require(totals.dtype() == nb::dtype<T>() && totals.shape(0) == forest.targets,
+          "the totals have the wrong type or shape");
+  const size_t rows = totals.shape(1), chunk = forest.chunk_rows();
+  const auto add = [&](size_t index, std::byte* scratch) {
+    const size_t start = index * chunk;
+    forest.AddVotes(matrices, start, std::min(chunk, rows - start), static_cast<T*>(totals.data()),
+                    rows, scratch);
+  };
+  const size_t chunks = (rows + chunk - 1) / chunk;
+  if (pool) {
+    return pool->ForEach(chunks, [&](size_t index, size_t thread) {
+      pool->scratch(thread).Reserve(forest.scratch_bytes());
+      add(index, pool->scratch(thread).as<std::byte>());
+    });
   }
-};
+  const Scratch scratch(forest.scratch_bytes());
+  for (size_t index = 0; index < chunks; ++index) add(index, scratch.data());
+}
 
 void MakeForest(AnyForest* self, const Ensemble& ensemble, size_t first, size_t stop, bool doubles,
                 const Features& columns, const Dense<const double, 2>& sources, size_t targets,
                 const std::string& combine, const KernelName& kernels) {
-  ForestOptions options{
-      columns.features, {}, targets, Named<Combine>(combine, {"sum", "largest", "least"})};
-  Require(sources.shape(1) == 4 && targets < 1 << 24, "the sources or the targets are malformed");
-  for (size_t i = 0; i < sources.shape(0); ++i) {
-    Require(sources(i, 0) >= 0 && sources(i, 0) <= columns.features.size(), "no such column");
-    options.sources.push_back(
-        {static_cast<uint32_t>(sources(i, 0)), sources(i, 1), sources(i, 2), sources(i, 3)});
-  }
+  Require(targets < 1 << 24, "there are too many targets");
+  const ForestOptions options{columns.features, SourcesOf(sources, columns), targets,
+                              Named<Combine>(combine, {"sum", "largest", "least"})};
   const Kernels& chosen = KernelsNamed(kernels);
   if (doubles) {
     new (self) AnyForest{Compile<double>(ensemble, first, stop, options, chosen), options.columns};
@@ -140,8 +118,9 @@ void BindTrees(nb::module_& module) {
           [](const AnyForest& self, const std::vector<AnyMatrix>& inputs, const Totals& totals,
              ThreadPool* pool) {
             const std::vector<Matrix> matrices = MatricesOf(inputs);
+            CheckFeatures(self.columns, matrices, totals.shape(1));
             const nb::gil_scoped_release released;
-            std::visit([&](const auto& typed) { self.AddVotes(typed, matrices, totals, pool); },
+            std::visit([&](const auto& typed) { AddVotes(typed, matrices, totals, pool); },
                        self.forest);
           },
           "inputs"_a, "totals"_a.noconvert(), "pool"_a.none());

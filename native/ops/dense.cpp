@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <functional>
 #include <memory>
 
 #include "ops/cast.h"
@@ -77,6 +79,25 @@ void Write(const TileKernels<T>& kernels, Tile<T> tile, size_t width, size_t sta
   });
 }
 
+template <class T>
+void Combine(Function function, const T* __restrict in, size_t rows, T* __restrict out) {
+  const auto each = [&](auto compute) {
+    for (size_t i = 0; i < rows; ++i) out[i] = compute(out[i], in[i]);
+  };
+  if (function == Function::kAdd) return each(std::plus());
+  if (function == Function::kMultiply) return each(std::multiplies());
+  function == Function::kDivide ? each(std::divides()) : each(std::minus());
+}
+
+template <class T>
+void Reduce(bool sums, Tile<T> in, size_t columns, size_t rows, T* __restrict out) {
+  std::copy_n(in[0], rows, out);
+  for (size_t j = 1; j < columns; ++j) {
+    if (sums) Combine(Function::kAdd, in[j], rows, out);
+    for (size_t i = 0; !sums && i < rows; ++i) out[i] = std::max(out[i], in[j][i]);
+  }
+}
+
 }  // namespace
 
 // The tiles of one run. After those of the program come the features' and the reader's own.
@@ -145,7 +166,8 @@ DenseProgram::DenseProgram(size_t columns, std::vector<Feature> features,
 void DenseProgram::Check(const DenseInstruction& instruction, bool is_first) const {
   const auto& [kind, from, to, place, function, operands] = instruction;
   Require(from < registers_.size() && to < registers_.size(), "a register is unknown");
-  Require(is_first == (kind == DenseInstruction::kFirstProduct), "the features must come first");
+  Require(is_first == (kind == DenseInstruction::kFirstProduct || kind == DenseInstruction::kRead),
+          "the features must come first");
   const Register in = registers_[from], out = registers_[to];
   Require(is_first || kind == DenseInstruction::kCopy || in.doubles == out.doubles,
           "the registers differ in type");
@@ -161,8 +183,22 @@ void DenseProgram::Check(const DenseInstruction& instruction, bool is_first) con
     fits = place <= out.width && in.width <= out.width - place;
   } else if (kind == DenseInstruction::kBest) {
     fits = out.width == 1;
+  } else if (kind == DenseInstruction::kRead) {
+    fits = categories_.empty() && out.width == features_.size();
+  } else if (kind == DenseInstruction::kCut) {
+    fits = place <= in.width && out.width <= in.width - place;
+  } else if (kind == DenseInstruction::kCombine) {
+    fits |= in.width == 1;
+  } else if (kind == DenseInstruction::kSum || kind == DenseInstruction::kLargest) {
+    fits = in.width % out.width == 0;
   }
   Require(fits, "an instruction does not match its registers");
+}
+
+size_t DenseProgram::operands() const {
+  size_t count = 0;
+  for (const Instruction& each : instructions_) count += each.operands.size() + each.narrow.size();
+  return count;
 }
 
 size_t DenseProgram::ScratchBytes(size_t rows) const {
@@ -172,7 +208,7 @@ size_t DenseProgram::ScratchBytes(size_t rows) const {
 }
 
 template <class T>
-bool DenseProgram::FirstProduct(const Tiles& tiles, std::span<const Column> columns, size_t start,
+bool DenseProgram::ExecuteFirst(const Tiles& tiles, std::span<const Column> columns, size_t start,
                                 size_t rows) const {
   const Instruction& instruction = instructions_[0];
   const size_t width = registers_[instruction.to].width, depth = features_.size();
@@ -181,6 +217,9 @@ bool DenseProgram::FirstProduct(const Tiles& tiles, std::span<const Column> colu
   for (const size_t column : unread_) {
     const Feature plain{0, column, {}, {}};
     if (columns[column].bounds && !reader.Read<T>({&plain, 1}, start, rows, in)) return false;
+  }
+  if (instruction.kind == DenseInstruction::kRead) {
+    return reader.Read<T>(features_, start, rows, out);
   }
   const T *biases = OperandsOf<T>(instruction), *weights = biases + width;
   const T* shares = weights + width * depth;
@@ -233,7 +272,7 @@ void DenseProgram::Execute(const Instruction& instruction, const Tiles& tiles, s
       return;
     case DenseInstruction::kMap:
       for (size_t j = 0; j < from.width; ++j) {
-        kernels.map(instruction.function, operands[j], 0, 0, in[j], rows, out[j]);
+        kernels.map(instruction.function, operands[j], operands[j], INFINITY, in[j], rows, out[j]);
       }
       return;
     case DenseInstruction::kCopy:
@@ -243,6 +282,21 @@ void DenseProgram::Execute(const Instruction& instruction, const Tiles& tiles, s
         } else {
           kernels.convert(in[j], rows, tiles.At<Other>(instruction.to)[instruction.place + j]);
         }
+      }
+      return;
+    case DenseInstruction::kCut:
+      for (size_t j = 0; j < to.width; ++j) std::copy_n(in[instruction.place + j], rows, out[j]);
+      return;
+    case DenseInstruction::kCombine:
+      for (size_t j = 0; j < to.width; ++j) {
+        Combine(instruction.function, in[from.width == 1 ? 0 : j], rows, out[j]);
+      }
+      return;
+    case DenseInstruction::kSum:
+    case DenseInstruction::kLargest:
+      for (size_t j = 0, run = from.width / to.width; j < to.width; ++j) {
+        const bool sums = instruction.kind == DenseInstruction::kSum;
+        Reduce<T>(sums, {in[j * run], in.stride}, run, rows, out[j]);
       }
       return;
     case DenseInstruction::kSoftmax:
@@ -266,7 +320,7 @@ bool DenseProgram::Run(std::span<const Column> columns, size_t rows,
   const Tiles tiles(*this, std::min(tile_rows_, Padded(rows)));
   for (size_t start = 0; start < rows; start += tile_rows_) {
     const size_t count = std::min(tile_rows_, rows - start);
-    const auto first = [&]<class T>(T) { return FirstProduct<T>(tiles, columns, start, count); };
+    const auto first = [&]<class T>(T) { return ExecuteFirst<T>(tiles, columns, start, count); };
     if (!WithReal(registers_[instructions_[0].to], first)) return false;
     for (const Instruction& each : std::span(instructions_).subspan(1)) {
       WithReal(registers_[each.from], [&]<class T>(T) { Execute<T>(each, tiles, Padded(count)); });

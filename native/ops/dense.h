@@ -20,10 +20,15 @@ struct DenseInstruction {
     kCopy,     // to the columns of `to` from `place` on, in its type
     kSoftmax,  // over each row
     kBest,     // the position of each row's first largest column
+    kRead,     // the features as they are, in place of a first product
+    kCut,      // the columns of `from` from `place` on
+    kCombine,  // `to` becomes to + from, to * from, to / from or to - from, by `function`
+    kSum,      // of each run of adjacent columns, with as many runs as `to` has columns
+    kLargest,  // the same for the largest
     kKinds
   } kind;
   size_t from, to, place;
-  // A product is followed by this if it is kRelu.
+  // A product is followed by this if it is kRelu. kIndicate marks what is at least its operand.
   Function function;
   // A product has its biases, then a row of weights for each of its columns. The first product
   // goes on with the categories' tables, each with such a row of one share for each code.
@@ -45,13 +50,14 @@ struct Destination {
 
 class DenseProgram {
  public:
-  // The first instruction alone is kFirstProduct. Throws std::invalid_argument on any mismatch.
+  // The first instruction alone reads the features. Throws std::invalid_argument on any mismatch.
   DenseProgram(size_t columns, std::vector<Feature> features,
                std::vector<FoldedCategory> categories, std::vector<Register> registers,
                std::vector<DenseInstruction> instructions, const DenseKernels& kernels);
 
   size_t columns() const { return columns_; }
   const std::vector<Register>& registers() const { return registers_; }
+  size_t operands() const;
   // The most memory that a run takes.
   size_t scratch_bytes() const { return ScratchBytes(tile_rows_); }
 
@@ -68,7 +74,7 @@ class DenseProgram {
   void Check(const DenseInstruction& instruction, bool is_first) const;
   size_t ScratchBytes(size_t rows) const;
   template <class T>
-  bool FirstProduct(const Tiles& tiles, std::span<const Column> columns, size_t start,
+  bool ExecuteFirst(const Tiles& tiles, std::span<const Column> columns, size_t start,
                     size_t rows) const;
   template <class T>
   void Execute(const Instruction& instruction, const Tiles& tiles, size_t rows) const;

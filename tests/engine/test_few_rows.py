@@ -1,6 +1,7 @@
 """A few rows take a short way through the engine, and must get what they would in a long table."""
 
 import warnings
+from collections import OrderedDict
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from onnxtransform import Input, OnnxClassifier, OnnxTransformer, OnnxTransformError, SchemaError
+from onnxtransform import (
+    CastError,
+    Input,
+    OnnxClassifier,
+    OnnxTransformer,
+    OnnxTransformError,
+    SchemaError,
+)
 from onnxtransform._engine.direct import DirectPath
 from tests.helpers import identity, model
 
@@ -61,7 +69,7 @@ def test_the_short_way_is_taken_for_numbers_and_text_and_builds_no_frame(monkeyp
     step, taken, score = OnnxTransformer(proto).fit({"n": 1, "s": "a"}), [], DirectPath.score
     monkeypatch.setattr(DirectPath, "score", lambda *a: taken.append(score(*a)) or taken[-1])
     monkeypatch.setattr(pd.DataFrame, "__init__", None)
-    assert step.transform({"s": "b", "n": 2.5, "other": []}).tolist() == [[-2.5, "b"]]
+    assert step.transform(OrderedDict(s="b", n=2.5, other=[])).tolist() == [[-2.5, "b"]]
     assert taken[0]
 
 
@@ -90,3 +98,13 @@ def test_a_model_with_hundreds_of_inputs():
     net = model(f"({inputs}) => (y) {{ y = Concat<axis=1>({', '.join(names)}) }}")
     data = pd.DataFrame([range(300)], columns=names, dtype=float)
     assert OnnxTransformer(net).fit_transform(data).values.tolist() == data.values.tolist()
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_column_that_binds_by_position_keeps_its_categories_and_its_hint(rows):
+    X = pd.DataFrame({"code": [30, 10], "count": [1, 2]})
+    inputs = Input(["code", "count"], categories={"code": [10, 20, 30]})
+    step = OnnxTransformer(identity("int64[N,2]"), inputs=inputs).fit(X)
+    assert step.transform(np.array([[30, 5]] * rows))[0].tolist() == [2, 5]
+    with pytest.raises(CastError, match=r"(?s)a null in row 0.*fill="):
+        step.transform(np.array([[30, np.nan]] * rows))

@@ -3,7 +3,6 @@
 import datetime
 import itertools
 import uuid
-from collections.abc import Set
 from typing import Any
 
 import numpy as np
@@ -28,18 +27,18 @@ class StringCaster:
         self._fill = None if fill is None else _text(0, fill)
         self._for_none = self._fill if for_none is None else _text(0, for_none)
         self._for_na = self._fill
-        self._reserved: Set[Any] = frozenset()
+        self.reserved: frozenset[Any] = frozenset()
 
     @classmethod
     def of_markers(
-        cls, nan: str | None, none: str | None, na: str | None, reserved: Set[Any]
+        cls, nan: str | None, none: str | None, na: str | None, reserved: frozenset[Any]
     ) -> "StringCaster":
         """A caster for an export, which refuses a cell that equals a marker.
 
         A kind of null without a marker is pd.NA, and is refused too.
         """
         caster = cls(nan, none)
-        caster._for_na, caster._reserved = na, reserved
+        caster._for_na, caster.reserved = na, reserved
         return caster
 
     def cast(self, cells: Any, exact: bool = False) -> Array:
@@ -72,7 +71,7 @@ class StringCaster:
                 is_nan = type(cell) is float and cell != cell
                 if (cell := for_none if cell is None else self._fill if is_nan else None) is None:
                     return None
-            elif cell in self._reserved:
+            elif cell in self.reserved:
                 return None
             out[row, 0] = cell
         return out
@@ -84,7 +83,7 @@ class StringCaster:
             return False
         # Only a cell with the code of a marker can equal one.
         suspect = None
-        for code in {vocabulary.code_of(marker) for marker in self._reserved}:
+        for code in {vocabulary.code_of(marker) for marker in self.reserved}:
             suspect = codes == code if suspect is None else suspect | (codes == code)
         if suspect is None or np.count_nonzero(suspect) == getattr(cells, "null_count", 0):
             return True
@@ -93,7 +92,7 @@ class StringCaster:
         import pyarrow.compute as pc
 
         some = cells.filter(pa.array(suspect))
-        return not pc.any(pc.is_in(some, pa.array(list(self._reserved)))).as_py()
+        return not pc.any(pc.is_in(some, pa.array(list(self.reserved)))).as_py()
 
     def _encode(self, cells: Any, vocabulary: Vocabulary, codes: Array) -> bool:
         if isinstance(cells, np.ndarray):
@@ -123,21 +122,21 @@ class StringCaster:
         for position, value in enumerate(cells):
             if not c.is_null(value):
                 text = texts[position] = _text(position, value)
-                if text in self._reserved:
+                if text in self.reserved:
                     raise c.Refusal.of_marker(position, text)
                 continue
             is_na = c.is_na(value)
             texts[position] = for_none if value is None else self._for_na if is_na else self._fill
             if texts[position] is None:
-                raise c.Refusal.of_na(position) if self._reserved else c.null_refusal(position)
+                raise c.Refusal.of_na(position) if self.reserved else c.null_refusal(position)
         return texts
 
     def _has_marker(self, texts: Array) -> bool:
-        return bool(self._reserved) and not self._reserved.isdisjoint(texts.tolist())
+        return bool(self.reserved) and not self.reserved.isdisjoint(texts.tolist())
 
     def _without_markers(self, texts: Array) -> Array:
         if self._has_marker(texts):
-            position = next(n for n, each in enumerate(texts) if each in self._reserved)
+            position = next(n for n, each in enumerate(texts) if each in self.reserved)
             raise c.Refusal.of_marker(position, texts[position])
         return texts
 

@@ -15,7 +15,7 @@ class Vocabulary:
 
     def __init__(self, values: Sequence[str] | Sequence[int]) -> None:
         self.values, self.size = values, len(values) + 1
-        self._native = _native.Vocabulary(
+        self.native = _native.Vocabulary(
             [v.encode() if isinstance(v, str) else np.int64(v).tobytes() for v in values]
         )
         self._codes: dict[str, int] = {}
@@ -30,7 +30,7 @@ class Vocabulary:
     def code_of(self, fill: str | None) -> int:
         """Give the code of a fill value, or -1 for None."""
         if fill is not None and fill not in self._codes:
-            self._native.encode_objects([fill], code := np.empty(1, np.int32))
+            self.native.encode_objects([fill], code := np.empty(1, np.int32))
             self._codes[fill] = int(code[0])
         return -1 if fill is None else self._codes[fill]
 
@@ -45,13 +45,13 @@ class Vocabulary:
         if isinstance(cells, np.ndarray):
             if cells.dtype == object:
                 nulls = self.code_of(fill), self.code_of(for_none)
-                return self._native.encode_objects(cells.tolist(), codes, *nulls)
-            self._native.encode_integers(cells, codes)
+                return self.native.encode_objects(cells.tolist(), codes, *nulls)
+            self.native.encode_integers(cells, codes)
         elif len(cells):
             _, offsets, data = cells.buffers()
             kind = np.dtype(np.int64 if pa.types.is_large_string(cells.type) else np.int32)
             ends = np.frombuffer(offsets, kind, len(cells) + 1, cells.offset * kind.itemsize)
-            self._native.encode_texts(ends, np.frombuffer(data or b"", np.uint8), codes)
+            self.native.encode_texts(ends, np.frombuffer(data or b"", np.uint8), codes)
             if cells.null_count:
                 codes[cells.is_null().to_numpy(False)] = self.code_of(fill)
                 return fill is not None

@@ -11,6 +11,7 @@ from onnxtransform._core.errors import listing
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import DType, Shape, TensorType, ValueType, passed_as, required
 from onnxtransform._engine.input_limits import InputLimits
+from onnxtransform._engine.row_fields import RowField
 from onnxtransform._graph.missing import MissingMarker
 
 if TYPE_CHECKING:
@@ -146,6 +147,10 @@ class Binding(ABC):
 
     def limits_in_place(self, slot: Slot) -> InputLimits | None:
         """Give its limits, if a column of numbers that its type holds is fed just as it is."""
+        return None
+
+    def row_field(self, slot: Slot) -> RowField | None:
+        """Describe it to the native reader of rows, if that can do all that its feeder does."""
         return None
 
     @property

@@ -19,7 +19,7 @@ from onnxtransform._model.metadata import Metadata
 from onnxtransform._tables import Table, read_table
 from onnxtransform._tables.numpy_table import NumpyTable
 
-_EXACT_IN_FLOAT32 = 2**24
+_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT64 = 2**24, 2**53
 
 
 def as_its_library_reads(
@@ -35,6 +35,12 @@ def as_its_library_reads(
     if metadata.saved_by == LIGHTGBM and _has_large_integers(table):
         return read_table(table.data.astype(np.float32))  # LightGBM rounds such an array
     return table
+
+
+def integers_read_exactly(metadata: Metadata | None, named: bool) -> int:
+    """Give the size below which the source and a double both take any integer as it is."""
+    rounds = metadata and metadata.saved_by == LIGHTGBM and not named
+    return _EXACT_IN_FLOAT32 if rounds else _EXACT_IN_FLOAT64
 
 
 def _check_sparsity(table: Table, metadata: Metadata) -> None:

@@ -1,30 +1,32 @@
-"""A fast path for a few rows, where the fixed costs of a call are all that counts."""
+"""The short ways for a few rows, where the fixed costs of a call are all that counts.
+
+Rows of Python's own go through one native call. Any other small table is cast in Python, and runs
+as one batch. Both stay on the calling thread, with no windows, jobs or collectors. If anything
+goes wrong they decline, and leave it to the general path to say what.
+"""
 
 from typing import Any
 
+from onnxtransform import _native
 from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import OnnxTransformError
 from onnxtransform._core.notices import Notices
-from onnxtransform._core.types import TensorType
 from onnxtransform._engine.collectors import flat_columns
 from onnxtransform._engine.columns import ColumnIndex
 from onnxtransform._engine.feeds import InputLayout
 from onnxtransform._engine.in_place import DECLINED, InPlacePath, has_plain_rows
 from onnxtransform._engine.prepared import Prepared
+from onnxtransform._engine.row_program import compile_rows, result_types
 from onnxtransform._engine.schema import Batching, Schema
 from onnxtransform._execution.executor import Executor
 from onnxtransform._execution.scheduler.plan import Plan
 from onnxtransform._tables import Table
 
 _MOST_ROWS = 256
+_NOT_COMPILED = object()
 
 
 class DirectPath:
-    """Scores a table as one batch on the calling thread, with no windows, jobs or collectors.
-
-    It casts with the same code as the general path. Whenever anything goes wrong it declines, and
-    leaves it to the general path to say what.
-    """
-
     def __init__(
         self,
         prepared: Prepared,
@@ -36,17 +38,22 @@ class DirectPath:
     ) -> None:
         self._in_place = in_place
         self._layout, self._executor, self._prepared = layout, executor, prepared
-        self._outputs = [
-            (output.fixed_shape or (), names)
-            for output, names in zip(schema.outputs, schema.result_names, strict=True)
-        ]
-        plain_results = schema.layout == "flat" and all(
-            isinstance(each.type, TensorType) and each.width and each.row_axis == 0
-            for each in schema.outputs
-        )
-        usable = plain_results and has_plain_rows(layout, batching)
+        self._schema, self._types = schema, result_types(schema) or []
+        self._key = object()  # the runner keeps it, so it must not lead back here
+        usable = self._types and has_plain_rows(layout, batching)
         self._row_counts = range(layout.least_rows, _MOST_ROWS + 1 if usable else 0)
         self._plans: dict[int, Plan | None] = {}
+
+    def score_rows(self, X: Any, ending: _native.RowEnding | None) -> Any:
+        """Score a dict, a list of rows or an array, as ``RowProgram.run`` does."""
+        try:
+            program = self._executor.derived.get(self._key, _NOT_COMPILED)
+            if program is _NOT_COMPILED:
+                parts = self._prepared, self._schema, self._layout, self._executor
+                program = self._executor.derive(self._key, lambda: compile_rows(*parts))
+            return program and program.run(X, ending)
+        except OnnxTransformError:
+            return None
 
     def score(self, table: Table, index: ColumnIndex, notices: Notices) -> list[Piece] | None:
         rows = table.rows
@@ -70,8 +77,8 @@ class DirectPath:
         except DECLINED:
             return None
         results: list[Piece] = []
-        for (cell, names), value in zip(
-            self._outputs, self._prepared.results_in(values), strict=True
+        for (_, cell), names, value in zip(
+            self._types, self._schema.result_names, self._prepared.results_in(values), strict=True
         ):
             if value.shape != (rows, *cell):
                 return None

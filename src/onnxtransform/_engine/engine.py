@@ -78,6 +78,7 @@ class Engine:
         parts = prepared, schema, self.batching, self._layout, executor
         self._in_place = InPlacePath(*parts)
         self._direct = DirectPath(*parts, self._in_place)
+        self.score_rows = self._direct.score_rows
 
     def _batching(self) -> Batching:
         batching, analysis = self.schema.batching, self.prepared.analysis

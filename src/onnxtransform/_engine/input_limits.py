@@ -33,7 +33,9 @@ class InputLimits:
         self.for_na: Any = (metadata.pandas_na or {}).get(name, markers and markers.nan)
         """The marker for pd.NA in a column of strings, if the input has one."""
         self.takes_na = (metadata.pandas_na or {}).get(name, True) is not None
-        self.reserved = frozenset([*markers, self.for_na] if markers else ()) - {None}
+        self.reserved: frozenset[Any] = frozenset([*markers, self.for_na] if markers else ()) - {
+            None
+        }
         """The markers. The model would take a cell that equals one for a null."""
         count, is_float = width or 1, dtype.kind in "fV"
         recorded: Sequence[Limits] = metadata.limits.get(name, ())
@@ -50,20 +52,23 @@ class InputLimits:
             self.takes_nan &= tolerance.takes_nan(name, width)
         if is_float and dtype.itemsize < 8:
             self.takes_rounding = tolerance.takes_rounding(name, width)
-        self._refused = [
-            (place, each.refused)
+        self._refused = {
+            place: each.refused
             for own, each in enumerate(recorded)
             if each.refused
             for place in (range(count) if len(recorded) == 1 else [own])
-        ]
+        }
+        self._markers = [marker for marker in markers or () if isinstance(marker, int)]
+        self._above_markers = max(
+            (each + 1 for each in self.reserved if isinstance(each, int)), default=-math.inf
+        )
         self.takes_all = bool(
             self.takes_nan.all()
             and not np.isfinite([*least, *greatest]).any()
             and not self._refused
         )
         self._bounds = _native.Bounds(
-            *(self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist()),
-            [marker for marker in markers or () if isinstance(marker, int)],
+            self._least.tolist(), self._greatest.tolist(), self.takes_nan.tolist(), self._markers
         )
 
     def intervals(self) -> list[tuple[float, float, bool]] | None:
@@ -71,21 +76,30 @@ class InputLimits:
 
         They leave out the markers, and the numbers below those.
         """
-        above = max(
-            (each + 1 for each in self.reserved if isinstance(each, int)), default=-math.inf
-        )
-        lists = np.maximum(self._least, above), self._greatest, self.takes_nan
-        for place, refused in self._refused:
+        lists = np.maximum(self._least, self._above_markers), self._greatest, self.takes_nan
+        for place, refused in self._refused.items():
             if any(self._least[place] <= each <= self._greatest[place] for each in refused):
                 return None
         return list(zip(*(each.tolist() for each in lists), strict=True))
+
+    def numbers(self, place: int) -> tuple[float, float, list[float]]:
+        """Give one value's least and greatest number above the markers, and those it refuses."""
+        least = max(float(self._least[place]), self._above_markers)
+        return least, float(self._greatest[place]), [*self._refused.get(place, ())]
+
+    def takes(self, place: int, value: float) -> bool:
+        """Whether one value may be fed as this number, which may be NaN or a marker."""
+        if value != value:
+            return bool(self.takes_nan[place])
+        passes = value in self._markers or self._least[place] <= value <= self._greatest[place]
+        return bool(passes) and value not in self._refused.get(place, ())
 
     def first_outside(self, batch: Array) -> tuple[int, int] | None:
         """Find the row and the place of the first number that the input does not take."""
         if self.takes_all:
             return None
         found = self._bounds.first_outside(batch)
-        for place, refused in self._refused:
+        for place, refused in self._refused.items():
             if len(rows := np.flatnonzero(np.isin(batch[:, place], refused))):
                 found = min(filter(None, [found, (int(rows[0]), place)]))
         return found

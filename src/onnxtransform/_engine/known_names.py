@@ -32,6 +32,15 @@ def index_by_known_names(
     return _index(tuple(names), known, schema.needed, len(schema.columns_in), are_recorded)
 
 
+def names_that_bind(known: KnownNames, schema: Schema) -> list[str]:
+    """Give the known names, if a table with just those binds by them in any order."""
+    names, columns = [name for _, name in known], {column for column, _ in known}
+    are_distinct = len(set(names)) == len(columns) == len(known)
+    matcher = NameMatcher(names, names)
+    are_clear = not matcher.has_twins or all(matcher.similar(name) == [name] for name in names)
+    return names if are_distinct and are_clear and columns >= set(schema.needed) else []
+
+
 @functools.lru_cache(maxsize=32)
 def _index(
     names: tuple[Hashable, ...],

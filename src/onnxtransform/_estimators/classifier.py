@@ -20,7 +20,9 @@ from onnxtransform._estimators.classifier_outputs import (
 )
 from onnxtransform._estimators.doc_parts import SHARED
 from onnxtransform._estimators.labeller import Labeller
+from onnxtransform._estimators.margins import has_margins, margins_of
 from onnxtransform._estimators.predictor import OnnxPredictor, OptionalTarget
+from onnxtransform._estimators.row_endings import as_classes
 from onnxtransform._estimators.scores import first_improbable
 from onnxtransform._estimators.several_labels import SeveralLabeller, classes_of, has_several_labels
 from onnxtransform._execution.settings import Settings
@@ -36,6 +38,10 @@ from onnxtransform._tasks.registry import task_by_name
 
 def _scores_are(*kinds: str | None) -> Any:
     return available_if(lambda self: self._expected_score_kind() in kinds)
+
+
+def _has_decision_function(classifier: "OnnxClassifier") -> bool:
+    return has_margins(classifier) or classifier._expected_score_kind() == "margins"
 
 
 @public
@@ -170,6 +176,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def _settle(self, X: Any, y: Array | None) -> None:
         widths = self._widths()
         recorded = recorded_metadata(self._engine().prepared, self._schema.requests)
+        self._margins_ = recorded.margins if recorded.probabilities != "margins" else None
         if has_several_labels(recorded, widths.get("label", 1)):
             self._settle_several(recorded, "proba" in widths)
             return
@@ -255,6 +262,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
             self._order_,
         )
 
+    def _classify_few_rows(self, X: Any, method: str) -> Any:
+        return self._few_rows(X, as_classes, method, self.label is None, len(self.classes_))
+
     def _meaning(self) -> tuple[str | None, list[Any]]:
         """Tell an export what the scores are, and the model's label for each of ``classes_``."""
         if self._several_:
@@ -307,6 +317,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         array(['cat', 'dog'], dtype=object)
         """
         fitted = self._stand_in(X)
+        if (codes := fitted._classify_few_rows(X, "predict")) is not None:
+            return fitted.classes_[codes]  # type: ignore[no-any-return]
         outputs = fitted._matrices(X)
         return fitted._any_labeller().labels(outputs, fitted._propagates)
 
@@ -335,7 +347,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
 
         See Also
         --------
-        OnnxClassifier.decision_function : Give the margins of a model without probabilities.
+        OnnxClassifier.decision_function : Give each row's margins.
 
         Examples
         --------
@@ -352,15 +364,19 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if not self._is_fitted():
             # The fitted copy may turn out not to have this method.
             return self._stand_in(X).predict_proba(X)  # type: ignore[no-any-return]
+        if (result := self._classify_few_rows(X, "predict_proba")) is not None:
+            return result  # type: ignore[no-any-return]
         outputs = self._matrices(X)
         return self._any_labeller().probabilities(outputs)
 
-    @_scores_are("margins")  # type: ignore[untyped-decorator]
+    @available_if(_has_decision_function)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """Give each row's margins.
 
-        This method exists only if the model gives margins in place of probabilities, as a linear
-        SVM does. Distances, as from k-means, are negated.
+        This method exists if the model gives margins in place of probabilities, as a linear SVM
+        does. Distances, as from k-means, are negated. An export also has it beside
+        ``predict_proba`` if its source has both, and computes its probabilities from its margins.
+        So has a classifier that LightGBM saved.
 
         Parameters
         ----------
@@ -389,5 +405,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """
         if not self._is_fitted():
             return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
+        if has_margins(self):
+            return margins_of(self, X)
+        if (result := self._classify_few_rows(X, "decision_function")) is not None:
+            return result  # type: ignore[no-any-return]
         outputs = self._matrices(X)
         return self._any_labeller().margins(outputs)

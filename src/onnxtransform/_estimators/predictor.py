@@ -13,6 +13,7 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, MapType, SequenceType, TensorType, ValueType, passed_as
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._estimators.base import OnnxEstimator
+from onnxtransform._estimators.explaining import Explains
 from onnxtransform._estimators.stand_in import StandIn, fit_key, is_free_of_rows
 from onnxtransform._graph.echoes import echoes
 from onnxtransform._graph.graph import Graph
@@ -56,7 +57,7 @@ class OptionalTarget:
         return tags
 
 
-class OnnxPredictor(OnnxEstimator):
+class OnnxPredictor(Explains, OnnxEstimator):
     def _outputs(self, graph: Graph) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -157,7 +158,9 @@ class OnnxPredictor(OnnxEstimator):
 
     def _matrices(self, X: Any, notices: Notices | None = None) -> dict[str, Array]:
         """Score X into a matrix for each output. A null is NaN among floats, and else None."""
-        matrices, schema = [*map(to_matrix, self._score(X, notices)[2])], self._schema
+        matrices, schema = None if notices else self._few_rows(X), self._schema
+        if matrices is None:
+            matrices = [*map(to_matrix, self._score(X, notices)[2])]
         if len(matrices) > len(schema.requests):  # several labels of text, each as a column
             count = len(schema.result_names[0])
             matrices[:count] = [np.hstack(matrices[:count])]

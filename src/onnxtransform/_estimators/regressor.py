@@ -19,6 +19,7 @@ from onnxtransform._estimators.predictor import (
     holds_scores,
     sole_output,
 )
+from onnxtransform._estimators.row_endings import as_predictions
 from onnxtransform._graph.graph import Graph
 from onnxtransform._tasks.classify import Classify
 
@@ -145,6 +146,8 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
         >>> OnnxRegressor(model).predict({"width": 3.0, "height": 2.0})
         array([6.])
         """
+        if (result := self._few_rows(X, as_predictions)) is not None:
+            return result  # type: ignore[no-any-return]
         values = np.asarray(self._stand_in(X)._matrices(X)["variable"], np.float64)
         return values[:, 0] if values.shape[1] == 1 else values
 

@@ -6,12 +6,14 @@ import numpy as np
 import sklearn
 from sklearn.base import TransformerMixin
 
+from onnxtransform._core.columns import column_text
 from onnxtransform._core.errors import SchemaError, check_choice
 from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import Array
 from onnxtransform._estimators.base import OnnxEstimator
 from onnxtransform._estimators.doc_parts import SHARED
-from onnxtransform._scorer.table_scorer import TableScorer, column_text
+from onnxtransform._estimators.row_endings import as_columns
+from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._tables import OUTPUT_LIBRARIES, table_class
 
 
@@ -29,10 +31,11 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
     ----------
     $model
     $inputs
-    outputs : str, Output, list or dict, default=None
+    outputs : str, Output, Contributions, list or dict, default=None
         Which tensors become columns: a name or an :class:`Output`, a list of them, or
         ``{column name: tensor name or Output}``. Inner tensors count too. By default they are
-        the graph's outputs. See :ref:`Outputs <columns#outputs>`.
+        the graph's outputs. An entry may also be :class:`Contributions`.
+        See :ref:`Outputs <columns#outputs>`.
     layout : {"flat", "nested"}, default="flat"
         "flat" gives a column for each element of an output of fixed shape, and "nested" one
         column for each output. See :ref:`Types <columns#types>`.
@@ -188,6 +191,8 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
         """
         configured = vars(self).get("_sklearn_output_config", {}).get("transform")
         library = table_class(configured or sklearn.get_config()["transform_output"])
+        if library is None and (result := self._few_rows(X, as_columns)) is not None:
+            return result
         return self._transform_any(X, library)
 
     def set_output(self, *, transform: str | None = None) -> Self:

@@ -1,5 +1,6 @@
 """Lower, plan and run one graph. Resident and streamed runs differ only in their plans."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Iterable, Iterator
@@ -108,6 +109,8 @@ class Executor:
         self._trial_bytes = self._lowering_bytes = 0.0
         self._tables_fit = True
         self._last_run: Plan | None = None
+        self.derived, self.derive = runner.derived, runner.derive
+        """These keep what was made of ``loaded`` steps, until one is unloaded."""
         self.run_inline = (
             functools.partial(_run_inline_in_turn, budget, runner)
             if budget.others
@@ -172,6 +175,13 @@ class Executor:
                 return self._runner.run(plan, jobs)
             with self._budget.running(plan):
                 return self._runner.run(plan, jobs)
+
+    def loaded(self, plan: Plan) -> list[Any]:
+        """Give the loaded steps of a resident plan, for a call that runs them beside any other."""
+        if (loaded := self._runner.at_hand(plan)) is not None:
+            return loaded
+        with self._budget.running(plan) if self._budget.others else contextlib.nullcontext():
+            return self._runner.load(plan)
 
     def release(self) -> None:
         """Free this graph's sessions and weights. They are loaded again when they are needed."""

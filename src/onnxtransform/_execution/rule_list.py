@@ -1,6 +1,7 @@
 """A rule per file. Where several match at one node, the first in this list is taken."""
 
 from onnxtransform._execution.dense import rule as dense
+from onnxtransform._execution.dense import tail_rule as tail
 from onnxtransform._execution.rules import attention, conv, gather, matmul, scaler
 from onnxtransform._execution.transformer import quantized_rule as quantized
 from onnxtransform._execution.trees import categories_rule as categories
@@ -15,6 +16,7 @@ RULES = tuple(
         dense,
         linear,
         passing,
+        tail,
         categories,
         quantized,
         matmul,

@@ -93,15 +93,15 @@ class Metadata:
     """The tensor of doubles that equals the source's ``decision_function``, if it has one."""
 
     @functools.cached_property
-    def _text_markers(self) -> list[str]:
+    def text_markers(self) -> list[str]:
         groups = [*self.missing.values(), (self.pandas_na or {}).values()]
         return list({marker for each in groups for marker in each if isinstance(marker, str)})
 
     def with_nulls(self, output: Any) -> Any:
         """A marker that reaches an output of strings is the null that it was fed for."""
-        if not (self._text_markers and isinstance(output, np.ndarray) and output.dtype == object):
+        if not (self.text_markers and isinstance(output, np.ndarray) and output.dtype == object):
             return output
-        return np.where(np.isin(output, self._text_markers), np.array(None), output)
+        return np.where(np.isin(output, self.text_markers), np.array(None), output)
 
     def write(self, proto: onnx.ModelProto) -> None:
         given = {key: value for key, value in asdict(self).items() if value is not None}

@@ -7,7 +7,8 @@ import operator
 import os
 import pickle
 import tempfile
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -40,6 +41,7 @@ from onnxtransform._execution.settings import Settings, resolve_settings
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.sources import inputs_by_name
 from onnxtransform._model.metadata import Metadata, read_metadata
+from onnxtransform._native import MOST_FEW_ROWS, RowEnding
 from onnxtransform._platform.fork import PerProcess
 from onnxtransform._scorer import shared_fits
 from onnxtransform._scorer.stored import Stored
@@ -70,6 +72,7 @@ class _Live:
     ready: ReadyTask
     bundle: Bundle
     parameters: tuple[Any, ...]
+    endings: dict[tuple[Any, ...], RowEnding | None] = field(default_factory=dict, init=False)
 
 
 class Scorer(Stored):
@@ -238,6 +241,43 @@ class Scorer(Stored):
         # The files were written to. If they hold the same bytes as before, that does no harm.
         self._live.value = None
         return table, index, self._run(ready or self._ready(), table, index, notices)
+
+    def _few_rows(
+        self,
+        X: Any,
+        ending: Callable[..., RowEnding | None] | None = None,
+        *arguments: Any,
+        ready: ReadyTask | None = None,
+    ) -> Any:
+        """Score a dict, a short list of rows or a small array in one native call, or give None.
+
+        The result is a new matrix for each output, or what ``ending(self, *arguments)`` makes of
+        them. None leaves the rows to ``_score``, which also words any error.
+        """
+        kind, own = type(X), self.__dict__
+        if kind is not dict:
+            rows = len(X) if kind is list or (kind is np.ndarray and X.ndim == 2) else 0
+            if not 0 < rows <= MOST_FEW_ROWS:
+                return None
+        if "_live" not in own or (live := own["_live"].value) is None or not self._is_current(live):
+            return None
+        choice, ready = own["handle_missing"], ready or live.ready
+        if own["verbose"] or own["cache"] is not None or ready.score != ready.engine.score:
+            return None
+        if type(choice) is not str or choice not in _MISSING_CHOICES:
+            return None
+        finish = None
+        if ending:
+            if (key := (ending, *arguments)) not in live.endings:
+                live.endings[key] = ending(self, *arguments)
+            if (finish := live.endings[key]) is None:
+                return None
+        result = ready.engine.score_rows(X, finish)
+        try:
+            ready.engine.prepared.graph.model.files.check_reads(live.bundle.fingerprint)
+        except ModelError:
+            return None
+        return result
 
     def _read(self, X: Any) -> tuple[Table, ColumnIndex]:
         """Wrap the table, and find the fitted columns in it."""

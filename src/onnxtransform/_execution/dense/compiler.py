@@ -8,11 +8,16 @@ import numpy as np
 
 from onnxtransform._core.types import Array
 from onnxtransform._execution.dense.layers import FirstLayer, Layer
-from onnxtransform._execution.dense.values import Value
+from onnxtransform._execution.dense.values import SCORES, Value
 
 _FIRST_PRODUCT, _PRODUCT, _MAP, _COPY, _SOFTMAX, _BEST = range(6)
+_READ, _CUT, _COMBINE, _SUM, _LARGEST = range(6, 11)
+_KINDS = {"Concat": _COPY, "Softmax": _SOFTMAX, "ArgMax": _BEST, "Slice": _CUT}
+_KINDS |= {"ReduceSum": _SUM, "ReduceMax": _LARGEST}
 _FUNCTIONS = {"Add": 0, "Sub": 0, "Mul": 1, "Neg": 1, "Div": 2, "Log": 6, "SubtractFrom": 8}
 _FUNCTIONS |= {"Greater": 9, "Reciprocal": 10, "Exp": 11, "Tanh": 12, "Relu": 13}
+_FUNCTIONS |= {"GreaterOrEqual": 4}
+_COMBINATIONS = {"Add": 0, "Mul": 1, "Div": 2, "Sub": 8}
 
 
 class Instruction(NamedTuple):
@@ -52,10 +57,13 @@ class Compiler:
 
     def _compiled(self, value: Value) -> Layer | int:
         """A layer stays open for as long as only one value goes on from it."""
+        if value.operator == SCORES:
+            self.instructions.append(Instruction(_READ, 0, target := self._new_register(value)))
+            return target
         if not value.inputs:
             return Layer(self._constant(value.constant), np.zeros(value.width), None)
         before = value.inputs[0]
-        if value.operator == "Concat" or self._uses[before] > 1:
+        if value.operator == "Concat" or value.inputs[1:] or self._uses[before] > 1:
             return self._computed(value, [*map(self._register_of, value.inputs)], in_place=False)
         earlier = self._compiled(before)
         if isinstance(earlier, Layer) and (joined := self._joined(earlier, value)):
@@ -83,13 +91,18 @@ class Compiler:
     def _computed(self, value: Value, sources: list[int], in_place: bool) -> Layer | int:
         if value.operator == "MatMul":
             return Layer(self._constant(value.constant), np.zeros(value.width), sources[0])
+        if sources[1:] and (function := _COMBINATIONS.get(value.operator)) is not None:
+            self.instructions.append(
+                Instruction(_COPY, sources[0], target := self._new_register(value))
+            )
+            self.instructions.append(Instruction(_COMBINE, sources[1], target, 0, function))
+            return target
         if (function := _FUNCTIONS.get(value.operator)) is not None:
             target = sources[0] if in_place else self._new_register(value)
             operands = self._operands(value)
             self.instructions.append(Instruction(_MAP, sources[0], target, 0, function, operands))
             return target
-        kind = {"Concat": _COPY, "Softmax": _SOFTMAX, "ArgMax": _BEST}[value.operator]
-        target, place = self._new_register(value), 0
+        kind, target, place = _KINDS[value.operator], self._new_register(value), value.start
         for source in sources:
             self.instructions.append(Instruction(kind, source, target, place))
             place += self.registers[source][0]

@@ -14,6 +14,7 @@ from onnx.helper import tensor_dtype_to_np_dtype
 from onnxtransform._core.types import Array
 from onnxtransform._execution.dense import values
 from onnxtransform._execution.dense.compiler import Compiler
+from onnxtransform._execution.dense.labels import Labels, labels_at
 from onnxtransform._execution.dense.layers import first_layer
 from onnxtransform._execution.dense.logarithms import LogarithmTracer
 from onnxtransform._execution.dense.step import Dense, Result
@@ -38,16 +39,22 @@ class _Matcher:
         self._features: dict[Node, Features | None] = {}
         self._steps: dict[Node, Dense] = {}
 
-    def match(self, name: str) -> Dense | None:
+    def features_for(self, name: str) -> Features | None:
+        """Give the features that a tensor is computed from, if a step should do that."""
         tensor = self._values.tensors.get(name)
-        if tensor is None or len(self._values.firsts) > _MOST_FIRST_PRODUCTS:
+        if tensor is None or tensor.shape[1:] or len(self._values.firsts) > _MOST_FIRST_PRODUCTS:
             return None
         if (first := tensor.first) not in self._features:
             self._features[first] = self._features_of(first)
         features = self._features[first]
         if features is None or tensor.value.width > max(_NARROW, *features.shape):
             return None
-        earlier = self._steps.get(first)
+        return features
+
+    def match(self, name: str) -> Dense | None:
+        if (features := self.features_for(name)) is None:
+            return None
+        earlier = self._steps.get(first := self._values.tensors[name].first)
         with np.errstate(all="ignore"):
             step = self._step(first, features, (*(earlier.outputs if earlier else ()), name))
         self._steps[first] = step
@@ -104,8 +111,14 @@ class _Matcher:
         )
 
 
-def match(node: Node, view: GraphView) -> Dense | None:
-    return view.shared(_Matcher).match(node.outputs[0])
+def match(node: Node, view: GraphView) -> Dense | Labels | None:
+    matcher = view.shared(_Matcher)
+    labels = labels_at(node, view)
+    if labels and matcher.features_for(labels.inputs[0]):
+        return labels
+    return matcher.match(node.outputs[0])
 
 
-RULE = Rule(match, ends=tuple(values.FORMS), forms={**elements.FORMS, **values.FORMS}, saves="time")
+RULE = Rule(
+    match, ends=(*values.FORMS, "Gather"), forms={**elements.FORMS, **values.FORMS}, saves="time"
+)

@@ -13,6 +13,7 @@ from onnxtransform._core.feed_forms import FeedForm, OutOfBounds, TableRows
 from onnxtransform._core.types import Array, DType
 from onnxtransform._execution.dense.compiler import Instruction
 from onnxtransform._execution.dense.layers import FirstLayer
+from onnxtransform._execution.scheduler.rows import RowSteps, RowType
 from onnxtransform._execution.scheduler.step import Setup, Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
@@ -140,3 +141,12 @@ class Dense(NativeStep[_native.DenseProgram]):
         if not loaded.run(sources, rows, [each.register for each in self.results], matrices):
             raise OutOfBounds
         return [m if r.shape else m[:, 0] for m, r in zip(matrices, self.results, strict=True)]
+
+    def add_to_rows(self, loaded: _native.DenseProgram, rows: RowSteps) -> list[int]:
+        matrices, codes = self.features.add_to_rows(rows)
+        widths = [*map(len, self.columns.values()), *[1] * len(codes)]
+        step = _native.RowStep.multiplying(
+            loaded, widths, [(each.register, each.dtype) for each in self.results]
+        )
+        inputs = [*(matrices[position] for position in self.columns), *codes]
+        return rows.add(step, inputs, [RowType(each.dtype, each.shape) for each in self.results])

@@ -78,14 +78,14 @@ class Session:
         buffers = {key: graph.model.weights[key].read() for key in keys}
         self._session = _load(_serialized(graph), options, buffers, settings)
         self._buffers = buffers if in_place else None
-        self._outputs = list(graph.outputs)
+        self._outputs, self._cpu_only = list(graph.outputs), settings.cpu_only
 
     def __del__(self) -> None:
         self._session = None  # before the buffers that it points into
 
     def run(self, feeds: dict[str, Any], control: RunControl | None = None) -> list[Any]:
         session = self._session
-        if len(feeds) > _MANY_INPUTS:
+        if self._cpu_only or len(feeds) > _MANY_INPUTS:
             # Its Python wrapper takes quadratic time to check the names, which the core does again.
             session = getattr(session, "_sess", session)
         try:

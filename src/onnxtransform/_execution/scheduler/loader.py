@@ -1,8 +1,8 @@
 """Load and unload the steps of plans, and keep some of them from call to call."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from onnxtransform import _native
 from onnxtransform._core.byte_sizes import MIB
@@ -13,6 +13,7 @@ from onnxtransform._execution.scheduler.step import Setup, Step
 from onnxtransform._execution.scheduler.workspace import Workspace
 
 _READ_AHEAD_BYTES = 256 * MIB
+T = TypeVar("T")
 _Key = tuple[Step[Any], Setup]
 
 
@@ -29,10 +30,27 @@ class Loader:
     def __init__(self, pool: PooledMemory, heap: HeapWatch) -> None:
         self.pool, self.heap = pool, heap
         self._entries: dict[_Key, _Entry] = {}
+        self.derived: dict[object, Any] = {}
+        """What ``derive`` has made. It holds steps, so it goes when any is unloaded."""
+        self._unloads = 0
+
+    def derive(self, key: object, make: Callable[[], T]) -> T:
+        """Make something that holds loaded steps, and keep it. This needs no lock."""
+        unloads = self._unloads
+        self.derived[key] = made = make()
+        if self._unloads != unloads:
+            self.derived.pop(key, None)
+        return made
 
     def loaded(self, steps: Iterable[PlannedStep]) -> list[Any]:
         """Give what loading returned for each step. Raises KeyError if one is not loaded."""
         return [self._entries[each.step, each.setup].loaded for each in steps]
+
+    def loaded_anyhow(self, steps: Iterable[PlannedStep]) -> list[Any]:
+        """The same for steps of a resident plan, which may be loaded for any number of threads."""
+        entries = self._entries.copy()
+        resident = {step: each.loaded for (step, setup), each in entries.items() if setup.resident}
+        return [resident[each.step] for each in steps]
 
     def load(self, steps: Sequence[PlannedStep], work: Workspace, pool_bytes: float = 0) -> None:
         """Load the missing steps, and let the pool hold ``pool_bytes`` beside weights."""
@@ -77,6 +95,9 @@ class Loader:
         self.pool.weight_bytes -= sum(self._entries[key].pool_bytes for key in keys)
         for step, setup in keys:
             step.unload(self._entries.pop((step, setup)).loaded, work)
+        if keys:
+            self._unloads += 1
+            self.derived.clear()
         self.heap.loaded_bytes -= 2 * freed
         if _disturbs_heap(freed):
             _native.trim_heap(3 * freed)

@@ -86,6 +86,8 @@ class Plan:
     """The peak counts this much for the steps in that other setup."""
     rows_in_place: int = 0
     """The batch size if all of the program's ``in_place`` inputs are read so, and else 0."""
+    brief_rows: int = 0
+    """So many rows take so little time and memory that they may run beside any other call."""
 
     @property
     def peak_bytes(self) -> float:

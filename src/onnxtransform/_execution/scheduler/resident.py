@@ -28,9 +28,11 @@ _THREAD_BYTES = MIB / 2
 
 def is_brief(table: CostTable, rows: int) -> bool:
     """Whether these rows take so little time that the calling thread should run them."""
-    costs = table.costs
-    one_row = sum((cost.serial_seconds + cost.parallel_seconds).at(1) for cost in costs)
-    return one_row * rows < _INLINE_SECONDS and all(cost.bounded for cost in costs)
+    return rows * _row_seconds(table) < _INLINE_SECONDS and all(c.bounded for c in table.costs)
+
+
+def _row_seconds(table: CostTable) -> float:
+    return sum((cost.serial_seconds + cost.parallel_seconds).at(1) for cost in table.costs)
 
 
 class Residence:
@@ -104,7 +106,17 @@ def plan_resident(residence: Residence, request: Request) -> Plan:
         keeps_other_setups=both_ways,
         second_copy_bytes=(copies - 1) * held,
         rows_in_place=_rows_in_place(table, request, workers, running),
+        brief_rows=_brief_rows(residence, request),
     )
+
+
+def _brief_rows(residence: Residence, request: Request) -> int:
+    """Their tensors take no more than a thread does, which is the caller's own."""
+    if request.on_device or not is_brief(residence.table, 1):
+        return 0
+    in_time = _INLINE_SECONDS / max(_row_seconds(residence.table), 1e-9)
+    in_memory = _THREAD_BYTES / max(residence.batch[:, 1].max(), 1)
+    return int(min(in_time, in_memory, request.batch_size or math.inf))
 
 
 def _rows_in_place(table: CostTable, request: Request, workers: int, room: float) -> int:

@@ -1,5 +1,6 @@
 """Run jobs by a plan."""
 
+import contextlib
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -25,6 +26,7 @@ class Runner:
     ) -> None:
         self._prefetch, self._activations, self._profiler = prefetch, activations, profiler
         self._loader = loader
+        self.derived, self.derive = loader.derived, loader.derive
         # One call at a time has the threads and the memory. An inline one needs neither.
         self._turn = threading.Lock()
 
@@ -42,12 +44,24 @@ class Runner:
 
     def run_inline(self, plan: Plan, feeds: dict[str, Any]) -> list[Any]:
         """Give the outputs for one batch of an inline plan."""
+        return _run_batch(plan, self.load(plan), feeds, Workspace(_NUMPY, 1, None, self._profiler))
+
+    def load(self, plan: Plan) -> list[Any]:
+        """Give the loaded steps of a plan with one stage. Only loading waits for other calls."""
         try:
-            loaded = self._loader.loaded(plan.stages[0].steps)
+            return self._loader.loaded(plan.stages[0].steps)
         except KeyError:
             with self._turn:
-                loaded = self._load_whole(plan)
-        return _run_batch(plan, loaded, feeds, Workspace(_NUMPY, 1, None, self._profiler))
+                return self._load_whole(plan)
+
+    def at_hand(self, plan: Plan) -> list[Any] | None:
+        """Give a resident plan's steps if they are loaded, or as a running call has loaded them."""
+        with contextlib.suppress(KeyError):
+            return self._loader.loaded(plan.stages[0].steps)
+        with contextlib.suppress(KeyError):
+            if self._turn.locked():
+                return self._loader.loaded_anyhow(plan.stages[0].steps)
+        return None
 
     def release(self) -> None:
         """Unload every step. They are loaded again when they are needed."""

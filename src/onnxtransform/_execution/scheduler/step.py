@@ -10,6 +10,8 @@ from onnxtransform import _native
 from onnxtransform._core.amounts import NOTHING, Amount
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._execution.not_native import NotNative
+from onnxtransform._execution.scheduler.memory import Memory
+from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
@@ -119,6 +121,18 @@ class Step(ABC, Generic[Loaded]):
     def run_wave(self, loaded: Loaded, wave: list[list[Any]], work: Workspace) -> list[list[Any]]:
         """A tiled step should read its weights once for all these batches."""
         return [self.run(loaded, inputs, work) for inputs in wave]
+
+    def add_to_rows(self, loaded: Loaded, rows: RowSteps) -> list[int]:
+        """Join the one native call for a few rows, and give the slots of the outputs.
+
+        As it stands, that call comes back to ``run``.
+        """
+        inputs = [rows.slot(name, self.feed_forms.get(name)) for name in self.inputs]
+
+        def run(values: list[Any]) -> list[Any]:
+            return self.run(loaded, values, Workspace(Memory(), 1, None, None))
+
+        return rows.call(run, inputs, len(self.outputs))
 
     def split(self, most_bytes: float, sizes: BatchSizes) -> Sequence["Step[Any]"]:
         """Split the work into steps that each hold at most this much, as far as possible."""

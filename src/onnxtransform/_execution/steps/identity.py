@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from onnxtransform._core.types import Array, DType
+from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
 from onnxtransform._graph.node import Node
@@ -19,3 +20,6 @@ class Identity(NativeStep[None]):
 
     def compute(self, loaded: None, inputs: list[Array], work: Workspace) -> Array:
         return inputs[0]
+
+    def add_to_rows(self, loaded: None, rows: RowSteps) -> list[int]:
+        return [rows.slot(self.inputs[0])]

@@ -13,6 +13,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.ort.session import OrtSettings, RunControl, Session
 from onnxtransform._execution.scheduler.cuts import TYPICAL_ROWS, cheapest_cuts
 from onnxtransform._execution.scheduler.lifetimes import Lifetimes
+from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.step import Cost, FileRange, Setup, Step
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.segment_cost import SegmentCosts
@@ -162,6 +163,11 @@ class Segment(Step[SegmentSession]):
         if work.memory.pooled:
             return loaded.run_pooled(feeds, work.memory, control)
         return loaded.session.run(feeds, control)
+
+    def add_to_rows(self, loaded: SegmentSession, rows: RowSteps) -> list[int]:
+        run, names = loaded.session.run, self.inputs
+        inputs = [*map(rows.slot, names)]
+        return rows.call(lambda values: run(dict(zip(names, values))), inputs, len(self.outputs))  # noqa: B905
 
 
 class WholeModel(Segment):

@@ -11,6 +11,7 @@ from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.types import Array, DType
+from onnxtransform._execution.scheduler.rows import RowSteps, RowType
 from onnxtransform._execution.scheduler.step import Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
@@ -64,6 +65,13 @@ class CategoriesStep(NativeStep[None]):
         out = work.memory.empty((rows, math.prod(shape)), self.dtype)
         numbers.expand(matrices, places, codes, tables, _as_floats(out))
         return out.reshape(rows, *shape)
+
+    def add_to_rows(self, loaded: None, rows: RowSteps) -> list[int]:
+        (matrices, codes), shape = self.features.add_to_rows(rows), self.features.shape
+        numbers, places, tables = self._arguments
+        own = [(starts, *map(np.ascontiguousarray, entries)) for starts, *entries in tables]
+        step = _native.RowStep.expanding(numbers, places, own, math.prod(shape), self.dtype)
+        return rows.add(step, matrices + codes, [RowType(self.dtype, shape)])
 
 
 def _as_floats(values: Array) -> Array:

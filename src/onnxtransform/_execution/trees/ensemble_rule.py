@@ -39,7 +39,7 @@ def match(node: Node, view: GraphView) -> Trees | None:
     ensemble, targets = read_ensemble(node.proto, view.graph.model), target_count(node)
     if not ensemble.is_regular or not 0 < targets <= _MOST_TARGETS:
         return None
-    if (features := _features(node, view, ensemble.features)) is None:
+    if (features := tested_features(node, view, ensemble.features)) is None:
         return None
     other_type = (
         ensemble.has_double_tensor if features.dtype == FLOAT32 else ensemble.has_float_tensor
@@ -52,7 +52,7 @@ def match(node: Node, view: GraphView) -> Trees | None:
     divisor = {"AVERAGE": ensemble.trees, "MIN": -1}.get(aggregate, 1)
     if (scoring := _scoring(node, ensemble, divisor, no_vote)) is None:
         return None
-    columns, sources = _sources(features, ensemble.features)
+    columns, sources = feature_sources(features, ensemble.features)
     classes = classes_of(node)
     if not _is_worth_it(ensemble, len(columns)) or (node.traits.classifies and classes is None):
         return None
@@ -73,7 +73,7 @@ def match(node: Node, view: GraphView) -> Trees | None:
     )
 
 
-def _features(node: Node, view: GraphView, tested: list[int]) -> Features | None:
+def tested_features(node: Node, view: GraphView, tested: list[int]) -> Features | None:
     name, width = node.inputs[0], max(tested, default=-1) + 1
     found = features_of(name, view)
     if found and len(found.shape) == 1 and width <= found.shape[0]:
@@ -129,7 +129,7 @@ def _scoring(
     )
 
 
-def _sources(features: Features, tested: list[int]) -> tuple[list[Number], Array]:
+def feature_sources(features: Features, tested: list[int]) -> tuple[list[Number], Array]:
     """The columns to read, and how each of the ensemble's features follows from one of them."""
     columns: list[Number] = []
     sources = np.tile([0, np.nan, 0, 0], (max(tested, default=-1) + 1, 1))

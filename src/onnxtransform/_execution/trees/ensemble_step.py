@@ -11,6 +11,7 @@ from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.types import Array
+from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.step import Setup, Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.speeds import FLOPS_PER_SECOND
@@ -99,6 +100,11 @@ class Trees(ScoringStep[_native.Forest | None]):
         self, loaded: _native.Forest | None, wave: list[list[Any]], work: Workspace
     ) -> list[list[Any]]:
         return self._guarded(self._score, loaded, wave, work)
+
+    def add_to_rows(self, loaded: _native.Forest | None, rows: RowSteps) -> list[int]:
+        assert loaded, "only a streamed plan has tiles"
+        step = _native.RowStep.voting(loaded, self.scoring, self.dtype == np.float64)
+        return self._add_scores(step, rows)
 
     def _score(
         self, whole: _native.Forest | None, wave: list[list[Any]], work: Workspace

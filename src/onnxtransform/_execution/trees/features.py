@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnxtransform import _native
 from onnxtransform._core.errors import UnknownCategoryError
 from onnxtransform._core.feed_forms import FeedForm, Vocabulary
 from onnxtransform._core.types import Array, DType
+from onnxtransform._execution.scheduler.rows import CODES, RowSteps, RowType
 from onnxtransform._graph.node import Node
 
 ADD, MULTIPLY, DIVIDE, REPLACE, INDICATE, ROUND, LOG, LOG_OF_NEXT = range(8)
@@ -47,6 +49,12 @@ class Category:
     """``codes``, ``places`` and ``values`` list every nonzero feature, sorted by code."""
     refusals: dict[Node, Array]
     """The codes that each encoder refuses as unknown categories."""
+
+    @property
+    def refused(self) -> Array:
+        """A byte for each code, which says whether any encoder refuses it."""
+        masks = [np.zeros(self.vocabulary.size, bool), *self.refusals.values()]
+        return np.asarray(np.any(masks, axis=0), np.uint8)
 
     @property
     def nbytes(self) -> int:
@@ -101,6 +109,20 @@ class Features:
             codes.append(column)
         return matrices, codes
 
+    def add_to_rows(self, rows: RowSteps) -> tuple[list[int], list[int]]:
+        """Give the slots of what ``read`` gives, for the one native call on a few rows."""
+        matrices = [rows.slot(name, self.feed_forms[name]) for name in self.inputs]
+        for input, _ in self.texts:
+            if (name := self.inputs[input]) in rows.computed:
+                encode = functools.partial(_encoded_rows, self.feed_forms[name].vocabularies)
+                (matrices[input],) = rows.call(encode, [matrices[input]], 1)
+        if not self.categories:
+            return matrices, []
+        step = _native.RowStep.coding(
+            [(c.input, c.column, c.vocabulary.native, c.refused) for c in self.categories]
+        )
+        return matrices, rows.add(step, matrices, [RowType(CODES, (1,))] * len(self.categories))
+
 
 def _encoded(matrix: Array, vocabularies: Iterable[Vocabulary]) -> Array:
     codes = np.empty(matrix.shape, np.int32, "F")
@@ -108,3 +130,7 @@ def _encoded(matrix: Array, vocabularies: Iterable[Vocabulary]) -> Array:
         if not vocabulary.encode(column, out):
             raise ValueError("its input holds something other than text")
     return codes
+
+
+def _encoded_rows(vocabularies: Iterable[Vocabulary], values: list[Array]) -> list[Array]:
+    return [_encoded(values[0].reshape(len(values[0]), -1), vocabularies)]

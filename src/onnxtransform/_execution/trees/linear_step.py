@@ -4,9 +4,12 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.types import Array
+from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.step import Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.trees.scores import ScoringStep
@@ -41,3 +44,8 @@ class FoldedLinear(ScoringStep[None]):
         totals = self.new_totals(len(inputs[0]), work)
         self._numbers.weigh(matrices, self.coefficients, codes, self.tables, totals)
         return self.finish(totals, work)
+
+    def add_to_rows(self, loaded: None, rows: RowSteps) -> list[int]:
+        weights, *tables = map(np.ascontiguousarray, [self.coefficients, *self.tables])
+        step = _native.RowStep.weighing(self._numbers, weights, tables, self.scoring)
+        return self._add_scores(step, rows)

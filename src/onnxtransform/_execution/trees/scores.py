@@ -8,7 +8,8 @@ import numpy as np
 from onnxtransform import _native
 from onnxtransform._core.amounts import Amount
 from onnxtransform._core.feed_forms import FeedForm
-from onnxtransform._core.types import Array, DType
+from onnxtransform._core.types import INT64, Array, DType
+from onnxtransform._execution.scheduler.rows import RowSteps, RowType
 from onnxtransform._execution.scheduler.step import Loaded
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
@@ -59,3 +60,14 @@ class ScoringStep(NativeStep[Loaded]):
         positions = work.memory.empty((rows,), np.int64)
         self.scoring.finish(totals, scores, positions)
         return [positions if self._positions_are_labels else self.classes.take(positions), scores]
+
+    def _add_scores(self, step: _native.RowStep, rows: RowSteps) -> list[int]:
+        """Append a step that reads the features, and gives what ``Scoring.finish`` does."""
+        matrices, codes = self.features.add_to_rows(rows)
+        types = [RowType(self.dtype, (self.targets,))]
+        if self.classes is None:
+            return rows.add(step, matrices + codes, types)
+        scores, labels = rows.add(step, matrices + codes, [*types, RowType(INT64, ())])
+        if not self._positions_are_labels:
+            (labels,) = rows.take(self.classes, labels)
+        return [labels, scores]

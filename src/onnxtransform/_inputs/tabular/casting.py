@@ -65,7 +65,9 @@ class Casting:
         self.times = self.limits.time and TimeCaster(self.limits.time, self.limits.own_unit)
         """This is set if the input takes dates or durations."""
         rearranged = binding.row_axis != 0 or self.order is not None or any(binding.widths)
-        if rearranged or kind is not slot.type or self.categories or self.times:
+        self.is_plain = not (rearranged or kind is not slot.type or self.times)
+        """Whether each cell becomes one element of a row, in the order of the columns."""
+        if not self.is_plain or self.categories:
             return
         if isinstance(self.caster, StringCaster):
             self._texts = self.caster

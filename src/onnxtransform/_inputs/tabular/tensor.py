@@ -18,8 +18,10 @@ from onnxtransform._engine.binding import ShapedBinding, Slot
 from onnxtransform._engine.feeder import Feeder
 from onnxtransform._engine.input_limits import InputLimits
 from onnxtransform._engine.room import category_reserve
+from onnxtransform._engine.row_fields import RowField
 from onnxtransform._inputs.tabular.casting import shared_casting
 from onnxtransform._inputs.tabular.optional import maybe_optional
+from onnxtransform._inputs.tabular.row_field import row_field
 from onnxtransform._inputs.tabular.tensor_feeder import TensorFeeder
 from onnxtransform._inputs.tabular.time_feeder import TimeFeeder
 
@@ -95,6 +97,9 @@ class TensorBinding(ShapedBinding):
         casting = shared_casting(self, slot)
         plain = casting.packer and self.fill is None and len(casting.shape) == 1
         return casting.limits if plain else None
+
+    def row_field(self, slot: Slot) -> RowField | None:
+        return row_field(self, shared_casting(self, slot))
 
     @property
     def takes_whole_cells(self) -> bool:

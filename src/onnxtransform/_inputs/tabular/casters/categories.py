@@ -17,10 +17,10 @@ from onnxtransform._inputs.tabular.casters.csv_numbers import parse_numbers
 
 class CategoryCodes:
     def __init__(self, values: Sequence[Any], unknown: float | None) -> None:
-        self._codes = {_key(v): float(code) for code, v in enumerate(values)}
-        self._codes.setdefault(None, np.nan)
+        self.codes = {_key(v): float(code) for code, v in enumerate(values)}
+        self.codes.setdefault(None, np.nan)
         self._unknown = unknown
-        self._numeric = not any(isinstance(key, str) for key in self._codes)
+        self._numeric = not any(isinstance(key, str) for key in self.codes)
 
     def encode(self, cells: Any) -> Array:
         """Give the codes as floats. A null becomes NaN, unless it is among the categories."""
@@ -59,7 +59,7 @@ class CategoryCodes:
     def _look_up(self, values: Any) -> Array:
         def code(value: Any) -> float:
             try:
-                return self._codes.get(_key(value), -np.inf)
+                return self.codes.get(_key(value), -np.inf)
             except TypeError:  # a list, say
                 return -np.inf
 
