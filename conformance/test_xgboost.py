@@ -144,9 +144,26 @@ def test_other_estimators(source):
 
 
 @pytest.mark.parametrize(
+    ("kind", "options", "y"),
+    [
+        ("Classifier", {}, b.TWO),
+        ("Classifier", {"missing": 1}, np.maximum(b.THREE, b.TWO)),
+        ("Classifier", {"updater": "coord_descent", "feature_selector": "greedy"}, b.THREE),
+        ("Regressor", {"objective": "count:poisson"}, b.POSITIVE),
+        ("Regressor", {"missing": 0}, np.c_[b.SIGNAL, b.POSITIVE]),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)
+@pytest.mark.parametrize("kind_of_table", [np.asarray, scipy.sparse.csr_matrix])
+def test_gblinear(kind, options, y, kind_of_table):
+    source = getattr(xgboost, f"XGB{kind}")(booster="gblinear", n_estimators=9, n_jobs=1, **options)
+    rows = kind_of_table(X)
+    agrees(source.fit(rows, y), rows, kind_of_table(np.clip(HARD, -9, 9)), sizes=[1])
+
+
+@pytest.mark.parametrize(
     ("source", "y", "named"),
     [
-        (xgb(booster="gblinear"), b.TWO, "gblinear"),
         (xgb(objective="multi:softprob", num_class=2), b.TWO, "multi:softprob"),
         (xgb("Regressor", objective="multi:softmax", num_class=3), b.THREE, "multi:softmax"),
         (xgb(of_a_later_release=2), b.TWO, "of_a_later_release=2"),

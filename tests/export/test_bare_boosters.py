@@ -11,7 +11,6 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
-import xgboost
 from scipy import sparse
 from sklearn.base import clone, is_classifier
 
@@ -128,9 +127,9 @@ def test_what_cannot_be_exported_is_refused_by_name():
             return 2 * super().predict(data)
 
     table = X[NUMBERS]
-    linear = xgboost.train({"booster": "gblinear"}, xgboost.DMatrix(table, Y), 2)
+    linear = lightgbm.train({"linear_tree": True, "verbose": -1}, lightgbm.Dataset(table, Y), 2)
     doubling = Doubling(model_str=train_lightgbm(table, Y).model_to_string())
-    for booster, cause in [(linear, "gblinear"), (doubling, "its own predict")]:
+    for booster, cause in [(linear, "linear_tree"), (doubling, "its own predict")]:
         with pytest.raises(ModelError, match=cause):
             to_onnx(booster, table)
     assert_same(as_estimator(linear).predict(table), predictions(linear, table))

@@ -245,15 +245,9 @@ def test_an_isolation_forest_with_nulls(options):
     )
 
 
-@pytest.mark.parametrize(
-    ("source", "cause"),
-    [(lgbm(linear_tree=True), "leaves hold linear models"), (xgb(booster="gblinear"), "gblinear")],
-)
-def test_a_booster_without_plain_trees_is_named(source, cause):
-    with pytest.raises(
-        ModelError, match=f"cannot convert the step {type(source).__name__}: .*{cause}"
-    ):
-        to_onnx(fitted(source, X, target(SIGNAL, "two")), X)
+def test_a_booster_without_plain_trees_is_named():
+    with pytest.raises(ModelError, match=r"the step LGBMClassifier: .*leaves hold linear models"):
+        to_onnx(fitted(lgbm(linear_tree=True), X, target(SIGNAL, "two")), X)
 
 
 @pytest.mark.parametrize("make", [lgbm, xgb, Hist])

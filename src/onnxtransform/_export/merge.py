@@ -1,6 +1,5 @@
 """Copy one model into a graph that is being built."""
 
-import functools
 import itertools
 from collections.abc import Mapping
 
@@ -17,8 +16,13 @@ from onnxtransform._model.weights import inline
 _MOST_BYTES = 2**31 - 2**24  # protobuf's limit, less some room for the rest of the graph
 
 
-def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
-    """Append the model's nodes and weights, in the builder's opset. Returns its outputs' names."""
+def include(
+    add: Builder, model: Model, inputs: Mapping[str, str], names: dict[str, str] | None = None
+) -> list[str]:
+    """Append the model's nodes and weights, in the builder's opset. Returns its outputs' names.
+
+    ``names`` is filled with the new name of each tensor.
+    """
     stored = sum(w.nbytes for t in model.proto.graph.initializer if (w := model.weight_of(t)))
     stored += sum(length for _, length in filter(None, map(stored_range, model.proto.graph.node)))
     if stored + add.graph.ByteSize() > _MOST_BYTES:
@@ -34,10 +38,11 @@ def include(add: Builder, model: Model, inputs: Mapping[str, str]) -> list[str]:
     for domain in used:
         add.require(domain, protos.opset(proto, domain) or 1)
 
-    fresh = functools.cache(add.fresh)
+    new = {} if names is None else names
+    new.update(inputs)
 
     def renamed(name: str) -> str:
-        return name and (inputs.get(name) or fresh(name))
+        return name and (new.get(name) or new.setdefault(name, add.fresh(name)))
 
     for graph in protos.all_graphs(proto.graph):
         graph.ClearField("value_info")

@@ -105,7 +105,9 @@ def _feature_means(model: NotedProduct, columns: ResultColumns) -> Array:
     """That of a feature without weight does not matter."""
     if model.reading == "centred":
         return np.zeros(len(model.weights))
-    means = columns.means(model.step) if model.reading == "plain" else np.nan
+    means = np.nan if model.reading == "changed" else columns.means(model.step)
+    if model.reading == "zero-filled":  # a recorded mean leaves out the rows with NaN
+        means = np.where(means == 0, 0, np.nan)
     return np.where(np.isnan(means) & ~model.weights.any(axis=1), 0, means)
 
 

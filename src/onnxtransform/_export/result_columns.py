@@ -7,10 +7,10 @@ import numpy as np
 
 from onnxtransform._core.types import Array
 from onnxtransform._export.fields import Field
-from onnxtransform._export.lineage import Origin, lineage_of
+from onnxtransform._export.lineage import Origin, columns_of_x, lineage_of
 from onnxtransform._export.means import training_means
 from onnxtransform._export.step import Export, PipelineStep
-from onnxtransform._model.additive import Cells
+from onnxtransform._model.additive import WHOLE, Cells
 
 
 class ResultColumns:
@@ -56,7 +56,7 @@ class ResultColumns:
 
     def ordered(self, used: Iterable[int]) -> tuple[tuple[Cells | str, ...], Array]:
         """Give the columns with these numbers, and the position of each number among them."""
-        order: dict[Field | None, int] = {f: n for n, f in enumerate(self._export.columns)}
+        order: dict[Field | None, int] = {f: n for n, f in enumerate(columns_of_x(self._export))}
         numbers = sorted(used, key=lambda n: order.get(self._origins[n].field, len(order) + n))
         positions = np.full(len(self._origins), -1)
         positions[numbers] = np.arange(len(numbers))
@@ -75,7 +75,9 @@ def _as_columns(origins: Sequence[Origin]) -> tuple[Cells | str, ...]:
     taken, repeats = {each.name for each in origins}, dict[str, Iterator[int]]()
     for name, field in origins:
         last = columns[-1] if columns else ""
-        if field is None:
+        if field and not field.tensor:  # a column of a table that only ``accelerate`` sees
+            columns.append(name)
+        elif field is None:
             own = name
             while name in repeats and own in taken:
                 own = f"{name} ({next(repeats[name])})"
@@ -88,5 +90,5 @@ def _as_columns(origins: Sequence[Origin]) -> tuple[Cells | str, ...]:
         ):
             columns[-1] = last._replace(length=last.length + 1)
         else:
-            columns.append(Cells(field.tensor, field.place or 0, 1))
+            columns.append(Cells(field.tensor, WHOLE if field.place is None else field.place, 1))
     return tuple(columns)

@@ -22,6 +22,11 @@ def taken(add: Builder, vector: str, places: str) -> str:
     return add("GatherElements", vector, places)
 
 
+def sparse_tensors(graph: onnx.GraphProto) -> set[str]:
+    """The matrices that were made of lists of cells."""
+    return {node.output[0] for node in graph.node if node.name.startswith(_NODE_NAME)}
+
+
 class SparseRows(NamedTuple):
     """Three vectors with an element for each cell, in the order of the rows."""
 

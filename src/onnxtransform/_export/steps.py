@@ -20,6 +20,7 @@ from onnxtransform._export.fields import Field, dtype_of
 from onnxtransform._export.hard_rows import note_stored_values
 from onnxtransform._export.limits import note_refusals
 from onnxtransform._export.our_steps.step import append_step as append_step_of_ours
+from onnxtransform._export.our_steps.sums import note_own_predictions, with_own_classes
 from onnxtransform._export.parts import our_steps
 from onnxtransform._export.skl2onnx_hooks import register
 from onnxtransform._export.step import Classes, Declined, PipelineStep, Result, blame
@@ -84,13 +85,16 @@ def _in_result_types(step: PipelineStep, features: list[Feature]) -> list[Featur
 def _append_ours(step: PipelineStep) -> Result:
     step.estimator._check_fitted()
     inputs = [f.cast(FLOAT64) if f.marked and _takes_floats(step) else f for f in step.inputs]
-    fields = append_step_of_ours(step.add, step.estimator, computed(step.add, inputs))
-    step.export.in_float32 = True
+    names: dict[str, str] = {}
+    fields = append_step_of_ours(step.add, step.estimator, computed(step.add, inputs), names)
+    step.export.in_float32 = step.export.has_whole_models = True
     if is_classifier(step.estimator):
-        return classes_from(step, fields, dtype_of(fields[-1]))
+        return with_own_classes(step, classes_from(step, fields, dtype_of(fields[-1])), names)
     # What it gives is in the model's own types, except for the columns that it keeps.
     kept = {f.field: f for f in step.inputs if not f.operations}
-    return [kept.get(field) or Feature(field) for field in fields]
+    results = [kept.get(field) or Feature(field) for field in fields]
+    note_own_predictions(step, results, names)
+    return results
 
 
 def _takes_floats(step: PipelineStep) -> bool:

@@ -16,8 +16,9 @@ from onnxtransform._model.trees.writer import Written
 
 Player = tuple[int, ...]
 """The places among a step's features that share a player's value. Most players have one."""
-Reading = Literal["plain", "centred", "changed"]
-"""How a matrix holds a step's features: as they are, less their training means, or otherwise."""
+Reading = Literal["plain", "centred", "zero-filled", "changed"]
+"""How a matrix holds a step's features: as they are, less their training means, with 0 for NaN,
+or otherwise."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from onnxtransform._model.runs import MOST_ITEMS, Runs
 
 KEY = "onnxtransform.contributions"
 MARGIN, PROBABILITY, PREDICTION, PATH_LENGTH = "margin", "probability", "prediction", "path length"
+WHOLE = -1
 _LONGEST_REASON = 500
 T = TypeVar("T")
 
@@ -24,7 +25,7 @@ T = TypeVar("T")
 class Cells(NamedTuple):
     """Neighbouring places in a row of one input, each of which is a column of the result.
 
-    An input that is fed from one column of tensors has a single place.
+    An input that was one column of tensors is one column of the result, and starts at ``WHOLE``.
     """
 
     input: str
@@ -117,6 +118,10 @@ class NotAdditive(NamedTuple):
     hint: str
 
 
+def not_additive(reason: str, hint: str = "export the model again with to_onnx") -> ModelError:
+    return ModelError(f"The model has no exact contributions: {reason}.", f"{hint}.")
+
+
 def write_additive(record: Additive | NotAdditive, proto: onnx.ModelProto) -> None:
     given = record._asdict() if isinstance(record, NotAdditive) else record
     text = json.dumps(given, default=_plain, separators=(",", ":"))
@@ -191,7 +196,8 @@ def _column(given: Any) -> Cells | str:
     if isinstance(given, str):
         return _of(str, given)
     name, first, length = _of(list, given)
-    _require(_of(int, first) in range(MOST_ITEMS) and _of(int, length) > 0)
+    _require(_of(int, first) in range(WHOLE, MOST_ITEMS) and _of(int, length) > 0)
+    _require(first != WHOLE or length == 1)
     return Cells(_of(str, name), first, length)
 
 

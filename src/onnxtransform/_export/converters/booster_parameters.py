@@ -73,6 +73,7 @@ XGBOOST = _IGNORED | Parameters(
     random_state rate_drop refresh_leaf reg_alpha reg_lambda rng_state sample_type sampling_method
     scale_pos_weight seed seed_per_iteration sketch_ratio skip_drop sparse_threshold subsample
     tree_method tweedie_variance_power updater updater_seq
+    feature_selector tolerance top_k
 
     cache_opt debug_synchronize device disable_default_eval_metric extmem_single_page
     fail_on_invalid_gpu_id max_cached_hist_node n_jobs nthread validate_parameters verbosity

@@ -18,6 +18,7 @@ from onnxtransform._export.converters.booster_parameters import (
 )
 from onnxtransform._export.converters.boosting import predictions
 from onnxtransform._export.converters.sparse_cells import absent_as_missing
+from onnxtransform._export.converters.xgboost_linear import LinearBooster
 from onnxtransform._export.features import Feature
 from onnxtransform._export.functions import FUNCTIONS
 from onnxtransform._export.lookups import encoded, note_categories
@@ -60,19 +61,24 @@ def bare_xgboost(step: PipelineStep) -> Result:
 
 
 def _read(step: PipelineStep) -> XGBoostModel:
-    return read_xgboost(bytes(step.estimator.get_booster().save_raw("ubj")))
+    return read_xgboost(bytes(step.estimator.get_booster().save_raw("ubj")), may_be_linear=True)
 
 
 def _with_features(step: PipelineStep, model: XGBoostModel) -> tuple[XGBoostModel, TreeWriter]:
     tested = {place % model.width for t in model.trees for place in t.feature[t.feature >= 0]}
-    categories = _categories(step.estimator.get_booster(), step.data.sample)
+    booster = None if model.is_linear else step.estimator.get_booster()
+    categories = _categories(booster, step.data.sample)
+    if model.is_linear and categories:
+        raise Declined("it is a gblinear with categorical columns", "encode them before it")
     # Before XGBoost 3.1 the categories are those of X, which may lack some.
     for place in sorted({*categories, *xgboost_code_columns(model)}):
         listing: Listing = "all" if place in categories and "cats" in model.saved else "some"
         note_categories(step, step.features[place], categories.get(place, ()), listing)
-    plain = _features(step, categories, tested)
+    plain = _features(step, categories, tested, model.is_linear)
     floored = [feature.then(FUNCTIONS[np.floor]) for feature in plain]
     writer = tree_writer(step, plain * Reading.FLOORED + floored)  # it has no readings in between
+    if model.is_linear:
+        return LinearBooster(**vars(model), step=step, features=plain), writer
     return model.with_category_counts({p: len(each) for p, each in categories.items()}), writer
 
 
@@ -99,7 +105,9 @@ def _ascending(add: Builder, values: str, width: int) -> str:
     return ordered
 
 
-def _features(step: PipelineStep, named: dict[int, list[Any]], tested: set[int]) -> list[Feature]:
+def _features(
+    step: PipelineStep, named: dict[int, list[Any]], tested: set[int], is_linear: bool
+) -> list[Feature]:
     """``tested`` has the places of the features on which a tree splits."""
     model, features = step.estimator, list(step.features)
     missing = math.nan if model.missing is None else float(model.missing)
@@ -113,7 +121,7 @@ def _features(step: PipelineStep, named: dict[int, list[Any]], tested: set[int])
             )
         known, codes = [*categories, None, np.nan], [*range(len(categories)), *[np.nan] * 3]
         (features[place],) = encoded(step, features[place], known, codes, strict=True)
-    if missing != 0 and step.reads_sparse():
+    if missing != 0 and not is_linear and step.reads_sparse():
         features = absent_as_missing(step, features)
     features = [feature.cast(FLOAT32) for feature in features]
     if math.isnan(missing):

@@ -19,6 +19,7 @@ from onnxtransform._export.our_steps.bindings import Exported, check_exportable,
 from onnxtransform._export.our_steps.classes import append_classes
 from onnxtransform._model.builder import Builder, element_type
 from onnxtransform._tasks.classify import LABEL, Classify
+from onnxtransform._tasks.contributions.task import Explain
 
 
 def check_step(prepared: Prepared, schema: Schema) -> None:
@@ -26,15 +27,25 @@ def check_step(prepared: Prepared, schema: Schema) -> None:
         check_exportable(binding, prepared.slot(binding))
 
 
-def append_step(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
-    """Append one of our fitted steps to a graph that has the fitted table's columns."""
+def append_step(
+    add: Builder, step: Any, fields: list[Field], names: dict[str, str] | None = None
+) -> list[Field]:
+    """Append one of our fitted steps to a graph that has the fitted table's columns.
+
+    ``names`` is filled with the new names of the model's tensors, unless they are inside a loop.
+    """
     schema = step._schema
+    if isinstance(step._task, Explain):
+        raise SchemaError(
+            "A graph cannot hold contributions, since ONNX has no operator for them.",
+            "leave Contributions out of outputs, and ask the exported model for them.",
+        )
     if isinstance(step._task, Classify) and LABEL in schema.requests:
         raise SchemaError(
             "A graph cannot hold the labels of a model that came by name.",
             "export an OnnxClassifier, or name the tensor with outputs=.",
         )
-    outputs = _append_model(add, step._reopen()[0], schema, fields)
+    outputs = _append_model(add, step._reopen()[0], schema, fields, names)
     if is_classifier(step):
         by_role = dict(zip(schema.requests, outputs, strict=True))
         kind, own = step._meaning()
@@ -44,7 +55,11 @@ def append_step(add: Builder, step: Any, fields: list[Field]) -> list[Field]:
 
 
 def _append_model(
-    add: Builder, prepared: Prepared, schema: Schema, fields: list[Field]
+    add: Builder,
+    prepared: Prepared,
+    schema: Schema,
+    fields: list[Field],
+    names: dict[str, str] | None,
 ) -> list[list[Field]]:
     """``fields`` are the columns of the fitted table, in its order. Returns each output's."""
     check_step(prepared, schema)
@@ -59,15 +74,15 @@ def _append_model(
     if schema.batching.alone_because or fixed or least > 1:
         results = _row_by_row(add, prepared, schema, feeds, rows, fixed or least)
     else:
-        results = _run(add, prepared, schema, feeds, rows)
+        results = _run(add, prepared, schema, feeds, rows, names)
 
     columns_out = []
-    for output, names, tensor in zip(schema.outputs, schema.result_names, results, strict=True):
+    for output, own, tensor in zip(schema.outputs, schema.result_names, results, strict=True):
         dtype, cell = _cell(output)
-        if output.width == len(names):
-            columns_out.append(matrix_fields(names, add.reshape(tensor, [-1, len(names)]), dtype))
+        if output.width == len(own):
+            columns_out.append(matrix_fields(own, add.reshape(tensor, [-1, len(own)]), dtype))
         else:
-            columns_out.append([Field(names[0], tensor, dtype, cell, None)])
+            columns_out.append([Field(own[0], tensor, dtype, cell, None)])
     return columns_out
 
 
@@ -86,7 +101,12 @@ def _row_count(add: Builder, tensor: str) -> str:
 
 
 def _run(
-    add: Builder, prepared: Prepared, schema: Schema, feeds: dict[str, Exported], rows: str
+    add: Builder,
+    prepared: Prepared,
+    schema: Schema,
+    feeds: dict[str, Exported],
+    rows: str,
+    names: dict[str, str] | None = None,
 ) -> list[str]:
     """One run of the model. Feeds and results have their rows on the first axis."""
     inputs = {}
@@ -100,7 +120,7 @@ def _run(
                 value = value if binding.columns else _repeated(add, value, rows)
                 inputs[name] = add.move_axis(value, rank + 1, 0, binding.row_axis)
 
-    tensors, results = include(add, prepared.graph.to_model(), inputs), []
+    tensors, results = include(add, prepared.graph.to_model(), inputs, names), []
     for output, result in zip(schema.outputs, prepared.results, strict=True):
         value, cell = tensors[result.index], _cell(output)[1]
         if output.row_axis is None:

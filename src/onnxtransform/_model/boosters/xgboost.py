@@ -9,6 +9,7 @@ import numpy as np
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import FLOAT32, FLOAT64, Array
 from onnxtransform._model.boosters.saved import (
+    EXPORT_IT,
     MOST_FEATURES,
     MOST_TARGETS,
     Reading,
@@ -46,6 +47,7 @@ _LEARNER_KEYS = """
 _BOOSTER_KEYS = """
     cats gbtree gbtree_model_param iteration_indptr model name tree_info trees weight_drop
 """
+_LINEAR_KEYS = "boosted_rounds model name weights"
 _TREE_KEYS = """
     base_weights categories categories_nodes categories_segments categories_sizes default_left id
     leaf_weights left_children right_children split_conditions split_indices split_type tree_param
@@ -79,6 +81,11 @@ class XGBoostModel:
         return len(self.base_margins)
 
     @property
+    def is_linear(self) -> bool:
+        """Whether it is a gblinear, which has weights in ``saved`` and no trees."""
+        return "weights" in self.saved
+
+    @property
     def has_quantiles(self) -> bool:
         return self.objective == "reg:quantileerror" and self.targets > 1
 
@@ -95,6 +102,8 @@ class XGBoostModel:
     def until_best_iteration(self) -> Self:
         """Keep the trees from which XGBoost's scikit-learn classes predict."""
         if (best := part(self.learner, "attributes", dict).get("best_iteration")) is None:
+            return self
+        if self.is_linear:
             return self
         count = len(self.trees)
         if (saved := self.saved.get("iteration_indptr")) is None:
@@ -115,10 +124,13 @@ class XGBoostModel:
         by_feature = {Reading.FLOORED * self.width + place: n for place, n in counts.items()}
         return replace(self, trees=[_with_smaller_sets(tree, by_feature) for tree in self.trees])
 
+    def margins(self, writer: TreeWriter) -> str:
+        check_depth(self.trees)
+        return writer.sums([constant_tree(self.base_margins), *self.trees], FLOAT32)
+
     def scores(self, writer: TreeWriter) -> tuple[str, str]:
         """Give the predictions and the margins."""
-        check_depth(self.trees)
-        margins = writer.sums([constant_tree(self.base_margins), *self.trees], FLOAT32)
+        margins = self.margins(writer)
         return _predictions(writer.add, margins, _LINKS[self.objective]), margins
 
     def regress(self, writer: TreeWriter) -> Regressed:
@@ -135,22 +147,27 @@ class XGBoostModel:
         return Classified(positions, _rounded(add, scores.both_classes(add, values)), margins)
 
 
-def read_xgboost(data: bytes) -> XGBoostModel:
+def read_xgboost(data: bytes, may_be_linear: bool = False) -> XGBoostModel:
     document = parse_document(data)
     learner = part(document, "learner", dict)
     booster, sizes = (
         part(learner, key, dict) for key in ("gradient_booster", "learner_model_param")
     )
-    if (kind := part(booster, "name", str)) not in ("gbtree", "dart"):
+    if (kind := part(booster, "name", str)) == "gblinear" and not may_be_linear:
+        raise Unreadable("its booster is 'gblinear'", EXPORT_IT)
+    if kind not in ("gbtree", "dart", "gblinear"):
         raise Unreadable(f"its booster is {short(kind)}", "train with booster='gbtree'")
     if (objective := part(learner.get("objective"), "name", str)) not in _LINKS:
         raise unknown_objective(objective)
     saved = part(booster.get("gbtree", booster), "model", dict)
     check_keys(document, "learner version")
     check_keys([*learner, *sizes], _LEARNER_KEYS)
-    check_keys([*booster, *saved], _BOOSTER_KEYS)
+    check_keys([*booster, *saved], _LINEAR_KEYS if kind == "gblinear" else _BOOSTER_KEYS)
     width = integer("num_feature", sizes.get("num_feature"), range(1, MOST_FEATURES + 1))
     base = _base_margins(sizes, _LINKS[objective])
+    version = integers("version", document.get("version"), range(2**31), 3).tolist()
+    if kind == "gblinear":
+        return XGBoostModel(width, objective, base, [], learner, saved, version)
     stated = part(saved.get("gbtree_model_param"), "num_trees", str)
     count = integer("num_trees", stated, range(2**31))
     if len(given := part(saved, "trees", list)) != count:
@@ -165,7 +182,6 @@ def read_xgboost(data: bytes) -> XGBoostModel:
         if isinstance(tree, dict) and tree.get("id") not in (number,):
             raise Unreadable(f"its tree {number} has the id {short(tree.get('id'))}")
         trees.append(_tree(tree, range(first, len(base)), weight, width))
-    version = integers("version", document.get("version"), range(2**31), 3).tolist()
     return XGBoostModel(width, objective, base, trees, learner, saved, version)
 
 
