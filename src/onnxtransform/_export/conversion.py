@@ -21,6 +21,7 @@ from onnxtransform._export.feeding import with_feeding_rules
 from onnxtransform._export.fields import Field
 from onnxtransform._export.hard_rows import Maker, positions_of
 from onnxtransform._export.kept_branches import Keeper
+from onnxtransform._export.known_categories import record_categories
 from onnxtransform._export.limits import ANY_NUMBER, by_input
 from onnxtransform._export.names import with_names
 from onnxtransform._export.our_steps.inputs import TYPED_ROWS, add_inputs
@@ -165,6 +166,7 @@ class Conversion:
         write_additive(record_of(root, result, proto, blocks), proto)
         final = replace(final, margins=outputs.margins_in(proto, root, result))
         with_names(final, root, result, proto, checker.expected).write(proto)
+        record_categories(root, proto, checked, options)
         return proto
 
     def inputs(self) -> dict[str, list[Any]]:

@@ -46,6 +46,7 @@ def with_names(
         classes=classes,
         class_positions=None if result.outputs or result.several else result.positions,
         probabilities=kind,
+        margins=None if len(classes) > 2 and _has_pairs(estimator) else metadata.margins,
         output_names={each.name: names for each in scores} or None,
     )
 

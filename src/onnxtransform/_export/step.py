@@ -41,6 +41,16 @@ class Classes(NamedTuple):
 
 
 Result: TypeAlias = list[Feature] | Classes
+Listing: TypeAlias = Literal["all", "likely", "some"]
+"""How many of the categories of training a step lists. A "likely" list has all, unless X shows
+that it lacks one."""
+
+
+class NotedCategories(NamedTuple):
+    feature: Feature
+    known: list[Any]
+    listing: Listing
+    as_codes: bool
 
 
 class Declined(Exception):
@@ -102,6 +112,10 @@ class Export:
     """Values of a field on which a threshold lies."""
     categories: dict[Field, list[Any]] = field(default_factory=dict)
     """The values of a field that a step looks up."""
+    known: list[NotedCategories] = field(default_factory=list)
+    """The categories that the steps have for their features, which ``audit`` counts against."""
+    has_whole_models: bool = False
+    """Whether the graph holds a model that came ready, and may have categories of its own."""
     values: dict[Field, list[Any]] = field(default_factory=dict)
     """Other values that a step's fitted state holds for a field, or texts made from them."""
     limits: dict[Field, Limits] = field(default_factory=dict)

@@ -7,7 +7,13 @@ import numpy as np
 from onnxtransform._cells.cells import is_null
 from onnxtransform._core.types import FLOAT32, INT64, Array, DType
 from onnxtransform._export.features import Feature, as_matrix, note_sources
-from onnxtransform._export.lookups import encoded, look_up, one_hot, refuse_if_unread
+from onnxtransform._export.lookups import (
+    encoded,
+    look_up,
+    note_categories,
+    one_hot,
+    refuse_if_unread,
+)
 from onnxtransform._export.operations import Replace, Span
 from onnxtransform._export.step import PipelineStep
 from onnxtransform._export.trees import count_edges
@@ -43,6 +49,7 @@ def encode_one_hot(step: PipelineStep) -> list[Feature]:
         found = look_up(
             step, feature, categories, codes.tolist(), (shared or 0) if joins_rare else -1
         )
+        note_categories(step, feature, categories)
         refuses = feature.field.name if encoder.handle_unknown == "error" else None
         columns = one_hot(step.add, found, int(codes.max()) + 1, refuses)
         if refuses is not None:
@@ -63,6 +70,7 @@ def encode_ordinal(step: PipelineStep) -> list[Feature]:
         codes = np.where(is_nan, encoder.encoded_missing_value, _codes(encoder, place, ~is_nan)[0])
         table = [*codes, 0 if strict else encoder.unknown_value]
         results += encoded(step, feature, categories, table, strict)
+        note_categories(step, feature, categories)
     return [feature.giving(_output_type(encoder)) for feature in results]
 
 
@@ -74,6 +82,7 @@ def encode_target(step: PipelineStep) -> list[Feature]:
     ):
         encodings = encoder.encodings_[place * len(means) : (place + 1) * len(means)]
         results += encoded(step, feature, categories, np.vstack([np.transpose(encodings), means]))
+        note_categories(step, feature, categories)
     return results
 
 

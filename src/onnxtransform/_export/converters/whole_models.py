@@ -78,6 +78,7 @@ def append_registered(step: PipelineStep) -> Result:
         name: as_matrix(add, *group) for name, group in zip(graph.inputs, groups, strict=True)
     }
     tensors = include(add, graph.to_model(), inputs)
+    step.export.has_whole_models = True
     # A clusterer has its label first, and then the distances that transform returns.
     at = 1 if is_classifier(estimator) else -1 if step.transforms else 0
     tensor, dtype = tensors[at], types[at].dtype
