@@ -31,6 +31,8 @@ class Ancestry:
     """The name of the step that gave each."""
     names: Callable[[], list[str]]
     """The source's name for each."""
+    by_position: bool = False
+    """Whether this holds only for an X that has just these columns, and in this order."""
 
 
 def joined(positions: Iterable[int]) -> int:

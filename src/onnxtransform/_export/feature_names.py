@@ -53,14 +53,15 @@ def is_made_up(name: str) -> bool:
     return _MADE_UP in name
 
 
-def names_at(data: Data, columns: list[str], count: int) -> list[str]:
-    """The names of the ``count`` features at one place. ``columns`` are the names at the start."""
+def names_at(data: Data, columns: list[str], count: int, since: Data | None = None) -> list[str]:
+    """Name the ``count`` features at one place. ``columns`` are those of X, or of ``since``."""
     if not (names := _frame_names(data.sample)):
-        if data.before is None:
+        if data.before is None or data is since:
             names = columns
         elif data.maker is not None:
             width = len(column_types(data.before.sample))
-            names = _names_out(data.maker, names_at(data.before, columns, width), data.before)
+            given = names_at(data.before, columns, width, since)
+            names = _names_out(data.maker, given, data.before)
     return names if len(names) == count else _made_up("feature", count)
 
 

@@ -42,6 +42,8 @@ class KeptBranch(NamedTuple):
     """The type in which its result is fed."""
     columns: list[Hashable] | int | None
     """The names or the number of its result's columns."""
+    width: int
+    """The number of values in a row of its result."""
 
     def result(self, X: Any, rows: int) -> Array:
         result = self.estimator.transform(self.selection.of(X))
@@ -110,7 +112,7 @@ class Keeper:
         positions = [place for place in places if place is not None]
         selection = Selection.like(step.export.X, positions, np.ndim(step.data.sample) == 1)
         self.branches.append(
-            KeptBranch(step.path, step.estimator, selection, dtype, columns_of(result))
+            KeptBranch(step.path, step.estimator, selection, dtype, columns_of(result), len(types))
         )
         fields = matrix_fields([f"{tensor}[{n}]" for n in range(len(types))], tensor, dtype)
         self.fields += fields

@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from onnxtransform._export.dependencies import Ancestry
 from onnxtransform._export.feature_names import own_names
 from onnxtransform._export.fields import Field
-from onnxtransform._export.step import PipelineStep
+from onnxtransform._export.step import Export, PipelineStep
 
 
 class Origin(NamedTuple):
@@ -13,8 +14,8 @@ class Origin(NamedTuple):
 
     name: str
     field: Field | None
-    """The column of X. It is None for a feature that has a name of its own, and for any column
-    where the graph has an ``Ancestry``, and so may not read X itself."""
+    """The column of X, or None for a feature that has a name of its own. It has no tensor where
+    the graph has an ``Ancestry``, and so may not read X itself."""
 
 
 class Lineage(NamedTuple):
@@ -25,27 +26,30 @@ class Lineage(NamedTuple):
 
 
 def lineage_of(step: PipelineStep) -> Lineage:
-    export, ancestry = step.export, step.export.ancestry
+    columns = columns_of_x(step.export)
+    positions = step.export.dependencies.positions(feature.field for feature in step.features)
+    return grouped(positions, columns, lambda numbers: own_names(step, numbers))
 
-    def column(position: int) -> Origin:
-        if ancestry:
-            return Origin(ancestry.columns[position], None)
-        return Origin(export.columns[position].name, export.columns[position])
 
-    positions = export.dependencies.positions(feature.field for feature in step.features)
-    return grouped(positions, column, lambda numbers: own_names(step, numbers))
+def columns_of_x(export: Export) -> list[Field]:
+    return stand_ins(export.ancestry) if export.ancestry else export.columns
+
+
+def stand_ins(ancestry: Ancestry) -> list[Field]:
+    return [Field(name, "", None) for name in ancestry.columns]
 
 
 def grouped(
     positions: Sequence[int],
-    column: Callable[[int], Origin],
+    columns: list[Field],
     names_of: Callable[[list[int]], list[str]],
 ) -> Lineage:
     """``names_of`` names the features that do not come from just one column."""
     read = sorted({position for position in positions if position >= 0})
     others = [number for number, position in enumerate(positions) if position < 0]
     names = names_of(others) if others else []
-    origins = [*map(column, read), *(Origin(name, None) for name in names)]
+    origins = [Origin(columns[position].name, columns[position]) for position in read]
+    origins += [Origin(name, None) for name in names]
     of_column = {position: place for place, position in enumerate(read)}
     of_other = iter(range(len(read), len(origins)))
     return Lineage(origins, [of_column[p] if p >= 0 else next(of_other) for p in positions])
