@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from onnxtransform._inputs.text.spec import Text
     from onnxtransform._source.compress import compress
     from onnxtransform._source.describe import ModelInfo, describe
+    from onnxtransform._tasks.contributions.spec import Contributions
 
 # ONNX Runtime reads this as it starts. A library that handles users' data sends nothing unasked.
 if os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1" and "onnxruntime" in sys.modules:
@@ -39,6 +40,7 @@ if os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1" and "onnxruntime" 
 __all__ = [
     "CastError",
     "Constant",
+    "Contributions",
     "ExecutionError",
     "Image",
     "Input",
@@ -87,6 +89,8 @@ _MODULES = {
     "_inputs.text.spec": ("Text",),
     "_source.compress": ("compress",),
     "_source.describe": ("ModelInfo", "describe"),
+    # Only pickles name the first.
+    "_tasks.contributions.spec": ("BackgroundSummary", "Contributions"),
 }
 
 

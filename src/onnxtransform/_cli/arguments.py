@@ -69,6 +69,7 @@ def make_parser() -> argparse.ArgumentParser:
     _add_parameters(
         run.add_argument_group("parameters of OnnxTransformer", argument_default=argparse.SUPPRESS)
     )
+    _add_contributions(run.add_argument_group("contributions"))
     _add_csv(run.add_argument_group("CSV"))
 
     compress = command("compress", "write a copy with float16, int8 or int4 weights")
@@ -124,6 +125,17 @@ def _add_parameters(group: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="show progress (default: on a terminal)",
     )
+
+
+def _add_contributions(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--contributions",
+        action="store_true",
+        help="write each column's SHAP value, after any --outputs",
+    )
+    add("--target", metavar="CLASS", help="the class to explain, or a target's position")
+    add("--background", metavar="FILE", help="rows that give covers or means, if MODEL has none")
 
 
 def _add_csv(group: Any) -> None:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from onnxtransform._cli.arguments import parameter_flags, read_arguments
+from onnxtransform._cli.contributions import outputs_of
 from onnxtransform._cli.formats import format_of
 from onnxtransform._cli.hidden_modules import allow_pandas_for
 from onnxtransform._cli.hints import with_flags
@@ -109,10 +110,11 @@ def _run(flags: argparse.Namespace) -> None:
             from onnxtransform._cli.rejects import Rejects
 
             rejects = Rejects(targets["--rejects"], stack)
+        step = _step(flags, outputs_of(flags, targets, stack))
         try:
             data = open_input(source, flags, stack)
             allow_pandas_for(data.schema)
-            fitted, audited, result = _scored(_step(flags), data, rejects)
+            fitted, audited, result = _scored(step, data, rejects)
         except SchemaError as error:
             if source.is_dir() or format_of(source) != "csv":
                 raise
@@ -134,10 +136,11 @@ def _run(flags: argparse.Namespace) -> None:
         _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}." + first)
 
 
-def _step(flags: argparse.Namespace) -> TableScorer:
+def _step(flags: argparse.Namespace, outputs: Any) -> TableScorer:
     parameters = {
         "verbose": sys.stderr.isatty(),
         **{k: v for k, v in vars(flags).items() if k in parameter_flags()},
+        "outputs": outputs,
     }
     if parameters.get("keep") == ["all"]:
         parameters["keep"] = "all"

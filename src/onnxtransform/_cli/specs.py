@@ -12,6 +12,7 @@ from onnxtransform._inputs.registry import kinds
 
 UNTAGGED = ("Input", "Constant", "Output")
 """Inside a dict or a list, these classes are known by their arguments, and need not be named."""
+_CONTRIBUTIONS = "Contributions"
 
 
 def source_classes() -> Iterator[Any]:
@@ -53,12 +54,20 @@ def read_outputs(text: str) -> Any:
     def output(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
+        if list(value) == [_CONTRIBUTIONS]:
+            return _contributions(value[_CONTRIBUTIONS])
         return _build(spec_class("Output"), value.get("Output", value))
 
     value = names_or_json(text)
-    if isinstance(value, dict) and list(value) != ["Output"]:
+    if isinstance(value, dict) and list(value) not in (["Output"], [_CONTRIBUTIONS]):
         return {name: output(each) for name, each in value.items()}
     return [*map(output, value)] if isinstance(value, list) else output(value)
+
+
+def _contributions(arguments: Any) -> Any:
+    from onnxtransform._tasks.contributions.spec import Contributions
+
+    return _build(Contributions, arguments)
 
 
 def _tag(value: dict[str, Any]) -> Any:
@@ -85,7 +94,7 @@ def _build(kind: Any, arguments: Any) -> Any:
             raise argparse.ArgumentTypeError(
                 f"{kind.__name__} has no {name!r}; {suggestion(name, known)}"
             )
-    if known[0] not in arguments:
+    if known[0] not in arguments and dataclasses.fields(kind)[0].default is dataclasses.MISSING:
         raise argparse.ArgumentTypeError(f"{kind.__name__} needs {known[0]!r}")
     return kind(**arguments)
 

@@ -43,6 +43,12 @@ def check_against_files(targets: dict[str, Path], data: Any, fitted: TableScorer
             _refuse_overlap(name, target, "a file of MODEL", model_files)
 
 
+def check_against_background(targets: dict[str, Path], path: Path, data: Any) -> None:
+    for name, target in targets.items():
+        files = map(Path, getattr(data, "files", ()) if target.exists() else ())
+        _refuse_overlap(name, target, "the background", [path, *files])
+
+
 def _files_of(fitted: TableScorer) -> Iterator[Path]:
     paths = fitted._bundle.files.paths if fitted._bundle.files else []
     yield from paths

@@ -18,6 +18,7 @@ from onnxtransform._core.errors import (
     moved_to,
     renumber,
 )
+from onnxtransform._core.message import Row, parts_of
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._scorer.shipping import Shipment
@@ -57,7 +58,8 @@ def _without_faults(chunk: pa.Table) -> tuple[pa.Table, dict[int, OnnxTransformE
 
 
 def _failing_row(error: OnnxTransformError) -> int:
-    if error.row is None:
+    """A row of another table, such as a background, cannot be set aside."""
+    if error.row is None or any(isinstance(p, Row) and p.within for p in parts_of(error.cause)):
         raise error
     return error.row
 

@@ -122,3 +122,8 @@ def tensor_as_lists(cells: Any) -> Any:
     for length in reversed(shape[1:]):
         elements = pa.FixedSizeListArray.from_arrays(elements, length)
     return pa.FixedSizeListArray.from_arrays(elements, shape[0], mask=storage.is_null())
+
+
+def column_text(name: Hashable) -> str:
+    """Name a column as scikit-learn names those of an array."""
+    return f"x{name}" if isinstance(name, int) else str(name)

@@ -53,6 +53,8 @@ class OutputColumn:
     stays a vector."""
     bare: bool = False
     """Whether the suffixes are the whole names."""
+    variant: str = ""
+    """A hash of what else decides its values, if the model and the request do not."""
 
     @functools.cached_property
     def fixed_shape(self) -> tuple[int, ...] | None:

@@ -80,6 +80,12 @@ def _match(
     others: list[_Work] = []
 
     def take(node: Node) -> _Work:
+        if own := graph.known.own_nodes.get(node.writes[0]):
+            from onnxtransform._execution.contributions.rule import own_step
+
+            of_trees = next((view for _, view in by_end.get("TreeEnsemble", ())), None)
+            others.append(own_step(node, own, of_trees or GraphView(graphs.analysis, batch, {})))
+            return others[-1]
         for rule, view in by_end.get(node.full_op, ()):
             if view.understands(node) and (step := rule.match(node, view)):
                 for found in (first, others) if step.replaces else ():

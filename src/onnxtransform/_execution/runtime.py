@@ -1,8 +1,10 @@
 """One memory limit, one pool of pages and one set of threads, for all the graphs of a model."""
 
+import copy
 import functools
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from onnxtransform._execution.budget import Account, Budget
 from onnxtransform._execution.executor import Executor, GraphSize
@@ -23,10 +25,19 @@ class Runtime:
     """
 
     def __init__(
-        self, settings: Settings, graphs: Iterable[Graph], profiler: Profiler | None = None
+        self,
+        settings: Settings,
+        graphs: Iterable[Graph],
+        profiler: Profiler | None = None,
+        roles: Sequence[str] = (),
     ) -> None:
-        self.settings, self._profiler = settings, profiler
-        self._accounts: dict[str, Account] = {}
+        """Each of the ``roles`` is a further form of a graph, which stays loaded beside it."""
+        self.settings, self._profiler, self.roles = settings, profiler, roles
+        self._role: str | None = None
+        self.companions: dict[Any, Any] = {}
+        self.making = threading.RLock()
+        """``_scorer/companions.py`` keeps its tasks in the dict, and holds the lock to add one."""
+        self._accounts: dict[str | tuple[str], Account] = {(role,): Account(0) for role in roles}
         self._turn, self._planning = threading.RLock(), threading.Lock()
         by_file = {graph.model.files.main: graph for graph in graphs}
         may_stream = settings.backend != "ort"
@@ -41,15 +52,26 @@ class Runtime:
         pool = PooledMemory()
         return pool, HeapWatch(pool)
 
+    def in_role(self, role: str) -> "Runtime":
+        """Give this runtime, as it serves one of its roles."""
+        assert role in self.roles and self._memory
+        view = copy.copy(self)
+        view._role, view.companions = role, {}
+        return view
+
     def executor(self, analysis: Analysis) -> Executor:
         """Give an object that plans and runs one of the graphs, or a rewritten form of it."""
-        settings, own = self.settings, self._accounts[analysis.graph.model.files.main]
+        settings, graph = self.settings, analysis.graph
+        own = self._accounts[(self._role,) if self._role else graph.model.files.main]
         with self._turn:
             if own.runner is None:
                 loader = Loader(*self._memory)
                 own.runner = Runner(settings.prefetch, settings.activations, self._profiler, loader)
         others = [each for each in self._accounts.values() if each is not own]
         budget = Budget(settings.memory_limit, own, others, self._turn, self._planning)
+        if self.roles:  # all share one parsed model, which each counts for itself
+            nodes = GraphSize(0, len(graph.nodes), 0)
+            budget.declare(graph_bytes=nodes.held_bytes(settings.backend != "ort"))
         return Executor(analysis, settings, own.runner, budget, self._profiler is not None)
 
     def release(self) -> None:

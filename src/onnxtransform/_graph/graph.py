@@ -8,6 +8,7 @@ import onnx
 
 from onnxtransform._core.outputs import Head
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.shares import OwnNode
 from onnxtransform._model import protos
 from onnxtransform._model.model import Model
 from onnxtransform._model.validation import check_signatures
@@ -22,6 +23,8 @@ class Known:
     empty_inputs: frozenset[str] = frozenset()
     pooled: Mapping[str, tuple[str, Head]] = field(default_factory=dict)
     """The tensor that each ``Output(pool=)`` pools, by the name of its result."""
+    own_nodes: Mapping[str, OwnNode] = field(default_factory=dict)
+    """What each node of our own computes, by the name of its output."""
 
 
 @dataclass(frozen=True, eq=False)

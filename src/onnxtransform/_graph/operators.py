@@ -4,6 +4,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 ONNX, ML, MICROSOFT = "", "ai.onnx.ml", "com.microsoft"
+OWN = "onnxtransform"
+"""The domain of the nodes that ``shares.py`` describes."""
 
 
 @dataclass(frozen=True)
@@ -70,10 +72,10 @@ def traits(domain: str, operator: str) -> Traits:
 
 
 def _have(names: str, **values: Any) -> None:
-    """A name starts with "ml." or "ms." if it is in the ML domain or in ONNX Runtime's own."""
+    """A name starts with "ml.", "ms." or "own." if it is in the ML domain, ORT's or ours."""
     for name in names.split():
         prefix, _, operator = name.rpartition(".")
-        key = {"": ONNX, "ml": ML, "ms": MICROSOFT}[prefix], operator
+        key = {"": ONNX, "ml": ML, "ms": MICROSOFT, "own": OWN}[prefix], operator
         _TABLE[key] = replace(traits(*key), **values)
 
 
@@ -113,7 +115,7 @@ _have("Range ms.Range NonMaxSuppression", sized_by=(0, 1, 2))
 _have("Loop", sized_by=(0, 1))
 _have("Slice", sized_by=(1, 2, 3, 4))
 _have("Resize", sized_by=(2, 3))
-_have("TfIdfVectorizer", fixed_width=True)
+_have("TfIdfVectorizer own.Contributions", fixed_width=True)
 _have("Abs Ceil Erf Exp Floor Gelu Log Neg Not Relu Sigmoid Softmax Sqrt Tanh", keeps_shape=True)
 _have("ml.Imputer", keeps_shape=True)
 _have("ml.Scaler ml.Normalizer", keeps_shape=True, result_type="FLOAT")

@@ -90,7 +90,7 @@ class ShapeInference:
             (
                 node,
                 signatures.setdefault(key := _signature(node), key),
-                [places[n] for n in node.reads],
+                [places[n] for n in _sized_by(node, graph)],
             )
             for node in graph.nodes
         ]
@@ -114,14 +114,16 @@ class ShapeInference:
             inputs = [infos[place] for place in places]
             question = (signature, *inputs)
             if (outputs := known.get(question)) is None:
-                outputs = known[question] = self._infer(
-                    node, dict(zip(node.reads, inputs, strict=True))
-                )
+                named = dict(zip(_sized_by(node, self._graph), inputs, strict=True))
+                outputs = known[question] = self._infer(node, named)
             infos += outputs
         return Shapes(self._places, infos)
 
     def _infer(self, node: Node, inputs: dict[str, TensorInfo]) -> list[TensorInfo]:
         answers = self._answers
+        if _is_own(node, self._graph):
+            ((rows, *_),) = (info.axes or (None,) for info in inputs.values())
+            return [answers.info(onnx.TensorProto.DOUBLE, (rows, node.attribute("width")))]
         # A result of unknown shape is taken to be as large as the largest input that is computed.
         computed = [info.nbytes for name, info in inputs.items() if name not in self._graph.stored]
         at_least = max(computed, default=0)
@@ -156,6 +158,15 @@ class ShapeInference:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             found = {}
         return [found.get(name, onnx.TypeProto()) for name in node.outputs]
+
+
+def _is_own(node: Node, graph: Graph) -> bool:
+    return not node.op and not graph.known.own_nodes.keys().isdisjoint(node.writes)
+
+
+def _sized_by(node: Node, graph: Graph) -> tuple[str, ...]:
+    """A node of our own names an input with its rows, as it may read tensors of unknown shape."""
+    return (node.attribute("rows").decode(),) if _is_own(node, graph) else node.reads
 
 
 def small_constant(tensor: onnx.TensorProto) -> Array | None:

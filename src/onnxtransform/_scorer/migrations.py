@@ -9,7 +9,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError
 
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 State = dict[str, Any]
 
 
@@ -221,10 +221,25 @@ def _from_format_5(state: State) -> State:
     return {**state, "schema": schema}
 
 
+def _from_format_6(state: State) -> State:
+    """Format 7 added contributions, and margins beside a classifier's probabilities.
+
+    An older classifier gets none: a calibrator around it would then be handed margins, although it
+    was fitted on probabilities.
+    """
+    attributes = state["attributes"]
+    if "logits" in attributes:
+        attributes = {**attributes, "_margins_": None}
+    if schema := state["schema"]:
+        schema = {**schema, "outputs": [{**each, "variant": ""} for each in schema["outputs"]]}
+    return {**state, "attributes": attributes, "schema": schema}
+
+
 _TO_NEXT_FORMAT = {
     1: _from_format_1,
     2: _from_format_2,
     3: _from_format_3,
     4: _from_format_4,
     5: _from_format_5,
+    6: _from_format_6,
 }

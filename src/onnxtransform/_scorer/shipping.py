@@ -90,8 +90,9 @@ class Shipment:
         """The model counts by its fingerprint, so it need not be read into memory for this."""
         estimator, bundle = self._estimator, self._estimator._bundle
         bundle.pin()
+        given = estimator._task.for_pickles(estimator._parameters(), bundle.fingerprint)
         parameters = {
-            **dict(sorted(estimator._parameters().items())),
+            **dict(sorted(given.items())),
             "model": (bundle.path, bundle.fingerprint),
         }
         identity = (

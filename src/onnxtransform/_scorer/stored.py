@@ -72,12 +72,14 @@ class Stored:
         if not fitted:
             bundle = bundle.unfitted(self.model)
             embed = self._embeds_unfitted(bundle)
+        model = paths_as_text(bundle.to_plain(embed))
+        attributes = {key: v for key, v in vars(self).items() if key not in _OWN_ATTRIBUTES}
+        if fitted:
+            attributes = self._task.for_pickles(attributes, bundle.fingerprint)
         return {
             "format": FORMAT_VERSION,
-            "attributes": paths_as_text(
-                {key: value for key, value in vars(self).items() if key not in _OWN_ATTRIBUTES}
-            ),
-            "model": paths_as_text(bundle.to_plain(embed)),
+            "attributes": paths_as_text(attributes),
+            "model": model,
             "task": self._task.to_plain() if fitted else None,
             "schema": self._schema.to_plain() if fitted else None,
         }

@@ -1,22 +1,24 @@
 """A scorer whose results are the columns of a table."""
 
 import os
-from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.columns import Column, single_columns
+from onnxtransform._core.columns import Column, column_text, single_columns
 from onnxtransform._core.errors import SchemaError, listing
 from onnxtransform._core.message import fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.fitting import Choices
+from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.graph import Graph
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._scorer.shipping import Shipment
+from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import LazyTable, Table, read_lazy
-from onnxtransform._tasks.task import Task
+from onnxtransform._tasks.contributions.spec import contributions_in
+from onnxtransform._tasks.task import ReadyTask, Task
 from onnxtransform._tasks.tensors import Tensors
 
 
@@ -56,7 +58,36 @@ class TableScorer(Scorer):
         choices = replace(choices, outputs=self.outputs, layout=self.layout)
         if named and self.outputs is None:
             return named.with_outputs(choices, graph)
-        return Tensors(read=named.read if named else ()), choices
+        read = named.read if named else ()
+        if not (specs := contributions_in(self.outputs)):
+            return Tensors(read=read), choices
+        from onnxtransform._scorer.explaining import first_fit
+
+        return first_fit(graph, choices, specs, read)
+
+    def _fit(self, X: Any, *, persist: bool = True) -> Table:
+        specs = contributions_in(self.outputs).values()
+        if hasattr(X, "__next__") and any(each.background is X for each in specs):
+            raise SchemaError(
+                "X is also the background, but a reader gives its rows only once.",
+                "open a second reader for the background.",
+            )
+        return super()._fit(X, persist=persist)
+
+    def _fit_key(self, X: Any) -> bytes | None:
+        """No key would show that a background's files have changed."""
+        specs = contributions_in(self.outputs).values()
+        return None if any(each.background is not None for each in specs) else super()._fit_key(X)
+
+    def _fit_task(
+        self, bundle: Bundle, graphs: dict[str, Graph], named: Task | None, X: Any, runtime: Runtime
+    ) -> tuple[ReadyTask, Table]:
+        ready, table = super()._fit_task(bundle, graphs, named, X, runtime)
+        if not contributions_in(self.outputs):
+            return ready, table
+        from onnxtransform._scorer.explaining import finish_fit
+
+        return finish_fit(self, self.outputs, bundle, graphs[MAIN], ready), table
 
     def _transform_any(self, X: Any, library: type[Table] | None = None) -> Any:
         """Score a table in memory into one of this library, or of its own. A lazy one stays so."""
@@ -99,8 +130,3 @@ class TableScorer(Scorer):
             for (_, v), name in kept
         ]
         return library.build([*own, *results], table)
-
-
-def column_text(name: Hashable) -> str:
-    """Name a column as scikit-learn names those of an array."""
-    return f"x{name}" if isinstance(name, int) else str(name)

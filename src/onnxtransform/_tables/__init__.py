@@ -94,12 +94,12 @@ def read_lazy(data: Any) -> LazyTable | None:
     return adapter(data) if adapter else None
 
 
-def check_in_memory(data: Any) -> None:
+def check_in_memory(data: Any, instead: str = "OnnxTransformer") -> None:
     if _adapters(data)[1]:
         raise SchemaError(
             f"X is a lazy table ({type(data).__name__}), which only OnnxTransformer takes, in fit "
             "and transform.",
-            "use OnnxTransformer, or bring the rows into memory first.",
+            f"use {instead}, or bring the rows into memory first.",
         )
 
 

@@ -11,6 +11,7 @@ from onnxtransform._tasks.task import Task
 
 TASKS = [
     "onnxtransform._tasks.tensors",
+    "onnxtransform._tasks.contributions.task",
     "onnxtransform._tasks.classify",
     "onnxtransform._tasks.entities",
     "onnxtransform._tasks.embed",

@@ -173,6 +173,10 @@ class Task:
     def _schema_of_runs(self, schema: Schema) -> Schema:
         return chunks.schema_of_chunks(schema, self.chunks) if self.chunks else schema
 
+    def for_pickles(self, parameters: dict[str, Any], fingerprint: str | None) -> dict[str, Any]:
+        """Give the parameters of a fitted estimator as its pickle should hold them."""
+        return parameters
+
     def to_plain(self) -> dict[str, Any]:
         plain = {each.name: getattr(self, each.name) for each in fields(self)}
         heads = {name: dict(vars(head)) for name, head in self.heads.items()}

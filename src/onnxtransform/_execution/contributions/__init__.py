@@ -1,0 +1,1 @@
+"""The steps that compute SHAP values, and those that summarize a background for them."""
