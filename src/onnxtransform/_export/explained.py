@@ -15,6 +15,16 @@ from onnxtransform._export.sums import Scores, Sum
 from onnxtransform._model.additive import MARGIN, PREDICTION, PROBABILITY, NotAdditive
 
 _ANY_MODEL = "use an explainer that takes any model, such as shap.PermutationExplainer"
+_READY = {
+    "ours": (
+        "{} holds an ONNX model that does not record its scores as sums",
+        "call contributions on that step itself, or export its source with to_onnx first",
+    ),
+    "skl2onnx": (
+        "{} was converted by skl2onnx, which does not record its scores as sums",
+        f"explain the source with its own library, or {_ANY_MODEL}",
+    ),
+}
 
 
 def scores_of(step: PipelineStep, result: Result) -> Scores | NotAdditive:
@@ -31,11 +41,16 @@ def scores_of(step: PipelineStep, result: Result) -> Scores | NotAdditive:
         found = _target_scores(step, result)
     if found is not None:
         return found
+    for each, _ in export.converted:
+        is_inside = each.path[: len(last.path)] == last.path and not each.transforms
+        if is_inside and each.path in export.sums.ready and each.path not in export.sums.paths:
+            reason, hint = _READY[export.sums.ready[each.path]]
+            return NotAdditive(reason.format(each), hint)
     if last.path in export.sums.paths:
         return NotAdditive(f"{last} does not have one sum for each class or target", _ANY_MODEL)
     if any(path[: len(last.path)] == last.path for path in export.sums.paths):
         return NotAdditive(
-            f"the result of {last} is no weighted sum of trees and linear models",
+            f"the result of {last} is no weighted sum of the scores of trees and linear models",
             f"export and explain a model inside it, or {_ANY_MODEL}",
         )
     return NotAdditive(f"{last} is neither a sum of trees nor a linear model", _ANY_MODEL)

@@ -39,6 +39,7 @@ def _append(step: PipelineStep) -> Result:
     if composites.passes_through(step.estimator):
         return step.inputs
     if isinstance(step.estimator, Scorer):
+        step.export.sums.ready[step.path] = "ours"
         return _noted(step, _append_ours(step))
     recorded = len(step.export.converted)
     try:
@@ -52,6 +53,7 @@ def _append(step: PipelineStep) -> Result:
         if not is_registered(step.estimator):
             raise step.refusal(declined.reason, declined.hint) from None
     del step.export.converted[recorded:]
+    step.export.sums.ready[step.path] = "skl2onnx"
     return _append_single(step, append_registered)
 
 

@@ -90,6 +90,8 @@ class Sums:
     """What is explained in place of a result that is a function of it."""
     paths: list[tuple[str, ...]] = field(default_factory=list)
     """The steps that have noted a model."""
+    ready: dict[tuple[str, ...], Literal["ours", "skl2onnx"]] = field(default_factory=dict)
+    """The steps whose graphs came ready, and which may be sums although they noted nothing."""
     blocks: dict[str, list[Block]] = field(default_factory=dict)
     """The products that were split in the model that was made last, by their tensors."""
     producers: dict[str, int] = field(default_factory=dict)
