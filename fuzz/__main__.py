@@ -14,6 +14,7 @@ from pathlib import Path
 
 BOOSTERS = ("lightgbm", "xgboost", "ubjson")
 TARGETS = ("protobuf", "model_txt", *BOOSTERS, "sizes", "native", "tokens", "trees", "stubs")
+TARGETS += ("contributions",)
 HANG_SECONDS = 60
 
 
@@ -27,10 +28,11 @@ def use_extension(folder: Path) -> None:
 
 
 def run(name: str, first: int, seconds: float) -> None:
-    from fuzz import boosters, native, parsers, tokens, trees
+    from fuzz import boosters, contributions, native, parsers, tokens, trees
 
     others = {"native": native.any_entry_point, "trees": trees.trees, "stubs": trees.stubs}
     others["tokens"] = tokens.tokens
+    others["contributions"] = contributions.contributions
     target = others.get(name) or getattr(boosters if name in BOOSTERS else parsers, name)
     case, accepted, end = first, 0, time.monotonic() + seconds
     with (

@@ -13,14 +13,16 @@ from tests import forests
 COLUMNS, ROWS = 4, 270
 
 
-def random_node(random: Random, dtype: type) -> tuple[onnx.NodeProto, np.ndarray]:
+def random_node(
+    random: Random, dtype: type, sharing: float = 1
+) -> tuple[onnx.NodeProto, np.ndarray]:
     numpy = np.random.default_rng(random.getrandbits(32))
     values = forests.awkward_values(dtype)
     values = np.concatenate([values, np.arange(random.choice([0, 9, 700]), dtype=dtype)])
     grower = forests.Grower(numpy, values, lambda: [(random.randrange(3), random.random() - 0.5)])
     grower.most_members = random.choice([1, 3, 40])
     shapes = [(grower.tree, [2, 5, 30, 30, 290]), (grower.symmetric, [1, 4]), (grower.shared, [3])]
-    picked = random.choices(shapes, k=random.choice([1, 3, 8]))
+    picked = random.choices(shapes, [1, 1, sharing], k=random.choice([1, 3, 8]))
     trees = [grow(random.choice(sizes)) for grow, sizes in picked]
     if random.random() < 0.5:
         name, attributes = "TreeEnsemble", forests.table_attributes(trees, dtype)

@@ -125,15 +125,16 @@ def _as_chain(node, chains):
     return chains.get(node, node)
 
 
-def list_attributes(trees, prefix, dtype=np.float32):
+def list_attributes(trees, prefix, dtype=np.float32, covers=None):
     """For TreeEnsembleClassifier, with the prefix "class", or else for TreeEnsembleRegressor."""
-    nodes, votes, chains = [], [], {}
+    nodes, votes, chains, written = [], [], {}, []
 
     def children(node):
         return [_as_chain(node.no, chains), _as_chain(node.yes, chains)]
 
     for tree, root in enumerate(trees):
         ids = _in_order(_as_chain(root, chains), children)
+        written += ids
         for node, own in ids.items():
             if isinstance(node, Leaf):
                 nodes.append((tree, own, 0, "LEAF", 0, 0, 0, 0.0))
@@ -148,6 +149,9 @@ def list_attributes(trees, prefix, dtype=np.float32):
     found = dict(zip((f"nodes_{n}" for n in names.split()), zip(*nodes, strict=True), strict=True))
     names = (f"{prefix}_{n}" for n in ("treeids", "nodeids", "ids", "weights"))
     found |= dict(zip(names, zip(*votes, strict=True), strict=True))
+    if covers:
+        covers = covers | {head: covers[node] for node, head in chains.items()}
+        found["nodes_hitrates"] = [float(covers.get(node, 0)) for node in written]
     for name in ("nodes_values", f"{prefix}_weights") if dtype == np.float64 else ():
         found[f"{name}_as_tensor"] = numpy_helper.from_array(np.array(found.pop(name)))
     return found
