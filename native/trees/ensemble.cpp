@@ -58,12 +58,35 @@ bool SortParentsFirst(OnnxTree& tree) {
   return one_root;
 }
 
-// ONNX Runtime merges a chain of equalities, and then heeds only its first rule for missing values.
+// False only if ONNX Runtime tells the two subtrees apart on the path of their true children. It
+// compares the nodes' own values, also those of leaves, and a leaf's first weight.
+bool MayBeAlike(const OnnxTree& tree, uint32_t one, uint32_t other) {
+  constexpr int kMostSteps = 64;
+  const auto differ = [](double a, double b) {
+    return static_cast<float>(a) < static_cast<float>(b) ||
+           static_cast<float>(b) < static_cast<float>(a);
+  };
+  for (int step = 0; step < kMostSteps; ++step) {
+    const Node &a = tree.nodes[one], &b = tree.nodes[other];
+    if (a.mode == Mode::kMember || b.mode == Mode::kMember) return true;  // it makes chains of sets
+    if (a.mode != b.mode || a.feature != b.feature || differ(a.value, b.value)) return false;
+    if (a.mode == Mode::kLeaf) {
+      return !a.count || !b.count ||
+             !differ(tree.votes[a.first].weight, tree.votes[b.first].weight);
+    }
+    one = a.yes, other = b.yes;
+  }
+  return true;
+}
+
+// ONNX Runtime merges a chain of equalities whose true children are alike, and then heeds only its
+// first rule for missing values.
 bool ChainDisagreesOnMissing(const OnnxTree& tree) {
   return std::ranges::any_of(tree.nodes, [&](const Node& node) {
     if (node.mode != Mode::kEq || node.missing_is_yes) return false;
     const Node& next = tree.nodes[node.no];
-    return next.mode == Mode::kEq && next.feature == node.feature && next.missing_is_yes;
+    return next.mode == Mode::kEq && next.feature == node.feature && next.missing_is_yes &&
+           MayBeAlike(tree, node.yes, next.yes);
   });
 }
 

@@ -84,22 +84,35 @@ def test_a_row_that_is_too_short_is_named():
         step.transform(pd.DataFrame({"x": [[1.0, 2.0], [3.0]]}))
 
 
-def chain_that_disagrees_on_nan():
+def chain_that_disagrees_on_nan(second=None):
     inside = Leaf([(0, 1)])
-    return [Branch(0, "EQ", 1, False, inside, Branch(0, "EQ", 2, True, inside, Leaf([(0, 2)])))]
+    rest = Branch(0, "EQ", 2, True, second or inside, Leaf([(0, 2)]))
+    return [Branch(0, "EQ", 1, False, inside, rest)]
+
+
+@pytest.mark.parametrize(
+    "second", [Leaf([(0, 5)]), Branch(1, "LT", 0, True, Leaf([(0, 5)]), Leaf([(0, 1)]))]
+)
+def test_equalities_with_other_true_children_are_no_chain(second):
+    proto = forests.regressor(chain_that_disagrees_on_nan(second))
+    x = np.float32([[np.nan] * 4, [1] * 4, [3] * 4])
+    step = OnnxTransformer(proto).fit(x)
+    assert "Trees" in step.plan_.native
+    assert step.transform(x).tolist() == plain_ort(proto, {"x": x})[0].tolist() == [[5], [1], [2]]
 
 
 @pytest.mark.parametrize(
     "proto",
     [
         forests.regressor(chain_that_disagrees_on_nan()),
+        forests.regressor(chain_that_disagrees_on_nan(Leaf([(0, 1)]))),
         forests.regressor(
             [Branch(0, "LT", 0, False, Leaf([(0, np.inf)]), Leaf([(0, 1)]))],
             aggregate_function="MIN",
         ),
         changed("TreeEnsembleRegressor", target_nodeids=(0, 1)),
     ],
-    ids=["chain", "infinite weight", "weight on a branch"],
+    ids=["chain", "chain of equal leaves", "infinite weight", "weight on a branch"],
 )
 def test_an_odd_ensemble_gets_the_result_of_onnx_runtime(proto):
     x = np.concatenate([X, np.float32([[np.nan] * 4, [1] * 4, [2] * 4])])

@@ -135,6 +135,10 @@ class TreeWriter(NamedTuple):
         modes = _MODES[nodes.modes].tolist()
         node.attribute.add(name="nodes_modes", type=kinds.STRINGS, strings=modes)
         thresholds = np.where(branches, nodes.thresholds, 0)
+        if _has_equalities_that_disagree(nodes):
+            # ONNX Runtime would merge the two if their leaves were alike, and lose the second's
+            # rule for missing values. A leaf with a weight has no other use for its own value.
+            thresholds[np.flatnonzero(nodes.ids == 0)[owners] + leaves] = leaves
         for name, values in {"nodes_values": thresholds, f"{votes}_weights": weights}.items():
             if dtype == FLOAT64:
                 tensor = numpy_helper.from_array(values.astype(FLOAT64))
@@ -145,6 +149,14 @@ class TreeWriter(NamedTuple):
             covers = np.concatenate([*map(_covers_with_chains, trees)]).tolist()
             node.attribute.add(name="nodes_hitrates", type=kinds.FLOATS, floats=covers)
         return node, reads
+
+
+def _has_equalities_that_disagree(nodes: TreeNodes) -> bool:
+    """Whether a missing value fails one test, and then passes the next of the same feature."""
+    first = np.flatnonzero((nodes.modes == EQUAL) & ~nodes.missing_left)
+    second = first - nodes.ids[first] + nodes.right[first]
+    is_alike = (nodes.modes[second] == EQUAL) & (nodes.features[second] == nodes.features[first])
+    return bool((is_alike & nodes.missing_left[second]).any())
 
 
 def _have_covers(trees: Sequence[Tree]) -> bool:
