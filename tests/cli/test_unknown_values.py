@@ -58,5 +58,29 @@ def test_numbers_in_csv_are_judged_as_numbers(folder, capsys):
 
 
 @pytest.mark.slow
-def test_counting_imports_no_further_library():
-    assert not imported_by(COMMAND, "run", "m.onnx", "in.csv", "out.csv") & NOT_FOR_THE_SHELL
+def test_counting_imports_no_further_library(folder):
+    paths = [str(folder / name) for name in ("m.onnx", "in.csv", "out.csv")]
+    assert not imported_by(COMMAND, "run", *paths) & NOT_FOR_THE_SHELL
+
+
+def test_a_column_without_a_count_is_named_beside_the_count(folder, capsys):
+    text = """(string[N] city, int64[N] id) => (y, z) <float[7] table = {0, 1, 2, 3, 4, 5, 6}> {
+        y = ai.onnx.ml.OneHotEncoder<cats_strings = ["Oslo", "Bergen"]>(city)
+        z = Gather(table, id)
+    }"""
+    save(model(text), folder / "m.onnx")
+    assert main(["run", "m.onnx", "in.csv", "out.csv"]) == 0
+    last = "  not counted in 'id': the model has no full list\n"
+    assert capsys.readouterr().err == REPORT.replace("3 values", "at least 3 values") + last
+
+
+def test_a_value_outside_a_partial_list_is_not_passed_over(folder, capsys):
+    """CatBoost's own converter lists only the categories that a tree tests."""
+    partial = encoder_model()
+    partial.producer_name = "CatBoost"
+    save(partial, folder / "m.onnx")
+    assert main(["run", "m.onnx", "in.csv", "out.csv"]) == 0
+    assert capsys.readouterr().err.splitlines() == [
+        "Unknown: there may be values that the model has no category for.",
+        "  not counted in 'city': the model has no full list",
+    ]

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 from onnxtransform._cli.csv_faults import FAULT
-from onnxtransform._core.errors import counted, short
+from onnxtransform._core.errors import counted, listing, short
 from onnxtransform._scorer.audit.tables import TableCounter
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._tables import LazyTable, Worker
@@ -19,6 +19,7 @@ class AuditedTable(LazyTable):
     def __init__(self, lazy: LazyTable, fitted: Scorer) -> None:
         self._lazy, self.data, self.names = lazy, lazy.data, lazy.names
         self._counter = TableCounter(fitted, nulls=False)
+        self._unlisted = self._uncounted()
 
     def head(self, rows: int) -> Any:
         return self._lazy.head(rows)
@@ -33,19 +34,30 @@ class AuditedTable(LazyTable):
         return self._lazy.map(_CountingScorer(scorer, self._counter), columns, empty_result)
 
     def report(self) -> str | None:
-        """Give the count, and a line for each column that has such values, with the most first."""
+        """Give the count, and a line for each column that has such values, with the most first.
+
+        Columns that have no count are named, lest the count pass for that of the whole table. Those
+        that never have one, such as free text, are no reason for a report on their own.
+        """
         found = [
             (t.unknown, n, t.commonest()) for n, t in self._counter.tallies.items() if t.unknown
         ]
+        uncounted = self._uncounted()
+        if not found and uncounted == self._unlisted:
+            return None
         found.sort(key=lambda each: -each[0])
         lines = [_line(*each) for each in found[:_MOST_COLUMNS]]
         if others := found[_MOST_COLUMNS:]:
             count = sum(each[0] for each in others)
             lines.append(f"  {count} in {counted(len(others), 'other column')}")
-        total = counted(sum(each[0] for each in found), "value")
-        return (
-            "\n".join([f"{total} that the model has no category for.", *lines]) if found else None
-        )
+        if uncounted:
+            lines.append(f"  not counted in {listing(uncounted)}: the model has no full list")
+        total = "at least " * bool(uncounted) + counted(sum(each[0] for each in found), "value")
+        total = total if found else "there may be values"
+        return "\n".join([f"{total} that the model has no category for.", *lines])
+
+    def _uncounted(self) -> list[Hashable]:
+        return [name for name, tally in self._counter.tallies.items() if tally.unknown is None]
 
 
 def _line(count: int, column: Hashable, commonest: list[Hashable]) -> str:

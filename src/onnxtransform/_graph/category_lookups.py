@@ -19,12 +19,19 @@ from onnxtransform._model.ensembles import OPERATORS, stored_range
 
 _ENCODERS = ("CategoryMapper", "LabelEncoder", "OneHotEncoder")
 _RESHAPES = ("Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
-_BY_ELEMENT = (
-    *("Abs", "Add", "Binarizer", "Cast", "Ceil", "Clip", "Div", "Equal", "Floor", "Imputer"),
-    *("IsNaN", "Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Round", "Scaler", "Sqrt", "Sub"),
-    *("StringConcat", "StringNormalizer", "Where"),
+BY_ELEMENT = (
+    *("Abs", "Add", "And", "Binarizer", "Cast", "Ceil", "Clip", "Cos", "Div", "Equal", "Exp"),
+    *("Floor", "Greater", "GreaterOrEqual", "Identity", "Imputer", "IsInf", "IsNaN", "Less"),
+    *("LessOrEqual", "Log", "Max", "Min", "Mod", "Mul", "Neg", "Not", "Or", "Pow", "Reciprocal"),
+    *("Round", "Scaler", "Sign", "Sin", "Sqrt", "StringConcat", "StringNormalizer", "Sub", "Where"),
 )
+"""Each element of their result comes from the elements at its place in their inputs."""
 _INDEXED_BY_SECOND = ("ArrayFeatureExtractor", "Gather", "GatherElements", "GatherND")
+_MOVING_FIRST = (
+    *(*_RESHAPES, *_INDEXED_BY_SECOND, "CastLike", "Compress", "Expand", "Pad", "Slice", "Split"),
+    *("Tile", "Transpose"),
+)
+"""Their results have the elements of their first input."""
 _CONSTANT, _UNTRACED = -1, -2
 """These stand in place of the number of a cell."""
 _MOST_ELEMENTS, _SCANNED_BYTES = 2**20, 2**20
@@ -96,6 +103,8 @@ class _Tracer:
         self._analysis, self._shapes = analysis, analysis.shapes(shapes)
         self._cells: list[Cell] = []
         self._traces: dict[str, _Trace] = {}
+        self._strays: dict[str, frozenset[int]] = {}
+        """The numbers of the cells that may be behind a tensor's untraced elements."""
         for name, shape in shapes.items():
             if (size := math.prod(shape)) <= _MOST_ELEMENTS:
                 numbers = np.arange(size, dtype=np.int32).reshape(shape) + len(self._cells)
@@ -103,8 +112,14 @@ class _Tracer:
                 self._cells += [(name, place) for place in range(size)]
 
     def cells_in(self, name: str) -> list[Cell]:
-        numbers = np.unique(self._traces[name].cells) if name in self._traces else np.empty(0, int)
-        return [self._cells[number] for number in numbers[numbers >= 0].tolist()]
+        return [self._cells[number] for number in self._numbers_in(name)]
+
+    def _numbers_in(self, name: str) -> frozenset[int]:
+        strays = self._strays.get(name, frozenset())
+        if name not in self._traces:
+            return strays
+        numbers = np.unique(self._traces[name].cells)
+        return strays.union(numbers[numbers >= 0].tolist())
 
     def lookups(self, node: Node) -> Iterator[Lookup]:
         tensor = node.input(0)
@@ -120,7 +135,21 @@ class _Tracer:
                 yield Lookup(cells, known, complete, tensor if changed else None, place)
 
     def follow(self, node: Node) -> None:
-        if self._traces.keys().isdisjoint(node.reads) or not node.writes:
+        """A cell whose place is lost may still reach a lookup, so it is kept as a stray."""
+        if node.writes and not self._traces.keys().isdisjoint(node.reads):
+            self._trace_results(node)
+        joins = node.op in (*BY_ELEMENT, "Concat", "FeatureVectorizer", "Sum")
+        sources = node.reads if joins else node.inputs[:1] if node.op in _MOVING_FIRST else ()
+        for name in node.writes if sources else ():
+            trace = self._traces.get(name)
+            if trace is None or (node.op in BY_ELEMENT and (trace.cells == _UNTRACED).any()):
+                self._strays[name] = frozenset().union(*map(self._numbers_in, sources))
+            elif (trace.cells == _UNTRACED).any():
+                self._strays[name] = frozenset().union(*(self._strays.get(e, ()) for e in sources))
+
+    def _trace_results(self, node: Node) -> None:
+        if node.op == "Split":
+            self._split(node)
             return
         shape = self._shapes[node.writes[0]].shape
         if shape is None and node.op == "ArrayFeatureExtractor":
@@ -132,13 +161,21 @@ class _Tracer:
             if (trace := self._result(node)) is not None:
                 self._traces[node.writes[0]] = _Trace(*(each.reshape(shape) for each in trace))
 
+    def _split(self, node: Node) -> None:
+        shapes: list[Any] = [name and self._shapes[name].shape for name in node.outputs]
+        if all(shapes) and (trace := self._traces.get(node.input(0))):
+            axis = node.attribute("axis", 0)
+            cuts = np.cumsum([shape[axis] for shape in shapes[:-1]], dtype=int)
+            parts = (np.split(each, cuts, axis) for each in trace)
+            self._traces.update(zip(node.writes, map(_Trace, *parts), strict=True))
+
     def _result(self, node: Node) -> _Trace | None:
         if node.op in _RESHAPES or (node.op == "Cast" and self._keeps_values(node)):
             return self._traces.get(node.input(0))
         if node.op == "Concat":
             parts = zip(*map(self._trace, node.inputs), strict=True)
             return _Trace(*(np.concatenate(each, node.attribute("axis")) for each in parts))
-        if node.op in _BY_ELEMENT or finds_missing_text(node, self._analysis):
+        if node.op in BY_ELEMENT or finds_missing_text(node, self._analysis):
             cells = functools.reduce(_joined, (self._trace(name).cells for name in node.reads))
             return _Trace(cells, np.ones(cells.shape, bool))
         if (trace := self._traces.get(node.input(0))) is None:

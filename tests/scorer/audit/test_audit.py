@@ -30,6 +30,7 @@ from onnxtransform import (
     OnnxTransformer,
     to_onnx,
 )
+from tests import helpers
 from tests.scorer.audit.tables import CITIES, SEEN, SPOILT, TRAIN, Y, counts
 
 slow = pytest.mark.slow
@@ -328,3 +329,21 @@ def test_the_commonest_values_stand_out_among_many_distinct_ones(model):
     X = pd.DataFrame({"city": cities, "size": 10, "age": 1.0})
     _, unknown, commonest = counts(OnnxClassifier(model).fit(TRAIN).audit(X))["city"]
     assert (unknown, commonest[:2]) == (100_000, ["oslo", "Bergen "])
+
+
+@pytest.mark.parametrize(
+    "nodes, expected",
+    [
+        ("a, b, k = Split<axis = 1, num_outputs = 3>(x)", [0, 0, 1]),
+        ("k = Transpose(x) j = Transpose(k)", [None] * 3),
+        ("a, b, c = Split<axis = 1, num_outputs = 3>(x) k = Add(a, c)", [None, 0, None]),
+        ("k = ArgMax<axis = 1>(x)", [0, 0, 0]),
+    ],
+    ids=["split", "transposed", "crossed", "label"],
+)
+def test_a_number_that_reaches_an_encoder_is_never_taken_for_a_plain_one(nodes, expected):
+    read = "j" if "j =" in nodes else "k"
+    encoder = f"y = ai.onnx.ml.OneHotEncoder<cats_int64s = [1, 2]>({read})"
+    step = OnnxTransformer(helpers.model(f"(int64[N, 3] x) => (y) {{ {nodes} {encoder} }}"))
+    counts = step.audit(pd.DataFrame({"a": [1, 1], "b": [1, 1], "c": [1, 9]}))
+    assert [None if pd.isna(each) else each for each in counts["unknown"]] == expected
