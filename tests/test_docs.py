@@ -18,8 +18,9 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
 CONTINUOUS = {
     *("accelerate", "classify-images", "embed-text", "export", "faster-pipeline", "large-files"),
-    *("boosters", "feature-code", "other-libraries", "windows"),
+    *("boosters", "contributions", "feature-code", "other-libraries", "serve", "windows"),
 }
+SLOW = {("README", 0), ("trees", 0)}  # these train a model
 
 
 @functools.cache
@@ -33,12 +34,13 @@ def blocks_of(page):
     return [("python", "".join(code for _, code in found))] if page.stem in CONTINUOUS else found
 
 
-def marks_of(page, code):
-    return [pytest.mark.slow] if page.stem in CONTINUOUS or "hf://" in code else []
+def marks_of(page, number, code):
+    is_slow = page.stem in CONTINUOUS or (page.stem, number) in SLOW or "hf://" in code
+    return [pytest.mark.slow] if is_slow else []
 
 
 BLOCKS = [
-    pytest.param(language, code, id=f"{page.stem}-{number}", marks=marks_of(page, code))
+    pytest.param(language, code, id=f"{page.stem}-{number}", marks=marks_of(page, number, code))
     for page in PAGES
     for number, (language, code) in enumerate(blocks_of(page))
     if language == "python" or code.startswith("onnxtransform ")

@@ -84,6 +84,7 @@ def index_like_fitted(
             f"add or rename those columns; {suggestion(missing[0], new)}"
             if new
             else "add those columns.",
+            row=0 if table.keyed_rows else None,
             column=missing[0],
         )
     return index

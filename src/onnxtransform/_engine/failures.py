@@ -1,11 +1,12 @@
 """Find the first row that a failed call could not score."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from onnxtransform._core.errors import CastError, ExecutionError, NodeError, UnknownCategoryError
 from onnxtransform._core.message import Message, Parameter, fix, row_named
 from onnxtransform._core.types import Array
-from onnxtransform._engine.binding import Binding
+from onnxtransform._engine.culprits import columns_behind
+from onnxtransform._engine.feeds import Feeds
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._engine.refused_rows import refused_row
 
@@ -13,14 +14,22 @@ RowError = CastError | ExecutionError
 
 
 def failed_on_row(
-    error: ExecutionError, row: int | None, prepared: Prepared, bindings: Sequence[Binding]
+    error: ExecutionError, row: int | None, prepared: Prepared, feeds: Feeds
 ) -> ExecutionError:
-    node = error.node if isinstance(error, NodeError) and prepared.metadata else None
-    if node and row is not None and (own := refused_row(prepared.graph, bindings, node, row)):
+    hint = error.hint or _hint(error, row)
+    if row is None:
+        cause = "The model failed on made-up values, since the table has no usable row: "
+        return ExecutionError(cause + error.cause, hint)
+    name = error.node if isinstance(error, NodeError) else None
+    node = next((each for each in prepared.graph.nodes if name and each.proto.name == name), None)
+    if node and prepared.metadata and (own := refused_row(node, prepared, feeds, row)):
         return own
-    where = "made-up values, since the table has no usable row" if row is None else row_named(row)
+    bound = [*dict.fromkeys(column for each in feeds.bindings for column in each.columns)]
+    columns = columns_behind(node, prepared, feeds) if node else bound
+    column = columns[0] if len(columns) == 1 else None
+    where = row_named(row) + (f", in column {column!r}" if len(columns) == 1 < len(bound) else "")
     cause = "The model failed on " + where + ": " + error.cause
-    return ExecutionError(cause, error.hint or _hint(error, row), row=row)
+    return ExecutionError(cause, hint, row=row, column=column)
 
 
 def _hint(error: ExecutionError, row: int | None) -> str:
@@ -39,7 +48,7 @@ def first_failure(
     suspects: Array,
     error: RowError,
     prepared: Prepared,
-    bindings: Sequence[Binding],
+    feeds: Feeds,
 ) -> RowError:
     """``suspects`` are the sorted rows that were not scored when ``error`` was raised."""
 
@@ -61,7 +70,7 @@ def first_failure(
             continue
         assert isinstance(error, ExecutionError)
         if len(suspects) == 1:
-            return failed_on_row(error, int(suspects[0]), prepared, bindings)
+            return failed_on_row(error, int(suspects[0]), prepared, feeds)
         halves = suspects[: len(suspects) // 2], suspects[len(suspects) // 2 :]
         for half in halves:
             if (found := failure(half)) is not None:

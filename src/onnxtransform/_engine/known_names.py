@@ -25,11 +25,16 @@ def known_names(prepared: Prepared, schema: Schema) -> KnownNames:
 
 
 def index_by_known_names(
-    names: Sequence[Hashable], known: KnownNames, schema: Schema, prepared: Prepared
+    names: Sequence[Hashable],
+    known: KnownNames,
+    schema: Schema,
+    prepared: Prepared,
+    keyed_rows: bool,
 ) -> ColumnIndex | None:
     """Index a table with these column names. None means that they bind by position."""
     are_recorded = bool(known and prepared.metadata and prepared.metadata.columns)
-    return _index(tuple(names), known, schema.needed, len(schema.columns_in), are_recorded)
+    width, row = len(schema.columns_in), 0 if keyed_rows else None
+    return _index(tuple(names), known, schema.needed, width, are_recorded, row)
 
 
 def names_that_bind(known: KnownNames, schema: Schema) -> list[str]:
@@ -48,7 +53,9 @@ def _index(
     needed: tuple[Hashable, ...],
     width: int,
     are_recorded: bool,
+    row: int | None,
 ) -> ColumnIndex | None:
+    """``row`` is the one at fault if a column is missing."""
     matcher, own = NameMatcher([name for _, name in known], names), ColumnIndex(names)
     found: dict[Hashable, int] = {}
     for column, name in known:
@@ -57,10 +64,13 @@ def _index(
             found[column] = own.positions(matches)[0]
     in_place = all(column == position for column, position in found.items())
     lacking = [name for column, name in known if column not in found]
-    if not found and are_recorded and all(isinstance(name, str) for name in names):
+    needs_names = are_recorded or (row is not None and lacking and len(names) != width)
+    if not found and needs_names and all(isinstance(name, str) for name in names):
         raise SchemaError(
             f"The table has none of the columns that the model was trained on: {listing(lacking)}.",
             "name its columns as in training, or pass an array in that order.",
+            row=row,
+            column=lacking[0],
         )
     if not found or (in_place and len(names) == width and not lacking):
         return None
@@ -71,6 +81,8 @@ def _index(
             f"{listing(names[position] for position in found.values())} {where}"
             + (f", and lacks {listing(lacking)}." if lacking else "."),
             "fit on a table with these columns, or pass an array in the order of fit.",
+            row=row if lacking else None,
+            column=next(iter(lacking), None),
         )
     columns = {position: column for column, position in found.items()}
     return ColumnIndex([columns.get(position, object()) for position in range(len(names))])

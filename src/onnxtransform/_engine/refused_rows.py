@@ -1,11 +1,12 @@
 """Say why an export's guard refused a row, and in which columns."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 
 from onnxtransform._core.errors import ExecutionError, listing
 from onnxtransform._core.message import InPython, Message, row_named
-from onnxtransform._engine.binding import Binding
-from onnxtransform._graph.graph import Graph
+from onnxtransform._engine.culprits import columns_behind, culprits
+from onnxtransform._engine.feeds import Feeds
+from onnxtransform._engine.prepared import Prepared
 from onnxtransform._graph.node import Node
 from onnxtransform._model.guards import guarded_column_names, read_guard
 
@@ -15,15 +16,12 @@ _CATEGORY_HINT = (
 )
 
 
-def refused_row(
-    graph: Graph, bindings: Sequence[Binding], node_name: str, row: int
-) -> ExecutionError | None:
+def refused_row(node: Node, prepared: Prepared, feeds: Feeds, row: int) -> ExecutionError | None:
     """Give None if the node that failed is no guard."""
-    node = next((each for each in graph.nodes if each.proto.name == node_name), None)
-    if node is None:
-        return None
-    columns = _columns_behind(node, graph, bindings)
+    columns, likeliest = columns_behind(node, prepared, feeds), list[Hashable]()
     if guard := read_guard(node.proto):
+        if len(columns) > 1 and (likeliest := culprits(node, prepared, feeds, row)):
+            columns = [*filter(set(likeliest).__contains__, columns)]
         cause = f"the step {guard.step} refuses {guard.refused}."
         hint = Message(
             "correct that row, or leave it out. If the source model scores it, score such rows ",
@@ -41,15 +39,7 @@ def refused_row(
         cause += f" The value comes from column {columns[0]!r}."
     elif columns:
         cause += f" The value comes from among the columns {listing(columns)}."
-    column = columns[0] if len(columns) == 1 else None
+        cause += f" Of those, {likeliest[0]!r} has the most extreme value." if likeliest else ""
+    column = columns[0] if len(columns) == 1 else next(iter(likeliest), None)
     cause_in_row = "The model gives no result for " + row_named(row) + ": " + cause
     return ExecutionError(cause_in_row, hint, row=row, column=column)
-
-
-def _columns_behind(node: Node, graph: Graph, bindings: Sequence[Binding]) -> list[Hashable]:
-    wanted = set(node.reads)
-    for earlier in reversed(graph.nodes):
-        if earlier.op != "Shape" and not wanted.isdisjoint(earlier.writes):
-            wanted.update(earlier.reads)
-    fed = (each for each in bindings if not wanted.isdisjoint(each.fed_inputs))
-    return list(dict.fromkeys(column for each in fed for column in each.columns))

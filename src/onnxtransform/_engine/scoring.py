@@ -56,9 +56,7 @@ class Scoring:
                 if started and not self.feeds.blank_shape
                 else positions(rows)
             )
-            raise first_failure(
-                self._run, suspects, error, self._prepared, self.feeds.bindings
-            ) from None
+            raise first_failure(self._run, suspects, error, self._prepared, self.feeds) from None
 
     def _run(self, rows: Rows) -> None:
         feeds, executor, batching = self.feeds, self._executor, self._batching

@@ -75,6 +75,7 @@ class DictTable(NumpyTable):
     """Rows as dicts. Each must have the keys that are used, as it would have to on its own."""
 
     has_two_nulls = False
+    keyed_rows = True
 
     def __init__(self, rows: Sequence[Mapping[Hashable, Any]]) -> None:
         keys = rows[0] if len(rows) == 1 else dict.fromkeys(itertools.chain.from_iterable(rows))

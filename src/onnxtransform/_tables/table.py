@@ -17,6 +17,8 @@ class Table(ABC):
     """Whether results should be laid out row by row."""
     has_two_nulls: bool = False
     """Whether a column of objects may hold NaN or None, which scikit-learn tells apart."""
+    keyed_rows: ClassVar[bool] = False
+    """Whether each row has keys of its own, so that a missing column is the fault of a row."""
 
     @abstractmethod
     def select(self, positions: Sequence[int]) -> list[Piece]:

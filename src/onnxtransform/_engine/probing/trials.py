@@ -187,9 +187,7 @@ def run_trials(
             try:
                 executor.run(plan, [] if each.values else [each])
             except ExecutionError as error:
-                raise failed_on_row(
-                    error, row if rows else None, prepared, feeds.bindings
-                ) from None
+                raise failed_on_row(error, row if rows else None, prepared, feeds) from None
         fails_together = not passes(*together)
         together = [] if fails_together else together
         distorted = [*filter(None, map(first_that_passes, distorted if together else []))]
