@@ -69,6 +69,7 @@ def test_a_run_on_csv_imports_only_what_it_needs(relu, tmp_path):
     assert "'bad' in row 1" in rejects.read_text()
 
 
+@pytest.mark.slow
 def test_the_command_keeps_and_shows_nanoseconds(relu, tmp_path):
     times = pa.array([1, 10**18 + 7], pa.timestamp("ns"))
     pq.write_table(pa.table({"x": [-1.0, 2.0], "at": times}), source := tmp_path / "in.parquet")

@@ -71,6 +71,7 @@ def test_in_a_column_transformer():
     )
 
 
+@pytest.mark.slow
 def test_a_pipeline_takes_arrow_and_a_grid_search_takes_workers(tmp_path):
     net, x = mlp(4, 8, 3), rows_of(200, 4)
     frame, labels = (
