@@ -273,7 +273,7 @@ def test_settings_reach_each_graph_and_the_methods_take_turns_under_a_limit(bran
     fast.predict(many), fast.predict_proba(many)
     runtimes = (step._ready().runtime for step in our_steps(fast))
     loaded = [a.runner._loader._entries for each in runtimes for a in each._accounts.values()]
-    assert sum(map(bool, loaded)) == 2  # with the branch's
+    assert sum(map(bool, loaded)) == 1
     assert {step.threads for step in our_steps(accelerate(tree().fit(NUMBERS, Y), NUMBERS, threads=1))} == {1}  # fmt: skip
 
 

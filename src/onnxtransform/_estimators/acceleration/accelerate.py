@@ -13,6 +13,8 @@ from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.public import public
 from onnxtransform._estimators.acceleration.copies import Copies
 from onnxtransform._estimators.acceleration.estimator import Accelerated
+from onnxtransform._estimators.acceleration.explaining import Explaining
+from onnxtransform._estimators.acceleration.following import SAMPLE_ROWS
 from onnxtransform._estimators.acceleration.links import starts_in_python
 from onnxtransform._estimators.acceleration.methods import method_groups, scoring_of
 from onnxtransform._estimators.acceleration.report import Placement, StepReport
@@ -52,8 +54,9 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     estimator
         A fitted estimator with the source's ``predict``, ``predict_proba``, ``predict_log_proba``,
         ``decision_function``, ``score_samples``, ``transform``, ``classes_`` and feature names,
-        as far as the source has them. Its ``plan_`` says where each step runs, and why. It
-        pickles, holds only the steps that stayed, and its ``fit`` does nothing.
+        as far as the source has them. It also has ``audit``, and a classifier or a regressor has
+        ``contributions``. Its ``plan_`` says where each step runs, and why. It pickles, holds only
+        the steps that stayed, and its ``fit`` does nothing.
 
     Raises
     ------
@@ -87,15 +90,19 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     fast, copies = Accelerated(), Copies(source)
     fast._links, placements = {}, list[Placement]()
     with quietly():
+        explaining = None
+        if _estimator_type(source) in ("classifier", "regressor") and hasattr(source, "predict"):
+            explaining = Explaining(source, head(X, SAMPLE_ROWS))
         for methods in groups:
             getattr(source, methods[0])(spare_copy(head(X, _TRIED_ROWS)))
-            splitter = Splitter(source, "", copies)
+            splitter = Splitter(source, "", copies, explaining if "predict" in methods else None)
             fast._links |= splitter.links(X, methods, feeds_python=False)
             note = f"only for {' and '.join(methods)}: " if placements else ""
             placed = {(each.path, each.runs_in) for each in placements}
             own = (each for each in splitter.placements if (each.path, each.runs_in) not in placed)
             placements += [each._replace(reason=note + each.reason) for each in own]
         _describe(fast, source, X)
+    fast._explainer = explaining.explainer if explaining else None
     fast.plan_, fast._source_name = StepReport(placements), type(estimator).__name__
     return configure(fast, **settings)
 
@@ -113,15 +120,19 @@ def _check_arguments(source: Any, X: Any, groups: list[list[str]]) -> None:
         raise SchemaError("X has no rows.", "pass a few, from which the columns get their types.")
 
 
+def _estimator_type(source: Any) -> Any:
+    with contextlib.suppress(AttributeError):  # a step of a Pipeline may have no tags
+        if hasattr(source, "__sklearn_tags__"):
+            return get_tags(source).estimator_type
+    return getattr(source, "_estimator_type", None)
+
+
 def _describe(fast: Accelerated, source: Any, X: Any) -> None:
     """Copy what the source says about itself."""
     for name in _ATTRIBUTES:
         if (value := getattr(source, name, None)) is not None:
             setattr(fast, name, copy.deepcopy(value))
-    has_tags = hasattr(source, "__sklearn_tags__")
-    fast._source_type = getattr(source, "_estimator_type", None)
-    with contextlib.suppress(AttributeError):  # a step of a Pipeline may have no tags
-        fast._source_type = get_tags(source).estimator_type if has_tags else fast._source_type
+    fast._source_type = _estimator_type(source)
     fast._scoring, fast._names_out = scoring_of(source), None
     fast._frame_types = frame_types(X) if any(map(starts_in_python, fast._links.values())) else None
     with contextlib.suppress(Exception):  # each step that has no names says so in its own way

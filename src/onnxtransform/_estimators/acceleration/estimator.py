@@ -1,6 +1,7 @@
 """The estimator that ``accelerate`` returns."""
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,26 +10,27 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import ClassifierTags, RegressorTags, TransformerTags
 from sklearn.utils.metaestimators import available_if
 
-from onnxtransform._core.byte_sizes import parse_bytes
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice
 from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
+from onnxtransform._estimators.acceleration.audits import tallies_of
+from onnxtransform._estimators.acceleration.explainer import Explainer
 from onnxtransform._estimators.acceleration.links import (
-    GraphLink,
     Link,
     estimators_in,
     from_plain,
+    graphs_in,
     run,
     starts_in_python,
     to_plain,
 )
 from onnxtransform._estimators.acceleration.report import Placement, StepReport
+from onnxtransform._estimators.acceleration.turns import Turns
+from onnxtransform._scorer.audit.tables import audit_frame
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from onnxtransform._scorer.scorer import Scorer
-from onnxtransform._tables import OUTPUT_LIBRARIES
+from onnxtransform._tables import OUTPUT_LIBRARIES, check_in_memory
 from onnxtransform._tables.for_steps import FrameTypes, as_fitted_frame, as_named_frame
-
-_FEW_ROWS, _SMALL_SHARE = 256, 32
 
 
 def _method(name: str) -> Any:
@@ -41,6 +43,10 @@ def _method(name: str) -> Any:
 
 def _if_it_has(method: str) -> Callable[[Any], Any]:
     return available_if(lambda self: method in self._links)  # type: ignore[no-any-return]
+
+
+def _predicts(fast: "Accelerated") -> bool:
+    return fast._source_type in ("classifier", "regressor") and "predict" in fast._links
 
 
 @public
@@ -56,6 +62,8 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
     _frame_types: FrameTypes | None
     """The column types of X, if that was a frame and a step in Python reads it."""
     _library: str | None = None
+    _explainer: Explainer | None = None
+    """Only a classifier or a regressor has one, and none from before format 7."""
     plan_: StepReport
 
     predict = _method("predict")
@@ -66,27 +74,47 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
 
     def _call(self, method: str, X: Any) -> Any:
         links = self._links[method]
-        if self._frame_types and starts_in_python(links):
-            X = as_fitted_frame(X, self._frame_types)
-        last = links[-1] if links else None
-        if isinstance(last, GraphLink) and (limit := vars(last.scorer)["memory_limit"]):
-            self._make_room(last.scorer, limit, X)
-        return run(links, X)
+        return run(links, self._adapted(links, X), self._turns)
 
-    def _make_room(self, scorer: Scorer, limit: Any, X: Any) -> None:
-        """Each method opens the last graph for itself, so under a limit they take turns.
+    def _adapted(self, links: list[Link], X: Any) -> Any:
+        is_for_python = self._frame_types and starts_in_python(links)
+        return as_fitted_frame(X, self._frame_types) if is_for_python else X
 
-        A few rows through a small model need no room, and would take far less time than a turn.
+    @available_if(_predicts)  # type: ignore[untyped-decorator]
+    def contributions(self, X: Any, *, target: Any = None, background: Any = None) -> Any:
+        """Give each column's exact SHAP value, as :meth:`OnnxClassifier.contributions` does.
+
+        See :ref:`Contributions <accelerate#contributions>` for the steps that stay in Python.
         """
-        rows = X.shape[0] if hasattr(X, "shape") else len(X)
-        if rows <= _FEW_ROWS and len(scorer.model) * _SMALL_SHARE < parse_bytes(
-            limit, "memory_limit"
-        ):
-            return
-        for *_, last in filter(None, self._links.values()):
-            other = last.scorer if isinstance(last, GraphLink) else scorer
-            if other is not scorer and (live := other._live.value):
-                live.ready.runtime.release()
+        if self._explainer is None:
+            raise ModelError(
+                "This estimator was saved by an earlier release, which did not record what "
+                "contributions need.",
+                "call accelerate again on its source.",
+            )
+        check_in_memory(X)
+        links = self._links["predict"]
+        adapt = functools.partial(self._adapted, links)
+        return self._explainer.contributions(links, X, target, background, adapt, self._turns)
+
+    def audit(self, X: Any) -> Any:
+        """Count each column's nulls and unknown values, as :meth:`OnnxClassifier.audit` does.
+
+        The count of unknown values is a null for a column that a step in Python reads.
+        """
+        links = next(iter(self._links.values()))
+        if starts_in_python(links):
+            check_in_memory(X)
+        return audit_frame(tallies_of(links, self._adapted(links, X), self._turns))
+
+    @functools.cached_property
+    def _turns(self) -> Turns:
+        chains = self._chains()
+        return Turns(each.scorer for links in chains for each in graphs_in(links))
+
+    def _chains(self) -> list[list[Link]]:
+        graph = self._explainer and self._explainer.graph
+        return [*self._links.values(), *([[graph]] if graph else [])]
 
     def fit(self, X: Any = None, y: Any = None, **params: Any) -> Self:
         """Do nothing, since the source was trained already."""
@@ -135,7 +163,7 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
         return mixin.score(self, X, y, **weights)
 
     def _held_estimators(self) -> list[Any]:
-        return [each for links in self._links.values() for each in estimators_in(links)]
+        return [each for links in self._chains() for each in estimators_in(links)]
 
     def __sklearn_is_fitted__(self) -> bool:
         return True
@@ -159,7 +187,10 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> dict[str, Any]:
         links = {method: [*map(to_plain, own)] for method, own in self._links.items()}
         plain = {"_links": links, "plan_": [*map(tuple, self.plan_.steps)]}
-        return {"format": FORMAT_VERSION, "attributes": vars(self) | plain}
+        explainer = {"_explainer": self._explainer and self._explainer.to_plain()}
+        attributes = vars(self) | plain | explainer
+        attributes.pop("_turns", None)
+        return {"format": FORMAT_VERSION, "attributes": attributes}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["format"] > FORMAT_VERSION:
@@ -168,4 +199,6 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
             )
         self.__dict__.update(plain := state["attributes"])
         self._links = {name: [*map(from_plain, own)] for name, own in plain["_links"].items()}
+        if explainer := plain.get("_explainer"):
+            self._explainer = Explainer.from_plain(explainer)
         self.plan_ = StepReport([Placement(*each) for each in plain["plan_"]])

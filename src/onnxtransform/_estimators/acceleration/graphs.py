@@ -1,7 +1,7 @@
 """Turn one run of steps into one graph, with a link for each method that it gives."""
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from onnxtransform._estimators.acceleration.links import Branch, GraphLink
 from onnxtransform._estimators.acceleration.methods import is_plain_logarithm
 from onnxtransform._estimators.acceleration.results import ResultForm, UnknownForm
-from onnxtransform._estimators.acceleration.speed_rules import why_no_gain, why_slower
+from onnxtransform._estimators.acceleration.speed_rules import why_no_gain
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._export.checks import OTHER_BITS
 from onnxtransform._export.comparison import is_near
@@ -19,6 +19,7 @@ from onnxtransform._export.conversion import Conversion, first_rows_of
 from onnxtransform._export.kept_branches import Keeper, KeptBranch
 from onnxtransform._export.method_outputs import MethodOutputs
 from onnxtransform._export.step import Export, blame, spare_copy
+from onnxtransform._model.additive import Additive, NotAdditive, read_additive
 from onnxtransform._tables.branches import columns_of
 from onnxtransform._tables.edits import with_other_index
 
@@ -29,6 +30,14 @@ _LOGARITHM, _PROBABILITIES = "predict_log_proba", "predict_proba"
 class NamedStep(NamedTuple):
     path: str
     estimator: Any
+
+
+class Graph(NamedTuple):
+    links: dict[str, GraphLink]
+    record: Additive | NotAdditive | None
+    """What its metadata says of its contributions."""
+    lacks_names: bool
+    """Whether its contributions have a feature for which the source has no name."""
 
 
 class _Run(Pipeline):  # type: ignore[misc]
@@ -43,15 +52,15 @@ def graph_links(
     X: Any,
     methods: list[str],
     feeds_python: bool,
-    kept: Collection[tuple[str, ...]],
-    branch_for: Callable[[KeptBranch], Branch],
-) -> dict[str, GraphLink]:
+    keeper: Keeper,
+    branch_for: Callable[[KeptBranch], Branch] | None = None,
+) -> Graph:
     """Raise an error with a ``refusal`` if a step has to stay in Python.
 
     A Python step may have a threshold anywhere, so what ``feeds_python`` must have the same bits as
-    the source's result. ``kept`` has the paths of the branches that stay out of the graph.
+    the source's result. ``branch_for`` links each branch that ``keeper`` leaves out of the graph.
     """
-    source, keeper = _Run(steps), Keeper(kept, why_slower)
+    source = _Run(steps)
     sample = with_other_index(first_rows_of(X, _SAMPLE_ROWS))
     if (own := methods[0]) not in ("predict", "transform"):
         raise _keeping(steps[-1], f"no converter gives its {own} exactly")
@@ -85,7 +94,7 @@ def graph_links(
 
     model, inputs, joined = proto.SerializeToString(), conversion.inputs(), keeper.joined(sample)
     columns = columns_of(X) if export.reads_by_position else None
-    branches, links = [*map(branch_for, keeper.branches)], {}
+    branches, links = [*map(branch_for, keeper.branches)] if branch_for else [], {}
     for method in filter(outputs.names.__contains__, wanted):
         if method != own:
             expected[method] = getattr(source, method)(spare_copy(sample))
@@ -94,11 +103,13 @@ def graph_links(
         links[method] = link = GraphLink(scorer, branches, forms[method], columns)
         # The check ran on ONNX Runtime alone, and did not see the form of the result.
         is_label = link.form.classes is not None
-        if not is_label and not is_near(link(spare_copy(sample)), expected[method], feeds_python):
+        if not is_label and not is_near(
+            link(spare_copy(sample), None), expected[method], feeds_python
+        ):
             raise _keeping(steps[-1], f"the graph does not give what its {method} gives for X")
     if by_logarithm and _PROBABILITIES in links:
         links[_LOGARITHM] = replace(links[_PROBABILITIES], takes_logarithm=True)
-    return links
+    return Graph(links, read_additive(proto), export.lacks_names)
 
 
 def _may_round(export: Export) -> bool:

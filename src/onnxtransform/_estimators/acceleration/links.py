@@ -10,6 +10,7 @@ from onnxtransform._core.errors import CastError, ExecutionError, SchemaError
 from onnxtransform._core.message import Fix, Parameter, parts_of
 from onnxtransform._core.types import Array, DType
 from onnxtransform._estimators.acceleration.results import ResultForm
+from onnxtransform._estimators.acceleration.turns import Turns
 from onnxtransform._estimators.transformer import OnnxTransformer
 from onnxtransform._tables import read_table, to_matrix
 from onnxtransform._tables.branches import JoinedTable, Selection, as_matrix, require_columns
@@ -22,7 +23,7 @@ class PythonLink:
     estimator: Any
     method: str
 
-    def __call__(self, X: Any) -> Any:
+    def __call__(self, X: Any, turns: Turns | None) -> Any:
         return getattr(self.estimator, self.method)(X)
 
 
@@ -37,8 +38,8 @@ class Branch(NamedTuple):
     by_index: bool
     """Whether the source joins its result to the others by pandas' index."""
 
-    def result(self, X: Any, rows: int) -> Array:
-        result, what = run(self.links, self.selection.of(X)), f"The result of {self.path}"
+    def result(self, X: Any, rows: int, turns: Turns | None) -> Array:
+        result, what = run(self.links, self.selection.of(X), turns), f"The result of {self.path}"
         require_columns(result, self.columns, what)
         has_index = self.by_index and hasattr(X, "iloc") and hasattr(result, "iloc")
         if has_index and not result.index.equals(X.index):
@@ -61,34 +62,47 @@ class GraphLink:
     """How an error names its input."""
     takes_logarithm: bool = False
 
-    def __call__(self, X: Any) -> Any:
-        if self.columns is not None:
-            require_columns(X, self.columns, self.what)
-        table = X
-        if self.branches:
-            rows = read_table(X).rows
-            table = JoinedTable(X, [branch.result(X, rows) for branch in self.branches])
+    def __call__(self, X: Any, turns: Turns | None) -> Any:
+        table = self.table_for(X, turns)
+        if turns:
+            turns.take(self.scorer, X)
         try:
-            pieces = self.scorer._score(table)[2]
+            matrices = self.scorer._few_rows(table)
+            if matrices is None:
+                matrices = [*map(to_matrix, self.scorer._score(table)[2])]
         except (CastError, ExecutionError) as error:
-            if not any(isinstance(part, Fix | Parameter) for part in parts_of(error.hint)):
-                raise
-            hint = "correct or fill that value in the table."  # this has no such parameters
-            raise type(error)(error.cause, hint, row=error.row, column=error.column) from None
-        result = self.form.result([*map(to_matrix, pieces)], X)
+            raise without_parameters(error) from None
+        result = self.form.result(matrices, X)
         if not self.takes_logarithm:
             return result
         with np.errstate(divide="ignore"):
             return [*map(np.log, result)] if isinstance(result, list) else np.log(result)
 
+    def table_for(self, X: Any, turns: Turns | None) -> Any:
+        """What the graph reads."""
+        if self.columns is not None:
+            require_columns(X, self.columns, self.what)
+        if not self.branches:
+            return X
+        rows = read_table(X).rows
+        return JoinedTable(X, [branch.result(X, rows, turns) for branch in self.branches])
+
 
 Link: TypeAlias = PythonLink | GraphLink
 
 
-def run(links: list[Link], X: Any) -> Any:
+def run(links: list[Link], X: Any, turns: Turns | None) -> Any:
     for link in links:
-        X = link(X)
+        X = link(X, turns)
     return X
+
+
+def without_parameters(error: CastError | ExecutionError) -> Exception:
+    """An accelerated estimator has none of the parameters that a graph's hint may offer."""
+    if not any(isinstance(part, Fix | Parameter) for part in parts_of(error.hint)):
+        return error
+    hint = "correct or fill that value in the table."
+    return type(error)(error.cause, hint, row=error.row, column=error.column)
 
 
 def starts_in_python(links: list[Link]) -> bool:
@@ -105,6 +119,14 @@ def estimators_in(links: list[Link]) -> Iterator[Any]:
         yield link.scorer
         for branch in link.branches:
             yield from estimators_in(branch.links)
+
+
+def graphs_in(links: list[Link]) -> Iterator[GraphLink]:
+    for link in links:
+        if isinstance(link, GraphLink):
+            yield link
+            for branch in link.branches:
+                yield from graphs_in(branch.links)
 
 
 def to_plain(link: Link) -> dict[str, Any]:

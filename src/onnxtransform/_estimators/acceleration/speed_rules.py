@@ -64,6 +64,14 @@ def why_no_gain(export: Export) -> str | None:
     return "it is faster as it is, with no step beside it that gains from a graph"
 
 
+def may_be_a_sum(model: Any) -> bool:
+    """Whether it holds trees or weights, and so may be worth a graph for its contributions."""
+    return any(
+        _is(each, f"{_TREE_ENSEMBLES} BaseDecisionTree _BaseDiscreteNB") or hasattr(each, "coef_")
+        for each in parts_of(model)
+    )
+
+
 def _has_trees(step: PipelineStep) -> bool:
     return any(_is(each, _TREE_ENSEMBLES) for each in parts_of(step.export.estimator))
 

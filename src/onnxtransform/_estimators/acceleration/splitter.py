@@ -8,13 +8,15 @@ from sklearn.compose import ColumnTransformer
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._estimators.acceleration.copies import Copies
+from onnxtransform._estimators.acceleration.explaining import Explaining
 from onnxtransform._estimators.acceleration.graphs import NamedStep, graph_links
 from onnxtransform._estimators.acceleration.links import Branch, Link, PythonLink
 from onnxtransform._estimators.acceleration.report import Placement
+from onnxtransform._estimators.acceleration.speed_rules import why_slower
 from onnxtransform._export.conversion import first_rows_of
 from onnxtransform._export.converters import composites
 from onnxtransform._export.converters.table import converter_for
-from onnxtransform._export.kept_branches import KeptBranch
+from onnxtransform._export.kept_branches import Keeper, KeptBranch
 from onnxtransform._export.parts import parts_of
 from onnxtransform._export.step import Declined, Refusal, spare_copy
 from onnxtransform._tables.branches import columns_of
@@ -30,7 +32,11 @@ class Splitter:
     in Python: a branch on its own if that is possible, or else the whole step that holds it.
     """
 
-    def __init__(self, source: Any, path: str, copies: Copies) -> None:
+    def __init__(
+        self, source: Any, path: str, copies: Copies, explaining: Explaining | None = None
+    ) -> None:
+        """``explaining`` is told where the steps end up, if they end in a model."""
+        self._explaining = explaining
         self._steps, self._copies = _single_steps(source, path), copies
         self._kept: dict[str, str] = {}
         self._branches: dict[str, dict[tuple[str, ...], str]] = {s.path: {} for s in self._steps}
@@ -45,12 +51,17 @@ class Splitter:
             if run[0].path in self._kept:
                 self._place(run[0], "Python", self._kept[run[0].path])
                 found: dict[str, list[Link]] = {m: self._in_python(run, m) for m in own}
+                if self._explaining and is_last:
+                    self._explaining.ended_in_python(run[0], X, self._kept[run[0].path])
             elif not (found := self._as_graph(run, X, own, feeds_python or not is_last)):
                 continue
             if is_last:
                 return {method: front + found[method] for method in methods}
             front, start = front + found["transform"], end
             X = self._after(run, X)
+            if self._explaining:
+                stays = run[0].path in self._kept or self._branches[run[0].path]
+                self._explaining.passed(run, is_checked=not stays)
         return dict.fromkeys(methods, front)
 
     def _end_of_run(self, start: int) -> int:
@@ -81,12 +92,17 @@ class Splitter:
             by_index = hasattr(self._after(run[:1], head(X, 2)), "iloc")
             return Branch(path, branch.selection, links, branch.dtype, branch.columns, by_index)
 
+        explaining = None if feeds_python else self._explaining
+        keeper = Keeper(kept, why_slower, explaining.ancestry if explaining else None)
         try:
-            links = graph_links(run, X, methods, feeds_python, kept, branch_for)
+            graph = graph_links(run, X, methods, feeds_python, keeper, branch_for)
         except Exception as error:  # whatever goes wrong, the source's own step is right
             cause = str(getattr(error, "cause", error)).partition("\n")[0].removesuffix(".")
             self._keep(run, getattr(error, "refusal", Refusal((), cause)))
             return {}
+        if explaining:
+            explaining.ended_in_graph(graph, bool(kept))
+        links = graph.links
         if what := self._why_by_position(run, X):
             links = {m: replace(s, columns=columns_of(X), what=what) for m, s in links.items()}
         self._place(run[0], "ONNX", _EXACT + ", but for the steps below" * bool(inner))
