@@ -14,7 +14,7 @@ from pathlib import Path
 
 BOOSTERS = ("lightgbm", "xgboost", "ubjson")
 TARGETS = ("protobuf", "model_txt", *BOOSTERS, "sizes", "native", "tokens", "trees", "stubs")
-TARGETS += ("contributions",)
+TARGETS += ("contributions", "rows")
 HANG_SECONDS = 60
 
 
@@ -28,10 +28,10 @@ def use_extension(folder: Path) -> None:
 
 
 def run(name: str, first: int, seconds: float) -> None:
-    from fuzz import boosters, contributions, native, parsers, tokens, trees
+    from fuzz import boosters, contributions, native, parsers, rows, tokens, trees
 
     others = {"native": native.any_entry_point, "trees": trees.trees, "stubs": trees.stubs}
-    others["tokens"] = tokens.tokens
+    others |= {"tokens": tokens.tokens, "rows": rows.rows}
     others["contributions"] = contributions.contributions
     target = others.get(name) or getattr(boosters if name in BOOSTERS else parsers, name)
     case, accepted, end = first, 0, time.monotonic() + seconds

@@ -558,6 +558,16 @@ class RowStep:
         """Give these registers. The program's columns are inputs of these widths, side by side."""
 
     @staticmethod
+    def explaining(
+        trees: TreeShap,
+        shared: Sequence[Sequence[int]],
+        biases: Sequence[float],
+        labels: Sequence[int],
+        adds_earlier: bool,
+    ) -> RowStep:
+        """Give each column's contribution and the base, as rows/explaining.h describes it."""
+
+    @staticmethod
     def scaling(offsets: NDArray[np.float32], scales: NDArray[np.float32]) -> RowStep: ...
     @staticmethod
     def taking(labels: NDArray[np.int64]) -> RowStep:

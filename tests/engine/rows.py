@@ -1,16 +1,26 @@
 """Compare the one native call for a few rows with the general path, on plain rows and on odd ones."""
 
 import collections
+import datetime
 import decimal
 import enum
+import functools
 import math
 import warnings
 
 import numpy as np
 import pandas as pd
+from sklearn.base import is_classifier, is_regressor
 
-from onnxtransform import OnnxTransformError
+from onnxtransform import (
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    OnnxTransformError,
+    to_onnx,
+)
 from onnxtransform._model.metadata import MISSING_INTEGER, MISSING_TEXT, NONE_TEXT
+from tests.export.everyday import PIPELINES
 
 METHODS = ("predict", "predict_proba", "decision_function", "transform")
 
@@ -31,8 +41,16 @@ ODD_CELLS = [
     *(np.float64(0.1), np.float32(0.1), np.float16(2), np.int64(3), np.int8(3), np.uint64(2**63)),
     *(MISSING_INTEGER, MISSING_INTEGER + 1, float(MISSING_INTEGER), MISSING_TEXT, NONE_TEXT),
     *("", "1", "Oslo", "Köln", "oslo ", "Oslo\0", "\ud800", "x" * 300, b"Oslo", np.str_("Oslo")),
+    *(datetime.date(2020, 1, 2), np.datetime64("2020-01-02"), np.timedelta64(3), np.longlong(3)),
     *(Town.OSLO, [1.0], [], {"a": 1}, np.array(1.0), np.ones(1), pd.Timestamp(0), 1j),
 ]
+
+
+@functools.cache
+def fitted_export(name):
+    source, X = PIPELINES[name].fitted(150)
+    kind = OnnxClassifier if is_classifier(source) else OnnxTransformer
+    return OnnxRegressor if is_regressor(source) else kind, to_onnx(source, X), X
 
 
 def general(estimator):
@@ -100,6 +118,10 @@ def odd_table(random, rows):
     return some[0] if len(some) == 1 and random.random() < 0.7 else some
 
 
+def unaligned(values):
+    return np.frombuffer(b"\0" + values.tobytes(), values.dtype, offset=1).reshape(values.shape)
+
+
 def odd_array(random, rows):
     """A few of these dicts of numbers, in any type and layout."""
     values = np.array(
@@ -111,6 +133,7 @@ def odd_array(random, rows):
     with np.errstate(all="ignore"):
         values = values.astype(random.choice([*"ddddffqqiB?e", ">f8"]))
     forms = [values, values, np.asfortranarray(values), values[::-1, ::-1], values[:, 1:]]
+    forms += [np.broadcast_to(values[0], values.shape), unaligned(values)]  # both are read-only
     return random.choice(
         [*forms, np.ma.masked_equal(values, values[0, 0]), values[0], values[None]]
     )

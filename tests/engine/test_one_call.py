@@ -1,6 +1,5 @@
 """A few rows of Python's go through one native call, and get just what the general path gives."""
 
-import functools
 import gc
 import os
 import pickle
@@ -14,17 +13,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from sklearn.base import is_classifier
 
 from onnxtransform import (
     CastError,
     Input,
     ModelError,
     OnnxClassifier,
-    OnnxRegressor,
     OnnxTransformer,
     SchemaError,
-    to_onnx,
 )
 from onnxtransform._execution.scheduler import runner
 from onnxtransform._execution.scheduler.step import Step
@@ -32,6 +28,7 @@ from tests.engine.rows import (
     bits,
     check_like_a_batch,
     check_like_the_general_path,
+    fitted_export,
     general,
     is_native,
     methods_of,
@@ -64,16 +61,9 @@ def doubling(**options):
     return OnnxTransformer(proto, **options).fit([ROW])
 
 
-@functools.cache
-def export(name):
-    source, X = PIPELINES[name].fitted(150)
-    kind = OnnxClassifier if is_classifier(source) else OnnxTransformer
-    return OnnxRegressor if sklearn.base.is_regressor(source) else kind, to_onnx(source, X), X
-
-
 @pytest.mark.parametrize("name", EXPORTS)
 def test_an_export_gives_the_bits_and_the_errors_of_the_general_path(name):
-    kind, proto, X = export(name)
+    kind, proto, X = fitted_export(name)
     for each in {kind, OnnxTransformer} if name in QUICK else [kind]:
         estimator, row = each(proto).fit(X), X.dropna().to_dict("records")[0]
         assert all(is_native(estimator, method, row) for method in methods_of(estimator))
@@ -172,7 +162,7 @@ def test_a_saved_booster_needs_no_session(library, target, named, tmp_path):
 
 
 def test_a_step_without_a_native_form_is_called_back(monkeypatch):
-    kind, proto, X = export("columns, XGBoost")
+    kind, proto, X = fitted_export("columns, XGBoost")
     rows, expected = X[:5].to_dict("records"), kind(proto).fit(X).predict_proba(X)[:5]
     classifier = kind(proto).fit(X)
     for step in program_of(classifier).steps:
@@ -260,8 +250,19 @@ def test_under_propagate_only_a_row_with_a_null_takes_the_general_path():
     check_like_the_general_path(step, pd.DataFrame([ROW]), Random(0), 60)
 
 
+@pytest.mark.parametrize("fitted_with", ["error", "propagate"])
+@pytest.mark.parametrize("kind", ["float", "bool"])
+def test_handle_missing_may_change_after_the_call_was_compiled(kind, fitted_with):
+    X = pd.DataFrame({"a": [1, 0], "b": [0, 1]})
+    step = OnnxTransformer(identity(f"{kind}[N,2]"), handle_missing=fitted_with).fit(X)
+    for choice in ("error", "propagate"):
+        assert is_native(step.set_params(handle_missing=choice), "transform", {"a": 1, "b": 0})
+        for row in ({"a": None, "b": 1}, {"a": np.nan, "b": 1}, np.array([[np.nan, 1]])):
+            assert outcome(step, "transform", row) == outcome(general(step), "transform", row)
+
+
 def test_a_bad_field_is_named():
-    kind, proto, X = export("columns, logistic")
+    kind, proto, X = fitted_export("columns, logistic")
     classifier, row = kind(proto).fit(X), X.dropna().to_dict("records")[0]
     with pytest.raises(CastError, match="Column 'age' has 'old' in row 1"):
         classifier.predict([row, {**row, "age": "old"}])
@@ -334,7 +335,7 @@ def test_a_forked_child_makes_a_call_of_its_own():
 @pytest.mark.parametrize("limit", [None, "64MiB"])
 @pytest.mark.parametrize("one_at_a_time", [False, True])
 def test_one_row_does_not_wait_for_a_large_table(limit, one_at_a_time, monkeypatch):
-    kind, proto, X = export("columns, XGBoost")
+    kind, proto, X = fitted_export("columns, XGBoost")
     options = {"session_options": {"intra_op_num_threads": 2}} if one_at_a_time else {"threads": 2}
     classifier = kind(proto, memory_limit=limit, **options).fit(X)
     row, expected = X[:1].to_dict("records")[0], classifier.predict_proba(X)[:1]
@@ -369,7 +370,7 @@ def test_threads_are_inside_the_call_at_the_same_time(limit, monkeypatch):
 
 
 def test_threads_get_their_own_rows_while_the_model_is_unloaded_and_loaded():
-    kind, proto, X = export("columns, XGBoost")
+    kind, proto, X = fitted_export("columns, XGBoost")
     classifier, rows = kind(proto).fit(X), X.to_dict("records")
     expected = classifier.predict_proba(X)
 

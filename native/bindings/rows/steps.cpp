@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "bindings/rows/arrays.h"
+#include "bindings/rows/explaining.h"
 #include "bindings/trees.h"
 #include "ops/cast.h"
 #include "ops/dense.h"
@@ -222,6 +223,8 @@ void BindRowSteps(nb::module_& module) {
                   nb::keep_alive<0, 1>())
       .def_static("multiplying", Multiplying, "program"_a, "widths"_a, "results"_a,
                   nb::keep_alive<0, 1>())
+      .def_static("explaining", Explaining, "trees"_a, "shared"_a, "biases"_a, "labels"_a,
+                  "adds_earlier"_a, nb::keep_alive<0, 1>())
       .def_static("scaling", Scaling, "offsets"_a, "scales"_a)
       .def_static("taking", Taking, "labels"_a);
   BindTyped<float>(step);

@@ -261,20 +261,20 @@ class Scorer(Stored):
                 return None
         if "_live" not in own or (live := own["_live"].value) is None or not self._is_current(live):
             return None
-        choice, ready = own["handle_missing"], ready or live.ready
-        if own["verbose"] or own["cache"] is not None or ready.score != ready.engine.score:
+        choice, engine = own["handle_missing"], (ready := ready or live.ready).engine
+        if own["verbose"] or own["cache"] is not None or ready.score != engine.score:
             return None
         if type(choice) is not str or choice not in _MISSING_CHOICES:
             return None
         finish = None
-        if ending:
-            if (key := (ending, *arguments)) not in live.endings:
+        if ending and (finish := live.endings.get(key := (ending, arguments))) is None:
+            if key not in live.endings:
                 live.endings[key] = ending(self, *arguments)
             if (finish := live.endings[key]) is None:
                 return None
-        result = ready.engine.score_rows(X, finish)
+        result = engine.score_rows(X, finish)
         try:
-            ready.engine.prepared.graph.model.files.check_reads(live.bundle.fingerprint)
+            engine.prepared.graph.model.files.check_reads(live.bundle.fingerprint)
         except ModelError:
             return None
         return result
@@ -291,7 +291,9 @@ class Scorer(Stored):
             X = as_row(X, [name for _, name in known])
             table = read_table(X, one_column=schema.one_column)
             if table.named and (
-                index := index_by_known_names(table.names, known, schema, prepared)
+                index := index_by_known_names(
+                    table.names, known, schema, prepared, table.keyed_rows
+                )
             ):
                 return table, index
         table = read_table(X, one_column=schema.one_column)

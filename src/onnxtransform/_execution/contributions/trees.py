@@ -14,6 +14,7 @@ from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.feed_forms import FeedForm
 from onnxtransform._core.types import FLOAT64, Array
 from onnxtransform._execution.contributions.share_step import ShareStep
+from onnxtransform._execution.scheduler.rows import RowSteps, RowType
 from onnxtransform._execution.scheduler.step import Setup, Weights
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.steps.native import NativeStep
@@ -115,6 +116,19 @@ class TreeContributions(_InParts, ShareStep[_native.TreeShap | None]):
         self, loaded: _native.TreeShap | None, wave: list[list[Any]], work: Workspace
     ) -> list[list[Any]]:
         return self._guarded(self._explain, loaded, wave, work)
+
+    def add_to_rows(self, loaded: _native.TreeShap | None, rows: RowSteps) -> list[int]:
+        assert loaded, "only a streamed plan has tiles"
+        share, choice = self.share, self.share.choice
+        labels = (choice and choice.labels) or ()
+        if choice and {*map(type, labels)} != {int}:
+            return super().add_to_rows(loaded, rows)
+        matrices, codes = self.features.add_to_rows(rows)
+        last = [*map(rows.slot, filter(None, (share.earlier, choice and choice.tensor)))]
+        step = _native.RowStep.explaining(
+            loaded, share.game.shared, share.bias.tolist(), labels, bool(share.earlier)
+        )
+        return rows.add(step, matrices + codes + last, [RowType(FLOAT64, (share.width + 1,))])
 
     def _explain(
         self, whole: _native.TreeShap | None, wave: list[list[Any]], work: Workspace
