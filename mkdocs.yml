@@ -32,6 +32,7 @@ nav:
   - installation.md
   - Tutorials:
       - faster-pipeline.md
+      - serve.md
       - embed-text.md
       - classify-images.md
       - large-files.md
@@ -41,6 +42,7 @@ nav:
       - feature-code.md
       - other-libraries.md
       - boosters.md
+      - contributions.md
   - Tables:
       - columns.md
       - rows.md
