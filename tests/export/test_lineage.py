@@ -1,25 +1,23 @@
 """Which column a feature comes from, against what changes in the source when one column changes."""
 
-import warnings
-
 import numpy as np
-import pandas as pd
 import pytest
 from sklearn import cluster, decomposition, impute
 from sklearn import preprocessing as p
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import StackingRegressor
 from sklearn.feature_extraction.text import TfidfTransformer, TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Ridge
-from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
+from sklearn.pipeline import FeatureUnion, make_pipeline, make_union
 
 from onnxtransform._export.conversion import Conversion, quietly
 from onnxtransform._export.lineage import lineage_of
 from onnxtransform._export.means import training_means
-from onnxtransform._export.steps import transforms
 from tests.export import sources as s
 from tests.export.everyday import DENSE, FUNCTION, NUMBERS, PIPELINES, customers, mixed
+from tests.export.shuffling import everyday_pipeline, features, moved_by
 
 FRAME, SIGNAL = customers(120, 0)
 X = FRAME[DENSE[:3]]
@@ -40,32 +38,6 @@ def names(source, table):
     """For each feature of the model, the name that it adds up under."""
     origins, places = lineage_of(model_step(source, table))
     return [origins[place].name for place in places]
-
-
-def features(source, table):
-    with warnings.catch_warnings(action="ignore"):
-        for _, step in source.steps[:-1]:
-            table = table if hasattr(step, "fit_resample") else step.transform(table.copy())
-    cells = table.toarray() if hasattr(table, "toarray") else table
-    return pd.DataFrame(np.asarray(cells, object))
-
-
-def moved_by(source, table):
-    """For each feature, the columns whose shuffling changes it."""
-    before, random = features(source, table), np.random.default_rng(0)
-    found = [set() for _ in before]
-    for place in range(table.shape[1] if table.ndim == 2 else 1):
-        changed, order = table.copy(), random.permutation(len(table))
-        if isinstance(table, np.ndarray):
-            changed[:, place] = table[order, place]
-        elif table.ndim == 1:
-            changed = table.iloc[order]
-        else:
-            changed[table.columns[place]] = table.iloc[order, place].set_axis(table.index)
-        after = features(source, changed)
-        for number in np.flatnonzero(~((before == after) | before.isna() & after.isna()).all()):
-            found[number].add(place)
-    return found
 
 
 def assert_true_lineage(source, table, exact=True):
@@ -89,13 +61,7 @@ def assert_true_lineage(source, table, exact=True):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name, each in PIPELINES.items() if each.whole])
 def test_in_everyday_pipelines_a_feature_moves_with_just_its_column(name):
-    source, table = PIPELINES[name].fitted(rows=150)
-    source = getattr(source, "best_estimator_", getattr(source, "regressor_", source))
-    if not isinstance(source, Pipeline):
-        source = make_pipeline(source)
-    if transforms(source[-1]):
-        source = s.fitted(Pipeline([*source.steps, ("ridge", Ridge())]), table, table.index % 2)
-    assert_true_lineage(source, table, exact="imputer" not in name)
+    assert_true_lineage(*everyday_pipeline(name), exact="imputer" not in name)
 
 
 def ratio(table):
@@ -162,6 +128,14 @@ def test_a_projection_of_one_column_adds_up_under_it():
 )  # fmt: skip
 def test_a_feature_of_several_columns_has_its_own_name_and_never_a_columns(steps, table, expected):
     assert names(with_ridge(steps, table), table) == expected
+
+
+def test_the_members_of_a_stack_have_the_names_that_it_gives_them():
+    source = StackingRegressor([("a", Ridge()), ("b", Ridge(9))], cv=2, passthrough=True)
+    with quietly():
+        export = Conversion(source.fit(X, SIGNAL), X, False).root.export
+    step = next(each for each, _ in export.converted if each.estimator is source.final_estimator_)
+    assert [each.name for each in lineage_of(step).origins] == [*X, *source.get_feature_names_out()[:2]]  # fmt: skip
 
 
 def test_feature_engine_keeps_the_columns_apart_that_it_does_not_combine():

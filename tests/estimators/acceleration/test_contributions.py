@@ -15,6 +15,7 @@ from sklearn import preprocessing as p
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA, TruncatedSVD
 from sklearn.ensemble import VotingRegressor
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.feature_extraction.text import CountVectorizer, HashingVectorizer
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import KNNImputer
@@ -23,7 +24,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVR
 
-from onnxtransform import ModelError, SchemaError, accelerate
+from onnxtransform import ModelError, OnnxRegressor, SchemaError, accelerate, to_onnx
 from onnxtransform._export.parts import our_steps
 from tests.estimators.acceleration.answers import places
 from tests.estimators.saved import FOLDER
@@ -279,6 +280,20 @@ def test_a_column_keeps_its_label(labels):
 def test_other_models_say_why_they_have_none(model, reason):
     with pytest.raises(ModelError, match=reason):
         both(model, table=NUMBERS)[1].contributions(NUMBERS)
+
+
+def test_a_model_of_ours_points_to_its_own_method():
+    export = to_onnx(Ridge().fit(NUMBERS, SIGNAL), NUMBERS)
+    with pytest.raises(ModelError, match="that step's own contributions"):
+        both(OnnxRegressor(export), table=NUMBERS)[1].contributions(NUMBERS)
+
+
+def test_the_features_of_a_dict_vectorizer_add_up_under_their_keys():
+    """The first rows have only one of the keys."""
+    rows = [{"plan": each} for each in X.plan[:70]] + X[["plan", "m0"]][70:].to_dict("records")
+    source, fast = both(DictVectorizer(), Ridge(), table=rows)
+    m0, *plans, base = by_weights(source, rows, rows).T
+    np.testing.assert_allclose(fast.contributions(rows, background=rows), np.c_[sum(plans), m0, base], atol=1e-9)  # fmt: skip
 
 
 def test_a_transformer_has_none():

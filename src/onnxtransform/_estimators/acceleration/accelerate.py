@@ -92,7 +92,7 @@ def accelerate(estimator: Any, X: Any, **settings: Any) -> Any:
     with quietly():
         explaining = None
         if _estimator_type(source) in ("classifier", "regressor") and hasattr(source, "predict"):
-            explaining = Explaining(source, head(X, SAMPLE_ROWS))
+            explaining = Explaining(source, X, head(X, SAMPLE_ROWS))
         for methods in groups:
             getattr(source, methods[0])(spare_copy(head(X, _TRIED_ROWS)))
             splitter = Splitter(source, "", copies, explaining if "predict" in methods else None)

@@ -11,6 +11,7 @@ from onnxtransform._estimators.acceleration.explainer import Explainer
 from onnxtransform._estimators.acceleration.graphs import Graph, NamedStep, graph_links
 from onnxtransform._estimators.acceleration.linear_terms import LinearTerms, weights_of
 from onnxtransform._estimators.acceleration.speed_rules import may_be_a_sum
+from onnxtransform._estimators.explaining import Explains
 from onnxtransform._export.dependencies import Ancestry
 from onnxtransform._export.feature_names import distinct, is_made_up
 from onnxtransform._export.kept_branches import Keeper, KeptBranch
@@ -22,6 +23,7 @@ from onnxtransform._tables.branches import columns_of
 from onnxtransform._tasks.contributions.columns import BASE
 
 _ANY_MODEL = "use an explainer that takes any model, such as shap.PermutationExplainer"
+_OWN_METHOD = "call that step's own contributions, on what the steps before it give"
 _NAMELESS = (
     "This model has no contributions to name: a step in Python computes features from several "
     "columns, and gives them no names.",
@@ -33,12 +35,13 @@ _NAMELESS = (
 class Explaining:
     """Follows X through the steps before the model's own graph, as ``Splitter`` places them."""
 
-    def __init__(self, source: Any, sample: Any) -> None:
+    def __init__(self, source: Any, X: Any, sample: Any) -> None:
+        """The columns are those of all of X, since the first of its dicts may lack a key."""
         fitted = getattr(source, "feature_names_in_", None)
         fitted = [] if fitted is None else [*fitted]
-        self._labels, self._columns = following.labels_of(sample, fitted), columns_of(sample)
+        self._labels, self._columns = following.labels_of(X, fitted), columns_of(X)
         self._has_names = bool(fitted) or not isinstance(self._columns, int)
-        self._table = following.start(sample, fitted, is_trained_on_same_rows(source))
+        self._table = following.start(self._labels, is_trained_on_same_rows(source))
         self._data, self._front = Data(lambda _: sample), list[tuple[NamedStep, bool]]()
         self._followed = 0
         self._refuse("it has no step that predicts", _ANY_MODEL)
@@ -78,7 +81,8 @@ class Explaining:
     def ended_in_python(self, model: NamedStep, X: Any, reason: str) -> None:
         """X is what the model gets."""
         step = f"{type(model.estimator).__name__} ({model.path})"
-        self._refuse(f"its step {step} stays in Python, since {reason}", _ANY_MODEL)
+        hint = _OWN_METHOD if isinstance(model.estimator, Explains) else _ANY_MODEL
+        self._refuse(f"its step {step} stays in Python, since {reason}", hint)
         if (found := weights_of(model.estimator)) is not None:
             if len((table := self.ancestry([])).positions) == found[0].shape[1]:
                 self.explainer = self._with_terms(table)

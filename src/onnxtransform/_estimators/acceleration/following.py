@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
+from sklearn.feature_extraction import DictVectorizer
 from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._export.conversion import Conversion
 from onnxtransform._export.converters import composites
 from onnxtransform._export.converters.table import converter_for
-from onnxtransform._export.dependencies import Ancestry, joined
+from onnxtransform._export.dependencies import SEVERAL, Ancestry, joined
 from onnxtransform._export.feature_names import names_at
 from onnxtransform._export.features import one_per_value
 from onnxtransform._export.kept_branches import Keeper
@@ -32,14 +33,14 @@ from onnxtransform._tables import read_table
 SAMPLE_ROWS = 64
 
 
-def start(X: Any, fitted_names: Sequence[Any], has_means: bool) -> Ancestry:
-    """X itself. The columns of an array have the names of fit, or else those of scikit-learn."""
-    labels = labels_of(X, fitted_names)
+def start(labels: list[Any], has_means: bool) -> Ancestry:
+    """Describe X itself."""
     names, means = [*map(str, labels)], np.full(len(labels), math.nan) if has_means else None
     return Ancestry(names, np.arange(len(names)), means, [""] * len(names), lambda: names)
 
 
 def labels_of(X: Any, fitted_names: Sequence[Any]) -> list[Any]:
+    """The columns of an array have the names of fit, or else those of scikit-learn."""
     with contextlib.suppress(SchemaError):
         if (table := read_table(X)).named:
             return table.names
@@ -59,7 +60,7 @@ def follow(
     result = data.then(estimator.transform, estimator)
     width = width or _width(result.sample)
     names = functools.cache(lambda: names_at(result, before.names(), width, since=data))
-    for attempt in (_through_parts, _through_graph):
+    for attempt in (_through_keys, _through_parts, _through_graph):
         with contextlib.suppress(Exception):  # each step declines in its own way
             found = attempt(estimator, name, data, before, is_checked)
             if found and len(found.positions) == width:
@@ -90,6 +91,24 @@ def side_by_side(parts: list[Ancestry]) -> Ancestry:
         lambda: [name for each in parts for name in each.names()],
         any(each.by_position for each in parts),
     )
+
+
+def _through_keys(
+    estimator: Any, name: str, data: Data, before: Ancestry, is_checked: bool
+) -> Ancestry | None:
+    """A DictVectorizer's feature is a key of X's dicts, or a key, a separator and a text."""
+    if type(estimator) is not DictVectorizer or data.before or not isinstance(data.sample, list):
+        return None
+    places, mark = {key: place for place, key in enumerate(before.columns)}, estimator.separator
+
+    def position(feature: str) -> int:
+        parts = feature.split(mark)
+        keys = {mark.join(parts[: count + 1]) for count in range(len(parts))} & places.keys()
+        return places[keys.pop()] if len(keys) == 1 else SEVERAL
+
+    positions = np.array([position(str(each)) for each in estimator.feature_names_])
+    means = None if before.means is None else np.full(len(positions), math.nan)
+    return replace(before, positions=positions, means=means, makers=[name] * len(positions))
 
 
 def _through_parts(

@@ -129,7 +129,7 @@ def stacking(step: PipelineStep) -> Result:
         columns = step.doubles(response(member, classes, method), width, output_type)
         inputs += columns[-1:] if count == 2 else columns
     inputs += step.features if model.passthrough else []
-    data = step.data.then(model.transform)
+    data = step.data.then(model.transform, model)
     dtype = np.promote_types(
         np.result_type(*set(step.inner("", model, transforms=True).result_types)), FLOAT32
     )
