@@ -17,10 +17,11 @@ from sklearn import clone
 from sklearn.compose import make_column_transformer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from onnxtransform import (
     Constant,
+    Contributions,
     Image,
     Input,
     OnnxClassifier,
@@ -29,6 +30,7 @@ from onnxtransform import (
     Output,
     Text,
     accelerate,
+    to_onnx,
 )
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.helpers import columns, identity, model, save
@@ -133,11 +135,21 @@ def accelerated(folder):
     return accelerate(source, table), table, labels
 
 
+def contributions(folder):
+    """The score is a + b, so each value is the column's distance from its mean."""
+    table = pd.DataFrame({"a": [0.0, 0.0, 8.0, 8.0], "b": [0.0, 2.0, 0.0, 2.0]})
+    proto = to_onnx(DecisionTreeRegressor().fit(table, table.a + table.b), table)
+    outputs = {"own": Contributions(), "given": Contributions(background=table[2:])}
+    expected = {"own_a": [-4], "own_b": [-1], "own_base": [5]}
+    expected |= {"given_a": [-8], "given_b": [-1], "given_base": [9]}
+    return OnnxTransformer(proto, outputs=outputs), table[:1], expected
+
+
 CASES = {
     case.__name__: case
     for case in (
         *(external_data, classifier, ragged, text, image, predictor, regressor, maps, paths),
-        accelerated,
+        *(accelerated, contributions),
     )
 }
 

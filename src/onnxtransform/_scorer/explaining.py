@@ -94,15 +94,15 @@ def explain(
         )
         summary, _ = _summarize(_twin_with(scorer, study.schema), summarizer, background)
     variant = Variant(position, summary)
-    key = classifies, position, summary and variant.digest()
+    key = classifies, position, None if summary is None else variant.digest()
     task, schema, live = companion(
         scorer, "contributions", key, lambda own: _start(scorer, study, variant, own)
     )
+    names = explainer.columns.names
+    if live.value and (matrices := scorer._few_rows(X, ready=live.value.ready)):
+        return Explained(None, [*names], matrices[0])
     twin = _twin_with(scorer, schema)
     twin._task, twin._live = task, live
-    names = explainer.columns.names
-    if matrices := twin._few_rows(X):
-        return Explained(None, [*names], matrices[0])
     table, index, (piece,) = twin._score(X)
     if table.named and not schema.named:
         count = explainer.columns.from_table

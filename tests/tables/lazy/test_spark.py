@@ -7,11 +7,12 @@ import pytest
 from pyspark.errors import PythonException
 from pyspark.ml.linalg import Vectors
 
-from onnxtransform import OnnxTransformer, SchemaError
+from onnxtransform import Contributions, OnnxTransformer, SchemaError
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
 from tests.scorer.audit.tables import SEEN, SPOILT, counts, encoder_model
 from tests.spark import connected_to, start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
+from tests.tasks.contributions.cases import NAMES, PEOPLE, boosted, without_record
 
 needs_java = pytest.mark.skipif(
     not shutil.which("java") and not os.environ.get("CI"),
@@ -134,3 +135,12 @@ def test_a_fitted_step_scores_a_streaming_frame(spark, tmp_path):
 def test_audit_adds_up_the_partitions(session):
     frame = session.createDataFrame(pa.table(SPOILT[["city"]])).repartition(3)
     assert counts(OnnxTransformer(encoder_model()).audit(frame)) == {"city": SEEN["city"]}
+
+
+def test_contributions_with_a_frame_as_their_background(session):
+    frame = session.createDataFrame(pa.table(PEOPLE.assign(id=range(200)))).repartition(3)
+    outputs, (proto, _, expected) = Contributions(background=frame), boosted()
+    result = OnnxTransformer(without_record(proto), outputs=outputs, keep=["id"]).fit_transform(
+        frame
+    )
+    assert_close(result.toPandas().sort_values("id")[NAMES], expected, 1e-5)

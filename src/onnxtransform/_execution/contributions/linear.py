@@ -84,7 +84,7 @@ class LinearContributions(ShareStep[_Tables]):
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
         doubles = _COPIES * len(self._number_places) + self.share.width + len(self._categories)
-        return Amount(0, 8 * doubles + 64)
+        return Amount(0, 8 * doubles + 80)
 
     def load(self, setup: Setup, work: Workspace) -> _Tables:
         share, places = self.share, self._number_places
@@ -137,6 +137,7 @@ class LinearContributions(ShareStep[_Tables]):
             for own, tables in zip(codes, loaded.categories, strict=True):
                 for column, table in tables:
                     values[:, column] += table[chosen, own]
+            values[np.isnan(values.sum(axis=1))] = np.nan  # the row has no score to divide
             return self.finished(values, chosen, inputs)
 
 

@@ -157,10 +157,8 @@ class Explainer:
             classifies = False  # a row has several labels, each with its own score
         elif classifies is None and (len(self._tensors) > 1 or self._listed_classes):
             classifies = True
-        self._scores, elements = (
-            scores[0],
-            Elements(self._prepared.analysis, self._batch, self._read),
-        )
+        self._scores = scores[0]
+        elements = Elements(self._prepared.analysis, self._batch, self._read)
         sums = inferred_sums(graph, elements, self._scores, classifies, metadata is not None)
         if metadata is None:
             return sums
@@ -203,12 +201,9 @@ class Explainer:
         return target_position(target, names, len(self.sums.bias))
 
     def _choice(self) -> Choice:
-        graph, metadata, count = (
-            self._prepared.graph,
-            self._prepared.metadata,
-            len(self.classes or ()),
-        )
-        if metadata and (positions := metadata.class_positions) in graph.producers:
+        graph, metadata = self._prepared.graph, self._prepared.metadata
+        count, positions = len(self.classes or ()), metadata.class_positions if metadata else None
+        if positions and positions in graph.producers:
             return Choice(positions, tuple(range(count)))
         if self._scores is None:
             raise SchemaError(

@@ -66,7 +66,8 @@ def _not_a_sum(node: Node | None) -> ModelError:
     return not_additive(
         f"its scores come out of the {node or 'input itself'}, and so are no sum of trees or of "
         "weighted columns",
-        "estimate them with a method for any model, such as shap.Explainer(model.predict, X)",
+        "if its source is such a sum, export that with to_onnx. Otherwise estimate them with a "
+        "method for any model, such as shap.Explainer(model.predict, X)",
     )
 
 
@@ -281,13 +282,18 @@ class _Walk:
         return elements.sole_cell(node.writes[-1]) == MIXED if cells is None else MIXED in cells
 
     def _may_read_twice(self, matrix: str, cells: Array) -> bool:
-        """We give LightGBM a further column where it truncates a feature or takes 0 for missing."""
+        """We give LightGBM a further column where it truncates a feature or takes 0 for missing.
+
+        For CatBoost we look up several statistics of a category, which are one feature to it.
+        """
         distinct, counts = np.unique(cells, return_counts=True)
         for node in self._graph.upstream([matrix]):
             fill = self._elements.constant(node.inputs[1]) if node.op == "Where" else None
             blanks = fill is not None and fill.dtype.kind == "f" and np.isnan(fill).any()
             own = self._elements.cells.get(node.writes[0], cells)
-            if (blanks or node.op == "Floor") and np.isin(own, distinct[counts > 1]).any():
+            looks_up = node.op == "Gather" and node.input(0) in self._graph.initializers
+            repeats = blanks or node.op == "Floor" or (looks_up and own.size > len(np.unique(own)))
+            if repeats and np.isin(own, distinct[counts > 1]).any():
                 return True
         return False
 

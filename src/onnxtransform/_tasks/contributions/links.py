@@ -48,6 +48,8 @@ class Links:
         if inner := self._spelled_out_sigmoid(found.tensor):
             return found._replace(tensor=inner, link="Sigmoid")
         node = self._graph.producers.get(found.tensor)
+        if node and node.op == "Exp" and found.normalized:
+            return found._replace(tensor=self._unshifted(node.inputs[0]), link="Softmax")
         if node and node.op in _LINKS and node.attribute("axis", 1) in (1, -1):
             return found._replace(tensor=node.inputs[0], link=node.op)
         return found
@@ -81,6 +83,15 @@ class Links:
             return None
         summed = (self._made_by(total.inputs[0], "Abs") or total).inputs[0]
         return node.inputs[0] if self._source(summed) == self._source(node.inputs[0]) else None
+
+    def _unshifted(self, name: str) -> str:
+        """A softmax that is spelled out first subtracts each row's largest score."""
+        node = self._made_by(name, "Sub")
+        if node is None or (largest := self._made_by(node.inputs[1], "ReduceMax")) is None:
+            return name
+        cells = self._elements.cells.get(node.inputs[1])
+        is_own = self._source(largest.inputs[0]) == self._source(node.inputs[0])
+        return node.inputs[0] if is_own and cells is not None and cells.shape == (1, 1) else name
 
     def _second_class(self, name: str) -> str | None:
         node = self._made_by(name, "Concat")

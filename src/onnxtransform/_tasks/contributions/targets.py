@@ -26,7 +26,7 @@ def target_position(target: Any, classes: Sequence[Any] | None, count: int) -> i
 def _class_position(target: Any, classes: Sequence[Any]) -> int:
     """The shell gives every class as text, so that matches too."""
     if isinstance(target, Hashable) and not getattr(target, "ndim", 0):
-        for names in (classes, [*map(str, classes)]):
+        for names in list[Sequence[Any]]([classes, [*map(str, classes)]]):
             if target in names:
                 return names.index(target)
     raise SchemaError(
