@@ -8,7 +8,7 @@
 namespace ot {
 namespace {
 
-template <class T, bool Few>
+template <class T, size_t Rows>
 void MarkRows(const RowTest* tests, size_t count, const uint32_t* members, const TestedRows rows,
               RowMask* edges) {
   using Values = typename Lanes<T>::Values;
@@ -22,12 +22,8 @@ void MarkRows(const RowTest* tests, size_t count, const uint32_t* members, const
     } else {
       const T* plane = static_cast<const T*>(rows.planes) + test->plane * kMaskRows;
       const T threshold = sizeof(T) == 4 ? test->narrow : test->wide;
-      if constexpr (Few) {
-        UNROLLED for (size_t i = 0; i < kFewRows; ++i) passes |= RowMask{plane[i] > threshold} << i;
-      } else {
-        UNROLLED for (size_t i = 0; i < kMaskRows; i += Lanes<T>::kCount) {
-          passes |= Above(Load<Values>(plane + i), threshold - Values{}) << i;
-        }
+      UNROLLED for (size_t i = 0; i < Rows; i += Lanes<T>::kCount) {
+        passes |= Above(Load<Values>(plane + i), threshold - Values{}) << i;
       }
       passes |= rows.nans[test->plane] & -RowMask{test->nan_passes};
     }
@@ -40,71 +36,83 @@ void MarkRows(const RowTest* tests, size_t count, const uint32_t* members, const
 template <class T>
 void Mark(const RowTest* tests, size_t count, const uint32_t* members, const TestedRows& rows,
           RowMask* edges) {
-  (rows.rows <= kFewRows ? MarkRows<T, true> : MarkRows<T, false>)(tests, count, members, rows,
-                                                                   edges);
+  (rows.rows <= kLanes ? MarkRows<T, kLanes> : MarkRows<T, kMaskRows>)(tests, count, members, rows,
+                                                                       edges);
 }
 
 // The unit is a power of two, so it makes no difference whether its product is fused.
 template <size_t Rows>
-inline void FlushRows(float* __restrict recent, double* __restrict totals, double unit) {
-  for (size_t i = 0; i < Rows; ++i) totals[i] += recent[i] * unit, recent[i] = 0;
+inline void FlushRows(float* recent, double* totals, double unit) {
+  using Half = float __attribute__((vector_size(sizeof(Floats) / 2)));
+  for (size_t i = 0; i < Rows; i += Lanes<double>::kCount) {
+    const Doubles more = __builtin_convertvector(Load<Half>(recent + i), Doubles);
+    Store(totals + i, Load<Doubles>(totals + i) + more * unit), Store(recent + i, Half{});
+  }
 }
 
 void Flush(const uint32_t* slots, size_t count, const ShapSums& sums) {
   for (size_t i = 0; i < count; ++i) {
     const size_t at = slots[i] * kMaskRows;
-    sums.rows <= kFewRows ? FlushRows<kFewRows>(sums.recent + at, sums.totals + at, sums.unit)
-                          : FlushRows<kMaskRows>(sums.recent + at, sums.totals + at, sums.unit);
+    sums.rows <= kLanes ? FlushRows<kLanes>(sums.recent + at, sums.totals + at, sums.unit)
+                        : FlushRows<kMaskRows>(sums.recent + at, sums.totals + at, sums.unit);
   }
 }
+
+// At each point, the chance that a branch's player is known there, and that chance's derivative.
+struct Factors {
+  float known[8], slope[8];
+};
 
 // One pass over a tree, for `Vectors` vectors of rows from `first_row` on.
 //
 // The names are those of shap/tree_shap.h. On the way down, `x` holds the chance to reach the next
 // node, times each point's weight. On the way up, it holds the mean of the subtree just left.
-template <class Vector, size_t Vectors, size_t Points>
+template <size_t Vectors, size_t Points>
 void IntegrateRows(const ShapTree& tree, const ShapPass& pass, const RowMask* edges,
                    const ShapSums& sums, size_t first_row, std::byte* stack) {
-  constexpr size_t kCount = sizeof(Vector) / sizeof(float);
   struct alignas(64) Level {
-    float known[8], slope[8];
+    Factors repeated;  // filled only if the player has an edge above
+    const Factors* factors;
     const ShapBranch* branch;
     bool awaits_second;
-    alignas(64) Vector pull[Vectors];
-    Vector reach[Points][Vectors], first_mean[Points][Vectors];
+    alignas(64) Floats pull[Vectors];
+    Floats reach[Points][Vectors], first_mean[Points][Vectors];
   };
   static_assert(sizeof(Level) <= kLevelBytes);
-  const auto all = [](float value) { return value - Vector{}; };
+  const auto all = [](float value) { return value - Floats{}; };
   const float* const values = tree.values;
   const uint32_t class_bit = tree.class_bit;
   float* const recent = sums.recent + first_row;
   const uint8_t* bits = reinterpret_cast<const uint8_t*>(edges + 1) + first_row / 8;
 
-  const auto prepare = [&](const ShapBranch& branch, Level& level) {
+  const auto fill = [&](Factors& factors, float before) {
     using Few = std::conditional_t<(Points > 4 && kLanes > 4), EightFloats, FourFloats>;
     UNROLLED for (size_t i = 0; i < Points; i += sizeof(Few) / sizeof(float)) {
-      const Few t = Load<Few>(pass.points + i), z = branch.before - Few{};
+      const Few t = Load<Few>(pass.points + i), z = before - Few{};
       const Few inverse = 1 / MultiplyAdd(t, 1 - z, z);
-      Store(level.known + i, t * inverse), Store(level.slope + i, z * inverse * inverse);
+      Store(factors.known + i, t * inverse), Store(factors.slope + i, z * inverse * inverse);
     }
   };
+  // Most branches are the first of their player on the path, and these need no division.
+  Factors fresh;
+  fill(fresh, 1);
   const auto pull = [&](const ShapBranch& branch, size_t v) {
-    const Vector share = all(branch.share);
-    return Where(bits, v * kCount, 1 - share,
-                 Where(bits + sizeof(RowMask), v * kCount, -share, Vector{}));
+    const Floats share = all(branch.share);
+    return Where(bits, v * kLanes, 1 - share,
+                 Where(bits + sizeof(RowMask), v * kLanes, -share, Floats{}));
   };
-  const auto add = [&](const ShapBranch& branch, size_t v, Vector a, Vector b) {
-    float* const to = recent + branch.slot * kMaskRows + v * kCount;
-    Store(to, MultiplyAdd(a, b, Load<Vector>(to)));
+  const auto add = [&](const ShapBranch& branch, size_t v, Floats a, Floats b) {
+    float* const to = recent + branch.slot * kMaskRows + v * kLanes;
+    Store(to, MultiplyAdd(a, b, Load<Floats>(to)));
   };
   const auto finish = [&](const ShapBranch& branch) {
     if (__builtin_expect(branch.flushes, false)) {
       const size_t at = branch.slot * kMaskRows;
-      FlushRows<Vectors * kCount>(recent + at, sums.totals + first_row + at, sums.unit);
+      FlushRows<Vectors * kLanes>(recent + at, sums.totals + first_row + at, sums.unit);
     }
   };
 
-  Vector x[Points][Vectors];
+  Floats x[Points][Vectors];
   UNROLLED for (size_t q = 0; q < Points; ++q) {
     UNROLLED for (size_t v = 0; v < Vectors; ++v) x[q][v] = all(pass.weights[q]);
   }
@@ -112,32 +120,33 @@ void IntegrateRows(const ShapTree& tree, const ShapPass& pass, const RowMask* ed
   Level* top = bottom;
   for (const ShapBranch* next = tree.branches;;) {
     const ShapBranch& branch = *next;
-    prepare(branch, *top);
-    // The compiler would keep these in registers, and broadcast them with the busy shuffle unit.
-    asm("" : "+m"(top->known), "+m"(top->slope));
+    const Factors* own = &fresh;
+    if (branch.before != 1) fill(top->repeated, branch.before), own = &top->repeated;
+    // The compiler would keep them in registers, and broadcast them with the busy shuffle unit.
+    asm("" : "+r"(own));
     if (branch.leaves == 2) {
       const float second = values[branch.second_leaf];
-      const Vector gap = all(values[branch.first_leaf] - second);
-      const Vector mean =
+      const Floats gap = all(values[branch.first_leaf] - second);
+      const Floats mean =
           MultiplyAdd(all(branch.share), gap, all(second - values[branch.reference]));
       UNROLLED for (size_t v = 0; v < Vectors; ++v) {
-        const Vector pulled = pull(branch, v) * gap;
-        Vector sum = x[0][v] * top->slope[0];
+        const Floats pulled = pull(branch, v) * gap;
+        Floats sum = x[0][v] * own->slope[0];
         UNROLLED for (size_t q = 1; q < Points; ++q) sum =
-            MultiplyAdd(x[q][v], all(top->slope[q]), sum);
+            MultiplyAdd(x[q][v], all(own->slope[q]), sum);
         UNROLLED for (size_t q = 0; q < Points; ++q) x[q][v] =
-            MultiplyAdd(all(top->known[q]), pulled, mean);
+            MultiplyAdd(all(own->known[q]), pulled, mean);
         add(branch, v, pulled, sum);
       }
       finish(branch);
       ++next, bits += 2 * sizeof(RowMask);
     } else if (__builtin_expect(branch.classes & class_bit, true)) {
-      top->branch = next, top->awaits_second = branch.leaves == 0;
+      top->branch = next, top->factors = own, top->awaits_second = branch.leaves == 0;
       UNROLLED for (size_t v = 0; v < Vectors; ++v) {
-        const Vector c = top->pull[v] = pull(branch, v);
+        const Floats c = top->pull[v] = pull(branch, v);
         UNROLLED for (size_t q = 0; q < Points; ++q) {
           top->reach[q][v] = x[q][v];
-          x[q][v] *= MultiplyAdd(all(top->known[q]), c, all(branch.share));
+          x[q][v] *= MultiplyAdd(all(own->known[q]), c, all(branch.share));
         }
       }
       ++top, ++next, bits += 2 * sizeof(RowMask);
@@ -153,32 +162,33 @@ void IntegrateRows(const ShapTree& tree, const ShapPass& pass, const RowMask* ed
       if (top == bottom) return;
       Level& level = top[-1];
       const ShapBranch& parent = *level.branch;
-      const Vector share = all(parent.share);
+      const Factors& above = *level.factors;
+      const Floats share = all(parent.share);
       if (level.awaits_second) {
         level.awaits_second = false;
         UNROLLED for (size_t v = 0; v < Vectors; ++v) {
-          const Vector c = level.pull[v];
+          const Floats c = level.pull[v];
           UNROLLED for (size_t q = 0; q < Points; ++q) {
             level.first_mean[q][v] = x[q][v];
-            x[q][v] = level.reach[q][v] * MultiplyAdd(all(level.known[q]), -c, 1 - share);
+            x[q][v] = level.reach[q][v] * MultiplyAdd(all(above.known[q]), -c, 1 - share);
           }
         }
         break;
       }
       const auto rise = [&](auto gap_at, auto second_at) __attribute__((always_inline)) {
         UNROLLED for (size_t v = 0; v < Vectors; ++v) {
-          const Vector c = level.pull[v];
-          Vector sum;
+          const Floats c = level.pull[v];
+          Floats sum;
           UNROLLED for (size_t q = 0; q < Points; ++q) {
-            const Vector gap = gap_at(q, v), steep = level.reach[q][v] * level.slope[q];
+            const Floats gap = gap_at(q, v), steep = level.reach[q][v] * above.slope[q];
             sum = q ? MultiplyAdd(steep, gap, sum) : steep * gap;
-            x[q][v] = MultiplyAdd(MultiplyAdd(all(level.known[q]), c, share), gap, second_at(q, v));
+            x[q][v] = MultiplyAdd(MultiplyAdd(all(above.known[q]), c, share), gap, second_at(q, v));
           }
           add(parent, v, c, sum);
         }
       };
       if (parent.leaves) {
-        const Vector second = all(values[parent.second_leaf] - values[parent.reference]);
+        const Floats second = all(values[parent.second_leaf] - values[parent.reference]);
         rise([&](size_t q, size_t v) { return x[q][v]; }, [&](size_t, size_t) { return second; });
       } else {
         rise([&](size_t q, size_t v) { return level.first_mean[q][v] - x[q][v]; },
@@ -202,53 +212,51 @@ void Integrate(const ShapTree& tree, const ShapPass& pass, const RowMask* edges,
   if constexpr (Points < kPassPoints) {
     if (pass.count > Points) return Integrate<Points + 1>(tree, pass, edges, sums, stack);
   }
-  if (sums.rows <= kFewRows)
-    return IntegrateRows<FourFloats, 1, Points>(tree, pass, edges, sums, 0, stack);
+  if (sums.rows <= kLanes) return IntegrateRows<1, Points>(tree, pass, edges, sums, 0, stack);
   constexpr size_t kVectors = VectorsFor(Points);
   for (size_t row = 0; row < sums.rows; row += kVectors * kLanes) {
-    IntegrateRows<Floats, kVectors, Points>(tree, pass, edges, sums, row, stack);
+    IntegrateRows<kVectors, Points>(tree, pass, edges, sums, row, stack);
   }
 }
 
-void LookUp(const float* tables, size_t tests, const uint32_t* slots, size_t count,
-            const RowMask* edges, const ShapSums& sums) {
+template <size_t Vectors>
+void LookUpRows(const float* tables, size_t tests, const uint32_t* slots, size_t count,
+                const RowMask* edges, const ShapSums& sums) {
   float* const recent = sums.recent;
-  if (sums.rows <= kFewRows) {
-    for (size_t row = 0; row < sums.rows; ++row) {
-      size_t entry = 0;
-      for (size_t i = 0; i < tests; ++i) entry |= (edges[1 + 2 * i] >> row & 1) << i;
-      for (size_t i = 0; i < count; ++i)
-        recent[slots[i] * kMaskRows + row] += tables[i << tests | entry];
-    }
-    return;
-  }
-  alignas(64) uint32_t entries[kMaskRows];
-  Ints numbers[kMaskRows / kLanes] = {};
+  alignas(64) uint32_t entries[Vectors * kLanes];
+  Ints numbers[Vectors] = {};
   for (size_t i = 0; i < tests; ++i) {
     const auto* bits = reinterpret_cast<const uint8_t*>(edges + 1 + 2 * i);
-    UNROLLED for (size_t v = 0; v < kMaskRows / kLanes; ++v) {
+    UNROLLED for (size_t v = 0; v < Vectors; ++v) {
       numbers[v] |= Where(bits, v * kLanes, (1 << i) + Ints{}, Ints{});
     }
   }
-  UNROLLED for (size_t v = 0; v < kMaskRows / kLanes; ++v) Store(entries + v * kLanes, numbers[v]);
+  UNROLLED for (size_t v = 0; v < Vectors; ++v) Store(entries + v * kLanes, numbers[v]);
   WithLookup<float>(size_t{1} << tests, [&](auto lookup) {
     for (size_t i = 0; i < count; ++i) {
       float* __restrict const to = recent + slots[i] * kMaskRows;
-      Floats found[kMaskRows / kLanes];
-      UNROLLED for (size_t v = 0; v < kMaskRows / kLanes; ++v) {
+      Floats found[Vectors];
+      UNROLLED for (size_t v = 0; v < Vectors; ++v) {
         found[v] = lookup(tables + (i << tests), entries + v * kLanes);
       }
-      UNROLLED for (size_t v = 0; v < kMaskRows / kLanes; ++v) {
+      UNROLLED for (size_t v = 0; v < Vectors; ++v) {
         Store(to + v * kLanes, Load<Floats>(to + v * kLanes) + found[v]);
       }
     }
   });
 }
 
+void LookUp(const float* tables, size_t tests, const uint32_t* slots, size_t count,
+            const RowMask* edges, const ShapSums& sums) {
+  (sums.rows <= kLanes ? LookUpRows<1> : LookUpRows<kMaskRows / kLanes>)(tables, tests, slots,
+                                                                         count, edges, sums);
+}
+
 }  // namespace
 
-#define DEFINE_NAMED_KERNELS(name) \
-  extern const ShapKernels shap_##name = {Mark<float>, Mark<double>, Integrate<>, LookUp, Flush}
+#define DEFINE_NAMED_KERNELS(name)                                                \
+  extern const ShapKernels shap_##name = {kLanes,      Mark<float>, Mark<double>, \
+                                          Integrate<>, LookUp,      Flush}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 DEFINE_KERNELS(KERNEL_SET);

@@ -6,10 +6,10 @@
 
 namespace ot {
 
-// A block has as many rows as a mask has bits. One of only a few rows is run in narrow vectors, and
-// then no more than the first kFewRows of any array of rows are read or written.
+// A block has as many rows as a mask has bits. If its rows fit one vector, no more than that
+// vector of any array of rows is read or written.
 using RowMask = uint64_t;
-constexpr size_t kMaskRows = 64, kFewRows = 4;
+constexpr size_t kMaskRows = 64;
 
 // Edge 0 leads to a tree's root. The edges from test i to its two children follow.
 constexpr uint32_t EdgeOf(uint32_t test, bool second) { return 1 + 2 * test + second; }
@@ -76,6 +76,7 @@ struct ShapTree {
 };
 
 struct ShapKernels {
+  size_t lanes;  // the rows in a vector
   // Fills in the rows of each test's two edges. `members` lists those of all sets.
   using Mark = void (*)(const RowTest* tests, size_t count, const uint32_t* members,
                         const TestedRows& rows, RowMask* edges);

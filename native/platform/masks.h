@@ -2,8 +2,7 @@
 //
 //   Above         a bit for each lane of `a` that is above that of `b`
 //   Where         `a` in the lanes whose bits are set, counting from bit `first`, and `b`
-//   elsewhere.
-//                 `first` is a multiple of the number of lanes.
+//                 elsewhere. `first` is a multiple of the number of lanes.
 //   MultiplyAdd   a * b + c. If the processor can fuse the two, they are always fused, whereas the
 //                 compiler would decide anew for each copy of a loop.
 #pragma once
@@ -49,17 +48,12 @@ constexpr LaneMasks<Lanes> kLaneMasks;
 
 template <class Vector>
 inline Vector Where(const uint8_t* bits, size_t first, Vector a, Vector b) {
-  constexpr size_t kCount = sizeof(Vector) / 4;
 #ifdef __AVX512F__
-  if constexpr (kCount == 16) {
-    return Vector(_mm512_mask_blend_ps(Load<__mmask16>(bits + first / 8), Floats(b), Floats(a)));
-  } else
+  return Vector(_mm512_mask_blend_ps(Load<__mmask16>(bits + first / 8), Floats(b), Floats(a)));
+#else
+  const size_t own = bits[first / 8] >> first % 8 & ((1 << kLanes) - 1);
+  return Vector(Ints(b) ^ ((Ints(a) ^ Ints(b)) & Load<Ints>(kLaneMasks<kLanes>.of[own])));
 #endif
-  {
-    using Mask = decltype(a < b);
-    const size_t own = bits[first / 8] >> first % 8 & ((1 << kCount) - 1);
-    return Vector(Mask(b) ^ ((Mask(a) ^ Mask(b)) & Load<Mask>(kLaneMasks<kCount>.of[own])));
-  }
 }
 
 #if defined(__FMA__)

@@ -30,8 +30,8 @@ void CoverCounter::Add(const std::vector<Matrix>& matrices, size_t rows, double*
                        std::byte* scratch) const {
   for (size_t first = 0; first < rows; first += kMaskRows) {
     Carver carver(scratch);
-    const TestedRows block =
-        game_.columns().ReadBlock(matrices, {first, std::min(kMaskRows, rows - first)}, carver);
+    const TestedRows block = game_.columns().ReadBlock(
+        matrices, {first, std::min(kMaskRows, rows - first)}, kMaskRows, carver);
     RowMask* const edges = carver.Take<RowMask>(2 * game_.most_forks() + 1);
     for (const CountedTree& tree : trees_) {
       tests_.Mark(tree.first_test, tree.tests, block, edges);

@@ -67,16 +67,17 @@ size_t TestedColumns::block_bytes() const {
 }
 
 TestedRows TestedColumns::ReadBlock(const std::vector<Matrix>& matrices, BlockRows rows,
-                                    Carver& scratch) const {
+                                    size_t lanes, Carver& scratch) const {
   TestedRows out{scratch.Take<float>(planes_ * kMaskRows * (1 + options_.doubles)),
                  scratch.Take<RowMask>(planes_), scratch.Take<RowMask>(masks_), rows.count};
   std::fill_n(out.members, masks_, 0);
-  options_.doubles ? Read<double>(matrices, rows, out) : Read<float>(matrices, rows, out);
+  options_.doubles ? Read<double>(matrices, rows, lanes, out)
+                   : Read<float>(matrices, rows, lanes, out);
   return out;
 }
 
 template <class T>
-void TestedColumns::Read(const std::vector<Matrix>& matrices, BlockRows rows,
+void TestedColumns::Read(const std::vector<Matrix>& matrices, BlockRows rows, size_t lanes,
                          TestedRows& out) const {
   std::vector<Matrix> gathered(rows.listed ? matrices.size() : 0);
   alignas(64) std::byte copy[kMaskRows * sizeof(double)];
@@ -96,7 +97,7 @@ void TestedColumns::Read(const std::vector<Matrix>& matrices, BlockRows rows,
     for (size_t i = 0; i < rows.count; ++i) has_nan |= values[i] != values[i];
     for (size_t i = 0; has_nan && i < rows.count; ++i) nans |= RowMask{std::isnan(values[i])} << i;
     if (column.has_plane) {
-      std::fill(values + rows.count, values + (rows.count <= kFewRows ? kFewRows : kMaskRows), 0);
+      std::fill(values + rows.count, values + lanes, 0);
       out.nans[column.plane] = nans;
     }
     if (!column.has_sets) continue;

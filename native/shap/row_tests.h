@@ -47,7 +47,9 @@ class TestedColumns {
 
   size_t held_bytes() const;
   size_t block_bytes() const;
-  TestedRows ReadBlock(const std::vector<Matrix>& matrices, BlockRows rows, Carver& scratch) const;
+  // The planes are filled up to `lanes` rows.
+  TestedRows ReadBlock(const std::vector<Matrix>& matrices, BlockRows rows, size_t lanes,
+                       Carver& scratch) const;
 
  private:
   friend class RowTests;
@@ -59,7 +61,8 @@ class TestedColumns {
   };
 
   template <class T>
-  void Read(const std::vector<Matrix>& matrices, BlockRows rows, TestedRows& out) const;
+  void Read(const std::vector<Matrix>& matrices, BlockRows rows, size_t lanes,
+            TestedRows& out) const;
 
   const GameOptions& options_;
   std::vector<Column> columns_;  // as Tree::Node numbers them

@@ -50,11 +50,11 @@ void TreeShap::Add(const std::vector<Matrix>& matrices, BlockRows rows, size_t o
   for (size_t first = 0; Block& block : blocks) {
     const size_t count = std::min(kMaskRows, rows.count - first);
     block.rows = {rows.first + first, count, rows.listed}, first += count;
-    block.tested = game_.columns().ReadBlock(matrices, block.rows, carver);
+    const size_t lanes = count <= kernels_.lanes ? kernels_.lanes : kMaskRows;
+    block.tested = game_.columns().ReadBlock(matrices, block.rows, lanes, carver);
     block.sums = {carver.Take<float>(slots * kMaskRows),
                   carver.Take<double>((slots + 1) * kMaskRows), game_.unit(), count};
     block.means = block.sums.totals + slots * kMaskRows;
-    const size_t lanes = count <= kFewRows ? kFewRows : kMaskRows;
     for (size_t slot = 0; slot <= slots; ++slot) {
       if (slot < slots) std::fill_n(block.sums.recent + slot * kMaskRows, lanes, 0);
       const double* from = totals_of(slot);

@@ -149,12 +149,13 @@ def many_parts():
 def test_bits_do_not_depend_on_the_batch_the_threads_or_the_ranges(kernels):
     game, x, classes = many_parts()
     run = functools.partial(contributions, game, kernels=kernels, width=2)
-    whole = run(x, classes)
+    whole, first = run(x, classes), run(x, 1)
     assert game.parts > 3
     assert_array_equal(run(x, classes, cuts=range(1, game.parts)), whole)
     assert_array_equal(run(x, classes, pool=_native.ThreadPool(3)), whole)
-    assert_array_equal(run(x, 1)[classes == 1], whole[classes == 1])
-    for rows in (slice(7, 8), slice(3, 7), slice(9, 14), slice(None, 100, -3)):
+    assert_array_equal(first[classes == 1], whole[classes == 1])
+    for rows in [*(slice(7, 7 + n) for n in (1, 4, 5, 8, 9, 16, 17)), slice(None, 100, -3)]:
+        assert_array_equal(run(x[rows], 1), first[rows])
         assert_array_equal(run(x[rows], classes[rows].copy()), whole[rows])
 
 
