@@ -49,6 +49,12 @@ def test_a_value_cannot_act_on_the_terminal(capsys):
     assert len(line) < 120
 
 
+def test_an_accent_that_is_a_character_of_its_own_shows(capsys):
+    pq.write_table(pa.table({"city": ["Sa\u0303o", "Sa\u0303o", "Malm\xf6"]}), "in.parquet")
+    assert main(["run", "m.onnx", "in.parquet", "out.csv"]) == 0
+    assert "most often 'Sa\\u0303o', 'Malm\xf6'\n" in capsys.readouterr().err
+
+
 def test_numbers_in_csv_are_judged_as_numbers(folder, capsys):
     text = "(int64[N] size) => (y) { y = ai.onnx.ml.OneHotEncoder<cats_int64s = [10]>(size) }"
     save(model(text), folder / "m.onnx")

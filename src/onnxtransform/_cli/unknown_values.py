@@ -1,5 +1,6 @@
 """Count the values that the model has no category for, as the chunks pass on their way to it."""
 
+import unicodedata
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
@@ -66,7 +67,10 @@ def _line(count: int, column: Hashable, commonest: list[Hashable]) -> str:
 
 
 def _shown(value: Hashable) -> str:
-    return repr(value) if isinstance(value, str) and len(value) <= _LONGEST else short(value)
+    """An accent that is a character of its own is escaped, or the value would look correct."""
+    text = repr(value) if isinstance(value, str) and len(value) <= _LONGEST else short(value)
+    is_composed = unicodedata.is_normalized("NFC", text)
+    return text if is_composed else text.encode("ascii", "backslashreplace").decode()
 
 
 class _CountingScorer:

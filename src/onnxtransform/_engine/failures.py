@@ -18,8 +18,8 @@ def failed_on_row(
 ) -> ExecutionError:
     hint = error.hint or _hint(error, row)
     if row is None:
-        cause = "The model failed on made-up values, since the table has no usable row: "
-        return ExecutionError(cause + error.cause, hint)
+        made_up = "The model failed on made-up values, since the table has no usable row: "
+        return ExecutionError(made_up + error.cause, hint)
     name = error.node if isinstance(error, NodeError) else None
     node = next((each for each in prepared.graph.nodes if name and each.proto.name == name), None)
     if node and prepared.metadata and (own := refused_row(node, prepared, feeds, row)):
