@@ -96,7 +96,7 @@ def test_any_other_source_takes_both_kinds(source):
 
 def test_a_sparse_export_that_does_not_record_its_kind_refuses_a_dense_table():
     model = to_onnx(xgb("Regressor").fit(SPARSE, Y), SPARSE)
-    (entry,) = model.metadata_props
+    entry = model.metadata_props[0]
     onnx.helper.set_model_props(model, {entry.key: entry.value.replace(', "sparse": true', "")})
     assert read_metadata(model).sparse is None
     with pytest.raises(SchemaError, match="csr_array"):
