@@ -21,6 +21,7 @@ from onnxtransform import (
     OnnxClassifier,
     OnnxTransformer,
     SchemaError,
+    _native,
 )
 from onnxtransform._execution.scheduler import runner
 from onnxtransform._execution.scheduler.step import Step
@@ -146,6 +147,7 @@ def test_a_model_from_skl2onnx_gives_what_the_general_path_does(name, target):
 @pytest.mark.parametrize("named", [True, False])
 def test_a_saved_booster_needs_no_session(library, target, named, tmp_path):
     frame, signal = s.churn(150)
+    frame["city"] = frame.city.str.replace("[^ -~]", "_", regex=True)  # XGBoost's file needs ASCII
     X = (
         frame[["income", "age", "city"]].astype({"city": "category"})
         if named
@@ -169,6 +171,12 @@ def test_a_step_without_a_native_form_is_called_back(monkeypatch):
         monkeypatch.setattr(type(step), "add_to_rows", Step.add_to_rows)
     assert is_native(classifier, "predict_proba", rows)
     assert bits(classifier.predict_proba(rows)) == bits(expected)
+
+
+def test_a_program_that_cannot_be_built_leaves_its_rows_to_the_general_path(monkeypatch):
+    monkeypatch.setattr(_native, "MOST_FEW_ROWS", _native.MOST_FEW_ROWS + 1)  # it refuses so many
+    step = doubling()
+    assert step.transform(ROW).tolist() == [[2, 4]] and not is_native(step, "transform", ROW)
 
 
 def test_a_fit_without_names_reads_a_dict_by_the_names_of_the_model():

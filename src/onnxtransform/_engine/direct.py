@@ -49,11 +49,18 @@ class DirectPath:
         try:
             program = self._executor.derived.get(self._key, _NOT_COMPILED)
             if program is _NOT_COMPILED:
-                parts = self._prepared, self._schema, self._layout, self._executor
-                program = self._executor.derive(self._key, lambda: compile_rows(*parts))
+                program = self._executor.derive(self._key, self._compile)
             return program and program.run(X, ending)
         except OnnxTransformError:
             return None
+
+    def _compile(self) -> _native.RowProgram | None:
+        try:
+            return compile_rows(self._prepared, self._schema, self._layout, self._executor)
+        except OnnxTransformError:
+            raise  # which may pass, as a lack of memory does
+        except ValueError:
+            return None  # the native call has no form for one of its tensors
 
     def score(self, table: Table, index: ColumnIndex, notices: Notices) -> list[Piece] | None:
         rows = table.rows

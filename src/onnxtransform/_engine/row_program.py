@@ -81,6 +81,8 @@ def compile_rows(
             (_Source(None, schema.columns_in), by_position),
         )
     ]
+    if not any(readers):
+        return None
     # Equal rows of a costly model are scored once, which only the general path does.
     alone = layout.fixed_rows or schema.batching.alone_because
     most_rows = 1 if alone or most_hashed_elements(prepared.graph) else plan.brief_rows

@@ -157,7 +157,7 @@ class Values:
             width = 1 if node.op == "ArgMax" else sum(each.value.width for each in given)
             return Value(node.op, tuple(each.value for each in given), width, doubles)
         if node.op in ("ReduceMax", "ReduceSum", "Slice"):
-            fits = is_first and len(given) == 1 and own_shape
+            fits = is_first and len(given) == 1 and bool(own_shape)
             return self._of_columns(node, given[0], math.prod(shape)) if fits else None
         if len(given) == 2 and node.op in ARITHMETIC:
             fits = shape == own_shape and given[1].shape in (shape, (1,) * len(shape))
@@ -171,7 +171,7 @@ class Values:
             if not by_column or operand.element_type != own_type or shape != own_shape:
                 return None
         operator = "SubtractFrom" if node.op == "Sub" and not is_first else node.op
-        return Value(operator, (value,), width, doubles, *constants)
+        return Value(operator, (value,), width, doubles, constants[0] if constants else "")
 
     def _of_columns(self, node: Node, given: Tensor, width: int) -> Value | None:
         """A reduction along the last axis, or a slice of it from a known start."""

@@ -69,7 +69,9 @@ class CategoriesStep(NativeStep[None]):
     def add_to_rows(self, loaded: None, rows: RowSteps) -> list[int]:
         (matrices, codes), shape = self.features.add_to_rows(rows), self.features.shape
         numbers, places, tables = self._arguments
-        own = [(starts, *map(np.ascontiguousarray, entries)) for starts, *entries in tables]
+        own = [
+            (starts, np.ascontiguousarray(at), np.ascontiguousarray(v)) for starts, at, v in tables
+        ]
         step = _native.RowStep.expanding(numbers, places, own, math.prod(shape), self.dtype)
         return rows.add(step, matrices + codes, [RowType(self.dtype, shape)])
 
