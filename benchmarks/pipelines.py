@@ -24,20 +24,20 @@ FLOATS, INTEGERS = [f"f{i}" for i in range(16)], [f"i{i}" for i in range(4)]
 TEXTS = {f"s{i}": count for i, count in enumerate([2, 3, 5, 8, 12, 20, 30, 50])}
 
 
-def frame_and_labels():
+def frame_and_labels(rows=ROWS):
     random = np.random.default_rng(0)
-    frame = pd.DataFrame({name: random.standard_normal(ROWS) for name in FLOATS})
+    frame = pd.DataFrame({name: random.standard_normal(rows) for name in FLOATS})
     signal = frame.to_numpy() @ random.normal(0, 0.4, len(FLOATS)) + frame.f0 * frame.f1
     for name in INTEGERS:
-        frame[name] = random.poisson(20, ROWS)
+        frame[name] = random.poisson(20, rows)
         signal += (frame[name] - 20) / 10
     for name, count in TEXTS.items():
-        codes = random.integers(count, size=ROWS)
+        codes = random.integers(count, size=rows)
         frame[name] = np.array([f"{name} value {i}" for i in range(count)], object)[codes]
         signal += random.normal(0, 0.5, count)[codes]
     for name in [*FLOATS, *TEXTS]:
-        frame[name] = frame[name].mask(random.random(ROWS) < MISSING)
-    signal += random.standard_normal(ROWS)
+        frame[name] = frame[name].mask(random.random(rows) < MISSING)
+    signal += random.standard_normal(rows)
     return frame, (signal > signal.median()).astype(int)
 
 
