@@ -187,7 +187,9 @@ def test_lightgbm_from_onnxmltools(y):
     expected = of_lightgbm(source, X)
     assert_explains(model, X, expected, background=X)
     chosen = source.predict_proba(X).argmax(axis=1) if y is THREE else 0
-    assert_close(model.contributions(X, background=X), expected[np.arange(200), chosen], 1e-5)
+    for rows in (X, X[:3]):
+        found = model.contributions(rows, background=X)
+        assert_close(found, expected[np.arange(200), chosen][: len(rows)], 1e-5)
 
 
 def test_xgboost_from_onnxmltools():

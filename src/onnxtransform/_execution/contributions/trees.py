@@ -76,6 +76,7 @@ class _InParts:
 class TreeContributions(_InParts, ShareStep[_native.TreeShap | None]):
     name = "TreeContributions"
     threaded = True
+    contiguous = False
 
     share: TreeShare
     features: Features
@@ -151,12 +152,13 @@ class TreeContributions(_InParts, ShareStep[_native.TreeShap | None]):
 
     def _by_column(self, totals: Array, work: Workspace) -> Array:
         width, shared = self.share.width, self.share.game.shared
+        if not shared:
+            return totals.T  # a frame's columns lie as these do
         for player, columns in enumerate(shared, width):
             totals[player] /= len(columns)
             for column in columns:
                 totals[column] += totals[player]
-        if shared:
-            totals[width] = totals[-1]
+        totals[width] = totals[-1]
         values = work.memory.empty((totals.shape[1], width + 1), FLOAT64)
         values[:] = totals[: width + 1].T
         return values
