@@ -143,3 +143,34 @@ def test_a_vote_of_our_regressors_is_the_mean_of_their_values():
     model = e.exported(VotingRegressor(steps).fit(ARRAY, Y), ARRAY)
     e.assert_explains(model, ARRAY, np.mean([e.of_lightgbm(each, ARRAY) for each in members], 0))
     onnx.checker.check_model(model.model, full_check=True)
+
+
+def test_trees_that_came_ready_are_not_said_to_be_no_trees():
+    inner = to_onnx(DecisionTreeRegressor(max_depth=2).fit(ARRAY, Y), ARRAY)
+    del inner.metadata_props[:]
+    source = make_pipeline(StandardScaler(), OnnxRegressor(inner)).fit(ARRAY, Y)
+    with pytest.raises(
+        ModelError, match=r"\(onnxregressor\) holds an ONNX model(?s:.*)step itself"
+    ):
+        e.exported(source, ARRAY).contributions(ARRAY, background=ARRAY)
+    scaled = source[0].transform(ARRAY)
+    found = source[1].contributions(scaled, background=scaled)
+    np.testing.assert_allclose(found.sum(axis=1), source.predict(ARRAY), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_a_linear_model_that_skl2onnx_converted_is_not_said_to_be_none():
+    skl2onnx = pytest.importorskip("skl2onnx")
+    from skl2onnx.common.shape_calculator import calculate_linear_regressor_output_shapes
+    from skl2onnx.operator_converters.linear_regressor import convert_sklearn_linear_regressor
+
+    class Own(Ridge):
+        def predict(self, X):
+            return super().predict(X)
+
+    skl2onnx.update_registered_converter(
+        Own, "OwnRidge", calculate_linear_regressor_output_shapes, convert_sklearn_linear_regressor
+    )
+    X = ARRAY.astype("f4")
+    with pytest.raises(ModelError, match="Own was converted by skl2onnx"):
+        e.exported(Own().fit(X, Y), X).contributions(X, background=X)

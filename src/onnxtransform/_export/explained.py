@@ -32,7 +32,7 @@ def scores_of(step: PipelineStep, result: Result) -> Scores | NotAdditive:
     last = export.converted[-1][0] if export.converted else step
     if step.transforms:
         return NotAdditive(
-            f"its last step, {last}, transforms and does not predict",
+            f"its last step, {last}, is exported for its transform and has no score",
             "export a pipeline that ends in a tree ensemble or a linear model",
         )
     if isinstance(result, Classes):

@@ -114,6 +114,8 @@ def support_classifier(step: PipelineStep) -> Classes:
         for first, second in itertools.combinations(range(count), 2)
     ]
     decisions = _decisions(step, np.array(weights), sign * model.intercept_)
+    if model.kernel == "linear":  # a refusal must not deny that its machines are linear
+        step.export.sums.paths.append(step.path)
     for_second, zero = add("Neg", decisions), add.constant(0.0)
     positions = scores.best(add, scores.votes(add, add("LessOrEqual", decisions, zero), count))
     margins = for_second if count == 2 else decisions
