@@ -94,6 +94,17 @@ def test_the_method_is_there_before_fit_and_after_a_pickle(linear):
     assert_same_margins(pickle.loads(pickle.dumps(OnnxClassifier(model).fit(X))), source, X[:1])
 
 
+@slow
+@pytest.mark.parametrize("setting", ["cache", "memory_limit"])
+def test_margins_and_probabilities_take_turns(linear, setting, tmp_path):
+    source, model = linear
+    value = {"cache": tmp_path, "memory_limit": "96MiB"}[setting]
+    step = OnnxClassifier(model, **{setting: value}).fit(X)
+    for rows in (X, X[:1], X):
+        assert_close(step.predict_proba(rows), source.predict_proba(rows), 1e-6)
+        assert_same_margins(step, source, rows)
+
+
 def test_the_probabilities_do_not_compute_the_margins(linear):
     step = OnnxClassifier(linear[1]).fit(X)
     step.decision_function(X)
