@@ -1,6 +1,5 @@
 """A few rows through a plan of one graph take the one native call, and no lock."""
 
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -11,13 +10,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from onnxtransform import CastError, accelerate, configure
-from onnxtransform._execution.scheduler import runner
 from onnxtransform._scorer.scorer import Scorer
+from tests.engine.holding import TIMEOUT, hold_batches
 from tests.estimators.acceleration.answers import METHODS, assert_same
 from tests.export import sources as s
 from tests.export.everyday import DENSE, MIXED, customers, logistic, mixed
 
-TIMEOUT = 30
 FRAME, SIGNAL = customers(90, 0)
 ROWS = FRAME[MIXED].to_dict("records")
 
@@ -68,14 +66,7 @@ def test_a_bad_field_is_named(boosted):
 def test_a_row_does_not_wait_for_a_large_table(boosted, limit, monkeypatch):
     fast = configure(clone(boosted[1]), memory_limit=limit, threads=2)
     expected = {method: getattr(fast, method)(ROWS[0]) for method in methods_of(fast)}
-    started, may_end, run = threading.Event(), threading.Event(), runner._run_batch
-
-    def held_up(*arguments):
-        started.set()
-        assert may_end.wait(TIMEOUT)
-        return run(*arguments)
-
-    monkeypatch.setattr(runner, "_run_batch", held_up)
+    started, may_end = hold_batches(monkeypatch)
     with ThreadPoolExecutor(2) as pool:
         large = pool.submit(fast.predict_proba, pd.concat([FRAME[MIXED]] * 400))
         try:

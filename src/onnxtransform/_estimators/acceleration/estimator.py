@@ -113,8 +113,8 @@ class Accelerated(BaseEstimator):  # type: ignore[misc]
         return Turns(each.scorer for links in chains for each in graphs_in(links))
 
     def _chains(self) -> list[list[Link]]:
-        graph = self._explainer and self._explainer.graph
-        return [*self._links.values(), *([[graph]] if graph else [])]
+        graph = self._explainer.graph if self._explainer else None
+        return [*self._links.values(), [graph] if graph else []]
 
     def fit(self, X: Any = None, y: Any = None, **params: Any) -> Self:
         """Do nothing, since the source was trained already."""

@@ -119,7 +119,9 @@ class Explainer:
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> Self:
         terms, graph = plain["terms"], plain["graph"]
-        parts = {"terms": terms and LinearTerms(*terms), "graph": graph and from_plain(graph)}
+        parts = dict[str, Any](
+            terms=terms and LinearTerms(*terms), graph=graph and from_plain(graph)
+        )
         return cls(**plain | parts)
 
 
