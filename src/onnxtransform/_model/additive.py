@@ -118,10 +118,6 @@ class NotAdditive(NamedTuple):
     hint: str
 
 
-def not_additive(reason: str, hint: str = "export the model again with to_onnx") -> ModelError:
-    return ModelError(f"The model has no exact contributions: {reason}.", f"{hint}.")
-
-
 def write_additive(record: Additive | NotAdditive, proto: onnx.ModelProto) -> None:
     given = record._asdict() if isinstance(record, NotAdditive) else record
     text = json.dumps(given, default=_plain, separators=(",", ":"))

@@ -15,9 +15,11 @@ from onnxtransform._model.additive import MARGIN, PREDICTION, Additive, write_ad
 from onnxtransform._model.boosters import lightgbm, lightgbm_categories, xgboost_file
 from onnxtransform._model.boosters.columns import BoosterColumns
 from onnxtransform._model.boosters.formats import LIGHTGBM, XGBOOST, library_of
+from onnxtransform._model.boosters.known_categories import categories_of_file
 from onnxtransform._model.boosters.saved import Categories, Unreadable
 from onnxtransform._model.boosters.xgboost import XGBoostModel, read_xgboost
 from onnxtransform._model.builder import Builder
+from onnxtransform._model.categories import write_categories
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.metadata import Metadata
 from onnxtransform._model.runs import Runs
@@ -131,6 +133,8 @@ def _model_of(saved: _SavedBooster) -> onnx.ModelProto:
         margins=margins if saved.library == LIGHTGBM else None,
     ).write(proto)
     write_additive(_as_sum(saved, columns, *written), proto)
+    inputs = [each.name for each in proto.graph.input]
+    write_categories(categories_of_file(model, saved.categories, inputs), proto)
     return proto
 
 
