@@ -23,8 +23,8 @@ from onnxtransform import (
     SchemaError,
     _native,
 )
-from onnxtransform._execution.scheduler import runner
 from onnxtransform._execution.scheduler.step import Step
+from tests.engine.holding import TIMEOUT, hold_batches
 from tests.engine.rows import (
     bits,
     check_like_a_batch,
@@ -54,7 +54,6 @@ EXPORTS = [
     if each.whole and isinstance(each.columns, list) and name not in WITH_DATES
 ]
 ROW = {"a": 1.0, "b": 2.0}
-TIMEOUT = 60
 
 
 def doubling(**options):
@@ -347,14 +346,7 @@ def test_one_row_does_not_wait_for_a_large_table(limit, one_at_a_time, monkeypat
     options = {"session_options": {"intra_op_num_threads": 2}} if one_at_a_time else {"threads": 2}
     classifier = kind(proto, memory_limit=limit, **options).fit(X)
     row, expected = X[:1].to_dict("records")[0], classifier.predict_proba(X)[:1]
-    started, may_end, run = threading.Event(), threading.Event(), runner._run_batch
-
-    def held_up(*arguments):
-        started.set()
-        assert may_end.wait(TIMEOUT)
-        return run(*arguments)
-
-    monkeypatch.setattr(runner, "_run_batch", held_up)
+    started, may_end = hold_batches(monkeypatch)
     with ThreadPoolExecutor(2) as pool:
         large = pool.submit(classifier.predict_proba, pd.concat([X] * 100))
         try:
