@@ -104,15 +104,13 @@ def test_equalities_with_other_true_children_are_no_chain(second):
 @pytest.mark.parametrize(
     "proto",
     [
-        forests.regressor(chain_that_disagrees_on_nan()),
-        forests.regressor(chain_that_disagrees_on_nan(Leaf([(0, 1)]))),
         forests.regressor(
             [Branch(0, "LT", 0, False, Leaf([(0, np.inf)]), Leaf([(0, 1)]))],
             aggregate_function="MIN",
         ),
         changed("TreeEnsembleRegressor", target_nodeids=(0, 1)),
     ],
-    ids=["chain", "chain of equal leaves", "infinite weight", "weight on a branch"],
+    ids=["infinite weight", "weight on a branch"],
 )
 def test_an_odd_ensemble_gets_the_result_of_onnx_runtime(proto):
     x = np.concatenate([X, np.float32([[np.nan] * 4, [1] * 4, [2] * 4])])

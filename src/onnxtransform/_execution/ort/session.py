@@ -15,6 +15,7 @@ from onnxtransform._core.errors import ExecutionError, ModelError, NodeError, Un
 from onnxtransform._core.message import Blank, fix
 from onnxtransform._core.types import Array
 from onnxtransform._execution.ort import providers as ep
+from onnxtransform._execution.ort.equalities import separate_equalities
 from onnxtransform._execution.ort.saturation import exact_products
 from onnxtransform._execution.ort.session_options import make_session_options
 from onnxtransform._graph.graph import Graph
@@ -125,6 +126,7 @@ class Session:
 
 def _serialized(graph: Graph) -> bytes:
     proto = graph.to_proto()
+    separate_equalities(proto.graph, graph.model)
     restore_tables(proto.graph.node, graph.model)
     return bytes(proto.SerializeToString())
 
