@@ -81,6 +81,7 @@ void BindEnsemble(nb::module_& module) {
       .def_prop_ro("sends_missing_to_yes", flag(&Survey::sends_missing_to_yes))
       .def_prop_ro("tests_less_than", flag(&Survey::tests_less_than))
       .def_prop_ro("is_regular", flag(&Survey::is_regular))
+      .def_prop_ro("has_misread_equalities", flag(&Survey::has_misread_equalities))
       .def_prop_ro("has_float_tensor", flag(&Survey::has_float_tensor))
       .def_prop_ro("has_double_tensor", flag(&Survey::has_double_tensor))
       .def(

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <span>
+#include <tuple>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -79,14 +80,46 @@ bool MayBeAlike(const OnnxTree& tree, uint32_t one, uint32_t other) {
   return true;
 }
 
-// ONNX Runtime merges a chain of equalities whose true children are alike, and then heeds only its
-// first rule for missing values.
-bool ChainDisagreesOnMissing(const OnnxTree& tree) {
+// False also if it runs out of `steps`, which bound the time for a tree that shares branches.
+bool AreEqual(const OnnxTree& tree, uint32_t one, uint32_t other, size_t& steps) {
+  const auto members = [&](const Node& of) {
+    return std::span(tree.members).subspan(of.first, of.count);
+  };
+  for (std::vector<std::pair<uint32_t, uint32_t>> pending{{one, other}}; !pending.empty();) {
+    std::tie(one, other) = pending.back();
+    pending.pop_back();
+    if (one == other) continue;
+    const Node &a = tree.nodes[one], &b = tree.nodes[other];
+    if (a.mode != b.mode || steps <= a.count + b.count) return false;
+    steps -= 1 + a.count + b.count;
+    if (a.mode == Mode::kLeaf) {
+      if (tree.Contents(one) != tree.Contents(other)) return false;
+      continue;
+    }
+    if (a.feature != b.feature || a.value != b.value || a.missing_is_yes != b.missing_is_yes ||
+        a.count != b.count || (a.count && !std::ranges::equal(members(a), members(b)))) {
+      return false;
+    }
+    pending.insert(pending.end(), {{a.yes, b.yes}, {a.no, b.no}});
+  }
+  return true;
+}
+
+// ONNX Runtime merges two equalities in a row whose true children look alike to it. It then heeds
+// only the first one's true child and its rule for missing values.
+bool HasMisreadEqualities(const OnnxTree& tree) {
+  constexpr size_t kStepsPerEntry = 64;
+  size_t steps = kStepsPerEntry * (tree.nodes.size() + tree.votes.size() + tree.members.size());
+  const auto is_equality = [](const Node& node) {
+    return node.mode == Mode::kEq || node.mode == Mode::kMember;
+  };
   return std::ranges::any_of(tree.nodes, [&](const Node& node) {
-    if (node.mode != Mode::kEq || node.missing_is_yes) return false;
+    if (!is_equality(node)) return false;
     const Node& next = tree.nodes[node.no];
-    return next.mode == Mode::kEq && next.feature == node.feature && next.missing_is_yes &&
-           MayBeAlike(tree, node.yes, next.yes);
+    return is_equality(next) && next.feature == node.feature &&
+           MayBeAlike(tree, node.yes, next.yes) &&
+           (next.missing_is_yes > node.missing_is_yes ||
+            !AreEqual(tree, node.yes, next.yes, steps));
   });
 }
 
@@ -175,7 +208,7 @@ class Ensemble::ListReader : public Reader {
     ReadNodes(runs.nodes);
     ReadVotes(runs.votes);
     const bool one_root = SortParentsFirst(tree_);
-    is_regular = is_regular && one_root && !ChainDisagreesOnMissing(tree_);
+    is_regular = is_regular && one_root;
     return tree_;
   }
 
@@ -355,7 +388,6 @@ class Ensemble::TableReader : public Reader {
     }
     for (const uint32_t id : seen) places_[id] = kNowhere;
     SortParentsFirst(tree_);
-    is_regular = is_regular && !ChainDisagreesOnMissing(tree_);
     return tree_;
   }
 
@@ -440,6 +472,7 @@ void Ensemble::Note(const OnnxTree& tree) {
   }
   size.distinct_leaves = distinct.empty() ? size.leaves : distinct.size();
   survey_.always_votes_for_second |= all_vote_for_second;
+  survey_.has_misread_equalities |= HasMisreadEqualities(tree);
   survey_.sizes.push_back(size);
 }
 

@@ -50,6 +50,7 @@ struct Survey {
   // False if ONNX Runtime refuses it, or departs from the specification in a way not copied here.
   bool is_regular = true;
   bool has_float_tensor = false, has_double_tensor = false;
+  bool has_misread_equalities = false;  // two in a row that ONNX Runtime may wrongly merge
 };
 
 class Ensemble {

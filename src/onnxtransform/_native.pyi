@@ -395,6 +395,8 @@ class Ensemble:
     """False if it must be left to ONNX Runtime."""
     has_float_tensor: bool
     has_double_tensor: bool
+    has_misread_equalities: bool
+    """Whether ONNX Runtime may wrongly merge two equalities in a row."""
 
     def __init__(self, file: File, offset: int, length: int) -> None: ...
     def sizes(self, value_bytes: int) -> list[list[int]]:

@@ -1,9 +1,11 @@
-"""Keep ONNX Runtime from losing a tree's rule for missing values.
+"""Keep ONNX Runtime from merging two equalities of a tree that differ.
 
-It merges two equalities in a row on one feature if their true children are alike, and then heeds
-only the first one's rule. A test that no value passes, put between the two, keeps them apart.
+It merges two in a row on one feature if their true children look alike. It compares neither rules
+for missing values, nor a leaf's targets, nor any weight but a leaf's first. A test that no value
+passes, put between the two, keeps them apart.
 """
 
+import contextlib
 from collections.abc import Iterable
 
 import numpy as np
@@ -17,37 +19,39 @@ from onnxtransform._model.model import Model
 
 _Tables = dict[str, Array]
 _LESS, _EQUAL, _MEMBER = 1, 4, 6  # as TreeEnsemble numbers its modes
-_MISSING = "nodes_missing_value_tracks_true"
+_ALIKE_IN_A_CHAIN = ("nodes_missing_value_tracks_true", "nodes_trueleafs", "nodes_truenodeids")
 
 
 def separate_equalities(graph: onnx.GraphProto, model: Model) -> None:
     """Edit the ensembles of this graph in place."""
     for node in protos.all_nodes(graph.node):
-        if node.op_type not in OPERATORS or not _may_disagree(node, model):
+        if node.op_type not in OPERATORS or not _may_be_misread(node, model):
             continue
         restore_tables([node], model)
-        attributes = {each.name: each for each in node.attribute if each.name.startswith("nodes_")}
-        tables = {name: _read(each) for name, each in attributes.items()}
-        tables = {name: table for name, table in tables.items() if table.size}
-        if _MISSING not in tables or len({table.shape for table in tables.values()}) != 1:
-            continue  # no missing value passes a test, or ONNX Runtime refuses the tables
-        separated = _in_tables if node.op_type == "TreeEnsemble" else _in_lists
-        for name, table in separated(tables).items():
-            is_tensor = attributes[name].type == onnx.AttributeProto.TENSOR
-            value = numpy_helper.from_array(table) if is_tensor else table.tolist()
-            attributes[name].CopyFrom(helper.make_attribute(name, value))
+        # ONNX Runtime says what is wrong with tables that are missing, short or out of range.
+        with contextlib.suppress(LookupError):
+            _separate(node)
 
 
-def _may_disagree(node: onnx.NodeProto, model: Model) -> bool:
-    """Such equalities make an ensemble irregular. Sets do not, but they are read as equalities."""
+def _separate(node: onnx.NodeProto) -> None:
+    attributes = {each.name: each for each in node.attribute if each.name.startswith("nodes_")}
+    tables = {name: table for name, each in attributes.items() if (table := _read(each)).size}
+    separated = _in_tables if node.op_type == "TreeEnsemble" else _in_lists
+    for name, table in separated(tables).items():
+        is_tensor = attributes[name].type == onnx.AttributeProto.TENSOR
+        value = numpy_helper.from_array(table) if is_tensor else table.tolist()
+        attributes[name].CopyFrom(helper.make_attribute(name, value))
+
+
+def _may_be_misread(node: onnx.NodeProto, model: Model) -> bool:
+    """The trees of an irregular ensemble may not have been read."""
     ensemble = read_ensemble(node, model)
-    has_sets = node.op_type == "TreeEnsemble"
-    return not ensemble.is_regular or (has_sets and ensemble.sends_missing_to_yes)
+    return ensemble.has_misread_equalities or not ensemble.is_regular
 
 
 def _read(attribute: onnx.AttributeProto) -> Array:
     value = helper.get_attribute_value(attribute)
-    return numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.array(value)
+    return np.ravel(numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value)
 
 
 def _in_lists(tables: _Tables) -> _Tables:
@@ -56,7 +60,7 @@ def _in_lists(tables: _Tables) -> _Tables:
     equalities = np.flatnonzero(tables["nodes_modes"] == b"BRANCH_EQ")
     places = {(trees[each], ids[each]): each for each in equalities}
     pairs = [(each, places.get((trees[each], noes[each]))) for each in equalities]
-    if not (firsts := _disagreeing(tables, pairs)):
+    if not (firsts := _differing(tables, pairs)):
         return {}
     tables = {name: np.insert(table, firsts, table[firsts]) for name, table in tables.items()}
     added = np.add(firsts, range(1, len(firsts) + 1))
@@ -74,7 +78,7 @@ def _in_tables(tables: _Tables) -> _Tables:
     noes = tables["nodes_falsenodeids"]
     parents = np.flatnonzero(is_equality & (tables["nodes_falseleafs"] == 0))
     pairs = [(each, noes[each] if is_equality[noes[each]] else None) for each in parents]
-    if not (firsts := _disagreeing(tables, pairs)):
+    if not (firsts := _differing(tables, pairs)):
         return {}
     tables = {name: np.append(table, table[firsts]) for name, table in tables.items()}
     added = len(noes) + np.arange(len(firsts))
@@ -89,13 +93,14 @@ def _in_tables(tables: _Tables) -> _Tables:
     return tables
 
 
-def _disagreeing(tables: _Tables, pairs: Iterable[tuple[int, int | None]]) -> list[int]:
-    """The first node of each pair in which a missing value passes only the second test."""
-    features, passes = tables["nodes_featureids"], tables[_MISSING] == 1
+def _differing(tables: _Tables, pairs: Iterable[tuple[int, int | None]]) -> list[int]:
+    """The first node of each pair that tests one feature, and is no part of a plain chain."""
+    features = tables["nodes_featureids"]
+    compared = [tables[name] for name in _ALIKE_IN_A_CHAIN if name in tables]
     return [
         first
         for first, second in pairs
         if second is not None
         and features[first] == features[second]
-        and passes[second] > passes[first]
+        and any(table[first] != table[second] for table in compared)
     ]
