@@ -198,7 +198,7 @@ class Suspects:
             return moved_to(error, row) if error.row == row else None
         except ExecutionError as error:
             prepared = self._estimator._engine().prepared
-            return failed_on_row(error, row, prepared, self._feeds.bindings)
+            return failed_on_row(error, row, prepared, self._feeds)
         return None
 
 
