@@ -57,7 +57,7 @@ def _read(attribute: onnx.AttributeProto) -> Array:
 def _in_lists(tables: _Tables) -> _Tables:
     """The nodes of a tree must stay together, so each new one comes right after its parent."""
     trees, ids, noes = (tables[f"nodes_{name}ids"] for name in ("tree", "node", "falsenode"))
-    equalities = np.flatnonzero(tables["nodes_modes"] == b"BRANCH_EQ")
+    equalities = np.flatnonzero(tables["nodes_modes"] == b"BRANCH_EQ").tolist()
     places = {(trees[each], ids[each]): each for each in equalities}
     pairs = [(each, places.get((trees[each], noes[each]))) for each in equalities]
     if not (firsts := _differing(tables, pairs)):
@@ -76,7 +76,7 @@ def _in_tables(tables: _Tables) -> _Tables:
     """The new nodes go last. ONNX Runtime refuses a shared branch, so each leads to a leaf."""
     is_equality = np.isin(tables["nodes_modes"], (_EQUAL, _MEMBER))
     noes = tables["nodes_falsenodeids"]
-    parents = np.flatnonzero(is_equality & (tables["nodes_falseleafs"] == 0))
+    parents = np.flatnonzero(is_equality & (tables["nodes_falseleafs"] == 0)).tolist()
     pairs = [(each, noes[each] if is_equality[noes[each]] else None) for each in parents]
     if not (firsts := _differing(tables, pairs)):
         return {}
