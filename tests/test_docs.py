@@ -12,7 +12,7 @@ import pytest
 import onnxtransform
 from docs import api_hook
 from onnxtransform._cli.main import main
-from tests.helpers import ROOT, mlp, rows_of, save
+from tests.helpers import ROOT, mlp, model, rows_of, save
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
@@ -56,6 +56,8 @@ def names(tmp_path, monkeypatch):
     frame.assign(customer_id=range(5)).to_parquet("customers.parquet")
     for name in ("churn", "model", "large"):
         save(mlp(3, 2), tmp_path / f"{name}.onnx")
+    linear = "(float[N,3] x) => (float[N,1] y) { y = MatMul(x, w) }"
+    save(model(linear, w=rows_of(3, 1).astype("float32")), tmp_path / "linear.onnx")
     yield {"df": frame, "model": "model.onnx", "OnnxTransformer": onnxtransform.OnnxTransformer}
     logging.getLogger("onnxtransform").setLevel(logging.NOTSET)
 

@@ -53,7 +53,8 @@ def after_product(body, outputs="y"):
         ("y = Div(c, p)", "y", True),
         ("y = Cast<to=7>(p)", "y", True),
         ("y = ArgMax<axis=1, select_last_index=1>(p)", "y", True),
-        ("y = Mul(p, p)", "y", True),
+        ("y = Mul(p, p)", "y", False),
+        ("q = Neg(p) y = Mul(p, q)", "y", True),
     ],
 )
 def test_what_follows_a_product_is_native_or_left_to_a_session(body, outputs, in_ort):

@@ -40,7 +40,7 @@ def model_of(X, function):
             onnx.helper.make_tensor_value_info(f"y{number}", element_type(dtype), ["N", 1])
         )
     metadata = with_time_inputs(Metadata(), export, fields)
-    proto = outputs.model_of(add, "dates", ends, infos)
+    proto = outputs.model_of(step, ends, infos)
     metadata.write(proto)
     onnx.checker.check_model(proto, full_check=True)
     return proto

@@ -16,8 +16,9 @@ def test_every_operator_with_traits_exists():
     from onnxruntime.capi._pybind_state import get_all_operator_schema
 
     schemas = [*onnx.defs.get_all_schemas(), *get_all_operator_schema()]
+    known = {(s.domain, s.name) for s in schemas} | {(operators.OWN, "Contributions")}
     # The lowest supported versions lack the newest operators.
-    assert set(operators._TABLE) - {(s.domain, s.name) for s in schemas} <= {("", "CumProd")}
+    assert set(operators._TABLE) - known <= {("", "CumProd")}
 
 
 def test_shapes_and_row_axes_through_a_dynamic_reshape():

@@ -20,12 +20,12 @@ class PerProcess(Generic[T]):
     """A lazily built value, shared by threads, that each process builds for itself."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.value: T | None = None
         _slots.add(self)  # type: ignore[arg-type]
 
     def get(self, build: Callable[[], T], usable: Callable[[T], bool] = lambda _: True) -> T:
-        with self._lock:
+        with self.lock:
             if self.value is None or not usable(self.value):
                 self.value = None  # the old one's memory goes first
                 self.value = build()
@@ -33,7 +33,7 @@ class PerProcess(Generic[T]):
 
     def _abandon(self) -> None:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self.value))
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self.value = None
 
 

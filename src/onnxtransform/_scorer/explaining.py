@@ -18,7 +18,7 @@ from onnxtransform._core.errors import (
     renumber,
     short,
 )
-from onnxtransform._core.message import Parameter, fix
+from onnxtransform._core.message import InPython, Parameter, fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.booster_tables import as_its_library_reads
@@ -275,6 +275,8 @@ def _recalled(summary: BackgroundSummary, bundle: Bundle) -> Summary:
         raise SchemaError(
             "This estimator came from a pickle, which holds its background only as it applies to "
             "the model of that time.",
-            "pass the table again, with set_params(outputs=Contributions(background=X_train)).",
+            "pass the table again"
+            + InPython(", with set_params(outputs=Contributions(background=X_train))")
+            + ".",
         )
     return summary.arrays
