@@ -136,7 +136,7 @@ def _study(scorer: Scorer, classifies: bool | None) -> _Study:
         schema = replace(schema, requests={}, outputs=[], layout="flat", keep=[], keep_all=False)
         found = _Study(task, schema, task.explainer(graph, schema, engine.settings))
         shared[_Study, classifies] = found
-    return found  # type: ignore[no-any-return]
+    return found
 
 
 def predictions_of(graph: Graph, tensors: Sequence[str]) -> list[str]:

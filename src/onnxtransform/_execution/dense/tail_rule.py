@@ -39,7 +39,7 @@ class Tail(Dense):
         return {}
 
     @property
-    def in_place(self) -> dict[str, range]:  # type: ignore[override]
+    def in_place(self) -> dict[str, range]:
         return {}
 
 

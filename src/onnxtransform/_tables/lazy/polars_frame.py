@@ -24,7 +24,8 @@ class PolarsFrame(LazyTable):
         return self._polars.DataFrame(schema=self._select(columns).collect_schema())
 
     def chunks(self, columns: list[Any]) -> Iterator[Any]:
-        return iter(self._select(columns).collect_batches())
+        batches: Iterator[Any] = iter(self._select(columns).collect_batches())
+        return batches
 
     def map(self, scorer: ChunkScorer, columns: list[Any], empty_result: Any) -> Any:
         """Register a source, since map_batches could neither join nor count the batches."""
