@@ -61,6 +61,7 @@ format: $(VENV)/extra-dev
 benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.tables
 	$(BIN)/python -m benchmarks.trees
+	$(BIN)/python -m benchmarks.contributions
 	$(BIN)/python -m benchmarks.categories
 	$(BIN)/python -m benchmarks.pipelines
 	$(BIN)/python -m benchmarks.accelerate
