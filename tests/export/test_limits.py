@@ -55,6 +55,27 @@ def test_a_number_that_the_source_refuses_names_its_column_and_row(steps, refuse
         s.assert_near(ours.predict(rows), source.predict(rows))
 
 
+@pytest.mark.parametrize("steps", [[Ridge()], [SimpleImputer(), p.StandardScaler(), Ridge()]])
+def test_an_infinity_is_refused_in_a_column_that_had_integers(steps):
+    whole = X.assign(b=range(len(X)))
+    source = make_pipeline(*steps).fit(whole, Y)
+    ours = OnnxRegressor(to_onnx(source, whole))
+    with pytest.raises(CastError) as caught:
+        ours.predict(X[:3].assign(b=[1, 1, np.inf]))
+    assert (caught.value.column, caught.value.row) == ("b", 2)
+    s.assert_near(ours.predict(X), source.predict(X))
+
+
+@pytest.mark.parametrize("cell", [b"Oslo", ["Oslo"]])
+def test_a_cell_that_is_no_text_is_blamed_among_texts(cell):
+    cities = pd.DataFrame({"city": ["Oslo", "Lima"] * 20})
+    source = make_pipeline(p.OneHotEncoder(handle_unknown="ignore"), Ridge()).fit(cities, Y)
+    ours = OnnxRegressor(to_onnx(source, cities)).fit(cities)
+    with pytest.raises(CastError) as caught:
+        ours.predict([{"city": cell}, {"city": "Lima"}])
+    assert (caught.value.column, caught.value.row) == ("city", 0)
+
+
 def test_each_column_of_an_array_has_its_own_limits():
     columns = make_column_transformer((SimpleImputer(), [0]), (p.Binarizer(), [1]))
     source = make_pipeline(columns, tree()).fit(X.to_numpy(), Y)

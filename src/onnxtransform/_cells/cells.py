@@ -176,6 +176,14 @@ def holds_lists(cells: Any) -> bool:
     return is_list_cell(first)
 
 
+def holds_only_lists(cells: Any) -> bool:
+    cells = unwrapped(cells)
+    are_objects = isinstance(cells, np.ndarray) and cells.ndim == 1
+    return holds_lists(cells) and (
+        not are_objects or all(is_list_cell(each) or is_null(each) for each in cells)
+    )
+
+
 def is_list_cell(value: object) -> bool:
     return (isinstance(value, LISTS) or _is_array_like(type(value))) and getattr(
         value, "ndim", 1

@@ -121,6 +121,9 @@ class StringCaster:
         texts = np.empty(len(cells), object)
         for position, value in enumerate(cells):
             if not c.is_null(value):
+                if self.reserved and isinstance(value, bytes):
+                    why = "and its source tells bytes from text"
+                    raise c.Refusal(position, short(value), why, "decode the column first.")
                 text = texts[position] = _text(position, value)
                 if text in self.reserved:
                     raise c.Refusal.of_marker(position, text)

@@ -43,6 +43,9 @@ class InputLimits:
             recorded = [Limits(None, None, True)]
         least = [-math.inf if each.least is None else each.least for each in recorded]
         greatest = [math.inf if each.greatest is None else each.greatest for each in recorded]
+        if not is_float:  # such bounds are for the floats that a widened input takes
+            least = [-math.inf if each < -(2**64) else each for each in least]
+            greatest = [math.inf if each > 2**64 else each for each in greatest]
         self._least, self._greatest = np.resize(least, count), np.resize(greatest, count)
         self.takes_nan = np.resize([each.takes_nan for each in recorded], count)
         self.takes_rounding = np.ones(count, bool)

@@ -79,8 +79,7 @@ def by_input(limits: dict[Field, Limits], fields: Sequence[Field]) -> dict[str, 
     for field in fields:
         own = limits.get(field, ANY_NUMBER)
         if field.dtype is not None and field.dtype.kind != "f":  # its marker decides about nulls
-            least, greatest = (None if n is None or abs(n) > 2**64 else n for n in own[:2])
-            own = own._replace(least=least, greatest=greatest, takes_nan=True)
+            own = own._replace(takes_nan=True)
         inputs.setdefault(field.tensor, []).append(own)
     return {
         name: entries if len(set(entries)) > 1 else entries[:1]
@@ -121,8 +120,9 @@ def _may_be_unusual(step: PipelineStep, feature: Feature) -> bool:
         isinstance(each, Function) and (each.least > -math.inf or not each.exact)
         for each in feature.operations
     )
-    is_float_input = field.tensor in export.inputs and field.dtype.kind == "f"
-    return overflows or is_float_input or field.tensor in export.with_nan
+    # An input of integers takes floats too, where the graph casts it to doubles.
+    is_number_input = field.tensor in export.inputs and field.dtype.kind in "iuf"
+    return overflows or is_number_input or field.tensor in export.with_nan
 
 
 def _refusing(

@@ -257,7 +257,8 @@ class TensorFeeder(Feeder["TensorBinding"]):
         return np.asarray(values.toarray())
 
     def _from_cells(self, caster: ElementCaster, cells: Any, width: int, exact: bool) -> Array:
-        if not width and not c.holds_lists(cells):
+        # Where fit saw scalars, it is a list among scalars that is at fault.
+        if not width and not c.holds_only_lists(cells):
             return caster.cast(cells, exact)[:, None]
         null = c.nulls(cells)
         if null.any():
