@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from onnxtransform._scorer.scorer import Scorer
-from onnxtransform._tables import check_in_memory
+from onnxtransform._tables import check_in_memory, read_table
 
 
 class Explains(Scorer):
@@ -39,7 +39,8 @@ class Explains(Scorer):
             A table of the kind of X, or an array for a dict or a list. It has a float64 column for
             each column of X that the model reads, in the order of ``fit``, then one for each
             feature that comes from several columns, and last ``base``. A row sums to its margin,
-            or for a forest to its probability or prediction.
+            or for a forest to its probability or prediction. Without ``fit``, dicts give their
+            columns in the order of the model's features.
 
         Raises
         ------
@@ -67,11 +68,15 @@ class Explains(Scorer):
         2  100.0  -10.0  210.0
         3  100.0   10.0  210.0
         """
-        from onnxtransform._scorer.explaining import explain
+        from onnxtransform._scorer.explaining import explain, in_model_order
 
         check_in_memory(X, "OnnxTransformer(model, outputs=Contributions())")
         fitted = self._stand_in(X)
         classes = fitted._classes_in_own_order()
         if target is None and classes and len(classes) == 2:
             target = vars(fitted)["classes_"].item(1)  # the model's own order may be another
-        return explain(fitted, X, target, background, classes, classes is not None).as_table()
+        result = explain(fitted, X, target, background, classes, classes is not None).as_table()
+        if fitted is not self and read_table(X).keyed_rows:
+            # An array has no names, so its order must not follow the keys of one request.
+            return in_model_order(fitted, classes is not None, result)
+        return result

@@ -5,6 +5,7 @@ only then can a background be read and the result's columns be named.
 """
 
 import contextlib
+import os
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -112,6 +113,13 @@ def explain(
     return Explained(table, [*names], piece.values)
 
 
+def in_model_order(scorer: Scorer, classifies: bool | None, values: Array) -> Array:
+    """Put the columns of X in the order of the model's own features."""
+    columns = _study(scorer, classifies).explainer.columns
+    own = [at for at in dict.fromkeys(columns.of_origins.tolist()) if at < columns.from_table]
+    return values[:, [*own, *range(columns.from_table, values.shape[1])]]
+
+
 def distinct_names(columns: list[Hashable], others: list[Hashable]) -> list[Hashable]:
     """Append the other names, each with as many underscores as make it new."""
     taken = set(columns)
@@ -193,6 +201,11 @@ def _summarize(reader: Scorer, summarizer: Summarizer, background: Any) -> tuple
 def _chunks_of(background: Any, schema: Schema) -> Iterator[Any]:
     if isinstance(background, Chunks):
         return iter(background.tables)
+    if isinstance(background, str | os.PathLike):
+        raise SchemaError(
+            f"The background is {short(background)}, which is not a table.",
+            "read that file into a table first, in memory or lazy.",
+        )
     if lazy := read_lazy(background):
         needed = set(schema.needed)
         by_name = schema.named and needed <= set(lazy.names)

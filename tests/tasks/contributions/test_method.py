@@ -240,3 +240,17 @@ def test_a_network_is_refused_with_the_reason():
 def test_a_lazy_table_is_sent_to_the_output():
     with pytest.raises(SchemaError, match=r"outputs=Contributions\(\)"):
         fitted().contributions(pl.from_pandas(PEOPLE).lazy())
+
+
+def test_without_fit_the_order_of_a_dicts_keys_does_not_matter():
+    row = PEOPLE[:1].to_dict("records")[0]
+    backwards = dict(reversed(row.items()))
+    expected = fitted().contributions(PEOPLE[:1]).to_numpy()
+    unfitted = OnnxClassifier(boosted(2)[0])
+    np.testing.assert_array_equal(unfitted.contributions(backwards), expected)
+    np.testing.assert_array_equal(unfitted.contributions([backwards, row])[1:], expected)
+
+
+def test_a_path_is_no_background():
+    with pytest.raises(SchemaError, match=r"The background is 'rows\.csv'"):
+        fitted().contributions(PEOPLE, background="rows.csv")
