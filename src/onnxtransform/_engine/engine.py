@@ -28,7 +28,7 @@ from onnxtransform._engine.reuse.options import CACHE_BYTES
 from onnxtransform._engine.reuse.rows import REUSE_SHARE, Reuse
 from onnxtransform._engine.room import NoRoom, check_room
 from onnxtransform._engine.schema import Batching, Schema
-from onnxtransform._engine.scoring import Scoring
+from onnxtransform._engine.scoring import Finisher, Scoring
 from onnxtransform._execution.executor import Executor
 from onnxtransform._execution.scheduler.plan import Plan
 from onnxtransform._execution.settings import Settings
@@ -73,6 +73,8 @@ class Engine:
         takes_turns = settings.limit_given and any(each.holds_window for each in schema.bindings)
         self.turn = threading.RLock() if takes_turns else None
         """Whoever scores holds this, if the limit has room for only one call's window."""
+        self.finisher: Finisher | None = None
+        """A task with a ragged input may set this. Plain rows take paths that have none."""
         self.batching = self._batching()
         """This batching suits the backend in use. The schema's holds on any backend."""
         parts = prepared, schema, self.batching, self._layout, executor
@@ -144,6 +146,7 @@ class Engine:
             table.rows,
             notices.advance,
             row_major,
+            self.finisher,
         )
         missing = np.zeros(table.rows, bool) if propagate else None
         with contextlib.ExitStack() as stack:

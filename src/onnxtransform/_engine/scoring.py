@@ -10,6 +10,7 @@ from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Rows, positions, row_count
 from onnxtransform._core.errors import CastError, ExecutionError
 from onnxtransform._core.outputs import OutputColumn
+from onnxtransform._core.types import Array
 from onnxtransform._engine.alignment import split_rows, trimmed
 from onnxtransform._engine.batches import Copies, split_into_batches, without_copies
 from onnxtransform._engine.collectors import make_collector
@@ -20,6 +21,10 @@ from onnxtransform._engine.reuse.rows import Reuse
 from onnxtransform._engine.schema import Batching, Schema
 from onnxtransform._execution.executor import Executor
 from onnxtransform._execution.scheduler.plan import Plan
+
+Finisher = Callable[[list[Any], Array, Feeds], list[Any]]
+"""This takes a batch's requested tensors, its rows and the feeds, and gives the cells of each of
+the schema's outputs. It runs on the worker, so only the cells are collected and cached."""
 
 
 class Scoring:
@@ -33,7 +38,9 @@ class Scoring:
         rows: int,
         advance: Callable[[int], None],
         row_major: bool,
+        finisher: Finisher | None,
     ) -> None:
+        self._finisher = finisher
         self._prepared, self._outputs, self._batching = prepared, schema.outputs, batching
         self._executor, self.feeds, self._advance = executor, feeds, advance
         self.collectors = [
@@ -77,14 +84,11 @@ class Scoring:
 
     def collect(self, rows: Rows, values: list[Any], copies: Copies | None) -> None:
         """Hand the model's outputs for these rows to the collectors."""
-        count, sources = row_count(rows), None
+        results, sources = self._cells(rows, self._prepared.results_in(values)), None
         if copies:
             rows, sources = copies.of(positions(rows))
         stored: list[dict[int, bytes]] = []
-        for output, value, collector in zip(
-            self._outputs, self._prepared.results_in(values), self.collectors, strict=True
-        ):
-            cells = split_rows(output, value, self.feeds.rows_in_run(count))[:count]
+        for output, cells, collector in zip(self._outputs, results, self.collectors, strict=True):
             if sources is not None:
                 cells = (
                     cells[sources] if isinstance(cells, np.ndarray) else [cells[i] for i in sources]
@@ -99,6 +103,15 @@ class Scoring:
         if self.reuse:
             self.reuse.scored(positions(rows), stored)
         self._advance(row_count(rows))
+
+    def _cells(self, rows: Rows, results: list[Any]) -> list[Any]:
+        if self._finisher:
+            return self._finisher(results, positions(rows), self.feeds)
+        count = row_count(rows)
+        return [
+            split_rows(output, value, self.feeds.rows_in_run(count))[:count]
+            for output, value in zip(self._outputs, results, strict=True)
+        ]
 
     def _without_padding(
         self, output: OutputColumn, rows: Rows, cells: Any
