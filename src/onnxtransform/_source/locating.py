@@ -5,9 +5,10 @@ from pathlib import Path, PurePath
 from typing import Any
 
 from onnxtransform._core.errors import ModelError, listing, short
-from onnxtransform._core.message import Message, Parameter, command
+from onnxtransform._core.message import Message, Parameter
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.in_memory import InMemory, as_files
+from onnxtransform._source.conversion.cache import converted
 from onnxtransform._source.hub import HubFile, is_on_hub
 
 ModelSource = str | os.PathLike[str] | InMemory
@@ -42,18 +43,22 @@ def model_file(source: str | os.PathLike[str]) -> str:
     if is_on_hub(source):
         repository = HubFile.parse(str(source), _USUAL[0])
         usual = (name for name in _USUAL if (repository.download_any([name]) / name).is_file())
-        name = next(usual, None) or _only_one(repository.listed(), str(source), repository.repo)
-        return str(repository._replace(name=name))
+        name = next(usual, None) or _only_one(repository.listed(), str(source))
+        return str(repository._replace(name=name)) if name else _converted_file(source)
     folder = Path(source).expanduser().absolute()
     found = [each for pattern in ("*", "*/*") for each in folder.glob(pattern) if each.is_file()]
     names = [each.relative_to(folder).as_posix() for each in found]
     name = next((name for name in _USUAL if name in names), "")
-    return str(
-        folder / (name or _only_one(names, f"{str(folder)!r} is a folder that", str(folder)))
-    )
+    name = name or _only_one(names, f"{str(folder)!r} is a folder that")
+    return str(folder / name) if name else _converted_file(source)
 
 
-def _only_one(names: list[str], subject: str, place: str) -> str:
+def _converted_file(source: str | os.PathLike[str]) -> str:
+    return model_file(converted(source))
+
+
+def _only_one(names: list[str], subject: str) -> str:
+    """The result is empty if there is no ONNX file."""
     # macOS leaves a file whose name starts with '._' beside each that it copies to another disk.
     paths = (PurePath(name) for name in sorted(names) if name.lower().endswith(".onnx"))
     found = [
@@ -70,10 +75,4 @@ def _only_one(names: list[str], subject: str, place: str) -> str:
                 "Or put it in a folder as model.onnx, with the JSON files.",
             ),
         )
-    export = command("optimum-cli", "export", "onnx", "--model", place, "FOLDER")
-    raise ModelError(
-        f"{subject} has no ONNX file.",
-        f"export the model with '{export}', "
-        "and pass that folder. For an embedder, also copy the original's modules.json, "
-        "sentence_bert_config.json, config_sentence_transformers.json and numbered folders there.",
-    )
+    return ""

@@ -10,7 +10,7 @@ from onnxtransform._core.errors import ModelError, short
 from onnxtransform._core.extras import import_extra
 from onnxtransform._source import configs
 from onnxtransform._source.hub import SCHEME
-from onnxtransform._source.places import CARD, MODULES, PROCESSOR_FILES, Places
+from onnxtransform._source.places import CARD, CONVERSION, MODULES, PROCESSOR_FILES, Places
 
 _MOST_CONVERSIONS = 3
 _OWN_WEIGHTS = (".safetensors", ".bin", ".h5", ".msgpack")
@@ -31,6 +31,8 @@ class Original(NamedTuple):
 
 def original_of(places: Places) -> Original:
     """A local folder is never looked up. Nor is a model that reads no text."""
+    if not places.remote and places.find(CONVERSION):
+        return Original(places, is_plain=True)  # convert carries along all that there is
     if not places.remote or places.find(MODULES) or any(map(places.find, PROCESSOR_FILES)):
         return Original(places)
     try:

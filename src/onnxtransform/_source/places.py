@@ -11,6 +11,8 @@ from onnxtransform._source import configs
 from onnxtransform._source.hub import HubFile, is_on_hub
 
 MODULES, CARD = "modules.json", "README.md"
+CONVERSION = "conversion.json"
+"""``convert`` notes here what it made the folder from."""
 # sentence-transformers takes the first of these that is there.
 TRANSFORMER_CONFIGS = tuple(
     f"sentence_{family}_config.json"

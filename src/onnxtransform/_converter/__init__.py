@@ -1,0 +1,1 @@
+"""The child process of ``convert``. Only this package imports torch and transformers."""

@@ -1,0 +1,1 @@
+"""A module for each family of architectures. ``registry.py`` lists them."""

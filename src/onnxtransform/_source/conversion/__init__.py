@@ -1,0 +1,1 @@
+"""Ask for a conversion, and keep its result. The work is done in ``_converter``."""
