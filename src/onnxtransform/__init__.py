@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from onnxtransform._estimators.regressor import OnnxRegressor
     from onnxtransform._estimators.transformer import OnnxTransformer
     from onnxtransform._export.pipeline import to_onnx
+    from onnxtransform._inputs.audio.spec import Audio
     from onnxtransform._inputs.image.spec import Image
     from onnxtransform._inputs.tabular.spec import Constant, Input
     from onnxtransform._inputs.text.spec import Text
@@ -38,6 +39,7 @@ if os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1" and "onnxruntime" 
     sys.modules["onnxruntime"].disable_telemetry_events()  # it has started already
 
 __all__ = [
+    "Audio",
     "CastError",
     "Constant",
     "Contributions",
@@ -84,6 +86,7 @@ _MODULES = {
     "_estimators.regressor": ("OnnxRegressor",),
     "_estimators.transformer": ("OnnxTransformer",),
     "_export.pipeline": ("to_onnx",),
+    "_inputs.audio.spec": ("Audio",),
     "_inputs.image.spec": ("Image",),
     "_inputs.tabular.spec": ("Constant", "Input"),
     "_inputs.text.spec": ("Text",),

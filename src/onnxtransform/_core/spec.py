@@ -19,4 +19,4 @@ class Spec:
 
 
 class Source(Spec):
-    """The base class of ``Input``, ``Constant``, ``Text`` and ``Image``."""
+    """The base class of ``Input``, ``Constant``, ``Text``, ``Image`` and ``Audio``."""

@@ -107,6 +107,11 @@ class Binding(ABC):
         return self
 
     @property
+    def blank_length(self) -> int:
+        """The size of a free axis in a made-up row."""
+        return 8
+
+    @property
     def refuses_long_rows(self) -> bool:
         return False
 
@@ -118,6 +123,11 @@ class Binding(ABC):
     def why_not_in_chunks(self, prepared: "Prepared", fed_from_columns: int) -> str | None:
         """Say why chunks cannot be pooled. ``fed_from_columns`` counts the bindings of columns."""
         return None
+
+    @property
+    def takes_best_chunk(self) -> bool:
+        """Whether a single score is the highest of a row's chunks, and not their mean."""
+        return False
 
     def for_chunks(self, counted: str, used: Collection[str | None]) -> Self:
         """Feed only the ``used`` masks. The one named ``counted`` marks the positions to pool."""

@@ -25,7 +25,6 @@ WINDOW_ROWS = 16_384
 _INSPECTED_ELEMENTS = 2**18
 _STRING_WINDOW_ROWS = 2**16  # each window makes the workers wait, and its lengths take memory
 _DECODING_SHARE = 4
-_BLANK_LENGTH = 8
 _KEY_BYTES = 400  # a DictVectorizer's key is a new Python string, in a list and in a dict
 
 
@@ -65,6 +64,7 @@ class InputLayout:
         self.padded: list[int] = []
         """The axes of a joined shape that may be padded."""
         sizes: list[int | None] = []
+        blank: list[int] = []
         pads = padded(bindings)
         for binding in bindings:
             shape = binding.shape if isinstance(binding, ShapedBinding) and binding.ragged else ()
@@ -74,9 +74,10 @@ class InputLayout:
             part = slice(len(sizes), len(sizes) + len(shape))
             self.inputs.append((binding, slots, binding.casts_to_numbers(slots[0]), part))
             sizes += shape
+            blank += [size or binding.blank_length for size in shape]
         self.free = [axis for axis, size in enumerate(sizes) if size is None]
         """The axes of a joined shape whose sizes may differ between rows."""
-        self.blank_shape = tuple(size or _BLANK_LENGTH for size in sizes)
+        self.blank_shape = tuple(blank)
         """The joined shape of a made-up row."""
 
 

@@ -12,9 +12,10 @@ model : str, path-like, bytes or onnx.ModelProto
 _INPUTS = """
 inputs : dict or source, default=None
     Which columns feed which input, as ``{model input: source}``. A source is a column, a list of
-    columns, or an :class:`Input`, :class:`Constant`, :class:`Text` or :class:`Image`. A bare
-    source feeds the model's only input, and a bare ``Text`` its token inputs. An input that you
-    do not name takes the column of the same name or, if it is the only input, all columns. See
+    columns, or an :class:`Input`, :class:`Constant`, :class:`Text`, :class:`Image` or
+    :class:`Audio`. A bare source feeds the model's only input, and a bare ``Text`` its token
+    inputs. An input that you do not name takes the column of the same name or, if it is the only
+    input, all columns. See
     :ref:`Binding columns to inputs <columns#binding-columns-to-inputs>`.
 """
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 KINDS = [
     "onnxtransform._inputs.tabular",
     "onnxtransform._inputs.text",
+    "onnxtransform._inputs.audio",  # before image, which takes any other preprocessor
     "onnxtransform._inputs.image",
 ]
 

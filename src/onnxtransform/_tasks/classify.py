@@ -100,6 +100,7 @@ class Classify(Labelled):
     name = "classify"
     architectures = (
         "ForSequenceClassification",
+        "ForAudioClassification",
         "ForImageClassification",
         "ForImageClassificationWithTeacher",
     )

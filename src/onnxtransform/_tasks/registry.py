@@ -14,6 +14,7 @@ TASKS = [
     "onnxtransform._tasks.contributions.task",
     "onnxtransform._tasks.classify",
     "onnxtransform._tasks.entities",
+    "onnxtransform._tasks.transcripts.task",
     "onnxtransform._tasks.embed",
 ]
 """The first that knows a model by name takes it. The last takes any model."""

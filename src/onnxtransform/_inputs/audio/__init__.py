@@ -1,0 +1,1 @@
+"""Columns of recordings, which are decoded, mixed to one channel and resampled."""

@@ -1,0 +1,169 @@
+"""Tell an audio file's format, and whether the file is whole.
+
+FFmpeg takes a file that ends early for a shorter recording, and skips what it cannot parse. So each
+container's own lengths and checksums are checked here, before anything is decoded.
+"""
+
+import io
+import re
+import struct
+import zlib
+from typing import BinaryIO, NamedTuple
+
+FORMATS = "WAV, FLAC, MP3, Ogg or M4A"
+_CUT = "it ends early"
+_TAGS = (b"ID3", b"TAG", b"APETAGEX")
+_CHUNK_NAME = re.compile(rb"[ -~]{4}")
+_MOST_CHUNKS = 10_000
+_MOST_PADDING = 1024  # bytes after a WAV file's last chunk, or before an MP3 file's first frame
+# A program that writes to a pipe cannot go back to the header, and leaves one of these there.
+_UNKNOWN_SIZES = (range(1), range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 2**32))
+_OGG_PAGE = struct.Struct("<4sxB8xIIIB")
+_LAST_PAGE = 4
+_MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
+_MP3_COUNT = re.compile(rb"(?:Xing|Info)\0\0\0[\1\3\5\7\t\v\r\17](....)|VBRI.{10}(....)", re.S)
+_MP3_HEAD = 64
+_MPEG_1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
+_MPEG_2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
+_MPEG_1_RATES = (44100, 48000, 32000, 0)
+
+
+class Damaged(Exception):
+    """Its text says what is wrong with the file."""
+
+
+class Unfinished(Damaged):
+    """The file may be whole, from a program that does not finish its files."""
+
+
+class Container(NamedTuple):
+    format: str
+    """FFmpeg's name for it. Naming it keeps FFmpeg from reading a playlist or another file."""
+    start: int
+    """The container begins here, after any ID3 tags."""
+    packets: int = 0
+    """It declares at least so many packets."""
+
+
+def container_of(file: BinaryIO) -> Container | None:
+    """Give None for a format that is not known, and raise Damaged for a file that is not whole."""
+    size, start = file.seek(0, io.SEEK_END), 0
+    for _ in range(_MOST_CHUNKS):
+        if not (head := _read(file, start, 12)).startswith(b"ID3") or len(head) < 12:
+            break
+        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[9:5:-1]))
+        start += length + (20 if head[5] & 0x10 else 10)  # with its header, and any footer
+    if start > size:
+        raise Damaged(_CUT)
+    if head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:] == b"WAVE":
+        _check_chunks(file, start + 12, size)
+        return Container("wav", start)
+    if head.startswith(b"fLaC"):
+        return Container("flac", start)  # its frames have checksums, which FFmpeg can check
+    if head.startswith(b"OggS"):
+        _check_pages(file, start, size)
+        return Container("ogg", start)
+    if head[4:8] == b"ftyp":
+        _check_boxes(file, start, size)
+        return Container("mp4", start)
+    head = _read(file, start, _MOST_PADDING + _MP3_HEAD)
+    if not mp3_frame_bytes(first := head.lstrip(b"\0")[:_MP3_HEAD]):
+        return None
+    start += len(head) - len(head.lstrip(b"\0"))
+    # Some encoders count the frame that holds the count.
+    count = _MP3_COUNT.search(first)
+    return Container("mp3", start, int.from_bytes(count[1] or count[2]) - 1 if count else 0)
+
+
+def mp3_frame_bytes(frame: bytes) -> int:
+    """Give the length that the header of an MP3 frame declares, or 0 if it is no such header."""
+    if len(frame) < 4 or frame[0] != 0xFF or frame[1] & 0xE6 != 0xE2:
+        return 0
+    halvings = {3: 0, 2: 1, 0: 2}.get(frame[1] >> 3 & 3)  # of the rate: MPEG 1, 2 and 2.5
+    kilobits = (_MPEG_2_KILOBITS if halvings else _MPEG_1_KILOBITS)[frame[2] >> 4]
+    if halvings is None or not kilobits or not (rate := _MPEG_1_RATES[frame[2] >> 2 & 3]):
+        return 0
+    return (72_000 if halvings else 144_000) * kilobits // (rate >> halvings) + (frame[2] >> 1 & 1)
+
+
+def _read(file: BinaryIO, place: int, count: int) -> bytes:
+    file.seek(min(place, file.seek(0, io.SEEK_END)))
+    return file.read(count)
+
+
+def _check_chunks(file: BinaryIO, place: int, size: int) -> None:
+    """The samples of a WAV file must all be there, and no further ones may follow them."""
+    long_length = None
+    for _ in range(_MOST_CHUNKS):
+        if len(head := _read(file, place, 8)) < 8:
+            raise Damaged(_CUT)
+        name, length, place = head[:4], int.from_bytes(head[4:], "little"), place + 8
+        if name == b"data":
+            break
+        if name == b"ds64":
+            long_length = int.from_bytes(_read(file, place + 8, 8), "little")
+        place += length + length % 2
+    else:
+        raise Damaged("it has no samples")
+    if long_length is not None:
+        length = long_length
+    elif any(length in sizes for sizes in _UNKNOWN_SIZES):
+        if 0 < length < min(size - place, 2**32 - 1):
+            raise Unfinished("it is longer than its header says")
+        return
+    if (end := place + length) > size:
+        raise Damaged(f"{_CUT}, after {size - place:,} of {length:,} bytes of samples")
+    # Not every program adds the byte that makes a length even.
+    if not any(_only_tags_follow(file, at, size) for at in {end, end + length % 2}):
+        raise Unfinished("it is longer than its header says")
+
+
+def _only_tags_follow(file: BinaryIO, place: int, size: int) -> bool:
+    for _ in range(_MOST_CHUNKS):
+        if size - place <= _MOST_PADDING or (head := _read(file, place, 8)).startswith(_TAGS):
+            return True
+        length = int.from_bytes(head[4:], "little")
+        place += 8 + length
+        if head[:4] in (b"RIFF", b"data") or not _CHUNK_NAME.match(head) or place > size:
+            return False
+        place += length % 2
+    return False
+
+
+def _check_pages(file: BinaryIO, place: int, size: int) -> None:
+    """Each stream of an Ogg file must have all its pages, up to one that is marked as its last."""
+    expected: dict[int, int] = {}
+    file.seek(place)
+    while place < size:
+        head = file.read(_OGG_PAGE.size)
+        if not expected and head.startswith(_TAGS):
+            return
+        if len(head) < _OGG_PAGE.size:
+            raise Damaged(_CUT)
+        magic, flags, stream, number, checksum, segments = _OGG_PAGE.unpack(head)
+        lengths = file.read(segments)
+        page = head[:22] + bytes(4) + head[26:] + lengths + file.read(sum(lengths))
+        if magic == b"OggS" and len(page) < _OGG_PAGE.size + segments + sum(lengths):
+            raise Damaged(_CUT)
+        if _ogg_checksum(page) != checksum or expected.pop(stream, number) != number:
+            raise Damaged(f"the page at byte {place:,} is corrupt, or the one before it is missing")
+        if not flags & _LAST_PAGE:
+            expected[stream] = number + 1
+        place += len(page)
+    if expected:
+        raise Unfinished("it lacks the mark of its end")
+
+
+def _ogg_checksum(page: bytes) -> int:
+    """This is zlib's CRC with the bits in the other order, and without its two inversions."""
+    mirrored = zlib.crc32(page.translate(_MIRRORED), 0xFFFFFFFF) ^ 0xFFFFFFFF
+    return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED))
+
+
+def _check_boxes(file: BinaryIO, place: int, size: int) -> None:
+    """The boxes of an MP4 file must fill it."""
+    while place < size and not (head := _read(file, place, 16)).startswith(_TAGS):
+        length = int.from_bytes(head[:4])
+        length = {0: size - place, 1: int.from_bytes(head[8:])}.get(length, length)
+        if length < 8 or (place := place + length) > size:
+            raise Damaged(_CUT)

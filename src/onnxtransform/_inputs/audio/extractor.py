@@ -1,0 +1,99 @@
+"""Read the settings of a feature extractor, as transformers does."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnxtransform._core.message import COLUMN, Message, spec_call
+from onnxtransform._source.bundle import Bundle
+from onnxtransform._source.configs import (
+    MODEL_CONFIG,
+    Keys,
+    has_model_config,
+    read_model_config,
+    read_settings,
+    unsupported,
+)
+from onnxtransform._source.places import PROCESSOR_FILES
+
+PREPROCESSOR, PROCESSOR = PROCESSOR_FILES
+RATES = range(1_000, 768_001)
+"""These sampling rates are taken. Resampling from a lower one would multiply a file's size."""
+WAVEFORM = "Wav2Vec2FeatureExtractor"
+FAMILIES = (
+    *("wav2vec2", "wav2vec2-conformer", "data2vec-audio", "hubert", "wavlm"),
+    *("sew", "sew-d", "unispeech", "unispeech-sat"),
+)
+"""Models of these types take the waveform itself, and begin with strided convolutions."""
+KEYS = Keys(
+    handled=("feature_extractor_type", "sampling_rate", "do_normalize"),
+    # A row is never padded, so a mask would hold only ones.
+    harmless=(
+        *("padding_side", "padding_value", "return_attention_mask"),
+        *("processor_class", "_processor_class"),
+    ),
+    only={"feature_size": (1,)},
+)
+_TYPE = "feature_extractor_type"
+_OF_AUDIO = {"sampling_rate", "feature_size"}
+_USUAL_RATE = 16_000
+_USUAL_KERNELS, _USUAL_STRIDES = (10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2)
+OWN_FEATURES = Message(
+    "compute the model's features yourself, and pass the path of its ONNX file with ",
+    spec_call("Input", COLUMN) + ".",
+)
+
+
+class Extractor(NamedTuple):
+    """What the model takes. Samples are the only features so far."""
+
+    rate: int
+    normalize: bool
+    """Whether each row is scaled to a mean of 0 and a variance of 1."""
+    least: int | None = None
+    """The model's convolutions need so many samples for one frame, if that is known."""
+
+
+def extractor_settings(bundle: Bundle) -> dict[str, Any]:
+    """The result is empty if the model has no configuration for audio."""
+    names = (*PROCESSOR_FILES, MODEL_CONFIG)
+    return bundle.reading("audio", lambda: read_extractor_settings(bundle.folders(names)))
+
+
+def read_extractor_settings(folders: list[Path]) -> dict[str, Any]:
+    processor = read_settings(folders, PROCESSOR)
+    own = processor.get("feature_extractor", processor.get("audio_processor"))
+    file = own if isinstance(own, dict) else read_settings(folders, PREPROCESSOR)
+    network = read_model_config(folders) if file and has_model_config(folders) else {}
+    is_known = network.get("model_type") in FAMILIES
+    kind = file.get(_TYPE) or network.get(_TYPE) or (WAVEFORM if is_known else None)
+    if kind != WAVEFORM and not _OF_AUDIO & file.keys():
+        return {}
+    return {"file": {**file, _TYPE: kind}, "least": least_samples(network) if is_known else None}
+
+
+def extractor_of(settings: dict[str, Any]) -> Extractor:
+    file = settings["file"]
+    if file[_TYPE] != WAVEFORM:  # such as Whisper's, which computes a log-mel spectrogram
+        raise unsupported(_TYPE, file[_TYPE], PREPROCESSOR, OWN_FEATURES)
+    KEYS.check(file, PREPROCESSOR, OWN_FEATURES)
+    if not isinstance(rate := file.get("sampling_rate", _USUAL_RATE), int) or rate not in RATES:
+        raise unsupported("sampling_rate", rate, PREPROCESSOR, OWN_FEATURES)
+    return Extractor(rate, bool(file.get("do_normalize", True)), settings["least"])
+
+
+def convolutions(network: dict[str, Any]) -> list[tuple[int, int]]:
+    """Give the kernel and the stride of each convolution that leads from samples to frames."""
+    kernels = network.get("conv_kernel", _USUAL_KERNELS)
+    strides = network.get("conv_stride", _USUAL_STRIDES)
+    for key, sizes in (("conv_kernel", kernels), ("conv_stride", strides)):
+        is_list = isinstance(sizes, list | tuple) and len(sizes) == len(kernels)
+        if not is_list or not all(isinstance(each, int) and each > 0 for each in sizes):
+            raise unsupported(key, sizes, MODEL_CONFIG)
+    return list(zip(kernels, strides, strict=True))
+
+
+def least_samples(network: dict[str, Any]) -> int:
+    samples: int = network.get("squeeze_factor", 1)  # SEW pools so many frames into one
+    for kernel, stride in reversed(convolutions(network)):
+        samples = (samples - 1) * stride + kernel
+    return samples
