@@ -32,13 +32,16 @@ if TYPE_CHECKING:
     from onnxtransform._inputs.text.spec import Text
     from onnxtransform._source.compress import compress
     from onnxtransform._source.describe import ModelInfo, describe
+    from onnxtransform._tasks.answers.spec import Answer
     from onnxtransform._tasks.contributions.spec import Contributions
+    from onnxtransform._tasks.objects.spec import Objects
 
 # ONNX Runtime reads this as it starts. A library that handles users' data sends nothing unasked.
 if os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1") == "1" and "onnxruntime" in sys.modules:
     sys.modules["onnxruntime"].disable_telemetry_events()  # it has started already
 
 __all__ = [
+    "Answer",
     "Audio",
     "CastError",
     "Constant",
@@ -50,6 +53,7 @@ __all__ = [
     "MemoryLimitError",
     "ModelError",
     "ModelInfo",
+    "Objects",
     "OnnxClassifier",
     "OnnxRegressor",
     "OnnxTransformError",
@@ -92,8 +96,10 @@ _MODULES = {
     "_inputs.text.spec": ("Text",),
     "_source.compress": ("compress",),
     "_source.describe": ("ModelInfo", "describe"),
+    "_tasks.answers.spec": ("Answer",),
     # Only pickles name the first.
     "_tasks.contributions.spec": ("BackgroundSummary", "Contributions"),
+    "_tasks.objects.spec": ("Objects",),
 }
 
 

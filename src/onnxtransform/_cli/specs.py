@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import importlib
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -12,7 +13,8 @@ from onnxtransform._inputs.registry import kinds
 
 UNTAGGED = ("Input", "Constant", "Output")
 """Inside a dict or a list, these classes are known by their arguments, and need not be named."""
-_CONTRIBUTIONS = "Contributions"
+_TAGGED_OUTPUTS = ("Contributions", "Objects")
+"""These entries of ``outputs`` are always written with their names."""
 
 
 def source_classes() -> Iterator[Any]:
@@ -54,20 +56,18 @@ def read_outputs(text: str) -> Any:
     def output(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        if list(value) == [_CONTRIBUTIONS]:
-            return _contributions(value[_CONTRIBUTIONS])
+        if name := _output_tag(value):
+            return _build(getattr(importlib.import_module("onnxtransform"), name), value[name])
         return _build(spec_class("Output"), value.get("Output", value))
 
     value = names_or_json(text)
-    if isinstance(value, dict) and list(value) not in (["Output"], [_CONTRIBUTIONS]):
+    if isinstance(value, dict) and list(value) != ["Output"] and not _output_tag(value):
         return {name: output(each) for name, each in value.items()}
     return [*map(output, value)] if isinstance(value, list) else output(value)
 
 
-def _contributions(arguments: Any) -> Any:
-    from onnxtransform._tasks.contributions.spec import Contributions
-
-    return _build(Contributions, arguments)
+def _output_tag(value: dict[str, Any]) -> str | None:
+    return next((name for name in _TAGGED_OUTPUTS if list(value) == [name]), None)
 
 
 def _tag(value: dict[str, Any]) -> Any:
@@ -87,6 +87,8 @@ def _source(value: Any) -> Any:
 
 def _build(kind: Any, arguments: Any) -> Any:
     if not isinstance(arguments, dict):
+        if dataclasses.fields(kind)[0].kw_only:
+            raise argparse.ArgumentTypeError(f"{kind.__name__} takes its options in braces")
         return kind(arguments)
     known = [field.name for field in dataclasses.fields(kind)]
     for name in arguments:

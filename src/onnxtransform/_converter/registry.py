@@ -10,6 +10,7 @@ from onnxtransform._core.errors import ModelError
 # The first module whose FAMILY takes a checkpoint converts it.
 _MODULES = (
     "audio",
+    "images",
     # The most general comes last.
     "text",
 )

@@ -9,11 +9,12 @@ class Spec:
     """A dataclass whose repr shows only the options that were set."""
 
     def __repr__(self) -> str:
-        first, *options = fields(self)  # type: ignore[arg-type]
-        shown = [short(getattr(self, first.name))]
-        for option in options:
+        shown = []
+        for option in fields(self):  # type: ignore[arg-type]
             value = getattr(self, option.name)
-            if type(value) is not type(option.default) or value != option.default:
+            if not shown and not option.kw_only:
+                shown.append(short(value))
+            elif type(value) is not type(option.default) or value != option.default:
                 shown.append(f"{option.name}={short(value)}")
         return f"{type(self).__name__}({', '.join(shown)})"
 

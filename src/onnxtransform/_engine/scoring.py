@@ -38,7 +38,7 @@ class Scoring:
         rows: int,
         advance: Callable[[int], None],
         row_major: bool,
-        finisher: Finisher | None,
+        finisher: Finisher | None = None,
     ) -> None:
         self._finisher = finisher
         self._prepared, self._outputs, self._batching = prepared, schema.outputs, batching

@@ -31,10 +31,11 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
     ----------
     $model
     $inputs
-    outputs : str, Output, Contributions, list or dict, default=None
+    outputs : str, Output, Objects, Contributions, list or dict, default=None
         Which tensors become columns: a name or an :class:`Output`, a list of them, or
         ``{column name: tensor name or Output}``. Inner tensors count too. By default they are
-        the graph's outputs. An entry may also be :class:`Contributions`.
+        the graph's outputs. An entry may also be :class:`Contributions`. :class:`Objects` gives
+        a detector's boxes.
         See :ref:`Outputs <columns#outputs>`.
     layout : {"flat", "nested"}, default="flat"
         "flat" gives a column for each element of an output of fixed shape, and "nested" one

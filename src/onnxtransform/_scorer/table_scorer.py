@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxtransform._core.columns import Column, column_text, single_columns
 from onnxtransform._core.errors import SchemaError, listing
-from onnxtransform._core.message import fix
+from onnxtransform._core.message import Parameter, fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._execution.runtime import Runtime
@@ -17,8 +17,11 @@ from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._scorer.shipping import Shipment
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import LazyTable, Table, read_lazy
+from onnxtransform._tasks.candidates.wordings import CANDIDATES, Asked, read_candidates
 from onnxtransform._tasks.contributions.spec import contributions_in
+from onnxtransform._tasks.registry import task_called
 from onnxtransform._tasks.task import ReadyTask, Task
+from onnxtransform._tasks.task_output import task_output_in
 from onnxtransform._tasks.tensors import Tensors
 
 
@@ -35,6 +38,7 @@ class TableScorer(Scorer):
         *,
         inputs: Any = None,
         outputs: Any = None,
+        candidates: Any = None,
         layout: str = "flat",
         keep: Any = None,
         handle_missing: str = "error",
@@ -56,14 +60,29 @@ class TableScorer(Scorer):
 
     def _choose(self, graph: Graph, choices: Choices, named: Task | None) -> tuple[Task, Choices]:
         choices = replace(choices, outputs=self.outputs, layout=self.layout)
+        read, asked = named.read if named else (), task_output_in(self.outputs)
         if named and self.outputs is None:
-            return named.with_outputs(choices, graph)
-        read = named.read if named else ()
+            from onnxtransform._tasks.objects import task, ultralytics
+
+            own = task.Detect(read=read) if ultralytics.is_detector(graph) else named
+            return own.with_outputs(choices, graph)
+        if asked:
+            kind = task_called(asked.task_name)
+            own = named if isinstance(named, kind) else kind(read=read)
+            return own.with_outputs(choices, graph)
         if not (specs := contributions_in(self.outputs)):
             return Tensors(read=read), choices
         from onnxtransform._scorer.explaining import first_fit
 
         return first_fit(graph, choices, specs, read)
+
+    def _asked(self) -> Asked:
+        if self.outputs is not None:
+            raise SchemaError(
+                CANDIDATES + " decides the columns of the result, but others are asked for too.",
+                "leave out " + Parameter("outputs") + ".",
+            )
+        return read_candidates(self.candidates)
 
     def _fit(self, X: Any, *, persist: bool = True) -> Table:
         specs = contributions_in(self.outputs).values()
@@ -73,6 +92,11 @@ class TableScorer(Scorer):
                 "open a second reader for the background.",
             )
         return super()._fit(X, persist=persist)
+
+    def _read_ahead(self, bundle: Bundle) -> None:
+        super()._read_ahead(bundle)
+        if asked := task_output_in(self.outputs):
+            task_called(asked.task_name).read_ahead(bundle)
 
     def _fit_key(self, X: Any) -> bytes | None:
         """No key would show that a background's files have changed."""

@@ -53,7 +53,7 @@ class Labelled(Task):
         if not configuration.architecture.endswith(cls.architectures) or configuration.modules:
             return None
         network = configuration.network
-        labels = distinct_names(network.get("id2label") or _unnamed(network))
+        labels = distinct_names(dict(enumerate(class_names(network))))
         if (problem := network.get("problem_type")) not in _PROBLEMS:
             raise configs.unsupported("problem_type", problem, configs.MODEL_CONFIG)
         is_independent = len(labels) == 1 or problem == _MULTI_LABEL
@@ -175,21 +175,30 @@ def _activation(
     return usual, file
 
 
-def _unnamed(network: dict[str, Any]) -> dict[int, str]:
-    return {i: f"LABEL_{i}" for i in range(network.get("num_labels", _USUAL_LABELS))}
+def class_names(network: Mapping[str, Any]) -> list[Any]:
+    """List the classes of a ``config.json``. timm has its own key for them."""
+    if named := network.get("id2label"):
+        return in_order(named)
+    if isinstance(named := network.get("label_names"), list) and named:
+        return named
+    count = network.get("num_labels", _USUAL_LABELS)
+    return [f"LABEL_{position}" for position in range(count)]
 
 
-def distinct_names(by_position: Mapping[Any, Any]) -> list[Any]:
-    """List the names in order. One that has come before gets its position, as in 'crane (517)'."""
+def in_order(by_position: Mapping[Any, Any]) -> list[Any]:
     names = {str(position): name for position, name in dict(by_position).items()}
     if names.keys() != set(map(str, range(len(by_position)))):
         raise ModelError(
             f"The classes {short(by_position)} are not numbered 0, 1, 2, ...",
             "give a name for each position of the model's scores.",
         )
+    return [names[str(position)] for position in range(len(names))]
+
+
+def distinct_names(by_position: Mapping[Any, Any]) -> list[Any]:
+    """List the names in order. One that has come before gets its position, as in 'crane (517)'."""
     seen, result = Counter[Any](), []
-    for position in range(len(names)):
-        name = names[str(position)]
+    for position, name in enumerate(in_order(by_position)):
         result.append(f"{name} ({position})" if seen[name] and isinstance(name, str) else name)
         seen[name] += 1
     return result

@@ -14,7 +14,13 @@ TASKS = [
     "onnxtransform._tasks.contributions.task",
     "onnxtransform._tasks.classify",
     "onnxtransform._tasks.entities",
+    "onnxtransform._tasks.candidates.entailment",
+    "onnxtransform._tasks.candidates.similarity",
+    "onnxtransform._tasks.towers",
+    "onnxtransform._tasks.answers.task",
     "onnxtransform._tasks.transcripts.task",
+    "onnxtransform._tasks.objects.task",
+    "onnxtransform._tasks.image_features",
     "onnxtransform._tasks.embed",
 ]
 """The first that knows a model by name takes it. The last takes any model."""
@@ -38,5 +44,9 @@ def task_by_name(bundle: Bundle) -> Task | None:
     return task_from_plain(plain) if plain else None
 
 
+def task_called(name: str) -> type[Task]:
+    return next(each for each in _tasks() if each.name == name)
+
+
 def task_from_plain(plain: dict[str, Any]) -> Task:
-    return next(each for each in _tasks() if each.name == plain["name"]).from_plain(plain)
+    return task_called(plain["name"]).from_plain(plain)

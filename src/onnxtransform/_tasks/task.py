@@ -28,7 +28,7 @@ from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.batch_axes import batch_axes
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.kind import Context
-from onnxtransform._inputs.sources import bind
+from onnxtransform._inputs.sources import bind, inputs_by_name
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.configuration import Configuration, Setting
 from onnxtransform._tables import Table
@@ -58,10 +58,12 @@ class Task:
     """This is what becomes of a row that is too long, unless the user or the outputs say."""
     pools_chunks: ClassVar[bool] = True
     """Whether a row that runs in chunks gets one pooled value of each output."""
-    other_graphs: ClassVar[Mapping[str, str]] = {}
-    """The name of each further graph that it runs leads to its file, beside the main one."""
+    free_of_cells: ClassVar[bool] = True
+    """Whether it binds the same inputs, whatever the table's cells are."""
 
     read: Sequence[Setting] = ()
+    graph: str = MAIN
+    """This names the graph of the bundle that the engine runs."""
     heads: dict[str, Head] = field(default_factory=dict)
     """``fit`` settles the nodes to append for each output that is pooled or activated."""
     chunks: Sequence[dict[str, Any]] = ()
@@ -72,9 +74,29 @@ class Task:
         """Give the task for a model by name, if the model is one for this task."""
         return None
 
+    @property
+    def other_graphs(self) -> Mapping[str, str]:
+        """The name of each further graph that it runs leads to its file, beside the main one."""
+        return {}
+
+    def with_inputs(
+        self, inputs: Any, keep: Any, table: Table, graph: Graph, bundle: Bundle
+    ) -> tuple["Task", Any]:
+        """Make a source of a bare column. The task may depend on what kind that is."""
+        return self, inputs_by_name(inputs, keep, table.names, graph, bundle)
+
+    @classmethod
+    def read_ahead(cls, bundle: Bundle) -> None:
+        """Read what ``fit`` would if ``outputs`` asks for this task, for a pickle's sake."""
+        return
+
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple["Task", Choices]:
         """Choose the outputs, which the user left out. Another task may turn out to suit them."""
         return self, choices
+
+    def with_own_bindings(self, bindings: list[Binding]) -> list[Binding]:
+        """Check how the columns feed the model, and give the bindings the task's own defaults."""
+        return bindings
 
     def with_own_heads(self, heads: dict[str, Head]) -> dict[str, Head]:
         """Add to the heads that the outputs ask for."""
@@ -108,7 +130,7 @@ class Task:
         runtime: Runtime,
     ) -> tuple[ReadyTask, Table]:
         """Bind the table's columns, try the model on a few rows, and fix the result's columns."""
-        graph, read = graphs[MAIN], list(self.read)
+        graph, read = graphs[self.graph], list(self.read)
         whole_heads: dict[str, Head] = {}
 
         def bind_sources(prepared: Prepared, table: Table, kept: list[Hashable]) -> list[Binding]:
@@ -116,7 +138,8 @@ class Task:
             axes = {} if choices.mix_rows else batch_axes(prepared.analysis)
             given = table, ColumnIndex(table.names), bundle, choices.by_name, runtime.settings
             declared = sorted(graph.inputs, key=graph.stored.__contains__)
-            return bind(choices.inputs, declared, kept, Context(prepared, *given, axes, read=read))
+            context = Context(prepared, *given, axes, read=read)
+            return self.with_own_bindings(bind(choices.inputs, declared, kept, context))
 
         def extend(
             prepared: Prepared, bindings: list[Binding], feeds: Feeds, usual: tuple[int, ...]
@@ -132,7 +155,7 @@ class Task:
         fit = fit_schema(graph, data, choices, runtime, bind_sources, extend)
         outputs, pooled = fit.schema.outputs, list[dict[str, Any]]()
         if self._pools(fit.schema.bindings):
-            outputs, pooled = chunks.after_pooling(outputs, whole_heads)
+            outputs, pooled = chunks.after_pooling(outputs, whole_heads, fit.schema.bindings)
         schema = replace(fit.schema, outputs=self.columns(outputs, fit.schema.bindings))
         schema.check_names()
         task = replace(self, read=read, heads=fit.prepared.heads, chunks=pooled)

@@ -1,24 +1,25 @@
 """Feed an image input from a column of paths or encoded bytes, one batch at a time."""
 
-import threading
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from onnxtransform._cells import cells as c
-from onnxtransform._core.batch_shape import InputShape, Reserve
-from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
-from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
+from onnxtransform._core.batch_shape import InputShape
+from onnxtransform._core.columns import Piece, Rows, row_count
 from onnxtransform._core.errors import listing
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.message import COLUMN, Message, row_named, spec_call
+from onnxtransform._core.message import COLUMN, Message, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array, Shape, has_shape
 from onnxtransform._engine.binding import ShapedBinding, Slot
-from onnxtransform._engine.feeder import Feeder
-from onnxtransform._inputs.image.decoder import Decoder, Unreadable
+from onnxtransform._inputs.files import FileFeeder
+from onnxtransform._inputs.image.decoder import IMAGE, Decoder
+from onnxtransform._inputs.image.frames import Placement
+
+PIXEL_MASK = "pixel_mask"
+"""transformers' detectors take this input, which marks the pixels that are not padding."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -28,7 +29,8 @@ class ImageBinding(ShapedBinding):
     outside_onnx = "Image", "decoding images", "pixels"
 
     options: dict[str, Any]
-    """The fields of ``Image`` with all defaults filled in, and ``channels_last``."""
+    """The fields of ``Image`` with all defaults filled in, and ``channels_last``. A detector may
+    add a ``frame``, and as ``mask`` the declared height and width of its ``pixel_mask``."""
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> "ImageFeeder":
         return ImageFeeder(self, slot, pieces, notices)
@@ -43,55 +45,50 @@ class ImageBinding(ShapedBinding):
         return None if len(self.shape) < 3 else -1 if self.options["channels_last"] else -3
 
     def sources(self) -> dict[str, str]:
-        return {self.input: f"the {self.options['channels']} images in {listing(self.columns)}"}
+        images = f"the {self.options['channels']} images in {listing(self.columns)}"
+        masks = dict.fromkeys(self.fed_inputs[1:], "ones, since no image is padded")
+        return {self.input: images, **masks}
+
+    @property
+    def fed_inputs(self) -> list[str]:
+        return [self.input, *[PIXEL_MASK] * ("mask" in self.options)]
 
     @property
     def takes_whole_cells(self) -> bool:
         return False
 
 
-class ImageFeeder(Feeder[ImageBinding]):
+class ImageFeeder(FileFeeder[ImageBinding]):
     """Headers are read a window ahead, for the rows' shapes and the memory that decoding takes."""
 
-    window_rows = 1024
-    reads_files = True
+    medium = IMAGE
 
     def __init__(
         self, binding: ImageBinding, slot: Slot, pieces: list[Piece], notices: Notices
     ) -> None:
-        super().__init__(binding, slot, notices)
-        ((self._name, self._values),) = single_columns(pieces)
+        super().__init__(binding, slot, pieces, notices)
         options = self.binding.options
         self._decoder, self._last = Decoder(options), options["channels_last"]
         self._dtype = slot.dtype(self.binding.input)
         # This table has the scaled value of each of the 256 pixel values, for each channel.
         mean, std = (np.array(options[name])[:, None] for name in ("mean", "std"))
         self._levels = ((np.arange(256) * options["scale"] - mean) / std).astype(self._dtype)
-        self._largest = 0, 0
-        """The most bytes that decoding an image of this window takes, and its row."""
-        self._decoders = threading.Semaphore(1)
+        self.placements: dict[int, Placement] = {}
+        """Where each picture of this window lay in the input, by its row, once it was fed."""
 
-    def described_input(self) -> str:
-        return "fed by Image"
+    def digest(self, cell: Any) -> bytes:
+        return self._decoder.digest(cell)
 
-    def _cells(self, rows: Rows) -> Iterator[tuple[slice, Any]]:
-        for row in positions(rows).tolist():
-            only = slice(row, row + 1)
-            yield only, c.cell(c.take(self._values, only), 0)
+    def check(self, cell: Any) -> None:
+        self._decoder.header(cell, self.memory_limit)
 
     def _shape(self, height: int, width: int) -> tuple[int, ...]:
         channels = (len(self._levels),) * (len(self.binding.shape) == 3)
         return (height, width, *channels) if self._last else (*channels, height, width)
 
-    def contents(self, rows: Rows) -> list[bytes]:
-        digests = []
-        for row, cell in self._cells(rows):
-            with self.blaming(self._name, row):
-                digests.append(self._decoder.digest(cell))
-        return digests
-
     def start_window(self, rows: Rows) -> None:
-        self._largest = 0, 0
+        super().start_window(rows)
+        self.placements = {}
 
     def shapes(self, rows: Rows) -> Array:
         shapes = np.empty((row_count(rows), len(self.binding.shape)), np.int64)
@@ -116,48 +113,33 @@ class ImageFeeder(Feeder[ImageBinding]):
             )
         return shape
 
-    def reserve(self, threads: int, budget: int) -> Reserve:
-        nbytes, row = self._largest
-        each = rounded_up(nbytes, MIB)
-        at_once = min(max(budget // max(each, 1), 1), threads)
-        self._decoders = threading.Semaphore(at_once)
-        reason = (
-            f" Decoding the largest image takes {format_bytes(each)}. "
-            f"It is in column {self._name!r}, in " + row_named(row) + "."
-        )
-        return Reserve(at_once * each, reason, column=self._name) if each else Reserve()
-
-    def missing(self, rows: Rows) -> Array:
-        found = np.zeros(row_count(rows), bool)
-        for position, (row, cell) in enumerate(self._cells(rows)):
-            with self.blaming(self._name, row):
-                try:
-                    self._decoder.header(cell, self.memory_limit)
-                except c.Refusal as refusal:
-                    if not refusal.is_null and not isinstance(refusal, Unreadable):
-                        raise
-                    found[position] = True
-        return found
-
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         batch = np.zeros((row_count(rows), *shape), self._dtype)
         for out, (row, cell) in zip(batch, self._cells(rows), strict=True):
-            with self.blaming(self._name, row), self._decoders:
-                try:
-                    pixels = self._decoder.pixels(cell)
-                except Unreadable:
-                    if self.dropped is None:
-                        raise
-                    self.dropped.append(row.start)
-                    continue
+            with self.decoding(row):
+                with self._decoders:
+                    pixels, self.placements[row.start] = self._decoder.pixels(cell)
                 self._checked(pixels.shape[:2], shape)
-            planes = out[None] if out.ndim == 2 else np.moveaxis(out, -1, 0) if self._last else out
-            for channel, plane in enumerate(planes):
-                plane[...] = self._levels[channel].take(pixels[..., channel])
-        return {self.binding.input: self.place(batch)}
+                self._scale(pixels, out)
+        return self._with_mask(batch)
+
+    def _scale(self, pixels: Array, out: Array) -> None:
+        planes = out[None] if out.ndim == 2 else np.moveaxis(out, -1, 0) if self._last else out
+        for channel, plane in enumerate(planes):
+            self._levels[channel].take(pixels[..., channel], out=plane, mode="clip")
 
     def blank(self, count: int, shape: tuple[int, ...]) -> dict[str, Any]:
-        return {self.binding.input: self.place(np.zeros((count, *shape), self._dtype))}
+        return self._with_mask(np.zeros((count, *shape), self._dtype))
+
+    def _with_mask(self, batch: Array) -> dict[str, Any]:
+        feeds = {self.binding.input: self.place(batch)}
+        for name, shape, _ in self.input_shapes(batch.shape[1:])[1:]:
+            feeds[name] = np.ones((len(batch), *shape), self.slot.dtype(name))
+        return feeds
 
     def input_shapes(self, shape: tuple[int, ...]) -> list[InputShape]:
-        return [InputShape(self.binding.input, shape, self.binding.row_axis)]
+        shapes = [InputShape(self.binding.input, shape, self.binding.row_axis)]
+        if declared := self.binding.options.get("mask"):
+            sides = zip(declared, shape[:2] if self._last else shape[-2:], strict=True)
+            shapes.append(InputShape(PIXEL_MASK, tuple(fixed or own for fixed, own in sides), 0))
+        return shapes

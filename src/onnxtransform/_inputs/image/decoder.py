@@ -1,25 +1,30 @@
-"""Decode one image with Pillow: rotate, convert, resize and crop."""
+"""Decode one image with Pillow: rotate, convert, resize, and crop or pad."""
 
 import contextlib
 import hashlib
-import io
-import math
-import os
-import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from onnxtransform._cells import cells as c
-from onnxtransform._core.errors import short
 from onnxtransform._core.extras import import_extra
-from onnxtransform._core.message import COLUMN, fix, option, spec_call
+from onnxtransform._core.message import COLUMN, option, spec_call
 from onnxtransform._core.types import Array
+from onnxtransform._inputs.files import (
+    Medium,
+    Unreadable,
+    described,
+    file_digest,
+    file_of,
+    require_file,
+)
+from onnxtransform._inputs.image.frames import LETTERBOX_GREY, Placement, place
+from onnxtransform._inputs.image.linear import resize_linearly
 
-_URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
-_AS_INPUT, _AS_IMAGE = spec_call("Input", COLUMN), spec_call("Image", COLUMN)
+IMAGE = Medium(one="an image", noun="image", source="Image")
+_AS_INPUT = spec_call("Input", COLUMN)
 _LOADING = threading.Lock()
 _ORIENTATION, _SIDEWAYS = 0x0112, (5, 6, 7, 8)
 # Pillow keeps 4 bytes a pixel, and holds two copies while it rotates, converts or resizes.
@@ -27,15 +32,6 @@ _PIXEL_BYTES = 8
 _ROW_OR_COLUMN_BYTES = 64  # a pointer, and the weights of the widest filter
 _VERY_TALL = 100
 _BITS_PER_SAMPLE, _PHOTOMETRIC, _WHITE_IS_ZERO = 258, 262, 0  # TIFF's tags
-
-
-class Unreadable(c.Refusal):
-    """A file that is missing or damaged, which counts as a null under 'propagate'."""
-
-    def __init__(self, found: str) -> None:
-        propagate = fix(handle_missing="propagate")
-        hint = "replace that image, or pass " + propagate + " for a null result there."
-        super().__init__(0, found, "which needs an image", hint)
 
 
 class Header(NamedTuple):
@@ -52,62 +48,80 @@ class Decoder:
         self._operations = import_extra("PIL.ImageOps", "image")
         self._pil.init()
         self._formats = [name for name in self._pil.ID if name != "EPS"]  # that runs Ghostscript
-        self._size, self._crop = options["size"], options["crop"]
-        self._rounded: Any = round if options["crop_rounding"] == "even" else math.floor
-        self._channels = options["channels"]
+        self._options, self._channels = options, options["channels"]
+        size, rule = options["size"], options.get("frame") or {}
+        has_one_size = isinstance(size, tuple) or (size and options["crop"])
+        self._has_one_size = bool(has_one_size) and not rule.get("stride")
+        self._letterboxes = rule.get("rule") == "letterbox"
         self._resample = self._pil.Resampling[options["resample"].upper()]
 
     def header(self, cell: Any, memory_limit: float) -> Header:
         with self._open(cell) as image:
             # To find the rotation, a PNG is decoded. It does not matter where the size is given,
             # or for an image that is about to be refused for its size.
-            fixed = isinstance(self._size, tuple) or (self._size and self._crop)
-            fixed = fixed or self._decoding_bytes(image.height, image.width) > memory_limit
+            too_large = self._decoding_bytes(image.height, image.width) > memory_limit
+            fixed = self._has_one_size or too_large
             if not fixed and image.format == "TIFF":
                 image.load()  # Pillow rotates these itself, as it opens or as it loads them
             stored = image.height, image.width
             sideways = not fixed and image.getexif().get(_ORIENTATION) in _SIDEWAYS
         upright = stored[::-1] if sideways else stored
-        return Header(self._crop or self._resized(*upright), self._decoding_bytes(*upright))
+        return Header(self._placed(*upright).fed, self._decoding_bytes(*upright))
 
     def _decoding_bytes(self, height: int, width: int) -> int:
-        new_height, new_width = self._resized(height, width)
+        new_height, new_width = self._placed(height, width).resized
         # Pillow resizes one axis at a time: first the width, but for a very tall image.
         halfway = width * new_height if height > _VERY_TALL * width else height * new_width
         pixels = max(height * width, halfway, new_height * new_width)
         return _PIXEL_BYTES * pixels + _ROW_OR_COLUMN_BYTES * (height + width)
 
-    def pixels(self, cell: Any) -> Array:
+    def pixels(self, cell: Any) -> tuple[Array, Placement]:
         """Decode an image to bytes of shape (height, width, channels)."""
         with self._open(cell) as image:
             image.load()
             self._operations.exif_transpose(image, in_place=True)
             image = self._converted(image)
-            height, width = self._resized(image.height, image.width)
-            if (width, height) != image.size:
-                image = image.resize((width, height), self._resample)
-            if crop := self._crop:
-                if crop[0] > height or crop[1] > width:
-                    because = "for which " + option(crop=crop) + " is too large"
-                    raise c.Refusal(0, f"an image of {height} by {width}", because, "pass a size.")
-                top, left = map(self._rounded, [(height - crop[0]) / 2, (width - crop[1]) / 2])
-                image = image.crop((left, top, left + crop[1], top + crop[0]))
-            values = np.atleast_3d(np.asarray(image))
-        return values[..., ::-1] if self._channels == "BGR" else values
+            placement = self._placed(image.height, image.width)
+            if self._letterboxes:
+                values = self._letterboxed(image, placement)
+            else:
+                if placement.resized != placement.own:
+                    image = image.resize(placement.resized[::-1], self._resample)
+                values = np.atleast_3d(np.asarray(self._cropped(image, placement)))
+        return values[..., ::-1] if self._channels == "BGR" else values, placement
 
-    def _resized(self, height: int, width: int) -> tuple[int, int]:
-        size = self._size or (height, width)
-        if isinstance(size, int):
-            shorter = min(height, width)
-            size = size * height // shorter, size * width // shorter
-        self._check_pixels(size[0], size[1], "once it is resized")
-        return size
+    def _letterboxed(self, image: Any, placement: Placement) -> Array:
+        own, (height, width), fed, (top, left) = placement
+        values = np.full((*fed, len(self._channels)), LETTERBOX_GREY, np.uint8)
+        inside = values[top : top + height, left : left + width]
+        if own == (height, width):
+            inside[...] = np.atleast_3d(np.asarray(image))
+        else:
+            resize_linearly(image, inside)
+        return values
+
+    def _cropped(self, image: Any, placement: Placement) -> Any:
+        _, (height, width), crop, (top, left) = placement
+        if crop[0] > height or crop[1] > width:
+            because = "for which " + option(crop=crop) + " is too large"
+            raise c.Refusal(0, f"an image of {height} by {width}", because, "pass a size.")
+        box = -left, -top, crop[1] - left, crop[0] - top
+        return image if crop == (height, width) else image.crop(box)
+
+    def _placed(self, height: int, width: int) -> Placement:
+        placement = place((height, width), self._options)
+        if not min(placement.resized):
+            found = f"an image of {height} by {width}, which is too narrow to resize,"
+            raise Unreadable(found, IMAGE)
+        self._check_pixels(*placement.resized, "once it is resized")
+        return placement
 
     def _check_pixels(self, height: int, width: int, when: str) -> None:
         if (most := self._pil.MAX_IMAGE_PIXELS) and height * width > most:
             raise Unreadable(
                 f"a possible decompression bomb ({height} by {width} pixels {when}, which is more "
-                "than PIL.Image.MAX_IMAGE_PIXELS)"
+                "than PIL.Image.MAX_IMAGE_PIXELS)",
+                IMAGE,
             )
 
     def _converted(self, image: Any) -> Any:
@@ -131,7 +145,7 @@ class Decoder:
                 with _LOADING:  # one that was only opened reads its file now
                     return cell.copy()
             except (OSError, ValueError) as error:
-                raise Unreadable(f"an image that cannot be decoded ({error})") from None
+                raise Unreadable(f"an image that cannot be decoded ({error})", IMAGE) from None
         if not isinstance(cell, np.ndarray | list):
             return None
         pixels = np.zeros(0)
@@ -159,13 +173,7 @@ class Decoder:
             form = image.mode, image.size, image.getpalette(), image.info.get("transparency")
             described = repr((form, image.getexif().get(_ORIENTATION))).encode()
             return b"decoded" + hashlib.sha256(described + image.tobytes()).digest()
-        source = _source(cell)
-        if isinstance(source, io.BytesIO):
-            return hashlib.file_digest(source, "sha256").digest()
-        if os.path.isfile(source):
-            with contextlib.suppress(OSError), open(source, "rb") as file:
-                return hashlib.file_digest(file, "sha256").digest()
-        return os.urandom(32)  # it equals no other, since it may be readable by the time it is fed
+        return file_digest(file_of(cell, IMAGE))
 
     @contextlib.contextmanager
     def _open(self, cell: Any) -> Iterator[Any]:
@@ -173,10 +181,8 @@ class Decoder:
             self._check_pixels(decoded.height, decoded.width, "as it is")
             yield decoded
             return
-        source = _source(cell)
-        what = f"the file {source!r}" if isinstance(source, str) else "bytes"
-        if isinstance(source, str) and not os.path.isfile(source):
-            raise Unreadable(f"the path {source!r}, where there is no file,")
+        require_file(source := file_of(cell, IMAGE), IMAGE)
+        what = described(source)
         try:
             with self._pil.open(source, formats=self._formats) as image:
                 self._check_pixels(image.height, image.width, f"in {what}")
@@ -184,24 +190,6 @@ class Decoder:
         except (c.Refusal, MemoryError):
             raise
         except self._pil.UnidentifiedImageError:
-            raise Unreadable(f"{what} of no known image format") from None
+            raise Unreadable(f"{what} of no known image format", IMAGE) from None
         except Exception as error:  # Pillow's decoders raise many kinds
-            raise Unreadable(f"{what} that cannot be decoded ({error})") from None
-
-
-def _source(cell: Any) -> str | io.BytesIO:
-    if isinstance(cell, Mapping):  # as Hugging Face's datasets store an image
-        cell = cell.get("bytes") or cell.get("path")
-    if c.is_null(cell):
-        raise c.null_refusal(0)
-    if isinstance(cell, bytes | bytearray | memoryview):
-        return io.BytesIO(cell)
-    if not isinstance(cell, str | os.PathLike):
-        instead = (
-            "feed numbers that need no decoding with " + _AS_INPUT + ", not " + _AS_IMAGE + "."
-        )
-        raise c.Refusal(0, short(cell), "which needs an image, or its path or bytes", instead)
-    if _URL.match(path := os.fsdecode(cell)):
-        hint = "download the images first, and pass their paths or bytes."
-        raise c.Refusal(0, f"the URL {short(path)}", "for which nothing is ever fetched", hint)
-    return os.path.expanduser(path)
+            raise Unreadable(f"{what} that cannot be decoded ({error})", IMAGE) from None

@@ -10,6 +10,7 @@ from onnxtransform._core.errors import SchemaError, check_choice, short
 from onnxtransform._core.message import Words, option
 from onnxtransform._core.types import TensorType, ValueType, has_shape, known_sizes, passed_as
 from onnxtransform._inputs.image.binding import ImageBinding
+from onnxtransform._inputs.image.frames import FramedImage
 from onnxtransform._inputs.image.spec import Image
 
 _RESAMPLING = ("bilinear", "bicubic", "nearest", "lanczos", "box", "hamming")
@@ -39,14 +40,15 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
         raise misfit(f"it has no axis of {count} channels. Choose others, such as " + grey + ".")
 
     declared = tuple(cell[:2] if last else cell[-2:])
-    crop = _pair("crop", spec.crop)
+    crop = checked_pair("crop", spec.crop)
     size: Any = declared if None not in declared else None
     if spec.size is False:
         size = None
     elif spec.size is not None:
-        pair = _pair("size", spec.size)
+        pair = checked_pair("size", spec.size)
         size = int(spec.size) if isinstance(spec.size, numbers.Integral) else pair
-    final = crop or (size if isinstance(size, tuple) else None)
+    frame = spec.frame if isinstance(spec, FramedImage) else {}
+    final = crop or (size if isinstance(size, tuple) and not frame.get("stride") else None)
     if final and not has_shape(final, declared):
         raise misfit(f"pass a size or a crop of {declared}.")
     if not final and size and None not in declared and size != min(filter(None, declared)):
@@ -67,6 +69,7 @@ def fit_image(name: str, kind: ValueType, spec: Image, columns: list[Hashable]) 
             "channels_last": last,
             "resample": spec.resample,
             **_levels(spec, kind, misfit),
+            **({"frame": frame} if frame else {}),
         },
     )
 
@@ -96,7 +99,7 @@ def _levels(spec: Image, kind: TensorType, misfit: Any) -> dict[str, Any]:
     return levels
 
 
-def _pair(name: str, value: Any) -> tuple[int, int] | None:
+def checked_pair(name: str, value: Any) -> tuple[int, int] | None:
     if value is None:
         return None
     sides = np.ravel([value] * 2 if isinstance(value, numbers.Integral) else value)

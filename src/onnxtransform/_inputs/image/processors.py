@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxtransform._core.message import Words
+from onnxtransform._inputs.image import detectors
 from onnxtransform._inputs.image.timm import pretrained_cfg, timm_options
 from onnxtransform._source.configs import (
     MODEL_CONFIG,
@@ -83,7 +84,14 @@ def read_preprocessor(folders: list[Path]) -> dict[str, Any] | None:
         return None
     kind = file.get("image_processor_type") or file.get("feature_extractor_type")
     kind = kind or network.get("image_processor_type")
-    return {**file, "image_processor_type": kind or FAMILIES.get(str(network.get("model_type")))}
+    kind = kind or (FAMILIES | detectors.FAMILIES).get(str(network.get("model_type")))
+    return {**file, "image_processor_type": kind}
+
+
+def family_of(settings: dict[str, Any]) -> str:
+    """Give the name of the processor's class, without its ending."""
+    kind = str(settings.get("image_processor_type"))
+    return re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", kind)
 
 
 def file_of(settings: dict[str, Any]) -> str:
@@ -95,11 +103,12 @@ def image_options(file: dict[str, Any], hint: Words) -> dict[str, Any]:
     kind = file.get("image_processor_type")
     if kind == _TIMM and "pretrained_cfg" in file:
         return timm_options(file["pretrained_cfg"], hint)
-    family = re.sub("(ImageProcessor|FeatureExtractor)(Fast|Pil)?$", "", str(kind))
-    if family not in DEFAULTS:
+    is_detector = (family := family_of(file)) in detectors.DEFAULTS
+    keys, defaults = (detectors.KEYS, detectors.DEFAULTS) if is_detector else (KEYS, DEFAULTS)
+    if family not in defaults:
         raise unsupported("image_processor_type", kind, PREPROCESSOR, hint)
-    KEYS.check(file, PREPROCESSOR, hint)
-    config = {**_COMMON, **DEFAULTS[family], **file}  # a null takes the place of a default too
+    keys.check(file, PREPROCESSOR, hint)
+    config = {**_COMMON, **defaults[family], **file}  # a null takes the place of a default too
     if family == "CLIP" and config.get("use_square_size"):
         config["size"] = [DEFAULTS[family]["size"]] * 2  # whatever the file's own size is
 
@@ -119,6 +128,17 @@ def image_options(file: dict[str, Any], hint: Words) -> dict[str, Any]:
     resample = 2 if config["resample"] is None else config["resample"]
     if resample not in [*_RESAMPLING]:
         raise refusal("resample")
+    options = {
+        "resample": _RESAMPLING[resample],
+        "scale": needed("rescale_factor") if config["do_rescale"] else 1,
+        "mean": needed("image_mean") if config["do_normalize"] else None,
+        "std": needed("image_std") if config["do_normalize"] else None,
+    }
+    if is_detector:
+        found = detectors.size_and_frame(family, config) if config["do_resize"] else (False, None)
+        if found is None:
+            raise refusal("size")
+        return {"size": found[0], "frame": found[1], **options}
     size: Any = sides("size", config["default_to_square"]) if config["do_resize"] else False
     crop = sides("crop_size", True) if config.get("do_center_crop") else None
     if isinstance(crop, int):
@@ -129,14 +149,7 @@ def image_options(file: dict[str, Any], hint: Words) -> dict[str, Any]:
         if crop and crop != (size, size):
             raise refusal("do_center_crop")  # a second crop, whose odd pixel may go the other way
         size, crop = int(size / needed("crop_pct")), (size, size)
-    return {
-        "size": size,
-        "crop": crop,
-        "resample": _RESAMPLING[resample],
-        "scale": needed("rescale_factor") if config["do_rescale"] else 1,
-        "mean": needed("image_mean") if config["do_normalize"] else None,
-        "std": needed("image_std") if config["do_normalize"] else None,
-    }
+    return {"size": size, "crop": crop, **options}
 
 
 def _sides(given: Any, square: bool) -> tuple[int, int] | int | None:

@@ -1,0 +1,1 @@
+"""Detection: a list of labelled boxes for each picture."""
