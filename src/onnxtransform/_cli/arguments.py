@@ -99,6 +99,12 @@ def _add_parameters(group: Any) -> None:
         help='a tensor, or such as {"p": {"tensor": "logits", "apply": "softmax"}}',
     )
     add(
+        "--candidates",
+        type=names_or_json,
+        metavar="CLASSES",
+        help='classes to choose among, as in OnnxClassifier: a,b or {"a": "its wording", ...}',
+    )
+    add(
         "--layout", choices=["flat", "nested"], help="a column per element (default), or per output"
     )
     add(

@@ -9,6 +9,7 @@ from onnxtransform._core.errors import ModelError
 
 # The first module whose FAMILY takes a checkpoint converts it.
 _MODULES = (
+    "towers",
     "audio",
     "images",
     # The most general comes last.

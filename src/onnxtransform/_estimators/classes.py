@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, listing, short
-from onnxtransform._core.message import fix
+from onnxtransform._core.message import Words, fix
 from onnxtransform._core.types import Array
 from onnxtransform._engine.output import Output
 from onnxtransform._graph.classifiers import class_labels
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._tasks.classify import distinct_names
+
+_NAME_THEM = "name the model's classes in that order with " + fix(classes=[...])
 
 
 def find_classes(
@@ -79,7 +81,9 @@ def read_classes(given: Any) -> list[Any]:
     return list(names)
 
 
-def classes_for(names: list[Any], y: Array | None, keep_order: bool) -> tuple[Array, Array]:
+def classes_for(
+    names: list[Any], y: Array | None, keep_order: bool, otherwise: Words = _NAME_THEM
+) -> tuple[Array, Array]:
     """The classes in the coding of ``y``, and the position of each among ``names``.
 
     scikit-learn's metrics assume sorted classes, and its ensembles hand their members codes. With
@@ -101,6 +105,5 @@ def classes_for(names: list[Any], y: Array | None, keep_order: bool) -> tuple[Ar
     raise SchemaError(
         f"Unknown label type: y holds {listing(each for each in seen if each not in names)}, but "
         f"the model's classes are {listing(names)}.",
-        "pass a y of those classes or of their sorted positions, or name the model's classes in "
-        "that order with " + fix(classes=[...]) + ".",
+        "pass a y of those classes or of their sorted positions, or " + otherwise + ".",
     )

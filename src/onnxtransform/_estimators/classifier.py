@@ -12,7 +12,7 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import Array
 from onnxtransform._engine.prepared import Prepared
-from onnxtransform._estimators.classes import classes_for, find_classes, name_classes
+from onnxtransform._estimators.classes import classes_for, find_classes, name_classes, read_classes
 from onnxtransform._estimators.classifier_outputs import (
     are_margins,
     choose_outputs,
@@ -32,6 +32,8 @@ from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.hub import is_on_hub
+from onnxtransform._tasks.candidates.task import Candidates
+from onnxtransform._tasks.candidates.wordings import Asked, read_candidates
 from onnxtransform._tasks.classify import Classify, Labelled, is_multi_label
 from onnxtransform._tasks.registry import task_by_name
 
@@ -41,6 +43,8 @@ def _scores_are(*kinds: str | None) -> Any:
 
 
 def _has_decision_function(classifier: "OnnxClassifier") -> bool:
+    if classifier._has_candidates:
+        return True
     return has_margins(classifier) or classifier._expected_score_kind() == "margins"
 
 
@@ -68,6 +72,10 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     classes : list or dict, default=None
         The names of the classes in the order of the model's scores, or ``{position: name}``. By
         default they are the model's own, or else 0, 1, 2 and so on.
+    candidates : list of str or dict, default=None
+        Classes that the model was not trained on, or ``{class: wording}``. The model must come by
+        name, and be an NLI model, an embedder, CLIP or SigLIP. ``classes`` then only serves to name
+        an NLI model's own classes. See :ref:`Zero-shot classes <zero-shot>`.
     $inputs
     $options
 
@@ -115,6 +123,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         proba: Any = None,
         logits: Any = None,
         classes: Any = None,
+        candidates: Any = None,
         inputs: Any = None,
         handle_missing: str = "error",
         batch_size: int | str = "auto",
@@ -134,8 +143,12 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         self._store(locals())
 
     def __getattr__(self, name: str) -> Any:
-        # A model from to_onnx knows its classes, and so needs no fit for scikit-learn's scorers.
-        if name == "classes_" and not self.__sklearn_is_fitted__() and not is_on_hub(self.model):
+        # Candidates and a model from to_onnx give the classes, so scorers need no fit.
+        is_unknown = name == "classes_" and not self.__sklearn_is_fitted__()
+        if is_unknown and self.candidates is not None:
+            with contextlib.suppress(SchemaError):
+                return classes_for([*read_candidates(self.candidates).classes], None, False)[0]
+        elif is_unknown and not is_on_hub(self.model):
             with contextlib.suppress(ModelError):
                 proto = self._current_bundle().unfitted(self.model).open()[MAIN].proto
                 if own := (recorded := read_metadata(proto) or Metadata()).classes:
@@ -149,7 +162,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """Ensembles choose a method before they fit, so until then the graph has to tell."""
         if "_score_kind_" in vars(self):
             return self._score_kind_
-        if self.proba is None and self.logits is None and not is_on_hub(self.model):
+        is_open = self.proba is None and self.logits is None and self.candidates is None
+        if is_open and not is_on_hub(self.model):
             with contextlib.suppress(ModelError, SchemaError):
                 graph = Graph.of(self._current_bundle().unfitted(self.model).open()[MAIN])
                 if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
@@ -173,7 +187,28 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         labels = task.labels if isinstance(task := task_by_name(self._bundle), Labelled) else ()
         return labels if self.classes is None and len(labels) > 1 else self.classes
 
+    @property
+    def _has_candidates(self) -> bool:
+        if self._is_fitted():
+            return isinstance(self._task, Candidates)
+        return self.candidates is not None
+
+    def _asked(self) -> Asked:
+        for name in ("label", "proba", "logits"):
+            if getattr(self, name) is not None:
+                raise SchemaError(f"Both candidates and {name} are given.", f"leave out {name}.")
+        own = None if self.classes is None else read_classes(self.classes)
+        return read_candidates(self.candidates)._replace(as_logits=True, own_classes=own)
+
+    def _settle_candidates(self, task: Candidates, y: Array | None) -> None:
+        self._margins_, self._score_kind_, self._multi_label_ = None, "logits", task.independent
+        self._own_classes_ = names = [*task.classes]
+        self.classes_, self._order_ = classes_for(names, y, False, "add the others to candidates")
+
     def _settle(self, X: Any, y: Array | None) -> None:
+        if isinstance(self._task, Candidates):
+            self._settle_candidates(self._task, y)
+            return
         widths = self._widths()
         recorded = recorded_metadata(self._engine().prepared, self._schema.requests)
         self._margins_ = recorded.margins if recorded.probabilities != "margins" else None
@@ -376,7 +411,8 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         This method exists if the model gives margins in place of probabilities, as a linear SVM
         does. Distances, as from k-means, are negated. An export also has it beside
         ``predict_proba`` if its source has both, and computes its probabilities from its margins.
-        So has a classifier that LightGBM saved.
+        So has a classifier that LightGBM saved. With ``candidates``, the margins are the
+        similarities, or the logits of entailment.
 
         Parameters
         ----------
@@ -405,6 +441,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         """
         if not self._is_fitted():
             return self._stand_in(X).decision_function(X)  # type: ignore[no-any-return]
+        if isinstance(self._task, Candidates):
+            scores = self._task.scores_behind(self._matrices(X)["logits"])[:, self._order_]
+            return scores if len(self.classes_) > 2 else scores[:, 1] - scores[:, 0]
         if has_margins(self):
             return margins_of(self, X)
         if (result := self._classify_few_rows(X, "decision_function")) is not None:

@@ -229,9 +229,13 @@ def _from_format_6(state: State) -> State:
     """
     attributes = state["attributes"]
     if "logits" in attributes:
-        attributes = {**attributes, "_margins_": None}
+        attributes = {**attributes, "_margins_": None, "candidates": None}
     if schema := state["schema"]:
         schema = {**schema, "outputs": [{**each, "variant": ""} for each in schema["outputs"]]}
+        schema["bindings"] = [
+            {**each, "first_text": None, "overlap": None} if each["kind"] == "text" else each
+            for each in schema["bindings"]
+        ]
     return {**state, "attributes": attributes, "schema": schema}
 
 

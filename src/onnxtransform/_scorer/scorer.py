@@ -39,7 +39,6 @@ from onnxtransform._execution.runtime import Runtime
 from onnxtransform._execution.scheduler.profiler import Profiler
 from onnxtransform._execution.settings import Settings, resolve_settings
 from onnxtransform._graph.graph import Graph
-from onnxtransform._inputs.sources import inputs_by_name
 from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._native import MOST_FEW_ROWS, RowEnding
 from onnxtransform._platform.fork import PerProcess
@@ -47,6 +46,7 @@ from onnxtransform._scorer import shared_fits
 from onnxtransform._scorer.stored import Stored
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import Table, as_row, frame_of_records, read_lazy, read_table
+from onnxtransform._tasks.candidates.wordings import Asked
 from onnxtransform._tasks.registry import task_by_name
 from onnxtransform._tasks.task import ReadyTask, Task
 
@@ -88,6 +88,10 @@ class Scorer(Stored):
         """Choose the task and its outputs. ``named`` is the task of a model by name."""
         raise NotImplementedError
 
+    def _asked(self) -> Asked:
+        """Read ``candidates``, and check the parameters that go with it."""
+        raise NotImplementedError
+
     @property
     def _propagates(self) -> bool:
         choice = self.handle_missing
@@ -127,7 +131,7 @@ class Scorer(Stored):
         if report:
             self.plan_, self.backend_ = report, ready.engine.executor.backend
         self._become_fitted(bundle, ready)
-        if key:
+        if key and (named is None or named.free_of_cells):
             bundle.pin()
             shared_fits.remember(self, key, bundle, ready)
         return table
@@ -139,7 +143,7 @@ class Scorer(Stored):
         recorded = read_metadata(graph.model.proto) or Metadata()
         X = as_row(X, recorded.columns or [n for n in graph.inputs if n not in graph.stored])
         if named:
-            inputs = inputs_by_name(inputs, keep, read_table(X).names, graph, bundle)
+            named, inputs = named.with_inputs(inputs, keep, read_table(X), graph, bundle)
         choices = Choices(
             inputs=inputs,
             keep=keep,
@@ -148,8 +152,13 @@ class Scorer(Stored):
             cached=self.cache is not None,
             by_name=named is not None,
         )
-        task, choices = self._choose(graph, choices, named)
-        return task.fit(bundle, graphs, X, choices, runtime)
+        if self.candidates is not None:
+            from onnxtransform._tasks.candidates.fitting import CandidateFit
+
+            return CandidateFit(bundle, graphs, X, choices, runtime, self._asked()).fit(named)
+        own = named.graph if named else MAIN
+        task, choices = self._choose(graphs[own], choices, named)
+        return replace(task, graph=own).fit(bundle, graphs, X, choices, runtime)
 
     def _fit_key(self, X: Any) -> bytes | None:
         """The key is equal for two fits of one model that differ at most in their tables' rows."""
@@ -207,7 +216,7 @@ class Scorer(Stored):
         bundle, settings = self._current_bundle(), settings or resolve_settings()
         graphs = _open(bundle, settings)
         self._bundle = bundle
-        return self._task.prepare(graphs[MAIN], self._schema, settings), graphs
+        return self._task.prepare(graphs[self._task.graph], self._schema, settings), graphs
 
     def _ready(self) -> ReadyTask:
         live = self._live.value

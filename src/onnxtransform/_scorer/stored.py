@@ -22,6 +22,7 @@ _OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
 class Stored:
     model: Any
     inputs: Any
+    candidates: Any = None
     cache: Any
     embed_model: bool | str
     _task: Task
@@ -66,6 +67,10 @@ class Stored:
         task = task_by_name(bundle)
         bundle.other_graphs = task.other_graphs if task else {}
         read_ahead(bundle, self.inputs, by_name=task is not None)
+        if self.candidates is not None:
+            from onnxtransform._tasks.candidates.fitting import read_configuration
+
+            read_configuration(bundle)
 
     def __getstate__(self) -> dict[str, Any]:
         bundle, embed, fitted = self._current_bundle(), self.embed_model, self._is_fitted()

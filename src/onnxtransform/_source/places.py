@@ -13,6 +13,8 @@ from onnxtransform._source.hub import HubFile, is_on_hub
 MODULES, CARD = "modules.json", "README.md"
 CONVERSION = "conversion.json"
 """``convert`` notes here what it made the folder from."""
+LOGIT_SCALE = "logit_scale.json"
+"""Where CLIP's towers are two files, this holds what makes logits of their cosines."""
 # sentence-transformers takes the first of these that is there.
 TRANSFORMER_CONFIGS = tuple(
     f"sentence_{family}_config.json"

@@ -91,7 +91,7 @@ class Embed(Task):
             read.append(("pooling", own, "the graph"))
         else:
             raise self._no_embedding(list(types), vectors)
-        self._check_prompts(choices.inputs)
+        self.check_prompts(choices.inputs)
         return replace(self, read=read, dense=dense), replace(
             choices, outputs={"embedding": output}
         )
@@ -118,7 +118,7 @@ class Embed(Task):
             ),
         )
 
-    def _check_prompts(self, inputs: Any) -> None:
+    def check_prompts(self, inputs: Any) -> None:
         prompts = [each.prompt for each in sources_in(inputs) if isinstance(each, Text)]
         if not self.pools_prompt and any(self.prompt if p is None else p for p in prompts):
             raise configs.unsupported(

@@ -1,0 +1,1 @@
+"""Score classes that the model was not trained on, by their wordings."""
