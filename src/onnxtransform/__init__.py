@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from onnxtransform._inputs.tabular.spec import Constant, Input
     from onnxtransform._inputs.text.spec import Text
     from onnxtransform._source.compress import compress
+    from onnxtransform._source.conversion.convert import convert
     from onnxtransform._source.describe import ModelInfo, describe
     from onnxtransform._tasks.answers.spec import Answer
     from onnxtransform._tasks.contributions.spec import Contributions
@@ -68,6 +69,7 @@ __all__ = [
     "accelerate",
     "compress",
     "configure",
+    "convert",
     "describe",
     "to_onnx",
 ]
@@ -95,6 +97,7 @@ _MODULES = {
     "_inputs.tabular.spec": ("Constant", "Input"),
     "_inputs.text.spec": ("Text",),
     "_source.compress": ("compress",),
+    "_source.conversion.convert": ("convert",),
     "_source.describe": ("ModelInfo", "describe"),
     "_tasks.answers.spec": ("Answer",),
     # Only pickles name the first.

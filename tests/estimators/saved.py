@@ -20,6 +20,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from onnxtransform import (
+    Answer,
     Constant,
     Contributions,
     Image,
@@ -35,6 +36,14 @@ from onnxtransform import (
 from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.helpers import columns, identity, model, save
 from tests.text_models import save_encoder
+from tests.zero_shot_models import (
+    clip_folder,
+    embedder_folder,
+    nli_folder,
+    nli_logits,
+    save_reader,
+    tokenizer_json,
+)
 
 FOLDER = Path(__file__).parent / "pickles"
 
@@ -145,11 +154,36 @@ def contributions(folder):
     return OnnxTransformer(proto, outputs=outputs), table[:1], expected
 
 
+def answers(folder):
+    folder = save_reader(folder / "reader", tokenizer_json(), {"b": 99}, {"c": 99})
+    options = {"inputs": [Constant("a"), "t"], "outputs": Answer(optional=True)}
+    expected = {"answer": ["b c"], "start": [2], "end": [5], "score": [1]}
+    return OnnxTransformer(str(folder), **options), pd.DataFrame({"t": ["a b c d"]}), expected
+
+
+def entailment(folder):
+    step = OnnxClassifier(str(nli_folder(folder / "nli")), candidates={"x": "b c", "y": "h"})
+    logits = [[nli_logits(text, each)[1] for each in ("b c", "h")] for text in "abcd"]
+    return step, pd.DataFrame({"t": [*"abcd"]}), ["xy"[each] for each in np.argmax(logits, axis=1)]
+
+
+def similarity(folder):
+    step = OnnxClassifier(str(embedder_folder(folder / "embedder")), candidates=["a b", "h"])
+    return step, pd.DataFrame({"t": ["h", "a b"]}), ["h", "a b"]
+
+
+def towers(folder):
+    step = OnnxTransformer(str(clip_folder(folder / "clip", "towers")), outputs="flat")
+    return step, pd.DataFrame({"t": ["a", "b c"]}), {"flat": [[1] * 3, [1] * 4]}
+
+
 CASES = {
     case.__name__: case
     for case in (
         *(external_data, classifier, ragged, text, image, predictor, regressor, maps, paths),
+        answers,
         *(accelerated, contributions),
+        *(entailment, similarity, towers),
     )
 }
 

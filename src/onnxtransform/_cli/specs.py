@@ -13,7 +13,7 @@ from onnxtransform._inputs.registry import kinds
 
 UNTAGGED = ("Input", "Constant", "Output")
 """Inside a dict or a list, these classes are known by their arguments, and need not be named."""
-_TAGGED_OUTPUTS = ("Contributions", "Objects")
+_TAGGED_OUTPUTS = ("Answer", "Contributions", "Objects")
 """These entries of ``outputs`` are always written with their names."""
 
 
@@ -78,10 +78,14 @@ def _tag(value: dict[str, Any]) -> Any:
 
 
 def _source(value: Any) -> Any:
+    if isinstance(value, list):  # such as a pair of texts, whose first is a Constant
+        return [*map(_source, value)]
     if not isinstance(value, dict):
         return value
     if kind := _tag(value):
-        return _build(kind, value[kind.__name__])
+        source = _build(kind, value[kind.__name__])
+        has_pair = isinstance(getattr(source, "column", None), list)
+        return dataclasses.replace(source, column=_source(source.column)) if has_pair else source
     return _build(spec_class("Constant" if "value" in value else "Input"), value)
 
 

@@ -227,7 +227,7 @@ def _from_format_6(state: State) -> State:
     An older classifier gets none: a calibrator around it would then be handed margins, although it
     was fitted on probabilities.
     """
-    attributes = state["attributes"]
+    attributes = {**state["attributes"], "variant": None}
     if "logits" in attributes:
         attributes = {**attributes, "_margins_": None, "candidates": None}
     if schema := state["schema"]:

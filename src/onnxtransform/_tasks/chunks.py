@@ -14,7 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from onnxtransform._core.batch_shape import Reserve
-from onnxtransform._core.columns import Piece, object_array
+from onnxtransform._core.columns import Piece, Rows, object_array
 from onnxtransform._core.errors import OnnxTransformError, SchemaError, map_rows
 from onnxtransform._core.message import option
 from onnxtransform._core.notices import Notices
@@ -67,10 +67,11 @@ def up_to_pooling(
 
 
 def after_pooling(
-    outputs: list[OutputColumn], heads: dict[str, Head]
+    outputs: list[OutputColumn], heads: dict[str, Head], bindings: Sequence[Binding]
 ) -> tuple[list[OutputColumn], list[dict[str, Any]]]:
     """Give the outputs of a whole row, and ``Task.chunks``. The heads are the uncut ones."""
     whole, plain = [], []
+    takes_best = any(each.in_chunks and each.takes_best_chunk for each in bindings)
     for output in outputs:
         kind, shape, head = output.type, output.fixed_shape, heads.get(output.name)
         if (
@@ -81,6 +82,8 @@ def after_pooling(
         ):
             raise _refusal(f"cannot pool output {output.name!r}, which is {kind} for a chunk")
         pool, dense, apply = (head.pool, head.dense, head.apply) if head else (None, (), None)
+        if takes_best and pool != "mean" and output.width == 1:
+            pool = "max"
         plain.append(
             {"shape": shape, "dtype": kind.dtype.str, "pool": pool, "dense": dense, "apply": apply}
         )
@@ -126,18 +129,26 @@ class ChunkedRows:
         (self.feeder,) = self._feeds.from_columns
         self.missing = np.zeros(call.table.rows, bool) if call.propagate else None
         """Once all rows have been gone through, this marks those that were left out."""
+        self.held = Reserve()
+        """The caller sets this to what it keeps of the current row, once that is much."""
+
+    def chunks(self, window: Rows) -> Iterator[tuple[int, Chunk]]:
+        """Yield the chunks that the model runs on, each with its row."""
+        return self.feeder.chunks(window)
 
     def __iter__(self) -> Iterator[tuple[int, Iterator[ScoredChunk]]]:
         notices, windows = (
             self._call.notices,
             self._feeds.windows(self._call.table.rows, self.missing),
         )
-        chunks = itertools.chain.from_iterable(map(self.feeder.chunks, windows))
+        chunks = itertools.chain.from_iterable(map(self.chunks, windows))
         scored = itertools.chain.from_iterable(map(self._scored, self._groups(chunks)))
+        left = self._call.table.rows
         for row in itertools.groupby(scored, operator.attrgetter("row")):
             yield row
             notices.advance(1)
-        notices.advance(0 if self.missing is None else int(self.missing.sum()))
+            left -= 1
+        notices.advance(left)
 
     def _groups(self, chunks: Iterable[tuple[int, Chunk]]) -> Iterator[list[tuple[int, Chunk]]]:
         group, nbytes = [], 0
@@ -151,10 +162,15 @@ class ChunkedRows:
 
     def _scored(self, group: list[tuple[int, Chunk]]) -> Iterator[ScoredChunk]:
         rows, chunks = zip(*group, strict=True)
-        table, quiet = read_table(object_array(list(chunks))[:, None]), Notices()
+        index = ColumnIndex(names := [*dict.fromkeys(self.feeder.binding.columns)])
+        # A pair's chunk stands in both of its columns.
+        table, quiet = (
+            read_table(object_array(list(chunks))[:, None].repeat(len(names), 1)),
+            Notices(),
+        )
         quiet.messages = self._call.notices.messages
-        index = ColumnIndex(list(self.feeder.binding.columns))
-        beside = Reserve(self.feeder.reading.nbytes)  # its reason has a row of the whole table
+        reading = Reserve(self.feeder.reading.nbytes)  # its reason has a row of the whole table
+        beside = Reserve.total(reading, self.held)
         try:
             pieces = self._engine.score(Call(table, index, False, quiet, self._call.cache, beside))
         except OnnxTransformError as error:

@@ -27,7 +27,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.feeder import TextFeeder
 from onnxtransform._inputs.text.tags import ASK_FOR_LOGITS, Tag, read_tags
-from onnxtransform._inputs.text.words import Word
+from onnxtransform._inputs.text.words import Word, WordFinder
 from onnxtransform._tasks.chunks import ChunkedRows, ScoredChunk
 from onnxtransform._tasks.classify import Labelled
 from onnxtransform._tasks.task import Score, Task
@@ -93,7 +93,7 @@ def _starts_with_its_text(text: TextBinding) -> bool:
     is_cut_left = options["overflow"] == "truncate_left" or (
         options["overflow"] == "truncate" and options["cut_side"] == "left"
     )
-    return not (options["prompt"] or is_cut_left or text.columns[1:] or text.pad_left)
+    return not (options["prompt"] or is_cut_left or text.texts > 1 or text.pad_left)
 
 
 class _Entity(NamedTuple):
@@ -132,6 +132,7 @@ def _entity_column(
 ) -> Column:
     """``texts`` has the chunks of each row that is not missing, in the order of the rows."""
     tags, counts = read_tags(labels), np.zeros(rows + 1, np.int64)
+    finder = WordFinder(feeder.encoder, ASK_FOR_LOGITS)
     before, after = map(len, feeder.encoder.tokenizer.surrounding)
 
     def token_scores(chunks: Iterator[ScoredChunk]) -> Iterator[tuple[int, Array]]:
@@ -146,7 +147,7 @@ def _entity_column(
     def entities() -> Iterator[tuple[Any, ...]]:
         for row, chunks in texts:
             for entity in _without_overlaps(
-                _in_order(feeder.words(row), token_scores(chunks), tags)
+                _in_order(feeder.words(row, finder), token_scores(chunks), tags)
             ):
                 counts[row + 1] += 1
                 yield entity.cell()

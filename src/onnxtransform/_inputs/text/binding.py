@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from onnxtransform._core.batch_shape import BatchShape, Reserve
 from onnxtransform._core.columns import Piece
-from onnxtransform._core.errors import listing
+from onnxtransform._core.errors import listing, short
 from onnxtransform._core.extras import import_extra
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.binding import PaddableBinding, Slot
 from onnxtransform._engine.prepared import Prepared
-from onnxtransform._inputs.text.chunks import room_for_text
+from onnxtransform._inputs.text.chunks import longest_first_text, room_for_text
 from onnxtransform._inputs.text.encoder import shared_encoder
 from onnxtransform._inputs.text.feeder import TextFeeder
 from onnxtransform._inputs.text.memory import text_reserve
@@ -33,6 +33,15 @@ class TextBinding(PaddableBinding):
     """The tokenizer as plain data, and ``max_length``."""
     pad_left: bool = False
     """Whether a row of fixed length is padded at its start, for a model that reads its end."""
+    first_text: str | None = None
+    """A constant first text, which makes a pair with each cell of the one column."""
+    overlap: int | None = None
+    """The tokens that neighbouring chunks share, if the task says. Otherwise it is a quarter."""
+
+    @property
+    def texts(self) -> int:
+        """The number of texts in a row: one, or two for a pair."""
+        return len(self.columns) + (self.first_text is not None)
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> TextFeeder:
         return TextFeeder(self, slot, pieces, notices)
@@ -42,7 +51,7 @@ class TextBinding(PaddableBinding):
         return text_reserve([each.options for each in bindings], shared)
 
     def settled(self, prepared: Prepared, shape: BatchShape, overflow: str | None) -> Self:
-        options = with_overflow(self.options, len(self.columns), prepared, shape, overflow)
+        options = with_overflow(self.options, self.texts, prepared, shape, overflow)
         return replace(self, options=options)
 
     @property
@@ -54,10 +63,20 @@ class TextBinding(PaddableBinding):
         return bool(self.options["overflow"] == "chunk")
 
     def why_not_in_chunks(self, prepared: Prepared, fed_from_columns: int) -> str | None:
-        if len(self.columns) > 1 or fed_from_columns > 1 or self.pad_left:
-            return "needs a model that is fed from one column, and padded on the right"
-        room = room_for_text(shared_encoder(prepared.shared, self.options))
-        return None if room is None or room > 0 else "needs room for the text beside the prompt"
+        if fed_from_columns > 1 or self.pad_left:
+            return "needs a model that is fed from one Text alone, and padded on the right"
+        encoder = shared_encoder(prepared.shared, self.options)
+        if self.texts == 1 or not encoder.most:
+            room = room_for_text(encoder)
+            return None if room is None or room > 0 else "needs room for the text beside the prompt"
+        first = len(encoder.first_ids(self.first_text or "", lambda _: None))
+        if first <= (most := longest_first_text(encoder, self.overlap)):
+            return None
+        return f"needs room for the second text, so the first may have at most {most} tokens"
+
+    @property
+    def takes_best_chunk(self) -> bool:
+        return self.texts == 2
 
     def for_chunks(self, counted: str, used: Collection[str | None]) -> Self:
         companions = {**self.companions, **({"counted": counted} if counted in used else {})}
@@ -73,7 +92,9 @@ class TextBinding(PaddableBinding):
 
     def sources(self) -> dict[str, str]:
         most = self.options["max_length"]
-        tokens = f"the tokens of {listing(self.columns)}" + (f", at most {most}" if most else "")
+        first = "" if self.first_text is None else f"the text {short(self.first_text)} and "
+        tokens = f"the tokens of {first}{listing(self.columns)}"
+        tokens += f", at most {most}" if most else ""
         tokens += f", after {self.options['prompt']!r}" if self.options["prompt"] else ""
         others = {
             name: f"the {role} of {self.input!r}"

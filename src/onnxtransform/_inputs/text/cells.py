@@ -122,3 +122,15 @@ def character_at(cell: TextCell, position: int) -> int:
 def text_between(cell: TextCell, start: int, stop: int) -> str:
     part = cell[character_at(cell, start) : character_at(cell, stop)]
     return part if isinstance(part, str) else str(part, "utf-8")
+
+
+def characters_between(cell: TextCell, start: int, stop: int) -> str:
+    """Give a part of a text, where the bounds count characters and not bytes."""
+    if isinstance(cell, str):
+        return cell[start:stop]
+    parts, passed = [], 0
+    for block in codecs.iterdecode(utf8_blocks(cell), "utf-8"):
+        parts.append(block[max(start - passed, 0) : stop - passed])
+        if (passed := passed + len(block)) >= stop:
+            break
+    return "".join(parts)

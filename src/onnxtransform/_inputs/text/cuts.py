@@ -64,6 +64,19 @@ def possible_cuts(definition: str) -> re.Pattern[str] | None:
     return re.compile(pattern) if pattern else None
 
 
+def word_ends(definition: str) -> str | None:
+    """Name the rule by which the tokenizer splits a text into words, if ``WordFinder`` has it."""
+    splitters = [*_stages(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
+    kinds, is_marked = [each["type"] for each in splitters], setting(definition, CONTINUATION, str)
+    if is_marked:
+        return "marks" if kinds in (["BertPreTokenizer"], ["Whitespace"]) else None
+    if kinds == ["ByteLevel"] and splitters[0].get("use_regex", True):
+        return "byte level"
+    if kinds == ["Metaspace"] and splitters[0].get("split", True):
+        return "spaces"
+    return "spaces" if kinds in (["WhitespaceSplit"], ["WhitespaceSplit", "Metaspace"]) else None
+
+
 def _stages(stage: dict[str, Any], members: str) -> Iterator[dict[str, Any]]:
     if members in stage:
         for member in stage[members]:

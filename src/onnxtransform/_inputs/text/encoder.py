@@ -95,7 +95,12 @@ class TextEncoder:
             if min(counts) > room // 2 and room % 2:  # the longer text gets the odd token
                 counts = tuple(n + sum(map(len, s)) for n, s in zip(counts, streams, strict=True))
             lengths = _longest_first(counts, room)
-        return self.framed([*map(self._cut, kept, lengths)]), True
+        return self.framed([*map(self.cut, kept, lengths)]), True
+
+    def first_ids(self, cell: TextCell, make_room: MakeRoom) -> Array:
+        """Tokenize the prompt and a pair's first text, but no more than the model could take."""
+        pieces = self.pieces(cell, self.prompt, make_room)
+        return self._kept((piece.ids for piece in pieces), self.most, make_room)[0]
 
     def _whole(self, texts: Sequence[Any]) -> tuple[Tokens, bool]:
         own = (self.prompt + texts[0], *texts[1:]) if self.prompt else tuple(texts)
@@ -123,12 +128,13 @@ class TextEncoder:
                 make_room(_KEPT_TOKEN_BYTES * held)
             parts.append(ids)
             if room and count > room:
-                parts = [self._cut(np.concatenate(parts), room)]
+                parts = [self.cut(np.concatenate(parts), room)]
                 if self._side == "right":
                     break
         return np.concatenate(parts), count
 
-    def _cut(self, ids: Array, length: int) -> Array:
+    def cut(self, ids: Array, length: int) -> Array:
+        """Truncate one text's ids, on the side that the options say."""
         if self._side == "right" or len(ids) <= length:
             return ids[:length]
         lead = self.prompt_tokens if self._keeps_prompt else 0
@@ -145,6 +151,11 @@ class TextEncoder:
         return Tokens(
             np.concatenate(ids, dtype=ID).tobytes(), np.concatenate(types, dtype=TYPE).tobytes()
         )
+
+    def place_of_second(self, first_length: int) -> int:
+        """Find where a pair's second text starts, after a first text of so many tokens."""
+        first, second = self._frame(2)[1]
+        return int(second[0]) - len(first) + first_length
 
     def _frame(self, count: int) -> tuple[Tokens, list[Array]]:
         """Tokenize ``count`` anchors, and find where each lies among the special tokens."""

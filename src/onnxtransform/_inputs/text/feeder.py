@@ -28,7 +28,7 @@ from onnxtransform._inputs.text.cells import (
     taken,
     utf8_blocks,
 )
-from onnxtransform._inputs.text.chunks import chunks_of
+from onnxtransform._inputs.text.chunks import FirstTooLong, chunks_of, longest_first_text
 from onnxtransform._inputs.text.encoder import shared_encoder
 from onnxtransform._inputs.text.tokenizer import Tokens
 from onnxtransform._inputs.text.words import Word, WordFinder
@@ -44,7 +44,7 @@ _USUAL_LENGTH = 512
 _TEXTS_AT_ONCE = 128
 _ADDED_TOKENS = 16  # more than any tokenizer puts around a text
 _CHUNK_HINT = (
-    " For a pooled output or entities, " + option(overflow="chunk") + " reads all of a text."
+    " For scores, pooled outputs or entities, " + option(overflow="chunk") + " reads all of a text."
 )
 
 
@@ -79,7 +79,8 @@ class TextFeeder(Feeder["TextBinding"]):
         """Yield each row with its text or pair, in groups that are small in bytes."""
         sizes = self._sizes(as_run(rows)) if len(rows) else [rows]
         for group in small_groups(sum(sizes[1:], sizes[0]), _TEXTS_AT_ONCE):
-            texts = []
+            first = self.binding.first_text
+            texts: list[list[TextCell]] = [] if first is None else [[first] * len(rows[group])]
             for (name, values), own in zip(self._columns, sizes, strict=True):
                 with self.blaming(name, rows[group]):
                     texts.append(read_texts(values, rows[group], own[group]))
@@ -90,7 +91,8 @@ class TextFeeder(Feeder["TextBinding"]):
 
     def most_tokens(self, rows: Rows) -> Array:
         """Bound each row's tokens without tokenizing it. A token stands for at least a byte."""
-        added = len(self.encoder.prompt.encode()) + _ADDED_TOKENS
+        constant = self.encoder.prompt + (self.binding.first_text or "")
+        added = len(constant.encode()) + _ADDED_TOKENS
         lengths: Array = np.sum(self._sizes(rows), axis=0) + added
         return np.minimum(lengths, self._most) if self._most else lengths
 
@@ -123,7 +125,10 @@ class TextFeeder(Feeder["TextBinding"]):
     def contents(self, rows: Rows) -> list[bytes]:
         """Give the texts themselves, since tokenizing takes longer than looking them up."""
         if self._chunks is not None:
-            return [each.id_bytes + repr(each.counted).encode() for each in self._chunks[rows]]
+            return [
+                each.id_bytes + each.type_bytes + repr(each.counted).encode()
+                for each in self._chunks[rows]
+            ]
         content = functools.partial(_content, 4 * min(self.row_elements(), _USUAL_LENGTH))
         return [
             joined([*map(content, cells)]) if cells[1:] else content(cells[0])
@@ -171,6 +176,19 @@ class TextFeeder(Feeder["TextBinding"]):
             column=self._column,
         )
 
+    def _first_too_long(self, row: int) -> CastError:
+        name, most = self._columns[0].name, longest_first_text(self.encoder, self.binding.overlap)
+        return CastError(
+            Message(
+                f"Column {name!r} has a text of more than {most} tokens in " + row_named(row),
+                f". Each chunk of {self._most} tokens repeats it, so it leaves too little room "
+                "for the second text of the pair.",
+            ),
+            "shorten it, or pass a larger max_length if the model takes one. The long text has to "
+            "be the second.",
+            column=name,
+        )
+
     def _without_tokens(self, row: int) -> CastError:
         return CastError(
             Message(
@@ -184,24 +202,29 @@ class TextFeeder(Feeder["TextBinding"]):
     def chunks(self, rows: Rows) -> Iterator[tuple[int, Tokens]]:
         """Yield the rows' chunks in turn. Under any overflow but "chunk", a row has only one."""
         if self._overflow == "chunk":
-            for row, (cell,) in self._each_text(rows):
-                own = chunks_of(cell, self.encoder, functools.partial(self._make_room, row))
-                yield from zip(itertools.repeat(row), own)
+            for row, cells in self._each_text(rows):
+                make_room = functools.partial(self._make_room, row)
+                own = chunks_of(cells, self.encoder, self.binding.overlap, make_room)
+                try:
+                    yield from zip(itertools.repeat(row), own)
+                except FirstTooLong:
+                    raise self._first_too_long(row) from None
             return
         places = positions(rows)
         for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
             self.count_truncated(int(cut))
             yield row, tokens._replace(counted=(0, tokens.length))
 
-    @functools.cached_property
-    def _word_finder(self) -> WordFinder:
-        return WordFinder(self.encoder)
+    def last_text(self, row: int) -> TextCell:
+        """Give a row's text, or the second of its pair."""
+        ((_, cells),) = self._each_text(slice(row, row + 1))
+        return cells[-1]
 
-    def words(self, row: int) -> Iterator[Word]:
-        ((_, (cell,)),) = self._each_text(rows := slice(row, row + 1))
-        pieces = self.encoder.pieces(cell, "", functools.partial(self._make_room, row))
-        with self.blaming(self._column, rows):
-            yield from self._word_finder.words(pieces)
+    def words(self, row: int, finder: WordFinder) -> Iterator[Word]:
+        """Yield the words of a row's text, or of the second of its pair."""
+        make_room = functools.partial(self._make_room, row)
+        with self.blaming(self._columns[-1].name, slice(row, row + 1)):
+            yield from finder.words(self.encoder.pieces(self.last_text(row), "", make_room))
 
     def start_window(self, rows: Rows) -> None:
         self._rows, self._tokens, self.reading = positions(rows), [], Reserve()
@@ -241,7 +264,7 @@ class TextFeeder(Feeder["TextBinding"]):
 
     @property
     def _may_chunk(self) -> bool:
-        return self._overflow == "truncate" and not (self._columns[1:] or self.binding.pad_left)
+        return self._overflow == "truncate" and not self.binding.pad_left
 
     @property
     def _names(self) -> str:
@@ -262,7 +285,7 @@ class TextFeeder(Feeder["TextBinding"]):
         for (_, values), sizes in zip(self._columns, self._sizes(rows), strict=True):
             if (empty := sizes == 0).any():  # looking at the other cells might copy them
                 found[empty] |= c.nulls(taken(values, places[empty]))
-        if not self.encoder.tokenizer.special_tokens(len(self._columns)):
+        if not self.encoder.tokenizer.special_tokens(self.binding.texts):
             found[~found] = [
                 not self._has_tokens(*each) for each in self._each_text(places[~found])
             ]

@@ -1,6 +1,7 @@
 """Work out which inputs a ``Text`` feeds, and how long its rows may be."""
 
 import numbers
+import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._graph.graph import Graph
+from onnxtransform._inputs.tabular.spec import Constant
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.spec import Text
 from onnxtransform._inputs.text.tokenizer import shared_tokenizer
@@ -21,6 +23,7 @@ _ROLES = {
     "positions": ("position_ids",),
 }
 _LEAST_ID_BYTES = 4
+_SURROGATE = re.compile("[\ud800-\udfff]")
 OFFSETS = "offsets"
 # These describe a tokenizer, but the binding holds only what follows from them.
 _SETTLED = ("prompts", "default_prompt", "length_doubt", "pad_to", "masks_padding")
@@ -65,6 +68,7 @@ def fit_text(
     name: str,
     prepared: Prepared,
     spec: Text,
+    first_text: str | None,
     columns: list[Hashable],
     options: dict[str, Any],
     taken: Collection[str],
@@ -78,7 +82,8 @@ def fit_text(
             "give Text to an input of integers, such as input_ids. An input of strings needs "
             "only the column's name.",
         )
-    if len(columns) not in (1, 2):
+    texts = len(columns) + (first_text is not None)
+    if not columns or texts > 2:
         raise SchemaError(f"{spec!r} has {len(columns)} columns.", "pass one, or a pair.")
     check_choice("overflow", spec.overflow, ("auto", "truncate", "truncate_left", "chunk", "error"))
     sizes = known_sizes(kind.shape or (None, None))
@@ -90,7 +95,7 @@ def fit_text(
     if most is None:
         _check_length_is_known(options, prepared)
         most = min(filter(None, (options["max_length"], length)), default=None)
-    least = tokenizer.special_tokens(len(columns)) + len(columns)
+    least = tokenizer.special_tokens(texts) + texts
     if most is not None and not (
         isinstance(most, numbers.Integral) and least <= int(most) <= (length or most)
     ):
@@ -125,6 +130,22 @@ def fit_text(
             "length_given": spec.max_length is not None,
         },
         pad_left=options["pad_side"] == "left" and _reads_the_end(prepared, length),
+        first_text=first_text,
+    )
+
+
+def split_constant(spec: Text) -> tuple[str | None, Any]:
+    """Give a pair's constant first text, if it has one, and the columns."""
+    given = spec.column if isinstance(spec.column, list | tuple) else [spec.column]
+    if not any(isinstance(each, Constant) for each in given):
+        return None, spec.column
+    match given:
+        case [Constant(str() as text, row_axis=None), column] if not isinstance(column, Constant):
+            if not _SURROGATE.search(text):
+                return str(text), [column]
+    raise SchemaError(
+        f"{spec!r} is not valid.",
+        "only the first text of a pair can be a Constant, and its value must be UTF-8 text.",
     )
 
 

@@ -18,7 +18,13 @@ from onnxtransform._inputs.tabular.spec import Constant
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.configuration.definitions import of_object
 from onnxtransform._inputs.text.configuration.files import StandIn, read_tokenizer
-from onnxtransform._inputs.text.fitting import OFFSETS, fit_text, id_input, is_bag_of_tokens
+from onnxtransform._inputs.text.fitting import (
+    OFFSETS,
+    fit_text,
+    id_input,
+    is_bag_of_tokens,
+    split_constant,
+)
 from onnxtransform._inputs.text.memory import TokenizerFinder
 from onnxtransform._inputs.text.spec import Text
 from onnxtransform._source.bundle import Bundle
@@ -34,17 +40,19 @@ class _TextKind(Kind):
         import_extra("tokenizers", "text")  # first, since no other fix helps without it
         prepared, read = context.prepared, functools.partial(_tokenizer, context.bundle)
         find_tokenizer = TokenizerFinder(read, context.settings, prepared.shared)
+        parts = {name: split_constant(source) for name, source in sources.items()}
         return [
             fit_text(
                 name,
                 prepared,
-                source,
-                context.columns(name, source.column),
-                find_tokenizer(source.tokenizer),
+                sources[name],
+                first_text,
+                context.columns(name, columns),
+                find_tokenizer(sources[name].tokenizer),
                 context.sources,
                 context.batch_axes.get(name, 0),
             )
-            for name, source in sources.items()
+            for name, (first_text, columns) in parts.items()
         ]
 
     def spread(self, source: Text, context: Context) -> dict[str, Spec]:

@@ -16,7 +16,7 @@ from onnxtransform._inputs.text.encoder import shared_encoder
 
 
 def with_overflow(
-    given: dict[str, Any], columns: int, prepared: Prepared, shape: BatchShape, of_task: str | None
+    given: dict[str, Any], texts: int, prepared: Prepared, shape: BatchShape, of_task: str | None
 ) -> dict[str, Any]:
     """Give a binding's options with "auto" settled. A task may have its own way with long texts."""
     options = dict(given)
@@ -25,7 +25,7 @@ def with_overflow(
         options["overflow"] = of_task or _for_outputs(options, length_given, prepared, shape)
     if options["overflow"] == "truncate_left" and options["prompt"]:
         room = room_for_text(shared_encoder(prepared.shared, options))
-        if columns > 1 or (room is not None and room < 1):
+        if texts > 1 or (room is not None and room < 1):
             raise SchemaError(
                 Message(
                     option(overflow="truncate_left") + " keeps the prompt, so it needs one column ",

@@ -20,7 +20,9 @@ class Text(Source):
     Parameters
     ----------
     column : str, int or list
-        The column, or a pair of columns for a cross-encoder. For a list of strings, it is 0.
+        The column, or a pair of columns for a cross-encoder or for question answering. For a list
+        of strings, it is 0. The first of a pair may be a :class:`Constant`, such as one question
+        for all documents.
     tokenizer : str, path-like or tokenizer, default=None
         A ``tokenizer.json``, a folder with that or a ``vocab.txt``, a Hugging Face name such as
         ``"owner/repo"``, or a tokenizer of the tokenizers or transformers library. By default it
@@ -36,9 +38,10 @@ class Text(Source):
     overflow : {"auto", "truncate", "truncate_left", "chunk", "error"}, default="auto"
         What happens to a text of more than ``max_length`` tokens. "truncate" cuts it as the
         tokenizer does, and "truncate_left" keeps its end and the prompt. "chunk" runs it in
-        overlapping chunks, and "error" raises a :class:`CastError`. "auto" chooses by the output:
-        it truncates, with a warning, for embeddings and classifiers, uses chunks for entities, and
-        as a rule refuses for a language model. See :ref:`Long texts <text-and-images#long-texts>`.
+        overlapping chunks, each of which repeats the first text of a pair, and "error" raises a
+        :class:`CastError`. "auto" chooses by the output: it truncates, with a warning, for
+        embeddings and classifiers, uses chunks for entities and answers, and as a rule refuses for
+        a language model. See :ref:`Long texts <text-and-images#long-texts>`.
 
     See Also
     --------

@@ -21,6 +21,16 @@ _OPTIONS = (
 _UNKNOWN_TOKENS = ("<unk>", "[UNK]")
 
 
+class Part(NamedTuple):
+    """The tokens of a long text that one chunk holds, beside those that all chunks repeat."""
+
+    place: int
+    """The position of the first of them in the chunk."""
+    start: int
+    """Its position among the text's own tokens."""
+    length: int
+
+
 class Tokens(NamedTuple):
     """A text's ids and types, held as bytes, which are compact and can be compared."""
 
@@ -28,6 +38,8 @@ class Tokens(NamedTuple):
     type_bytes: bytes
     counted: tuple[int, int] | None = None
     """For a chunk of a text, the start and the stop of the tokens that it is pooled over."""
+    part: Part | None = None
+    """For a chunk of a pair, this is its part of the second text."""
 
     @property
     def length(self) -> int:

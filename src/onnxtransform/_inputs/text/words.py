@@ -12,13 +12,15 @@ from typing import NamedTuple
 
 from onnxtransform._cells.cells import Refusal
 from onnxtransform._core.errors import short
+from onnxtransform._core.message import Words
 from onnxtransform._inputs.text.cuts import CONTEXT
 from onnxtransform._inputs.text.encoder import TextEncoder, TextPiece
-from onnxtransform._inputs.text.tags import ASK_FOR_LOGITS
 
 # A word in the classes of _CharacterClasses. It does not end in a character that is left out.
 _CLASSED_WORD = re.compile(r"w(?:[wm]|d++(?=[wm]))*|pm*|r+")
 _SPACED_WORD, _LINE_BREAKS = re.compile(r"\S+"), re.compile(r"[\r\n]*")
+# GPT-2's words in the classes of _LettersAndDigits, without those that are only spaces.
+_BYTE_LEVEL_WORD = re.compile(r"(?<! )'(?:[stmd]|re|ve|ll)|[a-zA-Z]+|[0-9]+|[^\sa-zA-Z0-9]+")
 _MOST_JOINED = 64
 _REMEMBERED_WORDS, _LONGEST_REMEMBERED = 1024, 32
 
@@ -28,6 +30,8 @@ class Word(NamedTuple):
     text: str
     token: int
     """The position of its first token, among those of the text without special ones."""
+    stop: int
+    """The position after its last token."""
     gap: str
     """The text between the word before and this one."""
 
@@ -63,11 +67,35 @@ class _CharacterClasses(dict[int, str]):
         return self[code]
 
 
-class WordFinder:
-    """WordPiece marks where a word goes on. With any other tokenizer, words end at spaces."""
+class _LettersAndDigits(dict[int, str]):
+    """A table for ``str.translate``, which puts an ASCII character of its class for each other."""
 
-    def __init__(self, encoder: TextEncoder) -> None:
-        self._encoder, self._classes = encoder, _CharacterClasses(encoder)
+    def __missing__(self, code: int) -> str:
+        character = chr(code)
+        kind = unicodedata.category(character)[0]
+        if "\x1c" <= character <= "\x1f":  # only Python takes these for spaces
+            character = "."
+        elif not character.isascii():
+            character = "\t" if character.isspace() else {"L": "x", "N": "0"}.get(kind, ".")
+        self[code] = character
+        return character
+
+
+class WordFinder:
+    """WordPiece marks where a word goes on. With any other tokenizer, words end at spaces.
+
+    With ``byte_level``, they are those of GPT-2's pattern, which also ends them at punctuation.
+    """
+
+    def __init__(self, encoder: TextEncoder, hint: Words, byte_level: bool = False) -> None:
+        """The ``hint`` ends the error for a text whose words cannot be found."""
+        self._encoder, self._hint = encoder, hint
+        self._classes: dict[int, str] | None = None
+        self._pattern = _SPACED_WORD
+        if encoder.continuation_mark:
+            self._classes, self._pattern = _CharacterClasses(encoder), _CLASSED_WORD
+        elif byte_level:
+            self._classes, self._pattern = _LettersAndDigits(), _BYTE_LEVEL_WORD
         self._remembered = functools.lru_cache(_REMEMBERED_WORDS)(self._tokenized)
 
     def _tokenized(self, context: str, text: str) -> list[int]:
@@ -83,27 +111,24 @@ class WordFinder:
         word, gap, offset, tokens = None, "", 0, 0
         for piece in pieces:
             text, done = piece.text, 0
-            for start, end, token in self._spans(piece, is_first=not offset):
+            for start, end, token, stop in self._spans(piece, is_first=not offset):
                 gap += text[done:start]
-                if word and not gap and not start and not self._encoder.continuation_mark:
-                    word = word._replace(text=word.text + text[:end])  # it was cut at a comma, say
+                if word and not gap and not start and self._classes is None:
+                    # It was cut at a comma, say.
+                    word = word._replace(text=word.text + text[:end], stop=tokens + stop)
                 else:
                     yield from [word] if word else ()
-                    word = Word(offset + start, text[start:end], tokens + token, gap)
+                    word = Word(offset + start, text[start:end], tokens + token, tokens + stop, gap)
                 gap, done = "", end
             gap, offset, tokens = gap + text[done:], offset + len(text), tokens + len(piece.ids)
         yield from [word] if word else ()
 
-    def _spans(self, piece: TextPiece, is_first: bool) -> Iterator[tuple[int, int, int]]:
-        """Yield each word's start, end and first token. An added token may join several words."""
+    def _spans(self, piece: TextPiece, is_first: bool) -> Iterator[tuple[int, int, int, int]]:
+        """Yield where each word lies in characters and tokens. An added token may join words."""
         text, ids, marked = piece.text, piece.ids.tolist(), bool(self._encoder.continuation_mark)
-        found = (
-            _CLASSED_WORD.finditer(text.translate(self._classes))
-            if marked
-            else _SPACED_WORD.finditer(text)
-        )
+        classed = text if self._classes is None else text.translate(self._classes)
         read, token, starts = 0, 0, []
-        for each in found:
+        for each in self._pattern.finditer(classed):
             starts.append(each.start())
             read = starts[0] if marked else read
             contexts = [""] if marked or (is_first and not read) else self._contexts(text, read)
@@ -114,7 +139,7 @@ class WordFinder:
                 if own == ids[token : token + len(own)]:
                     if own:
                         spaces = self._space_tokens(context, text[read : starts[0]], own)
-                        yield starts[0], each.end(), token + spaces
+                        yield starts[0], each.end(), token + spaces, token + len(own)
                     read, token, starts = stop, token + len(own), []
                     break
             if len(starts) > _MOST_JOINED:
@@ -124,7 +149,7 @@ class WordFinder:
                 0,
                 f"the words {short(text[starts[0] :][:80])}",
                 "whose tokenizer does not show where they lie among its tokens",
-                ASK_FOR_LOGITS,
+                self._hint,
             )
 
     def _contexts(self, text: str, position: int) -> list[str]:
