@@ -9,7 +9,7 @@ namespace {
 
 using Vector = std::optional<Dense<const float, 1>>;
 using Integers = Dense<const int64_t, 1>;
-using PythonOperand = std::tuple<bool, size_t, size_t, size_t, size_t>;
+using PythonOperand = std::tuple<size_t, size_t, size_t, size_t, size_t>;
 using PythonInstruction = std::tuple<size_t, std::vector<PythonOperand>, PythonOperand,
                                      std::vector<size_t>, float, Vector, Vector, bool>;
 using PythonPlace = std::tuple<const File*, size_t>;
@@ -35,7 +35,7 @@ Instruction InstructionOf(const PythonInstruction& given) {
           joins_next};
 }
 
-std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, const Integers& starts) {
+std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, size_t sequences) {
   std::vector<Mask> masks;
   for (const BatchMask& batch : batches) {
     if (batch.shape(0) == 0) continue;
@@ -46,25 +46,23 @@ std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, const Integers&
       return batch.shape(axis) == 1 ? 0 : static_cast<size_t>(batch.stride(axis));
     };
     for (size_t i = 0; i < batch.shape(0); ++i) {
-      Require(masks.size() + 1 < starts.size(), "there are more masks than sequences");
-      const size_t keys =
-          static_cast<size_t>(starts(masks.size() + 1)) - static_cast<size_t>(starts(masks.size()));
-      Require(keys <= batch.shape(3) && (batch.shape(2) == 1 || keys <= batch.shape(2)),
-              "an attention mask is shorter than its sequence");
+      Require(masks.size() < sequences, "there are more masks than sequences");
       masks.push_back({batch.data() + static_cast<ptrdiff_t>(i) * batch.stride(0), batch.shape(1),
-                       stride(1), stride(2)});
+                       batch.shape(2), batch.shape(3), stride(1), stride(2)});
     }
   }
   return masks;
 }
 
 std::vector<double> Run(const TokenProgram& program, const Dense<float, 1>& arena,
-                        const Integers& starts, const std::vector<Integers>& gathers,
+                        const std::vector<Integers>& starts, const std::vector<Integers>& gathers,
                         const std::vector<std::vector<BatchMask>>& masks, ThreadPool& pool,
                         bool timed) {
-  Sequences sequences{{starts.data(), starts.size()}, {}, {}};
+  Require(!starts.empty() && starts[0].size() > 0, "a program needs the starts of its levels");
+  Sequences sequences;
+  for (const Integers& each : starts) sequences.starts.emplace_back(each.data(), each.size());
   for (const Integers& each : gathers) sequences.gathers.emplace_back(each.data(), each.size());
-  for (const auto& each : masks) sequences.masks.push_back(MasksOf(each, starts));
+  for (const auto& each : masks) sequences.masks.push_back(MasksOf(each, starts[0].size() - 1));
   std::vector<double> seconds(timed ? Instruction::kKinds : 0);
   program.Run({arena.data(), arena.size()}, sequences, pool, seconds);
   return seconds;
@@ -142,15 +140,13 @@ void BindTokens(nb::module_& module) {
       .def(
           "__init__",
           [](TokenProgram* self, const std::vector<PythonInstruction>& given,
-             std::vector<Linear> linears, size_t token_floats, size_t sequence_floats,
-             const KernelName& kernels) {
+             std::vector<Linear> linears, std::vector<size_t> floats, const KernelName& kernels) {
             std::vector<Instruction> instructions;
             for (const PythonInstruction& each : given) instructions.push_back(InstructionOf(each));
-            new (self) TokenProgram(std::move(instructions), std::move(linears), token_floats,
-                                    sequence_floats, KernelsNamed(kernels));
+            new (self) TokenProgram(std::move(instructions), std::move(linears), std::move(floats),
+                                    KernelsNamed(kernels));
           },
-          "instructions"_a, "linears"_a, "token_floats"_a, "sequence_floats"_a,
-          "kernels"_a = nb::none())
+          "instructions"_a, "linears"_a, "floats"_a, "kernels"_a = nb::none())
       .def("run", Run, "arena"_a.noconvert(), "starts"_a, "gathers"_a, "masks"_a, "pool"_a,
            "timed"_a = false, WithoutGil());
 }

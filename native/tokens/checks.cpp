@@ -25,19 +25,17 @@ bool IsActivation(size_t code) { return code < static_cast<size_t>(Activation::k
 }  // namespace
 
 TokenProgram::TokenProgram(std::vector<Instruction> instructions, std::vector<Linear> linears,
-                           size_t token_floats, size_t sequence_floats, const Kernels& kernels)
+                           std::vector<size_t> floats, const Kernels& kernels)
     : instructions_(std::move(instructions)),
       linears_(std::move(linears)),
-      token_floats_(token_floats),
-      sequence_floats_(sequence_floats),
+      floats_(std::move(floats)),
       kernels_(kernels) {
-  Require(token_floats < kLargestSize && sequence_floats < kLargestSize);
+  Require(!floats_.empty() && std::ranges::max(floats_) < kLargestSize);
   for (size_t i = 0; i < instructions_.size(); ++i) {
     const Instruction& each = instructions_[i];
     Check(each);
     if (!each.joins_next) continue;
-    Require(i + 1 < instructions_.size() &&
-            each.out.per_token == instructions_[i + 1].out.per_token);
+    Require(i + 1 < instructions_.size() && each.out.level == instructions_[i + 1].out.level);
     Require(std::max(each.kind, instructions_[i + 1].kind) < Instruction::kQuantizeSequences);
   }
 }
@@ -47,14 +45,15 @@ void TokenProgram::Check(const Instruction& instruction) {
   Require(inputs.size() == kForms[kind][0] && sizes.size() == kForms[kind][1] && IsDense(out));
   Require(std::ranges::all_of(sizes, [](size_t size) { return size < kLargestSize; }));
   const auto check = [&](const Operand& each) {
-    const size_t room = each.per_token ? token_floats_ : sequence_floats_;
+    Require(each.level < floats_.size());
+    const size_t room = floats_[each.level];
     Require(each.place <= room && each.stride <= room - each.place && each.first < each.stride);
     Require(each.width > 0 && each.width <= each.stride - each.first);
   };
   check(out);
   for (const Operand& each : inputs) {
     check(each);
-    Require(kind > Instruction::kLinear || each.per_token == out.per_token);
+    Require(kind > Instruction::kLinear || each.level == out.level);
   }
   const Operand& x = inputs[0];
   size_t width = x.width, vector = x.width;
@@ -96,10 +95,10 @@ void TokenProgram::Check(const Instruction& instruction) {
     }
     case Instruction::kAttend: {
       const size_t heads = sizes[0], groups = sizes[1], gather = sizes[3];
-      Require(inputs[1].per_token && inputs[2].per_token && Divides(groups, heads));
+      Require(inputs[1].level > 0 && inputs[1].level == inputs[2].level && Divides(groups, heads));
       Require(Divides(heads, x.width) && Divides(groups, inputs[2].width));
       Require(inputs[1].width == x.width / heads * groups);
-      Require(x.per_token == out.per_token && x.per_token == (gather == 0));
+      Require(x.level == out.level && (x.level > 0) == (gather == 0));
       width = inputs[2].width / groups * heads;
       masks_ = std::max(masks_, sizes[2]);
       gathers_ = std::max(gathers_, gather);
@@ -110,7 +109,7 @@ void TokenProgram::Check(const Instruction& instruction) {
       [[fallthrough]];
     case Instruction::kMean:
     case Instruction::kLargest:
-      Require(x.per_token && inputs.back().per_token && !out.per_token);
+      Require(x.level > 0 && inputs.back().level == x.level && out.level == 0);
       break;
     default:
       break;

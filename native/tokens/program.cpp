@@ -16,23 +16,37 @@ const float* OrNull(const std::vector<float>& values) {
   return values.empty() ? nullptr : values.data();
 }
 
+void RequireOfSequences(bool condition) {
+  if (!condition) throw std::invalid_argument("the sequences do not fit the program");
+}
+
+void CheckMask(const Mask& mask, size_t heads, size_t queries, size_t keys) {
+  if (mask.heads != 1 && mask.heads != heads) {
+    throw std::invalid_argument("the attention mask does not fit the heads");
+  }
+  if (mask.keys < keys || (mask.queries != 1 && mask.queries < queries)) {
+    throw std::invalid_argument("an attention mask is shorter than its sequence");
+  }
+}
+
 }  // namespace
 
 class TokenProgram::Execution {
  public:
-  Execution(const TokenProgram& program, float* arena, const Sequences& sequences, ThreadPool& pool)
+  // `levels` has the start of each level's part of the arena.
+  Execution(const TokenProgram& program, std::vector<float*> levels, const Sequences& sequences,
+            ThreadPool& pool)
       : program_(program),
         kernels_(*program.kernels_.tokens),
-        arena_(arena),
+        levels_(std::move(levels)),
         sequences_(sequences),
         pool_(pool),
-        count_(sequences.starts.size() - 1),
-        tokens_(Start(count_)) {}
+        count_(sequences.starts[0].size() - 1) {}
 
   // `group` is one instruction, or several that are joined.
   void Run(std::span<const Instruction> group) {
     const Instruction& first = group[0];
-    const size_t rows = first.out.per_token ? tokens_ : count_;
+    const size_t rows = Start(first.out, count_);
     if (first.kind < Instruction::kQuantizeSequences) {
       return pool_.ForEach(DivideUp(rows, kTaskRows), [&](size_t task, size_t) {
         for (size_t i = task * kTaskRows; i < std::min(rows, (task + 1) * kTaskRows); ++i) {
@@ -41,6 +55,9 @@ class TokenProgram::Execution {
       });
     }
     if (first.kind == Instruction::kAttend) return Attend(first);
+    for (size_t i = 0; first.kind == Instruction::kGather && i < count_; ++i) {
+      RequireOfSequences(Position(first.sizes[0], i) < Length(first.inputs[0], i));
+    }
     if (first.kind != Instruction::kLinear) {
       return pool_.ForEach(count_, [&](size_t i, size_t) { RunOnSequence(first, i); });
     }
@@ -51,12 +68,20 @@ class TokenProgram::Execution {
   }
 
  private:
-  size_t Start(size_t sequence) const { return static_cast<size_t>(sequences_.starts[sequence]); }
+  size_t Start(const Operand& of, size_t sequence) const {
+    return static_cast<size_t>(sequences_.starts[of.level][sequence]);
+  }
+
+  size_t Length(const Operand& of, size_t sequence) const {
+    return Start(of, sequence + 1) - Start(of, sequence);
+  }
 
   float* Row(const Operand& of, size_t row) const {
-    const size_t before = of.per_token ? 0 : program_.token_floats_ * tokens_;
-    return arena_ + before + of.place * (of.per_token ? tokens_ : count_) + row * of.stride +
-           of.first;
+    return levels_[of.level] + of.place * Start(of, count_) + row * of.stride + of.first;
+  }
+
+  size_t Position(size_t gather, size_t sequence) const {
+    return static_cast<size_t>(sequences_.gathers[gather][sequence]);
   }
 
   void RunOnRow(const Instruction& instruction, size_t row) const {
@@ -119,14 +144,13 @@ class TokenProgram::Execution {
 
   void RunOnSequence(const Instruction& instruction, size_t sequence) const {
     const Operand& x = instruction.inputs[0];
-    const size_t start = x.per_token ? Start(sequence) : sequence;
-    const size_t stop = x.per_token ? Start(sequence + 1) : sequence + 1;
+    const size_t start = Start(x, sequence), stop = Start(x, sequence + 1);
     if (instruction.kind == Instruction::kQuantizeSequences) {
       return Quantize(x, instruction.out, start, stop);
     }
     float* const out = Row(instruction.out, sequence);
     if (instruction.kind == Instruction::kGather) {
-      const auto position = static_cast<size_t>(sequences_.gathers[instruction.sizes[0]][sequence]);
+      const size_t position = Position(instruction.sizes[0], sequence);
       std::memmove(out, Row(x, start + position), x.width * sizeof(float));
       return;
     }
@@ -166,18 +190,15 @@ class TokenProgram::Execution {
     const size_t depth = query.width / heads, width = out.width / heads;
     std::vector<std::pair<size_t, size_t>> pieces;  // a sequence, and the position of a query
     for (size_t i = 0; i < count_; ++i) {
-      if (mask && sequences_.masks[mask - 1][i].heads != 1 &&
-          sequences_.masks[mask - 1][i].heads != heads) {
-        throw std::invalid_argument("the attention mask does not fit the heads");
-      }
-      if (gather) pieces.emplace_back(i, sequences_.gathers[gather - 1][i]);
-      for (size_t at = 0; !gather && at < Start(i + 1) - Start(i); at += kTaskQueries)
-        pieces.emplace_back(i, at);
+      const size_t first = gather ? Position(gather - 1, i) : 0, stop = first + Length(query, i);
+      RequireOfSequences(!sizes[4] || stop <= Length(key, i));  // a window ends at a key
+      if (mask) CheckMask(sequences_.masks[mask - 1][i], heads, stop, Length(key, i));
+      for (size_t at = first; at < stop; at += kTaskQueries) pieces.emplace_back(i, at);
     }
     pool_.ForEach(pieces.size() * heads, [&](size_t task, size_t thread) {
       const auto [sequence, position] = pieces[task / heads];
-      const size_t head = task % heads, start = Start(sequence), keys = Start(sequence + 1) - start;
-      const size_t row = gather ? sequence : start + position;
+      const size_t head = task % heads, start = Start(key, sequence), keys = Length(key, sequence);
+      const size_t skipped = gather ? 0 : position, row = Start(query, sequence) + skipped;
       const Mask own = mask ? sequences_.masks[mask - 1][sequence] : Mask{};
       pool_.scratch(thread).Reserve(sizeof(float) * AttentionScratch(depth, width));
       kernels_.attend({.query = Row(query, row) + head * depth,
@@ -188,7 +209,7 @@ class TokenProgram::Execution {
                        .key_stride = key.stride,
                        .value_stride = value.stride,
                        .out_stride = out.stride,
-                       .queries = gather ? 1 : std::min(kTaskQueries, keys - position),
+                       .queries = std::min(kTaskQueries, Length(query, sequence) - skipped),
                        .keys = keys,
                        .depth = depth,
                        .width = width,
@@ -205,31 +226,36 @@ class TokenProgram::Execution {
 
   const TokenProgram& program_;
   const TokenKernels& kernels_;
-  float* arena_;
+  std::vector<float*> levels_;
   const Sequences& sequences_;
   ThreadPool& pool_;
-  size_t count_, tokens_;
+  size_t count_;
 };
 
 void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
                        std::span<double> seconds) const {
-  const auto require = [](bool condition) {
-    if (!condition) throw std::invalid_argument("the sequences do not fit the program");
-  };
   const auto& [starts, gathers, masks] = sequences;
-  require(!starts.empty() && starts[0] == 0 && starts.back() < int64_t{1} << 31);
-  require(gathers.size() >= gathers_ && masks.size() >= masks_);
-  const size_t count = starts.size() - 1;
-  for (size_t i = 0; i < count; ++i) require(starts[i] < starts[i + 1]);
-  for (const auto& each : masks) require(each.size() == count);
-  for (const auto& each : gathers) {
-    require(each.size() == count);
-    for (size_t i = 0; i < count; ++i) require(each[i] >= 0 && each[i] < starts[i + 1] - starts[i]);
+  RequireOfSequences(starts.size() == floats_.size() && !starts[0].empty());
+  const size_t count = starts[0].size() - 1;
+  RequireOfSequences(starts[0].back() == static_cast<int64_t>(count));
+  std::vector<float*> levels;
+  for (size_t level = 0; level < starts.size(); ++level) {
+    const std::span<const int64_t> own = starts[level];
+    RequireOfSequences(own.size() == count + 1 && own[0] == 0 && own.back() < int64_t{1} << 31);
+    for (size_t i = 0; i < count; ++i) RequireOfSequences(own[i] < own[i + 1]);
+    const size_t floats = static_cast<size_t>(own.back()) * floats_[level];
+    RequireOfSequences(floats <= arena.size());
+    levels.push_back(arena.data());
+    arena = arena.subspan(floats);
   }
-  require(arena.size() >=
-          static_cast<size_t>(starts.back()) * token_floats_ + count * sequence_floats_);
+  RequireOfSequences(gathers.size() >= gathers_ && masks.size() >= masks_);
+  for (const auto& each : masks) RequireOfSequences(each.size() == count);
+  for (const auto& each : gathers) {
+    RequireOfSequences(each.size() == count);
+    for (const int64_t position : each) RequireOfSequences(position >= 0);
+  }
 
-  Execution execution(*this, arena.data(), sequences, pool);
+  Execution execution(*this, std::move(levels), sequences, pool);
   for (size_t first = 0, stop; first < instructions_.size(); first = stop) {
     // To be timed, each instruction runs on its own.
     for (stop = first + 1; seconds.empty() && instructions_[stop - 1].joins_next;) ++stop;

@@ -11,11 +11,12 @@
 
 namespace ot {
 
-// Some columns of a matrix in the arena. The matrix has a row for each token or for each sequence,
-// and starts after as many floats as `place` times that number of rows.
+// Some columns of a matrix in the arena. A matrix of level 0 has a row for each sequence. Each
+// further level is a run of tokens that every sequence has, such as an encoder's or a decoder's,
+// and its matrices have a row for each of those. A matrix starts in its level's part of the arena,
+// after as many floats as `place` times that number of rows.
 struct Operand {
-  bool per_token;
-  size_t place, stride, first, width;
+  size_t level, place, stride, first, width;
 };
 
 using Linear = std::variant<std::shared_ptr<MatMul>, std::shared_ptr<IntegerMatMul>>;
@@ -37,7 +38,8 @@ struct Instruction {
     kQuantizeSequences,  // x
     kLinear,             // x; a linear, an Activation; ; ; maybe a bias
     kAttend,   // query, key, value; heads, key heads, mask + 1, gather + 1, window, 1 if fully
-               // masked queries give zero and 2 if NaN does too; scale
+               // masked queries give zero and 2 if NaN does too; scale. The queries may be of
+               // another level than the keys and values. A gather gives a lone query's position
     kGather,   // x; a gather
     kMean,     // x, a weight for each token
     kLargest,  // x, a weight for each token, which leaves it out if it is 0
@@ -55,21 +57,22 @@ struct Instruction {
 // What to add to the scores of one sequence. Strides are 0 along a broadcast axis.
 struct Mask {
   const float* data;
-  size_t heads, head_stride, query_stride;
+  size_t heads, queries, keys, head_stride, query_stride;
 };
 
 struct Sequences {
-  std::span<const int64_t> starts;  // the first token of each, and then the number of tokens
+  // For each level, the first row of every sequence, and then the number of rows.
+  std::vector<std::span<const int64_t>> starts;
   std::vector<std::span<const int64_t>> gathers;  // each has a position in every sequence
   std::vector<std::vector<Mask>> masks;           // each has an entry for every sequence
 };
 
 class TokenProgram {
  public:
-  // The arena has `token_floats` for each token, and then `sequence_floats` for each sequence.
+  // The arena has the levels one after the other, each with its `floats` for every row.
   // Throws std::invalid_argument unless all operands fit each other and the arena.
   TokenProgram(std::vector<Instruction> instructions, std::vector<Linear> linears,
-               size_t token_floats, size_t sequence_floats, const Kernels& kernels);
+               std::vector<size_t> floats, const Kernels& kernels);
 
   // Adds each kind's time to `seconds`, which has kKinds entries or none.
   void Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
@@ -81,7 +84,8 @@ class TokenProgram {
 
   std::vector<Instruction> instructions_;
   std::vector<Linear> linears_;
-  size_t token_floats_, sequence_floats_, gathers_ = 0, masks_ = 0;
+  std::vector<size_t> floats_;
+  size_t gathers_ = 0, masks_ = 0;
   const Kernels& kernels_;
 };
 

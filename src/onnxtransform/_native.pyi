@@ -143,14 +143,13 @@ class TokenProgram:
         self,
         instructions: Sequence[Any],
         linears: Sequence[MatMul | IntegerMatMul],
-        token_floats: int,
-        sequence_floats: int,
+        floats: Sequence[int],
         kernels: str | None = None,
     ) -> None: ...
     def run(
         self,
         arena: NDArray[np.float32],
-        starts: NDArray[np.int64],
+        starts: Sequence[NDArray[np.int64]],
         gathers: Sequence[NDArray[np.int64]],
         masks: Sequence[Sequence[NDArray[np.float32]]],
         pool: ThreadPool,

@@ -29,6 +29,8 @@ LENGTHS = [1, 2, 7, 70, 17]
 STARTS = np.cumsum([0, *LENGTHS])
 SEQUENCES = [slice(*pair) for pair in itertools.pairwise(STARTS)]
 TOKENS = int(STARTS[-1])
+OTHER_LENGTHS = [5, 1, 300, 33, 17]
+OTHER_STARTS = np.cumsum([0, *OTHER_LENGTHS])
 WIDTHS = [1, 15, 64, 131]
 
 
@@ -42,18 +44,20 @@ class Program:
         return ColumnRange(self.dense(wider).matrix, 3, values.shape[1])
 
     def dense(self, values):
-        matrix = Matrix(MatrixKind.ENTRY, (), values.shape[1], len(values) == TOKENS)
+        level = [len(LENGTHS), TOKENS, sum(OTHER_LENGTHS)].index(len(values))
+        matrix = Matrix(MatrixKind.ENTRY, (), values.shape[1], level)
         self.entries[matrix] = values
         return matrix.whole
 
     def run(self, result, positions=(), masks=(), hold=False):
         layout, pool = Layout([result]), _native.ThreadPool(3)
-        tokens, sequences = layout.floats[True], layout.floats[False]
-        arena = np.full(tokens * TOKENS + sequences * len(LENGTHS), np.nan, np.float32)
+        counts = [len(LENGTHS), TOKENS, sum(OTHER_LENGTHS)][: len(layout.floats)]
+        ends = np.cumsum([0, *np.multiply(layout.floats, counts)]).tolist()
+        arena = np.full(ends[-1], np.nan, np.float32)
 
         def rows(matrix):
-            start, count = (0, TOKENS) if matrix.per_token else (tokens * TOKENS, len(LENGTHS))
-            rest = arena[start + layout.places[matrix] * count :]
+            count = counts[matrix.level]
+            rest = arena[ends[matrix.level] + layout.places[matrix] * count :]
             return rest[: count * matrix.width].reshape(count, -1)
 
         for entry in layout.entries:
@@ -61,10 +65,9 @@ class Program:
         weights = [linear.kernel(self.kernels) for linear in layout.linears]
         for weight in weights * hold:
             weight.hold(_native.pages(weight.held_bytes).view(np.float32), pool)
-        program = _native.TokenProgram(
-            layout.instructions(), weights, tokens, sequences, self.kernels
-        )
-        program.run(arena, STARTS, positions, masks, pool)
+        program = _native.TokenProgram(layout.instructions(), weights, layout.floats, self.kernels)
+        starts = [np.arange(len(STARTS)), STARTS, OTHER_STARTS][: len(counts)]
+        program.run(arena, starts, positions, masks, pool)
         return rows(result)
 
     def rowwise(self, kind, *inputs, width=None, **options):

@@ -148,8 +148,8 @@ def with_constants(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
 
 def with_padding(prepared: Prepared, bindings: Sequence[Binding]) -> Prepared:
     """Note which inputs mask our padding. Padding to a fixed length counts as the model's own."""
-    free = [b for b in padded(bindings) if b.shape == (None,) and b.row_axis == 0]
-    if not (masks := tuple(binding.mask for binding in free if binding.mask)):
+    free = [b for b in padded(bindings) if b.shape[:1] == (None,) and b.row_axis == 0]
+    if not (masks := {b.input: b.mask for b in free if b.mask and None not in b.shape[1:]}):
         return prepared
     graph = replace(prepared.graph, known=replace(prepared.graph.known, padding_masks=masks))
     return replace(prepared, analysis=prepared.analysis.of(graph))

@@ -1,6 +1,7 @@
 """Lower, plan and run one graph. Resident and streamed runs differ only in their plans."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from onnxtransform._core.errors import OnnxTransformError, listing
 from onnxtransform._core.message import Parameter, fix
 from onnxtransform._execution import messages
 from onnxtransform._execution.budget import Budget, Claim
+from onnxtransform._execution.logits import for_fewer_logits
 from onnxtransform._execution.lowering import lower
 from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._execution.ort.session_options import thread_counts
@@ -151,7 +153,8 @@ class Executor:
     def batch_rows(self, plan: Plan, shape: BatchShape) -> int:
         """How many rows of this shape, which is at most the one planned for, a batch may hold."""
         if (rows := self._batch_rows.get((plan, shape))) is None:
-            rows = self._batch_rows[plan, shape] = plan.rows_for(self._analysis.sizes(shape))
+            analysis = self._analysis_of(plan.program)
+            rows = self._batch_rows[plan, shape] = plan.rows_for(analysis.sizes(shape))
         return rows
 
     def make_room(self, shape: BatchShape, reserve: Reserve) -> None:
@@ -190,19 +193,19 @@ class Executor:
 
     def scales_rows_apart(self, shape: BatchShape) -> bool:
         """Whether all dynamic quantization is ours, which takes a scale for each row."""
-        step, graph = self._found_layers(shape).step, self._analysis.graph
-        whole = (
-            step
+        graph = self._analysis.graph
+        return any(
+            step.separates_rows
             and set(step.outputs) == set(graph.outputs)
             and graph.inputs.keys() >= set(step.inputs)
+            for step in self._found_layers(shape).steps
         )
-        return bool(step and whole and step.separates_rows)
 
     def own_bytes(self, program: Program, streamed: bool) -> float:
         """Give what the process takes for libraries and all graphs, however they are planned."""
         started = program.uses_ort or self._analysis.asked_runtime or bool(self._budget.others)
-        layers = self._layers and self._layers.step
-        has_layers = not (streamed or started) and layers in program.steps
+        found = self._layers.steps if self._layers else ()
+        has_layers = not (streamed or started) and any(each in program.steps for each in found)
         return (
             _LIBRARY_BYTES[started]
             + _RESIDENT_LAYERS_BYTES * has_layers
@@ -233,7 +236,7 @@ class Executor:
         return GraphSize.of(self._analysis.graph)
 
     def _new_plan(self, largest: BatchShape, rows: int, reserve: Reserve, trial: bool) -> Plan:
-        settings, graph, resident_need = self._settings, self._analysis.graph, math.inf
+        settings, resident_need = self._settings, math.inf
         request = functools.partial(self._request, largest, rows, reserve.nbytes, trial)
         if not self._streams:
             residence, resident_need = self._residence(largest, reserve.nbytes)
@@ -248,16 +251,18 @@ class Executor:
                     request(table.program, streamed=True)
                 )
             except DoesNotFit as shortage:
-                shortages.append((shortage, self.own_bytes(table.program, True)))
+                shortages.append((shortage, self.own_bytes(table.program, True), table.program))
                 continue
             if not self._streams:
                 self._streams, self._plans = True, {}
             return plan
         if shortages:
-            least, own = min(shortages, key=lambda each: each[0].least_bytes + each[1])
+            least, own, program = min(shortages, key=lambda each: each[0].least_bytes + each[1])
+            graph = self._analysis_of(program).graph
             if own + least.least_bytes + reserve.nbytes < resident_need:
                 raise messages.cannot_stream(settings, graph, largest, least, own, reserve)
         if settings.limit_given:
+            graph = self._analysis_of(whole).graph
             raise messages.cannot_stay_resident(
                 settings, graph, resident_need, residence.largest_part(), reserve
             )
@@ -316,25 +321,34 @@ class Executor:
         """A row that is too long for one step of all layers may fit with a step for each node."""
         if self._may_lower:
             yield self._costs(shape, streamed=True)
-            if (step := self._found_layers(shape).step) and not step.separates_rows:
+            steps = self._found_layers(shape).steps
+            if steps and not any(step.separates_rows for step in steps):
                 yield self._costs(shape, streamed=True, with_layers=False)
 
     def _costs(self, shape: BatchShape, streamed: bool, with_layers: bool = True) -> CostTable:
         if (key := (streamed, with_layers)) not in self._programs:
             check_ensembles(self._analysis, shape)
             layers = self._found_layers(shape)
-            if layers.step and not with_layers:
+            if layers.steps and not with_layers:
                 layers = ROWS_TOO_LONG
-            elif layers.step and not streamed and not layers.step.beats_ort:
-                layers = Found()
+            elif layers.steps and not streamed:
+                winning = [step for step in layers.steps if step.beats_ort]
+                layers = layers._replace(steps=winning) if winning else Found()
             rules, size = self._rules(streamed), self._analysis.graph.model.files.size
             in_place = streamed or self._settings.limit_given or size <= _IN_PLACE_BYTES
-            self._programs[key] = lower(
-                self._analysis, shape, rules, self._settings.ort, in_place, layers
-            )
+            native = [name for step in layers.steps for name in step.outputs]
+            analysis = for_fewer_logits(self._analysis, shape, native, streamed)
+            if layers.steps and analysis is not self._analysis:
+                layers = find_layers(analysis, shape)
+            program = lower(analysis, shape, rules, self._settings.ort, in_place, layers)
+            self._programs[key] = dataclasses.replace(program, rewritten=analysis)
             if self._table_bytes > MIB:
                 _native.trim_heap(self._table_bytes)
-        return CostTable(self._programs[key], self._analysis.sizes(shape))
+        program = self._programs[key]
+        return CostTable(program, self._analysis_of(program).sizes(shape))
+
+    def _analysis_of(self, program: Program) -> Analysis:
+        return program.rewritten or self._analysis
 
     def _request(
         self,

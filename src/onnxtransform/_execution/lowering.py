@@ -34,7 +34,7 @@ def lower(
 ) -> Program:
     """The program runs batches of any shape. ``batch`` only lets the rules see ranks and types."""
     graph, graphs = analysis.graph, SegmentGraphs(analysis)
-    work = _match(graphs, batch, rules, layers.step)
+    work = _match(graphs, batch, rules, layers.steps)
     natives = [each for each in work if isinstance(each, NativeStep)]
     for step in natives:
         for name, dtype in zip(step.outputs, step.dtypes, strict=True):
@@ -67,7 +67,10 @@ def lower(
 
 
 def _match(
-    graphs: SegmentGraphs, batch: BatchShape, rules: Sequence[Rule], layers: NativeStep[Any] | None
+    graphs: SegmentGraphs,
+    batch: BatchShape,
+    rules: Sequence[Rule],
+    layers: Sequence[NativeStep[Any]],
 ) -> list[_Work]:
     """This goes backwards, so that a node is left out once all its consumers have been replaced."""
     graph = graphs.graph
@@ -97,14 +100,16 @@ def _match(
         others.append(graphs.operation(node))
         return others[-1]
 
-    wanted, given = set(graph.outputs), set(layers.outputs if layers else ())
-    later = _following(graph, given)
-    for node in reversed(later):
-        if not wanted.isdisjoint(node.writes) and given.isdisjoint(node.writes):
-            wanted.update(take(node).inputs)
-    if layers:
-        others.append(layers)
-        wanted.update(layers.inputs)
+    wanted, later = set(graph.outputs), set[Node]()
+    for step in reversed(layers):
+        given = set(step.outputs)
+        following = [node for node in _following(graph, given) if node not in later]
+        for node in reversed(following):
+            if not wanted.isdisjoint(node.writes) and given.isdisjoint(node.writes):
+                wanted.update(take(node).inputs)
+        later.update(following)
+        others.append(step)
+        wanted.update(step.inputs)
     for node in reversed(graph.nodes):
         if not wanted.isdisjoint(node.writes) and node not in later:
             wanted.update(take(node).inputs)

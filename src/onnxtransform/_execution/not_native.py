@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, TypeAlias
 
-Cause: TypeAlias = Literal["operator", "attribute", "form", "cross-attention", "long rows", "model"]
+Cause: TypeAlias = Literal["operator", "attribute", "form", "long rows", "model"]
 
 
 class NotNative(NamedTuple):

@@ -18,8 +18,8 @@ from onnxtransform._model.validation import check_signatures
 class Known:
     """What we know of a graph because we feed it and extend it ourselves."""
 
-    padding_masks: tuple[str, ...] = ()
-    """The inputs that are 0 exactly where we pad a row, at its end."""
+    padding_masks: Mapping[str, str] = field(default_factory=dict)
+    """For each input that we pad at the end of a row, the input that is 0 exactly there."""
     empty_inputs: frozenset[str] = frozenset()
     pooled: Mapping[str, tuple[str, Head]] = field(default_factory=dict)
     """The tensor that each ``Output(pool=)`` pools, by the name of its result."""

@@ -7,6 +7,7 @@ from typing import Any
 from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind, in_order
 
 _ALIGNMENT = 16  # floats, which make a cache line
+_POOLINGS = (MatrixKind.GATHER, MatrixKind.MEAN, MatrixKind.LARGEST)
 _IN_PLACE = (
     MatrixKind.AFFINE,
     MatrixKind.ADD,
@@ -15,6 +16,10 @@ _IN_PLACE = (
     MatrixKind.NORMALIZE,
     MatrixKind.ROTATE,
 )
+
+
+def _aligned(floats: int) -> int:
+    return -(-floats // _ALIGNMENT) * _ALIGNMENT
 
 
 class Layout:
@@ -29,13 +34,15 @@ class Layout:
         self.positions = list(
             dict.fromkeys(each.position for each in self.computed if each.position)
         )
+        self.attentions = [each for each in self.computed if each.kind == MatrixKind.ATTEND]
+        self.poolings = [each for each in self.computed if each.kind in _POOLINGS]
         self._joins = [
-            a.kind.is_rowwise and b.kind.is_rowwise and a.per_token == b.per_token
+            a.kind.is_rowwise and b.kind.is_rowwise and a.level == b.level
             for a, b in itertools.pairwise(self.computed)
         ] + [False]
         self.places: dict[Matrix, int] = {}
-        self.floats = {True: 0, False: 0}
-        """The floats for each token (True), and for each sequence (False)."""
+        self.floats = [0] * (1 + max((each.level for each in every), default=0))
+        """The floats for each row of each level."""
         self._place_all(results)
 
     def _place_all(self, results: Sequence[Matrix]) -> None:
@@ -67,23 +74,21 @@ class Layout:
 
     def _place(self, matrix: Matrix, alive: list[Matrix]) -> None:
         """Put a matrix in the first gap that is wide enough."""
-        place, level = 0, matrix.per_token
-        for start, width in sorted(
-            (self.places[m], m.width) for m in alive if m.per_token == level
-        ):
+        place, level = 0, matrix.level
+        for start, width in sorted((self.places[m], m.width) for m in alive if m.level == level):
             if place + matrix.width <= start:
                 break
-            place = -(-(start + width) // _ALIGNMENT) * _ALIGNMENT
+            place = _aligned(start + width)
         self.places[matrix] = place
-        self.floats[level] = max(self.floats[level], place + matrix.width)
+        self.floats[level] = max(self.floats[level], _aligned(place + matrix.width))
         alive.append(matrix)
 
     def instructions(self) -> list[Any]:
         linears = {linear: number for number, linear in enumerate(self.linears)}
 
-        def operand(part: ColumnRange) -> tuple[bool, int, int, int, int]:
+        def operand(part: ColumnRange) -> tuple[int, int, int, int, int]:
             matrix = part.matrix
-            return matrix.per_token, self.places[matrix], matrix.width, part.first, part.width
+            return matrix.level, self.places[matrix], matrix.width, part.first, part.width
 
         def sizes(matrix: Matrix) -> tuple[int, ...]:
             position = self.positions.index(matrix.position) if matrix.position else -1

@@ -1,6 +1,6 @@
 """What a native program computes: matrices with a row for each token, or for each sequence."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import NamedTuple
@@ -66,7 +66,8 @@ class Matrix:
     kind: MatrixKind
     inputs: tuple["ColumnRange", ...]
     width: int
-    per_token: bool
+    level: int
+    """0 for a row for each sequence. Each further level is a run of tokens."""
     sizes: tuple[int, ...] = ()
     number: float = 0.0
     gain: Array | None = None
@@ -76,6 +77,10 @@ class Matrix:
     """The name of an entry's values, or of an attention's mask."""
     position: str = ""
     """The name of the array that holds a gather position for each sequence."""
+
+    @property
+    def per_token(self) -> bool:
+        return self.level > 0
 
     @property
     def whole(self) -> "ColumnRange":
@@ -110,18 +115,27 @@ def in_order(results: Iterable[Matrix]) -> list[Matrix]:
     return list(found)
 
 
+def on_levels(results: Sequence[Matrix], levels: Mapping[int, int]) -> list[Matrix]:
+    """The same results, with each matrix on the level that ``levels`` gives for its own."""
+    new: dict[Matrix, Matrix] = {}
+    for matrix in in_order(results):
+        inputs = tuple(part._replace(matrix=new[part.matrix]) for part in matrix.inputs)
+        new[matrix] = replace(matrix, inputs=inputs, level=levels[matrix.level])
+    return [new[each] for each in results]
+
+
 def quantized_for(linear: Linear, x: ColumnRange, given: ColumnRange | None = None) -> Matrix:
     """The activations as an integer weight takes them. ``given`` has a scale and a zero point."""
-    per_token = x.matrix.per_token
+    level = x.matrix.level
     if isinstance(linear, Blocks):
         width = -(-x.width // linear.block) * (linear.block // 4 + 2)
-        return Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, per_token, (linear.block,))
+        return Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, level, (linear.block,))
     kind, inputs = (
         (MatrixKind.QUANTIZE_GIVEN, (x, given)) if given else (MatrixKind.QUANTIZE_SEQUENCES, (x,))
     )
-    return Matrix(kind, inputs, -(-x.width // 4) + 3, per_token)
+    return Matrix(kind, inputs, -(-x.width // 4) + 3, level)
 
 
 def linear_matrix(linear: Linear, x: ColumnRange) -> Matrix:
     sizes = (Activation.NONE,)
-    return Matrix(MatrixKind.LINEAR, (x,), linear.columns, x.matrix.per_token, sizes, linear=linear)
+    return Matrix(MatrixKind.LINEAR, (x,), linear.columns, x.matrix.level, sizes, linear=linear)

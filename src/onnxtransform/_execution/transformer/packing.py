@@ -14,50 +14,80 @@ _HIDDEN = -1e4  # what the oldest exporters add to the score of a key that is ma
 
 class TokenBatch(NamedTuple):
     arrays: dict[str, Array]
-    rows: int
-    length: int
-    real: Array | None
-    """A flag for each token that is computed, or None if all are."""
+    shapes: list[tuple[int, ...]]
+    """The rows for level 0, and the rows and the padded length for each further level."""
+    real: dict[int, Array]
+    """A flag for each token that is computed, on the levels whose padding is left out."""
 
-    @property
-    def lengths(self) -> Array:
-        return np.full(self.rows, self.length) if self.real is None else self.real.sum(axis=1)
-
-    def mask(self, name: str) -> Array:
-        """Give an attention mask the shape [rows, heads or 1, queries or 1, keys]."""
-        mask = np.asarray(self.arrays[name], np.float32)
-        _, heads, queries, _ = shape = (1,) * (4 - mask.ndim) + mask.shape
-        if queries not in (1, self.length):
-            raise ValueError(f"a mask of shape {mask.shape} does not fit {self.length} tokens")
-        full = np.broadcast_to(mask, (shape[0], heads, queries, self.length))
-        return np.broadcast_to(np.ascontiguousarray(full), (self.rows, *full.shape[1:]))
+    def lengths(self, level: int) -> Array:
+        if level in self.real:
+            return np.asarray(self.real[level].sum(axis=1))
+        return np.full(self.shapes[0], self.shapes[level][1] if level else 1)
 
 
-def without_padding(batch: TokenBatch, real: Array, layout: Layout) -> TokenBatch:
-    """Padding is left out only where the model provably ignores it."""
-    real = real != 0
-    if real.shape != (batch.rows, batch.length) or real.all():
-        return batch
-    lengths = real.sum(axis=1)
-    at_the_end = (real == (np.arange(batch.length) < lengths[:, None])).all() and lengths.all()
-    if not at_the_end or any(
-        (batch.arrays[position] >= lengths).any() for position in layout.positions
-    ):
-        return batch
-    attentions = [each for each in layout.computed if each.kind == MatrixKind.ATTEND]
-    for name, window in {(each.array, Heads(*each.sizes).window) for each in attentions}:
-        if not name and not window:
-            return batch
-        if name and not _hides_padding(batch.mask(name), real, bool(window)):
-            return batch
+def fitted_mask(mask: Array, queries: tuple[int, int], keys: tuple[int, int]) -> Array:
+    """Give an attention mask the shape [rows, heads or 1, queries or 1, keys]."""
+    mask = np.asarray(mask, np.float32)
+    shape = (1,) * (4 - mask.ndim) + mask.shape
+    if shape[2] not in (1, queries[1]) or shape[3] not in (1, keys[1]):
+        raise ValueError(
+            f"a mask of shape {mask.shape} does not fit {queries[1]} queries and {keys[1]} keys"
+        )
+    full = np.broadcast_to(mask, (*shape[:3], keys[1]))
+    return np.broadcast_to(np.ascontiguousarray(full), (keys[0], *full.shape[1:]))
+
+
+def without_padding(
+    batch: TokenBatch, paddings: Mapping[int, Array], layout: Layout, queries: Mapping[str, int]
+) -> TokenBatch:
+    """Padding is left out only where the model provably ignores it.
+
+    ``paddings`` is 0 at each level's padding. ``queries`` has the level of each mask's queries.
+    """
+    flags = {level: each != 0 for level, each in paddings.items()}
+    real = {n: each for n, each in flags.items() if _pads_the_end(each, batch.shapes[n])}
+    for matrix in layout.poolings:
+        level = matrix.inputs[0].matrix.level
+        if level in real and _pools_padding(matrix, real[level], batch.arrays):
+            del real[level]
+    attentions = {
+        (each.array, each.inputs[1].matrix.level, bool(Heads(*each.sizes[:4]).window))
+        for each in layout.attentions
+    }
+    # Padding that is computed after all has queries, which may see the padding of another level.
+    while seen := {
+        level
+        for name, level, causal in attentions
+        if level in real
+        and not _hides_padding(
+            batch.arrays.get(name), real[level], real.get(queries.get(name, 0)), causal
+        )
+    }:
+        real = {level: each for level, each in real.items() if level not in seen}
     return batch._replace(real=real)
 
 
-def _hides_padding(mask: Array, real: Array, causal: bool) -> bool:
-    seen, keys = mask > _HIDDEN, real[:, None, None, :]
+def _pads_the_end(real: Array, shape: tuple[int, ...]) -> bool:
+    if real.shape != shape or real.all():
+        return False
+    lengths = real.sum(axis=1)
+    return bool((real == (np.arange(shape[1]) < lengths[:, None])).all() and lengths.all())
+
+
+def _pools_padding(matrix: Matrix, real: Array, arrays: Mapping[str, Array]) -> bool:
+    if matrix.kind == MatrixKind.GATHER:
+        return bool((arrays[matrix.position] >= real.sum(axis=1)).any())
+    weights = np.broadcast_to(arrays[matrix.inputs[1].matrix.array], (*real.shape, 1))
+    return bool(weights[~real].any())
+
+
+def _hides_padding(mask: Array | None, keys: Array, queries: Array | None, causal: bool) -> bool:
+    if mask is None:
+        return causal
+    seen, keys = mask > _HIDDEN, keys[:, None, None, :]
     sees_real = seen[..., 0] if causal else (mask > _HIDDEN / 2).any(axis=3, where=keys)
     right = sees_real if causal else sees_real & ~seen.any(axis=3, where=~keys)
-    return bool(right.all() if mask.shape[2] == 1 else (right | ~real[:, None, :]).all())
+    return bool((right if queries is None else right | ~queries[:, None, :]).all())
 
 
 class Arena:
@@ -65,28 +95,28 @@ class Arena:
 
     def __init__(self, layout: Layout, batches: Sequence[TokenBatch]) -> None:
         self._layout, self._batches = layout, batches
-        self.starts = np.cumsum([0, *np.concatenate([batch.lengths for batch in batches])])
-        rows = np.cumsum([0, *(batch.rows for batch in batches)])
-        self._first_rows = {False: rows.tolist(), True: self.starts[rows].tolist()}
-        self.size = sum(layout.floats[level] * ends[-1] for level, ends in self._first_rows.items())
+        self.starts = [
+            np.cumsum(np.concatenate([[0], *(batch.lengths(level) for batch in batches)]))
+            for level in range(len(layout.floats))
+        ]
+        rows = np.cumsum([0, *(batch.shapes[0][0] for batch in batches)])
+        self._first_rows = [starts[rows].tolist() for starts in self.starts]
+        sizes = np.multiply(layout.floats, [firsts[-1] for firsts in self._first_rows])
+        *self._level_starts, self.size = np.cumsum([0, *sizes]).tolist()
 
     def _matrix_rows(self, memory: Array, matrix: Matrix, batch: int) -> Array:
-        firsts, layout = self._first_rows[matrix.per_token], self._layout
-        start = 0 if matrix.per_token else layout.floats[True] * self._first_rows[True][-1]
-        start += layout.places[matrix] * firsts[-1]
+        firsts = self._first_rows[matrix.level]
+        start = self._level_starts[matrix.level] + self._layout.places[matrix] * firsts[-1]
         ends = (start + first * matrix.width for first in firsts[batch : batch + 2])
         return memory[slice(*ends)].reshape(-1, matrix.width)
 
     def fill(self, memory: Array) -> None:
         for number, batch in enumerate(self._batches):
             for entry in self._layout.entries:
-                matrix_rows, values = (
-                    self._matrix_rows(memory, entry, number),
-                    batch.arrays[entry.array],
-                )
-                shape = (batch.rows, *[batch.length] * entry.per_token, entry.width)
-                if entry.per_token and batch.real is not None:
-                    matrix_rows[...] = np.broadcast_to(values, shape)[batch.real]
+                matrix_rows = self._matrix_rows(memory, entry, number)
+                values, shape = batch.arrays[entry.array], (*batch.shapes[entry.level], entry.width)
+                if entry.level in batch.real:
+                    matrix_rows[...] = np.broadcast_to(values, shape)[batch.real[entry.level]]
                 else:
                     matrix_rows.reshape(shape)[...] = values
 
@@ -99,8 +129,8 @@ class Arena:
         return [np.maximum(each, 0) for each in joined]
 
     def unpack(self, memory: Array, matrix: Matrix, number: int, out: Array) -> None:
-        matrix_rows, real = self._matrix_rows(memory, matrix, number), self._batches[number].real
-        if matrix.per_token and real is not None:
+        matrix_rows = self._matrix_rows(memory, matrix, number)
+        if (real := self._batches[number].real.get(matrix.level)) is not None:
             out[real], out[~real] = matrix_rows, 0
         else:
             out[...] = matrix_rows.reshape(out.shape)

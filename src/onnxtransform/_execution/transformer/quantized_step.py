@@ -21,7 +21,7 @@ from onnxtransform._execution.transformer.matrices import (
     quantized_for,
 )
 from onnxtransform._execution.transformer.reasons import Unsupported, require
-from onnxtransform._execution.transformer.step import SIZES, Layers
+from onnxtransform._execution.transformer.step import SIZES, Layers, Level
 from onnxtransform._graph.node import Node
 
 # A smaller weight costs next to nothing in a segment, where ONNX Runtime can fuse it.
@@ -121,8 +121,8 @@ def _step(
         "\0shape": Formula(np.shape, (source,)),
         node.outputs[0]: Formula(_finished, ("\0result", "\0shape", bias)),
     }
-    x = Matrix(MatrixKind.ENTRY, (), linear.depth, True, array="\0rows").whole
-    given = Matrix(MatrixKind.ENTRY, (), 2, True, array="\0given").whole if quantization else None
+    x = Matrix(MatrixKind.ENTRY, (), linear.depth, 1, array="\0rows").whole
+    given = Matrix(MatrixKind.ENTRY, (), 2, 1, array="\0given").whole if quantization else None
     result = linear_matrix(linear, quantized_for(linear, x, given).whole if linear.integer else x)
     constants: Mapping[str, Array] = {
         name: value for name in (scale, zero, bias) if (value := view.array(name)) is not None
@@ -130,6 +130,7 @@ def _step(
     after = Formulas(formulas, constants, node.outputs, ["\0shape"])
     wanted = ["\0rows", *["\0given"] * bool(given), SIZES, *set(after.inputs) - {"\0result"}]
     before = Formulas(formulas, constants, wanted)
+    measured = node.outputs[0], linear.columns
     return QuantizedMatMul(
         node=node,
         inputs=before.inputs,
@@ -138,7 +139,8 @@ def _step(
         before=before,
         results={"\0result": result},
         after=after,
-        measured=(node.outputs[0], linear.columns),
+        measured=measured,
+        levels=(Level((SIZES,), measured),),
     )
 
 

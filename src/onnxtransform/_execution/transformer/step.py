@@ -5,8 +5,8 @@ import math
 import time
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -29,7 +29,7 @@ from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
 SIZES = "\0sizes"
-"""The name of the array with a batch's numbers of rows and of tokens."""
+"""The name of the array with the numbers of rows and of tokens where a program first starts."""
 # Bytes as they are laid out, per second: to be held, and tile by tile.
 _HOLD_RATE, _TILE_RATE = 4e9, 8e9
 _INTEGER_SPEEDUP = 3
@@ -53,6 +53,25 @@ _OPERATORS = {
 }
 
 
+class Level(NamedTuple):
+    """A run of tokens that each row has, such as an encoder's or a decoder's."""
+
+    sizes: tuple[str, ...]
+    """The arrays with its numbers of rows and of tokens, which must all agree."""
+    measured: tuple[str, int]
+    """A tensor of the graph with a vector for each token, and the width of that vector."""
+    padding: str = ""
+    """The input that marks the padding which we added, if no result needs that computed."""
+
+
+class MaskShape(NamedTuple):
+    heads: int
+    queries: int
+    """The level of its queries, or 0 if they all share one row of it."""
+    keys: int
+    """The level of its keys."""
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Layers(NativeStep[_native.TokenProgram]):
     """NumPy computes ``before``, the native program the ``results``, and NumPy again ``after``."""
@@ -69,14 +88,13 @@ class Layers(NativeStep[_native.TokenProgram]):
     before: Formulas
     results: Mapping[str, Matrix]
     after: Formulas
-    padding: str = ""
-    """The input that marks the padding which we added, if no result needs that computed."""
     measured: tuple[str, int]
-    """A tensor of the graph with a vector for each token, and the width of that vector."""
+    """The tensor that ``SIZES`` counts, and the width of its vectors."""
+    levels: tuple[Level, ...]
+    """The levels from 1 on."""
     large_arrays: tuple[str, ...] = ()
     """The tensors of the graph that NumPy computes."""
-    mask_shapes: tuple[tuple[int, bool], ...] = ()
-    """Each mask's number of heads, and whether it has a row for each query."""
+    mask_shapes: Mapping[str, MaskShape] = field(default_factory=dict)
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -136,29 +154,35 @@ class Layers(NativeStep[_native.TokenProgram]):
     def thread_scratch_bytes(self) -> float:
         return float(self._kernel_bytes[:, 2].max(initial=_ATTENTION_SCRATCH_BYTES))
 
-    def _matrix_rows(self, sizes: BatchSizes) -> tuple[dict[bool, Amount], float]:
-        """The tokens and the sequences of a batch, and the length of a sequence."""
+    def _matrix_rows(self, sizes: BatchSizes) -> tuple[list[Amount], list[float]]:
+        """The rows that each level has in a batch, and in one sequence."""
+
+        def length(name: str, width: int) -> float:
+            return max(math.prod((sizes[name].shape or (1, width))[1:]) / width, 1)
+
         name, width = self.measured
-        tokens, shape = sizes.total(name) * (1 / 4 / width), sizes[name].shape or (1, width)
-        length = max(math.prod(shape[1:]) / width, 1)
-        return {True: tokens, False: tokens * (1 / length)}, length
+        rows = sizes.total(name) * (1 / 4 / width / length(name, width))
+        lengths = [1, *(length(*level.measured) for level in self.levels)]
+        return [rows * each for each in lengths], lengths
 
     def flops(self, sizes: BatchSizes) -> Amount:
-        (matrix_rows, length), total = self._matrix_rows(sizes), NOTHING
+        (matrix_rows, lengths), total = self._matrix_rows(sizes), NOTHING
         for matrix in self.layout.computed:
-            depth = length * 2 if matrix.kind == MatrixKind.ATTEND else 8
+            attends = matrix.kind == MatrixKind.ATTEND
+            depth = 2 * lengths[matrix.inputs[1].matrix.level] if attends else 8
             if linear := matrix.linear:
                 depth = linear.depth / (_INTEGER_SPEEDUP if linear.integer else 1)
-            total += matrix_rows[matrix.per_token] * (2 * depth * matrix.width)
+            total += matrix_rows[matrix.level] * (2 * depth * matrix.width)
         return total
 
     def scratch_bytes(self, sizes: BatchSizes) -> Amount:
-        (matrix_rows, length), layout = self._matrix_rows(sizes), self.layout
-        floats = dict(layout.floats)
+        (matrix_rows, lengths), layout = self._matrix_rows(sizes), self.layout
+        floats: list[float] = [*layout.floats]
         for matrix in [*layout.entries, *self.results.values()]:
-            floats[matrix.per_token] += matrix.width
-        floats[True] += sum(int(h * (length if own else 1)) for h, own in self.mask_shapes)
-        return matrix_rows[True] * (4 * floats[True]) + matrix_rows[False] * (4 * floats[False])
+            floats[matrix.level] += matrix.width
+        for mask in self.mask_shapes.values():
+            floats[mask.queries] += mask.heads * lengths[mask.keys]
+        return sum((rows * (4 * n) for rows, n in zip(matrix_rows, floats, strict=True)), NOTHING)
 
     def cost(self, sizes: BatchSizes) -> Cost:
         largest = max(map(sizes.total, self.large_arrays), key=lambda a: a.at(4), default=NOTHING)
@@ -171,9 +195,7 @@ class Layers(NativeStep[_native.TokenProgram]):
             buffers = np.split(work.memory.aligned(int(ends[-1])), ends[1:-1])
             for kernel, buffer in zip(kernels, buffers, strict=False):
                 kernel.hold(buffer, work.pool)
-        return _native.TokenProgram(
-            layout.instructions(), kernels, layout.floats[True], layout.floats[False]
-        )
+        return _native.TokenProgram(layout.instructions(), kernels, layout.floats)
 
     def run_wave(
         self, loaded: _native.TokenProgram, wave: list[list[Any]], work: Workspace
@@ -193,16 +215,19 @@ class Layers(NativeStep[_native.TokenProgram]):
         arena = Arena(layout, batches)
         memory = work.memory.aligned(arena.size)
         arena.fill(memory)
-        masks = [[batch.mask(name) for batch in batches] for name in layout.masks]
+        masks = [[batch.arrays[name] for batch in batches] for name in layout.masks]
         timed = work.profiler is not None
         read = work.profiler.seconds_reading() if work.profiler else 0
-        starts = np.unique(arena.starts) if self.takes_empty_batches else arena.starts
+        starts = arena.starts
+        if self.takes_empty_batches:
+            tokens = np.unique(starts[1])
+            starts = [np.arange(len(tokens)), tokens]
         seconds = program.run(memory, starts, arena.positions(), masks, work.pool, timed)
         results = []
         for number, batch in enumerate(batches):
             values = batch.arrays
             for name, matrix in self.results.items():
-                shape = (batch.rows, *[batch.length] * matrix.per_token, matrix.width)
+                shape = (*batch.shapes[matrix.level], matrix.width)
                 arena.unpack(memory, matrix, number, out := work.memory.empty(shape, FLOAT32))
                 blank_empty_rows(out, self._positions_behind[name], values)
                 values[name] = out
@@ -224,9 +249,16 @@ class Layers(NativeStep[_native.TokenProgram]):
         if work.memory.pooled:  # where they wait for the rest of the wave
             for entry in self.layout.entries:
                 arrays[entry.array] = work.memory.copy(np.asarray(arrays[entry.array]), FLOAT32)
-        rows, length = arrays[SIZES]
-        batch = TokenBatch(arrays, rows, length, None)
-        return without_padding(batch, arrays[self.padding], self.layout) if self.padding else batch
+        shapes = [(arrays[SIZES][0],)]
+        for level in self.levels:
+            if len(own := {tuple(arrays[name]) for name in level.sizes}) > 1:
+                lengths = " and ".join(str(length) for _, length in sorted(own))
+                raise ValueError(f"sequences of {lengths} tokens meet where they must be as long")
+            shapes += own
+        batch = TokenBatch(arrays, shapes, {})
+        paddings = {n: arrays[x.padding] for n, x in enumerate(self.levels, 1) if x.padding}
+        queries = {name: mask.queries for name, mask in self.mask_shapes.items()}
+        return without_padding(batch, paddings, self.layout, queries) if paddings else batch
 
     @functools.cached_property
     def _positions_behind(self) -> dict[str, list[str]]:

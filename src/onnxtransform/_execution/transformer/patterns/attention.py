@@ -8,17 +8,19 @@ from onnx import TensorProto
 
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Matrix, MatrixKind
+from onnxtransform._execution.transformer.packing import fitted_mask
 from onnxtransform._execution.transformer.patterns import linears, rotary
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, Size, View, columns
 from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported, require
-from onnxtransform._execution.transformer.step import SIZES
+from onnxtransform._execution.transformer.step import MaskShape
 from onnxtransform._execution.transformer.weights import float_weight
 from onnxtransform._graph.node import Node
 
 _LOWEST = float(np.finfo(FLOAT32).min)
 _SWAMPING = -1e9  # added to a score, this leaves nothing of it
 _MOST_EDITS = 8
+_CAUSAL_ACROSS = "it is causal, but its queries and its keys come from different sequences"
 _SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
 _Mask = tuple[str, tuple[Size, ...]]
 """An array to add to the scores, and its shape."""
@@ -47,15 +49,23 @@ def _attend(
     (query, key, value), count = operands, operands[0].shape[1][0]
     require(counts[0] == count and counts[1] == counts[2] and count % counts[1] == 0)
     require(query.shape[3] == key.shape[3] and key.shape[1] == value.shape[1])
-    mask = _joined(reader, masks, (*query.shape[:3], key.shape[2]))
+    reader.levels.tie(key.matrix.level, value.matrix.level)
+    require(not window or _is_self_attention(reader, query, key), _CAUSAL_ACROSS)
+    mask = _joined(reader, masks, query, key)
     sizes, width = Heads(count, counts[1], window, zero_for), count * value.shape[3][0]
-    matrix = Matrix(MatrixKind.ATTEND, tuple(parts), width, True, sizes, scale, array=mask)
+    level = query.matrix.level
+    matrix = Matrix(MatrixKind.ATTEND, tuple(parts), width, level, sizes, scale, array=mask)
     return reader.plain(matrix).split_heads(count)
 
 
-def _joined(reader: LayerReader, masks: list[_Mask], scores: tuple[Size, ...]) -> str:
+def _is_self_attention(reader: LayerReader, query: View, key: View) -> bool:
+    return reader.levels.first(query.matrix.level) == reader.levels.first(key.matrix.level)
+
+
+def _joined(reader: LayerReader, masks: list[_Mask], query: View, key: View) -> str:
     if not masks:
         return ""
+    scores = (*query.shape[:3], key.shape[2])
     shapes = [((1, 1),) * (4 - len(shape)) + shape for _, shape in masks]
     for shape in shapes:
         require(
@@ -63,7 +73,9 @@ def _joined(reader: LayerReader, masks: list[_Mask], scores: tuple[Size, ...]) -
             "its mask does not fit its scores",
         )
     name = functools.reduce(functools.partial(reader.arrays.formula, np.add), (n for n, _ in masks))
-    reader.mask_shapes[name] = max(s[1][0] for s in shapes), any(s[2] != (1, 1) for s in shapes)
+    name = reader.arrays.formula(fitted_mask, name, reader.sizes(query), reader.sizes(key))
+    queries = query.matrix.level if any(s[2] != (1, 1) for s in shapes) else 0
+    reader.mask_shapes[name] = MaskShape(max(s[1][0] for s in shapes), queries, key.matrix.level)
     return name
 
 
@@ -71,12 +83,27 @@ def _mask(reader: LayerReader, tensor: str) -> _Mask:
     return reader.arrays.of(tensor), reader.probes.shape(tensor)
 
 
-def _require_self_attention(reader: LayerReader, *operands: str) -> None:
-    if any(reader.is_foreign(name) for name in operands if name):
-        raise Unsupported(
-            "it is cross-attention: its queries and its keys come from different sequences",
-            "cross-attention",
-        )
+def _operand(reader: LayerReader, tensor: str, order: tuple[int, ...] = (0, 2, 1, 3)) -> View:
+    """The program starts at an operand that it does not compute, such as keys that are an input.
+
+    ``order`` transposes an operand with four axes to [rows, tokens, heads, depth].
+    """
+    if tensor in reader.derived or tensor in reader.views:
+        return reader.view(tensor)
+    shape, array = reader.probes.shape(tensor), reader.arrays.of(tensor)
+    require(reader.probes.element_type(tensor) == TensorProto.FLOAT, "it is not float32")
+    if len(shape) == 3:
+        return reader.start(array, shape, tensor)
+    rows, tokens, heads, depth = (shape[axis] for axis in order)
+    array = reader.arrays.formula(_merged_heads, array, reader.arrays.literal(order))
+    view = reader.start(array, (rows, tokens, (heads[0] * depth[0], heads[1] * depth[1])), tensor)
+    view = view.reshaped([reader.probes.rows, tokens, heads, depth])
+    return view.transposed(np.argsort(order).tolist())
+
+
+def _merged_heads(values: Array, order: Array) -> Array:
+    moved = values.transpose(order.tolist())
+    return moved.reshape(*moved.shape[:2], moved.shape[2] * moved.shape[3])
 
 
 def written_out(reader: LayerReader, node: Node) -> View:
@@ -91,13 +118,13 @@ def written_out(reader: LayerReader, node: Node) -> View:
     default = -1 if reader.graph.opset >= _SOFTMAX_DEFAULTS_TO_LAST_AXIS else 1
     require(softmax.attribute("axis", default) in (-1, 3), "its softmax is not along the keys")
     product, scale, masks = _scores(reader, softmax.inputs[0], _MOST_EDITS)
-    _require_self_attention(reader, *product.inputs, node.inputs[1])
-    (query, query_scale), (key, key_scale) = (_unscaled(reader, name) for name in product.inputs)
+    query, query_scale = _unscaled(reader, product.inputs[0], (0, 2, 1, 3))
+    key, key_scale = _unscaled(reader, product.inputs[1], (0, 3, 1, 2))
     require(
         len(key.axes) == 4 and key.shape[1] == query.shape[1],
         "its heads share an axis with its rows",
     )
-    operands = [query, key.transposed([0, 1, 3, 2]), reader.view(node.inputs[1])]
+    operands = [query, key.transposed([0, 1, 3, 2]), _operand(reader, node.inputs[1])]
     return _attend(reader, operands, scale * query_scale * key_scale, masks, 0, zero_for)
 
 
@@ -109,9 +136,10 @@ def _scaled(reader: LayerReader, tensor: str) -> tuple[str, float] | None:
     return None
 
 
-def _unscaled(reader: LayerReader, tensor: str) -> tuple[View, float]:
-    source, factor = _scaled(reader, tensor) or (tensor, 1.0)
-    return reader.view(source), factor
+def _unscaled(reader: LayerReader, tensor: str, order: tuple[int, ...]) -> tuple[View, float]:
+    scaled = _scaled(reader, tensor) if tensor in reader.derived else None
+    source, factor = scaled or (tensor, 1.0)
+    return _operand(reader, source, order), factor
 
 
 def _scores(reader: LayerReader, tensor: str, edits: int) -> tuple[Node, float, list[_Mask]]:
@@ -155,22 +183,29 @@ def _require_empty(reader: LayerReader, node: Node, *places: int) -> None:
 
 
 def _heads(reader: LayerReader, tensor: str, count: int) -> View:
-    view = reader.view(tensor)
+    view = _operand(reader, tensor)
     return view.split_heads(count) if len(view.axes) == 3 else view
 
 
 def operator(reader: LayerReader, node: Node) -> View:
-    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, 4, 5, 6)
     counts = [node.attribute(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
     operands, masks = list(map(_heads, [reader] * 3, node.inputs, counts)), []
     if node.input(3):
         array, shape = _mask(reader, node.inputs[3])
-        require(shape[-1] == reader.tokens, "its mask is shorter than its keys")
+        require(shape[-1] == operands[1].shape[2], "its mask is shorter than its keys")
         masks = [(reader.arrays.formula(_as_addend, array), shape)]
     scale = node.attribute("scale", operands[0].shape[3][0] ** -0.5)
-    result = _attend(reader, operands, scale, masks, CAUSAL * (node.attribute("is_causal") == 1), 1)
-    return result.merge_heads() if len(reader.view(node.inputs[0]).axes) == 3 else result
+    window, (query, key, _) = CAUSAL * (node.attribute("is_causal") == 1), operands
+    if window and not _is_self_attention(reader, query, key):
+        hidden = reader.arrays.formula(_later_keys_hidden, reader.sizes(query), reader.sizes(key))
+        window, masks = 0, [*masks, (hidden, (query.shape[2], key.shape[2]))]
+    result = _attend(reader, operands, scale, masks, window, 1)
+    return result.merge_heads() if len(reader.probes.shape(node.inputs[0])) == 3 else result
+
+
+def _later_keys_hidden(queries: tuple[int, int], keys: tuple[int, int]) -> Array:
+    return np.asarray(_as_addend(np.tri(queries[1], keys[1], dtype=bool)))
 
 
 def _as_addend(mask: Array) -> Any:
@@ -180,15 +215,15 @@ def _as_addend(mask: Array) -> Any:
     return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
 
 
-def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float) -> _Mask:
+def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float, key: View) -> _Mask:
     """Make a mask from each row's length, or from 0 and 1 for each key."""
     arrays, (array, shape) = reader.arrays, _mask(reader, tensor)
-    rows, tokens = reader.probes.rows, reader.tokens or (1, 1)
+    rows, tokens = reader.probes.rows, key.shape[2]
     require(reader.probes.element_type(tensor) == TensorProto.INT32)
     require(shape in ((rows,), (rows, tokens)), "its mask is neither lengths nor one value a key")
     if shape == (rows,) and node.contrib != "MultiHeadAttention":
         array = arrays.never_negative(array)
-    name = arrays.formula(_hiding, array, SIZES, arrays.literal(FLOAT32.type(fill)))
+    name = arrays.formula(_hiding, array, reader.sizes(key), arrays.literal(FLOAT32.type(fill)))
     return name, (rows, (1, 1), (1, 1), tokens)
 
 
@@ -199,9 +234,11 @@ def _hiding(given: Array, sizes: tuple[int, int], fill: Array) -> Array:
 
 def _microsoft(reader: LayerReader, node: Node, operands: list[View], mask: str, bias: str) -> View:
     get, fill = node.attribute, node.attribute("mask_filter_value", -1e4)
-    operands = [view.split_heads(get("num_heads")) for view in operands]
-    masks = [_key_mask(reader, node, mask, fill)] if mask else []
+    operands = [v.split_heads(get("num_heads")) if len(v.axes) == 3 else v for v in operands]
+    require(operands[0].shape[1][0] == get("num_heads"))
+    masks = [_key_mask(reader, node, mask, fill, operands[1])] if mask else []
     window = CAUSAL * get("unidirectional", 0)
+    require(not window or _is_self_attention(reader, *operands[:2]), _CAUSAL_ACROSS)
     # ONNX Runtime gives the later keys the lowest float. A query whose earlier keys are all hidden
     # by as low a number therefore sees the later ones, which a causal window never does.
     if masks and window and fill <= _LOWEST:
@@ -251,10 +288,11 @@ def with_projections(reader: LayerReader, node: Node) -> View:
 
 
 def multi_head(reader: LayerReader, node: Node) -> View:
-    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, *range(6, len(node.inputs)))
-    operands = [reader.view(node.input(place)) for place in range(3)]
+    require(node.input(1) and node.input(2), "its keys and values are packed with another operand")
+    operands = [_operand(reader, name) for name in node.inputs[:3]]
     if (bias := reader.optional(node.input(3))) is not None:
+        require(all(len(view.axes) == 3 for view in operands), "it has a bias and split heads")
         parts = np.split(bias, np.cumsum([view.vectors.width for view in operands[:2]]))
         operands = [
             reader.affine(view, bias=part) for view, part in zip(operands, parts, strict=True)
@@ -265,7 +303,6 @@ def multi_head(reader: LayerReader, node: Node) -> View:
 def grouped(reader: LayerReader, node: Node) -> View:
     """GroupQueryAttention, on a whole prompt."""
     get, arrays = node.attribute, reader.arrays
-    _require_self_attention(reader, *node.inputs[:3])
     _require_empty(reader, node, 3, 4, *range(9, len(node.inputs)))
     counts = [get("num_heads"), get("kv_num_heads"), get("kv_num_heads")]
     operands = [reader.view(name) for name in node.inputs[:3] if name]
@@ -273,14 +310,15 @@ def grouped(reader: LayerReader, node: Node) -> View:
         depth = operands[0].vectors.width // sum(counts)
         operands = _thirds(operands[0], [count * depth for count in counts])
     operands = list(map(View.split_heads, operands, counts))
+    sizes = reader.sizes(operands[1])
     if get("do_rotary"):
-        positions = arrays.formula(rotary.counted_from, "", SIZES)
+        positions = arrays.formula(rotary.counted_from, "", sizes)
         caches, neighbours = list(node.inputs[7:9]), bool(get("rotary_interleaved"))
         operands[:2] = (
             rotary.by_caches(reader, v, caches, positions, neighbours) for v in operands[:2]
         )
-    name = arrays.formula(_prompt_mask, *map(arrays.of, node.inputs[5:7]), SIZES)
-    mask = name, (reader.probes.rows, (1, 1), (1, 1), reader.tokens or (1, 1))
+    name = arrays.formula(_prompt_mask, *map(arrays.of, node.inputs[5:7]), sizes)
+    mask = name, (reader.probes.rows, (1, 1), (1, 1), operands[1].shape[2])
     window, scale = get("local_window_size", -1), get("scale") or operands[0].shape[3][0] ** -0.5
     require(window != 0 and window < CAUSAL)
     return _attend(

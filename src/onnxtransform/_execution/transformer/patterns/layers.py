@@ -1,6 +1,6 @@
-"""Make one native step of a graph's transformer layers, and of what NumPy can do around them."""
+"""Make native steps of a graph's transformer layers, and of what NumPy can do around them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import onnx
 
@@ -8,35 +8,54 @@ from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import MatrixKind
+from onnxtransform._execution.transformer.matrices import in_order, on_levels
 from onnxtransform._execution.transformer.patterns.obstacles import first_obstacle
 from onnxtransform._execution.transformer.patterns.pooling import gathered_early
 from onnxtransform._execution.transformer.patterns.probes import Probes
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.table import read_graph
 from onnxtransform._execution.transformer.reasons import Unsupported
-from onnxtransform._execution.transformer.step import SIZES, Layers
+from onnxtransform._execution.transformer.signs import may_hold_layers
+from onnxtransform._execution.transformer.step import SIZES, Layers, Level, MaskShape
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
 
+# Each reading goes through all the nodes that are left, so their number is bounded.
+_MOST_READINGS, _MOST_READINGS_IN_VAIN = 64, 12
 
-def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[Layers | None, NotNative | None]:
-    """Give the step, if one pays, and the reason for whatever it leaves out."""
+
+def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[list[Layers], NotNative | None]:
+    """Give the steps that pay, in order, and the first reason for whatever they leave out.
+
+    A step takes all that it can reach. The nodes behind one that it cannot take are read again.
+    """
     try:
-        reader = LayerReader(Probes(analysis, batch))
+        probes = Probes(analysis, batch)
     except Unsupported as reason:
-        return None, NotNative("model", reason.explanation)
-    reasons = read_graph(reader)
-    if reader.measured is None:
-        no_start = "no layer starts from float32 vectors with the rows on their first axis"
-        return None, NotNative("model", no_start)
-    outputs, remaining = _boundary(reader)
-    step = _step(reader, outputs, only_ours=not remaining) if outputs else None
-    pays = step and any(
-        matrix.kind == MatrixKind.ATTEND or (matrix.linear and matrix.linear.is_quantized)
-        for matrix in step.layout.computed
-    )
-    return step if pays else None, first_obstacle(reasons, remaining)
+        return [], NotNative("model", reason.explanation)
+    nodes: Sequence[Node] = analysis.graph.nodes
+    steps, given, obstacle, in_vain = list[Layers](), set[str](), None, 0
+    for reading in range(_MOST_READINGS):
+        reader = LayerReader(probes, given)
+        reasons = read_graph(reader, nodes)
+        if reader.measured is None:
+            no_start = "no layer starts from float32 vectors with the rows on their first axis"
+            return steps, obstacle if reading else NotNative("model", no_start)
+        outputs, nodes = _boundary(reader)
+        step = _step(reader, outputs, nodes) if outputs else None
+        if step and _pays(step):
+            steps.append(step)
+        else:
+            in_vain += 1
+        obstacle = obstacle or first_obstacle(reasons, nodes)
+        given.update(outputs)
+        if in_vain == _MOST_READINGS_IN_VAIN or not may_hold_layers(nodes):
+            break
+    return steps, obstacle
+
+
+def _pays(step: Layers) -> bool:
+    return bool(step.layout.attentions) or any(each.is_quantized for each in step.layout.linears)
 
 
 def _has_array(reader: LayerReader, tensor: str) -> bool:
@@ -49,7 +68,7 @@ def _has_array(reader: LayerReader, tensor: str) -> bool:
 def _boundary(reader: LayerReader) -> tuple[list[str], list[Node]]:
     """The tensors that the step gives, and the later nodes that it leaves to others."""
     graph, reader.results = reader.graph, {}
-    ends = [name for name in graph.outputs if name in reader.derived]
+    ends = [name for name in graph.outputs if name in reader.arrays.from_native]
     if all(_has_array(reader, name) for name in ends):
         return list(dict.fromkeys(ends)), []
     wanted, outputs, remaining = set(graph.outputs), list[str](), []
@@ -65,7 +84,7 @@ def _boundary(reader: LayerReader) -> tuple[list[str], list[Node]]:
     return outputs, remaining[::-1]
 
 
-def _step(reader: LayerReader, outputs: list[str], only_ours: bool) -> Layers:
+def _step(reader: LayerReader, outputs: list[str], remaining: Sequence[Node]) -> Layers:
     arrays, graph, every = reader.arrays, reader.graph, reader.results or {}
     assert reader.measured
     formulas = {**arrays.formulas}
@@ -73,27 +92,32 @@ def _step(reader: LayerReader, outputs: list[str], only_ours: bool) -> Layers:
     late = _after(formulas, every)
     after = Formulas(formulas, arrays.constants, outputs, formulas.keys() - late - set(outputs))
     needed = [name for name in every if name in after.inputs]
-    results = dict(zip(needed, gathered_early([every[name] for name in needed]), strict=True))
+    matrices = gathered_early([every[name] for name in needed])
+    groups = reader.levels.groups(each.level for each in in_order(matrices))
+    numbers = {0: 0} | {level: n for n, group in enumerate(groups, 1) for level in group}
+    results = dict(zip(needed, on_levels(matrices, numbers), strict=True))
     layout = Layout(list(results.values()))
-    masks = list(graph.known.padding_masks)
-    # Whoever else reads a vector for each token may look at those of the padding too.
-    trimmed = {
-        arrays.of(name) for name in outputs if name in reader.views or name in reader.special
-    }
-    pooled = {arrays.of(name) for name in graph.known.pooled if name in reader.special}
-    seen_whole = _read_by_others(
-        formulas, after, {n for n, m in results.items() if m.per_token}, trimmed, pooled
-    )
-    exposed = not only_ours and any(matrix.per_token for matrix in results.values())
-    padding = masks[0] if len(masks) == 1 and not seen_whole and not exposed else ""
+    levels = []
+    for number, group in enumerate(groups, 1):
+        starts = [reader.levels.starts[level] for level in group]
+        own_results = {name for name, matrix in results.items() if matrix.level == number}
+        seen = _sees_padding(reader, formulas, after, outputs, own_results, remaining)
+        padding = "" if seen else _padding(reader, starts[0].measured[0])
+        levels.append(Level(tuple(each.sizes for each in starts), starts[0].measured, padding))
     wanted = [
-        *(SIZES, *filter(None, [padding]), *(entry.array for entry in layout.entries)),
-        *(
-            *layout.masks,
-            *layout.positions,
-            *(name for name in after.inputs if name not in results),
-        ),
+        SIZES,
+        *(name for level in levels for name in (*level.sizes, level.padding) if name),
+        *(entry.array for entry in layout.entries),
+        *layout.masks,
+        *layout.positions,
+        *(name for name in after.inputs if name not in results),
     ]
+    masks = {name: reader.mask_shapes[name] for name in layout.masks}
+    number_of = {reader.levels.first(level): number for level, number in numbers.items()}
+    mask_shapes = {
+        name: MaskShape(heads, *(number_of[reader.levels.first(level)] for level in own))
+        for name, (heads, *own) in masks.items()
+    }
     before = Formulas(arrays.formulas, arrays.constants, wanted)
     own = [node for node in graph.nodes if not reader.derived.isdisjoint(node.writes)]
     kinds = map(reader.probes.element_type, outputs)
@@ -105,10 +129,14 @@ def _step(reader: LayerReader, outputs: list[str], only_ours: bool) -> Layers:
         before=before,
         results=results,
         after=after,
-        padding=padding,
         measured=reader.measured,
-        large_arrays=(reader.measured[0], *arrays.tensors([*before.computed, *after.computed])),
-        mask_shapes=tuple(reader.mask_shapes[name] for name in layout.masks),
+        levels=tuple(levels),
+        large_arrays=(
+            reader.measured[0],
+            *(level.measured[0] for level in levels),
+            *arrays.tensors([*before.computed, *after.computed]),
+        ),
+        mask_shapes=mask_shapes,
     )
 
 
@@ -125,14 +153,27 @@ def _after(formulas: dict[str, Formula], results: Iterable[str]) -> set[str]:
     return found
 
 
-def _read_by_others(
+def _padding(reader: LayerReader, start: str) -> str:
+    """The mask of the padded input from which a level's tokens come, if there is just one."""
+    masks = reader.graph.known.padding_masks
+    own = {masks[name] for name in reader.inputs_behind(start) if name in masks}
+    return own.pop() if len(own) == 1 else ""
+
+
+def _sees_padding(
+    reader: LayerReader,
     formulas: dict[str, Formula],
     after: Formulas,
+    outputs: list[str],
     per_token: set[str],
-    trimmed: set[str],
-    pooled: set[str],
+    remaining: Sequence[Node],
 ) -> bool:
     """Whether results for each token go anywhere but into our pooling, or out of the model."""
+    arrays, read_later = reader.arrays, {name for node in remaining for name in node.reads}
+    if not _after(formulas, per_token).isdisjoint(read_later.intersection(outputs)):
+        return True
+    trimmed = {arrays.of(n) for n in outputs if n in reader.views or n in reader.special}
+    pooled = {arrays.of(name) for name in reader.graph.known.pooled if name in reader.special}
     for name in after.computed:
         inputs = set(formulas[name].inputs)
         if not inputs.isdisjoint(per_token) and name not in trimmed | pooled:

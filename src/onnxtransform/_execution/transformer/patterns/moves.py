@@ -77,7 +77,7 @@ def gather(reader: LayerReader, node: Node) -> View:
         return pooling.take(view, indices)
     else:
         start = range(view.shape[axis][0])[indices.item()]
-        view = view.sliced(axis, start, start + 1)
+        view = view.sliced(axis, start, start + 1) if view.axes[axis] else view
     return view.reshaped(reader.probes.shape(node.outputs[0]))
 
 
@@ -103,7 +103,7 @@ def combine(reader: LayerReader, kind: MatrixKind, view: View, tensor: str) -> V
         other = reader.view(tensor)
     else:
         other = reader.plain(
-            reader.entry(reader.arrays.of(tensor), view.part.width, view.matrix.per_token)
+            reader.entry(reader.arrays.of(tensor), view.part.width, view.matrix.level)
         )
     require(other.axes == view.axes, "its inputs are laid out differently")
     return reader.each(kind, view, other.part)

@@ -13,7 +13,6 @@ from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, M
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View
 from onnxtransform._execution.transformer.reasons import Unsupported, require
-from onnxtransform._execution.transformer.step import SIZES
 
 _CHUNK_COLUMNS = 1024
 _WIDE_COLUMNS = 8 * _CHUNK_COLUMNS  # which only a vocabulary has
@@ -21,14 +20,13 @@ _WIDE_COLUMNS = 8 * _CHUNK_COLUMNS  # which only a vocabulary has
 
 def at_position(reader: LayerReader, view: View, position: int) -> View:
     """Take the first token for 0, and the last for -1. The token axis stays, with size 1."""
-    return _gathered(reader, view, reader.arrays.formula(_last if position else _first, "", SIZES))
+    positions = reader.arrays.formula(_last if position else _first, "", reader.sizes(view))
+    return gathered(reader, view, positions)
 
 
-def _gathered(reader: LayerReader, view: View, positions: str) -> View:
+def gathered(reader: LayerReader, view: View, positions: str) -> View:
     part, axis = view.part, view.axis_of(TOKENS)
-    matrix = reader.shared(
-        Matrix(MatrixKind.GATHER, (part,), part.width, False, position=positions)
-    )
+    matrix = reader.shared(Matrix(MatrixKind.GATHER, (part,), part.width, 0, position=positions))
     return View(matrix, 0, (*view.axes[:axis], (), *view.axes[axis + 1 :]))
 
 
@@ -52,15 +50,18 @@ def pool(reader: LayerReader, tensor: str, source: str, head: Head) -> View | No
     require(head.element_type == TensorProto.FLOAT)
     part, mask = view.vectors, arrays.of(head.mask or "")
     if head.pool in ("first", "last"):
-        positions = arrays.formula(_first if head.pool == "first" else _last, mask, SIZES)
-        return reader.plain(_gathered(reader, view, positions).matrix)
+        positions = arrays.formula(
+            _first if head.pool == "first" else _last, mask, reader.sizes(view)
+        )
+        return reader.plain(gathered(reader, view, positions).matrix)
     if head.pool == "log_likelihood":
         ids = arrays.of(head.ids or "")
         reader.special[tensor] = functools.partial(_log_likelihood, reader, part, ids, mask)
         return None
-    weights = reader.entry(arrays.formula(_as_column, mask) if mask else arrays.literal(1), 1, True)
+    column = arrays.formula(_as_column, mask) if mask else arrays.literal(1)
+    weights = reader.entry(column, 1, view.matrix.level)
     kind = MatrixKind.MEAN if head.pool == "mean" else MatrixKind.LARGEST
-    pooled = Matrix(kind, (part, weights.whole), part.width, False)
+    pooled = Matrix(kind, (part, weights.whole), part.width, 0)
     if part.width > _WIDE_COLUMNS:
         chunks = [replace(pooled, inputs=(c, weights.whole), width=c.width) for c in _chunks(part)]
         reader.special[tensor] = lambda: arrays.formula(_side_by_side, *map(reader.result, chunks))
@@ -86,10 +87,11 @@ def _chunks(part: ColumnRange) -> list[ColumnRange]:
 
 def _log_likelihood(reader: LayerReader, logits: ColumnRange, ids: str, mask: str) -> str:
     following = reader.arrays.formula(_next_ids, ids, reader.arrays.literal(logits.width))
-    targets, results, first = reader.entry(following, 1, True).whole, [], 0
+    level = logits.matrix.level
+    targets, results, first = reader.entry(following, 1, level).whole, [], 0
     for chunk in _chunks(logits):
         results.append(
-            reader.result(Matrix(MatrixKind.LOG_SUM_EXP, (chunk, targets), 2, True, (first,)))
+            reader.result(Matrix(MatrixKind.LOG_SUM_EXP, (chunk, targets), 2, level, (first,)))
         )
         first += chunk.width
     return reader.arrays.formula(_mean_log_probability, mask, *results)
@@ -157,15 +159,13 @@ def gathered_early(results: Sequence[Matrix]) -> list[Matrix]:
         if matrix.kind == MatrixKind.GATHER:
             part = part_of(matrix.inputs[0], matrix.position)
             new[matrix, ""] = (
-                part.matrix
-                if part.is_whole
-                else Matrix(MatrixKind.AFFINE, (part,), part.width, False)
+                part.matrix if part.is_whole else Matrix(MatrixKind.AFFINE, (part,), part.width, 0)
             )
         elif matrix in for_all or not matrix.per_token:
             whole = new[matrix, ""] = matrix.reading(*map(part_of, matrix.inputs))
             for position in wanted[matrix]:
                 new[matrix, position] = Matrix(
-                    MatrixKind.GATHER, (whole.whole,), whole.width, False, position=position
+                    MatrixKind.GATHER, (whole.whole,), whole.width, 0, position=position
                 )
         else:
             (position,) = wanted[matrix]
@@ -174,6 +174,6 @@ def gathered_early(results: Sequence[Matrix]) -> list[Matrix]:
                 part_of(p, "" if attends and i else position) for i, p in enumerate(matrix.inputs)
             )
             new[matrix, position] = replace(
-                matrix, inputs=tuple(parts), per_token=False, position=position * attends
+                matrix, inputs=tuple(parts), level=0, position=position * attends
             )
     return [new[each, ""] for each in results]

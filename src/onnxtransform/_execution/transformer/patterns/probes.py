@@ -67,6 +67,14 @@ class Probes:
         a, b = (each[tensor].value for each in self._shapes)
         return a if a is not None and b is not None and np.array_equal(a, b) else None
 
+    def counts_rows(self, tensor: str, step: Size = (1, 1)) -> bool:
+        """Whether a tensor holds each row's number, times ``step``."""
+        values = (each[tensor].value for each in self._shapes)
+        return all(
+            value is not None and np.array_equal(value.ravel(), np.arange(rows) * own)
+            for value, rows, own in zip(values, self.rows, step, strict=True)
+        )
+
     def is_empty(self, tensor: str) -> bool:
         """Whether a tensor is left out, or is a cache that we feed empty."""
         return not tensor or tensor in self.view.graph.known.empty_inputs

@@ -1,7 +1,7 @@
 """What the patterns share as they read a graph: which tensors are views of native matrices."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from onnxtransform._execution.rules.expressions import Expressions
 from onnxtransform._execution.transformer.formulas import Formula
 from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind
 from onnxtransform._execution.transformer.patterns.arrays import Arrays
+from onnxtransform._execution.transformer.patterns.levels import Levels, Start
 from onnxtransform._execution.transformer.patterns.probes import Probes
 from onnxtransform._execution.transformer.patterns.views import (
     ROWS,
@@ -25,12 +26,17 @@ from onnxtransform._execution.transformer.patterns.views import (
     columns,
 )
 from onnxtransform._execution.transformer.reasons import Unsupported, UnsupportedInput, require
-from onnxtransform._execution.transformer.step import SIZES
+from onnxtransform._execution.transformer.step import SIZES, MaskShape
 from onnxtransform._graph.node import Node
+
+_MOST_INNER_TENSORS = 32  # from the last views to a tensor inside a pattern
+_UNKNOWN_SHAPE = "its shape does not follow from the rows and the tokens"
 
 
 class LayerReader(Expressions):
-    def __init__(self, probes: Probes) -> None:
+    def __init__(self, probes: Probes, given: Collection[str] = ()) -> None:
+        """The ``given`` tensors come from earlier steps, so they are inputs however they arose."""
+        self._given = given
         self.probes, self.graph = probes, probes.view.graph
         self.views: dict[str, View] = {}
         self.derived: set[str] = set()
@@ -40,17 +46,17 @@ class LayerReader(Expressions):
         """The functions that give an array for each derived tensor that is no view."""
         self.results: dict[str, Matrix] | None = None
         """The matrices that arrays are computed from. It is None until the graph is read."""
-        self.tokens: Size | None = None
+        self.levels = Levels()
         self.measured: tuple[str, int] | None = None
-        self.mask_shapes: dict[str, tuple[int, bool]] = {}
+        """The tensor at which the program first starts, and the width of its vectors."""
+        self.mask_shapes: dict[str, MaskShape] = {}
         self._matrices: dict[Hashable, Matrix] = {}
 
     def plain(self, matrix: Matrix) -> View:
         """View a matrix as [rows, tokens, width], or as [rows, width]."""
         axes: list[Axis] = [(Factor(self.probes.rows, ROWS),), columns(matrix.width)]
         if matrix.per_token:
-            assert self.tokens
-            axes.insert(1, (Factor(self.tokens, TOKENS),))
+            axes.insert(1, (Factor(self.levels.starts[matrix.level].tokens, TOKENS),))
         return View(matrix, 0, tuple(axes))
 
     def view(self, tensor: str) -> View:
@@ -58,13 +64,12 @@ class LayerReader(Expressions):
             raise UnsupportedInput(tensor, self.graph.producers.get(tensor))
         return self.views[tensor]
 
-    def is_foreign(self, tensor: str) -> bool:
-        """Whether a tensor shares no model input with the sequence that the program starts from."""
-        if tensor in self.derived or tensor in self.views or not self.measured:
-            return False
-        return self._inputs_behind(tensor).isdisjoint(self._inputs_behind(self.measured[0]))
+    def sizes(self, view: View) -> str:
+        """The array with the numbers of rows and of tokens of a view's matrix."""
+        level = self.levels.first(view.matrix.level)
+        return self.levels.starts[level].sizes if level else SIZES
 
-    def _inputs_behind(self, tensor: str) -> set[str]:
+    def inputs_behind(self, tensor: str) -> set[str]:
         """The model inputs whose values, and not only shapes, reach a tensor."""
         pending, seen = [tensor], {tensor}
         while pending:
@@ -74,7 +79,7 @@ class LayerReader(Expressions):
         return seen & self.graph.inputs.keys()
 
     def enter(self, tensor: str) -> View:
-        """A tensor's view. The first one that is asked for is where the native program starts."""
+        """A tensor's view. The program starts at a tensor that does not come from it."""
         if tensor in self.derived or tensor in self.views:
             return self.view(tensor)
         require(tensor not in self.probes.view.analysis.constants, "it reads a constant")
@@ -84,27 +89,30 @@ class LayerReader(Expressions):
         return view
 
     def start(self, array: str, shape: tuple[Size, ...], like: str) -> View:
-        """``like`` is a tensor of the graph that has this shape."""
-        require(self.measured is None, "it starts a second sequence")
-        require(
-            len(shape) in (2, 3) and shape[0] == self.probes.rows, "its rows are not its first axis"
-        )
+        """``like`` is a tensor of the graph with the same elements. One row may stand for all."""
+        rows = (self.probes.rows, *[(1, 1)] * (self.measured is not None and len(shape) == 3))
+        require(len(shape) in (2, 3) and shape[0] in rows, "its rows are not its first axis")
         width, other = shape[-1]
         require(width == other and min(map(min, shape)) > 0, "its width is not fixed")
-        self.tokens, self.measured = shape[1] if len(shape) == 3 else None, (like, width)
-        self.arrays.formulas[SIZES] = Formula(_sizes, (array,))
-        return self.plain(self.entry(array, width, len(shape) == 3))
+        if self.measured is None:
+            self.measured, sizes = (like, width), SIZES
+            self.arrays.formulas[SIZES] = Formula(_sizes, (array,))
+        else:
+            sizes = self.arrays.formula(_sizes, array, SIZES)
+        level = self.levels.add(Start(shape[1], sizes, (like, width))) if len(shape) == 3 else 0
+        return self.plain(self.entry(array, width, level))
 
-    def entry(self, array: str, width: int, per_token: bool) -> Matrix:
-        """The array broadcasts to [rows, tokens, width], or to [rows, width]."""
-        return self.shared(Matrix(MatrixKind.ENTRY, (), width, per_token, array=array))
+    def entry(self, array: str, width: int, level: int) -> Matrix:
+        """The array broadcasts to [rows, tokens, width], or on level 0 to [rows, width]."""
+        level = self.levels.first(level)
+        return self.shared(Matrix(MatrixKind.ENTRY, (), width, level, array=array))
 
     def shared(self, matrix: Matrix) -> Matrix:
         """Reuse an equal matrix, so that it is computed once. It must have no weights."""
         key = (
             matrix.kind,
             matrix.inputs,
-            matrix.per_token,
+            matrix.level,
             matrix.width,
             matrix.sizes,
             matrix.array,
@@ -115,14 +123,14 @@ class LayerReader(Expressions):
     def each(self, kind: MatrixKind, view: View, *others: ColumnRange, **fields: Any) -> View:
         """A new matrix that has an element for each of the view's."""
         part = view.part
-        return view.of(Matrix(kind, (part, *others), part.width, view.matrix.per_token, **fields))
+        for other in others:
+            self.levels.tie(view.matrix.level, other.matrix.level)
+        return view.of(Matrix(kind, (part, *others), part.width, view.matrix.level, **fields))
 
     def dense(self, part: ColumnRange) -> ColumnRange:
         if part.is_whole:
             return part
-        return self.shared(
-            Matrix(MatrixKind.AFFINE, (part,), part.width, part.matrix.per_token)
-        ).whole
+        return self.shared(Matrix(MatrixKind.AFFINE, (part,), part.width, part.matrix.level)).whole
 
     def affine(self, view: View, gain: Array | None = None, bias: Array | None = None) -> View:
         """Vectors run along the last axis. They join a matrix that can take them in its pass."""
@@ -183,6 +191,8 @@ class LayerReader(Expressions):
         return name
 
     def _source(self, tensor: str) -> str | None:
+        if tensor in self._given:
+            return tensor
         if tensor in self.special:
             return self.special[tensor]()
         node = self.graph.producers.get(tensor)
@@ -192,31 +202,57 @@ class LayerReader(Expressions):
             and node.inputs[0] in self.derived
             and tensor not in self.derived
         ):
-            whole = self.probes.shape(node.inputs[0])
-            powers = tuple(map(self.powers, whole[node.attribute("start") : node.attribute("end")]))
-            return self.arrays.formula(functools.partial(_shape, powers), SIZES, key=powers or "()")
+            whole, sizes = self.powers(node.inputs[0])
+            powers = whole[node.attribute("start") : node.attribute("end")]
+            return self.arrays.formula(functools.partial(_shape, powers), sizes, key=powers or "()")
         if tensor not in self.views or tensor not in self.derived:
             return None
         view = self.views[tensor]
         require(view.is_plain, "it is a transposed view")
-        powers = tuple(map(self.powers, view.shape))
+        powers, sizes = self.powers(tensor)
         reshape = functools.partial(_reshaped, powers)
         return self.arrays.formula(
-            reshape, self.result(self.dense(view.part).matrix), SIZES, key=(_reshaped, powers)
+            reshape, self.result(self.dense(view.part).matrix), sizes, key=(_reshaped, powers)
         )
 
-    def powers(self, size: Size) -> tuple[int, int, int]:
-        """A size as a number, times a power of the rows, times one of the tokens."""
-        (r, s), (t, u) = self.probes.rows, self.tokens or (1, 1)
-        for i, j in ((0, 0), (1, 0), (0, 1), (1, 1)):
-            number = size[0] // (r**i * t**j)
-            if size == (number * r**i * t**j, number * s**i * u**j):
-                return number, i, j
-        raise Unsupported("its shape does not follow from the rows and the tokens")
+    def powers(self, tensor: str) -> tuple[tuple[tuple[int, int, int], ...], str]:
+        """Give each size of a derived tensor as a number and two powers, and the array of bases."""
+        view = self._view_behind(tensor)
+        level = view.matrix.level
+        tokens = self.levels.starts[level].tokens if level else (1, 1)
+        shape = self.probes.shape(tensor)
+        return tuple(_powers(size, self.probes.rows, tokens) for size in shape), self.sizes(view)
+
+    def _view_behind(self, tensor: str) -> View:
+        """A view that has the only tokens from which a derived tensor can take its shape."""
+        pending, seen, found = [tensor], {tensor}, dict[int, View]()
+        while pending and len(seen) < _MOST_INNER_TENSORS:
+            if view := self.views.get(name := pending.pop()):
+                found[self.levels.first(view.matrix.level)] = view
+                continue
+            node = self.graph.producers[name]
+            own = [each for each in node.reads if each in self.derived]
+            only_own = self.probes.view.analysis.constants.issuperset(set(node.reads) - set(own))
+            keeps_shape = self.probes.shape(name) in map(self.probes.shape, own)
+            require(only_own or keeps_shape or node.op == "Reshape", _UNKNOWN_SHAPE)
+            pending += set(own) - seen
+            seen.update(own)
+        require(not pending and found and len(found.keys() - {0}) <= 1, _UNKNOWN_SHAPE)
+        return found[max(found)]
 
 
-def _sizes(entry: Array) -> tuple[int, int]:
-    return len(entry), entry.shape[1] if entry.ndim == 3 else 1
+def _powers(size: Size, rows: Size, tokens: Size) -> tuple[int, int, int]:
+    """A size as a number, times a power of the rows, times one of the tokens."""
+    (r, s), (t, u) = rows, tokens
+    for i, j in ((0, 0), (1, 0), (0, 1), (1, 1)):
+        number = size[0] // (r**i * t**j)
+        if size == (number * r**i * t**j, number * s**i * u**j):
+            return number, i, j
+    raise Unsupported(_UNKNOWN_SHAPE)
+
+
+def _sizes(entry: Array, first: tuple[int, int] | None = None) -> tuple[int, int]:
+    return first[0] if first else len(entry), entry.shape[1] if entry.ndim == 3 else 1
 
 
 def _shape(powers: tuple[tuple[int, int, int], ...], sizes: tuple[int, int]) -> Array:

@@ -7,7 +7,6 @@ from onnxtransform._execution.transformer.matrices import MatrixKind
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View, columns
 from onnxtransform._execution.transformer.reasons import OtherPattern, require
-from onnxtransform._execution.transformer.step import SIZES
 from onnxtransform._graph.node import Node
 
 
@@ -18,7 +17,7 @@ def _rotated(
     depth = view.shape[-1][0]
     require(view.axes[-1] == columns(depth) and view.matrix.per_token)
     require(width % 2 == 0 and 0 < width <= depth)
-    entries = (reader.entry(table, width, True).whole for table in tables)
+    entries = (reader.entry(table, width, view.matrix.level).whole for table in tables)
     return reader.each(MatrixKind.ROTATE, view, *entries, sizes=(depth, neighbours))
 
 
@@ -47,7 +46,7 @@ def operator(reader: LayerReader, node: Node) -> View:
     width, positions = 2 * reader.probes.shape(caches[0])[-1][0], arrays.of(given)
     positions = arrays.never_negative(positions)
     if node.contrib and reader.probes.shape(given) in ((), ((1, 1),)):
-        positions = arrays.formula(counted_from, positions, SIZES)
+        positions = arrays.formula(counted_from, positions, reader.sizes(view))
     merged = len(view.axes) == 3
     require(get("num_heads") or node.contrib or not merged, "it does not give its number of heads")
     heads = view.split_heads(get("num_heads") or view.shape[2][0] // width) if merged else view
@@ -59,8 +58,31 @@ def operator(reader: LayerReader, node: Node) -> View:
 
 
 def written_out(reader: LayerReader, node: Node) -> View:
-    """x * cos + concatenate(-second half, first half) * sin"""
-    for straight, turned in reader.operands(node.outputs[0], "Add"):
+    return _by_tables(reader, *_rotation(reader, node.outputs[0]))
+
+
+def partial(reader: LayerReader, node: Node) -> View:
+    """Join the rotated front of each head with the rest of that head, which may be empty."""
+    if len(node.inputs) != 2:
+        raise OtherPattern("it is no rotary embedding")
+    front, tables = _rotation(reader, node.inputs[0])
+    rank, (width, _) = len(front.axes), front.shape[-1]
+    depth, _ = reader.probes.shape(node.outputs[0])[-1]
+    require(node.attribute("axis") in (-1, rank - 1) and front.axes[-1] == columns(width))
+    head = front._replace(axes=(*front.axes[:-1], columns(depth)))
+    is_rest = depth == width or reader.view(node.inputs[1]) == head.sliced(-1, width, depth)
+    require(is_rest, "it joins a rotated tensor with another")
+    return _by_tables(reader, head, tables, width)
+
+
+def _by_tables(reader: LayerReader, view: View, tables: list[str], width: int = 0) -> View:
+    arrays = [_table(reader, view, name) for name in tables]
+    return _rotated(reader, view, arrays, width or view.shape[-1][0], False)
+
+
+def _rotation(reader: LayerReader, tensor: str) -> tuple[View, list[str]]:
+    """Match x * cos + concatenate(-second half, first half) * sin, and give x and both tables."""
+    for straight, turned in reader.operands(tensor, "Add"):
         for halves, sines in reader.operands(turned, "Mul"):
             joined = reader.producer(halves, "Concat")
             if (
@@ -77,9 +99,7 @@ def written_out(reader: LayerReader, node: Node) -> View:
             require(joined.attribute("axis") in (-1, len(view.axes) - 1))
             require(reader.view(minus.inputs[0]) == view.sliced(-1, depth // 2, depth))
             require(reader.view(joined.inputs[1]) == view.sliced(-1, 0, depth // 2))
-            return _rotated(
-                reader, view, [_table(reader, view, n) for n in (cosines, sines)], depth, False
-            )
+            return view, [cosines, sines]
     raise OtherPattern("it is no rotary embedding")
 
 

@@ -8,6 +8,7 @@ from onnxtransform._execution.transformer.patterns import (
     linears,
     moves,
     norms,
+    picks,
     pooling,
     rotary,
 )
@@ -68,10 +69,12 @@ _PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
     **dict.fromkeys(["Squeeze", "Unsqueeze"], (("axes",), [moves.reshape])),
     "Expand": ((), [moves.expand]),
     "Transpose": (("perm",), [moves.transpose]),
-    "Concat": (("axis",), [moves.concatenate]),
+    "Concat": (("axis",), [rotary.partial, moves.concatenate]),
     "Split": (("axis", "split", "num_outputs"), [moves.split]),
     "Slice": (("starts", "ends", "axes"), [moves.cut]),
-    "Gather": (("axis",), [moves.gather]),
+    "Gather": (("axis",), [picks.from_all_tokens, moves.gather]),
+    "GatherElements": (("axis",), [picks.by_elements]),
+    "GatherND": (("batch_dims",), [picks.by_coordinates]),
 }
 # Only these can start a program. The others need an input that is native already.
 _STARTS = {
@@ -92,11 +95,11 @@ _INNER_OPERATORS = {
 _INVALID_NODE = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def read_graph(reader: LayerReader) -> dict[Node, Unsupported]:
+def read_graph(reader: LayerReader, nodes: Sequence[Node]) -> dict[Node, Unsupported]:
     """Fill in the reader, and return why each node that reads a native tensor is not native."""
     reasons, constants = {}, reader.probes.view.analysis.constants
     derived, from_native = reader.derived, reader.arrays.from_native
-    for node in reader.graph.nodes:
+    for node in nodes:
         if not node.writes or node.writes[0] in constants:
             continue
         follows = not derived.isdisjoint(node.reads)
@@ -115,7 +118,7 @@ def read_graph(reader: LayerReader) -> dict[Node, Unsupported]:
 
 def _has_known_shape(reader: LayerReader, tensor: str) -> bool:
     try:
-        return all(map(reader.powers, reader.probes.shape(tensor)))
+        return bool(reader.powers(tensor))
     except Unsupported:
         return False
 
