@@ -13,6 +13,7 @@ from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.scheduler.memory import Memory
 from onnxtransform._execution.scheduler.rows import RowSteps
 from onnxtransform._execution.scheduler.workspace import Workspace
+from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
@@ -153,6 +154,8 @@ class Program:
     uses_ort: bool = True
     left_to_ort: NotNative | None = None
     """Why a transformer's layers are not all in one native step, if they are not."""
+    rewritten: Analysis | None = None
+    """The form of the graph that the steps come from, which may not be the executor's own."""
 
     @functools.cached_property
     def feed_forms(self) -> Mapping[str, FeedForm]:

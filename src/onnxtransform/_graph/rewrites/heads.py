@@ -16,14 +16,14 @@ from onnxtransform._model.builder import Builder
 from onnxtransform._model.protos import Namer
 
 _OPSET_IF_NONE = 17
-_TO_THE_END = 2**31
+TO_THE_END = 2**31
 _OPSET_WITH_WHERE = 9
 
 
 def append_head(graph: Graph, tensor: str, head: Head) -> tuple[Graph, str]:
     """Return the new graph and the name of the head's result. A row of padding pools to NaN."""
     add = Builder(onnx.GraphProto(), graph.opset or _OPSET_IF_NONE, graph.namer())
-    pooled = _pool(add, add("Cast", tensor, to=head.element_type), head)
+    pooled = pool(add, add("Cast", tensor, to=head.element_type), head)
     result = _apply(add, pooled, head)
     sources = {**graph.known.pooled, **({pooled: (tensor, head)} if head.pool else {})}
     extended = replace(
@@ -53,16 +53,17 @@ def after_pooling_in_numpy(head: Head) -> Callable[[Array], Array]:
     return compute
 
 
-def _pool(add: Builder, value: str, head: Head) -> str:
+def pool(add: Builder, value: str, head: Head) -> str:
+    """The value already has the head's element type."""
     if head.pool == "log_likelihood":
         value = _log_likelihood(add, value, head)
     elif head.mask:
-        value = _pool_real(add, value, _aligned_mask(add, head), head)
+        value = _pool_real(add, value, aligned_mask(add, head), head)
     elif head.pool in ("mean", "max"):
         value = add.along("ReduceMean" if head.pool == "mean" else "ReduceMax", value, head.axes)
     elif head.pool:
         for axis in reversed(head.axes):
-            start, stop = (0, 1) if head.pool == "first" else (-1, _TO_THE_END)
+            start, stop = (0, 1) if head.pool == "first" else (-1, TO_THE_END)
             value = add.slice(value, start, stop, axis)
         value = add.along("Squeeze", value, head.axes)
     return value
@@ -71,12 +72,18 @@ def _pool(add: Builder, value: str, head: Head) -> str:
 def _log_likelihood(add: Builder, logits: str, head: Head) -> str:
     """The logits have the shape [rows, tokens, vocabulary]. A row of one token gives NaN."""
     assert head.ids
-    following = add.cast(add.slice(head.ids, 1, _TO_THE_END, 1), np.dtype(np.int64))
+    following = add.cast(add.slice(head.ids, 1, TO_THE_END, 1), np.dtype(np.int64))
     scores = add("LogSoftmax", add.slice(logits, 0, -1, 1), axis=2)
     chosen = add("GatherElements", scores, add.along("Unsqueeze", following, [2]), axis=2)
+    return mean_from_second_token(add, add.along("Squeeze", chosen, [2]), head)
+
+
+def mean_from_second_token(add: Builder, values: str, head: Head) -> str:
+    """The values have the shape [rows, tokens - 1]. Those of the padding are left out."""
+    assert head.ids
     real = head.mask or add("Equal", head.ids, head.ids)
-    mask = add.slice(add("Cast", real, to=head.element_type), 1, _TO_THE_END, 1)
-    total = add.along("ReduceSum", _zeroed(add, add.along("Squeeze", chosen, [2]), mask, head), [1])
+    mask = add.slice(add("Cast", real, to=head.element_type), 1, TO_THE_END, 1)
+    total = add.along("ReduceSum", _zeroed(add, values, mask, head), [1])
     return add("Div", total, add.along("ReduceSum", mask, [1]))
 
 
@@ -102,7 +109,7 @@ def _apply(add: Builder, value: str, head: Head) -> str:
     return value
 
 
-def _aligned_mask(add: Builder, head: Head) -> str:
+def aligned_mask(add: Builder, head: Head) -> str:
     """The mask with its axes where the tensor has its rows and tokens, and 1 elsewhere."""
     assert head.mask
     mask, (tokens,) = add("Cast", head.mask, to=head.element_type), head.axes
@@ -129,7 +136,7 @@ def _pool_real(add: Builder, value: str, mask: str, head: Head) -> str:
         value, mask = add.slice(value, 0, 1, axis), add.slice(mask, 0, 1, axis)
     elif head.pool == "last":
         first = add.slice(mask, 0, 1, axis)
-        following = [add.slice(mask, 1, _TO_THE_END, axis), add("Sub", first, first)]
+        following = [add.slice(mask, 1, TO_THE_END, axis), add("Sub", first, first)]
         mask = add("Sub", mask, add("Concat", *following, axis=axis))
     total = add.along("ReduceSum", _zeroed(add, value, mask, head), [axis])
     return add("Div", total, add.along("ReduceSum", mask, [axis]))
