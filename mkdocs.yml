@@ -51,7 +51,11 @@ nav:
       - command-line.md
   - Models:
       - by-name.md
+      - convert.md
+      - zero-shot.md
       - text-and-images.md
+      - vision.md
+      - audio.md
       - transformers.md
       - trees.md
       - onnxstream.md

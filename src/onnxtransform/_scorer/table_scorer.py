@@ -19,7 +19,7 @@ from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import LazyTable, Table, read_lazy
 from onnxtransform._tasks.candidates.wordings import CANDIDATES, Asked, read_candidates
 from onnxtransform._tasks.contributions.spec import contributions_in
-from onnxtransform._tasks.registry import task_called
+from onnxtransform._tasks.registry import task_by_name, task_called
 from onnxtransform._tasks.task import ReadyTask, Task
 from onnxtransform._tasks.task_output import task_output_in
 from onnxtransform._tasks.tensors import Tensors
@@ -36,6 +36,7 @@ class TableScorer(Scorer):
         self,
         model: Any,
         *,
+        variant: str | None = None,
         inputs: Any = None,
         outputs: Any = None,
         candidates: Any = None,
@@ -95,8 +96,9 @@ class TableScorer(Scorer):
 
     def _read_ahead(self, bundle: Bundle) -> None:
         super()._read_ahead(bundle)
-        if asked := task_output_in(self.outputs):
-            task_called(asked.task_name).read_ahead(bundle)
+        asked = task_output_in(self.outputs)
+        if task := task_called(asked.task_name) if asked else task_by_name(bundle):
+            task.read_ahead(bundle)
 
     def _fit_key(self, X: Any) -> bytes | None:
         """No key would show that a background's files have changed."""

@@ -31,12 +31,13 @@ class ImageFeatures(Task):
     @classmethod
     def of_model(cls, configuration: Configuration) -> Self | None:
         network = configuration.network
-        if not (_IMAGE_KEYS & network.keys() or pretrained_cfg(network)) or configuration.modules:
+        takes_text = "vocab_size" in network or configuration.modules
+        if takes_text or not (_IMAGE_KEYS & network.keys() or pretrained_cfg(network)):
             return None
         return cls(class_token=network.get("model_type") in POOLED_BY_CLASS_TOKEN)
 
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple[Task, Choices]:
-        types = output_types(graph.model.proto)
+        types = output_types(graph.model.proto) if "pixel_values" in graph.inputs else {}
         if own := next((name for name in _POOLED if name in types), None):
             # A convolutional model keeps two axes of size 1.
             sizes = known_sizes(getattr(types[own], "shape", None) or ())[1:]

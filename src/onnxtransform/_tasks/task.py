@@ -87,7 +87,7 @@ class Task:
 
     @classmethod
     def read_ahead(cls, bundle: Bundle) -> None:
-        """Read what ``fit`` would if ``outputs`` asks for this task, for a pickle's sake."""
+        """Read the configuration that ``fit`` would, so that a pickle can do without the folder."""
         return
 
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple["Task", Choices]:
