@@ -232,3 +232,23 @@ def test_an_address_without_a_file_is_refused(address):
 )
 def test_addresses_are_read_as_the_hubs_file_system_reads_them(address, parts):
     assert HubFile.parse(address) == HubFile.parse(str(HubFile.parse(address))) == parts
+
+
+@pytest.mark.slow
+def test_only_the_variant_is_fetched_and_an_encoder_decoder_not_at_all(tmp_path, run):
+    for name, width in (("model", 1), ("model_q4", 2), ("model_q8", 3)):
+        save(mlp(4, width), tmp_path / OLD / "onnx" / f"{name}.onnx")
+    (tmp_path / "t5").write_text(NEW)
+    config = {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}
+    write(tmp_path / NEW, config=config).joinpath("model.safetensors").write_bytes(b"large")
+    code = """import json
+def width(model, variant):
+    try: return OnnxTransformer(model, variant=variant).fit_transform(rows_of(1, 4)).size
+    except ModelError as error: return str(error)
+print(json.dumps([width('hf://o/r', 'q4'), width('hf://o/r', 'q2'), width('hf://o/t5', None)]))"""
+    found, absent, refused = run(code, "cache")
+    assert found == 2 and "Its variants are 'q4', 'q8'" in absent and "encoder-decoder" in refused
+    fetched = [*(tmp_path / "cache").rglob("*.onnx"), *(tmp_path / "cache").rglob("*.safetensors")]
+    assert [path.name for path in fetched] == ["model_q4.onnx"]
+    found, absent, _ = run(code.replace("'q2'", "'q8'"), "cache", HF_HUB_OFFLINE="1")
+    assert found == 2 and "cannot be fetched" in absent

@@ -12,6 +12,10 @@ _MODEL = (
     "an .onnx file, a model's folder, hf://owner/repo[/file], a model that LightGBM or XGBoost "
     "saved, or an OnnxStream model.txt"
 )
+_PRETRAINED = "a folder of transformers, sentence-transformers or timm, or hf://owner/repo"
+_WEIGHTS = ["float16", "int8", "int4"]
+
+_VARIANT = "of a folder or a repository, such as q4 for model_q4.onnx"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -48,12 +52,13 @@ def make_parser() -> argparse.ArgumentParser:
     )
     commands = parser.add_subparsers(dest="command", required=True)
 
-    def command(name: str, summary: str) -> Any:
+    def command(name: str, summary: str, model: str = _MODEL) -> Any:
         added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
-        added.add_argument("model", metavar="MODEL", help=_MODEL)
+        added.add_argument("model", metavar="MODEL", help=model)
         return added
 
     describe = command("describe", "list a model's inputs, outputs and metadata")
+    describe.add_argument("--variant", metavar="SUFFIX", help=_VARIANT)
     describe.add_argument("--json", action="store_true", help="as JSON, with all inner tensors")
 
     run = command("run", "score a table, and write the result")
@@ -74,7 +79,11 @@ def make_parser() -> argparse.ArgumentParser:
 
     compress = command("compress", "write a copy with float16, int8 or int4 weights")
     compress.add_argument("destination", metavar="DESTINATION")
-    compress.add_argument("--weights", required=True, choices=["float16", "int8", "int4"])
+    compress.add_argument("--weights", required=True, choices=_WEIGHTS)
+
+    convert = command("convert", "turn a pretrained model into a folder with ONNX", _PRETRAINED)
+    convert.add_argument("destination", metavar="DESTINATION", help="a new folder")
+    convert.add_argument("--weights", choices=_WEIGHTS, help="a smaller type than float32")
     return parser
 
 
@@ -86,6 +95,7 @@ def _add_parameters(group: Any) -> None:
         return int(text) if text.isdecimal() else text
 
     add = group.add_argument
+    add("--variant", metavar="SUFFIX", help=_VARIANT)
     add(
         "--inputs",
         type=read_inputs,

@@ -34,6 +34,7 @@ from onnxtransform._platform.atomic import replacing_all
 from onnxtransform._platform.console import STOP_SIGNALS
 from onnxtransform._scorer.table_scorer import TableScorer
 from onnxtransform._source.compress import compress
+from onnxtransform._source.conversion.convert import convert
 from onnxtransform._source.describe import describe
 from onnxtransform._tables import LazyTable, read_lazy
 
@@ -56,7 +57,7 @@ def execute(flags: argparse.Namespace) -> int:
     try:
         with warnings.catch_warnings(action="default", category=UserWarning):
             warnings.showwarning = lambda message, *_, **__: _say("Warning", _words_of(message))
-            {"describe": _describe, "run": _run, "compress": _compress}[flags.command](flags)
+            _COMMANDS[flags.command](flags)
     except (OnnxTransformError, ImportError) as error:
         _say("Error", _words_of(error))
     except (OSError, pa.ArrowException) as error:
@@ -88,7 +89,7 @@ def _say(kind: str, message: Words) -> None:
 
 
 def _describe(flags: argparse.Namespace) -> None:
-    info = describe(flags.model)
+    info = describe(flags.model, variant=flags.variant)
     plain: dict[str, Any] = {
         field.name: getattr(info, field.name) for field in dataclasses.fields(info)
     }
@@ -97,6 +98,10 @@ def _describe(flags: argparse.Namespace) -> None:
 
 def _compress(flags: argparse.Namespace) -> None:
     compress(flags.model, flags.destination, weights=flags.weights)
+
+
+def _convert(flags: argparse.Namespace) -> None:
+    convert(flags.model, flags.destination, weights=flags.weights)
 
 
 def _run(flags: argparse.Namespace) -> None:
@@ -172,3 +177,6 @@ def _ignore_interruptions() -> None:
     """The result is complete, and it is too late to say that nothing was written."""
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+
+
+_COMMANDS = {"describe": _describe, "run": _run, "compress": _compress, "convert": _convert}

@@ -40,7 +40,7 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
 
         A change to what is bound or returned, such as ``inputs`` or ``outputs``, or to
         ``mix_rows`` needs another ``fit``. The other parameters take effect with the next call.
-        A new ``model`` must be the fitted one in another place, unless you fit again.
+        A new ``model`` or ``variant`` must lead to the fitted files, unless you fit again.
 
         Parameters
         ----------
@@ -70,7 +70,7 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         >>> step.set_params(backend="stream").backend_
         'stream'
         """
-        if params.keys() & {"model", *RUNTIME_PARAMETERS}:
+        if params.keys() & {"model", "variant", *RUNTIME_PARAMETERS}:
             self._forget_plan()
         return super().set_params(**params)  # type: ignore[no-any-return]
 

@@ -113,12 +113,14 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     logits: Any
     classes: Any
     _score_kind_: str | None
+    _margins_: str | None
     _multi_label_ = _several_ = False
 
     def __init__(
         self,
         model: Any,
         *,
+        variant: str | None = None,
         label: Any = None,
         proba: Any = None,
         logits: Any = None,

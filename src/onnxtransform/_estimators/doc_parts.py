@@ -7,6 +7,9 @@ model : str, path-like, bytes or onnx.ModelProto
     ``hf://owner/repo``, the model's configuration decides the inputs and outputs that you leave
     out. See :ref:`Model files <pipelines#model-files>`, :ref:`Boosters <boosters>` and
     :ref:`Models by name <by-name>`.
+variant : str, default=None
+    For a folder or a repository, the suffix of the files to use, such as "q4" for
+    ``model_q4.onnx``. See :ref:`Variants <by-name#variants>`.
 """
 
 _INPUTS = """

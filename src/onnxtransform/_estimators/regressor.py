@@ -79,6 +79,7 @@ class OnnxRegressor(OptionalTarget, RegressorMixin, OnnxPredictor):  # type: ign
         self,
         model: Any,
         *,
+        variant: str | None = None,
         output: Any = None,
         inputs: Any = None,
         handle_missing: str = "error",

@@ -229,7 +229,7 @@ class Scorer(Stored):
 
     def _is_current(self, live: _Live) -> bool:
         return live.parameters == _read_runtime_parameters(self) and live.bundle.stands_for(
-            self.model
+            self.model, self.variant
         )
 
     def _start(self) -> _Live:

@@ -21,6 +21,7 @@ _OWN_ATTRIBUTES = {"model", *_FITTED, "backend_", "plan_"}
 
 class Stored:
     model: Any
+    variant: str | None = None
     inputs: Any
     candidates: Any = None
     cache: Any
@@ -44,11 +45,12 @@ class Stored:
     def _current_bundle(self) -> Bundle:
         """A new ``model`` parameter must turn out to be the fitted model, somewhere else."""
         bundle: Bundle | None = vars(self).get("_bundle")
-        if bundle and bundle.stands_for(self.model):
+        if bundle and bundle.stands_for(self.model, self.variant):
             return bundle
         if bundle is None or not bundle.fingerprint:
-            return Bundle(self.model)
-        return replace(bundle, source=self.model, path=None, embedded=None, files=None)
+            return Bundle(self.model, variant=self.variant)
+        elsewhere = replace(bundle, source=self.model, variant=self.variant)
+        return replace(elsewhere, path=None, embedded=None, files=None)
 
     def _unfit(self) -> None:
         bundle = self._current_bundle()
@@ -105,7 +107,7 @@ class Stored:
         state = migrate(state)
         self.__dict__.update(with_paths(state["attributes"]))
         self._bundle = Bundle.from_plain(with_paths(state["model"]))
-        self.model = self._bundle.source
+        self.model, self._bundle.variant = self._bundle.source, self.variant
         if state["schema"]:
             self._task, self._live = task_from_plain(state["task"]), PerProcess()
             self._schema = Schema.from_plain(state["schema"], binding_from_plain)

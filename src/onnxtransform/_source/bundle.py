@@ -19,6 +19,7 @@ from onnxtransform._model.in_memory import InMemory, as_files, as_proto
 from onnxtransform._model.model import Model, open_model
 from onnxtransform._platform.paths import last_part
 from onnxtransform._source.configs import MODEL_LEVELS, folders_of
+from onnxtransform._source.conversion.cache import cache_key, found_again, not_as_fitted
 from onnxtransform._source.hub import is_on_hub
 from onnxtransform._source.locating import locate, names_a_model
 from onnxtransform._source.originals import Original, original_of
@@ -46,10 +47,14 @@ class Bundle:
     readings: dict[str, Any] = field(default_factory=dict, repr=False)
     """The configuration that was read so far, as plain data that pickles carry."""
     files: ModelFiles | None = field(default=None, repr=False)
+    variant: str | None = None
+    """This is the ``variant`` parameter, which chooses among the files of the source."""
     _outside: set[str] = field(default_factory=set, repr=False)
     _found: tuple[Places, Original | None] | None = field(default=None, init=False, repr=False)
 
-    def stands_for(self, source: Any) -> bool:
+    def stands_for(self, source: Any, variant: str | None = None) -> bool:
+        if variant != self.variant:
+            return False
         return source is self.source or (
             isinstance(source, str | os.PathLike)
             and isinstance(self.source, str | os.PathLike)
@@ -59,8 +64,10 @@ class Bundle:
     def unfitted(self, source: Any) -> "Bundle":
         """Give the bundle for a clone or a new fit, which take the files as they are now."""
         if self.embedded:
-            return Bundle(source, self.path, self.embedded, readings=dict(self.readings))
-        return Bundle(source, None if is_on_hub(source) else self.path)
+            readings = dict(self.readings)
+            return Bundle(source, self.path, self.embedded, readings=readings, variant=self.variant)
+        may_move_on = is_on_hub(source) or cache_key(self.path, self.source)
+        return Bundle(source, None if may_move_on else self.path, variant=self.variant)
 
     def is_found_again(self) -> bool:
         """Tell whether another process on this machine can open it, wherever that one runs."""
@@ -68,7 +75,7 @@ class Bundle:
             return False
         if not is_on_hub(self.source):
             with contextlib.suppress(ModelError):
-                self.path = self.path or locate(self.source).path
+                self.path = self.path or locate(self.source, self.variant).path
         return True
 
     def is_same_place(self, other: "Bundle") -> bool:
@@ -77,7 +84,7 @@ class Bundle:
             return self.embedded == other.embedded
         if is_on_hub(self.source):
             return True
-        return (other.path or locate(other.source).path) == self.path
+        return (other.path or locate(other.source, other.variant).path) == self.path
 
     def has_same_readings(self, other: "Bundle", read: Callable[["Bundle"], None]) -> bool:
         """Tell whether local files still say what was read from them. The hub is not asked."""
@@ -102,7 +109,7 @@ class Bundle:
     def file(self) -> Any:
         """Where the main graph's file is, or the model itself if it has none."""
         if not self.path and not self.embedded and names_a_model(self.source):
-            self.path = locate(self.source).path
+            self.path = locate(self.source, self.variant).path
         return self.path or self.source
 
     @property
@@ -167,13 +174,16 @@ class Bundle:
         elif self.embedded:
             files = ModelFiles(self.embedded[0], None, self.embedded[1])
         else:
-            files = locate(self.path or self.source)
+            self.path = self.path and found_again(self.path, self.source)
+            files = locate(self.path) if self.path else locate(self.source, self.variant)
         locations = {MAIN: files.main, **self.other_graphs}
         graphs = {name: files.with_main(location) for name, location in locations.items()}
         check(list(graphs.values()))
         models = {name: open_model(own) for name, own in graphs.items()}
         must_match = self.fingerprint and not (is_open or self.embedded)
         if must_match and files.fingerprint() != self.fingerprint:
+            if self.path and cache_key(self.path, self.source):
+                raise not_as_fitted(self.path, "Other versions of the libraries made the one here.")
             raise ModelError(
                 f"The model {files} is not the one that this estimator was fitted with.",
                 "restore the old files"

@@ -90,7 +90,7 @@ def _abridged(entry: tuple[str, str]) -> tuple[str, str]:
 
 
 @public
-def describe(model: ModelSource) -> ModelInfo:
+def describe(model: ModelSource, *, variant: str | None = None) -> ModelInfo:
     """List a model's inputs, outputs, tensors and metadata.
 
     No weights are loaded, though a model on the hub is downloaded.
@@ -99,6 +99,8 @@ def describe(model: ModelSource) -> ModelInfo:
     ----------
     model : str, path-like, bytes or onnx.ModelProto
         Any model that :class:`OnnxTransformer` takes.
+    variant : str, default=None
+        For a folder or a repository, the suffix of the file to describe, such as "q4".
 
     Returns
     -------
@@ -138,7 +140,7 @@ def describe(model: ModelSource) -> ModelInfo:
       name  type
       area  float32[N]
     """
-    proto = open_model(locate(model)).proto
+    proto = open_model(locate(model, variant)).proto
     graph = proto.graph
     constants = protos.constant_names(graph)
     return ModelInfo(

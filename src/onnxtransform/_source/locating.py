@@ -1,23 +1,42 @@
 """Find the files that a ``model`` parameter stands for."""
 
 import os
-from pathlib import Path, PurePath
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
 from typing import Any
 
-from onnxtransform._core.errors import ModelError, listing, short
-from onnxtransform._core.message import Message, Parameter
+from onnxtransform._core.errors import ModelError, short
+from onnxtransform._core.message import InPython, Parameter
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.in_memory import InMemory, as_files
+from onnxtransform._source import configs
+from onnxtransform._source.configs import MODEL_CONFIG
 from onnxtransform._source.conversion.cache import converted
+from onnxtransform._source.encoder_decoders import ENCODER, generates_from_encoder, no_generation
 from onnxtransform._source.hub import HubFile, is_on_hub
+from onnxtransform._source.places import MODULES
+from onnxtransform._source.variants import (
+    VARIANT,
+    check_variant,
+    main_file,
+    onnx_files,
+    usual_names,
+)
 
 ModelSource = str | os.PathLike[str] | InMemory
-_USUAL = ("onnx/model.onnx", "model.onnx")
 
 
-def locate(source: ModelSource) -> ModelFiles:
+def locate(source: ModelSource, variant: str | None = None) -> ModelFiles:
+    check_variant(variant)
     if isinstance(source, str | os.PathLike) and names_a_model(source):
-        source = model_file(source)
+        source = model_file(source, variant)
+    elif variant:
+        what = repr(str(source)) if isinstance(source, str | os.PathLike) else "a model in memory"
+        raise ModelError(
+            VARIANT + " chooses among the files of a folder or a repository, but "
+            f"{what} is neither.",
+            "pass the model's folder or hf://owner/repo, or leave out " + VARIANT + ".",
+        )
     if is_on_hub(source):
         return ModelFiles.at(*HubFile.parse(str(source)).download())
     if isinstance(source, str | os.PathLike):
@@ -38,41 +57,66 @@ def names_a_model(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
 
 
-def model_file(source: str | os.PathLike[str]) -> str:
+def model_file(source: str | os.PathLike[str], variant: str | None = None) -> str:
     """Find the path or the address of the file that a folder or a repository stands for."""
     if is_on_hub(source):
-        repository = HubFile.parse(str(source), _USUAL[0])
-        usual = (name for name in _USUAL if (repository.download_any([name]) / name).is_file())
-        name = next(usual, None) or _only_one(repository.listed(), str(source))
-        return str(repository._replace(name=name)) if name else _converted_file(source)
+        return _on_hub(str(source), variant)
     folder = Path(source).expanduser().absolute()
     found = [each for pattern in ("*", "*/*") for each in folder.glob(pattern) if each.is_file()]
-    names = [each.relative_to(folder).as_posix() for each in found]
-    name = next((name for name in _USUAL if name in names), "")
-    name = name or _only_one(names, f"{str(folder)!r} is a folder that")
-    return str(folder / name) if name else _converted_file(source)
+    subject = f"{str(folder)!r} is a folder that"
+    if files := onnx_files(each.relative_to(folder).as_posix() for each in found):
+        _check_one_network(files, str(source), lambda name: str(folder / name))
+        return str(folder / main_file(files, variant, subject))
+    _check_no_variant(variant, subject)
+    if _is_onnxstream(path := folder / "model.txt"):
+        return str(path)
+    return _converted_file(source, folder)
 
 
-def _converted_file(source: str | os.PathLike[str]) -> str:
-    return model_file(converted(source))
+def _on_hub(address: str, variant: str | None) -> str:
+    usual = usual_names(variant)
+    repository = HubFile.parse(address, usual[0])
+
+    def at(name: str) -> str:
+        return str(repository._replace(name=name))
+
+    for name in usual:  # this needs no list of files, which may not be there offline
+        if (repository.download_any([name]) / name).is_file():
+            return at(name)
+    if files := onnx_files(repository.listed()):
+        _check_one_network(files, address, at)
+        return at(main_file(files, variant, address))
+    _check_no_variant(variant, address)
+    return _converted_file(address, repository.download_any([MODEL_CONFIG, MODULES]))
 
 
-def _only_one(names: list[str], subject: str) -> str:
-    """The result is empty if there is no ONNX file."""
-    # macOS leaves a file whose name starts with '._' beside each that it copies to another disk.
-    paths = (PurePath(name) for name in sorted(names) if name.lower().endswith(".onnx"))
-    found = [
-        path.as_posix() for path in paths if not path.name.startswith(".") and not path.parts[2:]
-    ]
-    if len(found) == 1:
-        return found[0]
-    if found:
+def _check_one_network(files: list[PurePosixPath], name: str, place: Callable[[str], str]) -> None:
+    encoders = [str(path) for path in files if path.name.startswith(ENCODER)]
+    has_decoder = any(path.name.startswith("decoder_") for path in files)
+    if encoders and has_decoder and not any(path.name.startswith("model") for path in files):
+        raise no_generation(name, place(min(encoders, key=len)))
+
+
+def _check_no_variant(variant: str | None, subject: str) -> None:
+    if variant:
         raise ModelError(
-            f"{subject} has several ONNX files: {listing(found, 20)}.",
-            Message(
-                "pass the path of one, with the " + Parameter("inputs") + " and ",
-                Parameter("outputs") + " that it needs. ",
-                "Or put it in a folder as model.onnx, with the JSON files.",
-            ),
+            f"{subject} has no ONNX file, and so no variant {variant!r}.",
+            "leave out " + VARIANT + ". For smaller weights, convert the model into a folder, "
+            "with " + InPython("weights='int8' or 'int4'", "--weights int8 or int4") + ".",
         )
-    return ""
+
+
+def _is_onnxstream(path: Path) -> bool:
+    """LightGBM's files often have the same name."""
+    if not path.is_file():
+        return False
+    return configs.read_file(path, lambda data: b"*input:" in data.partition(b"\n")[0])
+
+
+def _converted_file(source: str | os.PathLike[str], folder: Path) -> str:
+    """``folder`` has the source's configuration."""
+    has_config = configs.has_model_config([folder])
+    config = configs.read_model_config([folder]) if has_config else {}
+    if generates_from_encoder(config, (folder / MODULES).is_file()):
+        raise no_generation(os.fspath(source))
+    return model_file(converted(source))
