@@ -12,6 +12,8 @@ _MODULES = (
     "towers",
     "audio",
     "images",
+    "decoders",
+    "encoder_decoders",
     # The most general comes last.
     "text",
 )
