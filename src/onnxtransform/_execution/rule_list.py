@@ -2,7 +2,7 @@
 
 from onnxtransform._execution.dense import rule as dense
 from onnxtransform._execution.dense import tail_rule as tail
-from onnxtransform._execution.rules import attention, conv, gather, matmul, scaler
+from onnxtransform._execution.rules import attention, conv, gather, matmul, scaler, signal_convs
 from onnxtransform._execution.transformer import quantized_rule as quantized
 from onnxtransform._execution.trees import categories_rule as categories
 from onnxtransform._execution.trees import ensemble_rule as trees
@@ -21,8 +21,10 @@ RULES = tuple(
         quantized,
         matmul,
         conv,
+        signal_convs,
         gather,
         attention,
         scaler,
     )
 )
+RULES = (*RULES, signal_convs.LONE_RULE)

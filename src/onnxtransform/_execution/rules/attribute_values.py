@@ -30,7 +30,9 @@ _SWITCHES = """
 """
 TESTS: dict[str, _Test] = {
     **dict.fromkeys(_SWITCHES.split(), _one_of(0, 1)),
-    **dict.fromkeys(["K", "N", "kv_num_heads", "num_outputs", "q_num_heads"], _at_least(1)),
+    **dict.fromkeys(
+        ["K", "N", "group", "kv_num_heads", "num_outputs", "q_num_heads"], _at_least(1)
+    ),
     **dict.fromkeys(["block_size", "num_heads", "rotary_embedding_dim"], _at_least(0)),
     **dict.fromkeys(["epsilon", "scale"], _at_least(0)),
     **dict.fromkeys(["alpha", "beta"], math.isfinite),
@@ -38,6 +40,7 @@ TESTS: dict[str, _Test] = {
     "Scaler.scale": lambda values: True,
     "accuracy_level": _one_of(0, 1, 2, 3, 4),
     "approximate": _one_of(b"none", b"tanh"),
+    "batch_dims": _one_of(0, 1),
     "bits": _one_of(4, 8),
     "local_window_size": _at_least(-1),
     "mask_filter_value": lambda value: value < math.inf,

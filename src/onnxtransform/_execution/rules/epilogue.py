@@ -44,24 +44,24 @@ def with_epilogue(
 
     if node.op == "Add":
         return up_to_add(node)
-    if not (activation := _activation(node, view)):
+    if not (activation := activation_at(node, view)):
         return None
     step = up_to_add(view.private_producer(activation.input, activation.consumers))
     return step and replace(step, activation=activation.name, outputs=(node.outputs[0],))
 
 
-class _Activation(NamedTuple):
+class Activation(NamedTuple):
     name: str
     input: str
     consumers: int
     """How many of its nodes read the input."""
 
 
-def _activation(node: Node, view: GraphView) -> _Activation | None:
+def activation_at(node: Node, view: GraphView) -> Activation | None:
     if node.op in ("Relu", "Gelu"):
-        return _Activation(node.op, node.inputs[0], 1)
+        return Activation(node.op, node.inputs[0], 1)
     gelu = _PrivateExpressions(view).gelu(node) if node.op == "Mul" else None
-    return _Activation("Gelu", gelu.input, 2) if gelu and gelu.is_exact else None
+    return Activation("Gelu", gelu.input, 2) if gelu and gelu.is_exact else None
 
 
 class _PrivateExpressions(Expressions):

@@ -17,7 +17,7 @@ from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
 # Bytes of the file per second, when the weight is laid out to be held, and when it is tiled.
-_HOLD_RATE, _TILE_RATE = 4e9, 8e9
+HOLD_RATE, TILE_RATE = 4e9, 8e9
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -80,10 +80,10 @@ class WeightMatMul(NativeStep[_native.MatMul]):
         length = self.stored.weight.length
         return Weights(
             held=self._kernel().held_bytes,
-            seconds=length / _HOLD_RATE,
+            seconds=length / HOLD_RATE,
             pooled=True,
             tile_bytes=_native.SLAB_BYTES,
-            tile_seconds=length / _TILE_RATE,
+            tile_seconds=length / TILE_RATE,
         )
 
     def flops(self, sizes: BatchSizes) -> Amount:
