@@ -12,7 +12,7 @@ import pyarrow as pa
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
-from onnxtransform import Image, OnnxRegressor, OnnxTransformer, Text, describe, to_onnx
+from onnxtransform import Audio, Image, OnnxRegressor, OnnxTransformer, Text, describe, to_onnx
 from onnxtransform._cli.main import main
 
 
@@ -52,6 +52,7 @@ def check_extras(frame):
             ["a"]
         ),
         "image": lambda: OnnxTransformer(model("float[N,3,2,2]"), inputs=Image(0)).fit(["a.png"]),
+        "audio": lambda: OnnxTransformer(model("float[N,T]"), inputs=Audio(0)).fit(["a.wav"]),
         "polars": lambda: OnnxTransformer("m.onnx").set_output(transform="polars").transform(frame),
         "export": lambda: to_onnx(Registered().fit(frame), frame),
         "csv": lambda: main(["run", "m.onnx", "out.csv", "again.csv"]),

@@ -25,6 +25,7 @@ from onnxtransform import (
     Contributions,
     Image,
     Input,
+    Objects,
     OnnxClassifier,
     OnnxRegressor,
     OnnxTransformer,
@@ -34,7 +35,9 @@ from onnxtransform import (
     to_onnx,
 )
 from onnxtransform._scorer.migrations import FORMAT_VERSION
+from tests.audio_models import recording, save_speller
 from tests.helpers import columns, identity, model, save
+from tests.image_models import photo, red_detr, red_yolo
 from tests.text_models import save_encoder
 from tests.zero_shot_models import (
     clip_folder,
@@ -113,6 +116,11 @@ def image(folder):
     return step, pd.DataFrame({"i": [file.getvalue()]}), {"y_0": [20], "y_1": [10], "y_2": [0]}
 
 
+def transcripts(folder):
+    step = OnnxTransformer(str(save_speller(folder / "speller")))
+    return step, pd.DataFrame({"clip": [recording("AAB_B C")]}), {"text": ["ABB C"]}
+
+
 def predictor(folder):
     step = OnnxClassifier(identity("float[N,2]"), logits="y", classes=["no", "maybe"])
     return step, pd.DataFrame({"a": [1, 0], "b": [0, 1]}), ["no", "maybe"]
@@ -177,12 +185,38 @@ def towers(folder):
     return step, pd.DataFrame({"t": ["a", "b c"]}), {"flat": [[1] * 3, [1] * 4]}
 
 
+def _one_box(step, score):
+    box = {"label": "box", "score": score, "xmin": 8, "ymin": 4, "xmax": 40, "ymax": 20}
+    return step, pd.DataFrame({"i": [photo(64, 32, (8, 4, 40, 20))]}), {"objects": [[box]]}
+
+
+def letterboxed_objects(folder):
+    return _one_box(OnnxTransformer(red_yolo("N,3,H,W"), outputs=Objects(overlap=0.5)), 1)
+
+
+def masked_objects(folder):
+    folder = red_detr(folder / "detr", "N,H,W", size=32, max_size=32, rescale_factor=1)
+    return _one_box(OnnxTransformer(str(folder)), 1)
+
+
+def image_features(folder):
+    proto = model(
+        "(float[N,3,1,1] pixel_values) => (pooler_output) { pooler_output = Flatten(pixel_values) }"
+    )
+    save(proto, folder / "encoder" / "model.onnx")
+    (folder / "encoder" / "config.json").write_text('{"num_channels": 3}')
+    step = OnnxTransformer(str(folder / "encoder"), inputs=Image("i", scale=1), layout="nested")
+    return step, pd.DataFrame({"i": [photo(1, 1, (0, 0, 1, 1))]}), {"embedding": [[255, 0, 0]]}
+
+
 CASES = {
     case.__name__: case
     for case in (
         *(external_data, classifier, ragged, text, image, predictor, regressor, maps, paths),
         answers,
+        transcripts,
         *(accelerated, contributions),
+        *(letterboxed_objects, masked_objects, image_features),
         *(entailment, similarity, towers),
     )
 }

@@ -34,7 +34,7 @@ def _exports(checkpoint: Checkpoint) -> Iterator[Export]:
     prefixes = ("", *(each.replace("-", "_") + "." for each in FAMILIES))
     model = checkpoint.load(kind, unused=[each + "masked_spec_embed" for each in prefixes])
     _compute_weights(model)
-    least, frame = least_samples(checkpoint.config), model.config.inputs_to_logits_ratio
+    least, frame = least_samples(model.config.to_dict()), model.config.inputs_to_logits_ratio
     generator = torch.Generator().manual_seed(0)
 
     def noise(rows: int, frames: int, more: int = 0) -> dict[str, torch.Tensor]:

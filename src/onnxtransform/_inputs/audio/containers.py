@@ -4,18 +4,19 @@ FFmpeg takes a file that ends early for a shorter recording, and skips what it c
 container's own lengths and checksums are checked here, before anything is decoded.
 """
 
-import io
 import re
 import struct
 import zlib
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
+
+from onnxtransform._inputs.audio.tags import Untagged
 
 FORMATS = "WAV, FLAC, MP3, Ogg or M4A"
 _CUT = "it ends early"
-_TAGS = (b"ID3", b"TAG", b"APETAGEX")
 _CHUNK_NAME = re.compile(rb"[ -~]{4}")
 _MOST_CHUNKS = 10_000
-_MOST_PADDING = 1024  # bytes after a WAV file's last chunk, or before an MP3 file's first frame
+MOST_PADDING = 1024
+"""So many bytes may follow a WAV file's last chunk, or lie around an MP3 file's frames."""
 # A program that writes to a pipe cannot go back to the header, and leaves one of these there.
 _UNKNOWN_SIZES = (range(1), range(0x7FFF0000, 0x80000001), range(0xFFFF0000, 2**32))
 _OGG_PAGE = struct.Struct("<4sxB8xIIIB")
@@ -39,40 +40,29 @@ class Unfinished(Damaged):
 class Container(NamedTuple):
     format: str
     """FFmpeg's name for it. Naming it keeps FFmpeg from reading a playlist or another file."""
-    start: int
-    """The container begins here, after any ID3 tags."""
     packets: int = 0
     """It declares at least so many packets."""
 
 
-def container_of(file: BinaryIO) -> Container | None:
+def container_of(file: Untagged) -> Container | None:
     """Give None for a format that is not known, and raise Damaged for a file that is not whole."""
-    size, start = file.seek(0, io.SEEK_END), 0
-    for _ in range(_MOST_CHUNKS):
-        if not (head := _read(file, start, 12)).startswith(b"ID3") or len(head) < 12:
-            break
-        length = sum((byte & 0x7F) << 7 * place for place, byte in enumerate(head[9:5:-1]))
-        start += length + (20 if head[5] & 0x10 else 10)  # with its header, and any footer
-    if start > size:
-        raise Damaged(_CUT)
-    if head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:] == b"WAVE":
-        _check_chunks(file, start + 12, size)
-        return Container("wav", start)
+    head = file.at(0, MOST_PADDING + _MP3_HEAD)
+    if head[:4] in (b"RIFF", b"RF64", b"BW64") and head[8:12] == b"WAVE":
+        _check_chunks(file)
+        return Container("wav")
     if head.startswith(b"fLaC"):
-        return Container("flac", start)  # its frames have checksums, which FFmpeg can check
+        return Container("flac")  # its frames have checksums, which FFmpeg can check
     if head.startswith(b"OggS"):
-        _check_pages(file, start, size)
-        return Container("ogg", start)
+        _check_pages(file)
+        return Container("ogg")
     if head[4:8] == b"ftyp":
-        _check_boxes(file, start, size)
-        return Container("mp4", start)
-    head = _read(file, start, _MOST_PADDING + _MP3_HEAD)
+        _check_boxes(file)
+        return Container("mp4")
     if not mp3_frame_bytes(first := head.lstrip(b"\0")[:_MP3_HEAD]):
         return None
-    start += len(head) - len(head.lstrip(b"\0"))
     # Some encoders count the frame that holds the count.
     count = _MP3_COUNT.search(first)
-    return Container("mp3", start, int.from_bytes(count[1] or count[2]) - 1 if count else 0)
+    return Container("mp3", int.from_bytes(count[1] or count[2]) - 1 if count else 0)
 
 
 def mp3_frame_bytes(frame: bytes) -> int:
@@ -86,22 +76,17 @@ def mp3_frame_bytes(frame: bytes) -> int:
     return (72_000 if halvings else 144_000) * kilobits // (rate >> halvings) + (frame[2] >> 1 & 1)
 
 
-def _read(file: BinaryIO, place: int, count: int) -> bytes:
-    file.seek(min(place, file.seek(0, io.SEEK_END)))
-    return file.read(count)
-
-
-def _check_chunks(file: BinaryIO, place: int, size: int) -> None:
+def _check_chunks(file: Untagged) -> None:
     """The samples of a WAV file must all be there, and no further ones may follow them."""
-    long_length = None
+    place, size, long_length = 12, file.size, None
     for _ in range(_MOST_CHUNKS):
-        if len(head := _read(file, place, 8)) < 8:
+        if len(head := file.at(place, 8)) < 8:
             raise Damaged(_CUT)
         name, length, place = head[:4], int.from_bytes(head[4:], "little"), place + 8
         if name == b"data":
             break
         if name == b"ds64":
-            long_length = int.from_bytes(_read(file, place + 8, 8), "little")
+            long_length = int.from_bytes(file.at(place + 8, 8), "little")
         place += length + length % 2
     else:
         raise Damaged("it has no samples")
@@ -114,13 +99,14 @@ def _check_chunks(file: BinaryIO, place: int, size: int) -> None:
     if (end := place + length) > size:
         raise Damaged(f"{_CUT}, after {size - place:,} of {length:,} bytes of samples")
     # Not every program adds the byte that makes a length even.
-    if not any(_only_tags_follow(file, at, size) for at in {end, end + length % 2}):
+    if not any(_only_chunks_follow(file, at) for at in {end, end + length % 2}):
         raise Unfinished("it is longer than its header says")
 
 
-def _only_tags_follow(file: BinaryIO, place: int, size: int) -> bool:
+def _only_chunks_follow(file: Untagged, place: int) -> bool:
+    size = file.size
     for _ in range(_MOST_CHUNKS):
-        if size - place <= _MOST_PADDING or (head := _read(file, place, 8)).startswith(_TAGS):
+        if size - place <= MOST_PADDING or (head := file.at(place, 8)).startswith(b"ID3"):
             return True
         length = int.from_bytes(head[4:], "little")
         place += 8 + length
@@ -130,14 +116,12 @@ def _only_tags_follow(file: BinaryIO, place: int, size: int) -> bool:
     return False
 
 
-def _check_pages(file: BinaryIO, place: int, size: int) -> None:
+def _check_pages(file: Untagged) -> None:
     """Each stream of an Ogg file must have all its pages, up to one that is marked as its last."""
     expected: dict[int, int] = {}
-    file.seek(place)
-    while place < size:
+    file.seek(0)
+    while (place := file.tell()) < file.size:
         head = file.read(_OGG_PAGE.size)
-        if not expected and head.startswith(_TAGS):
-            return
         if len(head) < _OGG_PAGE.size:
             raise Damaged(_CUT)
         magic, flags, stream, number, checksum, segments = _OGG_PAGE.unpack(head)
@@ -149,7 +133,6 @@ def _check_pages(file: BinaryIO, place: int, size: int) -> None:
             raise Damaged(f"the page at byte {place:,} is corrupt, or the one before it is missing")
         if not flags & _LAST_PAGE:
             expected[stream] = number + 1
-        place += len(page)
     if expected:
         raise Unfinished("it lacks the mark of its end")
 
@@ -160,10 +143,11 @@ def _ogg_checksum(page: bytes) -> int:
     return int.from_bytes(mirrored.to_bytes(4, "little").translate(_MIRRORED))
 
 
-def _check_boxes(file: BinaryIO, place: int, size: int) -> None:
+def _check_boxes(file: Untagged) -> None:
     """The boxes of an MP4 file must fill it."""
-    while place < size and not (head := _read(file, place, 16)).startswith(_TAGS):
-        length = int.from_bytes(head[:4])
+    place, size = 0, file.size
+    while place < size:
+        length = int.from_bytes((head := file.at(place, 16))[:4])
         length = {0: size - place, 1: int.from_bytes(head[8:])}.get(length, length)
         if length < 8 or (place := place + length) > size:
             raise Damaged(_CUT)

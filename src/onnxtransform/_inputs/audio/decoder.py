@@ -20,6 +20,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._inputs.audio.cells import AUDIO, Recording, Samples
 from onnxtransform._inputs.audio.containers import (
     FORMATS,
+    MOST_PADDING,
     Container,
     Damaged,
     Unfinished,
@@ -27,6 +28,7 @@ from onnxtransform._inputs.audio.containers import (
     mp3_frame_bytes,
 )
 from onnxtransform._inputs.audio.extractor import RATES
+from onnxtransform._inputs.audio.tags import Untagged
 from onnxtransform._inputs.files import Unreadable, described, require_file
 
 LIBRARY_BYTES = 22 * MIB
@@ -92,12 +94,13 @@ class Decoder:
         require_file(source, AUDIO)
         what = described(source)
         try:
-            with _opened(source) as file:
+            with _opened(source) as whole:
+                file = Untagged(whole)
                 if (container := container_of(file)) is None:
                     remedy = f"convert it to {FORMATS}"
                     raise Unreadable(f"{what} of no known audio format", AUDIO, remedy)
                 file.seek(0)
-                options = {**_CONFINED, "skip_initial_bytes": str(container.start)}
+                options = dict(_CONFINED)
                 with self._av.open(
                     file, "r", container.format, container_options=options, metadata_errors="ignore"
                 ) as opened:
@@ -124,6 +127,8 @@ class Decoder:
         for packet in opened.demux(stream):
             packets += bool(packet.size)
             if container.format == "mp3" and packet.size != mp3_frame_bytes(bytes(packet)):
+                if packet.size <= MOST_PADDING and not any(bytes(packet)):
+                    continue
                 raise Damaged(f"the frame at byte {packet.pos or 0:,} is cut off or corrupt")
             for frame in packet.decode():
                 samples += frame.samples

@@ -36,7 +36,6 @@ KEYS = Keys(
 _TYPE = "feature_extractor_type"
 _OF_AUDIO = {"sampling_rate", "feature_size"}
 _USUAL_RATE = 16_000
-_USUAL_KERNELS, _USUAL_STRIDES = (10, 3, 3, 3, 3, 2, 2), (5, 2, 2, 2, 2, 2, 2)
 OWN_FEATURES = Message(
     "compute the model's features yourself, and pass the path of its ONNX file with ",
     spec_call("Input", COLUMN) + ".",
@@ -68,7 +67,8 @@ def read_extractor_settings(folders: list[Path]) -> dict[str, Any]:
     kind = file.get(_TYPE) or network.get(_TYPE) or (WAVEFORM if is_known else None)
     if kind != WAVEFORM and not _OF_AUDIO & file.keys():
         return {}
-    return {"file": {**file, _TYPE: kind}, "least": least_samples(network) if is_known else None}
+    least = least_samples(network) if is_known and "conv_kernel" in network else None
+    return {"file": {**file, _TYPE: kind}, "least": least}
 
 
 def extractor_of(settings: dict[str, Any]) -> Extractor:
@@ -83,10 +83,9 @@ def extractor_of(settings: dict[str, Any]) -> Extractor:
 
 def convolutions(network: dict[str, Any]) -> list[tuple[int, int]]:
     """Give the kernel and the stride of each convolution that leads from samples to frames."""
-    kernels = network.get("conv_kernel", _USUAL_KERNELS)
-    strides = network.get("conv_stride", _USUAL_STRIDES)
+    kernels, strides = network.get("conv_kernel", []), network.get("conv_stride", [])
     for key, sizes in (("conv_kernel", kernels), ("conv_stride", strides)):
-        is_list = isinstance(sizes, list | tuple) and len(sizes) == len(kernels)
+        is_list = isinstance(sizes, list | tuple) and 0 < len(sizes) == len(kernels)
         if not is_list or not all(isinstance(each, int) and each > 0 for each in sizes):
             raise unsupported(key, sizes, MODEL_CONFIG)
     return list(zip(kernels, strides, strict=True))

@@ -90,8 +90,8 @@ class Transcripts(Task):
         return WindowedAudio(source.column, rate=source.rate, windows=Windows(length, context))
 
     def columns(self, outputs: list[OutputColumn], bindings: list[Binding]) -> list[OutputColumn]:
-        audio, *others = [each for each in bindings if each.columns] or [None]
-        if others or not isinstance(audio, AudioBinding) or not audio.in_chunks:
+        fed = [each for each in bindings if each.columns]
+        if len(fed) != 1 or not isinstance(fed[0], AudioBinding) or not fed[0].in_chunks:
             raise SchemaError(
                 "A transcript needs one column of Audio, and a model that takes any length.",
                 _ASK_FOR_LOGITS,
@@ -125,7 +125,7 @@ class Transcripts(Task):
         assert counted
         frames = round(length * (1 / self.frame_samples))
         left, right = (round(each / length * frames) for each in (counted[0], length - counted[1]))
-        return iter(np.asarray(cell.values)[left : frames - right].tolist())
+        yield from np.asarray(cell.values)[left : frames - right].tolist()
 
 
 def _width(engine: Engine, schema: Schema) -> int | None:

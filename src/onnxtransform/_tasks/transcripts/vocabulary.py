@@ -21,6 +21,7 @@ VOCABULARY = "vocab.json"
 TOKENIZER = "Wav2Vec2CTCTokenizer"
 _DEFINITION = "tokenizer.json"
 _DELIMITER, _SPACE = "word_delimiter_token", "replace_word_delimiter_char"
+_BAR = "|"
 _CLEAN_UP = "clean_up_tokenization_spaces"
 KEYS = configs.Keys(
     handled={
@@ -51,7 +52,6 @@ class Vocabulary(NamedTuple):
     """This stands for any other id. It is None if transformers would give some of those to tokens
     that the files only name."""
     blank: str | None
-    delimiter: str
     space: str
     lower_case: bool
     clean_up: bool
@@ -63,27 +63,30 @@ class Vocabulary(NamedTuple):
         named = settings.get("tokenizer_class") or network.get("tokenizer_class")
         if named not in (None, TOKENIZER):
             raise configs.unsupported("tokenizer_class", named, configs.MODEL_CONFIG)
-        if not (ids := places.read(VOCABULARY)):
+        if not (file := places.read(VOCABULARY)):
             raise ModelError(
                 f"The model has no {VOCABULARY} that says which letters its scores stand for.",
                 "put its tokenizer's files beside it, or " + configs.BY_FILE,
             )
         language = settings.get("target_lang")
-        ids = ids if language is None else ids.get(str(language))
+        ids = file if language is None else file.get(str(language))
         if not isinstance(ids, dict) or not all(isinstance(each, int) for each in ids.values()):
             raise configs.unsupported("target_lang", language, CONFIG)
         tokens = added | {number: token for token, number in ids.items()}
         roles = {key: text_of(value) for key, value in settings.items() if is_token(key, value)}
-        roles = {**_DEFAULTS, _DELIMITER: "|", **roles}
+        roles = {**_DEFAULTS, _DELIMITER: _BAR, **roles}
         listed = [each for key in TOKEN_LISTS for each in _values(settings.get(key))]
         lacking = {*roles.values(), *map(text_of, listed)} - {None, *ids, *added.values()}
         if not isinstance(space := settings.get(_SPACE, " "), str):
             raise configs.unsupported(_SPACE, space, CONFIG)
+        # transformers 5 takes "|" whatever the files say, and earlier versions do not.
+        delimiters = {_BAR, roles[_DELIMITER]}
+        if len(delimiters) > 1 and (delimiters - {space}) & {*tokens.values()}:
+            raise configs.unsupported(_DELIMITER, roles[_DELIMITER], CONFIG)
         return cls(
             tokens=tokens,
             unknown=None if lacking else roles["unk_token"],
             blank=roles["pad_token"],
-            delimiter=roles[_DELIMITER],
             space=space,
             lower_case=bool(settings.get("do_lower_case")),
             clean_up=bool(settings.get(_CLEAN_UP)),
@@ -103,7 +106,7 @@ class Vocabulary(NamedTuple):
         """Spell the likeliest token of each frame: repeats are merged, and then blanks dropped."""
         tokens = (self.tokens.get(each, self.unknown or "") for each in ids)
         merged = (token for token, _ in itertools.groupby(tokens) if token != self.blank)
-        text = "".join(self.space if each == self.delimiter else each for each in merged).strip()
+        text = "".join(self.space if each == _BAR else each for each in merged).strip()
         text = text.lower() if self.lower_case else text
         cleaned = _CLEANED if self.clean_up else ()
         return functools.reduce(lambda own, each: own.replace(each, each.strip()), cleaned, text)
