@@ -230,7 +230,7 @@ def test_a_pickle_and_its_clones_need_no_folder(tmp_path, fitted):
 
 
 def test_which_file(tmp_path):
-    with pytest.raises(ModelError, match=r"no ONNX file(?s:.*)optimum-cli export onnx"):
+    with pytest.raises(ModelError, match=r"no ONNX file\. It lacks config\.json"):
         describe(tmp_path)
     save(identity("float[N]"), tmp_path / "a.onnx")
     (tmp_path / "._a.onnx").touch()

@@ -1,4 +1,4 @@
-"""Compare a written graph, on ONNX Runtime, with its source."""
+"""Compare a written graph, on plain ONNX Runtime, with its source."""
 
 from pathlib import Path
 
@@ -20,10 +20,10 @@ OWN_EXPORT = (
 )
 
 
-def check_graph(export: Export, path: Path) -> float:
+def check_graph(export: Export, path: Path, tolerance: float = TOLERANCE) -> float:
     """Give the largest difference, as a share of the largest value in its output."""
     graph = Graph.of(open_model(ModelFiles.at(path)))
-    session, largest = Session(graph, OrtSettings(), {}), 0.0
+    session, shares = Session(graph, OrtSettings(), {}), []
     for case in export.cases:
         expected = export.run(case.feeds) if case.expected is None else case.expected
         try:
@@ -38,12 +38,12 @@ def check_graph(export: Export, path: Path) -> float:
                 raise _differs(export, case, how)
             where = case.where[name].bool().numpy() if name in case.where else ...
             share = difference(ours[where], theirs[where])
-            if not share <= TOLERANCE:
+            if not share < tolerance:
                 raise _differs(
                     export, case, f"{name!r} is off by {share:.2g} of its largest value."
                 )
-            largest = max(largest, share)
-    return largest
+            shares.append(share)
+    return max(shares)
 
 
 def difference(ours: Array, theirs: Array) -> float:

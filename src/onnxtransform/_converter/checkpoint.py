@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Collection
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import torch
@@ -10,15 +10,17 @@ import transformers
 
 from onnxtransform._core.errors import ModelError, listing
 from onnxtransform._source import configs
+from onnxtransform._source.conversion.sources import WEIGHTS
 from onnxtransform._source.places import Places
 
+TOKENIZER = "tokenizer.json"
 SAFELY = {"trust_remote_code": False, "local_files_only": True}
 """Pass these options to every ``from_pretrained``."""
 
 
 class Checkpoint:
     def __init__(self, root: Path, destination: Path) -> None:
-        self.root = root
+        self.root = root = root.absolute()
         self.places = Places.around(root / "model.onnx", 1)
         self.folder = self.places.folders[0]
         """This has config.json and the weights. It is the root, but for early embedders."""
@@ -27,6 +29,31 @@ class Checkpoint:
         self.config = configs.read_model_config([self.folder])
         self.architecture = str((self.config.get("architectures") or [""])[0])
         self.model_type = str(self.config.get("model_type", ""))
+        self.missing: list[str] = []
+        """The checkpoint lacks these weights of the model that was loaded last."""
+        self._check_code()
+        self._check_weights()
+
+    def _check_code(self) -> None:
+        """Many repositories keep their code after transformers has gained their architecture."""
+        is_known = self.model_type in transformers.CONFIG_MAPPING and (
+            not self.architecture or hasattr(transformers, self.architecture)
+        )
+        if self.config.get("auto_map") and not is_known:
+            raise _own_code(f"transformers has no {self.architecture or self.model_type!r}")
+
+    def _check_weights(self) -> None:
+        """transformers takes the names of the weights' files from these, whatever they end in."""
+        index = configs.read_settings([self.folder], f"model{WEIGHTS}.index.json")
+        names = [self.config.get("transformers_weights"), *index.get("weight_map", {}).values()]
+        for name in map(str, filter(None, names)):
+            if not name.endswith(WEIGHTS) or PureWindowsPath(name).name != name:
+                raise ModelError(
+                    f"The model keeps weights in {name!r}, which is not a safetensors file of its "
+                    "own folder.",
+                    "if you trust it, load it with transformers, and save it into a new folder "
+                    "with save_pretrained().",
+                )
 
     def load(self, kind: Any, *, unused: Collection[str] = (), **options: Any) -> Any:
         """Load the model in float32, with a class such as ``transformers.AutoModel``.
@@ -50,8 +77,26 @@ class Checkpoint:
                 "check 'architectures' in config.json, or save the trained model again with "
                 "save_pretrained().",
             )
+        if self.config.get("auto_map") and (further := sorted(report["unexpected_keys"])):
+            raise _own_code(f"{type(model).__name__} has no use for {listing(further, 4)}")
         return model.eval().requires_grad_(False)
 
     @functools.cached_property
     def tokenizer(self) -> Any:
-        return transformers.AutoTokenizer.from_pretrained(self.folder, **SAFELY)
+        """Without its files, transformers makes a tokenizer that knows no word."""
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.folder, **SAFELY)
+        names = list(tokenizer.vocab_files_names.values())
+        if names and not any((self.folder / name).is_file() for name in (*names, TOKENIZER)):
+            raise ModelError(
+                f"The model has no tokenizer, which is in files such as {listing(names)}.",
+                "save the tokenizer that it was trained with into its folder, with "
+                "save_pretrained().",
+            )
+        return tokenizer
+
+
+def _own_code(evidence: str) -> ModelError:
+    return ModelError(
+        f"The model needs the code of its own repository, which is never run: {evidence}.",
+        "export it to ONNX yourself, put model.onnx into a copy of its folder, and pass that.",
+    )

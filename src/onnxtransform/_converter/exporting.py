@@ -1,12 +1,16 @@
 """Write one graph with PyTorch's exporter."""
 
 from pathlib import Path
+from typing import Any
 
 import onnx_ir
 import torch
 from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
 from onnxtransform._converter.family import Export
+from onnxtransform._converter.texts import LONGEST
+from onnxtransform._core.errors import ModelError
+from onnxtransform._source.conversion.child import unwritable
 
 _OPSET = 18
 
@@ -21,7 +25,8 @@ class _Positional(torch.nn.Module):
         return tuple(export.run(dict(zip(export.inputs, inputs, strict=True))).values())
 
 
-def write_graph(export: Export, folder: Path) -> Path:
+def write_graph(export: Export, folder: Path, positions: int | None = None) -> Path:
+    """``positions`` is the number of tokens that the source takes, if it says so."""
     free = tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in export.inputs.values())
     program = torch.onnx.export(
         _Positional(export).eval(),
@@ -34,11 +39,30 @@ def write_graph(export: Export, folder: Path) -> Path:
         dynamo=True,
         verbose=False,
     )
+    _check_lengths(program.exported_program, export, positions)
     _name_axes(program.model.graph, export)
     _forget_origins(program.model)
     path = folder / export.file
-    onnx_ir.save(program.model, path, external_data=f"{path.name}.data")
+    try:
+        onnx_ir.save(program.model, path, external_data=f"{path.name}.data")
+    except OSError as error:
+        raise unwritable(export.file, error) from None
     return path
+
+
+def _check_lengths(program: Any, export: Export, positions: int | None) -> None:
+    """The tracer follows one side of a branch on a size, and the graph keeps no trace of that.
+
+    The long case shows such a branch, unless it lies further out.
+    """
+    for size in program.range_constraints.values():
+        # A bound just below the last position comes from slicing a table of them.
+        if positions and LONGEST <= size.upper < positions - 2:
+            raise ModelError(
+                f"The model computes in another way beyond {size.upper} tokens, which one graph "
+                f"such as {export.file} cannot follow.",
+                f"set max_position_embeddings to {size.upper} in a copy of its config.json.",
+            )
 
 
 def _name_axes(graph: onnx_ir.Graph, export: Export) -> None:

@@ -14,7 +14,7 @@ TEXTS = (
     "  Héllo  wörld,\tNAÏVE cafe\u0301!\n δέλτα İstanbul 東京 ½ 🙂",
     "What a dull, tiresome film.",
 )
-_LONGEST = 2048  # the scores of attention grow with its square
+LONGEST = 2048  # the scores of attention grow with its square
 _UNLIMITED = 10**9  # a tokenizer without a limit says 1e30
 
 
@@ -25,9 +25,7 @@ def longest_row(model: Any, tokenizer: Any) -> int:
         if name.endswith("position_embeddings") and getattr(part, "padding_idx", None) is not None:
             positions -= part.padding_idx + 1  # RoBERTa's positions start after that
             break
-    return int(
-        min(positions if positions > 0 else _UNLIMITED, tokenizer.model_max_length, _LONGEST)
-    )
+    return int(min(positions if positions > 0 else _UNLIMITED, tokenizer.model_max_length, LONGEST))
 
 
 def tokenized(

@@ -11,7 +11,10 @@ def import_extra(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise ImportError(
-            f"This needs {module}, which cannot be imported: {error}\n"
-            f"Hint: install the extra 'onnxtransform[{extra}]'. In a clone: "
-            + command("pip", "install", f".[{extra}]")
+            f"This needs {module}, which cannot be imported: {error}\nHint: {install_hint(extra)}"
         ) from error
+
+
+def install_hint(extra: str) -> str:
+    install = command("pip", "install", f".[{extra}]")
+    return f"install the extra 'onnxtransform[{extra}]'. In a clone: {install}"

@@ -18,13 +18,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxtransform._core.errors import ModelError, OnnxTransformError
+from onnxtransform._core.extras import install_hint
 
 Report = Callable[[str], None]
 COMMAND = (sys.executable, "-P", "-m", "onnxtransform._converter")
 """With -P, a file in the working folder, which may be the model's, is never imported."""
-_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+# With a fixed seed, the same versions of the libraries write the same bytes.
+_ENVIRONMENT = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONHASHSEED": "0"}
 _LAST_LINES = 40
-FREE_SPACE = "check the folder and its free space."
+_MARK = "event "
 
 
 class Order(NamedTuple):
@@ -34,9 +36,16 @@ class Order(NamedTuple):
     weights: str | None
 
 
-def run_child(order: Order, name: str, report: Report) -> Any:
+def unwritable(name: str, error: OSError) -> ModelError:
+    return ModelError(
+        f"Cannot write {name!r}: {error.strerror or error}.", "check the folder and its free space."
+    )
+
+
+def run_child(order: Order, name: str, report: Report) -> dict[str, Any]:
     """Give the child's result, or raise its error. It has ended by then, whatever happens."""
     outcome: dict[str, Any] = {}
+    paths = os.pathsep.join(each for each in sys.path if Path(each).absolute() != Path.cwd())
     with (
         tempfile.TemporaryFile(dir=order.destination.parent) as log,
         subprocess.Popen(
@@ -44,7 +53,7 @@ def run_child(order: Order, name: str, report: Report) -> Any:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=log,
-            env=os.environ | _ENVIRONMENT,
+            env=os.environ | _ENVIRONMENT | {"PYTHONPATH": paths},
             bufsize=0,
         ) as child,
     ):
@@ -53,7 +62,9 @@ def run_child(order: Order, name: str, report: Report) -> Any:
             with contextlib.suppress(OSError):  # it has ended already, and its log says why
                 child.stdin.write(json.dumps(order, default=str).encode() + b"\n")
             for line in child.stdout:
-                if "stage" not in (event := json.loads(line)):
+                if not line.startswith(_MARK.encode()):  # a start-up script has printed it
+                    continue
+                if "stage" not in (event := json.loads(line[len(_MARK) :])):
                     outcome = event
                     break
                 report(event["stage"])
@@ -62,7 +73,7 @@ def run_child(order: Order, name: str, report: Report) -> Any:
         finally:
             child.kill()
         if "result" in outcome:
-            return outcome["result"]
+            return dict(outcome["result"])
         log.seek(0)
         lines = log.read().decode(errors="replace").splitlines()[-_LAST_LINES:]
     error = ModelError(
@@ -75,20 +86,22 @@ def run_child(order: Order, name: str, report: Report) -> Any:
     raise error
 
 
-def serve(work: Callable[[Order, Report], Any]) -> None:
-    answers = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever a library prints goes to the log
-    source, destination, weights = json.loads(sys.stdin.buffer.readline())
+def serve(work: Callable[[Order, Report], dict[str, Any]]) -> None:
+    orders, answers = os.fdopen(os.dup(0), "rb", 0), os.fdopen(os.dup(1), "w", buffering=1)
+    # A library that asks a question gets no answer, and whatever one prints goes to the log.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    source, destination, weights = json.loads(orders.readline())
     order = Order(Path(source), Path(destination), weights)
 
     def leave_with_parent() -> None:
-        os.read(0, 1)
+        orders.read(1)
         shutil.rmtree(order.destination.parent, ignore_errors=True)
         os._exit(1)
 
     def answer(**event: Any) -> None:
         with contextlib.suppress(OSError):  # the parent has died
-            print(json.dumps(event), file=answers)
+            print(f"\n{_MARK}{json.dumps(event)}", file=answers)
 
     watcher = threading.Thread(target=leave_with_parent, daemon=True)
     watcher.start()
@@ -100,18 +113,21 @@ def serve(work: Callable[[Order, Report], Any]) -> None:
         with contextlib.suppress(OSError):
             traceback.print_exc()
         answer(**_explained(error))
-    watcher.join()
+    watcher.join()  # if the parent has died, the folder is yet to be deleted
 
 
 def _explained(error: BaseException) -> dict[str, str]:
     """PyTorch wraps the reason in pages about itself."""
     while error.__cause__:
         error = error.__cause__
-    if isinstance(error, OSError) and error.errno:
-        return {"cause": f"{error}.", "hint": FREE_SPACE}
     first = str(error).strip().partition("\n")[0]
+    cause = f"{type(error).__name__}: {first}"
+    if isinstance(error, ImportError):
+        return {"cause": cause, "hint": install_hint("convert")}
+    if isinstance(error, OSError) and error.errno:
+        return {"cause": cause, "hint": "check the folders, their permissions and the free space."}
     return {
-        "cause": f"{type(error).__name__}: {first}",
+        "cause": cause,
         "hint": "check that transformers loads the model, and upgrade torch and transformers. Or "
         "put another exporter's model.onnx into a copy of the model's folder, and pass that.",
     }
