@@ -1,4 +1,7 @@
-"""Export the pretrained models that the benchmarks use. Needs torch and transformers.
+"""Export the models of the streaming benchmarks with TorchScript, as most published files were.
+
+Unlike ``convert``, this gives an encoder one vector for each row, so that plain ONNX Runtime can be
+compared with it directly.
 
 Usage: python -m benchmarks.export_models NAME DESTINATION
 """
@@ -23,15 +26,6 @@ class Encoder(torch.nn.Module):
         return self.model(input_ids, attention_mask).last_hidden_state[:, 0]
 
 
-class Reranker(torch.nn.Module):
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.model = transformers.AutoModelForSequenceClassification.from_pretrained(name)
-
-    def forward(self, input_ids, attention_mask, token_type_ids) -> torch.Tensor:
-        return self.model(input_ids, attention_mask, token_type_ids).logits
-
-
 class ImageClassifier(torch.nn.Module):
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -47,12 +41,10 @@ def export(name: str, destination: Path) -> None:
         examples = {"pixel_values": torch.zeros(2, 3, 224, 224)}
         axes = {0: "batch"}
     else:
-        module = Reranker(name) if "cross-encoder" in name else Encoder(name)
+        module = Encoder(name)
         mask = torch.ones(2, 16, dtype=torch.int64)
         mask[1, 8:] = 0  # with no padding in the example, the tracer drops the mask
         examples = {"input_ids": torch.full((2, 16), 5), "attention_mask": mask}
-        if isinstance(module, Reranker):
-            examples["token_type_ids"] = torch.zeros_like(mask)
         axes = {0: "batch", 1: "tokens"}
     with tempfile.TemporaryDirectory() as folder:
         traced = f"{folder}/model.onnx"

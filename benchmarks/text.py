@@ -17,7 +17,7 @@ from sklearn.base import clone
 from tokenizers import Tokenizer
 
 from benchmarks.harness import THREADS, alternate, report, session
-from benchmarks.models import downloaded, exported, minilm_int8
+from benchmarks.models import downloaded, minilm_int8
 from onnxtransform import OnnxTransformer, OnnxTransformWarning, Output, Text
 
 REPOSITORY, RERANKER = "Xenova/all-MiniLM-L6-v2", "cross-encoder/ms-marco-MiniLM-L6-v2"
@@ -132,7 +132,7 @@ def reranking() -> None:
         ("How many people live in Berlin?", "Berlin is well known for its museums."),
         ("what is " * 200, "a very long passage " * 200),
     ]
-    ours = OnnxTransformer(exported(RERANKER), inputs=Text([0, 1], tokenizer=RERANKER))
+    ours = OnnxTransformer(f"hf://{RERANKER}", inputs=[0, 1])
     with warnings.catch_warnings(action="ignore", category=OnnxTransformWarning):
         scores = ours.fit_transform(pairs)[:, 0]
     error = np.abs(scores - CrossEncoder(RERANKER, device="cpu").predict(pairs)).max()

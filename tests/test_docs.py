@@ -66,6 +66,8 @@ def names(tmp_path, monkeypatch):
 def test_a_block_runs(names, language, code):
     if "webgpu" in code:
         pytest.importorskip("onnxruntime_ep_webgpu", reason="the WebGPU plugin is not installed")
+    if "hf://sentence-transformers/all-MiniLM-L6-v2" in code:  # which may have to be converted
+        pytest.importorskip("torch", reason="the extra 'convert' is not installed")
     if language == "python":
         exec(code, names)
     else:

@@ -34,8 +34,6 @@ def is_conversion(folder: Path, key: str, weights: str | None) -> bool:
     """Whether it was made from these files and is whole. A cleaner may have deleted some of it."""
     try:
         record = json.loads((folder / CONVERSION).read_bytes())
-        if "files" not in record:  # TRANSITION
-            return True
         sizes = {name: (folder / name).stat().st_size for name in record["files"]}
         return (record["key"], record["weights"], record["files"]) == (key, weights, sizes)
     except (OSError, LookupError, TypeError, ValueError):
