@@ -103,6 +103,8 @@ void Activate(Activation activation, float* values, size_t count) {
       return MapEach(values, count, [](Floats x) { return SigmoidOf(x); });
     case Activation::kTanh:
       return MapEach(values, count, [](Floats x) { return TanhOf(x); });
+    case Activation::kQuickGelu:
+      return MapEach(values, count, [](Floats x) { return x * SigmoidOf(1.702f * x); });
     default:
       return;
   }

@@ -15,7 +15,17 @@ struct ShapKernels;
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
 enum class Storage { kFloat32 = 1, kUint8 = 2, kInt8 = 3, kFloat16 = 10, kBfloat16 = 16 };
 
-enum class Activation { kNone, kRelu, kGelu, kTanhGelu, kSilu, kSigmoid, kTanh, kCount };
+enum class Activation {
+  kNone,
+  kRelu,
+  kGelu,
+  kTanhGelu,
+  kSilu,
+  kSigmoid,
+  kTanh,
+  kQuickGelu,
+  kCount
+};
 
 // The right-hand side of a multiplication is laid out in panels: each holds `panel_columns`
 // columns, row after row, so that the innermost loop reads memory in order. The last one is padded

@@ -35,6 +35,15 @@ struct IntegerTile {
   bool seven_bits;  // whether the weight is so small that pairs of products cannot saturate
 };
 
+// A term of the scores in which each query, or each key, is multiplied with rows of a table.
+struct RelativeTerm {
+  const float* table;  // null without such a term
+  size_t table_stride, table_rows;
+  // For a query's term, the table's row for each key. For a key's, that for each query.
+  const float* rows;
+  size_t rows_stride;  // from the sequence's first query, or key, to its next
+};
+
 // One head of one sequence. A query's position is `first_position` plus its number.
 struct AttentionBlock {
   const float *query, *key, *value;
@@ -46,12 +55,13 @@ struct AttentionBlock {
   size_t mask_stride;  // from one query to the next, and 0 if they share the mask
   size_t window;       // 0 to see all keys, else the number of keys up to the query's own
   bool masked_to_zero, nan_to_zero;  // as in ops/attention.h
+  RelativeTerm of_queries = {}, of_keys = {};
 };
 
 // The floats of scratch memory that `attend` needs, with the widest vectors.
 constexpr size_t kAttentionKeys = 192;
-constexpr size_t AttentionScratch(size_t depth, size_t width) {
-  return 32 * (depth + width + 2 * kAttentionKeys);
+constexpr size_t AttentionScratch(size_t depth, size_t width, bool relative = false) {
+  return 32 * (depth + width + 2 * kAttentionKeys + (relative ? depth + 33 : 0));
 }
 
 struct TokenKernels {

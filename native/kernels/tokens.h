@@ -92,6 +92,65 @@ void MultiplyLines(const float* a, size_t row_step, size_t k_step, const Floats*
   }
 }
 
+// Adds a relative term to some scores. `lines` has the queries or the keys that it multiplies, and
+// `rows` the table's row for each of them and each of the `others`. A row that the table lacks adds
+// nothing. Neighbours use much the same rows, so only the range between them is multiplied.
+template <size_t Vectors>
+void AddRelative(const RelativeTerm& term, const float* rows, const Floats* lines, size_t depth,
+                 size_t own, size_t others, Floats* products, float* scores, size_t own_step,
+                 size_t other_step) {
+  constexpr size_t kOwn = Vectors * kLanes, kMostRows = kAttentionKeys + 32;
+  const float last = static_cast<float>(term.table_rows) - 1;
+  Floats lows = Splat(-last), highs = {};  // the lows are negated
+  for (size_t i = 0; i < own; ++i) {
+    for (size_t j = 0; j < others; j += kLanes) {
+      const float* from = rows + i * term.rows_stride + j;
+      const Floats values = LoadUpTo(from, others - j, *from);
+      lows = Larger(lows, -values), highs = Larger(highs, values);
+    }
+  }
+  const float low = -Fold(lows, Larger<Floats>), high = Fold(highs, Larger<Floats>);
+  const size_t stop = Min(high < last ? size_t(high) + 1 : term.table_rows, term.table_rows);
+  for (size_t first = low > 0 ? size_t(low) : 0; first < stop; first += kMostRows) {
+    const size_t count = Min(kMostRows, stop - first);
+    MultiplyLines<Vectors>(term.table + first * term.table_stride, term.table_stride, 1, lines,
+                           products, count, depth, false);
+    for (size_t i = 0; i < Vectors; ++i) products[count * Vectors + i] = Floats{};
+    for (size_t i = 0; i < own; ++i) {
+      const float* const column = reinterpret_cast<const float*>(products) + i;
+      for (size_t j = 0; j < others; j += kLanes) {
+        const Floats row = LoadUpTo(rows + i * term.rows_stride + j, others - j, 0) - float(first);
+        const Floats inside = (row >= 0) & (row < float(count)) ? row : Splat(float(count));
+        int32_t places[kLanes];
+        Store(places, __builtin_convertvector(inside, Ints) * int32_t{kOwn});
+        float* const out = scores + i * own_step + j * other_step;
+        for (size_t k = 0; k < Min(kLanes, others - j); ++k)
+          out[k * other_step] += column[places[k]];
+      }
+    }
+  }
+}
+
+// The terms of disentangled attention, for some queries and keys. `spare` is scratch memory.
+template <size_t Vectors>
+void AddRelatives(const AttentionBlock& head, const Floats* lines, size_t position, size_t queries,
+                  size_t key, size_t keys, float* scores, Floats* spare) {
+  constexpr size_t kQueries = Vectors * kLanes, kKeys = 2 * kLanes;
+  if (const RelativeTerm& term = head.of_queries; term.table) {
+    AddRelative<Vectors>(term, term.rows + position * term.rows_stride + key, lines, head.depth,
+                         queries, keys, spare, scores, 1, kQueries);
+  }
+  const RelativeTerm& term = head.of_keys;
+  for (size_t at = 0; term.table && at < keys; at += kKeys) {
+    const size_t own = Min(kKeys, keys - at);
+    for (size_t i = 0; own < kKeys && i < 2 * head.depth; ++i) spare[i] = Floats{};
+    Transpose(head.key + (key + at) * head.key_stride, head.key_stride, own, head.depth,
+              reinterpret_cast<float*>(spare), kKeys);
+    AddRelative<2>(term, term.rows + (key + at) * term.rows_stride + position, spare, head.depth,
+                   own, queries, spare + 2 * head.depth, scores + at * kQueries, kQueries, 1);
+  }
+}
+
 template <size_t Vectors>
 void AttendLanes(const AttentionBlock& head, size_t first, float* scratch) {
   constexpr size_t kQueries = Vectors * kLanes;
@@ -115,6 +174,8 @@ void AttendLanes(const AttentionBlock& head, size_t first, float* scratch) {
     const size_t keys = Min(kAttentionKeys, stop - key);
     MultiplyLines<Vectors>(head.key + key * head.key_stride, head.key_stride, 1, lines, scores,
                            keys, head.depth, false);
+    AddRelatives<Vectors>(head, lines, position, queries, key, keys,
+                          reinterpret_cast<float*>(scores), masks);
     if (head.mask && head.mask_stride) {
       transpose_in(head.mask + first * head.mask_stride + key, head.mask_stride, keys, masks);
     }

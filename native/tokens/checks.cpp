@@ -42,7 +42,9 @@ TokenProgram::TokenProgram(std::vector<Instruction> instructions, std::vector<Li
 
 void TokenProgram::Check(const Instruction& instruction) {
   const auto& [kind, inputs, out, sizes, number, gain, bias, joins_next] = instruction;
-  Require(inputs.size() == kForms[kind][0] && sizes.size() == kForms[kind][1] && IsDense(out));
+  const size_t terms = kind == Instruction::kAttend && inputs.size() > 3 ? inputs.size() - 3 : 0;
+  Require(inputs.size() == kForms[kind][0] + terms && sizes.size() == kForms[kind][1] + 2 * terms);
+  Require(terms <= 2 && IsDense(out));
   Require(std::ranges::all_of(sizes, [](size_t size) { return size < kLargestSize; }));
   const auto check = [&](const Operand& each) {
     Require(each.level < floats_.size());
@@ -102,6 +104,10 @@ void TokenProgram::Check(const Instruction& instruction) {
       width = inputs[2].width / groups * heads;
       masks_ = std::max(masks_, sizes[2]);
       gathers_ = std::max(gathers_, gather);
+      for (size_t i = 0; i < terms; ++i) {
+        Require(inputs[3 + i].width == x.width);
+        masks_ = std::max(masks_, sizes[7 + 2 * i] + 1);
+      }
       break;
     }
     case Instruction::kGather:

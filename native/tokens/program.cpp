@@ -1,6 +1,7 @@
 #include "tokens/program.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <cstring>
@@ -182,6 +183,29 @@ class TokenProgram::Execution {
     }
   }
 
+  using Relatives = std::array<RelativeTerm, 2>;  // of the queries, and of the keys
+
+  // An attention's relative terms for each sequence, if it has any.
+  std::vector<Relatives> RelativesOf(const Instruction& attention) const {
+    const std::vector<Operand>& inputs = attention.inputs;
+    std::vector<Relatives> found(inputs.size() > 3 ? count_ : 0);
+    for (size_t term = 0; 3 + term < inputs.size(); ++term) {
+      const Operand& table = inputs[3 + term];
+      const size_t gather = attention.sizes[3], mask = attention.sizes[7 + 2 * term];
+      const bool of_keys = attention.sizes[6 + 2 * term];
+      for (size_t i = 0, owner = 0; i < count_; ++i) {
+        if (Length(table, i)) owner = i;
+        const size_t queries = (gather ? Position(gather - 1, i) : 0) + Length(inputs[0], i);
+        const size_t keys = Length(inputs[1], i);
+        const Mask& rows = sequences_.masks[mask][i];
+        CheckMask(rows, 1, of_keys ? keys : queries, of_keys ? queries : keys);
+        found[i][of_keys] = {Row(table, Start(table, owner)), table.stride, Length(table, owner),
+                             rows.data, rows.query_stride};
+      }
+    }
+    return found;
+  }
+
   void Attend(const Instruction& instruction) {
     const Operand &query = instruction.inputs[0], &key = instruction.inputs[1];
     const Operand &value = instruction.inputs[2], &out = instruction.out;
@@ -191,16 +215,21 @@ class TokenProgram::Execution {
     std::vector<std::pair<size_t, size_t>> pieces;  // a sequence, and the position of a query
     for (size_t i = 0; i < count_; ++i) {
       const size_t first = gather ? Position(gather - 1, i) : 0, stop = first + Length(query, i);
+      RequireOfSequences(Length(key, i) > 0);
       RequireOfSequences(!sizes[4] || stop <= Length(key, i));  // a window ends at a key
       if (mask) CheckMask(sequences_.masks[mask - 1][i], heads, stop, Length(key, i));
       for (size_t at = first; at < stop; at += kTaskQueries) pieces.emplace_back(i, at);
     }
+    const std::vector<Relatives> relatives = RelativesOf(instruction);
     pool_.ForEach(pieces.size() * heads, [&](size_t task, size_t thread) {
       const auto [sequence, position] = pieces[task / heads];
       const size_t head = task % heads, start = Start(key, sequence), keys = Length(key, sequence);
       const size_t skipped = gather ? 0 : position, row = Start(query, sequence) + skipped;
       const Mask own = mask ? sequences_.masks[mask - 1][sequence] : Mask{};
-      pool_.scratch(thread).Reserve(sizeof(float) * AttentionScratch(depth, width));
+      Relatives terms = relatives.empty() ? Relatives{} : relatives[sequence];
+      for (RelativeTerm& each : terms) each.table += each.table ? head * depth : 0;
+      pool_.scratch(thread).Reserve(sizeof(float) *
+                                    AttentionScratch(depth, width, !relatives.empty()));
       kernels_.attend({.query = Row(query, row) + head * depth,
                        .key = Row(key, start) + head / shared * depth,
                        .value = Row(value, start) + head / shared * width,
@@ -219,7 +248,9 @@ class TokenProgram::Execution {
                        .mask_stride = own.query_stride,
                        .window = sizes[4],
                        .masked_to_zero = sizes[5] > 0,
-                       .nan_to_zero = sizes[5] > 1},
+                       .nan_to_zero = sizes[5] > 1,
+                       .of_queries = terms[0],
+                       .of_keys = terms[1]},
                       pool_.scratch(thread).as<float>());
     });
   }
@@ -242,7 +273,7 @@ void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, Threa
   for (size_t level = 0; level < starts.size(); ++level) {
     const std::span<const int64_t> own = starts[level];
     RequireOfSequences(own.size() == count + 1 && own[0] == 0 && own.back() < int64_t{1} << 31);
-    for (size_t i = 0; i < count; ++i) RequireOfSequences(own[i] < own[i + 1]);
+    for (size_t i = 0; i < count; ++i) RequireOfSequences(own[i] + (level == 0) <= own[i + 1]);
     const size_t floats = static_cast<size_t>(own.back()) * floats_[level];
     RequireOfSequences(floats <= arena.size());
     levels.push_back(arena.data());

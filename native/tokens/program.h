@@ -39,7 +39,9 @@ struct Instruction {
     kLinear,             // x; a linear, an Activation; ; ; maybe a bias
     kAttend,   // query, key, value; heads, key heads, mask + 1, gather + 1, window, 1 if fully
                // masked queries give zero and 2 if NaN does too; scale. The queries may be of
-               // another level than the keys and values. A gather gives a lone query's position
+               // another level than the keys and values. A gather gives a lone query's position.
+               // Each relative term adds an input, its table, and two sizes: whether it multiplies
+               // the keys, and the mask with its rows. An empty table stands for the one before
     kGather,   // x; a gather
     kMean,     // x, a weight for each token
     kLargest,  // x, a weight for each token, which leaves it out if it is 0

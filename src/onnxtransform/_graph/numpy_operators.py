@@ -49,6 +49,7 @@ _PLAIN: dict[str, Function] = {
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: np.maximum(x, 0),
     "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Sign": np.sign,
     "Sin": np.sin,
     "Size": np.size,
     "Tanh": np.tanh,
@@ -75,9 +76,11 @@ ATTRIBUTES: dict[str, tuple[str, ...]] = {
     "ConstantOfShape": ("value",),
     "CumSum": (),
     "GatherND": (),
+    "LayerNormalization": ("axis", "epsilon"),
     "LpNormalization": ("axis", "p"),
     "Mod": ("fmod",),
     "Reshape": ("allowzero",),
+    "ScatterElements": ("axis",),
     "ScatterND": (),
     "Shape": ("start", "end"),
     "Slice": ("starts", "ends", "axes"),
@@ -118,6 +121,10 @@ def function_for(node: Node, opset: int) -> Function:
             return functools.partial(_gather_elements, axis or 0)
         case "GatherND":
             return lambda x, indices: x[tuple(np.moveaxis(indices, -1, 0))]
+        case "LayerNormalization":
+            return functools.partial(
+                _layer_norm, -1 if axis is None else axis, get("epsilon", 1e-5)
+            )
         case "LogSoftmax" | "Softmax":
             flattens = opset < _SOFTMAX_ALONG_ONE_AXIS
             along = (1 if flattens else -1) if axis is None else axis
@@ -128,6 +135,8 @@ def function_for(node: Node, opset: int) -> Function:
             return np.fmod if get("fmod") else np.mod
         case "Reshape":
             return functools.partial(_reshape, bool(get("allowzero")))
+        case "ScatterElements":
+            return functools.partial(_scatter_elements, axis or 0)
         case "ScatterND":
             return _scatter
         case "Shape":
@@ -167,10 +176,20 @@ def _dequantize(axis: int, x: Array, scale: Array, zero: Array | None = None) ->
     return values
 
 
-def _gather_elements(axis: int, x: Array, indices: Array) -> Any:
+def _elements(axis: int, indices: Array) -> tuple[Array, ...]:
     grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = indices
-    return x[tuple(grid)]
+    return tuple(grid)
+
+
+def _gather_elements(axis: int, x: Array, indices: Array) -> Any:
+    return x[_elements(axis, indices)]
+
+
+def _scatter_elements(axis: int, x: Array, indices: Array, updates: Array) -> Any:
+    result = x.copy()
+    result[_elements(axis, indices)] = updates
+    return result
 
 
 def _softmax(axis: int, flattens: bool, logarithm: bool, x: Array) -> Any:
@@ -179,6 +198,12 @@ def _softmax(axis: int, flattens: bool, logarithm: bool, x: Array) -> Any:
     powers = np.exp(shifted)
     total = powers.sum(axes, keepdims=True)
     return shifted - np.log(total) if logarithm else powers / total
+
+
+def _layer_norm(axis: int, epsilon: float, x: Array, gain: Array, bias: Array | None = None) -> Any:
+    axes = tuple(range(axis % x.ndim, x.ndim))
+    scaled = (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon)
+    return scaled * gain if bias is None else scaled * gain + bias
 
 
 def _normalize(axis: int, order: int, x: Array) -> Any:

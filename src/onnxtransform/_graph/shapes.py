@@ -121,6 +121,9 @@ class ShapeInference:
 
     def _infer(self, node: Node, inputs: dict[str, TensorInfo]) -> list[TensorInfo]:
         answers = self._answers
+        condition = inputs[node.inputs[0]].value if node.op == "If" and node.input(0) else None
+        if passed := passed_through(node, condition):
+            return [inputs[name] for name in passed]
         if _is_own(node, self._graph):
             ((rows, *_),) = (info.axes or (None,) for info in inputs.values())
             return [answers.info(onnx.TensorProto.DOUBLE, (rows, node.attribute("width")))]
@@ -158,6 +161,21 @@ class ShapeInference:
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             found = {}
         return [found.get(name, onnx.TypeProto()) for name in node.outputs]
+
+
+def passed_through(node: Node, condition: Array | None) -> list[str]:
+    """The tensors that an If gives for this condition, if that branch only passes them on."""
+    if condition is None or condition.size != 1:
+        return []
+    branch = node.attribute("then_branch" if condition.item() else "else_branch")
+    if not isinstance(branch, onnx.GraphProto) or len(branch.output) != len(node.outputs):
+        return []
+    copies = [each for each in map(Node, branch.node) if each.op == "Identity" and each.writes]
+    sources = {each.writes[0]: each.input(0) for each in copies}
+    names = [sources.get(each.name, "") for each in branch.output]
+    own = {*sources, *(each.name for each in branch.initializer)}
+    is_all = len(copies) == len(branch.node) and own.isdisjoint(names)
+    return names if is_all and set(names) <= set(node.reads) else []
 
 
 def _is_own(node: Node, graph: Graph) -> bool:

@@ -47,6 +47,14 @@ class Expressions(ABC):
                 return other
         return ""
 
+    def scaled(self, tensor: str) -> tuple[str, float] | None:
+        """The tensor and the number of which this one is the product, unless that number is 0."""
+        for operator in ("Mul", "Div"):
+            for other, number in self.operands(tensor, operator):
+                if factor := self.scalar(number):
+                    return other, factor if operator == "Mul" else 1 / factor
+        return None
+
     def gelu(self, product: Node) -> Gelu | None:
         """Match 0.5 * x * (1 + f(x)) at its last Mul, with the three factors in any order."""
         for outer, inner in self._orders(product):

@@ -30,7 +30,7 @@ class Layout:
         self.entries = [each for each in every if each.kind == MatrixKind.ENTRY]
         self.computed = [each for each in every if each.kind != MatrixKind.ENTRY]
         self.linears = list(dict.fromkeys(each.linear for each in self.computed if each.linear))
-        self.masks = list(dict.fromkeys(each.array for each in self.computed if each.array))
+        self.masks = list(dict.fromkeys(name for each in self.computed for name in each.masks))
         self.positions = list(
             dict.fromkeys(each.position for each in self.computed if each.position)
         )
@@ -96,7 +96,8 @@ class Layout:
                 return linears[matrix.linear], *matrix.sizes
             if matrix.kind == MatrixKind.ATTEND:
                 mask = self.masks.index(matrix.array) if matrix.array else -1
-                return *matrix.sizes[:2], mask + 1, position + 1, *matrix.sizes[2:]
+                terms = [n for of, rows in matrix.relatives for n in (of, self.masks.index(rows))]
+                return *matrix.sizes[:2], mask + 1, position + 1, *matrix.sizes[2:], *terms
             return (position,) if matrix.position else matrix.sizes
 
         return [

@@ -44,6 +44,7 @@ class Activation(IntEnum):
     SILU = 4
     SIGMOID = 5
     TANH = 6
+    QUICK_GELU = 7
 
 
 class Heads(NamedTuple):
@@ -55,6 +56,14 @@ class Heads(NamedTuple):
     """The number of keys that a causal query sees, up to its own, or 0 if it is not causal."""
     zero_for: int = 0
     """This is 1 if a fully masked query gives zeros, and 2 if one with a NaN score does too."""
+
+
+class Relative(NamedTuple):
+    """A term of an attention's scores that multiplies its queries, or its keys, with a table."""
+
+    of_keys: bool
+    rows: str
+    """The name of a mask that holds the table's row for each pair of tokens."""
 
 
 CAUSAL = 2**31 - 1
@@ -78,9 +87,17 @@ class Matrix:
     position: str = ""
     """The name of the array that holds a gather position for each sequence."""
 
+    relatives: tuple[Relative, ...] = ()
+    """An attention's relative terms, whose tables are its inputs after the values."""
+
     @property
     def per_token(self) -> bool:
         return self.level > 0
+
+    @property
+    def masks(self) -> list[str]:
+        """The names of the arrays that an attention reads for each pair of tokens."""
+        return [*filter(None, [self.array]), *(each.rows for each in self.relatives)]
 
     @property
     def whole(self) -> "ColumnRange":

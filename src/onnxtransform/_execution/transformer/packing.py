@@ -15,14 +15,18 @@ _HIDDEN = -1e4  # what the oldest exporters add to the score of a key that is ma
 class TokenBatch(NamedTuple):
     arrays: dict[str, Array]
     shapes: list[tuple[int, ...]]
-    """The rows for level 0, and the rows and the padded length for each further level."""
+    """The rows for level 0, and the rows and the padded length for each further level.
+
+    A table that all rows share counts as the tokens of the first row.
+    """
     real: dict[int, Array]
     """A flag for each token that is computed, on the levels whose padding is left out."""
 
     def lengths(self, level: int) -> Array:
         if level in self.real:
             return np.asarray(self.real[level].sum(axis=1))
-        return np.full(self.shapes[0], self.shapes[level][1] if level else 1)
+        rows, length = self.shapes[level] if level else (*self.shapes[0], 1)
+        return np.where(np.arange(*self.shapes[0]) < rows, length, 0)
 
 
 def fitted_mask(mask: Array, queries: tuple[int, int], keys: tuple[int, int]) -> Array:

@@ -62,6 +62,8 @@ class Level(NamedTuple):
     """A tensor of the graph with a vector for each token, and the width of that vector."""
     padding: str = ""
     """The input that marks the padding which we added, if no result needs that computed."""
+    table_rows: int = 0
+    """If its tokens are rows of a table that a batch shares, the most that there are."""
 
 
 class MaskShape(NamedTuple):
@@ -163,13 +165,17 @@ class Layers(NativeStep[_native.TokenProgram]):
         name, width = self.measured
         rows = sizes.total(name) * (1 / 4 / width / length(name, width))
         lengths = [1, *(length(*level.measured) for level in self.levels)]
-        return [rows * each for each in lengths], lengths
+        tables = [0, *(level.table_rows for level in self.levels)]
+        pairs = zip(tables, lengths, strict=True)
+        return [Amount(table) if table else rows * each for table, each in pairs], lengths
 
     def flops(self, sizes: BatchSizes) -> Amount:
         (matrix_rows, lengths), total = self._matrix_rows(sizes), NOTHING
         for matrix in self.layout.computed:
             attends = matrix.kind == MatrixKind.ATTEND
-            depth = 2 * lengths[matrix.inputs[1].matrix.level] if attends else 8
+            depth = (
+                (len(matrix.inputs) - 1) * lengths[matrix.inputs[1].matrix.level] if attends else 8
+            )
             if linear := matrix.linear:
                 depth = linear.depth / (_INTEGER_SPEEDUP if linear.integer else 1)
             total += matrix_rows[matrix.level] * (2 * depth * matrix.width)

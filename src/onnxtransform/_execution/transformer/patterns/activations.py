@@ -11,6 +11,7 @@ from onnxtransform._execution.transformer.patterns.views import View
 from onnxtransform._execution.transformer.reasons import OtherPattern
 from onnxtransform._graph.node import Node
 
+_QUICK_SLOPE = FLOAT32.type(1.702)
 OPERATORS = {
     "Relu": Activation.RELU,
     "Sigmoid": Activation.SIGMOID,
@@ -44,6 +45,8 @@ def operator(reader: LayerReader, node: Node) -> View:
 
 def _gated(reader: LayerReader, view: View, slope: float) -> View:
     """x * sigmoid(slope * x)"""
+    if FLOAT32.type(slope) == _QUICK_SLOPE:
+        return _activated(reader, view, Activation.QUICK_GELU)
     scaled = reader.affine(view, gain=np.array(slope, FLOAT32))
     return reader.affine(
         _activated(reader, scaled, Activation.SILU), gain=np.array(1 / slope, FLOAT32)
@@ -51,10 +54,13 @@ def _gated(reader: LayerReader, view: View, slope: float) -> View:
 
 
 def written_out(reader: LayerReader, node: Node) -> View:
-    """Match x * sigmoid(x), or a GELU."""
+    """Match x * sigmoid(x), or a GELU, which may be the quick one."""
     for outer, inner in reader.operands(node.outputs[0], "Mul"):
-        if (gate := reader.producer(inner, "Sigmoid")) and reader.source(gate.inputs[0]) == outer:
+        gate = reader.producer(inner, "Sigmoid")
+        if gate and reader.source(gate.inputs[0]) == outer:
             return _activated(reader, reader.view(outer), Activation.SILU)
+        if gate and reader.without(gate.inputs[0], "Mul", float(_QUICK_SLOPE)) == outer:
+            return _activated(reader, reader.view(outer), Activation.QUICK_GELU)
     if gelu := reader.gelu(node):
         activation = Activation.GELU if gelu.is_exact else Activation.TANH_GELU
         return _activated(reader, reader.view(gelu.input), activation)

@@ -19,6 +19,7 @@ from onnxtransform._execution.transformer.reasons import Unsupported, Unsupporte
 from onnxtransform._execution.transformer.weights import block_table
 from onnxtransform._graph import numpy_operators
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.shapes import passed_through
 
 _PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQfd"}
 _LARGEST_CONSTANT_BYTES, _LARGEST_HELD_TABLE_BYTES = 4 * MIB, 64 * KIB
@@ -70,8 +71,18 @@ class Arrays:
         """The value of a tensor that is the same in every run, unless it is large."""
         if (value := self._probes.fixed_value(tensor)) is not None:
             return value
-        if tensor not in self._probes.view.analysis.constants:
-            return None
+        return self.fixed(tensor) if tensor in self._probes.view.analysis.constants else None
+
+    def held(self, tensor: str, otherwise: str) -> str:
+        """The array of a constant that is computed now, and not for each batch."""
+        require(tensor in self._probes.view.analysis.constants, otherwise)
+        if (key := (self.of(tensor), "held")) not in self._names:
+            require((value := self.fixed(tensor)) is not None, otherwise)
+            self._names[key] = self.literal(value)
+        return self._names[key]
+
+    def fixed(self, tensor: str) -> Array | None:
+        """The value of a tensor whose formula reads no input."""
         try:
             formulas = Formulas(self.formulas, self.constants, [name := self.of(tensor)])
         except Unsupported:
@@ -113,6 +124,8 @@ class Arrays:
         if node.contrib == "GatherBlockQuantized":
             table = block_table(node, probes.view)
             return self._typed(table, [self.of(node.inputs[1])], tensor, node)
+        if node.op == "If" and (passed := passed_through(node, self.fixed(node.inputs[0]))):
+            return self.of(passed[node.outputs.index(tensor)])
         if not probes.knows(node, numpy_operators.ATTRIBUTES) or len(node.outputs) != 1:
             return None
         is_lookup = node.op == "Gather" and node.inputs[0] in probes.view.analysis.constants
@@ -122,9 +135,19 @@ class Arrays:
             return None
         if node.op == "MatMul" and probes.shape(node.inputs[0])[-1] != (1, 1):
             return None
+        if node.op == "LayerNormalization" and tensor not in probes.view.analysis.constants:
+            return None
+        if node.op == "Equal" and self._compares_with_itself(node):
+            return self.literal(True)
         function = numpy_operators.function_for(node, probes.view.graph.opset)
         key = node.op, *(each.SerializeToString() for each in node.proto.attribute)
         return self._typed(function, [*map(self.of, node.inputs)], tensor, key)
+
+    def _compares_with_itself(self, node: Node) -> bool:
+        """Such as the lengths of the queries and the keys, which are one formula."""
+        is_size = self._probes.element_type(node.inputs[0]) == TensorProto.INT64
+        is_one = (value := self._probes.fixed_value(node.outputs[0])) is not None and not value.ndim
+        return is_size and is_one and self.of(node.inputs[0]) == self.of(node.inputs[1])
 
     def _typed(
         self, function: Callable[..., Any], inputs: list[str], tensor: str, key: Hashable

@@ -1,6 +1,7 @@
 """Attention: written out, as ONNX's operator, or as one of ONNX Runtime's four."""
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,28 +10,24 @@ from onnx import TensorProto
 from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Matrix, MatrixKind
 from onnxtransform._execution.transformer.packing import fitted_mask
-from onnxtransform._execution.transformer.patterns import linears, rotary
+from onnxtransform._execution.transformer.patterns import linears, relative, rotary, scores
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
-from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, Size, View, columns
-from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported, require
+from onnxtransform._execution.transformer.patterns.scores import Mask, mask_of
+from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View, columns
+from onnxtransform._execution.transformer.reasons import require
 from onnxtransform._execution.transformer.step import MaskShape
 from onnxtransform._execution.transformer.weights import float_weight
 from onnxtransform._graph.node import Node
 
 _LOWEST = float(np.finfo(FLOAT32).min)
-_SWAMPING = -1e9  # added to a score, this leaves nothing of it
-_MOST_EDITS = 8
 _CAUSAL_ACROSS = "it is causal, but its queries and its keys come from different sequences"
-_SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
-_Mask = tuple[str, tuple[Size, ...]]
-"""An array to add to the scores, and its shape."""
 
 
 def _attend(
     reader: LayerReader,
     operands: list[View],
     scale: float,
-    masks: list[_Mask],
+    masks: list[Mask],
     window: int = 0,
     zero_for: int = 0,
 ) -> View:
@@ -62,14 +59,14 @@ def _is_self_attention(reader: LayerReader, query: View, key: View) -> bool:
     return reader.levels.first(query.matrix.level) == reader.levels.first(key.matrix.level)
 
 
-def _joined(reader: LayerReader, masks: list[_Mask], query: View, key: View) -> str:
+def _joined(reader: LayerReader, masks: list[Mask], query: View, key: View) -> str:
     if not masks:
         return ""
-    scores = (*query.shape[:3], key.shape[2])
+    whole = (*query.shape[:3], key.shape[2])
     shapes = [((1, 1),) * (4 - len(shape)) + shape for _, shape in masks]
     for shape in shapes:
         require(
-            all(own in ((1, 1), size) for own, size in zip(shape, scores, strict=True)),
+            all(own in ((1, 1), size) for own, size in zip(shape, whole, strict=True)),
             "its mask does not fit its scores",
         )
     name = functools.reduce(functools.partial(reader.arrays.formula, np.add), (n for n, _ in masks))
@@ -77,10 +74,6 @@ def _joined(reader: LayerReader, masks: list[_Mask], query: View, key: View) -> 
     queries = query.matrix.level if any(s[2] != (1, 1) for s in shapes) else 0
     reader.mask_shapes[name] = MaskShape(max(s[1][0] for s in shapes), queries, key.matrix.level)
     return name
-
-
-def _mask(reader: LayerReader, tensor: str) -> _Mask:
-    return reader.arrays.of(tensor), reader.probes.shape(tensor)
 
 
 def _operand(reader: LayerReader, tensor: str, order: tuple[int, ...] = (0, 2, 1, 3)) -> View:
@@ -108,73 +101,32 @@ def _merged_heads(values: Array, order: Array) -> Array:
 
 def written_out(reader: LayerReader, node: Node) -> View:
     """``node`` multiplies the result of the softmax with the values."""
-    weights, zero_for = node.inputs[0], 0
-    if (choice := reader.producer(weights, "Where")) and reader.scalar(choice.inputs[1]) == 0:
-        test = reader.producer(choice.inputs[0], "IsNaN")
-        if test and reader.source(test.inputs[0]) == reader.source(choice.inputs[2]):
-            weights, zero_for = choice.inputs[2], 2
-    if not (softmax := reader.producer(weights, "Softmax")):
-        raise OtherPattern("it does not multiply with a stored matrix, or with a softmax")
-    default = -1 if reader.graph.opset >= _SOFTMAX_DEFAULTS_TO_LAST_AXIS else 1
-    require(softmax.attribute("axis", default) in (-1, 3), "its softmax is not along the keys")
-    product, scale, masks = _scores(reader, softmax.inputs[0], _MOST_EDITS)
+    product, scale, masks, terms, zero_for = scores.behind(reader, node.inputs[0])
     query, query_scale = _unscaled(reader, product.inputs[0], (0, 2, 1, 3))
     key, key_scale = _unscaled(reader, product.inputs[1], (0, 3, 1, 2))
-    require(
-        len(key.axes) == 4 and key.shape[1] == query.shape[1],
-        "its heads share an axis with its rows",
+    query, key, value = (
+        view.reshaped(scores.with_heads(reader, view.shape)) if len(view.axes) == 3 else view
+        for view in (query, key, _operand(reader, node.inputs[1]))
     )
-    operands = [query, key.transposed([0, 1, 3, 2]), _operand(reader, node.inputs[1])]
-    return _attend(reader, operands, scale * query_scale * key_scale, masks, 0, zero_for)
-
-
-def _scaled(reader: LayerReader, tensor: str) -> tuple[str, float] | None:
-    for operator in ("Mul", "Div"):
-        for other, number in reader.operands(tensor, operator):
-            if factor := reader.scalar(number):
-                return other, factor if operator == "Mul" else 1 / factor
-    return None
+    ranks = {len(reader.probes.shape(name)) for name in product.inputs}
+    require(len(ranks) == len({len(reader.probes.shape(name)) for name in node.inputs}) == 1)
+    require(len(key.axes) == 4 and key.shape[1] == query.shape[1], "its heads do not match")
+    key, scale = key.transposed([0, 1, 3, 2]), scale * query_scale * key_scale
+    result = _attend(reader, [query, key, value], scale, list(masks), 0, zero_for)
+    if terms:
+        require(len({each.of_keys for each in terms}) == len(terms), "it repeats a relative term")
+        found = (relative.operand(reader, each, query, key, scale) for each in terms)
+        tables, relatives = zip(*found, strict=True)
+        inputs = (*result.matrix.inputs, *tables)
+        result = result.of(replace(result.matrix, inputs=inputs, relatives=relatives))
+    shape = reader.probes.shape(node.outputs[0])
+    return result if len(shape) == 4 else result.reshaped(shape)
 
 
 def _unscaled(reader: LayerReader, tensor: str, order: tuple[int, ...]) -> tuple[View, float]:
-    scaled = _scaled(reader, tensor) if tensor in reader.derived else None
+    scaled = reader.scaled(tensor) if tensor in reader.derived else None
     source, factor = scaled or (tensor, 1.0)
     return _operand(reader, source, order), factor
-
-
-def _scores(reader: LayerReader, tensor: str, edits: int) -> tuple[Node, float, list[_Mask]]:
-    """The product of queries and keys, its scale, and what is added to it."""
-    node = reader.graph.producers.get(tensor := reader.source(tensor))
-    if not node or edits < 0:
-        raise Unsupported("its scores are no product of queries and keys")
-    if node.op == "MatMul":
-        return node, 1.0, []
-    if node.contrib == "FusedMatMul":
-        require(
-            not any(node.attribute(n) for n in ("transA", "transB", "transBatchA", "transBatchB"))
-        )
-        return node, node.attribute("alpha", 1.0), []
-    if scaled := _scaled(reader, tensor):
-        product, scale, masks = _scores(reader, scaled[0], edits - 1)
-        require(not masks, "its mask is scaled with its scores")
-        return product, scale * scaled[1], []
-    own = [name for name in node.inputs if name in reader.derived]
-    require(own and node.op in ("Add", "Where"), f"its scores pass the {node}")
-    require(
-        len(own) == 1,
-        f"the {node} gives its scores a bias or a mask that depends on the hidden states",
-    )
-    others = [name for name in node.inputs if name != own[0]]
-    mask = _mask(reader, others[0])
-    if node.op == "Where":
-        fill = reader.scalar(others[1]) or 0
-        require(fill <= _SWAMPING, "it replaces scores by a number that does not hide them")
-        choices = [
-            reader.arrays.literal(FLOAT32.type(0 if n == own[0] else fill)) for n in node.inputs[1:]
-        ]
-        mask = reader.arrays.formula(np.where, mask[0], *choices), mask[1]
-    product, scale, masks = _scores(reader, own[0], edits - 1)
-    return product, scale, [*masks, mask]
 
 
 def _require_empty(reader: LayerReader, node: Node, *places: int) -> None:
@@ -192,7 +144,7 @@ def operator(reader: LayerReader, node: Node) -> View:
     counts = [node.attribute(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
     operands, masks = list(map(_heads, [reader] * 3, node.inputs, counts)), []
     if node.input(3):
-        array, shape = _mask(reader, node.inputs[3])
+        array, shape = mask_of(reader, node.inputs[3])
         require(shape[-1] == operands[1].shape[2], "its mask is shorter than its keys")
         masks = [(reader.arrays.formula(_as_addend, array), shape)]
     scale = node.attribute("scale", operands[0].shape[3][0] ** -0.5)
@@ -215,9 +167,9 @@ def _as_addend(mask: Array) -> Any:
     return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
 
 
-def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float, key: View) -> _Mask:
+def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float, key: View) -> Mask:
     """Make a mask from each row's length, or from 0 and 1 for each key."""
-    arrays, (array, shape) = reader.arrays, _mask(reader, tensor)
+    arrays, (array, shape) = reader.arrays, mask_of(reader, tensor)
     rows, tokens = reader.probes.rows, key.shape[2]
     require(reader.probes.element_type(tensor) == TensorProto.INT32)
     require(shape in ((rows,), (rows, tokens)), "its mask is neither lengths nor one value a key")
@@ -248,7 +200,7 @@ def _microsoft(reader: LayerReader, node: Node, operands: list[View], mask: str,
         else:
             window, shape = 0, (rows, heads, tokens, tokens)
             masks = [(reader.arrays.formula(_with_later_keys_lowest, keys), shape)]
-    masks += [_mask(reader, bias)] if bias else []
+    masks += [mask_of(reader, bias)] if bias else []
     scale = get("scale") or operands[0].shape[3][0] ** -0.5
     return _attend(reader, operands, scale, masks, window).merge_heads()
 

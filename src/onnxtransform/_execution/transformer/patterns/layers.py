@@ -9,6 +9,7 @@ from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.layout import Layout
 from onnxtransform._execution.transformer.matrices import in_order, on_levels
+from onnxtransform._execution.transformer.patterns.levels import Start
 from onnxtransform._execution.transformer.patterns.obstacles import first_obstacle
 from onnxtransform._execution.transformer.patterns.pooling import gathered_early
 from onnxtransform._execution.transformer.patterns.probes import Probes
@@ -102,8 +103,15 @@ def _step(reader: LayerReader, outputs: list[str], remaining: Sequence[Node]) ->
         starts = [reader.levels.starts[level] for level in group]
         own_results = {name for name, matrix in results.items() if matrix.level == number}
         seen = _sees_padding(reader, formulas, after, outputs, own_results, remaining)
-        padding = "" if seen else _padding(reader, starts[0].measured[0])
-        levels.append(Level(tuple(each.sizes for each in starts), starts[0].measured, padding))
+        padding = "" if seen else _padding(reader, starts[0])
+        levels.append(
+            Level(
+                tuple(each.sizes for each in starts),
+                starts[0].measured,
+                padding,
+                starts[0].table_rows,
+            )
+        )
     wanted = [
         SIZES,
         *(name for level in levels for name in (*level.sizes, level.padding) if name),
@@ -153,11 +161,12 @@ def _after(formulas: dict[str, Formula], results: Iterable[str]) -> set[str]:
     return found
 
 
-def _padding(reader: LayerReader, start: str) -> str:
+def _padding(reader: LayerReader, start: Start) -> str:
     """The mask of the padded input from which a level's tokens come, if there is just one."""
-    masks = reader.graph.known.padding_masks
-    own = {masks[name] for name in reader.inputs_behind(start) if name in masks}
-    return own.pop() if len(own) == 1 else ""
+    masks, shape = reader.graph.known.padding_masks, (reader.probes.rows, start.tokens)
+    own = {masks[name] for name in reader.inputs_behind(start.measured[0]) if name in masks}
+    own &= reader.graph.inputs.keys()
+    return own.pop() if len(own) == 1 and reader.probes.shape(*own) == shape else ""
 
 
 def _sees_padding(

@@ -17,6 +17,8 @@ class Start(NamedTuple):
     """The array with its numbers of rows and of tokens."""
     measured: tuple[str, int]
     """A tensor of the graph with a vector for each token, and the width of that vector."""
+    table_rows: int = 0
+    """If its tokens are rows of a table that a batch shares, the most that there are."""
 
 
 class Levels:
@@ -28,6 +30,11 @@ class Levels:
         level = len(self._firsts)
         self.starts[level], self._firsts[level] = start, level
         return level
+
+    def of_table(self, start: Start) -> int:
+        """Tables that have the same array of sizes share a level."""
+        known = (level for level, own in self.starts.items() if own[:2] == start[:2])
+        return next(known, 0) or self.add(start)
 
     def first(self, level: int) -> int:
         """The first of the levels that are tied to this one."""

@@ -1,5 +1,8 @@
 """Matrix multiplications with a stored weight, in float32 or quantized."""
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import numpy as np
 from onnx import TensorProto
 
@@ -18,9 +21,20 @@ from onnxtransform._execution.transformer.weights import (
 )
 from onnxtransform._graph.node import Node
 
+BLOCK_ATTRIBUTES = ("K", "N", "bits", "block_size", "accuracy_level")
+
+
+class Product(NamedTuple):
+    tensor: str
+    linear: Linear
+    bias: Array | None = None
+
 
 def multiplied(reader: LayerReader, tensor: str, linear: Linear, bias: Array | None = None) -> View:
-    view = reader.enter(tensor)
+    return applied(reader, reader.enter(tensor), linear, bias)
+
+
+def applied(reader: LayerReader, view: View, linear: Linear, bias: Array | None) -> View:
     require(view.vectors.width == linear.depth, "its weight does not fit its input")
     source = (
         reader.shared(quantized_for(linear, view.vectors)).whole
@@ -30,18 +44,20 @@ def multiplied(reader: LayerReader, tensor: str, linear: Linear, bias: Array | N
     return reader.affine(view.with_width(linear_matrix(linear, source)), bias=bias)
 
 
-def plain(reader: LayerReader, node: Node) -> View:
+def _plain(reader: LayerReader, node: Node) -> Product:
     """MatMul or Gemm."""
     view, get = reader.probes.view, node.attribute
     require(not is_dequantized(node.inputs[0], view), "its input is quantized statically")
     require(not get("transA") and get("alpha", 1) == 1 == get("beta", 1), "it scales or transposes")
-    linear = float_weight(node.inputs[1], view, bool(get("transB")))
-    return multiplied(reader, node.inputs[0], linear, reader.optional(node.input(2)))
+    transposed = bool(get("transB"))
+    if (key := (reader.source(node.inputs[1]), transposed)) not in reader.linears:
+        reader.linears[key] = float_weight(node.inputs[1], view, transposed)
+    return Product(node.inputs[0], reader.linears[key], reader.optional(node.input(2)))
 
 
-def in_blocks(reader: LayerReader, node: Node) -> View:
+def _in_blocks(reader: LayerReader, node: Node) -> Product:
     linear = block_weight(node, reader.probes.view)
-    return multiplied(reader, node.inputs[0], linear, reader.optional(node.input(5)))
+    return Product(node.inputs[0], linear, reader.optional(node.input(5)))
 
 
 def byte_linear(reader: LayerReader, weight: str, scales: str, zeros: str) -> Linear:
@@ -58,7 +74,7 @@ def before_quantizing(reader: LayerReader, values: str, scale: str, zero: str) -
     return node.inputs[0]
 
 
-def dynamic_fused(reader: LayerReader, node: Node) -> View:
+def _dynamic_fused(reader: LayerReader, node: Node) -> Product:
     """DynamicQuantizeMatMul or MatMulIntegerToFloat."""
     given = [node.input(place) for place in range(7)]
     if node.contrib == "DynamicQuantizeMatMul":
@@ -66,12 +82,10 @@ def dynamic_fused(reader: LayerReader, node: Node) -> View:
     else:
         values, weight, scale, scales, zero, zeros, bias = given
         source = before_quantizing(reader, values, scale, zero)
-    return multiplied(
-        reader, source, byte_linear(reader, weight, scales, zeros), reader.optional(bias)
-    )
+    return Product(source, byte_linear(reader, weight, scales, zeros), reader.optional(bias))
 
 
-def dynamic_written_out(reader: LayerReader, node: Node) -> View:
+def _dynamic_written_out(reader: LayerReader, node: Node) -> Product:
     """Cast(MatMulInteger(...)) * (the input's scale * the weight's)"""
     for sums, factor in reader.operands(node.outputs[0], "Mul"):
         cast = reader.producer(sums, "Cast")
@@ -82,5 +96,35 @@ def dynamic_written_out(reader: LayerReader, node: Node) -> View:
                 require(reader.probes.element_type(node.outputs[0]) == TensorProto.FLOAT)
                 source = before_quantizing(reader, product.inputs[0], scale, product.input(2))
                 linear = byte_linear(reader, product.inputs[1], scales, product.input(3))
-                return multiplied(reader, source, linear)
+                return Product(source, linear)
     raise OtherPattern("it is no quantized matrix multiplication")
+
+
+_Form = Callable[[LayerReader, Node], Product]
+_FORMS: dict[str, _Form] = {
+    "MatMul": _plain,
+    "Mul": _dynamic_written_out,
+    "ms.DynamicQuantizeMatMul": _dynamic_fused,
+    "ms.MatMulIntegerToFloat": _dynamic_fused,
+    "ms.MatMulNBits": _in_blocks,
+}
+
+
+def _pattern(form: _Form) -> Callable[[LayerReader, Node], View]:
+    return lambda reader, node: multiplied(reader, *form(reader, node))
+
+
+plain, in_blocks, dynamic_fused, dynamic_written_out = map(
+    _pattern, (_plain, _in_blocks, _dynamic_fused, _dynamic_written_out)
+)
+
+
+def behind(reader: LayerReader, tensor: str) -> Product | None:
+    """The matrix multiplication that gives a tensor, which need not be native."""
+    node = reader.graph.producers.get(reader.source(tensor))
+    if not node or node.full_op not in _FORMS:
+        return None
+    known = BLOCK_ATTRIBUTES if node.contrib == "MatMulNBits" else ()
+    return (
+        None if reader.probes.unknown_attribute(node, known) else _FORMS[node.full_op](reader, node)
+    )

@@ -1,6 +1,6 @@
 """The shapes of a graph's tensors for two batches, which differ in every size that is free."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Hashable, Mapping
 
 import numpy as np
 import onnx
@@ -15,8 +15,18 @@ from onnxtransform._execution.transformer.patterns.views import Size
 from onnxtransform._execution.transformer.reasons import require
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.tensors import Shapes
 
 _ROWS, _TOKENS = (2, 3), (7, 11)
+_FEWEST_SAMPLES = 16000  # so that many tokens are left of a waveform
+_Resizing = Callable[[int, int], Size]
+"""Gives an axis' two sizes, from the size that it was given and the least that is typical."""
+_RESIZINGS: tuple[_Resizing, ...] = (
+    lambda size, least: (max(size, least), 2 * max(size, least)),
+    lambda size, least: (size, -(-size // 2)),
+    lambda size, least: (size, size + 1),
+    lambda size, least: (size, size),
+)
 _OPSETS = range(9, 29)
 _INTEGERS = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BOOL)
 
@@ -32,24 +42,53 @@ class Probes:
         fixed = (d[s.row_axis or 0].dim_value for d, s in zip(declared, batched, strict=True) if d)
         rows = next(filter(None, fixed), None)
         self.rows: Size = (rows, rows) if rows else _ROWS
-        self._shapes = [
-            analysis.shapes({each.name: self._probe(each, turn) for each in read})
-            for turn in (0, 1)
-        ]
+        self._convolves = convolves = any(node.op in ("Conv", "STFT") for node in graph.nodes)
+        self._samples = {each.row for each in batched if convolves and self._is_waveform(each)}
+        self._shapes = self._best_shapes(read)
 
-    def _probe(self, given: InputShape, turn: int) -> tuple[int, ...]:
+    def _is_waveform(self, given: InputShape) -> bool:
+        kind = self.view.graph.inputs[given.name].tensor_type
+        is_free = len(kind.shape.dim) == 2 and not kind.shape.dim[1].dim_value
+        return is_free and kind.elem_type not in _INTEGERS
+
+    def _best_shapes(self, read: list[InputShape]) -> list[Shapes]:
+        """Take the first pair of sizes for images and waveforms that the model's shapes allow.
+
+        A model may declare them as free, and yet have position embeddings for one size alone.
+        """
+        names = [name for node in self.view.graph.nodes for name in node.writes]
+        tried: dict[Hashable, tuple[int, list[Shapes]]] = {}
+        for resize in _RESIZINGS:
+            feeds = [{x.name: self._probe(x, turn, resize) for x in read} for turn in (0, 1)]
+            if (key := tuple(tuple(each.values()) for each in feeds)) not in tried:
+                shapes = [*map(self.view.analysis.shapes, feeds)]
+                tried[key] = sum(each[n].shape is None for each in shapes for n in names), shapes
+            if not tried[key][0]:
+                break
+        return min(tried.values(), key=lambda each: each[0])[1]
+
+    def _probe(self, given: InputShape, turn: int, resize: _Resizing) -> tuple[int, ...]:
         graph, shape = self.view.graph, list(given.at(self.rows[turn]))
         kind = graph.inputs[given.name].tensor_type
         if given.row_axis != 0 or given.name in graph.known.empty_inputs:
             return tuple(shape)
         is_mask = any(head.mask == given.name for _, head in graph.known.pooled.values())
+        fixed = [bool(each.dim_value) for each in kind.shape.dim[1:]]
+        has_split_heads = fixed == [True, False, True] and not self._convolves
         for axis, declared in enumerate(kind.shape.dim):
             if axis == 0 or declared.dim_value or axis >= len(shape):
                 continue
-            if kind.elem_type in _INTEGERS or is_mask or (axis == 1 and len(shape) == 3):
+            if given.row in self._samples:  # a waveform, or its mask
+                shape[axis] = resize(shape[axis], _FEWEST_SAMPLES)[turn]
+            elif (
+                kind.elem_type in _INTEGERS
+                or is_mask
+                or (axis == 1 and len(shape) == 3)
+                or (axis == 2 and has_split_heads)
+            ):
                 shape[axis] = _TOKENS[turn]
-            elif len(shape) == 4 and axis > 1:  # an image, or a mask for each query
-                shape[axis] *= 1 + turn
+            elif axis > 1:  # an image, a signal with channels, or a mask for each query
+                shape[axis] = resize(shape[axis], _FEWEST_SAMPLES if len(shape) == 3 else 1)[turn]
         return tuple(shape)
 
     def shape(self, tensor: str) -> tuple[Size, ...]:

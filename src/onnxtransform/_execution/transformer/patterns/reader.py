@@ -12,6 +12,7 @@ from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.rules.attribute_values import has_listed_value
 from onnxtransform._execution.rules.expressions import Expressions
 from onnxtransform._execution.transformer.formulas import Formula
+from onnxtransform._execution.transformer.linears import Linear
 from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind
 from onnxtransform._execution.transformer.patterns.arrays import Arrays
 from onnxtransform._execution.transformer.patterns.levels import Levels, Start
@@ -50,6 +51,8 @@ class LayerReader(Expressions):
         self.measured: tuple[str, int] | None = None
         """The tensor at which the program first starts, and the width of its vectors."""
         self.mask_shapes: dict[str, MaskShape] = {}
+        self.linears: dict[Hashable, Linear] = {}
+        """The weights so far, so that one with several uses is held once."""
         self._matrices: dict[Hashable, Matrix] = {}
 
     def plain(self, matrix: Matrix) -> View:

@@ -38,7 +38,7 @@ _PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
     "Div": ((), [norms.written_out, moves.arithmetic]),
     "MatMul": ((), [linears.plain, attention.written_out]),
     "Gemm": (("alpha", "beta", "transA", "transB"), [linears.plain]),
-    "ms.MatMulNBits": (("K", "N", "bits", "block_size", "accuracy_level"), [linears.in_blocks]),
+    "ms.MatMulNBits": (linears.BLOCK_ATTRIBUTES, [linears.in_blocks]),
     "ms.DynamicQuantizeMatMul": ((), [linears.dynamic_fused]),
     "ms.MatMulIntegerToFloat": ((), [linears.dynamic_fused]),
     "LayerNormalization": (_NORM, [norms.operator]),
