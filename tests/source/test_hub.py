@@ -241,7 +241,10 @@ def test_only_the_variant_is_fetched_and_an_encoder_decoder_not_at_all(tmp_path,
     (tmp_path / "t5").write_text(NEW)
     config = {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}
     write(tmp_path / NEW, config=config).joinpath("model.safetensors").write_bytes(b"large")
-    code = """import json
+    code = """import json, logging, huggingface_hub.utils
+class Strict(logging.Handler):
+    def emit(self, record): assert 'No files matched' not in record.getMessage()
+logging.getLogger('huggingface_hub').addHandler(Strict())
 def width(model, variant):
     try: return OnnxTransformer(model, variant=variant).fit_transform(rows_of(1, 4)).size
     except ModelError as error: return str(error)

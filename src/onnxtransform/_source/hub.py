@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import logging
 import posixpath
 import re
 from collections.abc import Iterator
@@ -86,7 +87,7 @@ class HubFile(NamedTuple):
 
     def download_any(self, names: list[str]) -> Path:
         """Fetch those of the repository's files that exist, and return its root in the cache."""
-        with self._hub() as hub:
+        with self._hub() as hub, _none_may_exist():
             return Path(
                 hub.snapshot_download(
                     **self._repository(), allow_patterns=names, tqdm_class=_no_bar()
@@ -105,6 +106,20 @@ class HubFile(NamedTuple):
                 "check the repository, revision and file name, and the connection. A private or "
                 "gated repository needs 'hf auth login'.",
             ) from error
+
+
+@contextlib.contextmanager
+def _none_may_exist() -> Iterator[None]:
+    """huggingface_hub warns if a repository has none of the files that it is asked for."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("No files matched")
+
+    (logger := logging.getLogger("huggingface_hub._snapshot_download")).addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 @functools.cache

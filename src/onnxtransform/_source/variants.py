@@ -100,7 +100,9 @@ def _variants(files: list[PurePosixPath]) -> _Variants:
     name = files[0].stem
     ends = [len(name), *(at for at in reversed(range(len(name))) if name[at] in _SEPARATORS)]
     guesses = (_of_stem(files, name[:end]) for end in ends)
-    return next((each for each in guesses if sum(map(len, each.values())) == len(files)), {})
+    found = next((each for each in guesses if sum(map(len, each.values())) == len(files)), {})
+    found.pop(None, None)  # unless a suffix is asked for, the files may as well be several models
+    return found
 
 
 def _text_tower(vision: PurePosixPath) -> PurePosixPath:
