@@ -25,8 +25,7 @@ class Encoder:
 
     def model(self, end=lambda add, constant, hidden: hidden):
         """Its output is "y". ``end`` may append nodes to the hidden states."""
-        self._random, self._numbers = np.random.default_rng(0), itertools.count()
-        self.nodes, self._tensors = [], []
+        self.begin()
         add, c = self.add, self.constant
         self._shape = add("Shape", "input_ids")
         self._positions = add("Range", c(0), add("Gather", self._shape, c(1)), c(1))
@@ -42,9 +41,15 @@ class Encoder:
         inputs = [
             declare(n, TensorProto.INT64, ["N", "T"]) for n in ("input_ids", "attention_mask")
         ]
-        graph = helper.make_graph(
-            self.nodes, "encoder", inputs, [declare("y", TensorProto.FLOAT, None)], self._tensors
-        )
+        return self.finish(inputs)
+
+    def begin(self):
+        self._random, self._numbers = np.random.default_rng(0), itertools.count()
+        self.nodes, self._tensors = [], []
+
+    def finish(self, inputs):
+        output = helper.make_tensor_value_info("y", TensorProto.FLOAT, None)
+        graph = helper.make_graph(self.nodes, "encoder", inputs, [output], self._tensors)
         opsets = [helper.make_opsetid("", 23), helper.make_opsetid("com.microsoft", 1)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 

@@ -17,6 +17,7 @@ from onnxtransform._execution.transformer.matrices import (
     Heads,
     Matrix,
     MatrixKind,
+    Relative,
     linear_matrix,
     quantized_for,
 )
@@ -31,6 +32,7 @@ SEQUENCES = [slice(*pair) for pair in itertools.pairwise(STARTS)]
 TOKENS = int(STARTS[-1])
 OTHER_LENGTHS = [5, 1, 300, 33, 17]
 OTHER_STARTS = np.cumsum([0, *OTHER_LENGTHS])
+COUNTS = [len(LENGTHS), TOKENS, sum(OTHER_LENGTHS)]  # the rows of each level
 WIDTHS = [1, 15, 64, 131]
 
 
@@ -44,14 +46,14 @@ class Program:
         return ColumnRange(self.dense(wider).matrix, 3, values.shape[1])
 
     def dense(self, values):
-        level = [len(LENGTHS), TOKENS, sum(OTHER_LENGTHS)].index(len(values))
+        level = COUNTS.index(len(values))
         matrix = Matrix(MatrixKind.ENTRY, (), values.shape[1], level)
         self.entries[matrix] = values
         return matrix.whole
 
     def run(self, result, positions=(), masks=(), hold=False):
         layout, pool = Layout([result]), _native.ThreadPool(3)
-        counts = [len(LENGTHS), TOKENS, sum(OTHER_LENGTHS)][: len(layout.floats)]
+        counts = COUNTS[: len(layout.floats)]
         ends = np.cumsum([0, *np.multiply(layout.floats, counts)]).tolist()
         arena = np.full(ends[-1], np.nan, np.float32)
 
@@ -95,6 +97,7 @@ ACTIVATIONS = {
     Activation.SILU: lambda x: x * expit(x),
     Activation.SIGMOID: expit,
     Activation.TANH: np.tanh,
+    Activation.QUICK_GELU: lambda x: x * expit(1.702 * x),
 }
 
 
@@ -180,6 +183,56 @@ def test_attention_of_all_queries_or_one(program, window, masked, heads, groups,
     assert_close(
         program.run(one, [positions], masks), np.array(expected)[STARTS[:-1] + positions], 1e-5
     )
+
+
+@pytest.mark.parametrize("mask_queries", [0, 1, 300])
+def test_attention_to_the_tokens_of_another_level(program, mask_queries):
+    q, k, v = (
+        rows_of(sum(OTHER_LENGTHS), 2, 9),
+        rows_of(TOKENS, 2, 9, seed=1),
+        rows_of(TOKENS, 2, 5),
+    )
+    mask, expected = rows_of(len(LENGTHS), 1, mask_queries or 1, 70) * bool(mask_queries), []
+    for queries, keys, add in zip(np.split(q, OTHER_STARTS[1:-1]), SEQUENCES, mask, strict=True):
+        scores = np.einsum("qhd,khd->hqk", queries, k[keys].astype(float))
+        scores += add[:, : len(queries), : len(k[keys])]
+        expected += list(np.einsum("hqk,khd->qhd", softmax(scores, -1), v[keys]))
+    parts = [program.enter(each.reshape(len(each), -1)) for each in (q, k, v)]
+    options = {"sizes": Heads(2, 2), "number": 1, "array": "mask" * bool(mask_queries)}
+    every = Matrix(MatrixKind.ATTEND, tuple(parts), 10, 2, **options)
+    assert_close(program.run(every, [], [[mask]]), np.array(expected), 1e-5)
+    lasts = OTHER_STARTS[1:] - 1  # some lie past the last key
+    parts[0] = program.enter(q[lasts].reshape(len(lasts), -1))
+    one = Matrix(MatrixKind.ATTEND, tuple(parts), 10, 0, position="last", **options)
+    results = program.run(one, [np.array(OTHER_LENGTHS) - 1], [[mask]])
+    assert_close(results, np.array(expected)[lasts], 1e-5)
+    if mask_queries > 1:
+        with pytest.raises(ValueError, match="shorter than its sequence"):
+            program.run(every, [], [[mask[:, :, :70]]])
+
+
+@pytest.mark.parametrize("scattered", [False, True])
+def test_attention_with_relative_terms(program, scattered):
+    """The sequences are long, and each has as many rows in its own two tables."""
+    heads, depth, longest = 2, 5, max(OTHER_LENGTHS)
+    q, k, v, *tables = (rows_of(OTHER_STARTS[-1], heads, depth, seed=seed) for seed in range(5))
+    apart = np.subtract.outer(*[np.arange(longest)] * 2) // 2 + 3
+    rows = np.random.default_rng(0).integers(longest, size=(2, *apart.shape))
+    rows = [rows if scattered else np.stack([apart, apart + 1])] * len(OTHER_LENGTHS)
+    rows = np.clip(rows, 0, np.reshape(OTHER_LENGTHS, (-1, 1, 1, 1)) - 1)
+    expected = []
+    for start, length, own in zip(OTHER_STARTS, OTHER_LENGTHS, rows, strict=False):
+        a, b, values, first, second = (x[start:][:length].astype(float) for x in (q, k, v, *tables))
+        scores = np.einsum("qhd,khd->hqk", a, b)
+        scores += np.einsum("qhd,qkhd->hqk", a, first[own[0, :length, :length]])
+        scores += np.einsum("khd,kqhd->hqk", b, second[own[1, :length, :length]])
+        expected += list(np.einsum("hqk,khd->qhd", softmax(scores * 0.3, -1), values))
+    parts = tuple(program.enter(x.reshape(len(x), -1)) for x in (q, k, v, *tables))
+    terms = Relative(False, "of queries"), Relative(True, "of keys")
+    sizes = Heads(heads, heads)
+    result = Matrix(MatrixKind.ATTEND, parts, heads * depth, 2, sizes, 0.3, relatives=terms)
+    masks = [[np.ascontiguousarray(rows[:, term, None], "f")] for term in (0, 1)]
+    assert_close(program.run(result, [], masks), np.array(expected), 1e-5)
 
 
 def packed(values, bits):

@@ -3,7 +3,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from onnxtransform import MemoryLimitError, OnnxTransformer
 from onnxtransform._core.message import Fix, parts_of
@@ -11,7 +11,7 @@ from tests.encoders import DEPTH, HEADS, WIDTH, Encoder
 from tests.helpers import assert_close, model, plain_ort, rows_of, weights
 
 IDS = np.random.default_rng(0).integers(50, size=(3, 8))
-FEEDS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS), "memory": rows_of(3, 5, WIDTH)}
+FEEDS = {"input_ids": IDS, "attention_mask": np.ones_like(IDS)}
 
 
 def plan_of(proto):
@@ -40,29 +40,10 @@ class Attending(Encoder):
     def biased(self, scores, query):
         return scores
 
-    def keys_from(self, x):
-        return x
-
     def _attention(self, x):
-        operands = self.heads(x), self.heads(self.keys_from(x)), self.heads(self.keys_from(x))
-        attend = self.attend if self.attention == "written out" else self.operator
-        self.attended = attend(*operands)
+        self.attended = self.attend(self.heads(x), self.heads(x), self.heads(x))
         tokens = self.add("Transpose", self.attended, perm=[0, 2, 1, 3])
         return self.add("Reshape", tokens, self.constant([0, 0, WIDTH]))
-
-    def operator(self, *operands):
-        return self.add("Attention", *operands)
-
-
-class CrossAttending(Attending):
-    def keys_from(self, x):
-        return "memory"
-
-    def model(self):
-        proto = super().model()
-        memory = helper.make_tensor_value_info("memory", TensorProto.FLOAT, ["N", "S", WIDTH])
-        proto.graph.input.append(memory)
-        return proto
 
 
 class RelativelyBiased(Attending):
@@ -90,16 +71,6 @@ def test_the_attention_that_the_near_misses_start_from_is_native():
     assert (plan.in_ort, plan.not_native) == (0, None)
 
 
-@pytest.mark.parametrize(("form", "operator"), [("written out", "MatMul"), ("op", "Attention")])
-def test_cross_attention_is_named_and_softmax_is_not_blamed(form, operator):
-    encoder = CrossAttending(attention=form, layers=1)
-    plan = plan_of(encoder.model())
-    reason = plan.not_native
-    assert (reason.cause, reason.operator) == ("cross-attention", operator)
-    assert reason.node == encoder.attended
-    assert f"the {operator} node {reason.node!r}, because it is cross-attention" in str(plan)
-
-
 def test_a_position_bias_that_depends_on_the_queries_is_named():
     encoder = RelativelyBiased(layers=1)
     reason = plan_of(encoder.model()).not_native
@@ -119,21 +90,6 @@ def test_a_classifiers_softmax_is_not_taken_for_attention():
     text = "(float[N,9] x) => (y) { m = MatMul(x, w) p = Softmax(m) y = ArgMax<axis=1>(p) }"
     step = OnnxTransformer(model(text, w=weights(9, 3))).fit(rows_of(4, 9))
     assert step.plan_.not_native is None
-
-
-def test_cross_attention_is_named_if_the_keys_are_computed_first():
-    class KeysFirst(CrossAttending):
-        def _norm(self, x, skip=None):
-            return super()._norm(x, skip) if skip else x
-
-        def _attention(self, x):
-            key, value = self.heads("memory"), self.heads("memory")
-            tokens = self.add(
-                "Transpose", self.attend(self.heads(x), key, value), perm=[0, 2, 1, 3]
-            )
-            return self.add("Reshape", tokens, self.constant([0, 0, WIDTH]))
-
-    assert plan_of(KeysFirst(layers=1).model()).not_native.cause == "cross-attention"
 
 
 def test_an_unknown_activation_between_quantized_layers_is_blamed_and_they_are_not():
