@@ -17,7 +17,7 @@ class Case:
     table: Callable[[int], pd.DataFrame]
     """Makes this many rows of raw cells. They should all differ, since we run equal rows once."""
     rows: int
-    """As many as the source takes about five seconds for."""
+    """As many as the source takes about three seconds for."""
     quick_rows: int = 4
     ours: Any
     """An estimator that is not fitted, and can be pickled."""

@@ -52,15 +52,18 @@ def _report_difference(title: str, case: Case, result, answers) -> None:
 
 
 def _best_batch_size(case: Case, source: Source, table: pd.DataFrame) -> int:
-    """Time rising sizes on neighbouring rows, until one is clearly slower than the best."""
+    """Time rising sizes until one is clearly slower than the best.
+
+    Rows of unlike lengths all run, since a part of them would hide the cost of padding.
+    """
     seconds: dict[int, float] = {}
     count = min(max(len(table) // _TRIED_SHARE, *case.batch_sizes), len(table))
-    middle = table[(len(table) - count) // 2 :][:count].reset_index(drop=True)
+    tried = table if case.lengths else table[:count]
     for size in case.batch_sizes:
         start = time.perf_counter()
-        source(middle, size)
+        source(tried, size)
         seconds[size] = time.perf_counter() - start
-        if size >= count or seconds[size] > _CLEARLY_SLOWER * min(seconds.values()):
+        if size >= len(tried) or seconds[size] > _CLEARLY_SLOWER * min(seconds.values()):
             break
     return min(seconds, key=seconds.__getitem__)
 

@@ -12,6 +12,7 @@ from onnxtransform import OnnxTransformer
 SST_2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 NER = "dslim/bert-base-NER"
 MS_MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_BATCH_SIZES = (2, 4, 8, 16, 32)
 _PEOPLE = ("Ada Lovelace", "Charles Babbage", "Marie Curie", "Alan Turing", "Emmy Noether")
 _PLACES = ("London", "São Paulo", "New York City", "Zürich", "the Royal Society", "Siemens AG")
 
@@ -79,42 +80,46 @@ def _embeddings(title, name, rows):
         source=functools.partial(_embedder, name),
         difference=largest_difference,
         lengths=characters,
+        batch_sizes=_BATCH_SIZES,
     )
 
 
 CASES = [
-    _embeddings("mpnet", "sentence-transformers/all-mpnet-base-v2", 64),
-    _embeddings("e5", "intfloat/e5-small-v2", 200),
+    _embeddings("mpnet", "sentence-transformers/all-mpnet-base-v2", 32),
+    _embeddings("e5", "intfloat/e5-small-v2", 96),
     _embeddings(
-        "multilingual MiniLM", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 200
+        "multilingual MiniLM", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", 96
     ),
     Case(
         name="classes, SST-2",
         table=_sentences,
-        rows=256,
+        rows=128,
         ours=OnnxTransformer(f"hf://{SST_2}"),
         source=functools.partial(_pipeline, "text-classification", SST_2),
         difference=_classes_differ,
         lengths=characters,
+        batch_sizes=_BATCH_SIZES,
     ),
     Case(
         name="entities, bert-base-NER",
         table=_quotations,
-        rows=100,
+        rows=48,
         ours=OnnxTransformer(f"hf://{NER}"),
         source=functools.partial(
             _pipeline, "token-classification", NER, aggregation_strategy="first"
         ),
         difference=_entities_differ,
         lengths=characters,
+        batch_sizes=_BATCH_SIZES,
     ),
     Case(
         name="reranking, MS MARCO",
         table=_searches,
-        rows=320,
+        rows=160,
         ours=OnnxTransformer(f"hf://{MS_MARCO}", inputs=["query", "passage"]),
         source=_cross_encoder,
         difference=largest_difference,
         lengths=characters,
+        batch_sizes=_BATCH_SIZES,
     ),
 ]

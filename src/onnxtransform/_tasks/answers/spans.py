@@ -82,14 +82,14 @@ class Proposals:
         if not (words := self._words[low:high]):  # its tokens are only spaces
             return
         first, last = words[0], words[-1]
-        start = min(start, max(first.token, part.start))
-        stop = max(stop, min(last.stop, part.start + part.length))
-        # The pipeline's text has half a word where the chunk cuts one, or a space at either end.
-        # So it adds nothing to the score of the words that we give for it.
-        if (start, stop) == (first.token, last.stop):
-            key = hash((first.text + "".join(each.gap + each.text for each in words[1:])).lower())
+        # The pipeline's text has half a word where the chunk cuts one, and keeps tokens of spaces
+        # at its ends. Such a span adds nothing to the score of the bare words.
+        seen = max(first.token, part.start), min(last.stop, part.start + part.length)
+        if seen == (first.token, last.stop):
+            text = first.text + "".join(each.gap + each.text for each in words[1:])
+            key = hash((text.lower(), start < first.token, stop > last.stop))
         else:
-            key = hash((start, stop))
+            key = hash((*seen, start < first.token, stop > last.stop))
         self._keys.append(key)
         self._starts.append(first.start)
         self._ends.append(last.end)
