@@ -38,15 +38,8 @@ from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.audio_models import recording, save_speller
 from tests.helpers import columns, identity, model, save
 from tests.image_models import photo, red_detr, red_yolo
-from tests.text_models import save_encoder
-from tests.zero_shot_models import (
-    clip_folder,
-    embedder_folder,
-    nli_folder,
-    nli_logits,
-    save_reader,
-    tokenizer_json,
-)
+from tests.text_models import save_encoder, save_reader, tokenizer_json
+from tests.zero_shot_models import clip_folder, embedder_folder, nli_folder, nli_logits
 
 FOLDER = Path(__file__).parent / "pickles"
 

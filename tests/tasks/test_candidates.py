@@ -141,6 +141,25 @@ def test_a_text_is_truncated_as_far_as_each_hypothesis_needs(tmp_path):
         step.predict(pd.DataFrame({"review": texts[:0:-1]}))
 
 
+def test_a_separator_in_a_text_changes_no_other_row(tmp_path):
+    """BART's head, as optimum exports it, takes all rows to have equally many separators."""
+    body = """
+        vectors = Gather(table, input_ids) sums = CumSum(vectors, one) is_end = Equal(input_ids, end)
+        found = NonZero(is_end) places = Transpose(found) ends = GatherND(sums, places)
+        rows = Shape<end=1>(input_ids) shape = Concat<axis=0>(rows, rest) by_row = Reshape(ends, shape)
+        last = Gather<axis=1>(by_row, minus) logits = MatMul(last, head)
+    """
+    numbers = {"one": np.int64(1), "minus": np.int64(-1), "end": np.int64(7), "rest": [-1, 6]}
+    signature = "(int64[N,T] input_ids, int64[N,T] attention_mask) => (float[N,3] logits)"
+    proto = model(f"{signature} {{ {body} }}", table=TABLE, head=tiny.HEAD, **numbers)
+    save_encoder(tiny.nli_folder(tmp_path), proto)
+    # Here the word d is that separator.
+    step = OnnxClassifier(tmp_path, candidates={0: "a d", 1: "b d", 2: "c d"}).fit(["a d"] * 3)
+    texts = ["a d c", "d d d", "e f d", "d d d"]
+    sums = [[tiny.captions([f"{text} {w} d"])[0] for w in "abc"] for text in texts]
+    assert_close(step.decision_function(texts), (sums @ tiny.HEAD)[..., 1], 1e-5)
+
+
 @pytest.mark.parametrize(
     ("labels", "label2id", "position"),
     [

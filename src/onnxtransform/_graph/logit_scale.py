@@ -5,7 +5,7 @@ import math
 import onnx
 
 from onnxtransform._graph.graph import Graph
-from onnxtransform._graph.node import Node
+from onnxtransform._graph.origins import origin
 
 _EMBEDDINGS = ("text_embeds", "image_embeds")
 
@@ -13,23 +13,17 @@ _EMBEDDINGS = ("text_embeds", "image_embeds")
 def find_logit_scale(graph: Graph) -> tuple[float, float] | None:
     """Give the scale and the bias, if the logits are just that of the embeddings' product."""
     scale, bias = 1.0, 0.0
-    node = _producer(graph, "logits_per_image")
+    node = origin(graph, "logits_per_image")
     while node and node.op in ("Mul", "Add"):
         first, second = (_number(graph, name) for name in node.inputs)
         if (number := first if second is None else second) is None:
             return None
         scale, bias = (scale * number, bias) if node.op == "Mul" else (scale, bias + scale * number)
-        node = _producer(graph, node.input(int(second is None)))
+        node = origin(graph, node.input(int(second is None)))
     if node is None or node.op != "MatMul" or scale <= 0:
         return None
-    factors = {_producer(graph, name) for name in node.inputs}
-    return (scale, bias) if factors == {_producer(graph, name) for name in _EMBEDDINGS} else None
-
-
-def _producer(graph: Graph, name: str) -> Node | None:
-    while (node := graph.producers.get(name)) and node.op in ("Transpose", "Identity", "Cast"):
-        name = node.input(0)
-    return node
+    factors = {origin(graph, name) for name in node.inputs}
+    return (scale, bias) if factors == {origin(graph, name) for name in _EMBEDDINGS} else None
 
 
 def _number(graph: Graph, name: str) -> float | None:

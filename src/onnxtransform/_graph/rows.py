@@ -6,6 +6,7 @@ from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.bodies import Body, bodies
 from onnxtransform._graph.node import Node
+from onnxtransform._graph.origins import origin
 from onnxtransform._graph.tensors import BatchSizes
 from onnxtransform._model import protos
 
@@ -69,6 +70,8 @@ def find_row_mixer(
                 node.traits.one_scale_per_batch and not scales_apart
             ):
                 return node
+    if dealer := next((node for node in nodes if _deals_out_a_selection(node, analysis)), None):
+        return dealer
     suspects = [node for node in nodes if _combines_elements(node) and node.inputs[0] in data]
     branches = [node for node in nodes if node.op == "If"]
     if batch.fixed_rows or not (suspects or branches):
@@ -84,6 +87,20 @@ def find_row_mixer(
             if _combines_elements(n) and body.sizes[n.inputs[0]].value is None
         ]
     return next((n for n, body in candidates if _works_along_rows(n, body.sizes, analysis)), None)
+
+
+def _deals_out_a_selection(node: Node, analysis: Analysis) -> bool:
+    """Whether it is ``x[mask].view(rows, -1)``, which takes all rows to select equally many.
+
+    BART's classifier finds its last separator so, and a text may hold further ones.
+    """
+    if node.op != "Reshape" or node.input(1) in analysis.constants:
+        return False
+    selection = origin(analysis.graph, node.input(0))
+    if selection is None or selection.op != "GatherND":
+        return False
+    places = origin(analysis.graph, selection.input(1))
+    return bool(places and places.op == "NonZero" and places.input(0) in analysis.data_dependent)
 
 
 def _combines_elements(node: Node) -> bool:

@@ -58,7 +58,7 @@ class Towers(Embed):
     """``fit`` settles this."""
 
     @classmethod
-    def of_model(cls, configuration: Configuration) -> Self | None:
+    def of_model(cls, configuration: Configuration) -> Self | None:  # type: ignore[override]
         kind, places = configuration.network.get("model_type"), configuration.places
         if kind not in _MODEL_TYPES or configuration.modules:
             return None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -62,7 +62,7 @@ class Candidates(Task):
     ) -> ReadyTask:
         """Take over from the fitted task, and from what it has loaded."""
         (own,), before, engine = schema.outputs, fitted.task, fitted.engine
-        task: Self = replace(
+        task = replace(
             self,
             read=[*before.read, *self.read],
             graph=before.graph,
