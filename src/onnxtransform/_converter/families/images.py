@@ -108,11 +108,13 @@ def _load_timm(checkpoint: Checkpoint, kind: Any) -> Any:
     import timm
 
     config = checkpoint.config
-    if set(_LOADING) & set(config.get("model_args") or ()):
+    arguments = dict(config.get("model_args") or {})
+    arguments.pop("num_classes", None)  # timm saves it twice, and transformers would pass both
+    if arguments.keys() & _LOADING:
         hint = "remove the arguments that load weights from a local copy of that file."
         raise unsupported("model_args", config["model_args"], MODEL_CONFIG, hint)
     timm.layers.set_fused_attn(False)
-    model = checkpoint.load(kind)
+    model = checkpoint.load(kind, model_args=arguments)
     added: dict[str, Any] = {"architectures": [kind.__name__]}
     if kind.__name__.endswith((*_HEADS,)):
         own = config.get("label_names") or config["pretrained_cfg"].get("label_names")
