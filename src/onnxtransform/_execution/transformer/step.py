@@ -34,6 +34,8 @@ SIZES = "\0sizes"
 _HOLD_RATE, _TILE_RATE = 4e9, 8e9
 _INTEGER_SPEEDUP = 3
 _SMALLEST_WINNING_ELEMENTS = 2**20
+_LEAST_BATCH_BYTES = 8 * 2**20
+_BATCH_PER_TABLES = 4  # each batch projects its tables again, so it must outweigh them
 _FORMULA_COPIES = 3  # of the largest array that NumPy computes
 _ATTENTION_SCRATCH_BYTES = 128 * 1024
 _OPERATORS = {
@@ -80,7 +82,6 @@ class Layers(NativeStep[_native.TokenProgram]):
 
     name = "Layers"
     threaded = times_itself = True
-    least_batch_bytes = 8 * 2**20
     takes_empty_batches: ClassVar[bool] = False
 
     node: Node
@@ -105,6 +106,11 @@ class Layers(NativeStep[_native.TokenProgram]):
     @property
     def dtypes(self) -> tuple[DType, ...]:
         return self.output_types
+
+    @functools.cached_property
+    def least_batch_bytes(self) -> int:  # type: ignore[override]
+        own = zip(self.levels, self.layout.floats[1:], strict=True)
+        return _LEAST_BATCH_BYTES + _BATCH_PER_TABLES * sum(4 * n * x.table_rows for x, n in own)
 
     @property
     def main_operators(self) -> tuple[tuple[str, int], ...]:
