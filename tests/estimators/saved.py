@@ -174,8 +174,8 @@ def similarity(folder):
 
 
 def towers(folder):
-    step = OnnxTransformer(str(clip_folder(folder / "clip", "towers")), outputs="flat")
-    return step, pd.DataFrame({"t": ["a", "b c"]}), {"flat": [[1] * 3, [1] * 4]}
+    step = OnnxTransformer(str(clip_folder(folder / "clip", "towers")), outputs="input_ids")
+    return step, pd.DataFrame({"t": ["a", "b c"]}), {"input_ids": [[2, 4, 3], [2, 5, 6, 3]]}
 
 
 def _one_box(step, score):
