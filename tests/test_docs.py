@@ -66,7 +66,7 @@ def names(tmp_path, monkeypatch):
 def test_a_block_runs(names, language, code):
     if "webgpu" in code:
         pytest.importorskip("onnxruntime_ep_webgpu", reason="the WebGPU plugin is not installed")
-    if "hf://sentence-transformers/all-MiniLM-L6-v2" in code:  # which may have to be converted
+    if re.search("hf://(sentence-transformers/all-MiniLM|facebook/wav2vec2)", code):  # to convert
         pytest.importorskip("torch", reason="the extra 'convert' is not installed")
     if language == "python":
         exec(code, names)
