@@ -164,8 +164,9 @@ def answers(folder):
 
 def entailment(folder):
     step = OnnxClassifier(str(nli_folder(folder / "nli")), candidates={"x": "b c", "y": "h"})
-    logits = [[nli_logits(text, each)[1] for each in ("b c", "h")] for text in "abcd"]
-    return step, pd.DataFrame({"t": [*"abcd"]}), ["xy"[each] for each in np.argmax(logits, axis=1)]
+    texts = ["a b c", "d", "h g a a", "", "e f"]
+    logits = [[nli_logits(text, each)[1] for each in ("b c", "h")] for text in texts]
+    return step, pd.DataFrame({"t": texts}), ["xy"[each] for each in np.argmax(logits, axis=1)]
 
 
 def similarity(folder):
