@@ -1,20 +1,18 @@
-"""Label texts with an instruction model in 64 MiB, by comparing the logits of two words.
+"""Label texts with an instruction model in 128 MiB, by comparing the logits of two words.
 
-Usage: python examples/label_with_language_model.py MODEL
+Usage: python examples/label_with_language_model.py [MODEL]
 
-MODEL is the model.onnx of SmolLM2-135M-Instruct in int4, with its tokenizer.json beside it.
-onnxruntime-genai's model builder writes both:
-
-    python -m onnxruntime_genai.models.builder -m HuggingFaceTB/SmolLM2-135M-Instruct \\
-        -p int4 -e cpu -o smollm --extra_options hf_token=false
+MODEL is a decoder's folder or file. Without it, the first run converts SmolLM2-135M-Instruct to
+int4 in the folder "smollm", which needs the extra "convert" and takes a few minutes.
 """
 
 import sys
 
 import pandas as pd
 
-from onnxtransform import OnnxTransformer, Output, Text
+from onnxtransform import OnnxTransformer, Output, Text, convert
 
+SMOLLM = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = """Review: I could not put this book down.
 Sentiment: positive
 
@@ -41,10 +39,10 @@ reviews = pd.Series(
 prompts = pd.DataFrame({"prompt": reviews.map(PROMPT.format)})
 
 step = OnnxTransformer(
-    sys.argv[1],
+    sys.argv[1] if sys.argv[1:] else convert(SMOLLM, "smollm", weights="int4"),
     inputs=Text("prompt"),
     outputs={"p": Output("logits", pool="last", take=[" negative", " positive"], apply="softmax")},
-    memory_limit="64MiB",
+    memory_limit="128MiB",
 )
 scores = step.fit_transform(prompts)
 labels = scores.idxmax(axis=1).str.removeprefix("p_")

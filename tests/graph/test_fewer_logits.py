@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import log_softmax
 
-from onnxtransform import ExecutionError, OnnxTransformer, Output, Text
+from onnxtransform import ExecutionError, OnnxTransformer, Output, SchemaError, Text
 from tests.decoders import Decoder
 from tests.helpers import assert_close, model, plain_ort, run_python, save
 from tests.text_models import WORDS, tokenizer_json
@@ -31,8 +31,14 @@ CONSTANTS = {
     "points": BYTES.view(np.uint8)[:, 20].copy(),
     "by_place": FLOATS[:LONG, :1].copy(),
     **{name: np.float32(value) for name, value in [("cap", 30), ("step", 0.25), ("tiny", 0.01)]},
-    "middle": np.uint8(128), "nought": np.int8(0), "one": np.int64(1),
-    "flat": [-1, H], "wide": [V], "at0": [0], "at1": [1], "at2": [2],
+    "middle": np.uint8(128),
+    "nought": np.int8(0),
+    "one": np.int64(1),
+    "flat": [-1, H],
+    "wide": [V],
+    "at0": [0],
+    "at1": [1],
+    "at2": [2],
 }
 BACK = "s = Shape(input_ids) t = Concat<axis=0>(s, wide) logits = Reshape(m, t)"
 INTEGERS = """q, a, z = DynamicQuantizeLinear({}) i = MatMulInteger(q, Q, z, zeros)
@@ -165,7 +171,7 @@ def test_a_target_outside_the_vocabulary_is_an_error(tmp_path):
 
 MEASURE = """
     import sys, pyarrow as pa
-    from onnxtransform import OnnxTransformer, Output, Text
+    from onnxtransform import OnnxTransformer, Output, SchemaError, Text
     from tests import systems
     path, backend, pool, limit = sys.argv[1:]
     table, before = pa.table({"text": ["a b " * 500] * 2}), systems.start()
@@ -189,3 +195,11 @@ def test_a_row_runs_in_less_memory_than_its_logits_take(tmp_path, backend, pool)
     path = decoder.save(tmp_path / "model.onnx")
     (tmp_path / "tokenizer.json").write_text(tokenizer_json(special=False))
     assert float(run_python(MEASURE, path, backend, pool, "128MiB")) < 128
+
+
+def test_a_whole_vocabulary_is_too_many_columns(tmp_path):
+    step = OnnxTransformer(
+        saved(tmp_path, ENDS["int4"]), inputs=Text(0), outputs=OUTPUTS["last"][0]
+    )
+    with pytest.raises(SchemaError, match=r"pool='last', take=\[\.\.\.\]\), or pass layout="):
+        step.fit(["a b"])

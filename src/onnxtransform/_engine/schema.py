@@ -63,12 +63,14 @@ class Schema:
     def check_names(self) -> None:
         for output in self.outputs:
             if self.layout == "flat" and (width := output.width) > MOST_COLUMNS:
-                pooled = spec_call("Output", self.requests[output.name].tensor, pool="mean")
+                asked = self.requests[output.name]
+                fewer = {"pool": asked.pool, "take": [...]} if asked.pool else {"pool": "mean"}
+                how = "take some of them" if asked.pool else "pool it"
                 raise SchemaError(
                     f"Output {output.name!r} would take {width:,} columns, and the most is "
                     f"{MOST_COLUMNS:,}.",
                     Message(
-                        "pool it, as in " + fix(outputs=pooled),
+                        f"{how}, as in " + fix(outputs=spec_call("Output", asked.tensor, **fewer)),
                         ", or pass " + fix(layout="nested") + ".",
                     ),
                 )
