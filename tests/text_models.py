@@ -66,13 +66,13 @@ def mean_embeddings(texts, most=40):
     return np.array([hidden_states(text, most=most).mean(axis=0) for text in texts])
 
 
-def save_reader(folder, definition, starts, ends, **config):
+def save_reader(folder, definition, starts, ends, shape="N,T", **config):
     """A model for question answering, whose logits depend on the token alone. Most are 0."""
     vocabulary = json.loads(definition)["model"]["vocab"]
     tokens = [each[0] for each in vocabulary] if isinstance(vocabulary, list) else vocabulary
     tables = (np.float32([own.get(token, 0) for token in tokens]) for own in (starts, ends))
-    body = """(int64[N,T] input_ids) => (start_logits, end_logits) {
-        start_logits = Gather(s, input_ids) end_logits = Gather(e, input_ids) }"""
+    body = f"""(int64[{shape}] input_ids) => (start_logits, end_logits) {{
+        start_logits = Gather(s, input_ids) end_logits = Gather(e, input_ids) }}"""
     save(model(body, **dict(zip("se", tables, strict=True))), folder / "model.onnx")
     (folder / "config.json").write_text('{"architectures": ["TinyForQuestionAnswering"]}')
     (folder / "tokenizer.json").write_text(definition)

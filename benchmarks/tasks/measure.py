@@ -79,8 +79,8 @@ def _measure_memory(case: Case, fitted, table: pd.DataFrame, answers, unlimited:
     if not limit:
         print(f"  peak memory without a limit: {child.peak:.0f} MiB", flush=True)
         return
-    title = f"peak beyond a tokenizer of {tokenizer / MIB:.0f} MiB, at {share:.0%} of that speed"
-    report(title, child.peak - tokenizer / MIB, case.limit_mib, " MiB", at_most=True)
+    title = f"peak ({tokenizer / MIB:.0f} MiB allowed for tokenizers), at {share:.0%} of that speed"
+    report(title, child.peak, limit // MIB, " MiB", at_most=True)
     _report_difference("difference in 1e-6, under that limit", case, child.result, answers)
 
 

@@ -33,8 +33,8 @@ WORDS = kinds.bert(["a", "who", ",", "ada", "love", "##lace", "bo", "é"], strip
 STARTS, ENDS = {"ada": 30, "bo": 10}, {"love": 30, "bo": 10}
 
 
-def reader(folder, starts=STARTS, ends=ENDS, definition=WORDS, length=16, **options):
-    save_reader(folder, definition, starts, ends, model_max_length=length)
+def reader(folder, starts=STARTS, ends=ENDS, definition=WORDS, length=16, shape="N,T", **options):
+    save_reader(folder, definition, starts, ends, shape, model_max_length=length)
     return OnnxTransformer(folder, **{"inputs": ["q", "c"], **options})
 
 
@@ -78,9 +78,10 @@ def test_an_answer_has_at_most_so_many_tokens(tmp_path, most, words):
     assert found(step, too_long)[0][2] == 0
 
 
-def test_the_answer_is_found_wherever_it_lies_among_the_chunks(tmp_path):
+@pytest.mark.parametrize("shape", ["N,T", "1,16"])
+def test_the_answer_is_found_wherever_it_lies_among_the_chunks(tmp_path, shape):
     """Chunks hold 12 tokens of the context, and start at every fourth."""
-    step = reader(tmp_path, {"ada": 30, "[CLS]": 15}, {"##lace": 30, "[CLS]": 15})
+    step = reader(tmp_path, {"ada": 30, "[CLS]": 15}, {"##lace": 30, "[CLS]": 15}, shape=shape)
     contexts = ["a " * before + "Ada Lovelace" + " a" * (29 - before) for before in range(30)]
     holding = [sum(at <= n <= at + 9 for at in range(0, 21, 4)) for n in range(30)]
     assert found(step, *contexts) == [("Ada Lovelace", 2 * n, holding[n]) for n in range(30)]
@@ -191,6 +192,13 @@ def test_the_command_takes_a_constant_question_and_the_options(tmp_path):
 def test_a_wrong_parameter_is_refused_in_fit(tmp_path, options, words):
     with pytest.raises(SchemaError, match=words):
         reader(tmp_path, **options).fit(asked("bo"))
+
+
+def test_answer_needs_a_model_that_is_known_to_give_spans(tmp_path):
+    step = reader(tmp_path, outputs=Answer())
+    (tmp_path / "config.json").write_text('{"architectures": ["TapasForQuestionAnswering"]}')
+    with pytest.raises(SchemaError, match="needs a model by name"):
+        step.fit(asked("bo"))
 
 
 def test_a_tokenizer_that_is_not_understood_is_refused(tmp_path):

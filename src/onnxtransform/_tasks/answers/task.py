@@ -53,9 +53,9 @@ _OTHER_KINDS = (
 )
 _CLASS_TOKENS = ("[CLS]", "<s>")
 _COUNTED_STEP = MIB // 4
+_PER_TOKEN = TensorType(np.dtype(np.float32), (None,))
 _LOGITS = [
-    OutputColumn(name, TensorType(np.dtype(np.float32), (None,)), 0, padded_axes=(0,))
-    for name in ("start_logits", "end_logits")
+    OutputColumn(name, _PER_TOKEN, 0, padded_axes=(0,)) for name in ("start_logits", "end_logits")
 ]
 _COLUMNS = [
     OutputColumn(name, TensorType(np.dtype(dtype), ()), 0)
@@ -117,8 +117,9 @@ class Answers(Task):
         return [own if each is text else each for each in bindings]
 
     def columns(self, outputs: list[OutputColumn], bindings: list[Binding]) -> list[OutputColumn]:
-        for found, expected in zip(outputs, _LOGITS, strict=True):
-            if replace(found, padded_axes=expected.padded_axes) != expected:
+        (text,) = (each for each in bindings if isinstance(each, TextBinding))
+        for found in outputs:
+            if found.type not in (_PER_TOKEN, TensorType(_PER_TOKEN.dtype, text.shape)):
                 raise ModelError(
                     f"Output {found.name!r} is {found.type} for a row, and not a float32 for each "
                     "of its tokens.",
