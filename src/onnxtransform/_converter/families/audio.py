@@ -44,10 +44,10 @@ def _exports(checkpoint: Checkpoint) -> Iterator[Export]:
         module=model,
         inputs={_INPUT: {0: "batch", 1: "samples"}},
         outputs=["logits" if head else "last_hidden_state"],
-        example=noise(2, 20),
+        example=noise(2, 21),  # SEW pads its frames only if their number is odd
         cases=[
             Case("several recordings", noise(3, 11, frame - 1)),
-            Case("an odd number of frames", noise(2, 6, 1)),
+            Case("a frame more", noise(2, 12, 1)),
             Case("the shortest recording", noise(1, 0)),
             Case("a long recording", noise(1, _LONG_FRAMES)),
         ],
