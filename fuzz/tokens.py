@@ -8,7 +8,15 @@ import numpy as np
 from fuzz.native import REFUSALS, Arguments
 from onnxtransform import _native
 from onnxtransform._execution.transformer.layout import Layout
-from onnxtransform._execution.transformer.matrices import ColumnRange, Matrix, MatrixKind
+from onnxtransform._execution.transformer.matrices import (
+    Activation,
+    ColumnRange,
+    Matrix,
+    MatrixKind,
+    Relative,
+)
+
+_LEVELS = 4
 
 
 class Rarely(Arguments):
@@ -65,46 +73,63 @@ class Weight:
         return _native.IntegerMatMul(file, *numbers, scales, zeros, a.number(stride), a.set)
 
 
-def _entry(a: Arguments, width: int, per_token: bool = True) -> ColumnRange:
+def _entry(a: Arguments, width: int, level: int = 1) -> ColumnRange:
     first = a.pick([0, 0, 3])
-    return ColumnRange(Matrix(MatrixKind.ENTRY, (), first + width, per_token), first, width)
+    return ColumnRange(Matrix(MatrixKind.ENTRY, (), first + width, level), first, width)
 
 
 def _linear(a: Arguments, x: ColumnRange) -> Matrix:
-    weight, per_token = Weight(a, x.width), x.matrix.per_token
+    weight, level = Weight(a, x.width), x.matrix.level
     if weight.integer and weight.block:
         width = -(-x.width // weight.block) * (weight.block // 4 + 2)
-        x = Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, per_token, (weight.block,)).whole
+        x = Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, level, (weight.block,)).whole
     elif weight.integer:
-        given = a.pick([(), (_entry(a, 2, per_token),)])
+        given = a.pick([(), (_entry(a, 2, level),)])
         kind = MatrixKind.QUANTIZE_GIVEN if given else MatrixKind.QUANTIZE_SEQUENCES
-        x = Matrix(kind, (x, *given), -(-x.width // 4) + 3, per_token).whole
+        x = Matrix(kind, (x, *given), -(-x.width // 4) + 3, level).whole
     options = {"bias": a.maybe(a.array(weight.columns)), "linear": weight}
     return Matrix(
-        MatrixKind.LINEAR, (x,), weight.columns, per_token, (a.pick(range(7)),), **options
+        MatrixKind.LINEAR, (x,), weight.columns, level, (a.pick([*Activation]),), **options
     )
 
 
+def _attention(a: Arguments, x: ColumnRange, heads: int) -> Matrix:
+    level, groups, wide = x.matrix.level, a.pick([1, heads]), a.size()
+    keys = a.pick([level or 1, *range(1, _LEVELS)])
+    terms = [Relative(a.pick([True, False]), "rows") for _ in range(a.pick([0, 0, 1, 2]))]
+    tables = (_entry(a, x.width, a.pick(range(_LEVELS))) for _ in terms)
+    inputs = x, _entry(a, x.width // heads * groups, keys), _entry(a, wide * groups, keys), *tables
+    sizes = heads, groups, a.pick([0, 0, 0, 1, 4, 2**31 - 1]), a.pick([0, 1, 2])
+    names = {"array": a.pick(["", "mask"]), "position": "" if level else "position"}
+    shape, scale = (wide * heads, level, sizes), a.pick([1, np.nan])
+    return Matrix(MatrixKind.ATTEND, inputs, *shape, scale, relatives=tuple(terms), **names)
+
+
+def _masks(a: Arguments, layout: Layout, name: str, lengths: list[list[int]]) -> list[object]:
+    """Each fits one of the attentions that read it."""
+    attention = a.pick([each for each in layout.attentions if name in each.masks])
+    queries, keys = (lengths[part.matrix.level] for part in attention.inputs[:2])
+    heads = 1 if name == "rows" else a.pick([1, attention.sizes[0]])
+    sizes = (a.pick([pair, (max(pair),) * 2]) for pair in zip(queries, keys, strict=True))
+    return [a.array(1, heads, a.pick([1, q]), k, strided=True) for q, k in sizes]
+
+
 def _next(a: Arguments, x: ColumnRange) -> Matrix:
-    width, level = x.width, x.matrix.per_token
+    width, level = x.width, x.matrix.level
     part = a.pick([n for n in (1, 2, 3, 5, 16, width) if width % n == 0])
     kind = a.pick([*MatrixKind][1:] + [MatrixKind.ATTEND] * 2)
     if kind == MatrixKind.ATTEND:
-        groups, wide = a.pick([1, part]), a.size()
-        inputs = x, _entry(a, width // part * groups), _entry(a, wide * groups)
-        sizes = part, groups, a.pick([0, 1, 4, 2**31 - 1]), a.pick([0, 1, 2])
-        names = {"array": a.pick(["", "mask"]), "position": "" if level else "position"}
-        return Matrix(kind, inputs, wide * part, level, sizes, a.pick([1, np.nan]), **names)
+        return _attention(a, x, part)
     if kind > MatrixKind.ATTEND:
         if kind == MatrixKind.GATHER:
-            return Matrix(kind, (x,), width, False, position="position")
-        return Matrix(kind, (x, _entry(a, 1)), width, False)
+            return Matrix(kind, (x,), width, 0, position="position")
+        return Matrix(kind, (x, _entry(a, 1, level)), width, 0)
     tables = [_entry(a, max(part - part % 2 - a.pick([0, 2]), 2), level)] * 2
     forms = {
         MatrixKind.AFFINE: ([], (), width),
         MatrixKind.ADD: ([_entry(a, width, level)], (), 0),
         MatrixKind.MULTIPLY: ([x], (), 0),
-        MatrixKind.ACTIVATE: ([], (a.pick(range(7)),), 0),
+        MatrixKind.ACTIVATE: ([], (a.pick([*Activation]),), 0),
         MatrixKind.NORMALIZE: ([], (part, a.pick([0, 1])), part),
         MatrixKind.ROTATE: (tables, (part, a.pick([0, 1])), 0),
         MatrixKind.LOG_SUM_EXP: ([_entry(a, 1, level)], (a.pick([0, 1]),), 0),
@@ -124,24 +149,22 @@ def _changed(a: Arguments, value: object) -> object:
 
 
 def _run(a: Arguments) -> None:
-    a.set, x = a.kernels(), _entry(a, a.size(), a.pick([True, True, False]))
+    a.set, x = a.kernels(), _entry(a, a.size(), a.pick([0, 1, 1, 2]))
     for _ in range(a.pick([1, 1, 2, 4])):
         x = _next(a, x).whole
     layout = Layout([x.matrix])
-    floats = layout.floats[True], layout.floats[False]
     weights = [each.kernel for each in layout.linears]
     program = _native.TokenProgram(
-        _changed(a, layout.instructions()), weights, *_changed(a, floats), a.set
+        _changed(a, layout.instructions()), weights, _changed(a, layout.floats), a.set
     )
-    lengths = [a.size() - (a.random.random() < 0.05) for _ in range(a.pick([0, 1, 1, 3]))]
-    starts = np.array(_changed(a, np.cumsum([0, *lengths]).tolist()), np.int64)
-    positions = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths], np.int64)
-    heads = [m.sizes[0] for m in layout.computed if m.kind == MatrixKind.ATTEND]
-    masks = [a.array(1, a.pick([1, *heads]), a.pick([1, n]), n, strided=True) for n in lengths]
-    arena = a.array(floats[0] * sum(lengths) + floats[1] * len(lengths))
-    program.run(
-        arena, starts, [positions], [masks] * len(layout.masks), a.pool(), a.pick([True, False])
-    )
+    rows = range(a.pick([0, 1, 1, 3]))
+    lengths = [[1 for _ in rows]]
+    lengths += ([a.size() * (a.random.random() > 0.05) for _ in rows] for _ in layout.floats[1:])
+    starts = [np.array(_changed(a, np.cumsum([0, *each]).tolist()), np.int64) for each in lengths]
+    positions = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths[-1]], np.int64)
+    masks = [_masks(a, layout, name, lengths) for name in layout.masks]
+    arena = a.array(sum(n * sum(each) for n, each in zip(layout.floats, lengths, strict=True)))
+    program.run(arena, starts, [positions], masks, a.pool(), a.pick([True, False]))
 
 
 def tokens(random: Random, folder: Path) -> bool:

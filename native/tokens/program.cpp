@@ -273,7 +273,9 @@ void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, Threa
   for (size_t level = 0; level < starts.size(); ++level) {
     const std::span<const int64_t> own = starts[level];
     RequireOfSequences(own.size() == count + 1 && own[0] == 0 && own.back() < int64_t{1} << 31);
-    for (size_t i = 0; i < count; ++i) RequireOfSequences(own[i] + (level == 0) <= own[i + 1]);
+    for (size_t i = 0; i < count; ++i) {
+      RequireOfSequences(level ? own[i] <= own[i + 1] : own[i] < own[i + 1]);
+    }
     const size_t floats = static_cast<size_t>(own.back()) * floats_[level];
     RequireOfSequences(floats <= arena.size());
     levels.push_back(arena.data());

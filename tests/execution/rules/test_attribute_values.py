@@ -89,6 +89,10 @@ CASES = {
         "f = Reshape(h, flat) g = Gemm(f, w, gain) s = Shape(x) y = Reshape(g, s)",
         {"transB": SWITCH, "alpha": FLOAT, "beta": FLOAT},
     ),
+    "ms.FusedMatMul": (
+        "y = com.microsoft.FusedMatMul<alpha=0.5>(h, w)",
+        {"transB": SWITCH, "alpha": FLOAT},
+    ),
     "Reshape": ("s = Shape(x) y = Reshape(h, s)", {"allowzero": SWITCH}),
     "ms.MatMulNBits": (
         "y = com.microsoft.MatMulNBits<K=32, N=32, bits=4, block_size=32>(h, nibbles, scales)",

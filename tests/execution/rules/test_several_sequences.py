@@ -167,6 +167,22 @@ def test_a_rows_bits_do_not_depend_on_its_batch():
     assert all(map(np.array_equal, together, apart))
 
 
+def test_ids_that_are_shifted_by_a_scatter_need_no_session():
+    class Shifted(Classifier):
+        def embedded(self, side):
+            add, c, ids = self.add, self.constant, self.input(side, "source tokens")
+            minus_ones = add(
+                "Sub", add("Mul", add("Slice", ids, c([0]), c([1]), c([1])), c(0)), c(1)
+            )
+            changed = add("ScatterElements", ids, add("Add", minus_ones, c(1)), minus_ones, axis=1)
+            return self._norm(add("Gather", self.table, changed))
+
+    proto = Shifted(layers=1).model()
+    step, results = scored(proto, RAGGED)
+    assert is_all_native(step)
+    assert_rows_close(results, alone(proto, RAGGED))
+
+
 def by_elements(add, c, x, chosen):
     repeated = add("Expand", add("Unsqueeze", chosen, c([1, 2])), c([1, 1, WIDTH]))
     return add("Gather", add("GatherElements", x, repeated, axis=1), c(0), axis=1)

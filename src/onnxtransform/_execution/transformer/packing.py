@@ -38,6 +38,10 @@ def fitted_mask(mask: Array, queries: tuple[int, int], keys: tuple[int, int]) ->
             f"a mask of shape {mask.shape} does not fit {queries[1]} queries and {keys[1]} keys"
         )
     full = np.broadcast_to(mask, (*shape[:3], keys[1]))
+    # Exporters repeat a padding mask for each query, and attention is faster with a single row.
+    first, last = full[:, :, :1], full[:, :, -1:]
+    if shape[2] > 1 and (first == last).all() and (first == full).all():
+        full = first.copy()
     return np.broadcast_to(np.ascontiguousarray(full), (keys[0], *full.shape[1:]))
 
 

@@ -261,7 +261,7 @@ class Layers(NativeStep[_native.TokenProgram]):
         if work.memory.pooled:  # where they wait for the rest of the wave
             for entry in self.layout.entries:
                 arrays[entry.array] = work.memory.copy(np.asarray(arrays[entry.array]), FLOAT32)
-        shapes = [(arrays[SIZES][0],)]
+        shapes: list[tuple[int, ...]] = [(arrays[SIZES][0],)]
         for level in self.levels:
             if len(own := {tuple(arrays[name]) for name in level.sizes}) > 1:
                 lengths = " and ".join(str(length) for _, length in sorted(own))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from onnxtransform._core.types import Array
+from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.rules.weights import is_dequantized
 from onnxtransform._execution.transformer.linears import Linear
 from onnxtransform._execution.transformer.matrices import linear_matrix, quantized_for
@@ -21,6 +21,7 @@ from onnxtransform._execution.transformer.weights import (
 )
 from onnxtransform._graph.node import Node
 
+TRANSPOSITIONS = ("transA", "transB", "transBatchA", "transBatchB")
 BLOCK_ATTRIBUTES = ("K", "N", "bits", "block_size", "accuracy_level")
 
 
@@ -44,11 +45,12 @@ def applied(reader: LayerReader, view: View, linear: Linear, bias: Array | None)
     return reader.affine(view.with_width(linear_matrix(linear, source)), bias=bias)
 
 
-def _plain(reader: LayerReader, node: Node) -> Product:
+def _plain(reader: LayerReader, node: Node, scales: bool = False) -> Product:
     """MatMul or Gemm."""
     view, get = reader.probes.view, node.attribute
     require(not is_dequantized(node.inputs[0], view), "its input is quantized statically")
-    require(not get("transA") and get("alpha", 1) == 1 == get("beta", 1), "it scales or transposes")
+    unscaled = get("alpha", 1) == 1 == get("beta", 1)
+    require(not get("transA") and (unscaled or scales), "it scales or transposes")
     transposed = bool(get("transB"))
     if (key := (reader.source(node.inputs[1]), transposed)) not in reader.linears:
         reader.linears[key] = float_weight(node.inputs[1], view, transposed)
@@ -117,6 +119,14 @@ def _pattern(form: _Form) -> Callable[[LayerReader, Node], View]:
 plain, in_blocks, dynamic_fused, dynamic_written_out = map(
     _pattern, (_plain, _in_blocks, _dynamic_fused, _dynamic_written_out)
 )
+
+
+def scaled(reader: LayerReader, node: Node) -> View:
+    """FusedMatMul, into which ONNX Runtime's optimizer moves a factor, such as T5's last."""
+    require(not any(map(node.attribute, TRANSPOSITIONS)), "it transposes")
+    source, linear, _ = _plain(reader, node, scales=True)
+    factor = np.array(node.attribute("alpha", 1.0), FLOAT32)
+    return applied(reader, reader.affine(reader.view(source), gain=factor), linear, None)
 
 
 def behind(reader: LayerReader, tensor: str) -> Product | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnxtransform._core.types import FLOAT32, Array
-from onnxtransform._execution.transformer.patterns import relative
+from onnxtransform._execution.transformer.patterns import linears, relative
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
 from onnxtransform._execution.transformer.patterns.views import Size
 from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupported, require
@@ -89,9 +89,7 @@ def _scores(reader: LayerReader, tensor: str, edits: int) -> Scores:
     if node.op == "MatMul":
         return Scores(node)
     if node.contrib == "FusedMatMul":
-        require(
-            not any(node.attribute(n) for n in ("transA", "transB", "transBatchA", "transBatchB"))
-        )
+        require(not any(map(node.attribute, linears.TRANSPOSITIONS)))
         return Scores(node, node.attribute("alpha", 1.0))
     if scaled := reader.scaled(tensor):
         scores, factor = _scores(reader, scaled[0], edits - 1), scaled[1]

@@ -37,6 +37,7 @@ _PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
     ),
     "Div": ((), [norms.written_out, moves.arithmetic]),
     "MatMul": ((), [linears.plain, attention.written_out]),
+    "ms.FusedMatMul": (("alpha", *linears.TRANSPOSITIONS), [linears.scaled]),
     "Gemm": (("alpha", "beta", "transA", "transB"), [linears.plain]),
     "ms.MatMulNBits": (linears.BLOCK_ATTRIBUTES, [linears.in_blocks]),
     "ms.DynamicQuantizeMatMul": ((), [linears.dynamic_fused]),
@@ -84,7 +85,7 @@ _STARTS = {
 }
 # These operators end no pattern, but stand inside one.
 _INNER_OPERATORS = {
-    **dict.fromkeys(["Softmax", "ms.FusedMatMul"], "an attention"),
+    "Softmax": "an attention",
     **dict.fromkeys(["ReduceMean", "Sqrt", "Reciprocal"], "a layer or RMS normalization"),
     **dict.fromkeys(["DynamicQuantizeLinear", "MatMulInteger"], "a dynamically quantized layer"),
     "Erf": "a GELU",
