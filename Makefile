@@ -74,6 +74,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.decoders
 	$(BIN)/python -m benchmarks.sources
 	$(BIN)/python -m benchmarks.by_name
+	$(BIN)/python -m benchmarks.tasks
 	$(BIN)/python -m benchmarks.cache
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.lossy
