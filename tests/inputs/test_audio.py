@@ -53,6 +53,7 @@ def refusal(decode, cell, words):
     assert (caught.value.row, caught.value.column) == (1, "a")
 
 
+@pytest.mark.slow
 def test_each_form_of_a_cell_in_each_library(tmp_path, table):
     (path := tmp_path / "é: 1%d.wav").write_bytes(wav(TONE))
     step = pickle.loads(pickle.dumps(fitted()))
@@ -225,6 +226,7 @@ def test_a_slice_of_an_arrow_column_of_structs():
 
 
 @pytest.mark.parametrize("kind", ["float[T]", "double[N,1,T]", "float[1,8000]"])
+@pytest.mark.slow
 def test_the_layouts_of_an_input(kind):
     assert_close(np.ravel(columns(fitted(identity(kind)).transform(frame(TONE)))["y"]), TONE)
 
@@ -281,6 +283,7 @@ def test_other_feature_extractors_and_keys_are_refused_by_name(tmp_path, setting
         OnnxTransformer(tmp_path).fit(frame(wav(TONE)))
 
 
+@pytest.mark.slow
 def test_the_cache_follows_a_files_content(tmp_path):
     (path := tmp_path / "a.wav").write_bytes(wav(TONE))
     step = fitted(cache=tmp_path / "cache")

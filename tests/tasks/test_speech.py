@@ -97,6 +97,7 @@ def test_a_pickle_needs_no_folder(tmp_path):
     assert [texts(pickle.loads(each), spoken("AB")) for each in saved] == [["AB"]] * 2
 
 
+@pytest.mark.slow
 def test_in_a_pipeline_a_lazy_table_and_the_shell(speller, step, tmp_path):
     words = CountVectorizer(token_pattern=r"\S+", vocabulary=["abb", "a"])
     pipeline = make_pipeline(OnnxTransformer(speller), FunctionTransformer(np.ravel), words)
@@ -119,6 +120,7 @@ def test_the_cache_knows_a_recording_by_its_samples(speller, tmp_path, monkeypat
     assert texts(step, encoded(spoken("C"), "flac", "flac", RATE), recording(said)) == ["C", said]
 
 
+@pytest.mark.slow
 def test_the_scores_themselves_come_from_one_run(speller):
     result = OnnxTransformer(speller, outputs="logits").transform([recording("AB" * 2000)])
     assert len(np.ravel(result)[0]) == 4000
@@ -142,6 +144,7 @@ def test_decoding_counts_against_the_limit(speller):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_the_tokenizers_settings(tmp_path, settings, expected):
     step = OnnxTransformer(save_speller(tmp_path, **settings))
     assert texts(step, recording("A B_C")) == [expected]
@@ -160,11 +163,13 @@ def test_the_tokenizers_settings(tmp_path, settings, expected):
         ({"model_type": "parakeet_ctc"}, {}, "feature_extractor_type"),
     ],
 )
+@pytest.mark.slow
 def test_what_is_not_implemented_is_refused_by_name(tmp_path, network, tokenizer, words):
     with pytest.raises(ModelError, match=words):
         OnnxTransformer(save_speller(tmp_path, network, **tokenizer)).fit(CLIPS)
 
 
+@pytest.mark.slow
 def test_a_vocabulary_that_is_not_the_models_is_refused(tmp_path):
     write_json(save_speller(tmp_path), vocab=dict(zip(TOKENS[2:], itertools.count())))
     with pytest.raises(ModelError, match="8 scores for a frame"):
