@@ -121,7 +121,7 @@ def test_a_model_of_timm_is_resized_and_cropped_as_torchvision_does(tmp_path, se
         ({"size": 4, "include_top": True}, "include_top"),
         ({"size": {"longest_edge": 4}}, "size"),
         ({"size": 4, "image_mean": None}, "image_mean"),
-        ({"image_processor_type": "DetrImageProcessor"}, "DetrImageProcessor"),
+        ({"image_processor_type": "DonutImageProcessor"}, "DonutImageProcessor"),
         ({"config": {"pretrained_cfg": {"crop_mode": "border"}}}, "crop_mode"),
         ({"config": {"pretrained_cfg": {"crop_border_pixels": 2}}}, "crop_border_pixels"),
     ],
