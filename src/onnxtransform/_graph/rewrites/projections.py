@@ -135,6 +135,8 @@ class ProjectionWriter:
     ) -> str:
         """Give the result as a matrix with a row for each token that is left."""
         add, product, width = self._add, projection.product, projection.width
+        if isinstance(columns, range):
+            product = self._without_transpose(product)
         inputs, changes = list(product.inputs), {}
         if columns is not None:
             axes = _COLUMN_AXES[product.full_op] | ({1: 0} if product.attribute("transB") else {})
@@ -160,6 +162,17 @@ class ProjectionWriter:
                 result = self._copy(node, list(operands))
             new[node.outputs[0]] = result
         return add.reshape(result, [-1, width if columns is None else len(columns)])
+
+    def _without_transpose(self, product: Node) -> Node:
+        """ONNX Runtime would make one more copy of a tied embedding, in parts, as it loads."""
+        source = self._graph.producers.get(product.input(1))
+        swaps = source and source.op == "Transpose" and source.attribute("perm", [1, 0]) == [1, 0]
+        if product.op != "MatMul" or not source or not swaps:
+            return product
+        if source.inputs[0] not in self._graph.initializers:
+            return product
+        vectors = self._add("Flatten", product.inputs[0], axis=-1)
+        return Node.make("Gemm", [vectors, source.inputs[0]], product.outputs, transB=1)
 
     def _vectors(self, name: str, one_token: OneToken) -> str:
         """A DequantizeLinear stays beside the product, since ONNX Runtime fuses the two."""
