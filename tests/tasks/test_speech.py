@@ -18,7 +18,6 @@ from onnxtransform import (
     ModelError,
     OnnxClassifier,
     OnnxTransformer,
-    SchemaError,
 )
 from onnxtransform._cli.main import main
 from onnxtransform._execution.executor import Executor
@@ -124,10 +123,13 @@ def test_the_cache_knows_a_recording_by_its_samples(speller, tmp_path, monkeypat
 def test_the_scores_themselves_come_from_one_run(speller):
     result = OnnxTransformer(speller, outputs="logits").transform([recording("AB" * 2000)])
     assert len(np.ravel(result)[0]) == 4000
-    with pytest.raises(SchemaError, match="needs one column of Audio"):
-        OnnxTransformer(speller, inputs={"input_values": "x"}).fit(
-            pd.DataFrame({"x": [spoken("AB")]})
-        )
+
+
+@pytest.mark.slow
+def test_samples_that_are_fed_as_a_tensor_give_the_scores(speller):
+    table, inputs = pd.DataFrame({"x": [spoken("AB")]}), {"input_values": "x"}
+    result = OnnxTransformer(speller, inputs=inputs, layout="nested").transform(table)
+    assert [*result.columns] == ["logits"] and len(result.logits[0]) == 2
 
 
 def test_decoding_counts_against_the_limit(speller):

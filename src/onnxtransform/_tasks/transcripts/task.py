@@ -14,6 +14,7 @@ from onnxtransform._core.columns import Column, Piece
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.outputs import OutputColumn
+from onnxtransform._core.spec import Source
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.engine import Engine
@@ -25,10 +26,12 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.audio import extractor
 from onnxtransform._inputs.audio.binding import AudioBinding
 from onnxtransform._inputs.audio.spec import Audio, WindowedAudio, Windows
+from onnxtransform._inputs.sources import sources_in
 from onnxtransform._source import configs
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._tasks.chunks import ChunkedRows, ScoredChunk
 from onnxtransform._tasks.task import Score, Task
+from onnxtransform._tasks.tensors import Tensors
 from onnxtransform._tasks.transcripts.vocabulary import VOCABULARY, Vocabulary
 
 WINDOW_SECONDS = 30
@@ -71,8 +74,12 @@ class Transcripts(Task):
         )
 
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple[Task, Choices]:
-        logits = _LOGITS if _LOGITS in graph.outputs or graph.outputs[1:] else graph.outputs[0]
+        """Whoever feeds tensors gets tensors, since the samples' rate is not known."""
         given = choices.inputs
+        has_audio = any(isinstance(each, Audio) for each in sources_in(given))
+        if isinstance(given, Source | Mapping) and not has_audio:
+            return Tensors(read=self.read), choices
+        logits = _LOGITS if _LOGITS in graph.outputs or graph.outputs[1:] else graph.outputs[0]
         if isinstance(given, Mapping):
             inputs = {name: self._in_windows(source) for name, source in given.items()}
         else:
