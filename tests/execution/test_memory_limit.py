@@ -45,6 +45,21 @@ def check(tmp_path, proto, feeds, limit, backend="stream"):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("limit", [64, 128])
+def test_the_outputs_that_trials_keep_count(tmp_path, limit):
+    """A row's output takes 6 MiB, and the trials of a batched model have twelve rows."""
+    proto = model("(float[N,1] x) => (y) { y = Expand(x, s) }", s=np.array([1, 3 * 2**19]))
+    script = """
+before = start()
+step = OnnxTransformer(sys.argv[1], memory_limit=sys.argv[2], layout="nested", threads=2)
+step.fit(np.arange(3.0)[:, None])
+print(peak() - before)
+"""
+    path = save(proto, tmp_path / "model.onnx")
+    assert float(run_python(METER + script, path, f"{limit}MiB")) <= limit
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [48, 100])
 def test_a_single_file_with_one_tensor_above_the_limit(tmp_path, limit):
     check(tmp_path, mlp(64, 1024, 6000, 6000, 1024, 8), {"x0": rows_of(700, 64)}, limit)

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtransform._core.batch_shape import Reserve
-from onnxtransform._core.errors import CastError, ExecutionError
+from onnxtransform._core.batch_shape import BatchShape, Reserve
+from onnxtransform._core.byte_sizes import MIB
+from onnxtransform._core.errors import CastError, ExecutionError, MemoryLimitError
 from onnxtransform._core.types import STRING, Array
 from onnxtransform._engine.failures import failed_on_row
 from onnxtransform._engine.feeds import Batch, Feeds
@@ -17,6 +18,7 @@ from onnxtransform._execution.executor import Executor
 
 EXTRA_PADDING = 3
 _SAMPLE_ROWS = 64
+_BATCHED_RUNS, _BATCHED_ROWS = 5, 10  # in the trials together, distorted and padded
 
 
 class Sample(NamedTuple):
@@ -138,6 +140,14 @@ def sample_rows(feeds: Feeds, total: int, propagate: bool) -> Sample:
     return Sample(chosen[:3].tolist(), shape, feeds.reserve(strings))
 
 
+def _kept_outputs(prepared: Prepared, shape: BatchShape) -> Reserve:
+    """The runs of several rows keep their outputs until all are compared."""
+    sizes = prepared.analysis.sizes(shape)
+    parts = [sizes.bytes(name) for name in prepared.graph.outputs if sizes.exact([name])]
+    nbytes = sum(_BATCHED_RUNS * fixed + _BATCHED_ROWS * per_row for fixed, per_row in parts)
+    return Reserve(int(nbytes) // MIB * MIB)  # less is within the margin of any plan
+
+
 def run_trials(
     prepared: Prepared,
     executor: Executor,
@@ -155,8 +165,13 @@ def run_trials(
     alone = {row: trial(row) for row in (a, b, c)}
     longer = tuple(size + EXTRA_PADDING * (axis in feeds.padded) for axis, size in enumerate(shape))
     largest = feeds.batch_shape(longer if may_batch else shape, alone=not may_batch)
-    plan = executor.plan(largest, 3, reserve, trial=True)
-    most = feeds.fixed_rows or plan.batch_rows if may_batch else 1
+    plan, most = None, 1
+    if may_batch and feeds.fixed_rows != 1:
+        kept = Reserve.total(reserve, _kept_outputs(prepared, largest))
+        with contextlib.suppress(MemoryLimitError):  # and then each row is tried alone
+            plan = executor.plan(largest, 3, kept, trial=True)
+            most = feeds.fixed_rows or plan.batch_rows
+    plan = plan or executor.plan(largest, 3, reserve, trial=True)
     together = [
         trial(*chosen)
         for chosen in ((b, a), (c, a, b))
