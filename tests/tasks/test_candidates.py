@@ -17,6 +17,7 @@ from onnxtransform import (
     CastError,
     ModelError,
     OnnxClassifier,
+    OnnxTransformer,
     OnnxTransformWarning,
     SchemaError,
     Text,
@@ -275,3 +276,10 @@ def test_models_that_are_refused(tmp_path):
     tiny.write(tmp_path, config={"architectures": ["LlamaForCausalLM"]})
     with pytest.raises(SchemaError, match="generates text"):
         OnnxClassifier(tmp_path, candidates=WORDINGS).fit(X)
+
+
+def test_a_transformer_gives_numbered_classes_as_text(tmp_path):
+    step = OnnxTransformer(tiny.embedder_folder(tmp_path), candidates={7: "a b", 3: "h"})
+    result = step.fit_transform(pd.DataFrame({"review": ["h", "a b"]}))
+    assert list(result) == ["label", "probability_7", "probability_3"]
+    assert list(result.label) == ["3", "7"]

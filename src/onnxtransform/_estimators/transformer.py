@@ -37,6 +37,9 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
         the graph's outputs. An entry may also be :class:`Contributions`. :class:`Objects` gives
         a detector's boxes.
         See :ref:`Outputs <columns#outputs>`.
+    candidates : list of str or dict, default=None
+        Classes to choose among, as in :class:`OnnxClassifier`. The result is then ``label``, as
+        text, and a probability for each. See :ref:`Zero-shot classes <zero-shot>`.
     layout : {"flat", "nested"}, default="flat"
         "flat" gives a column for each element of an output of fixed shape, and "nested" one
         column for each output. See :ref:`Types <columns#types>`.

@@ -2,8 +2,6 @@
 
 import math
 
-import onnx
-
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.origins import origin
 
@@ -33,4 +31,4 @@ def _number(graph: Graph, name: str) -> float | None:
     tensor = graph.initializers.get(name)
     if tensor is None or math.prod(tensor.dims) != 1:
         return None
-    return float(onnx.numpy_helper.to_array(tensor).item())
+    return float(graph.model.read(tensor).item())

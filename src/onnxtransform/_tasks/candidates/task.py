@@ -99,6 +99,7 @@ class Candidates(Task):
         scores = self.scores(engine, self._with_model_output(schema), graphs, runtime)
         engine.usual_reserve = Reserve.total(engine.usual_reserve, self.reserve(engine))
         output, names = schema.outputs[-1], schema.result_names[-1]
+        labels = pa.array([*map(str, self.classes)], pa.large_string())
 
         def score(call: Call) -> list[Piece]:
             count, row_major = call.table.rows, call.table.row_major
@@ -113,7 +114,7 @@ class Candidates(Task):
             if output.name == LOGITS:
                 return pieces
             chosen = pa.array(best, mask=(best < 0) | (False if missing is None else missing))
-            return [Column(LABEL, pa.array(self.classes, pa.large_string()).take(chosen)), *pieces]
+            return [Column(LABEL, labels.take(chosen)), *pieces]
 
         return score
 
