@@ -15,6 +15,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from onnxtransform import (
     CastError,
+    ExecutionError,
     Image,
     Input,
     ModelError,
@@ -285,3 +286,9 @@ def test_in_the_shell(yolo, tmp_path):
     result = tmp_path / "out.parquet"
     assert not main(["run", str(yolo), str(source), str(result), "--outputs", outputs])
     assert boxes(pq.read_table(result)["objects"].to_pylist()) == (BOXES[0], [])
+
+
+def test_scores_that_are_nan_do_not_pass_for_an_empty_picture():
+    broken = as_ultralytics(giving(output0=np.transpose([[8, 8, 8, 8, np.nan]])), ["cat"])
+    with pytest.raises(ExecutionError, match=r"row 0.*gives NaN"):
+        objects(OnnxTransformer(broken, outputs=Objects()), SQUARE)

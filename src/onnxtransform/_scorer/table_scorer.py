@@ -63,10 +63,11 @@ class TableScorer(Scorer):
         choices = replace(choices, outputs=self.outputs, layout=self.layout)
         read, asked = named.read if named else (), task_output_in(self.outputs)
         if named and self.outputs is None:
-            from onnxtransform._tasks.objects import task, ultralytics
+            if "input_ids" not in graph.inputs:
+                from onnxtransform._tasks.objects import task, ultralytics
 
-            own = task.Detect(read=read) if ultralytics.is_detector(graph) else named
-            return own.with_outputs(choices, graph)
+                named = task.Detect(read=read) if ultralytics.is_detector(graph) else named
+            return named.with_outputs(choices, graph)
         if asked:
             kind = task_called(asked.task_name)
             own = named if isinstance(named, kind) else kind(read=read)

@@ -7,6 +7,7 @@ from onnxruntime.quantization import quantize_dynamic
 
 from onnxtransform import ExecutionError, OnnxTransformer, Output
 from onnxtransform._execution.transformer.matrices import Activation
+from onnxtransform._execution.transformer.patterns import probes
 from tests.encoder_forms import Convolved, Disentangled, Folded, Fused, QuickGelu
 from tests.execution.rules.test_layers import (
     alone,
@@ -103,3 +104,11 @@ def test_tokens_from_a_convolution_at_other_sizes_than_in_fit(encoder, shapes):
     assert step.plan_.native["Layers"] == 1
     for table, x in zip(tables, batches, strict=True):
         assert_close(step.transform(table)[0].to_pylist(), plain_ort(proto, {"x": x})[0], 1e-5)
+
+
+def test_layers_that_were_read_for_one_number_of_tokens_refuse_another(monkeypatch):
+    monkeypatch.setattr(probes, "_RESIZINGS", probes._RESIZINGS[-1:])
+    fitted, other = (pa.table({"x": rows_of(2, 3, 8, width).tolist()}) for width in (12, 16))
+    step = OnnxTransformer(Convolved().model(), backend="stream", layout="nested").fit(fitted)
+    with pytest.raises(ExecutionError, match="were read for"):
+        step.transform(other)

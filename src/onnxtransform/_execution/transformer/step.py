@@ -66,6 +66,8 @@ class Level(NamedTuple):
     """The input that marks the padding which we added, if no result needs that computed."""
     table_rows: int = 0
     """If its tokens are rows of a table that a batch shares, the most that there are."""
+    fixed_tokens: int = 0
+    """If both probes gave it this many tokens, the program was read for that number alone."""
 
 
 class MaskShape(NamedTuple):
@@ -267,6 +269,11 @@ class Layers(NativeStep[_native.TokenProgram]):
                 lengths = " and ".join(str(length) for _, length in sorted(own))
                 raise ValueError(f"sequences of {lengths} tokens meet where they must be as long")
             shapes += own
+            if level.fixed_tokens not in (0, shapes[-1][1]):
+                raise ValueError(
+                    f"the native layers were read for {level.fixed_tokens} tokens, and not for "
+                    f"{shapes[-1][1]}. Give all rows one size, or use the backend 'ort'"
+                )
         batch = TokenBatch(arrays, shapes, {})
         paddings = {n: arrays[x.padding] for n, x in enumerate(self.levels, 1) if x.padding}
         queries = {name: mask.queries for name, mask in self.mask_shapes.items()}

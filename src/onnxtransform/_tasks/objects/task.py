@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from onnxtransform._core.columns import Column, Piece
-from onnxtransform._core.errors import ModelError, SchemaError, counted, short
+from onnxtransform._core.errors import ExecutionError, ModelError, SchemaError, counted, short
 from onnxtransform._core.message import COLUMN, fix, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._core.spec import Source
@@ -178,6 +178,11 @@ class Detect(Task):
                 cells.append(_NONE)
                 continue
             own = [each[position] for each in tensors]
+            if any(np.isnan(each).any() for each in own):
+                raise ExecutionError(
+                    "The detector gives NaN, so its objects are not known.",
+                    "use its float32 weights, and check the scaling of the pixels.",
+                )
             found = decoding.decode(self.head, own, placement, self.threshold, self.overlap)
             cells.append(np.column_stack(found).astype(np.float32).ravel())
         return [cells]

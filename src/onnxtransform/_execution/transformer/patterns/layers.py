@@ -104,12 +104,14 @@ def _step(reader: LayerReader, outputs: list[str], remaining: Sequence[Node]) ->
         own_results = {name for name, matrix in results.items() if matrix.level == number}
         seen = _sees_padding(reader, formulas, after, outputs, own_results, remaining)
         padding = "" if seen else _padding(reader, starts[0])
+        (tokens, other), table_rows = starts[0].tokens, starts[0].table_rows
         levels.append(
             Level(
                 tuple(each.sizes for each in starts),
                 starts[0].measured,
                 padding,
-                starts[0].table_rows,
+                table_rows,
+                tokens if tokens == other and not table_rows else 0,
             )
         )
     wanted = [
