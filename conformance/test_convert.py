@@ -42,7 +42,7 @@ def source(tmp_path):
 def converted(source, weights=None):
     """This spares a child process, and writes the file that its parent would."""
     convert_folder(source, folder := source.with_name("converted"), weights)
-    return write(folder, conversion={})
+    return write(folder, conversion={"differences": {}})
 
 
 def embedder(folder, architecture, *later, **options):
@@ -133,6 +133,11 @@ def _further_weights(source):
     edit(source, "config", auto_map={"AutoModel": "own.Model"}, num_hidden_layers=0)
 
 
+def _own_embedder(source):
+    edit(source, "config", auto_map={"AutoModel": "own.Model"})
+    write(source, modules=[{"path": ""}, {"path": "1_Pooling"}])
+
+
 def _pickled_shard(source):
     (source / "model.safetensors").rename(source / "model-1-of-2.safetensors")
     edit(source, "model.safetensors.index", weight_map={"pooler.dense.bias": "shard.bin"})
@@ -148,7 +153,10 @@ def _pickled_shard(source):
             "lacks the weights 'classifier.bias'.*would be random",
         ),
         (_pickled_shard, "'shard.bin', which is not a safetensors file"),
-        (lambda at: edit(at, "config", transformers_weights="adapter_model.bin"), "not a safet"),
+        (lambda at: edit(at, "config", transformers_weights="adapter_model.bin"), "for transf"),
+        (lambda at: edit(at, "config", quantization_config={"bits": 4}), "for quantization_config"),
+        (lambda at: edit(at, "config", architectures=["RewardModel"]), "has no 'RewardModel'"),
+        (_own_embedder, "never run: config.json names it for 'AutoModel'"),
         (lambda at: edit(at, "config", num_hidden_layers=2), "lacks the weights 'encoder.layer.1"),
         (lambda at: edit(at, "config", architectures=["BertForMultipleChoice"]), "MultipleChoice"),
         (lambda at: edit(at, "config", model_type="unheard-of"), "not one that can be converted"),

@@ -35,18 +35,29 @@ class Checkpoint:
         self._check_weights()
 
     def _check_code(self) -> None:
-        """Many repositories keep their code after transformers has gained their architecture."""
-        is_known = self.model_type in transformers.CONFIG_MAPPING and (
-            not self.architecture or hasattr(transformers, self.architecture)
-        )
-        if self.config.get("auto_map") and not is_known:
-            raise _own_code(f"transformers has no {self.architecture or self.model_type!r}")
+        """Another class with the same weights would pass the check, which compares with itself.
+
+        Many repositories keep their code after transformers has gained their architecture. But an
+        embedder's own code often changes a known one, as by making a decoder bidirectional.
+        """
+        code, is_embedder = self.config.get("auto_map") or {}, len(self.places.modules()) > 1
+        is_known = not self.architecture or hasattr(transformers, self.architecture)
+        if code and self.model_type not in transformers.CONFIG_MAPPING:
+            raise _own_code(f"transformers has no {self.model_type!r}")
+        # sentence-transformers loads the usual class, whichever one saved the weights.
+        if not is_known and (code or not is_embedder):
+            raise _own_code(f"transformers has no {self.architecture!r}")
+        if is_embedder and "AutoModel" in code:
+            raise _own_code("config.json names it for 'AutoModel' in 'auto_map'")
 
     def _check_weights(self) -> None:
-        """transformers takes the names of the weights' files from these, whatever they end in."""
+        """transformers would load the files that an index names, whatever they end in."""
+        for key in ("quantization_config", "transformers_weights"):
+            if self.config.get(key):
+                hint = "convert the model's original, as save_pretrained() writes it by default."
+                raise configs.unsupported(key, self.config[key], configs.MODEL_CONFIG, hint)
         index = configs.read_settings([self.folder], f"model{WEIGHTS}.index.json")
-        names = [self.config.get("transformers_weights"), *index.get("weight_map", {}).values()]
-        for name in map(str, filter(None, names)):
+        for name in map(str, index.get("weight_map", {}).values()):
             if not name.endswith(WEIGHTS) or PureWindowsPath(name).name != name:
                 raise ModelError(
                     f"The model keeps weights in {name!r}, which is not a safetensors file of its "

@@ -31,7 +31,7 @@ class Original(NamedTuple):
 
 def original_of(places: Places) -> Original:
     """A local folder is never looked up. Nor is a model that reads no text."""
-    if not places.remote and places.find(CONVERSION):
+    if not places.remote and _is_converted(places):
         return Original(places, is_plain=True)  # convert carries along all that there is
     if not places.remote or places.find(MODULES) or any(map(places.find, PROCESSOR_FILES)):
         return Original(places)
@@ -39,6 +39,12 @@ def original_of(places: Places) -> Original:
         return _followed(places)
     except ModelError as error:
         return Original(places, doubt=str(error.cause))
+
+
+def _is_converted(places: Places) -> bool:
+    """Another program may write a file of that name."""
+    path = places.find(CONVERSION)
+    return bool(path and configs.read_file(path, lambda data: b'"differences"' in data))
 
 
 def _followed(own: Places) -> Original:

@@ -37,7 +37,10 @@ def test_the_folder_works_by_name_and_is_made_once(tmp_path, out, capsys):
 
 def test_a_destination_is_taken_only_if_it_is_empty(tmp_path, out, monkeypatch):
     source = checkpoint(tmp_path / "m")
+    out.chmod(0o700)
+    mode = out.stat().st_mode
     assert main(["convert", str(source), str(out), "--weights", "int8"]) == 0
+    assert out.stat().st_mode == mode
     assert json.loads((out / "conversion.json").read_text())["weights"] == "int8"
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
     for taken in (out, source, source / "config.json"):

@@ -45,6 +45,7 @@ def _takes(checkpoint: Checkpoint) -> bool:
     name = modeling_auto.MODEL_MAPPING_NAMES.get(checkpoint.model_type)
     kind = getattr(transformers, name, None) if isinstance(name, str) else None
     is_bare = not checkpoint.architecture or checkpoint.architecture.endswith(_BARE)
+    is_bare &= not checkpoint.architecture.endswith(("HeadModel", "HeadsModel"))
     is_known = is_bare or _is_embedder(checkpoint) or bool(_head(checkpoint))
     return kind is not None and kind.main_input_name == "input_ids" and is_known
 

@@ -62,6 +62,7 @@ def write_conversion(source: Source, key: str, target: Path, weights: str | None
         _seal(folder, origin | result)
         try:
             with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(target, folder)  # an empty destination may be private
                 target.rmdir()  # Windows renames nothing onto a folder
             folder.rename(target)
         except OSError:
