@@ -82,6 +82,7 @@ def test_an_encoder_and_a_decoder_are_one_step(form):
     assert_rows_close(results, alone(proto, RAGGED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("cells", [RAGGED, CROSSED], ids=["ragged", "crossed"])
 def test_each_side_loses_its_own_padding(form, cells, computed):
@@ -96,6 +97,7 @@ def test_padding_that_cross_attention_sees_is_never_left_out():
     assert_rows_close(scored(proto, RAGGED)[1], alone(proto, RAGGED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS[:2])
 def test_causal_cross_attention_counts_from_the_first_tokens(form):
     proto = Pair(attention=form, causal_across=True, layers=1).model()
@@ -112,12 +114,23 @@ def test_two_towers_are_one_step(computed):
     assert_rows_close(results, alone(proto, RAGGED))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [None, "34MiB"])
 def test_layers_before_and_after_a_node_that_is_not_native(limit):
     proto = Interrupted(layers=2).model()
     step, results = scored(proto, RAGGED, memory_limit=limit)
     assert step.plan_.native == {"Layers": 2, "MatMul": 32, "Attention": 6}
     assert step.plan_.not_native.operator == "Softsign"
+    assert_rows_close(results, alone(proto, RAGGED))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("least", "steps"), [(0, 2), (20_000, 1)])
+def test_resident_steps_stay_only_where_each_is_large_enough(least, steps, monkeypatch):
+    monkeypatch.setattr(layers, "_SMALLEST_WINNING_ELEMENTS", least)
+    proto = Interrupted(layers=1).model()
+    step, results = scored(proto, RAGGED, backend="auto")
+    assert (step.backend_, step.plan_.native["Layers"]) == ("ort", steps)
     assert_rows_close(results, alone(proto, RAGGED))
 
 
@@ -129,6 +142,7 @@ def test_learned_queries_with_added_positions(computed):
     assert_rows_close(results, alone(proto, RAGGED))
 
 
+@pytest.mark.slow
 def test_a_decoder_on_ragged_vectors(computed):
     cells = {**RAGGED, "source": [rows_of(len(x), WIDTH) for x in RAGGED["source"]]}
     proto = Decoder(layers=1).model(at_largest_target)
@@ -144,6 +158,7 @@ def fed_whole(proto, feeds):
     return step, np.array(step.transform(table)[0].to_pylist())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 def test_keys_and_values_that_are_inputs(form):
     proto, seen = CachedDecoder(attention=form, layers=1).model(), rows_of(3, 6) > -0.5
@@ -161,12 +176,14 @@ def test_a_mask_of_another_length_than_its_keys_is_an_error():
         fed_whole(Pair(layers=1).model(), feeds)
 
 
+@pytest.mark.slow
 def test_a_rows_bits_do_not_depend_on_its_batch():
     proto = Pair(layers=1).model(at_largest_target)
     together, apart = (scored(proto, RAGGED, batch_size=size)[1] for size in (5, 1))
     assert all(map(np.array_equal, together, apart))
 
 
+@pytest.mark.slow
 def test_ids_that_are_shifted_by_a_scatter_need_no_session():
     class Shifted(Classifier):
         def embedded(self, side):
@@ -219,6 +236,7 @@ def test_only_the_token_that_the_graph_picks_passes_the_last_layer(pick, compute
     assert_rows_close(results, alone(proto, RAGGED))
 
 
+@pytest.mark.slow
 def test_elements_from_several_tokens_are_no_pick():
     def end(add, c, x):
         first = add("Mul", add("Slice", "target", c([0]), c([1]), c([1])), c(0))
