@@ -9,7 +9,7 @@ class Spec:
     """A dataclass whose repr shows only the options that were set."""
 
     def __repr__(self) -> str:
-        shown = []
+        shown: list[str] = []
         for option in fields(self):  # type: ignore[arg-type]
             value = getattr(self, option.name)
             if not shown and not option.kw_only:

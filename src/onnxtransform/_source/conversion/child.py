@@ -79,7 +79,7 @@ def run_child(order: Order, name: str, report: Report) -> dict[str, Any]:
     error = ModelError(
         f"{name!r} cannot be converted. "
         + outcome.get("cause", f"The converting process ended with the code {child.returncode}."),
-        outcome.get("hint", "it needs about three times the model's size in free memory."),
+        outcome.get("hint", "it needs 1 GiB of memory, and four times the model's size."),
     )
     if lines and outcome.get("is_unexpected", True):
         error.add_note("\n".join(["The converting process last wrote:", *lines]))
