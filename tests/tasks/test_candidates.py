@@ -283,3 +283,16 @@ def test_a_transformer_gives_numbered_classes_as_text(tmp_path):
     result = step.fit_transform(pd.DataFrame({"review": ["h", "a b"]}))
     assert list(result) == ["label", "probability_7", "probability_3"]
     assert list(result.label) == ["3", "7"]
+
+
+def test_positions_in_y_must_have_one_meaning(tmp_path):
+    folder, texts = tiny.embedder_folder(tmp_path), ["h", "b"]
+    with pytest.raises(SchemaError, match=r"(?s)y holds positions.*candidates=\{0: "):
+        OnnxClassifier(folder, candidates=texts).fit(texts, [0, 1])
+    for candidates, y in (
+        (dict(enumerate(texts)), [0, 1]),
+        (sorted(texts), [1, 0]),
+        (texts, texts),
+    ):
+        step = OnnxClassifier(folder, candidates=candidates).fit(texts, y)
+        assert step.predict(texts).tolist() == y

@@ -81,6 +81,22 @@ def read_classes(given: Any) -> list[Any]:
     return list(names)
 
 
+def check_positions(candidates: list[Any], y: Array | None) -> None:
+    """Users number their candidates as they listed them, and scikit-learn's ensembles as sorted."""
+    if y is None or y.ndim > 1 or candidates == sorted(candidates):
+        return
+    seen = set(y.tolist())
+    if not seen <= set(candidates) and seen <= set(range(len(candidates))):
+        raise SchemaError(
+            f"y holds positions, which may count the candidates as listed, {listing(candidates)}, "
+            "or in sorted order.",
+            "give each number its wording, as in "
+            + fix(candidates={0: ..., 1: ...})
+            + ", or pass a y of the classes themselves. Inside an ensemble or cross_val_predict, "
+            "which number the classes, list the candidates in sorted order.",
+        )
+
+
 def classes_for(
     names: list[Any], y: Array | None, keep_order: bool, otherwise: Words = _NAME_THEM
 ) -> tuple[Array, Array]:

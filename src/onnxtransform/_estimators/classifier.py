@@ -12,7 +12,13 @@ from onnxtransform._core.notices import Notices
 from onnxtransform._core.public import public, with_doc_parts
 from onnxtransform._core.types import Array
 from onnxtransform._engine.prepared import Prepared
-from onnxtransform._estimators.classes import classes_for, find_classes, name_classes, read_classes
+from onnxtransform._estimators.classes import (
+    check_positions,
+    classes_for,
+    find_classes,
+    name_classes,
+    read_classes,
+)
 from onnxtransform._estimators.classifier_outputs import (
     are_margins,
     choose_outputs,
@@ -205,6 +211,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
     def _settle_candidates(self, task: Candidates, y: Array | None) -> None:
         self._margins_, self._score_kind_, self._multi_label_ = None, "logits", task.independent
         self._own_classes_ = names = [*task.classes]
+        check_positions(names, y)
         self.classes_, self._order_ = classes_for(names, y, False, "add the others to candidates")
 
     def _settle(self, X: Any, y: Array | None) -> None:
