@@ -309,7 +309,7 @@ def test_an_activation_that_is_spelled_out_is_not_applied_again(tmp_path):
 def test_a_saved_activation_holds_for_several_labels(tmp_path, name, function):
     saved = {"activation_fn": f"torch.nn.{name}"}
     folder, logits = classifier(tmp_path, [*"xyz"], sentence_transformers=saved)
-    result = OnnxTransformer(folder, inputs="review").transform(TEXTS)
+    result = OnnxTransformer(folder, inputs=Text("review")).transform(TEXTS)
     assert_close(result.iloc[:, -3:], function(logits), 1e-6)
 
 
@@ -423,3 +423,13 @@ def test_overflow_as_an_error_or_for_what_cannot_be_pooled(tmp_path):
         )
     with pytest.raises(SchemaError, match="cannot pool output 'hidden'"):
         OnnxTransformer(path, inputs=Text("review", overflow="chunk")).fit(TEXTS)
+
+
+def test_a_cross_encoder_by_its_files_takes_only_pairs(tmp_path):
+    saved = {"sbert_ce_default_activation_function": "torch.nn.Identity"}
+    folder, logits = classifier(tmp_path, ["LABEL_0"], **saved)
+    for step in (OnnxTransformer(folder), OnnxRegressor(folder, inputs="review")):
+        with pytest.raises(SchemaError, match=r"(?s)pairs of texts.*inputs=\[query, passage\]"):
+            step.fit(TEXTS[["review"]])
+    found = OnnxRegressor(folder).predict([(text, "e") for text in TEXTS.review])
+    assert_close(found, logits[:, 0] + TABLE[[8, 3], 0].sum(), 1e-6)

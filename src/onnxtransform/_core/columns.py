@@ -56,6 +56,14 @@ def part_of(rows: Rows, start: int, stop: int) -> Rows:
     return rows[start:stop]
 
 
+def first_text(pieces: list[Piece]) -> str | None:
+    """Give the first cell of one column, if it is a string."""
+    ((_, values),) = single_columns(pieces)
+    first = values[:1]
+    cells = first.to_pylist() if hasattr(first, "to_pylist") else list(first)
+    return cells[0] if cells and isinstance(cells[0], str) else None
+
+
 def single_columns(pieces: Sequence[Piece]) -> list[Column]:
     """Split each block into its columns."""
     columns = []

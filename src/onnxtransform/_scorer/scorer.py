@@ -144,6 +144,9 @@ class Scorer(Stored):
         X = as_row(X, recorded.columns or [n for n in graph.inputs if n not in graph.stored])
         if named:
             named, inputs = named.with_inputs(inputs, keep, read_table(X), graph, bundle)
+            is_plain = self.candidates is None and getattr(self, "outputs", None) is None
+            if is_plain and inputs is not self.inputs:
+                named.check_bare_column(inputs)
         choices = Choices(
             inputs=inputs,
             keep=keep,

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pyarrow as pa
 
-from onnxtransform._core.columns import Column, Piece
+from onnxtransform._core.columns import Column, Piece, first_text
 from onnxtransform._core.errors import ModelError, SchemaError, listing, short
-from onnxtransform._core.message import InPython, Message, Parameter
+from onnxtransform._core.message import COLUMN, Blank, InPython, Message, Parameter, fix, spec_call
 from onnxtransform._core.outputs import OutputColumn
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.call import Call
@@ -21,15 +21,18 @@ from onnxtransform._engine.schema import Schema
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.activations import before_activation
 from onnxtransform._graph.graph import Graph
+from onnxtransform._inputs.text.spec import Text
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Configuration
+from onnxtransform._tables import Table
 from onnxtransform._tasks.task import Score, Task
 
 LABEL = "label"
 SCORE_FUNCTIONS = {"Sigmoid": "sigmoid", "Softmax": "softmax", "Identity": None}
 _MULTI_LABEL = "multi_label_classification"
 _PROBLEMS = (None, "regression", "single_label_classification", _MULTI_LABEL)
+_PAIRS = "texts in a row", "2, for a cross-encoder"
 _USUAL_LABELS = 2  # transformers leaves out id2label where it is that of two unnamed classes
 
 
@@ -106,6 +109,41 @@ class Classify(Labelled):
     )
     rank = 2
 
+    @classmethod
+    def of_model(cls, configuration: Configuration) -> Self | None:
+        task = super().of_model(configuration)
+        if task and (file := _file_that_says_pairs(configuration)):
+            return replace(task, read=[*task.read, (*_PAIRS, file)])
+        return task
+
+    @property
+    def _takes_pairs(self) -> bool:
+        return any(tuple(each[:2]) == _PAIRS for each in self.read)
+
+    def with_inputs(
+        self, inputs: Any, keep: Any, table: Table, graph: Graph, bundle: Bundle
+    ) -> tuple[Task, Any]:
+        """A cross-encoder takes a list of tuples, as in sentence-transformers."""
+        are_tuples = inputs is None and keep is None and not table.named and len(table.names) == 2
+        if self._takes_pairs and are_tuples and first_text(table.select([0])) is not None:
+            inputs = [*table.names]
+        return super().with_inputs(inputs, keep, table, graph, bundle)
+
+    def check_bare_column(self, source: Any) -> None:
+        if not (self._takes_pairs and isinstance(source, Text)):
+            return
+        if not isinstance(source.column, list | tuple) or len(source.column) == 1:
+            query = spec_call("Constant", Blank("query"))
+            raise SchemaError(
+                "The model is a cross-encoder, which scores pairs of texts, but it is given one.",
+                Message(
+                    "name both with " + fix(inputs=[Blank("query"), Blank("passage")]),
+                    ", or one query for all rows with " + fix(inputs=[query, COLUMN]),
+                    ". To score single texts all the same, pass ",
+                    fix(inputs=spec_call("Text", COLUMN)) + ".",
+                ),
+            )
+
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple[Task, Choices]:
         tensor, apply = self.logits(graph)
         is_raw = not apply or (self.raw and tensor in graph.outputs)
@@ -149,6 +187,14 @@ def is_multi_label(bundle: Bundle) -> bool:
         return network.get("problem_type") == _MULTI_LABEL
 
     return bundle.reading("multi_label", read)
+
+
+def _file_that_says_pairs(configuration: Configuration) -> str | None:
+    """Only the CrossEncoder of sentence-transformers saves these keys with a classifier."""
+    if configuration.sentence.get("model_type") == "CrossEncoder":
+        return configs.SENTENCE_CONFIG
+    keys = "sentence_transformers", "sbert_ce_default_activation_function"
+    return configs.MODEL_CONFIG if any(map(configuration.network.get, keys)) else None
 
 
 def _activation(

@@ -85,6 +85,10 @@ class Task:
         """Make a source of a bare column. The task may depend on what kind that is."""
         return self, inputs_by_name(inputs, keep, table.names, graph, bundle)
 
+    def check_bare_column(self, source: Any) -> None:
+        """Refuse the source that ``with_inputs`` made, if the model's own outputs need more."""
+        return
+
     @classmethod
     def read_ahead(cls, bundle: Bundle) -> None:
         """Read the configuration that ``fit`` would, so that a pickle can do without the folder."""
