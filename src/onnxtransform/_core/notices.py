@@ -15,7 +15,7 @@ class Notices:
 
     def __init__(self, verbose: bool = False, total: int | None = None) -> None:
         self.messages: dict[Hashable, Words] = {}
-        """The warnings to give, one for each subject."""
+        """The warnings to give, one for each subject. An empty one has been taken back."""
         self.counts: dict[Hashable, int] = {}
         self._bar = _progress_bar(total) if verbose else None
         self._lock = threading.Lock()
@@ -32,7 +32,8 @@ class Notices:
         if self._bar is not None:
             self._bar.close()
         for message in self.messages.values() if kind in (None, GeneratorExit) else ():
-            warn(message)
+            if message:
+                warn(message)
 
 
 def _progress_bar(total: int | None) -> Any:

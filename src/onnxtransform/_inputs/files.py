@@ -16,7 +16,7 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
-from onnxtransform._core.errors import short
+from onnxtransform._core.errors import counted, short
 from onnxtransform._core.message import COLUMN, Words, fix, row_named, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
@@ -24,6 +24,7 @@ from onnxtransform._engine.binding import Slot
 from onnxtransform._engine.feeder import B, Feeder
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_RELATIVE = "a relative path starts at the working directory"
 
 
 class Medium(NamedTuple):
@@ -70,7 +71,8 @@ def described(source: Any) -> str:
 def require_file(source: Any, medium: Medium) -> None:
     """Refuse a path that leads to no regular file. Reading a pipe or a device might never end."""
     if isinstance(source, str) and not os.path.isfile(source):
-        raise Unreadable(f"the path {source!r}, where there is no file,", medium)
+        remedy = "" if os.path.isabs(source) else f"correct the path ({_RELATIVE})"
+        raise Unreadable(f"the path {source!r}, where there is no file,", medium, remedy)
 
 
 def file_digest(source: Any) -> bytes:
@@ -93,6 +95,8 @@ class FileFeeder(Feeder[B]):
     def __init__(self, binding: B, slot: Slot, pieces: list[Piece], notices: Notices) -> None:
         super().__init__(binding, slot, notices)
         ((self._name, self._values),) = single_columns(pieces)
+        self._told, self._damaged = notices, set[int]()
+        self._tallying = threading.Lock()
         self._largest = 0, 0
         """The most bytes that decoding a cell of this window takes, and its row."""
         self._decoders = threading.Semaphore(1)
@@ -138,7 +142,7 @@ class FileFeeder(Feeder[B]):
         return Reserve(at_once * each, reason, column=self._name) if each else Reserve()
 
     def missing(self, rows: Rows) -> Array:
-        found = np.zeros(row_count(rows), bool)
+        found, unreadable = np.zeros(row_count(rows), bool), 0
         for position, (row, cell) in enumerate(self._cells(rows)):
             with self.blaming(self._name, row):
                 try:
@@ -147,7 +151,22 @@ class FileFeeder(Feeder[B]):
                     if not refusal.is_null and not isinstance(refusal, Unreadable):
                         raise
                     found[position] = True
+                    unreadable += isinstance(refusal, Unreadable)
+        self._tally(int(np.count_nonzero(~found)), unreadable)
         return found
+
+    def _tally(self, readable: int, unreadable: int) -> None:
+        """Warn if the call reads no file at all, since then the column or the folder is wrong."""
+        counts, good, bad = self._told.counts, ("readable", self._name), ("unreadable", self._name)
+        counts[good] = counts.get(good, 0) + readable
+        counts[bad] = counts.get(bad, 0) + unreadable
+        if counts[bad]:
+            warning = (
+                f"No cell of column {self._name!r} can be read as {self.medium.one}, so all "
+                f"results are null. It has {counted(counts[bad], 'missing or damaged file')}.\n"
+                f"Hint: check the column and its paths; {_RELATIVE}."
+            )
+            self._told.messages[bad] = "" if counts[good] > 0 else warning
 
     @contextlib.contextmanager
     def decoding(self, row: slice) -> Iterator[None]:
@@ -159,3 +178,7 @@ class FileFeeder(Feeder[B]):
                 if self.dropped is None:
                     raise
                 self.dropped.append(row.start)
+                with self._tallying:
+                    if row.start not in self._damaged:
+                        self._damaged.add(row.start)
+                        self._tally(-1, 1)
