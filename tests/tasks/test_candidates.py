@@ -296,3 +296,10 @@ def test_positions_in_y_must_have_one_meaning(tmp_path):
     ):
         step = OnnxClassifier(folder, candidates=candidates).fit(texts, y)
         assert step.predict(texts).tolist() == y
+
+
+def test_the_shell_drops_the_spaces_beside_commas(tmp_path):
+    X.to_parquet(source := tmp_path / "in.parquet")
+    files = tiny.embedder_folder(tmp_path / "m"), source, tmp_path / "out.parquet"
+    assert main(["run", *map(str, files), "--candidates", "a b, h"]) == 0
+    assert list(pd.read_parquet(files[2])) == ["label", "probability_a b", "probability_h"]

@@ -5,7 +5,13 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from onnxtransform._cli.specs import json_value, names_or_json, read_inputs, read_outputs
+from onnxtransform._cli.specs import (
+    json_value,
+    names_or_json,
+    read_classes,
+    read_inputs,
+    read_outputs,
+)
 from onnxtransform._platform.console import print_any_text
 
 _MODEL = (
@@ -110,7 +116,7 @@ def _add_parameters(group: Any) -> None:
     )
     add(
         "--candidates",
-        type=names_or_json,
+        type=read_classes,
         metavar="CLASSES",
         help='classes to choose among, as in OnnxClassifier: a,b or {"a": "its wording", ...}',
     )

@@ -11,6 +11,7 @@ from onnxtransform._cli.specs import (
     UNTAGGED,
     json_value,
     names_or_json,
+    read_classes,
     read_inputs,
     read_outputs,
     source_classes,
@@ -28,7 +29,7 @@ from onnxtransform._core.message import (
 )
 
 _BLANK = "..."
-_LISTS_OF_NAMES = (names_or_json, read_inputs, read_outputs)
+_LISTS_OF_NAMES = (names_or_json, read_classes, read_inputs, read_outputs)
 
 
 def with_flags(words: Words) -> str:

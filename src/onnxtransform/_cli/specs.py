@@ -45,6 +45,12 @@ def names_or_json(text: str) -> Any:
     return json_value(text) if text.lstrip().startswith(("[", "{")) else text.split(",")
 
 
+def read_classes(text: str) -> Any:
+    """A space beside a comma is no part of a class, as it may be of a column's name."""
+    is_json = text.lstrip().startswith(("[", "{"))
+    return json_value(text) if is_json else [each.strip() for each in text.split(",")]
+
+
 def read_inputs(text: str) -> Any:
     value = names_or_json(text)
     if isinstance(value, dict) and not _tag(value):
