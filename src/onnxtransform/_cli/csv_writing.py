@@ -71,9 +71,12 @@ def can_always_hold(field: pa.Field) -> bool:
 def _plain_type(field: pa.Field) -> pa.DataType:
     kind = _value_type(field)
     if pa.types.is_nested(kind):
+        hint = "write Parquet or Arrow, by a name that ends in .parquet or .arrow"
+        if not pa.types.is_struct(getattr(kind, "value_type", kind)):  # records have no flat form
+            hint += ", or make the column flat, with --layout flat or by pooling"
         raise OnnxTransformError(
             f"CSV cannot hold column {field.name!r}, which is {field.type}.",
-            "write Parquet or Arrow, or make the column flat, with --layout flat or by pooling.",
+            hint + ".",
             column=field.name,
         )
     if pa.types.is_float16(kind):
