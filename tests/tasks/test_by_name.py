@@ -25,6 +25,7 @@ from onnxtransform import (
     Text,
     describe,
 )
+from onnxtransform._cli.main import main
 from tests.helpers import assert_close, identity, model, rows_of, save
 from tests.text_models import TABLE, WORDS, hidden_states, mean_embeddings, save_encoder
 
@@ -433,3 +434,16 @@ def test_a_cross_encoder_by_its_files_takes_only_pairs(tmp_path):
             step.fit(TEXTS[["review"]])
     found = OnnxRegressor(folder).predict([(text, "e") for text in TEXTS.review])
     assert_close(found, logits[:, 0] + TABLE[[8, 3], 0].sum(), 1e-6)
+
+
+def test_an_id_beside_the_text_is_to_be_kept(tmp_path, capsys):
+    folder, _ = classifier(tmp_path / "m", [*"xy"])
+    with pytest.raises(SchemaError, match=r"inputs='review', .* keep='id'"):
+        OnnxTransformer(folder).fit(TEXTS)
+    TEXTS.to_csv(source := tmp_path / "in.csv", index=False)
+    run = ["run", str(folder), str(source), str(tmp_path / "out.csv")]
+    assert main(run) == 1
+    said = capsys.readouterr().err
+    assert "--inputs review" in said and "--keep id" in said and "misread" not in said
+    assert main([*run, "--inputs", "text"]) == 1
+    assert "misread" in capsys.readouterr().err

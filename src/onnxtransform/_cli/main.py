@@ -116,12 +116,14 @@ def _run(flags: argparse.Namespace) -> None:
 
             rejects = Rejects(targets["--rejects"], stack)
         step = _step(flags, outputs_of(flags, targets, stack))
+        data = None
         try:
             data = open_input(source, flags, stack)
             allow_pandas_for(data.schema)
             fitted, audited, result = _scored(step, data, rejects)
         except SchemaError as error:
-            if source.is_dir() or format_of(source) != "csv":
+            is_other = data is not None and not _is_about_columns(error)
+            if is_other or source.is_dir() or format_of(source) != "csv":
                 raise
             flags_hint = "If the CSV's columns are misread, pass --separator or --skip-rows."
             hint = error.hint + " " + flags_hint if error.hint else flags_hint
@@ -139,6 +141,12 @@ def _run(flags: argparse.Namespace) -> None:
         first = " The first: " + rejects.first if rejects.count else ""
         listed = f"listed in {str(targets['--rejects'])!r}"
         _say("Rejected", f"{counted(rejects.count, 'row')}, {listed}." + first)
+
+
+def _is_about_columns(error: SchemaError) -> bool:
+    """Tell whether a column is at fault, or the model did not find those that it needs."""
+    unmatched = "No column matches", "Model input", "The table"
+    return error.column is not None or str(error.cause).startswith(unmatched)
 
 
 def _step(flags: argparse.Namespace, outputs: Any) -> TableScorer:

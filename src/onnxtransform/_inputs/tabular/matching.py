@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnxtransform._core.columns import Block
+from onnxtransform._core.columns import Block, first_text
 from onnxtransform._core.errors import SchemaError, counted, listing, suggestion
 from onnxtransform._core.message import (
     COLUMN,
@@ -108,6 +108,28 @@ class Matcher:
             column=columns[0] if len(columns) == 1 else None,
         )
 
+    def _ask_for_bare_column(self) -> None:
+        """A model by name takes texts or paths, but the table has other columns beside them."""
+        context, names = self._context, self._table.names
+        if not context.by_name or context.sources or len(names) < 2:
+            return
+        graph, select = self._prepared.graph, self._table.select
+        kind = next((each for each in kinds() if each.is_taken_by(graph, context.bundle)), None)
+        firsts = {name: first_text(select([place])) for place, name in enumerate(names)}
+        texts = [name for name, first in firsts.items() if any(map(str.isalpha, first or ""))]
+        if not kind or not texts:
+            return
+        column = COLUMN if texts[1:] else texts[0]
+        others = [...] if texts[1:] else [name for name in names if name != column]
+        keep = fix(keep=others[0] if len(others) == 1 and not texts[1:] else others)
+        hint = "name it with " + fix(inputs=column) + ", and carry the others along with " + keep
+        if texts[1:] and kind.cells == "text":
+            hint += ". For pairs of texts, pass " + fix(inputs=texts if not texts[2:] else [...])
+        raise SchemaError(
+            f"It is not clear which column has the model's {kind.cells}: {listing(names)}.",
+            hint + ".",
+        )
+
     def as_given(self, name: str, source: Input | Constant) -> Binding:
         if isinstance(source, Constant):
             if isinstance(self._types[name], MapType):
@@ -171,6 +193,7 @@ class Matcher:
                 else self._fit(name, columns)
             )
             if not binding:
+                self._ask_for_bare_column()
                 given = fix(inputs={name: [0, ...]})
                 hint = "pass exactly the columns it takes, or their positions: " + given + "."
                 raise self._misfit(name, columns, hint)
@@ -232,6 +255,8 @@ class Matcher:
             return match
         if binding := self._fit_unnamed(name, every) or match:
             return binding
+        if not matches:
+            self._ask_for_bare_column()
         numbered = self._numbered(name)
         hint = "name its columns with " + fix(inputs={name: [...]})
         for kind in kinds():
