@@ -447,3 +447,9 @@ def test_an_id_beside_the_text_is_to_be_kept(tmp_path, capsys):
     assert "--inputs review" in said and "--keep id" in said and "misread" not in said
     assert main([*run, "--inputs", "text"]) == 1
     assert "misread" in capsys.readouterr().err
+
+
+def test_the_label_is_no_tensor(tmp_path):
+    folder, _ = classifier(tmp_path, [*"xy"])
+    with pytest.raises(SchemaError, match=r"OnnxClassifier\.predict gives only the label"):
+        OnnxTransformer(folder, inputs="review", outputs="label").fit(TEXTS)

@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxtransform._core.columns import Column, column_text, single_columns
 from onnxtransform._core.errors import SchemaError, listing
-from onnxtransform._core.message import Parameter, fix
+from onnxtransform._core.message import InPython, Message, Parameter, fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._execution.runtime import Runtime
@@ -23,6 +23,20 @@ from onnxtransform._tasks.registry import task_by_name, task_called
 from onnxtransform._tasks.task import ReadyTask, Task
 from onnxtransform._tasks.task_output import task_output_in
 from onnxtransform._tasks.tensors import Tensors
+
+
+def _refuse_own_columns(outputs: Any, named: Task, graph: Graph) -> None:
+    """``outputs`` names tensors, and a column that the task computes from them is none."""
+    for name in outputs if isinstance(outputs, list | tuple) else [outputs]:
+        if isinstance(name, str) and name in named.cell_types() and name not in graph.producers:
+            alone = " OnnxClassifier.predict gives only the label." if name == "label" else ""
+            raise SchemaError(
+                Parameter("outputs") + f" names tensors, but {name!r} is a column of the result.",
+                Message(
+                    "leave out " + Parameter("outputs") + ", and select that column afterwards.",
+                    InPython(alone),
+                ),
+            )
 
 
 class TableScorer(Scorer):
@@ -68,6 +82,8 @@ class TableScorer(Scorer):
 
                 named = task.Detect(read=read) if ultralytics.is_detector(graph) else named
             return named.with_outputs(choices, graph)
+        if named:
+            _refuse_own_columns(self.outputs, named, graph)
         if asked:
             kind = task_called(asked.task_name)
             own = named if isinstance(named, kind) else kind(read=read)
