@@ -453,3 +453,11 @@ def test_the_label_is_no_tensor(tmp_path):
     folder, _ = classifier(tmp_path, [*"xy"])
     with pytest.raises(SchemaError, match=r"OnnxClassifier\.predict gives only the label"):
         OnnxTransformer(folder, inputs="review", outputs="label").fit(TEXTS)
+
+
+def test_hints_for_a_reranker(tmp_path):
+    folder, _ = classifier(tmp_path, ["LABEL_0"])
+    with pytest.raises(SchemaError, match="one score, as a reranker does"):
+        OnnxClassifier(folder, inputs="review", candidates=["a", "b"]).fit(TEXTS)
+    with pytest.raises(SchemaError, match=r"inputs=\[Constant\('Who\?'\), 'review'\]"):
+        OnnxTransformer(folder, inputs=["Who?", "review"]).fit(TEXTS)

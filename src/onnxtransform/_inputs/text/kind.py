@@ -3,14 +3,15 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from onnxtransform._core.errors import ModelError
+from onnxtransform._core.errors import ModelError, SchemaError
 from onnxtransform._core.extras import import_extra
+from onnxtransform._core.message import fix, spec_call
 from onnxtransform._core.spec import Spec
 from onnxtransform._engine.binding import Binding
 from onnxtransform._inputs.kind import Context, Kind
@@ -47,7 +48,7 @@ class _TextKind(Kind):
                 prepared,
                 sources[name],
                 first_text,
-                context.columns(name, columns),
+                _columns(name, columns, context),
                 find_tokenizer(sources[name].tokenizer),
                 context.sources,
                 context.batch_axes.get(name, 0),
@@ -64,6 +65,19 @@ class _TextKind(Kind):
         for given in [source.tokenizer for source in sources] or [None]:
             with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
                 _tokenizer(bundle, given)
+
+
+def _columns(name: str, given: Any, context: Context) -> list[Hashable]:
+    """The first of a pair that is no column may be meant as the text itself."""
+    try:
+        return context.columns(name, given)
+    except SchemaError as error:
+        match given:
+            case [str() as first, second] if first == error.column and first not in context.index:
+                pair = fix(inputs=[spec_call("Constant", first), second])
+                hint = "if that is the text for all rows, pass " + pair + "; " + error.hint
+                raise SchemaError(error.cause, hint, column=first) from None
+        raise
 
 
 def _tokenizer(bundle: Bundle, given: Any, stand_in: StandIn = lambda _: None) -> dict[str, Any]:

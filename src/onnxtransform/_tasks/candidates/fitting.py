@@ -119,6 +119,13 @@ class CandidateFit:
         return task.fit(self.bundle, self.graphs, self.data, own, self.runtime)
 
     def _by_entailment(self, named: Classify, by_label: Sequence[int]) -> tuple[ReadyTask, Table]:
+        entails = any(map(means_entailment, named.labels))
+        if len(named.labels) == 1 and not (self.asked.own_classes or by_label or entails):
+            raise SchemaError(
+                "The model gives one score, as a reranker does, and no class of entailment, so it "
+                "cannot score " + CANDIDATES + ".",
+                _SUITABLE + ".",
+            )
         if self.asked.own_classes is None:
             position, source = entailment_position(named.labels, by_label), configs.MODEL_CONFIG
         else:
