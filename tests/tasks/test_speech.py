@@ -18,6 +18,7 @@ from onnxtransform import (
     ModelError,
     OnnxClassifier,
     OnnxTransformer,
+    OnnxTransformWarning,
 )
 from onnxtransform._cli.main import main
 from onnxtransform._execution.executor import Executor
@@ -85,7 +86,8 @@ def test_errors_name_the_row_and_propagate_gives_a_null(speller, step):
             texts(step, *cells)
         lenient = OnnxTransformer(speller, handle_missing="propagate")
         assert texts(lenient, *cells) == ["A", long_speech(4000), None, "B"]
-    assert texts(lenient, None, b"text") == [None, None]
+    with pytest.warns(OnnxTransformWarning, match="No cell of column 'clip' can be read"):
+        assert texts(lenient, None, b"text") == [None, None]
 
 
 def test_a_pickle_needs_no_folder(tmp_path):

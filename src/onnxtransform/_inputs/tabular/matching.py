@@ -108,16 +108,21 @@ class Matcher:
             column=columns[0] if len(columns) == 1 else None,
         )
 
-    def _ask_for_bare_column(self) -> None:
+    def _ask_for_bare_column(self, among: Sequence[Hashable]) -> None:
         """A model by name takes texts or paths, but the table has other columns beside them."""
         context, names = self._context, self._table.names
         if not context.by_name or context.sources or len(names) < 2:
             return
         graph, select = self._prepared.graph, self._table.select
         kind = next((each for each in kinds() if each.is_taken_by(graph, context.bundle)), None)
-        firsts = {name: first_text(select([place])) for place, name in enumerate(names)}
+        if not kind:
+            return
+        free = set(among)
+        firsts = {
+            name: first_text(select([place])) for place, name in enumerate(names) if name in free
+        }
         texts = [name for name, first in firsts.items() if any(map(str.isalpha, first or ""))]
-        if not kind or not texts:
+        if not texts:
             return
         column = COLUMN if texts[1:] else texts[0]
         others = [...] if texts[1:] else [name for name in names if name != column]
@@ -193,7 +198,7 @@ class Matcher:
                 else self._fit(name, columns)
             )
             if not binding:
-                self._ask_for_bare_column()
+                self._ask_for_bare_column(self._table.names)
                 given = fix(inputs={name: [0, ...]})
                 hint = "pass exactly the columns it takes, or their positions: " + given + "."
                 raise self._misfit(name, columns, hint)
@@ -253,10 +258,12 @@ class Matcher:
         # One column fits an input of shape [4] as a fixed batch of 4, but four fit better.
         if match and (match.fixed_rows or 1) == 1:
             return match
+        if name == "input_ids" and every and not (matches or self._numbered(name)):
+            self._ask_for_bare_column(every)  # any columns fit its free length, but words do not
         if binding := self._fit_unnamed(name, every) or match:
             return binding
         if not matches:
-            self._ask_for_bare_column()
+            self._ask_for_bare_column(self._table.names)
         numbered = self._numbered(name)
         hint = "name its columns with " + fix(inputs={name: [...]})
         for kind in kinds():
