@@ -15,7 +15,9 @@ _SIZES = {
 }
 _BART_SIZES = {
     **dict.fromkeys(["decoder_ffn_dim", "encoder_ffn_dim"], 24),
-    "decoder_layers": 1, "decoder_attention_heads": 2, "init_std": 0.5,
+    "decoder_layers": 1,
+    "decoder_attention_heads": 2,
+    "init_std": 0.5,
 }
 
 

@@ -23,8 +23,13 @@ _FIND_RED = """
     shape = Shape(pixels)  order = Gather(shape, xyxy)  sides = Cast<to=1>(order)
 """
 _CONSTANTS = {
-    "zero": 0, "one": 1, "half": np.float32(0.5),
-    "both": [1, 2], "rows": [1], "columns": [2], "xyxy": [3, 2, 3, 2],
+    "zero": 0,
+    "one": 1,
+    "half": np.float32(0.5),
+    "both": [1, 2],
+    "rows": [1],
+    "columns": [2],
+    "xyxy": [3, 2, 3, 2],
 }
 
 
