@@ -461,3 +461,8 @@ def test_hints_for_a_reranker(tmp_path):
         OnnxClassifier(folder, inputs="review", candidates=["a", "b"]).fit(TEXTS)
     with pytest.raises(SchemaError, match=r"inputs=\[Constant\('Who\?'\), 'review'\]"):
         OnnxTransformer(folder, inputs=["Who?", "review"]).fit(TEXTS)
+
+
+def test_the_shell_describes_the_task(tmp_path, capsys):
+    assert main(["describe", str(classifier(tmp_path, [*"xy"])[0])]) == 0
+    assert capsys.readouterr().out.endswith("Task, by the configuration\n  classify\n")

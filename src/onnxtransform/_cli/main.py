@@ -33,10 +33,12 @@ from onnxtransform._core.report import printable
 from onnxtransform._platform.atomic import replacing_all
 from onnxtransform._platform.console import STOP_SIGNALS
 from onnxtransform._scorer.table_scorer import TableScorer
+from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.compress import compress
 from onnxtransform._source.conversion.convert import convert
 from onnxtransform._source.describe import describe
 from onnxtransform._tables import LazyTable, read_lazy
+from onnxtransform._tasks.registry import task_by_name
 
 if TYPE_CHECKING:
     from onnxtransform._cli.rejects import Rejects
@@ -94,6 +96,10 @@ def _describe(flags: argparse.Namespace) -> None:
         field.name: getattr(info, field.name) for field in dataclasses.fields(info)
     }
     print(json.dumps(plain, indent=2, default=str) if flags.json else info)
+    if not flags.json:
+        with contextlib.suppress(OnnxTransformError):  # the tensors of a refused model still show
+            if task := task_by_name(Bundle(flags.model, variant=flags.variant)):
+                print(f"Task, by the configuration\n  {task.name}")
 
 
 def _compress(flags: argparse.Namespace) -> None:
