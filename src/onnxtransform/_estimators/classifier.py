@@ -36,8 +36,9 @@ from onnxtransform._graph.classifiers import class_labels, gives_margins
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import classes_by_sign
 from onnxtransform._model.metadata import Metadata, read_metadata
+from onnxtransform._model.model import Model
 from onnxtransform._source.bundle import MAIN, Bundle
-from onnxtransform._source.hub import is_on_hub
+from onnxtransform._source.locating import is_at_hand
 from onnxtransform._tasks.candidates.task import Candidates
 from onnxtransform._tasks.candidates.wordings import Asked, read_candidates
 from onnxtransform._tasks.classify import Classify, Labelled, is_multi_label
@@ -156,24 +157,31 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         if is_unknown and self.candidates is not None:
             with contextlib.suppress(SchemaError):
                 return classes_for([*read_candidates(self.candidates).classes], None, False)[0]
-        elif is_unknown and not is_on_hub(self.model):
+        elif is_unknown:
             with contextlib.suppress(ModelError):
-                proto = self._current_bundle().unfitted(self.model).open()[MAIN].proto
-                if own := (recorded := read_metadata(proto) or Metadata()).classes:
+                model = self._model_at_hand()
+                recorded = (read_metadata(model.proto) if model else None) or Metadata()
+                if own := recorded.classes:
                     if isinstance(own[0], list):
                         return classes_of(recorded)
                     names = name_classes(own, self.classes)
                     return classes_for(names, None, keep_order=names == own)[0]
         return super().__getattr__(name)
 
+    def _model_at_hand(self) -> Model | None:
+        """``hasattr`` leads here, and must start neither a download nor a conversion."""
+        if not is_at_hand(self.model):
+            return None
+        return self._current_bundle().unfitted(self.model).open()[MAIN]
+
     def _expected_score_kind(self) -> str | None:
         """Ensembles choose a method before they fit, so until then the graph has to tell."""
         if "_score_kind_" in vars(self):
             return self._score_kind_
         is_open = self.proba is None and self.logits is None and self.candidates is None
-        if is_open and not is_on_hub(self.model):
-            with contextlib.suppress(ModelError, SchemaError):
-                graph = Graph.of(self._current_bundle().unfitted(self.model).open()[MAIN])
+        with contextlib.suppress(ModelError, SchemaError):
+            if is_open and (model := self._model_at_hand()):
+                graph = Graph.of(model)
                 if kind := (read_metadata(graph.model.proto) or Metadata()).probabilities:
                     return "margins" if kind == "margins" else "proba"
                 if gives_margins(graph) or are_margins(graph, self._outputs(graph)):

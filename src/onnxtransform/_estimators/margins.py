@@ -18,7 +18,6 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._model.metadata import Metadata, read_metadata
 from onnxtransform._scorer.companions import companion
 from onnxtransform._source.bundle import MAIN
-from onnxtransform._source.hub import is_on_hub
 from onnxtransform._tables import to_matrix
 from onnxtransform._tasks.task import ReadyTask
 
@@ -34,10 +33,10 @@ def has_margins(classifier: Any) -> bool:
     if "_margins_" in vars(classifier) or classifier._is_fitted():
         return vars(classifier).get("_margins_") is not None
     given = classifier.label, classifier.proba, classifier.logits
-    if all(each is None for each in given) and not is_on_hub(classifier.model):
+    if all(each is None for each in given):
         with contextlib.suppress(ModelError):
-            proto = classifier._current_bundle().unfitted(classifier.model).open()[MAIN].proto
-            return (read_metadata(proto) or Metadata()).margins is not None
+            if model := classifier._model_at_hand():
+                return (read_metadata(model.proto) or Metadata()).margins is not None
     return False
 
 

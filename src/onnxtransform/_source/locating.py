@@ -24,6 +24,7 @@ from onnxtransform._source.variants import (
 )
 
 ModelSource = str | os.PathLike[str] | InMemory
+_ONNXSTREAM = "model.txt"
 
 
 def locate(source: ModelSource, variant: str | None = None) -> ModelFiles:
@@ -57,20 +58,34 @@ def names_a_model(source: Any) -> bool:
     return isinstance(source, str | os.PathLike) and os.path.isdir(os.path.expanduser(source))
 
 
+def is_at_hand(source: Any) -> bool:
+    """Whether it is sure to open with neither a download nor a conversion."""
+    if is_on_hub(source):
+        return False
+    if not names_a_model(source):
+        return True
+    folder = Path(source).expanduser()
+    return bool(_onnx_files_in(folder)) or _is_onnxstream(folder / _ONNXSTREAM)
+
+
 def model_file(source: str | os.PathLike[str], variant: str | None = None) -> str:
     """Find the path or the address of the file that a folder or a repository stands for."""
     if is_on_hub(source):
         return _on_hub(str(source), variant)
     folder = Path(source).expanduser().absolute()
-    found = [each for pattern in ("*", "*/*") for each in folder.glob(pattern) if each.is_file()]
     subject = f"{str(folder)!r} is a folder that"
-    if files := onnx_files(each.relative_to(folder).as_posix() for each in found):
+    if files := _onnx_files_in(folder):
         _check_one_network(files, str(source), lambda name: str(folder / name))
         return str(folder / main_file(files, variant, subject))
     _check_no_variant(variant, subject)
-    if _is_onnxstream(path := folder / "model.txt"):
+    if _is_onnxstream(path := folder / _ONNXSTREAM):
         return str(path)
     return _converted_file(source, folder)
+
+
+def _onnx_files_in(folder: Path) -> list[PurePosixPath]:
+    found = [each for pattern in ("*", "*/*") for each in folder.glob(pattern) if each.is_file()]
+    return onnx_files(each.relative_to(folder).as_posix() for each in found)
 
 
 def _on_hub(address: str, variant: str | None) -> str:

@@ -11,8 +11,10 @@ import pandas as pd
 import pytest
 from distributed import Client
 from sklearn import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
 
-from onnxtransform import ModelError, OnnxTransformer, describe
+from onnxtransform import ModelError, OnnxClassifier, OnnxTransformer, describe
 from onnxtransform._source.conversion import folders
 from tests.helpers import run_python
 from tests.marks import needs_posix
@@ -153,3 +155,12 @@ from tests.source.conversion.checkpoints import STAND_IN
 sys.path.insert(0, sys.argv[1]); child.COMMAND = STAND_IN
 print(onnxtransform.OnnxTransformer(sys.argv[2]).transform({ROW}).item())"""
     assert run_python(code, tmp_path, checkpoint(tmp_path / "m")) == "6.0"
+
+
+def test_asking_for_a_classifiers_attributes_converts_nothing(tmp_path):
+    classifier = OnnxClassifier(checkpoint(tmp_path / "m"))
+    for each in (classifier, make_pipeline(classifier), GridSearchCV(classifier, {})):
+        assert hasattr(each, "predict_proba")
+        assert not any(hasattr(each, name) for name in ("decision_function", "classes_"))
+        dir(each)
+    assert not runs()
