@@ -179,7 +179,7 @@ def test_a_head_that_only_looks_like_one_of_ultralytics_is_not_guessed_at(other,
         ({"task": "segment"}, "'segment' for task"),
         ({"head": "RTDETRDecoder"}, "for head"),
         ({"channels": 1}, "for channels"),
-        ({"names": ["cat"]}, "classes is 2, but it has 1 name"),
+        ({"names": ["cat"]}, "not what its files say"),
         ({"args": "print(1)"}, "for args"),
         ({"end2end": True}, "not what its files say"),
         ({"shape": "N,3,H,W", "stride": 0}, "imgsz and stride"),
@@ -292,3 +292,12 @@ def test_scores_that_are_nan_do_not_pass_for_an_empty_picture():
     broken = as_ultralytics(giving(output0=np.transpose([[8, 8, 8, 8, np.nan]])), ["cat"])
     with pytest.raises(ExecutionError, match=r"row 0.*gives NaN"):
         objects(OnnxTransformer(broken, outputs=Objects()), SQUARE)
+
+
+@pytest.mark.parametrize("labels", [None, ["a", "b", "c"]])
+@pytest.mark.parametrize("width", [7, 6], ids=["RT-DETR", "YOLOv10"])
+def test_a_head_that_the_metadata_does_not_name_is_not_blamed_on_the_labels(width, labels):
+    proto = as_ultralytics(giving(output0=np.zeros((30, width))), ["cat", "dog", "box"])
+    with pytest.raises(ModelError, match="not what its files say") as caught:
+        objects(OnnxTransformer(proto, outputs=Objects(labels=labels)), SQUARE)
+    assert "labels" not in str(caught.value)

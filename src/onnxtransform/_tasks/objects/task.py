@@ -58,6 +58,8 @@ class Detect(Task):
     head: str = ""
     labels: tuple[str, ...] = ()
     """This is empty if the classes have no names."""
+    has_own_labels: bool = False
+    """Whether the model's files name the classes, and so say how many there are."""
     threshold: float = 0
     overlap: float | None = None
 
@@ -127,6 +129,7 @@ class Detect(Task):
             column=column,
             head=detector.head,
             labels=tuple(labels or ()),
+            has_own_labels=bool(detector.labels),
             threshold=threshold,
             overlap=overlap,
         )
@@ -137,6 +140,8 @@ class Detect(Task):
             raise SchemaError("Objects needs one column of images.", _AS_IMAGE)
         classes = self._class_count(outputs)
         if self.labels and classes not in (None, len(self.labels)):
+            if self.has_own_labels:
+                raise _other_tensors(outputs)
             raise _wrong_count(len(self.labels), classes)
         variant = repr((self.head, self.threshold, self.overlap))
         return [OutputColumn(self.column, TensorType(FLOAT32, (None,)), 0, variant=variant)]
@@ -150,11 +155,7 @@ class Detect(Task):
                 return height - 4
             case [(_, 6)] if self.head == decoding.FINISHED:
                 return None
-        found = " and ".join(str(each.type) for each in outputs)
-        raise ModelError(
-            f"The detector gives {found} for a picture, which is not what its files say.",
-            ASK_FOR_TENSORS,
-        )
+        raise _other_tensors(outputs)
 
     def cell_types(self) -> dict[str, str]:
         return {self.column: "a list of objects"}
@@ -234,6 +235,14 @@ def _given_labels(spec: Objects) -> list[str]:
     if not labels or not all(isinstance(each, str) for each in labels):
         raise SchemaError(f"{spec!r} is not valid.", "pass a list of the classes' names.")
     return [*map(str, labels)]
+
+
+def _other_tensors(outputs: list[OutputColumn]) -> ModelError:
+    found = " and ".join(str(each.type) for each in outputs)
+    return ModelError(
+        f"The detector gives {found} for a picture, which is not what its files say.",
+        ASK_FOR_TENSORS,
+    )
 
 
 def _wrong_count(names: int, classes: int | str | None) -> SchemaError:
