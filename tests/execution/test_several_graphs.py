@@ -79,7 +79,7 @@ TASK = Chain
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    monkeypatch.setattr(registry, "TASKS", [__name__, *registry.TASKS])
+    monkeypatch.setattr(registry, "TASKS", {"chain": __name__, **registry.TASKS})
 
 
 def make_folder(folder, hidden=(32,), state_mib=0):
@@ -121,7 +121,7 @@ def loads(monkeypatch):
 
 MEASURE = f"""
 from {__name__} import X, registry
-registry.TASKS.insert(0, {__name__!r})
+registry.TASKS = dict(chain={__name__!r}, **registry.TASKS)
 result, backend, limit, *models = sys.argv[1:]
 make = onnxtransform.OnnxTransformer
 before = start()
@@ -230,7 +230,7 @@ def test_a_forked_child_scores_while_its_parent_runs_a_graph(small):
     code = f"""
         import os, signal, sys, threading
         from {__name__} import X, OnnxTransformer, np, registry
-        registry.TASKS.insert(0, {__name__!r})
+        registry.TASKS = dict(chain={__name__!r}, **registry.TASKS)
         step = OnnxTransformer(sys.argv[1]).fit(X)
         before, turn = step.transform(X), step._ready().runtime._turn
         holder = threading.Thread(target=turn.acquire)

@@ -1,7 +1,6 @@
 """The tasks. Each is the ``TASK`` of its module."""
 
 import importlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -9,25 +8,26 @@ from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._tasks.task import Task
 
-TASKS = [
-    "onnxtransform._tasks.tensors",
-    "onnxtransform._tasks.contributions.task",
-    "onnxtransform._tasks.classify",
-    "onnxtransform._tasks.entities",
-    "onnxtransform._tasks.candidates.entailment",
-    "onnxtransform._tasks.candidates.similarity",
-    "onnxtransform._tasks.towers",
-    "onnxtransform._tasks.answers.task",
-    "onnxtransform._tasks.transcripts.task",
-    "onnxtransform._tasks.objects.task",
-    "onnxtransform._tasks.image_features",
-    "onnxtransform._tasks.embed",
-]
-"""The first that knows a model by name takes it. The last takes any model."""
+TASKS = {
+    "tensors": "onnxtransform._tasks.tensors",
+    "contributions": "onnxtransform._tasks.contributions.task",
+    "classify": "onnxtransform._tasks.classify",
+    "entities": "onnxtransform._tasks.entities",
+    "entailment": "onnxtransform._tasks.candidates.entailment",
+    "similarity": "onnxtransform._tasks.candidates.similarity",
+    "towers": "onnxtransform._tasks.towers",
+    "answers": "onnxtransform._tasks.answers.task",
+    "transcripts": "onnxtransform._tasks.transcripts.task",
+    "objects": "onnxtransform._tasks.objects.task",
+    "image features": "onnxtransform._tasks.image_features",
+    "embed": "onnxtransform._tasks.embed",
+}
+"""Each task's name leads to its module.
 
-
-def _tasks() -> Iterator[type[Task]]:
-    return (importlib.import_module(module).TASK for module in TASKS)
+The first that knows a model by name takes it. The last takes any model.
+"""
+ONLY_ON_REQUEST = {"tensors", "contributions", "entailment", "similarity"}
+"""No configuration names these, so they are not imported to be asked."""
 
 
 def task_by_name(bundle: Bundle) -> Task | None:
@@ -37,7 +37,8 @@ def task_by_name(bundle: Bundle) -> Task | None:
         if not bundle.is_named:
             return None
         configuration = Configuration.of(bundle)
-        task = next(filter(None, (each.of_model(configuration) for each in _tasks())))
+        tasks = (task_called(name) for name in TASKS if name not in ONLY_ON_REQUEST)
+        task = next(filter(None, (each.of_model(configuration) for each in tasks)))
         return replace(task, read=[*configuration.settings, *task.read]).to_plain()
 
     plain = bundle.reading("task", read)
@@ -45,7 +46,8 @@ def task_by_name(bundle: Bundle) -> Task | None:
 
 
 def task_called(name: str) -> type[Task]:
-    return next(each for each in _tasks() if each.name == name)
+    task: type[Task] = importlib.import_module(TASKS[name]).TASK
+    return task
 
 
 def task_from_plain(plain: dict[str, Any]) -> Task:
