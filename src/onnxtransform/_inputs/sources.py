@@ -30,6 +30,18 @@ def sources_in(inputs: Any) -> list[Source]:
     return [each for each in given if isinstance(each, Source)]
 
 
+def feeds_tensors(inputs: Any, source_type: type[Source]) -> bool:
+    """Whether ``inputs`` gives its sources, and none is of the type that would decode the cells."""
+    has_own = any(isinstance(each, source_type) for each in sources_in(inputs))
+    return isinstance(inputs, Source | Mapping) and not has_own
+
+
+def free_columns(columns: Sequence[Hashable], keep: Any) -> list[Hashable]:
+    """Give the columns that may feed the model without being named."""
+    kept = [] if keep is None else column_list(keep)
+    return [name for name in without_stored_index(columns) if name not in kept]
+
+
 def read_ahead(bundle: Bundle, inputs: Any, by_name: bool) -> None:
     """Read the configuration that a fit with these ``inputs`` would."""
     sources = sources_in(inputs)
@@ -41,8 +53,7 @@ def inputs_by_name(
     inputs: Any, keep: Any, columns: Sequence[Hashable], graph: Graph, bundle: Bundle
 ) -> Any:
     """Make a source of a bare column, or of the table's only one, if the model takes a kind."""
-    kept, given = [] if keep is None else column_list(keep), inputs
-    free = [name for name in without_stored_index(columns) if name not in kept]
+    free, given = free_columns(columns, keep), inputs
     if given is None and len(free) == 1 and free[0] not in graph.inputs:
         given = free[0]
     if given is None or isinstance(given, Mapping | Source):

@@ -92,7 +92,7 @@ def _variants(files: list[PurePosixPath]) -> _Variants:
     towers = {
         suffix: both
         for suffix, paths in _of_stem(files, _VISION_STEM).items()
-        if (both := [path for path in paths if _text_tower(path) in files])
+        if (both := [path for path in paths if _has_text_tower(path, files)])
     }
     if known := towers | _of_stem(files, _STEM):
         return known
@@ -105,8 +105,14 @@ def _variants(files: list[PurePosixPath]) -> _Variants:
     return found
 
 
-def _text_tower(vision: PurePosixPath) -> PurePosixPath:
-    return vision.with_name(vision.name.replace(_VISION_STEM, _TEXT_STEM, 1))
+def text_tower_of(name: str) -> str | None:
+    """Name the text tower's file, if ``name`` is that of the vision tower."""
+    return name.replace(_VISION_STEM, _TEXT_STEM, 1) if name.startswith(_VISION_STEM) else None
+
+
+def _has_text_tower(vision: PurePosixPath, files: list[PurePosixPath]) -> bool:
+    name = text_tower_of(vision.name)
+    return name is not None and vision.with_name(name) in files
 
 
 def _of_stem(files: list[PurePosixPath], stem: str) -> _Variants:

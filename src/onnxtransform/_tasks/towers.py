@@ -26,6 +26,7 @@ from onnxtransform._source import configs
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._source.places import LOGIT_SCALE
+from onnxtransform._source.variants import text_tower_of
 from onnxtransform._tables import Table
 from onnxtransform._tables.conversions import to_objects
 from onnxtransform._tasks.embed import Embed
@@ -34,7 +35,6 @@ from onnxtransform._tasks.tensors import Tensors
 
 TEXT, IMAGE = "text", "image"
 _MODEL_TYPES = ("clip", "siglip")
-_VISION_FILE, _TEXT_FILE = "vision_model", "text_model"
 _SCALE_KEYS = configs.Keys(handled=("scale", "bias"))
 _SEEN_CELLS = 256
 _IMAGE_SUFFIX = re.compile(r"\.(jpe?g|jfif|png|gif|bmp|tiff?|webp|avif|heic|p[bgpn]m)$", re.I)
@@ -63,9 +63,8 @@ class Towers(Embed):
         if kind not in _MODEL_TYPES or configuration.modules:
             return None
         task = replace(super().of_model(configuration), independent=kind == "siglip")
-        if not (name := PurePath(configuration.file).name).startswith(_VISION_FILE):
+        if not (other := text_tower_of(PurePath(configuration.file).name)):
             return task
-        other = name.replace(_VISION_FILE, _TEXT_FILE, 1)
         if remote := places.remote:
             is_there = posixpath.join(posixpath.dirname(remote.name), other) in remote.listed()
         else:

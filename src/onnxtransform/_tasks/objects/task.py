@@ -19,15 +19,13 @@ from onnxtransform._engine.call import Call
 from onnxtransform._engine.engine import Engine
 from onnxtransform._engine.feeds import Feeds
 from onnxtransform._engine.fitting import Choices
-from onnxtransform._engine.requests import column_list
 from onnxtransform._engine.schema import Schema
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.image.binding import ImageBinding, ImageFeeder
 from onnxtransform._inputs.image.kind import preprocessor_of
 from onnxtransform._inputs.image.spec import Image
-from onnxtransform._inputs.sources import sources_in
-from onnxtransform._inputs.tabular.saved_index import without_stored_index
+from onnxtransform._inputs.sources import feeds_tensors, free_columns
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._tables import Table, read_table
@@ -76,9 +74,7 @@ class Detect(Task):
         """Whoever feeds tensors has no picture in whose pixels the boxes could be."""
         if choices.outputs is not None:
             return self, choices
-        inputs = choices.inputs
-        has_image = any(isinstance(each, Image) for each in sources_in(inputs))
-        if isinstance(inputs, Source | Mapping) and not has_image:
+        if feeds_tensors(choices.inputs, Image):
             return Tensors(read=self.read), choices
         return self, replace(choices, outputs=Objects())
 
@@ -213,8 +209,7 @@ def _as_images(inputs: Any, keep: Any, table: Table, detector: Detector) -> Any:
     if isinstance(inputs, Mapping):
         return {name: own(source) for name, source in inputs.items()}
     if inputs is None:
-        kept = [] if keep is None else column_list(keep)
-        free = [name for name in without_stored_index(table.names) if name not in kept]
+        free = free_columns(table.names, keep)
         if len(free) != 1:
             raise SchemaError("It is unclear which column holds the pictures.", _AS_IMAGE)
         (inputs,) = free

@@ -14,7 +14,6 @@ from onnxtransform._core.columns import Column, Piece
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.outputs import OutputColumn
-from onnxtransform._core.spec import Source
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.engine import Engine
@@ -26,7 +25,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.audio import extractor
 from onnxtransform._inputs.audio.binding import AudioBinding
 from onnxtransform._inputs.audio.spec import Audio, WindowedAudio, Windows
-from onnxtransform._inputs.sources import sources_in
+from onnxtransform._inputs.sources import feeds_tensors
 from onnxtransform._source import configs
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._tasks.chunks import ChunkedRows, ScoredChunk
@@ -76,8 +75,7 @@ class Transcripts(Task):
     def with_outputs(self, choices: Choices, graph: Graph) -> tuple[Task, Choices]:
         """Whoever feeds tensors gets tensors, since the samples' rate is not known."""
         given = choices.inputs
-        has_audio = any(isinstance(each, Audio) for each in sources_in(given))
-        if isinstance(given, Source | Mapping) and not has_audio:
+        if feeds_tensors(given, Audio):
             return Tensors(read=self.read), choices
         logits = _LOGITS if _LOGITS in graph.outputs or graph.outputs[1:] else graph.outputs[0]
         if isinstance(given, Mapping):
