@@ -44,11 +44,12 @@ def lower(
     context = SegmentContext(graphs, settings, in_place, strided)
     inputs, needed = tuple(graph.inputs), set(graph.outputs)
     others = [each for each in work if isinstance(each, SegmentNode)]
+    left_out = layers.left_out({name for each in others for name in each.outputs})
     per_value = text_operations(graph, others) if rules and not batch.fixed_rows else []
     if not natives and not per_value:
         operations = [each for each in _arrange(work) if isinstance(each, SegmentNode)]
         whole = WholeModel(UncutRun(context, operations or [SegmentNode(None, inputs, ())], needed))
-        return Program((whole,), inputs, graph.outputs, True, layers.left_out)
+        return Program((whole,), inputs, graph.outputs, True, left_out)
 
     taken = {each for run in per_value for each in run}
     work = [each for each in work if each not in taken]
@@ -63,7 +64,7 @@ def lower(
         needed.update(name for each in later_first for name in each.inputs)
     steps += [PerValueSegment(UncutRun(context, run, needed), 0, len(run)) for run in per_value]
     uses_ort = not all(isinstance(step, NativeStep) for step in steps)
-    return Program(tuple(steps[::-1]), inputs, graph.outputs, uses_ort, layers.left_out)
+    return Program(tuple(steps[::-1]), inputs, graph.outputs, uses_ort, left_out)
 
 
 def _match(

@@ -18,3 +18,11 @@ class NotNative(NamedTuple):
     def __str__(self) -> str:
         blamed = f"the {self.operator} node {self.node!r}, because " if self.operator else ""
         return blamed + self.explanation
+
+
+class Obstacle(NamedTuple):
+    """What the layers cannot take. It is no reason to report if another native step takes it."""
+
+    reason: NotNative
+    tensors: tuple[str, ...] = ()
+    """The outputs of the node at fault, if one node is."""

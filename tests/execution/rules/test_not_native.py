@@ -7,6 +7,7 @@ from onnx import TensorProto
 
 from onnxtransform import MemoryLimitError, OnnxTransformer
 from onnxtransform._core.message import Fix, parts_of
+from tests.encoder_forms import Convolved
 from tests.encoders import DEPTH, HEADS, WIDTH, Encoder
 from tests.helpers import assert_close, model, plain_ort, rows_of, weights
 
@@ -129,3 +130,22 @@ def test_rows_that_are_too_long_for_one_step_are_the_reason():
     plan = step.set_params(memory_limit=least).fit(table).plan_
     assert plan.not_native.cause == "long rows"
     assert "Layers" not in plan.native
+
+
+@pytest.mark.parametrize(("after", "blamed"), [("Identity", None), ("Softsign", "Softsign")])
+def test_a_node_that_another_native_step_takes_is_not_blamed(after, blamed):
+    class Positional(Convolved):
+        """A large convolution gives the positions, as in wav2vec2."""
+
+        def _attention(self, x):
+            add, half = self.add, 2**17 // WIDTH**2 + 1
+            signal = add("Transpose", x, perm=[0, 2, 1])
+            mixed = add("Conv", signal, self.weight(WIDTH, WIDTH, 2 * half + 1), pads=[half, half])
+            x = self._norm(add("Add", x, add("Transpose", mixed, perm=[0, 2, 1])))
+            return add(after, super()._attention(x))
+
+    table = pa.table({"x": rows_of(2, 200).tolist()})
+    proto = Positional(shape=("N", "T")).model()
+    plan = OnnxTransformer(proto, backend="stream", layout="nested").fit(table).plan_
+    assert plan.native["Conv1d"] == plan.native["Layers"] == 1
+    assert (plan.not_native and plan.not_native.operator) == blamed

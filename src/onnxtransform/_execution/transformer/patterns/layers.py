@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape
-from onnxtransform._execution.not_native import NotNative
+from onnxtransform._execution.not_native import NotNative, Obstacle
 from onnxtransform._execution.transformer.formulas import Formula, Formulas
 from onnxtransform._execution.transformer.layout import Layout
 from onnxtransform._execution.transformer.matrices import in_order, on_levels
@@ -25,34 +25,35 @@ from onnxtransform._graph.node import Node
 _MOST_READINGS, _MOST_READINGS_IN_VAIN = 64, 12
 
 
-def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[list[Layers], NotNative | None]:
-    """Give the steps that pay, in order, and the first reason for whatever they leave out.
+def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[list[Layers], list[Obstacle]]:
+    """Give the steps that pay, in order, and the first obstacle that each reading meets.
 
     A step takes all that it can reach. The nodes behind one that it cannot take are read again.
     """
     try:
         probes = Probes(analysis, batch)
     except Unsupported as reason:
-        return [], NotNative("model", reason.explanation)
+        return [], [Obstacle(NotNative("model", reason.explanation))]
     nodes: Sequence[Node] = analysis.graph.nodes
-    steps, given, obstacle, in_vain = list[Layers](), set[str](), None, 0
+    steps, given, obstacles, in_vain = list[Layers](), set[str](), list[Obstacle](), 0
     for reading in range(_MOST_READINGS):
         reader = LayerReader(probes, given)
         reasons = read_graph(reader, nodes)
         if reader.measured is None:
             no_start = "no layer starts from float32 vectors with the rows on their first axis"
-            return steps, obstacle if reading else NotNative("model", no_start)
+            return steps, obstacles if reading else [Obstacle(NotNative("model", no_start))]
         outputs, nodes = _boundary(reader)
         step = _step(reader, outputs, nodes) if outputs else None
         if step and _pays(step):
             steps.append(step)
         else:
             in_vain += 1
-        obstacle = obstacle or first_obstacle(reasons, nodes)
+        if obstacle := first_obstacle(reasons, nodes):
+            obstacles.append(obstacle)
         given.update(outputs)
         if in_vain == _MOST_READINGS_IN_VAIN or not may_hold_layers(nodes):
             break
-    return steps, obstacle
+    return steps, obstacles
 
 
 def _pays(step: Layers) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnxtransform._execution.not_native import NotNative
+from onnxtransform._execution.not_native import Obstacle
 from onnxtransform._execution.transformer.reasons import (
     OtherPattern,
     Unsupported,
@@ -11,7 +11,7 @@ from onnxtransform._execution.transformer.reasons import (
 from onnxtransform._graph.node import Node
 
 
-def first_obstacle(reasons: Mapping[Node, Unsupported], left: Sequence[Node]) -> NotNative | None:
+def first_obstacle(reasons: Mapping[Node, Unsupported], left: Sequence[Node]) -> Obstacle | None:
     """Start at the first costly node that is left out, and follow its reason back to the source.
 
     A pattern is read at its last node, so the reasons of its inner nodes say nothing.
@@ -25,4 +25,4 @@ def first_obstacle(reasons: Mapping[Node, Unsupported], left: Sequence[Node]) ->
     while isinstance(reason := reasons[node], UnsupportedInput) and reason.source in reasons:
         assert reason.source
         node = reason.source
-    return reason.at(node)
+    return Obstacle(reason.at(node), tuple(node.writes))
