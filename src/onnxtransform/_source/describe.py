@@ -93,7 +93,8 @@ def _abridged(entry: tuple[str, str]) -> tuple[str, str]:
 def describe(model: ModelSource, *, variant: str | None = None) -> ModelInfo:
     """List a model's inputs, outputs, tensors and metadata.
 
-    No weights are loaded, though a model on the hub is downloaded.
+    An ONNX file's weights are not loaded, though a model on the hub is downloaded. A folder or a
+    repository without such a file is first converted, once, which loads it in a child process.
 
     Parameters
     ----------
