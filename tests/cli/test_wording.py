@@ -190,12 +190,12 @@ def test_parameters_become_flags(message, flags, monkeypatch):
 
 def test_a_new_kind_of_input_is_read_and_worded_without_a_change_to_the_shell(monkeypatch):
     @dataclasses.dataclass
-    class Audio(Source):
+    class Video(Source):
         file: str
         rate: int = 0
 
-    monkeypatch.setattr(type(KIND), "sources", (Audio,))
-    assert read_inputs('{"Audio": {"file": "a", "rate": 8}}') == Audio("a", 8)
+    monkeypatch.setattr(type(KIND), "sources", (Video,))
+    assert read_inputs('{"Video": {"file": "a", "rate": 8}}') == Video("a", 8)
     assert with_flags(option(rate=8)) == '"rate": 8 in --inputs'
 
 

@@ -234,6 +234,7 @@ ENCODER = model(
     st.lists(st.lists(st.integers(0, 699), min_size=1, max_size=9), min_size=2, max_size=30),
     st.data(),
 )
+@pytest.mark.slow
 def test_shuffling_or_splitting_rows_never_changes_a_result(cells, data):
     alone = np.array(
         [

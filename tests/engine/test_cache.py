@@ -282,6 +282,7 @@ def test_the_claims_of_a_dead_process_lapse(tmp_path, monkeypatch):
     assert np.array_equal(step.transform(x), 2 * x)
 
 
+@pytest.mark.slow
 def test_a_grid_search_opens_the_model_once_and_scores_each_row_once(tmp_path, scored, monkeypatch):
     fits, fit_schema = [], task.fit_schema
     monkeypatch.setattr(task, "fit_schema", lambda *given: fits.append(1) or fit_schema(*given))

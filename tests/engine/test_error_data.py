@@ -13,11 +13,10 @@ from onnxtransform import (
     Image,
     Input,
     MemoryLimitError,
-    ModelError,
     OnnxTransformer,
     SchemaError,
 )
-from onnxtransform._core.message import Fix, Option, SpecCall, parts_of
+from onnxtransform._core.message import Fix, Option, SpecCall, command, parts_of
 from tests.helpers import identity, model
 
 
@@ -111,8 +110,6 @@ def test_an_image_that_is_too_large_for_the_limit_gives_its_place():
 
 
 @pytest.mark.parametrize(("system", "quote"), [("linux", "'"), ("win32", '"')])
-def test_the_export_command_is_quoted_for_the_system(system, quote, tmp_path, monkeypatch):
-    (folder := tmp_path / "my model").mkdir()
+def test_a_command_is_quoted_for_the_system(system, quote, monkeypatch):
     monkeypatch.setattr("onnxtransform._platform.console.sys", SimpleNamespace(platform=system))
-    error = error_of(ModelError, folder, pd.DataFrame({"a": [1.0]}))
-    assert f"--model {quote}{folder}{quote} FOLDER" in str(error.hint)
+    assert command("convert", "my model", "out") == f"convert {quote}my model{quote} out"

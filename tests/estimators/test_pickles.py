@@ -124,6 +124,7 @@ def test_a_fitted_estimator_outlives_its_deleted_files(path, backend):
     assert_close(clone(pickle.loads(pickle.dumps(step))).fit_transform(X), EXPECTED)
 
 
+@pytest.mark.slow
 def test_the_backend_is_chosen_afresh():
     net, x = mlp(*[1024] * 9), rows_of(2, 1024)
     step = pickle.loads(pickle.dumps(OnnxTransformer(net).fit(x)))

@@ -54,7 +54,7 @@ def after_product(body, outputs="y"):
         ("y = Cast<to=7>(p)", "y", True),
         ("y = ArgMax<axis=1, select_last_index=1>(p)", "y", True),
         ("y = Mul(p, p)", "y", False),
-        ("q = Neg(p) y = Mul(p, q)", "y", True),
+        ("q = Neg(p) y = Mul(p, q)", "y", False),
     ],
 )
 def test_what_follows_a_product_is_native_or_left_to_a_session(body, outputs, in_ort):

@@ -65,6 +65,7 @@ def test_a_single_file_with_one_tensor_above_the_limit(tmp_path, limit):
     check(tmp_path, mlp(64, 1024, 6000, 6000, 1024, 8), {"x0": rows_of(700, 64)}, limit)
 
 
+@pytest.mark.slow
 def test_the_limit_that_the_error_names_is_enough(tmp_path):
     proto, x = mlp(64, 3000, 3000, 8), rows_of(20, 64)
     with pytest.raises(MemoryLimitError) as caught:

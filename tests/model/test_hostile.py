@@ -71,6 +71,7 @@ PAST_THE_LIMITS = {
 }
 
 
+@pytest.mark.slow
 def test_past_a_limit_a_model_is_refused_in_little_memory(tmp_path):
     paths = [
         tmp_path / f"{name}.{'txt' if name == 'lines' else 'onnx'}" for name in PAST_THE_LIMITS

@@ -129,7 +129,7 @@ def test_a_file_that_is_no_model_is_named(tmp_path, content, message):
 
 @pytest.mark.parametrize(
     ("source", "message"),
-    [("missing.onnx", "does not exist"), (".", "is a folder"), (None, "not a model")],
+    [("missing.onnx", "does not exist"), (".", "has no ONNX file"), (None, "not a model")],
 )
 def test_what_is_no_file_is_refused(source, message):
     with pytest.raises(ModelError, match=message):

@@ -81,7 +81,7 @@ def test_two_may_write_one_destination_at_once(tmp_path, out):
 @pytest.mark.parametrize(
     ("does", "words"),
     [
-        ("die", "ended with the code 9(?s:.*)free memory(?s:.*)a library chatters"),
+        ("die", "ended with the code 9(?s:.*)GiB of memory(?s:.*)a library chatters"),
         ("fill the disk", "No space left(?s:.*)free space"),
         ("differ", r"cannot be converted\. It differs\.\nHint: export it yourself\.$"),
         ("raise", "KeyError: 'the reason'\nHint(?s:.*)Traceback"),
