@@ -45,7 +45,7 @@ SHAPES = {
     "one large tree": (1, ["LEQ"], lambda grower: [grower.tree(40_000)], 1),
     "many trees": (1, ["LEQ"], lambda grower: [grower.tree(31)], 4000),
     "tables": (3, ["LEQ"], lambda grower: [grower.symmetric(5), grower.tree(2)], 2000),
-    "sets": (1, ["MEMBER"], lambda grower: [grower.tree(31)], 1500),
+    "sets": (1, ["MEMBER"], lambda grower: [grower.tree(31)], 3000),
     "many classes": (400, ["LEQ"], lambda grower: [grower.tree(400)], 20),
     "a deep tree": (1, ["LEQ"], lambda grower: [chain(grower, 4000)], 1),
 }

@@ -47,6 +47,8 @@ class Decoder:
 
     def __init__(self, rate: int, most_seconds: int) -> None:
         self._av = import_extra("av", "audio")
+        # PyAV 18, the last for Python 3.11, has to be told to accept tags that are not UTF-8.
+        self._any_tags = {"metadata_errors": "ignore"} if self._av.__version__ < "19" else {}
         self._rate, self._most_seconds = rate, most_seconds
 
     def blocks(self, recording: Recording) -> Iterator[Array]:
@@ -102,7 +104,7 @@ class Decoder:
                 file.seek(0)
                 options = dict(_CONFINED)
                 with self._av.open(
-                    file, "r", container.format, container_options=options, metadata_errors="ignore"
+                    file, "r", container.format, container_options=options, **self._any_tags
                 ) as opened:
                     yield from self._resampled(self._frames(opened, container))
         except MemoryError:
