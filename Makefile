@@ -20,10 +20,11 @@ test-slow: $(VENV)/built $(VENV)/extra-dev
 
 test-all: test test-slow
 
-# The source libraries need torch, which the other targets do without.
+# The source libraries need torch, which the other targets do without. Most of its files are never
+# imported, so compiling them would only take minutes.
 conformance: CONFORMANCE := .venv-conformance
 conformance:
-	$(MAKE) $(CONFORMANCE)/built $(CONFORMANCE)/extra-conformance VENV=$(CONFORMANCE)
+	PIP_COMPILE=0 $(MAKE) $(CONFORMANCE)/built $(CONFORMANCE)/extra-conformance VENV=$(CONFORMANCE)
 	$(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
 
 # FORM=short runs a few of their tests.

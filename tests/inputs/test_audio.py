@@ -55,7 +55,7 @@ def refusal(decode, cell, words):
 
 @pytest.mark.slow
 def test_each_form_of_a_cell_in_each_library(tmp_path, table):
-    (path := tmp_path / "é: 1%d.wav").write_bytes(wav(TONE))
+    (path := tmp_path / ("é 1%d.wav" if os.name == "nt" else "é: 1%d.wav")).write_bytes(wav(TONE))
     step = pickle.loads(pickle.dumps(fitted()))
     cells = [str(path), wav(TONE), TONE.tolist(), [TONE.tolist()] * 2]
     cells += [{"bytes": wav(TONE), "path": "gone.wav"}, {"bytes": None, "path": str(path)}]
@@ -95,7 +95,9 @@ def test_compressed_files_with_and_without_tags(decode, name):
     data = encoded(TONE, *CODECS[name])
     result = decode(data)
     assert len(TONE) <= len(result) < len(TONE) + 1024
-    assert np.corrcoef(result[: len(TONE)], TONE)[0, 1] > 0.99
+    # PyAV 19 writes an MP3 whose header leaves out 529 samples of its delay.
+    own = result[-len(TONE) :] if name == "mp3" else result[: len(TONE)]
+    assert np.corrcoef(own, TONE)[0, 1] > 0.99
     cover = np.random.default_rng(0).bytes(50_000)
     ape = cover + b"APETAGEX" + struct.pack("<IIII8x", 2000, len(cover) + 32, 1, 0)
     lyrics = b"LYRICSBEGIN000011LYRICS200"
