@@ -6,6 +6,7 @@ Usage: python -m fuzz [TARGET ...] [--seconds S] [--first N] [--native PATH]
 import argparse
 import faulthandler
 import importlib.util
+import math
 import random
 import sys
 import tempfile
@@ -34,7 +35,7 @@ def run(name: str, first: int, seconds: float) -> None:
     others |= {"tokens": tokens.tokens, "rows": rows.rows}
     others["contributions"] = contributions.contributions
     target = others.get(name) or getattr(boosters if name in BOOSTERS else parsers, name)
-    case, accepted, end = first, 0, time.monotonic() + seconds
+    case, accepted, end = first, 0, math.inf
     with (
         tempfile.TemporaryDirectory(prefix="fuzz-") as folder,
         Path(folder, "case").open("wb", 0) as note,
@@ -50,6 +51,7 @@ def run(name: str, first: int, seconds: float) -> None:
                 error.add_note(f"To run it again: python -m fuzz {name} --first {case}")
                 raise
             case += 1
+            end = min(end, time.monotonic() + seconds)  # the first case also builds the models
     faulthandler.cancel_dump_traceback_later()
     print(f"{name}: {case - first:,} cases, {accepted:,} of them accepted, no finding", flush=True)
 

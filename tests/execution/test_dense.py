@@ -157,7 +157,7 @@ def test_a_mean_that_is_huge_beside_the_spread_does_not_cancel(scaler, dtype, me
 def test_trees_behind_a_projection_reach_the_leaves_of_the_source():
     source = make_pipeline(StandardScaler(), PCA(4), DecisionTreeClassifier(random_state=0))
     ours = OnnxClassifier(to_onnx(source.fit(X, X.c > X.d), X[:5])).fit(X)
-    assert list(ours.plan_.native) == ["Dense", "Trees"]
+    assert list(ours.plan_.native) == ["Dense", "Trees", "Tail"]
     np.testing.assert_array_equal(ours.predict_proba(X * 1.1), source.predict_proba(X * 1.1))
 
 
