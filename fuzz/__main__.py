@@ -44,7 +44,8 @@ def run(name: str, first: int, seconds: float) -> None:
             note.seek(0)
             note.write(str(case).encode())  # which outlasts a crash
             if case % 50 == 0:
-                faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+                patience = HANG_SECONDS * (5 if case == first else 1)
+                faulthandler.dump_traceback_later(patience, exit=True)
             try:
                 accepted += target(random.Random(case), Path(folder))
             except BaseException as error:

@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from onnx import TensorProto
 from sklearn.compose import ColumnTransformer
 from sklearn.impute import MissingIndicator
 from sklearn.preprocessing import FunctionTransformer
@@ -35,7 +36,8 @@ _AS_ONE_MATRIX = ("sklearn", "skl2onnx", "onnxtransform")
 def note_refusals(step: PipelineStep) -> None:
     """Ask a step that has been converted."""
     features = step.inputs
-    places = [place for place, each in enumerate(features) if _may_be_unusual(step, each)]
+    whole = _read_as_integers(step)
+    places = [place for place, each in enumerate(features) if _may_be_unusual(step, each, whole)]
     # In an ensemble of pipelines, the steps that get each column answer for it.
     parts = parts_of(step.estimator) if hasattr(step.estimator, "estimators_") else ()
     if not places or any(isinstance(each, ColumnTransformer) for each in parts):
@@ -112,7 +114,26 @@ def _both(first: Limits, second: Limits) -> Limits:
     return _between(max(leasts), min(greatests), takes_nan, first.refused + second.refused)
 
 
-def _may_be_unusual(step: PipelineStep, feature: Feature) -> bool:
+def _read_as_integers(step: PipelineStep) -> set[str]:
+    """Find the inputs of integers that will take no floats, as ``widen_inputs`` decides it.
+
+    No step is asked about a float there. CatBoost would crash on one among Polars' categories.
+    """
+    fields = (each.field for each in step.inputs)
+    integers = {
+        each.tensor for each in fields if each.dtype is not None and each.dtype.kind in "iu"
+    }
+    integers.intersection_update(step.export.inputs)
+    return {
+        name
+        for node in (step.add.graph.node if integers else ())
+        for name in integers.intersection(node.input)
+        if node.op_type != "Gather"
+        and (node.op_type != "Cast" or node.attribute[0].i != TensorProto.DOUBLE)
+    }
+
+
+def _may_be_unusual(step: PipelineStep, feature: Feature, whole: set[str]) -> bool:
     field, export = feature.field, step.export
     if field.place is None or field.dtype is None or field.dtype.kind == "O":
         return False
@@ -120,8 +141,8 @@ def _may_be_unusual(step: PipelineStep, feature: Feature) -> bool:
         isinstance(each, Function) and (each.least > -math.inf or not each.exact)
         for each in feature.operations
     )
-    # An input of integers takes floats too, where the graph casts it to doubles.
-    is_number_input = field.tensor in export.inputs and field.dtype.kind in "iuf"
+    takes_floats = field.dtype.kind in "iuf" and field.tensor not in whole
+    is_number_input = field.tensor in export.inputs and takes_floats
     return overflows or is_number_input or field.tensor in export.with_nan
 
 
