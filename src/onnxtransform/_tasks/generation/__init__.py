@@ -1,0 +1,1 @@
+"""Write text with a decoder, for all rows of a table together."""

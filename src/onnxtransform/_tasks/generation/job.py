@@ -1,0 +1,45 @@
+"""What a task that runs a decoder does with rows. ``base.py`` does all the rest."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+from onnxtransform._core.batch_shape import Reserve
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.types import Array
+from onnxtransform._engine.feeder import Feeder
+from onnxtransform._execution.decoding.decoder import Demand
+from onnxtransform._tasks.generation.request import Request
+
+Deliver = Callable[[int, bytes | None, bool], None]
+"""This takes a row, its result or None for a null, and whether its input was truncated."""
+
+
+class Work(NamedTuple):
+    """The requests for one window of rows."""
+
+    demand: Demand
+    requests: Iterable[Request]
+    """The scheduler takes each only when it has room for it, so they may be made on the way."""
+    shared: Sequence[int] = ()
+    """All requests start with these tokens, and have more. ``demand`` counts them apart."""
+    reserve: Reserve = Reserve()
+    """The memory that the window takes. Its reason names the largest row."""
+
+
+class Job(ABC):
+    """A fitted task's work in this process. Threads may share it."""
+
+    reserve = Reserve()
+    """The memory that it holds whatever the rows are, besides the binding's."""
+
+    @abstractmethod
+    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
+        """Read these rows, and refuse any that cannot run. Each is delivered once, in any order.
+
+        ``fit`` calls this too, to plan, and then takes none of the requests.
+        """
+
+    @abstractmethod
+    def columns(self, results: Sequence[bytes | None]) -> list[Piece]:
+        """Make the result columns of some rows, or of none. The row cache holds the same bytes."""
