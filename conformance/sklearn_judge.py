@@ -11,12 +11,15 @@ from onnxtransform import OnnxClassifier, OnnxRegressor, OnnxTransformer, OnnxTr
 _RANDOM = np.random.default_rng(7)
 TRAINING = _RANDOM.lognormal(size=(90, 4)) * [1, 2, 0.5, 3]
 SIGNAL = np.log(TRAINING) @ [1, -1, 0.5, 0] + _RANDOM.normal(0, 0.4, 90)
+_QUARTILES = np.argsort(np.argsort(SIGNAL)) * 4 // 90
 TARGETS = {
     "number": np.exp(SIGNAL / 2),
     "numbers": np.c_[np.exp(SIGNAL / 2), SIGNAL],
     "labels": (np.c_[SIGNAL, np.log(TRAINING[:, :2])] > 0).astype(int),
     "two": np.where(np.median(SIGNAL) < SIGNAL, "yes", "no"),
-    "four": np.array([30, 10, 20, 40])[np.argsort(np.argsort(SIGNAL)) * 4 // 90],
+    "four": np.array([30, 10, 20, 40])[_QUARTILES],
+    # scikit-learn fits a temperature with integer labels as indices, and reads past its array.
+    "four indices": _QUARTILES,
 }
 ORDINARY = np.vstack(
     [

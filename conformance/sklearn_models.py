@@ -167,6 +167,8 @@ def targets_for(role, model):
 
 def fit(role, model, options, target):
     """None if scikit-learn does not take these parameters together, or not with this target."""
+    if (options.get("method"), target) == ("temperature", "four"):
+        target = "four indices"
     missing = options.get("missing_values", np.nan)
     rows = training_rows(type(model).__name__, missing).copy()  # which copy=False overwrites
     try:

@@ -321,7 +321,7 @@ def test_one_sigmoid_calibrator_sums_to_the_log_odds_of_its_probability(member):
     e.assert_explains(exported(source), ROWS, expected, **options)
 
 
-@pytest.mark.parametrize("target", ["two", "four"])
+@pytest.mark.parametrize("target", ["two", "four indices"])
 def test_one_temperature_sums_to_the_logits_of_its_probabilities(target):
     source = calibration.CalibratedClassifierCV(LogisticRegression(), method="temperature")
     shares = fit(source.set_params(ensemble=False), target).predict_proba(ROWS)
