@@ -3,8 +3,11 @@
 import re
 from collections.abc import Collection
 
+from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 
+SWITCH = "use_cache_branch"
+"""This input of a merged decoder says whether there are earlier tokens."""
 PAST = re.compile(r"past_key_values\.\d+\.(decoder\.)?(key|value)|past_(key|value)_\d+")
 _PRESENT = re.compile(r"present(_key_values)?\.\d+\.\w+(\.\w+)?|present_(key|value)_\d+")
 
@@ -15,3 +18,22 @@ def unwanted_outputs(graph: Graph, given: Collection[object]) -> set[str]:
     present = set(filter(_PRESENT.fullmatch, graph.outputs))
     unfed = past and not any(name in given for name in past)
     return present if unfed and present < set(graph.outputs) else set()
+
+
+def head_sizes(analysis: Analysis, name: str) -> tuple[int | None, int | None]:
+    """Give the heads and the depth of a cache. Where it leaves them open, its reader shows them."""
+    graph = analysis.graph
+    declared = {
+        each: tuple(max(axis.dim_value, 0) for axis in kind.tensor_type.shape.dim)
+        for each, kind in graph.inputs.items()
+        if kind.tensor_type.HasField("shape")
+    }
+    _, heads, _, depth = declared[name]
+    if heads and depth:
+        return heads, depth
+    shapes = {each: tuple(size or 1 for size in sizes) for each, sizes in declared.items()}
+    for node in graph.consumers.get(name, ()):
+        is_known = node.contrib == "GroupQueryAttention" and node.outputs[0]
+        if is_known and (result := analysis.shapes(shapes)[node.outputs[0]].shape):
+            return node.attribute("kv_num_heads"), result[2] // node.attribute("num_heads")
+    return None, None
