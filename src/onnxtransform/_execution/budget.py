@@ -9,7 +9,7 @@ import contextlib
 import math
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -50,6 +50,8 @@ class Account:
     leftover_bytes: float = 0.0
     """Earlier plans left this much of that behind, which the latest one does not count."""
     last_turn: int = 0
+    vacate: Callable[[], None] | None = None
+    """This frees what a tenant keeps loaded, which is counted in ``loaded_bytes``."""
 
     @property
     def fixed_bytes(self) -> float:
@@ -58,7 +60,9 @@ class Account:
     def unload(self) -> None:
         if self.runner:
             self.runner.release()
-        self.latest, self.loaded, self.loaded_bytes = None, {}, 0.0
+        if self.vacate:
+            self.vacate()
+        self.latest, self.loaded, self.loaded_bytes, self.vacate = None, {}, 0.0, None
 
 
 class Budget:
@@ -128,12 +132,26 @@ class Budget:
             self.make_room(self._needs[plan] + self.own.leftover_bytes)
             yield
 
+    @contextlib.contextmanager
+    def occupying(
+        self, peak_bytes: float, kept_bytes: float, vacate: Callable[[], None]
+    ) -> Iterator[None]:
+        """As ``running``, for a tenant. ``vacate`` frees the bytes that it keeps afterwards."""
+        with self._turn:
+            own = self.own
+            if own.latest or own.vacate != vacate:
+                own.unload()
+            own.last_turn = 1 + max((each.last_turn for each in self.others), default=0)
+            self.make_room(peak_bytes - self.others_fixed_bytes)
+            own.loaded_bytes, own.vacate = kept_bytes, vacate
+            yield
+
     def make_room(self, nbytes: float) -> None:
         """Unload other graphs until the rest of the process has this much room."""
         with self._turn:
             room = self._limit - nbytes - self.others_fixed_bytes
             for other in sorted(self.others, key=lambda each: -each.last_turn):
-                if other.latest and other.loaded_bytes > room:
+                if (other.latest or other.vacate) and other.loaded_bytes > room:
                     other.unload()
                 room -= other.loaded_bytes
 

@@ -37,8 +37,8 @@ from onnxtransform._graph.ensembles import check_ensembles
 from onnxtransform._graph.graph import Graph
 
 # What onnx, and ONNX Runtime with it, add to a process on first use: code and operator tables.
-_LIBRARY_BYTES = {False: 12 * MIB, True: 28 * MIB}
-LEAST_OWN_BYTES = _LIBRARY_BYTES[False]
+LIBRARY_BYTES = {False: 12 * MIB, True: 28 * MIB}
+LEAST_OWN_BYTES = LIBRARY_BYTES[False]
 # Resident layers were measured to take 4 to 14 MiB more than their step counts.
 _RESIDENT_LAYERS_BYTES = 16 * MIB
 # A graph is held as parsed, and as nodes with their shapes. To stream it, its types are inferred on
@@ -207,7 +207,7 @@ class Executor:
         found = self._layers.steps if self._layers else ()
         has_layers = not (streamed or started) and any(each in program.steps for each in found)
         return (
-            _LIBRARY_BYTES[started]
+            LIBRARY_BYTES[started]
             + _RESIDENT_LAYERS_BYTES * has_layers
             + self._size.held_bytes(streamed)
             + self._budget.others_fixed_bytes
@@ -221,7 +221,7 @@ class Executor:
         peak = self._peak_alone(plan, reserve)
         if not self._budget.others:
             return peak
-        return self._budget.peak_of_all(peak, shared_bytes=_LIBRARY_BYTES[True])
+        return self._budget.peak_of_all(peak, shared_bytes=LIBRARY_BYTES[True])
 
     def _peak_alone(self, plan: Plan, reserve: int) -> float:
         return max(
@@ -291,7 +291,7 @@ class Executor:
     @property
     def _bytes_with_tables(self) -> float:
         graphs = self._size.proto_bytes + self._budget.others_fixed_bytes
-        return _LIBRARY_BYTES[True] + graphs + self._table_bytes
+        return LIBRARY_BYTES[True] + graphs + self._table_bytes
 
     @property
     def _has_small_tables(self) -> bool:

@@ -14,6 +14,7 @@ from onnxtransform._execution.scheduler.memory import PooledMemory
 from onnxtransform._execution.scheduler.profiler import Profiler
 from onnxtransform._execution.scheduler.runner import Runner
 from onnxtransform._execution.settings import Settings
+from onnxtransform._execution.tenant import Tenant
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 
@@ -73,6 +74,13 @@ class Runtime:
             nodes = GraphSize(0, len(graph.nodes), 0)
             budget.declare(graph_bytes=nodes.held_bytes(settings.backend != "ort"))
         return Executor(analysis, settings, own.runner, budget, self._profiler is not None)
+
+    def tenant(self, graphs: Sequence[Graph]) -> Tenant:
+        """Give the memory limit to an object that plans and loads these graphs by itself."""
+        own = [self._accounts[graph.model.files.main] for graph in graphs]
+        others = [each for each in self._accounts.values() if each not in own]
+        budget = Budget(self.settings.memory_limit, own[0], others, self._turn, self._planning)
+        return Tenant(graphs, self.settings, budget, self._profiler)
 
     def release(self) -> None:
         """Free all sessions and weights. They are loaded again when they are needed."""

@@ -30,10 +30,16 @@ class MatrixKind(IntEnum):
     """The row at one position of each sequence."""
     MEAN = 13
     LARGEST = 14
+    UNFOLD = 15
+    QUANTIZE_TOKENS = 16
+    SELECT = 17
+    STORE = 18
+    RECALL = 19
 
     @property
     def is_rowwise(self) -> bool:
-        return MatrixKind.ENTRY < self < MatrixKind.QUANTIZE_SEQUENCES
+        own_scales = self == MatrixKind.QUANTIZE_TOKENS
+        return own_scales or MatrixKind.ENTRY < self < MatrixKind.QUANTIZE_SEQUENCES
 
 
 class Activation(IntEnum):
