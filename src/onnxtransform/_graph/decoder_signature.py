@@ -7,8 +7,6 @@ from typing import Literal, NamedTuple
 
 from onnxtransform._core.errors import ModelError, listing
 from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, type_from_proto
-from onnxtransform._execution.executor import analyse
-from onnxtransform._execution.ort.session import OrtSettings
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.kv_caches import SWITCH, head_sizes
@@ -175,25 +173,27 @@ def has_cache(graph: Graph) -> bool:
     )
 
 
-def read_signature(graphs: Iterable[Graph], settings: OrtSettings) -> Signature:
+def read_signature(analyses: Iterable[Analysis]) -> Signature:
     """The graphs are a decoder in one file or two, and its encoder if it has one, in any order."""
-    graphs = list(graphs)
-    decoders = [each for each in graphs if is_decoder(each)]
-    encoders = [each for each in graphs if each not in decoders]
+    analyses = list(analyses)
+    decoders = [each for each in analyses if is_decoder(each.graph)]
+    encoders = [each for each in analyses if each not in decoders]
     if not decoders or encoders[1:]:
         raise ModelError(
-            f"The model {encoders[0].model.files} is no decoder, which takes {IDS!r} and gives "
-            f"{LOGITS!r}. It gives {listing(encoders[0].outputs)}.",
+            f"The model {encoders[0].graph.model.files} is no decoder, which takes {IDS!r} and gives "
+            f"{LOGITS!r}. It gives {listing(encoders[0].graph.outputs)}.",
             "pass the folder or the hf:// address of a language model.",
         )
     roles = _ROLES_BEHIND_ENCODER if encoders else _DECODER_ROLES
-    parts = [_part(each, roles, LOGITS, settings) for g in decoders for each in _branches(g)]
+    parts = [
+        _part(one.of(each), roles, LOGITS) for one in decoders for each in _branches(one.graph)
+    ]
     step = next((each for each in parts if any(not cache.cross for cache in each.past)), None)
     first = next((each for each in parts if all(cache.cross for cache in each.past)), None)
     encoder = None
     if encoders:
-        states = next((name for name in _STATES if name in encoders[0].outputs), None)
-        encoder = _part(encoders[0], _ENCODER_ROLES, states, settings)
+        states = next((name for name in _STATES if name in encoders[0].graph.outputs), None)
+        encoder = _part(encoders[0], _ENCODER_ROLES, states)
     return _measured(_connected(Signature(encoder, first, step)))
 
 
@@ -212,11 +212,9 @@ def _caches(names: Iterable[str], patterns: Collection[str]) -> dict[Cache, str]
     }
 
 
-def _part(
-    graph: Graph, roles: Mapping[str, Role], result: str | None, settings: OrtSettings
-) -> Part:
-    present = _caches(graph.outputs, _PRESENT)
-    graph = select_outputs(graph, [*filter(None, [result]), *present.values()], ())
+def _part(analysis: Analysis, roles: Mapping[str, Role], result: str | None) -> Part:
+    present = _caches(analysis.graph.outputs, _PRESENT)
+    graph = select_outputs(analysis.graph, [*filter(None, [result]), *present.values()], ())
     past = _caches(graph.inputs, _PAST)
     if unknown := [n for n in graph.inputs if n not in roles and n not in past.values()]:
         lacks_encoder = roles is _DECODER_ROLES and any(n in _ROLES_BEHIND_ENCODER for n in unknown)
@@ -235,7 +233,7 @@ def _part(
                 f"feeds it a tensor of {allowed[-1]} axes.",
                 _CONVERT,
             )
-    return Part(analyse(graph, settings), inputs, past, present, result)
+    return Part(analysis.of(graph), inputs, past, present, result)
 
 
 def _connected(signature: Signature) -> Signature:
