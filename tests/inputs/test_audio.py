@@ -272,7 +272,7 @@ def test_a_processors_file_comes_before_the_feature_extractors(tmp_path):
 @pytest.mark.parametrize(
     "setting",
     [
-        {"feature_extractor_type": "WhisperFeatureExtractor"},
+        {"feature_extractor_type": "ASTFeatureExtractor"},
         {"feature_size": 80},
         {"sampling_rate": None},
         {"preemphasis": 0.97},

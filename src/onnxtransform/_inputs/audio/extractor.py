@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from onnxtransform._core.message import COLUMN, Message, spec_call
+from onnxtransform._inputs.audio.mel import Mel
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configs import (
     MODEL_CONFIG,
@@ -18,7 +19,8 @@ from onnxtransform._source.places import PROCESSOR_FILES
 PREPROCESSOR, PROCESSOR = PROCESSOR_FILES
 RATES = range(1_000, 768_001)
 """These sampling rates are taken. Resampling from a lower one would multiply a file's size."""
-WAVEFORM = "Wav2Vec2FeatureExtractor"
+WAVEFORM, LOG_MEL = "Wav2Vec2FeatureExtractor", "WhisperFeatureExtractor"
+WHISPER = "whisper"
 FAMILIES = (
     *("wav2vec2", "wav2vec2-conformer", "data2vec-audio", "hubert", "wavlm"),
     *("sew", "sew-d", "unispeech", "unispeech-sat"),
@@ -33,6 +35,29 @@ KEYS = Keys(
     ),
     only={"feature_size": (1,)},
 )
+_MEL_SIZES = {
+    "feature_size": (80, range(1, 513)),
+    "n_fft": (400, range(2, 4097, 2)),
+    "hop_length": (160, range(1, 4097)),
+    "chunk_length": (30, range(1, 121)),
+}
+"""Each key leads to its default, and to the values that are taken."""
+_FILTERS = "mel_filters"
+_MOST_FEATURES = 2**24  # in a window, which is 40 times those of the largest Whisper
+MEL_KEYS = Keys(
+    handled=("feature_extractor_type", "sampling_rate", *_MEL_SIZES),
+    # transformers computes the first three anew, and Whisper's encoder takes no mask.
+    harmless=(
+        *(_FILTERS, "n_samples", "nb_max_frames", "return_attention_mask"),
+        *("processor_class", "_processor_class"),
+    ),
+    only={
+        "padding_side": ("right",),
+        "padding_value": (0,),
+        "dither": (0,),
+        "do_normalize": (False, None),
+    },
+)
 _TYPE = "feature_extractor_type"
 _OF_AUDIO = {"sampling_rate", "feature_size"}
 _USUAL_RATE = 16_000
@@ -43,7 +68,7 @@ OWN_FEATURES = Message(
 
 
 class Extractor(NamedTuple):
-    """What the model takes. Samples are the only features so far."""
+    """How a model takes the samples themselves."""
 
     rate: int
     normalize: bool
@@ -64,21 +89,35 @@ def read_extractor_settings(folders: list[Path]) -> dict[str, Any]:
     file = own if isinstance(own, dict) else read_settings(folders, PREPROCESSOR)
     network = read_model_config(folders) if file and has_model_config(folders) else {}
     is_known = network.get("model_type") in FAMILIES
-    kind = file.get(_TYPE) or network.get(_TYPE) or (WAVEFORM if is_known else None)
-    if kind != WAVEFORM and not _OF_AUDIO & file.keys():
+    usual = WAVEFORM if is_known else LOG_MEL if network.get("model_type") == WHISPER else None
+    kind = file.get(_TYPE) or network.get(_TYPE) or usual
+    if kind not in (WAVEFORM, LOG_MEL) and not _OF_AUDIO & file.keys():
         return {}
+    if kind == LOG_MEL:
+        file.pop(_FILTERS, None)  # which would fill a pickle
     least = least_samples(network) if is_known and "conv_kernel" in network else None
     return {"file": {**file, _TYPE: kind}, "least": least}
 
 
-def extractor_of(settings: dict[str, Any]) -> Extractor:
+def extractor_of(settings: dict[str, Any]) -> Extractor | Mel:
     file = settings["file"]
-    if file[_TYPE] != WAVEFORM:  # such as Whisper's, which computes a log-mel spectrogram
+    if file[_TYPE] not in (WAVEFORM, LOG_MEL):
         raise unsupported(_TYPE, file[_TYPE], PREPROCESSOR, OWN_FEATURES)
-    KEYS.check(file, PREPROCESSOR, OWN_FEATURES)
-    if not isinstance(rate := file.get("sampling_rate", _USUAL_RATE), int) or rate not in RATES:
-        raise unsupported("sampling_rate", rate, PREPROCESSOR, OWN_FEATURES)
-    return Extractor(rate, bool(file.get("do_normalize", True)), settings["least"])
+    (KEYS if file[_TYPE] == WAVEFORM else MEL_KEYS).check(file, PREPROCESSOR, OWN_FEATURES)
+    rate = _size(file, "sampling_rate", _USUAL_RATE, RATES)
+    if file[_TYPE] == WAVEFORM:
+        return Extractor(rate, bool(file.get("do_normalize", True)), settings["least"])
+    bins, fft, hop, seconds = (_size(file, key, *own) for key, own in _MEL_SIZES.items())
+    mel = Mel(rate, bins, fft, hop, seconds * rate)
+    if mel.window < fft + hop or mel.bins * mel.frames > _MOST_FEATURES:
+        raise unsupported("chunk_length", seconds, PREPROCESSOR, OWN_FEATURES)
+    return mel
+
+
+def _size(file: dict[str, Any], key: str, default: int, taken: range) -> int:
+    if not isinstance(size := file.get(key, default), int) or size not in taken:
+        raise unsupported(key, size, PREPROCESSOR, OWN_FEATURES)
+    return size
 
 
 def convolutions(network: dict[str, Any]) -> list[tuple[int, int]]:

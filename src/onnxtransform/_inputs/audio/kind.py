@@ -20,7 +20,9 @@ from onnxtransform._inputs.audio.extractor import (
     extractor_of,
     extractor_settings,
 )
-from onnxtransform._inputs.audio.spec import Audio, WindowedAudio
+from onnxtransform._inputs.audio.mel import Mel
+from onnxtransform._inputs.audio.spec import Audio, WholeAudio, WindowedAudio
+from onnxtransform._inputs.audio.spectrograms import SpectrogramBinding
 from onnxtransform._inputs.kind import Context, Kind
 from onnxtransform._source.bundle import Bundle
 
@@ -29,7 +31,7 @@ _MASK, _SPECTROGRAM = "attention_mask", "input_features"
 
 class _AudioKind(Kind):
     sources = (Audio,)
-    bindings = (AudioBinding,)
+    bindings = (AudioBinding, SpectrogramBinding)
     usual_input, cells = "input_values", "audio files"
 
     def bind(self, sources: Mapping[str, Audio], context: Context) -> list[Binding]:
@@ -59,10 +61,52 @@ def _binding(name: str, source: Audio, context: Context) -> AudioBinding:
         )
     if len(columns := context.columns(name, source.column)) != 1:
         raise SchemaError(f"Audio has {len(columns)} columns for input {name!r}.", "pass one.")
-    extractor, types = _extractor(source, context), context.prepared.input_types
-    kind: Any = types[name]
+    if source.language is not None and not isinstance(source, WholeAudio):
+        raise SchemaError(
+            f"language={short(source.language)} is for Whisper's transcripts, and this model or "
+            "these outputs cannot take it.",
+            "leave it out.",
+        )
+    extractor = _extractor(source, context)
+    own = {
+        "input": name,
+        "columns": tuple(columns),
+        "array_rate": None if source.rate is None else int(source.rate),
+    }
+    if isinstance(extractor, Mel):
+        return _of_spectrogram(own, source, extractor, context.prepared.input_types[name])
+    return _of_samples(own, source, extractor, context)
+
+
+def _sizes_of_floats(kind: Any, usual_rank: int) -> tuple[int | None, ...]:
     is_float = isinstance(kind, TensorType) and passed_as(kind.dtype).kind == "f"
-    sizes = known_sizes(kind.shape or (None, None)) if is_float else ()
+    return known_sizes(kind.shape or (None,) * usual_rank) if is_float else ()
+
+
+def _of_spectrogram(own: dict[str, Any], source: Audio, mel: Mel, kind: Any) -> AudioBinding:
+    sizes, shape = _sizes_of_floats(kind, 3), (mel.bins, mel.frames)
+    if len(sizes) != 3 or any(a not in (None, b) for a, b in zip(sizes[1:], shape, strict=True)):
+        raise SchemaError(
+            f"Model input {own['input']!r} ({kind}) cannot be fed from Audio, for which "
+            f"{PREPROCESSOR} gives floats of shape [rows, {mel.bins}, {mel.frames}].",
+            OWN_FEATURES,
+        )
+    return SpectrogramBinding(
+        **own,
+        **Extractor(mel.rate, normalize=False)._asdict(),
+        shape=shape,
+        row_axis=0,
+        fixed_rows=sizes[0],
+        mel=tuple(mel),
+        any_length=isinstance(source, WholeAudio),
+    )
+
+
+def _of_samples(
+    own: dict[str, Any], source: Audio, extractor: Extractor, context: Context
+) -> AudioBinding:
+    name, types = own["input"], context.prepared.input_types
+    sizes = _sizes_of_floats(kind := types[name], 2)
     if not (len(sizes) in (1, 2) or sizes[1:-1] == (1,)) or sizes[-1] == 1:
         raise SchemaError(
             f"Model input {name!r} ({kind}) cannot be fed from Audio, which gives floats of shape "
@@ -75,23 +119,24 @@ def _binding(name: str, source: Audio, context: Context) -> AudioBinding:
     # A model of one length has its own windows, of which the configuration says nothing.
     windows = source.windows if isinstance(source, WindowedAudio) and not sizes[-1] else None
     return AudioBinding(
-        input=name,
-        columns=tuple(columns),
+        **own,
         shape=sizes[batched:],
         row_axis=0 if batched else None,
         fixed_rows=sizes[0] if batched else None,
-        array_rate=None if source.rate is None else int(source.rate),
         ones=_MASK if has_mask else None,
         windows=windows and (windows.length, windows.context),
         **extractor._asdict(),
     )
 
 
-def _extractor(source: Audio, context: Context) -> Extractor:
+def _extractor(source: Audio, context: Context) -> Extractor | Mel:
     if settings := extractor_settings(context.bundle):
         extractor = extractor_of(settings)
         context.read.append(("sampling rate", str(extractor.rate), PREPROCESSOR))
-        context.read.append(("normalize", str(extractor.normalize), PREPROCESSOR))
+        if isinstance(extractor, Mel):
+            context.read.append(("log-mel features", str(extractor.bins), PREPROCESSOR))
+        else:
+            context.read.append(("normalize", str(extractor.normalize), PREPROCESSOR))
         return extractor
     if context.by_name or source.rate is None:
         raise ModelError(

@@ -11,11 +11,11 @@ from onnxtransform._core.spec import Source
 @public
 @dataclass(frozen=True, repr=False)
 class Audio(Source):
-    """Feed a column of recordings to a model as samples.
+    """Feed a column of recordings to a model, as samples or as log-mel features.
 
     A recording is decoded, mixed to one channel and resampled. The model's feature extractor gives
-    the rate, and says whether the samples are normalized. Rows are never padded. This needs the
-    ``audio`` extra. See :ref:`Audio <audio>`.
+    the rate, and says whether the samples are normalized, or turned into Whisper's features. This
+    needs the ``audio`` extra. See :ref:`Audio <audio>`.
 
     Parameters
     ----------
@@ -26,6 +26,10 @@ class Audio(Source):
     rate : int, default=None
         The samples a second in cells that are arrays. Files and structs have a rate of their own.
         For an ONNX file with no feature extractor beside it, this is also the rate that is fed.
+    language : str, default=None
+        The language that is spoken, such as ``"fr"`` or ``"french"``, for Whisper's transcripts. By
+        default it is the one that the model's configuration names, or else it is detected for each
+        row.
 
     See Also
     --------
@@ -55,6 +59,7 @@ class Audio(Source):
     column: Hashable
     _: KW_ONLY
     rate: int | None = None
+    language: str | None = None
 
 
 class Windows(NamedTuple):
@@ -70,3 +75,8 @@ class WindowedAudio(Audio):
     """A task that can join the results of windows puts this in place of the user's source."""
 
     windows: Windows
+
+
+@dataclass(frozen=True, repr=False)
+class WholeAudio(Audio):
+    """A task that chooses its own windows of features puts this in place of the user's source."""

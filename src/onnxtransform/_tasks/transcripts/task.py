@@ -92,7 +92,7 @@ class Transcripts(Task):
             round(seconds * self.rate / self.frame_samples) * self.frame_samples
             for seconds in (WINDOW_SECONDS, _CONTEXT_SECONDS)
         )
-        return WindowedAudio(source.column, rate=source.rate, windows=Windows(length, context))
+        return WindowedAudio(**{**vars(source), "windows": Windows(length, context)})
 
     def columns(self, outputs: list[OutputColumn], bindings: list[Binding]) -> list[OutputColumn]:
         fed = [each for each in bindings if each.columns]
