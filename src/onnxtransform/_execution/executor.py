@@ -90,8 +90,15 @@ class Executor:
     """
 
     def __init__(
-        self, analysis: Analysis, settings: Settings, runner: Runner, budget: Budget, profiles: bool
+        self,
+        analysis: Analysis,
+        settings: Settings,
+        runner: Runner,
+        budget: Budget,
+        profiles: bool,
+        program: Program | None = None,
     ) -> None:
+        """Given a ``program``, it lowers none. The backend must then be "ort" or "stream"."""
         if settings.backend == "stream" and not settings.ort.cpu_only:
             names = listing(provider.name for provider in settings.ort.providers)
             raise OnnxTransformError(
@@ -106,6 +113,8 @@ class Executor:
         self._may_lower = settings.backend != "ort" and settings.ort.cpu_only
         self._programs: dict[tuple[bool, bool], Program] = {}
         self._layers: Found | None = None
+        if program:
+            self._programs, self._layers = {(self._streams, True): program}, Found()
         self._plans: dict[tuple[BatchShape, int, int, bool, int], Plan] = {}
         self._batch_rows: dict[tuple[Plan, BatchShape], int] = {}
         self._trial_bytes = self._lowering_bytes = 0.0

@@ -13,6 +13,7 @@ from onnxtransform._execution.scheduler.loader import Loader
 from onnxtransform._execution.scheduler.memory import PooledMemory
 from onnxtransform._execution.scheduler.profiler import Profiler
 from onnxtransform._execution.scheduler.runner import Runner
+from onnxtransform._execution.scheduler.step import Program
 from onnxtransform._execution.settings import Settings
 from onnxtransform._execution.tenant import Tenant
 from onnxtransform._graph.analysis import Analysis
@@ -39,6 +40,7 @@ class Runtime:
         self.making = threading.RLock()
         """``_scorer/companions.py`` keeps its tasks in the dict, and holds the lock to add one."""
         self._accounts: dict[str | tuple[str], Account] = {(role,): Account(0) for role in roles}
+        self._of_programs: list[Account] = []
         self._turn, self._planning = threading.RLock(), threading.Lock()
         by_file = {graph.model.files.main: graph for graph in graphs}
         may_stream = settings.backend != "ort"
@@ -82,8 +84,24 @@ class Runtime:
         budget = Budget(self.settings.memory_limit, own[0], others, self._turn, self._planning)
         return Tenant(graphs, self.settings, budget, self._profiler)
 
+    def executors_of(
+        self, programs: Sequence[tuple[Analysis, Program]], settings: Settings
+    ) -> list[Executor]:
+        """Give the memory limit to these programs, which stand for all graphs of the model."""
+        accounts = [Account(GraphSize.of(each.graph).held_bytes(True)) for each, _ in programs]
+        executors = []
+        for own, (analysis, program) in zip(accounts, programs, strict=True):
+            loader = Loader(*self._memory)
+            own.runner = Runner(settings.prefetch, settings.activations, self._profiler, loader)
+            others = [each for each in accounts if each is not own]
+            budget = Budget(settings.memory_limit, own, others, self._turn, self._planning)
+            profiles = self._profiler is not None
+            executors.append(Executor(analysis, settings, own.runner, budget, profiles, program))
+        self._of_programs += accounts
+        return executors
+
     def release(self) -> None:
         """Free all sessions and weights. They are loaded again when they are needed."""
         with self._turn:
-            for account in self._accounts.values():
+            for account in (*self._accounts.values(), *self._of_programs):
                 account.unload()

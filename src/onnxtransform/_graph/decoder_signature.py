@@ -180,8 +180,8 @@ def read_signature(analyses: Iterable[Analysis]) -> Signature:
     encoders = [each for each in analyses if each not in decoders]
     if not decoders or encoders[1:]:
         raise ModelError(
-            f"The model {encoders[0].graph.model.files} is no decoder, which takes {IDS!r} and gives "
-            f"{LOGITS!r}. It gives {listing(encoders[0].graph.outputs)}.",
+            f"The model {encoders[0].graph.model.files} is no decoder, which takes {IDS!r} and "
+            f"gives {LOGITS!r}. It gives {listing(encoders[0].graph.outputs)}.",
             "pass the folder or the hf:// address of a language model.",
         )
     roles = _ROLES_BEHIND_ENCODER if encoders else _DECODER_ROLES

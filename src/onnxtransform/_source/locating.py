@@ -1,7 +1,6 @@
 """Find the files that a ``model`` parameter stands for."""
 
 import os
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -10,11 +9,8 @@ from onnxtransform._core.message import InPython, Parameter
 from onnxtransform._model.files import ModelFiles
 from onnxtransform._model.in_memory import InMemory, as_files
 from onnxtransform._source import configs
-from onnxtransform._source.configs import MODEL_CONFIG
 from onnxtransform._source.conversion.cache import converted
-from onnxtransform._source.encoder_decoders import ENCODER, generates_from_encoder, no_generation
 from onnxtransform._source.hub import HubFile, is_on_hub
-from onnxtransform._source.places import MODULES
 from onnxtransform._source.variants import (
     VARIANT,
     check_variant,
@@ -75,12 +71,11 @@ def model_file(source: str | os.PathLike[str], variant: str | None = None) -> st
     folder = Path(source).expanduser().absolute()
     subject = f"{str(folder)!r} is a folder that"
     if files := _onnx_files_in(folder):
-        _check_one_network(files, str(source), lambda name: str(folder / name))
         return str(folder / main_file(files, variant, subject))
     _check_no_variant(variant, subject)
     if _is_onnxstream(path := folder / _ONNXSTREAM):
         return str(path)
-    return _converted_file(source, folder)
+    return model_file(converted(source))
 
 
 def _onnx_files_in(folder: Path) -> list[PurePosixPath]:
@@ -99,17 +94,9 @@ def _on_hub(address: str, variant: str | None) -> str:
         if (repository.download_any([name]) / name).is_file():
             return at(name)
     if files := onnx_files(repository.listed()):
-        _check_one_network(files, address, at)
         return at(main_file(files, variant, address))
     _check_no_variant(variant, address)
-    return _converted_file(address, repository.download_any([MODEL_CONFIG, MODULES]))
-
-
-def _check_one_network(files: list[PurePosixPath], name: str, place: Callable[[str], str]) -> None:
-    encoders = [str(path) for path in files if path.name.startswith(ENCODER)]
-    has_decoder = any(path.name.startswith("decoder_") for path in files)
-    if encoders and has_decoder and not any(path.name.startswith("model") for path in files):
-        raise no_generation(name, place(min(encoders, key=len)))
+    return model_file(converted(address))
 
 
 def _check_no_variant(variant: str | None, subject: str) -> None:
@@ -126,12 +113,3 @@ def _is_onnxstream(path: Path) -> bool:
     if not path.is_file():
         return False
     return configs.read_file(path, lambda data: b"*input:" in data.partition(b"\n")[0])
-
-
-def _converted_file(source: str | os.PathLike[str], folder: Path) -> str:
-    """``folder`` has the source's configuration."""
-    has_config = configs.has_model_config([folder])
-    config = configs.read_model_config([folder]) if has_config else {}
-    if generates_from_encoder(config, (folder / MODULES).is_file()):
-        raise no_generation(os.fspath(source))
-    return model_file(converted(source))

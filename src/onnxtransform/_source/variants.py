@@ -7,6 +7,7 @@ from typing import Any
 
 from onnxtransform._core.errors import ModelError, listing, short
 from onnxtransform._core.message import Message, Parameter, Words, fix
+from onnxtransform._source.decoder_files import DECODER, ENCODER, MERGED, decoders_beside
 
 VARIANT = Parameter("variant")
 _SEPARATORS = "_.-"
@@ -45,7 +46,7 @@ def main_file(files: list[PurePosixPath], variant: str | None, subject: str) -> 
     if len(files) == 1 and (not variant or _has_suffix(files[0], variant)):
         return str(files[0])
     variants = _variants(files)
-    found = variants.get(variant, [])
+    found = variants.get(variant) or _guessed(files).get(variant, [])
     at_usual = [path for at in _USUAL_FOLDERS for path in found if str(path.parent) == at]
     if at_usual or len(found) == 1:
         return str((at_usual or found)[0])
@@ -94,9 +95,27 @@ def _variants(files: list[PurePosixPath]) -> _Variants:
         for suffix, paths in _of_stem(files, _VISION_STEM).items()
         if (both := [path for path in paths if _has_text_tower(path, files)])
     }
-    if known := towers | _of_stem(files, _STEM):
-        return known
-    # Other names are variants of one model if they start with the same words.
+    return (_of_language_model(files) | towers | _of_stem(files, _STEM)) or _guessed(files)
+
+
+def _of_language_model(files: list[PurePosixPath]) -> _Variants:
+    """With an encoder, that is the main file, and has a variant only if a decoder has it too."""
+    if not (encoders := _of_stem(files, ENCODER)):
+        unmerged = [path for path in files if not path.name.startswith(MERGED)]
+        return _of_stem(unmerged, DECODER) | _of_stem(files, MERGED)
+
+    def has_decoder(path: PurePosixPath) -> bool:
+        return bool(decoders_beside(path.name, [f.name for f in files if f.parent == path.parent]))
+
+    return {
+        suffix: whole
+        for suffix, paths in encoders.items()
+        if (whole := [*filter(has_decoder, paths)])
+    }
+
+
+def _guessed(files: list[PurePosixPath]) -> _Variants:
+    """Other names are variants of one model if they start with the same words."""
     name = files[0].stem
     ends = [len(name), *(at for at in reversed(range(len(name))) if name[at] in _SEPARATORS)]
     guesses = (_of_stem(files, name[:end]) for end in ends)

@@ -1,7 +1,6 @@
 """Embed texts or images with the tower of CLIP or SigLIP that suits the column."""
 
 import os
-import posixpath
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -65,11 +64,7 @@ class Towers(Embed):
         task = replace(super().of_model(configuration), independent=kind == "siglip")
         if not (other := text_tower_of(PurePath(configuration.file).name)):
             return task
-        if remote := places.remote:
-            is_there = posixpath.join(posixpath.dirname(remote.name), other) in remote.listed()
-        else:
-            is_there = os.path.isfile(PurePath(configuration.file).with_name(other))
-        if not is_there:
+        if other not in configuration.files_beside:
             return None
         saved = places.with_files([LOGIT_SCALE]).read(LOGIT_SCALE)
         return replace(task, text_file=other, saved_scale=_scale_in(saved) if saved else None)

@@ -18,7 +18,7 @@ from onnxtransform._converter.checking import OWN_EXPORT
 from onnxtransform._converter.checkpoint import TOKENIZER, Checkpoint
 from onnxtransform._converter.family import Axes, Case, Export, Family, Tensors
 from onnxtransform._core.errors import ModelError
-from onnxtransform._source.encoder_decoders import DECODER, ENCODER, generates_from_encoder
+from onnxtransform._source.decoder_files import ENCODER, WITH_PAST, generates_from_encoder
 
 _TOKENS = ("input_ids", "attention_mask")
 _OWN, _CROSS = ".decoder", ".encoder"
@@ -143,7 +143,7 @@ class _EncoderDecoder:
         inputs["input_ids"] = {0: "batch_size", 1: "decoder_sequence_length"}
         inputs |= {_MASK: {0: "batch_size", 1: _SOURCE_LENGTH}} if is_text else {}
         return Export(
-            file=f"{DECODER}.onnx",
+            file=f"{WITH_PAST}.onnx",
             module=self._model,
             forward=self._decode,
             inputs=inputs | dict.fromkeys(past, caches.PAST_AXES),
