@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from onnxtransform._export.pipeline import to_onnx
     from onnxtransform._inputs.audio.spec import Audio
     from onnxtransform._inputs.image.spec import Image
+    from onnxtransform._inputs.prompt.spec import Prompt
     from onnxtransform._inputs.tabular.spec import Constant, Input
     from onnxtransform._inputs.text.spec import Text
     from onnxtransform._source.compress import compress
@@ -62,6 +63,7 @@ __all__ = [
     "OnnxTransformer",
     "OptionalType",
     "Output",
+    "Prompt",
     "SchemaError",
     "SequenceType",
     "TensorType",
@@ -94,6 +96,7 @@ _MODULES = {
     "_export.pipeline": ("to_onnx",),
     "_inputs.audio.spec": ("Audio",),
     "_inputs.image.spec": ("Image",),
+    "_inputs.prompt.spec": ("Prompt",),
     "_inputs.tabular.spec": ("Constant", "Input"),
     "_inputs.text.spec": ("Text",),
     "_source.compress": ("compress",),

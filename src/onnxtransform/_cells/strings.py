@@ -24,8 +24,8 @@ class StringCaster:
     def __init__(self, fill: Any = None, for_none: Any = None) -> None:
         """``for_none`` replaces None, and ``fill`` any other null. Raises Refusal unless text."""
         self.takes_nulls = fill is not None
-        self._fill = None if fill is None else _text(0, fill)
-        self._for_none = self._fill if for_none is None else _text(0, for_none)
+        self._fill = None if fill is None else as_text(0, fill)
+        self._for_none = self._fill if for_none is None else as_text(0, for_none)
         self._for_na = self._fill
         self.reserved: frozenset[Any] = frozenset()
 
@@ -124,7 +124,7 @@ class StringCaster:
                 if self.reserved and isinstance(value, bytes):
                     why = "and its source tells bytes from text"
                     raise c.Refusal(position, short(value), why, "decode the column first.")
-                text = texts[position] = _text(position, value)
+                text = texts[position] = as_text(position, value)
                 if text in self.reserved:
                     raise c.Refusal.of_marker(position, text)
                 continue
@@ -156,7 +156,7 @@ def is_text(kind: Any) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
-def _text(position: int, value: Any) -> str:
+def as_text(position: int, value: Any) -> str:
     if isinstance(value, uuid.UUID):
         return str(value)
     if not isinstance(value, str | bytes):

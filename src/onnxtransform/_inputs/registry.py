@@ -13,6 +13,7 @@ KINDS = [
     "onnxtransform._inputs.text",
     "onnxtransform._inputs.audio",  # before image, which takes any other preprocessor
     "onnxtransform._inputs.image",
+    "onnxtransform._inputs.prompt",
 ]
 
 

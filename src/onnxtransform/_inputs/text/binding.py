@@ -15,7 +15,7 @@ from onnxtransform._inputs.text.chunks import longest_first_text, room_for_text
 from onnxtransform._inputs.text.encoder import shared_encoder
 from onnxtransform._inputs.text.feeder import TextFeeder
 from onnxtransform._inputs.text.memory import text_reserve
-from onnxtransform._inputs.text.overflow import with_overflow
+from onnxtransform._inputs.text.overflow import for_generation, with_overflow
 from onnxtransform._inputs.text.tokenizer import shared_tokenizer
 
 _TRIAL_TOKENS = 12
@@ -53,6 +53,16 @@ class TextBinding(PaddableBinding):
     def settled(self, prepared: Prepared, shape: BatchShape, overflow: str | None) -> Self:
         options = with_overflow(self.options, self.texts, prepared, shape, overflow)
         return replace(self, options=options)
+
+    def for_generation(self, shared: dict[Any, Any], new_tokens: int) -> Self:
+        """Settle the options of a text that the model continues with up to so many tokens."""
+        options = for_generation(self.options, new_tokens, self.least_tokens(shared))
+        return replace(self, options=options)
+
+    def least_tokens(self, shared: dict[Any, Any]) -> int:
+        """Count the tokens that a row takes whose texts have one token each."""
+        encoder = shared_encoder(shared, self.options)
+        return encoder.tokenizer.special_tokens(self.texts) + encoder.prompt_tokens + self.texts
 
     @property
     def refuses_long_rows(self) -> bool:

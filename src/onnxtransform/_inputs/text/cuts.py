@@ -52,8 +52,8 @@ def setting(definition: str, name: str, kind: type) -> Any:
 
 def possible_cuts(definition: str) -> re.Pattern[str] | None:
     """Give a pattern for the ends of words. An added token or a normalizer may still span one."""
-    normalizers = [*_stages(setting(definition, "normalizer", dict), "normalizers")]
-    splitters = [*_stages(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
+    normalizers = [*stages_in(setting(definition, "normalizer", dict), "normalizers")]
+    splitters = [*stages_in(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
     added = (len(each["content"]) for each in setting(definition, "added_tokens", list))
     if not all(map(_is_local, normalizers)) or max(added, default=0) > CONTEXT:
         return None
@@ -66,7 +66,7 @@ def possible_cuts(definition: str) -> re.Pattern[str] | None:
 
 def word_ends(definition: str) -> str | None:
     """Name the rule by which the tokenizer splits a text into words, if ``WordFinder`` has it."""
-    splitters = [*_stages(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
+    splitters = [*stages_in(setting(definition, "pre_tokenizer", dict), "pretokenizers")]
     kinds, is_marked = [each["type"] for each in splitters], setting(definition, CONTINUATION, str)
     if is_marked:
         return "marks" if kinds in (["BertPreTokenizer"], ["Whitespace"]) else None
@@ -77,10 +77,10 @@ def word_ends(definition: str) -> str | None:
     return "spaces" if kinds in (["WhitespaceSplit"], ["WhitespaceSplit", "Metaspace"]) else None
 
 
-def _stages(stage: dict[str, Any], members: str) -> Iterator[dict[str, Any]]:
+def stages_in(stage: dict[str, Any], members: str) -> Iterator[dict[str, Any]]:
     if members in stage:
         for member in stage[members]:
-            yield from _stages(member, members)
+            yield from stages_in(member, members)
     elif stage:
         yield stage
 

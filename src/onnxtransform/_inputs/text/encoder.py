@@ -76,6 +76,19 @@ class TextEncoder:
         """Tokenize a text that follows ``context``. Some tokenizers treat a text's start apart."""
         return self.ids(context + text)[len(self.ids(context)) :]
 
+    def continuing(self, text: str, make_room: MakeRoom = lambda _: None) -> Array:
+        """Tokenize a text that starts anywhere inside another, and so gets no leading space."""
+        for anchor, lead in self._leads:
+            ids = np.concatenate([piece.ids for piece in self.pieces(text, anchor, make_room)])
+            if np.array_equal(ids[: len(lead)], lead):
+                return ids[len(lead) :]
+        return np.concatenate([piece.ids for piece in self.pieces(text, "", make_room)])
+
+    @functools.cached_property
+    def _leads(self) -> list[tuple[str, Array]]:
+        """Texts of different kinds, so that one of them merges with nothing that follows it."""
+        return [(each, self.ids(each)) for each in ("0", self.anchor, "!", "\u00e9", "\n")]
+
     def encode(self, cells: Sequence[TextCell], make_room: MakeRoom) -> tuple[Tokens, bool]:
         """Tokenize a text or a pair, and tell whether it had to be truncated."""
         if self._characters and not self._keeps_prompt:

@@ -14,7 +14,7 @@ from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece, Rows, positions, row_count, single_columns
 from onnxtransform._core.errors import CastError, counted, listing
-from onnxtransform._core.message import Message, option, row_named, spec_call
+from onnxtransform._core.message import Message, Words, option, row_named, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined
@@ -30,7 +30,7 @@ from onnxtransform._inputs.text.cells import (
 )
 from onnxtransform._inputs.text.chunks import FirstTooLong, chunks_of, longest_first_text
 from onnxtransform._inputs.text.encoder import shared_encoder
-from onnxtransform._inputs.text.tokenizer import Tokens
+from onnxtransform._inputs.text.tokenizer import ID, Tokens
 from onnxtransform._inputs.text.words import Word, WordFinder
 
 if TYPE_CHECKING:
@@ -83,8 +83,14 @@ class TextFeeder(Feeder["TextBinding"]):
             texts: list[list[TextCell]] = [] if first is None else [[first] * len(rows[group])]
             for (name, values), own in zip(self._columns, sizes, strict=True):
                 with self.blaming(name, rows[group]):
-                    texts.append(read_texts(values, rows[group], own[group]))
+                    texts.append(self._read(values, rows[group], own[group]))
             yield [*zip(rows[group].tolist(), zip(*texts, strict=True), strict=True)]
+
+    def _read(self, values: Any, rows: Array, sizes: Array) -> list[TextCell]:
+        return read_texts(values, rows, sizes)
+
+    def _encode(self, row: int, cells: tuple[TextCell, ...]) -> tuple[Tokens, bool]:
+        return self.encoder.encode(cells, functools.partial(self._make_room, row))
 
     def _each_text(self, rows: Rows) -> Iterator[tuple[int, tuple[TextCell, ...]]]:
         return itertools.chain.from_iterable(self._texts(positions(rows)))
@@ -151,13 +157,13 @@ class TextFeeder(Feeder["TextBinding"]):
         if self._chunks is not None:
             yield from ((each, False) for each in self._chunks[rows])
             return
-        encode, refuses = self.encoder.encode, self._overflow == "error"
+        refuses = self._overflow == "error"
         for group in self._texts(rows):
             known: dict[tuple[TextCell, ...], tuple[Tokens, bool]] = {}
             for row, cells in group:
                 key = cells if len(group) > 1 else ()  # a text that lies in the table has no hash
                 if (found := known.get(key)) is None:
-                    found = known[key] = encode(cells, functools.partial(self._make_room, row))
+                    found = known[key] = self._encode(row, cells)
                 if refuses and found[1]:
                     raise self._too_long(row)
                 yield found
@@ -166,7 +172,8 @@ class TextFeeder(Feeder["TextBinding"]):
         return CastError(
             Message(
                 f"Column {self._names} has a text of more than {self._most} tokens in ",
-                row_named(row) + f", which model input {self.binding.input!r} cannot take.",
+                row_named(row) + f", which model input {self.binding.input!r} cannot take",
+                self._beside_new_tokens + ".",
             ),
             Message(
                 "shorten it. Or pass " + spec_call("Text", overflow="truncate_left"),
@@ -175,6 +182,11 @@ class TextFeeder(Feeder["TextBinding"]):
             ),
             column=self._column,
         )
+
+    @property
+    def _beside_new_tokens(self) -> str:
+        count = self.binding.options.get("new_tokens")
+        return f" beside the {count} that max_tokens keeps free" if count else ""
 
     def _first_too_long(self, row: int) -> CastError:
         name, most = self._columns[0].name, longest_first_text(self.encoder, self.binding.overlap)
@@ -214,6 +226,20 @@ class TextFeeder(Feeder["TextBinding"]):
         for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
             self.count_truncated(int(cut))
             yield row, tokens._replace(counted=(0, tokens.length))
+
+    def ids(self, rows: Rows) -> Iterator[Array]:
+        """Yield each row's tokens, for a caller that feeds them itself."""
+        places = positions(rows)
+        for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
+            if not tokens.length:
+                raise self._without_tokens(row)
+            self.count_truncated(int(cut))
+            yield tokens.ids
+
+    def shared_ids(self) -> Array:
+        """Give the tokens before the first cell, without the last, which may merge with it."""
+        before, _ = self.encoder.tokenizer.surrounding
+        return np.array([*before, *self.encoder.ids(self.encoder.prompt.rstrip())], ID)[:-1]
 
     def last_text(self, row: int) -> TextCell:
         """Give a row's text, or the second of its pair."""
@@ -255,12 +281,15 @@ class TextFeeder(Feeder["TextBinding"]):
         counts, subject = self.notices.counts, (self.binding.input, "truncated")
         count = counts[subject] = counts.get(subject, 0) + count
         if count:
-            self.notices.messages[subject] = Message(
-                f"{counted(count, 'text')} in column {self._names} "
-                f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
-                "long texts, or pass a larger max_length if the model takes one.",
-                _CHUNK_HINT if self._may_chunk else "",
-            )
+            self.notices.messages[subject] = self._truncation(count)
+
+    def _truncation(self, count: int) -> Words:
+        return Message(
+            f"{counted(count, 'text')} in column {self._names} "
+            f"{'was' if count == 1 else 'were'} truncated to {self._most} tokens.\nHint: split "
+            "long texts, or pass a larger max_length if the model takes one.",
+            _CHUNK_HINT if self._may_chunk else "",
+        )
 
     @property
     def _may_chunk(self) -> bool:
@@ -273,6 +302,10 @@ class TextFeeder(Feeder["TextBinding"]):
     def identities(self, rows: Rows) -> Array:
         return self._identities[np.searchsorted(self._rows, positions(rows))]
 
+    def distinct_ids(self) -> list[Array]:
+        """Give the window's distinct tokens, in the order in which ``identities`` numbers them."""
+        return [each.ids for each in self._tokens]
+
     def lengths(self, rows: Rows) -> Array:
         return self._lengths[self.identities(rows)]
 
@@ -284,15 +317,19 @@ class TextFeeder(Feeder["TextBinding"]):
         places, found = positions(rows), np.zeros(row_count(rows), bool)
         for (_, values), sizes in zip(self._columns, self._sizes(rows), strict=True):
             if (empty := sizes == 0).any():  # looking at the other cells might copy them
-                found[empty] |= c.nulls(taken(values, places[empty]))
-        if not self.encoder.tokenizer.special_tokens(self.binding.texts):
+                found[empty] |= self._nulls(taken(values, places[empty]))
+        if not self._always_has_tokens:
             found[~found] = [
-                not self._has_tokens(*each) for each in self._each_text(places[~found])
+                not self._encode(*each)[0].length for each in self._each_text(places[~found])
             ]
         return found
 
-    def _has_tokens(self, row: int, cells: tuple[TextCell, ...]) -> bool:
-        return bool(self.encoder.encode(cells, functools.partial(self._make_room, row))[0].length)
+    def _nulls(self, cells: Any) -> Array:
+        return c.nulls(cells)
+
+    @property
+    def _always_has_tokens(self) -> bool:
+        return self.encoder.tokenizer.special_tokens(self.binding.texts) > 0
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
         tokens = [self._tokens[each] for each in self.identities(rows)]

@@ -26,7 +26,10 @@ _LEAST_ID_BYTES = 4
 _SURROGATE = re.compile("[\ud800-\udfff]")
 OFFSETS = "offsets"
 # These describe a tokenizer, but the binding holds only what follows from them.
-_SETTLED = ("prompts", "default_prompt", "length_doubt", "pad_to", "masks_padding")
+_SETTLED = (
+    *("prompts", "default_prompt", "length_doubt", "pad_to", "masks_padding"),
+    *("named_tokens", "chat_control_tokens"),
+)
 
 
 def _takes_ids(kind: ValueType) -> bool:

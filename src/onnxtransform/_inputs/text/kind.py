@@ -39,7 +39,7 @@ class _TextKind(Kind):
 
     def bind(self, sources: Mapping[str, Text], context: Context) -> list[Binding]:
         import_extra("tokenizers", "text")  # first, since no other fix helps without it
-        prepared, read = context.prepared, functools.partial(_tokenizer, context.bundle)
+        prepared, read = context.prepared, functools.partial(tokenizer_options, context.bundle)
         find_tokenizer = TokenizerFinder(read, context.settings, prepared.shared)
         parts = {name: split_constant(source) for name, source in sources.items()}
         return [
@@ -64,7 +64,7 @@ class _TextKind(Kind):
     def read_ahead(self, bundle: Bundle, sources: list[Text], by_name: bool) -> None:
         for given in [source.tokenizer for source in sources] or [None]:
             with contextlib.suppress(ModelError):  # a fit that needs it says that it is missing
-                _tokenizer(bundle, given)
+                tokenizer_options(bundle, given)
 
 
 def _columns(name: str, given: Any, context: Context) -> list[Hashable]:
@@ -80,7 +80,9 @@ def _columns(name: str, given: Any, context: Context) -> list[Hashable]:
         raise
 
 
-def _tokenizer(bundle: Bundle, given: Any, stand_in: StandIn = lambda _: None) -> dict[str, Any]:
+def tokenizer_options(
+    bundle: Bundle, given: Any, stand_in: StandIn = lambda _: None
+) -> dict[str, Any]:
     """Give the options of the tokenizer that ``Text`` names, or of the model's own."""
     name = given.as_posix() if isinstance(given, PurePath) else "" if given is None else str(given)
     if held := of_object(given):

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxtransform._core.batch_shape import BatchShape
 from onnxtransform._core.errors import SchemaError
-from onnxtransform._core.message import Message, option
+from onnxtransform._core.message import Message, option, spec_call
 from onnxtransform._engine.output import Output
 from onnxtransform._engine.prepared import Prepared, Result
 from onnxtransform._inputs.text.chunks import room_for_text
@@ -33,6 +33,30 @@ def with_overflow(
                 ),
                 "leave out the prompt, or pass " + option(overflow="error") + ".",
             )
+    return options
+
+
+def for_generation(given: dict[str, Any], new_tokens: int, least: int) -> dict[str, Any]:
+    """Give the options with room for the new tokens. A row's own take at ``least`` so many."""
+    options = {key: value for key, value in given.items() if key != "length_given"}
+    if options["overflow"] == "chunk":
+        raise SchemaError(
+            option(overflow="chunk") + " has no meaning for generated text.",
+            "leave it out, or pass " + option(overflow="truncate") + ".",
+        )
+    if options["overflow"] == "auto":
+        options["overflow"] = "error"
+    if most := options["max_length"]:
+        if most - new_tokens < least:
+            fewer = Message(
+                "pass " + spec_call("Generate", max_tokens=(most - least + 1) // 2), ", or "
+            )
+            raise SchemaError(
+                f"The model takes {most} tokens, but the shortest prompt has {least}, and "
+                f"{new_tokens} more may be generated.",
+                (fewer if most > least else "") + Message("shorten the prompt."),
+            )
+        options |= {"max_length": most - new_tokens, "new_tokens": new_tokens}
     return options
 
 

@@ -3,6 +3,7 @@
 import functools
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,13 +109,28 @@ class Tokenizer:
         count = next((i for i, each in enumerate(added) if each != ids[i]), len(added))
         return added[:count], added[count:]
 
+    @functools.cached_property
+    def unknown_ids(self) -> set[int]:
+        """The token that the model gives for a character that its vocabulary lacks, if any."""
+        ids = self.encode(("\U0010fffd\U000e0fff \U00013000",), None)[0].ids.tolist()
+        return {*ids} - {*self.encode(("",), None)[0].ids.tolist()}
+
     @property
     def size(self) -> int:
         """The number of tokens in the vocabulary, without added ones."""
         return int(self._tokenizer.get_vocab_size(with_added_tokens=False))
 
     def token(self, number: int) -> str:
-        return str(self._tokenizer.id_to_token(number))
+        return str(self.token_or_none(number))
+
+    def token_or_none(self, number: int) -> str | None:
+        return self._tokenizer.id_to_token(number)  # type: ignore[no-any-return]
+
+    def id_of(self, token: str) -> int | None:
+        return self._tokenizer.token_to_id(token)  # type: ignore[no-any-return]
+
+    def decode(self, ids: Sequence[int], skip_special: bool = True) -> str:
+        return str(self._tokenizer.decode([*map(int, ids)], skip_special_tokens=skip_special))
 
     def encode(
         self, texts: tuple[str, ...], most: int | None, side: str | None = None

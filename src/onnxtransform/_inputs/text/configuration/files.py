@@ -25,7 +25,7 @@ from onnxtransform._source.sentence import read_model_settings
 StandIn = Callable[[Path], str | None]
 """This gives a tiny definition in place of a file that is too large to be read, or else None."""
 _TOKENIZER, _VOCABULARY = "tokenizer.json", "vocab.txt"
-_HINT = Message(
+NAME_A_TOKENIZER = Message(
     "pass " + spec_call("Text", COLUMN, tokenizer=...),
     " with the path of a tokenizer.json, or a Hugging Face name such as 'owner/repo'.",
 )
@@ -40,7 +40,9 @@ def read_tokenizer(
     """
     held = definitions.of_object(given)
     if given is None and not model:
-        raise ModelError("The model was given without a folder to find a tokenizer in.", _HINT)
+        raise ModelError(
+            "The model was given without a folder to find a tokenizer in.", NAME_A_TOKENIZER
+        )
     own = None if held else model if given is None else Places.around(_address(given), 1)
     places = [each for each in (model, own) if each]
     network = next(filter(None, (each.read(configs.MODEL_CONFIG) for each in places)), {})
@@ -85,7 +87,7 @@ def _read(
         path = places.find(_VOCABULARY)
     if path is None:
         where = f"at {os.fspath(given)!r}" if given else "beside or above the model"
-        raise ModelError(f"There is no tokenizer {where}.", _HINT)
+        raise ModelError(f"There is no tokenizer {where}.", NAME_A_TOKENIZER)
     if small := stand_in(path):
         return Loaded(small, settings)
 
@@ -122,7 +124,9 @@ def _class_of(settings: dict[str, Any], network: dict[str, Any]) -> classes.Toke
 def _address(given: Any) -> str:
     """Give the path or hub address of the tokenizer's own file."""
     if not isinstance(given, str | os.PathLike):
-        raise ModelError(f"tokenizer={short(given)} is not a path, a name or a tokenizer.", _HINT)
+        raise ModelError(
+            f"tokenizer={short(given)} is not a path, a name or a tokenizer.", NAME_A_TOKENIZER
+        )
     path = Path(given).expanduser()
     local = not isinstance(given, str) or path.is_absolute() or path.suffix == ".json"
     if not is_on_hub(given) and (local or os.path.exists(path) or str(given).startswith(".")):

@@ -1,0 +1,1 @@
+"""Prompts: cells in a template, and that in the model's chat template."""
