@@ -98,6 +98,10 @@ class Binding(ABC):
         """Give the memory that feeding these bindings takes, whatever the rows are."""
         return Reserve()
 
+    def reserve_once_loaded(self, shared: dict[Any, Any]) -> Reserve:
+        """Build what its feeder needs, and give the part of the standing reserve that stays."""
+        return self.standing_reserve([self], shared)
+
     def without_tables(self) -> Self:
         """Give a binding of the same shapes, whose feeder builds nothing large."""
         return self

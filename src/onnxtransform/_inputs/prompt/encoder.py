@@ -105,13 +105,6 @@ class PromptEncoder:
         texts = [*self._own[1:], *(text[::-1] for text in self._own[:-1])]
         return sum(len(_FIRST_WORD.findall(text)[0].encode()) + 1 for text in texts)
 
-    @functools.cached_property
-    def shared_ids(self) -> Array:
-        frame = self._frame
-        start = frame["before"] + stripped(frame["texts"][0], (frame["strips"][0], False))[0]
-        ids = self._guard.ids(start.rstrip(), frame["breaks"], no_room)
-        return np.concatenate([self._lead, ids]).astype(ID)[:-1]
-
     def encode(self, cells: Sequence[TextCell], make_room: MakeRoom) -> tuple[Tokens, bool]:
         """Tokenize a row, and tell whether its cells had to be cut. No more is read than fits."""
         room = self._room

@@ -40,9 +40,6 @@ class PromptFeeder(TextFeeder):
         lengths: Array = np.sum([cells[place] for place in self._places], axis=0) + own
         return np.minimum(lengths, self._most) if self._most else lengths
 
-    def shared_ids(self) -> Array:
-        return self._prompts.shared_ids
-
     def _read(self, values: Any, rows: Array, sizes: Array) -> list[TextCell]:
         if sizes[0] > COPIED_BYTES:
             return read_texts(values, rows, sizes)

@@ -14,7 +14,7 @@ from onnxtransform._engine.prepared import Prepared
 from onnxtransform._inputs.text.chunks import longest_first_text, room_for_text
 from onnxtransform._inputs.text.encoder import shared_encoder
 from onnxtransform._inputs.text.feeder import TextFeeder
-from onnxtransform._inputs.text.memory import text_reserve
+from onnxtransform._inputs.text.memory import reserve_once_loaded, text_reserve
 from onnxtransform._inputs.text.overflow import for_generation, with_overflow
 from onnxtransform._inputs.text.tokenizer import shared_tokenizer
 
@@ -49,6 +49,9 @@ class TextBinding(PaddableBinding):
     @classmethod
     def standing_reserve(cls, bindings: Sequence[Self], shared: dict[Any, Any]) -> Reserve:
         return text_reserve([each.options for each in bindings], shared)
+
+    def reserve_once_loaded(self, shared: dict[Any, Any]) -> Reserve:
+        return reserve_once_loaded(self.options, shared)
 
     def settled(self, prepared: Prepared, shape: BatchShape, overflow: str | None) -> Self:
         options = with_overflow(self.options, self.texts, prepared, shape, overflow)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from onnxtransform._inputs.text.tokenizer_memory import blocks_of, strings_in
+from onnxtransform._inputs.text.tokenizer_memory import blocks_of, has_merges, strings_in
 
 CONTEXT = 128
 """No listed normalizer, and no added token, reaches over more characters than this."""
@@ -126,7 +126,7 @@ def _merges_stop_at_spaces(
     """Recognize SentencePiece's BPE, as in Llama 2, to which a whole text is one word."""
     marks = [each["content"] for each in normalizers if _replaces_spaces(each)]
     marks += [each.get("replacement") for each in splitters]
-    if set(marks) != {_METASPACE} or not re.search(r'(?<!\\)"merges"\s*:\s*\[', definition):
+    if set(marks) != {_METASPACE} or not has_merges(definition):
         return False
     if any(setting(definition, name, str) for name in ("end_of_word_suffix", CONTINUATION)):
         return False

@@ -30,7 +30,7 @@ from onnxtransform._inputs.text.cells import (
 )
 from onnxtransform._inputs.text.chunks import FirstTooLong, chunks_of, longest_first_text
 from onnxtransform._inputs.text.encoder import shared_encoder
-from onnxtransform._inputs.text.tokenizer import ID, Tokens
+from onnxtransform._inputs.text.tokenizer import Tokens
 from onnxtransform._inputs.text.words import Word, WordFinder
 
 if TYPE_CHECKING:
@@ -226,20 +226,6 @@ class TextFeeder(Feeder["TextBinding"]):
         for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
             self.count_truncated(int(cut))
             yield row, tokens._replace(counted=(0, tokens.length))
-
-    def ids(self, rows: Rows) -> Iterator[Array]:
-        """Yield each row's tokens, for a caller that feeds them itself."""
-        places = positions(rows)
-        for row, (tokens, cut) in zip(places.tolist(), self._encoded(places), strict=True):
-            if not tokens.length:
-                raise self._without_tokens(row)
-            self.count_truncated(int(cut))
-            yield tokens.ids
-
-    def shared_ids(self) -> Array:
-        """Give the tokens before the first cell, without the last, which may merge with it."""
-        before, _ = self.encoder.tokenizer.surrounding
-        return np.array([*before, *self.encoder.ids(self.encoder.prompt.rstrip())], ID)[:-1]
 
     def last_text(self, row: int) -> TextCell:
         """Give a row's text, or the second of its pair."""

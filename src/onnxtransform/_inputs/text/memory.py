@@ -10,9 +10,10 @@ from onnxtransform._core.byte_sizes import format_bytes
 from onnxtransform._engine.room import has_room
 from onnxtransform._execution.settings import Settings
 from onnxtransform._inputs.text.cells import COPIED_BYTES
-from onnxtransform._inputs.text.encoder import PIECE_BYTES
+from onnxtransform._inputs.text.encoder import PIECE_BYTES, shared_encoder
 from onnxtransform._inputs.text.feeder import WINDOW_BYTES
 from onnxtransform._inputs.text.tokenizer_memory import (
+    bytes_freed_after_loading,
     bytes_of_definition,
     bytes_of_file,
     encoding_bytes,
@@ -27,11 +28,13 @@ class ReadTokenizer(Protocol):
     def __call__(self, given: Any, stand_in: Callable[[Path], str | None]) -> dict[str, Any]: ...
 
 
-def text_reserve(texts: Sequence[dict[str, Any]], shared: dict[Any, Any]) -> Reserve:
+def text_reserve(
+    texts: Sequence[dict[str, Any]], shared: dict[Any, Any], freed: int = 0
+) -> Reserve:
     """Tell what the tokenizers with these options take, and the text on its way through them."""
     # Inputs share a tokenizer only if they use it alike.
     distinct = {(each["definition"], each["lowercase"], each["cut_side"]) for each in texts}
-    loaded = sum(_tokenizer_bytes(definition, shared) for definition, *_ in distinct)
+    loaded = sum(_tokenizer_bytes(definition, shared) for definition, *_ in distinct) - freed
     in_flight = (
         len(texts) * WINDOW_BYTES + _TEXT_COPIES * COPIED_BYTES + encoding_bytes(PIECE_BYTES)
     )
@@ -40,6 +43,12 @@ def text_reserve(texts: Sequence[dict[str, Any]], shared: dict[Any, Any]) -> Res
         f"{format_bytes(in_flight)}."
     )
     return Reserve(loaded + in_flight, reason)
+
+
+def reserve_once_loaded(options: dict[str, Any], shared: dict[Any, Any]) -> Reserve:
+    """Load the tokenizer, and count only what it keeps. The model must not be loaded yet."""
+    shared_encoder(shared, options)
+    return text_reserve([options], shared, bytes_freed_after_loading(options["definition"]))
 
 
 def _tokenizer_bytes(definition: str, shared: dict[Any, Any]) -> int:

@@ -20,6 +20,8 @@ from onnxtransform._core.extras import import_extra
 # hash table for each distinct prefix of a token. Later the word cache fills what loading freed.
 _STRING_BYTES, _CHARACTER_BYTES, _PREFIX_BYTES = 150, 40, 330
 _LEAST_BYTES = 4 * MIB
+# BPE keeps its merges as numbers, and frees their strings. The other models free next to nothing.
+_FREED_SHARE, _WORD_CACHE_BYTES = 0.5, 4 * MIB
 # These two differ before version 1 of the library, and from then on.
 _LIBRARY_BYTES = {False: 12 * MIB, True: 8 * MIB}
 _PER_ENCODED_BYTE = {False: 600, True: 100}  # for a text in which each byte is a token
@@ -44,6 +46,18 @@ def encoding_bytes(text_bytes: int) -> int:
 def bytes_of_definition(definition: str) -> int:
     """Estimate the tokenizer's peak memory, together with its definition, which is kept."""
     return sys.getsizeof(definition) + _loaded_bytes(strings_in(blocks_of(definition)))
+
+
+def bytes_freed_after_loading(definition: str) -> int:
+    """Give the part of that peak which goes back to the system once the heap is trimmed."""
+    if not has_merges(definition):
+        return 0
+    vocabulary = _loaded_bytes(strings_in(blocks_of(definition))) - _LIBRARY_BYTES[_is_version_1()]
+    return max(int(_FREED_SHARE * vocabulary) - _WORD_CACHE_BYTES, 0)
+
+
+def has_merges(definition: str) -> bool:
+    return bool(re.search(r'(?<!\\)"merges"\s*:\s*\[', definition))
 
 
 def bytes_of_file(path: Path) -> int:
