@@ -66,7 +66,12 @@ def _outputs(node: Node, given: list[TensorInfo | None]) -> _Outputs | None:
             width = get("qkv_hidden_sizes", [shapes[1][1] // 3])[-1]
             return [(types[2] or kind, (*shape[:2], width))]
         case "MultiHeadAttention" if len(shape) == len(shapes[1]) == len(shapes[2]) == 3:
-            return [(kind, (*shape[:2], shapes[2][2]))]
+            heads, tokens = get("num_heads"), shapes[1][1] + (shapes[6][2] if given[6] else 0)
+            caches = [(kind, (shape[0], heads, tokens, each[2] // heads)) for each in shapes[1:3]]
+            shares_buffer = node.input(8)
+            return [(kind, (*shape[:2], shapes[2][2])), *([] if shares_buffer else caches)]
+        case "MultiHeadAttention" if len(shape) == 3 and len(shapes[2]) == 4:
+            return [(kind, (*shape[:2], shapes[2][1] * shapes[2][3]))]
         case "GroupQueryAttention":
             heads, groups = get("num_heads"), get("kv_num_heads")
             depth = shape[2] // (heads if given[1] else heads + 2 * groups)

@@ -9,7 +9,7 @@ from onnxtransform._core.types import Array
 from onnxtransform._execution.transformer.layout import Layout
 from onnxtransform._execution.transformer.matrices import Heads, Matrix, MatrixKind
 
-_HIDDEN = -1e4  # what the oldest exporters add to the score of a key that is masked out
+HIDDEN = -1e4  # what the oldest exporters add to the score of a key that is masked out
 
 
 class TokenBatch(NamedTuple):
@@ -92,8 +92,8 @@ def _pools_padding(matrix: Matrix, real: Array, arrays: Mapping[str, Array]) -> 
 def _hides_padding(mask: Array | None, keys: Array, queries: Array | None, causal: bool) -> bool:
     if mask is None:
         return causal
-    seen, keys = mask > _HIDDEN, keys[:, None, None, :]
-    sees_real = seen[..., 0] if causal else (mask > _HIDDEN / 2).any(axis=3, where=keys)
+    seen, keys = mask > HIDDEN, keys[:, None, None, :]
+    sees_real = seen[..., 0] if causal else (mask > HIDDEN / 2).any(axis=3, where=keys)
     right = sees_real if causal else sees_real & ~seen.any(axis=3, where=~keys)
     return bool((right if queries is None else right | ~queries[:, None, :]).all())
 

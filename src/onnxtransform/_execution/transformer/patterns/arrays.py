@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from onnxtransform._core.byte_sizes import KIB, MIB
+from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._core.types import Array
 from onnxtransform._execution.rules.weights import stored_weight
 from onnxtransform._execution.steps.embedding_tables import gather_stored
@@ -22,7 +22,7 @@ from onnxtransform._graph.node import Node
 from onnxtransform._graph.shapes import passed_through
 
 _PLAIN_TYPES = {onnx.helper.np_dtype_to_tensor_dtype(np.dtype(code)) for code in "?bBhHiIqQfd"}
-_LARGEST_CONSTANT_BYTES, _LARGEST_HELD_TABLE_BYTES = 4 * MIB, 64 * KIB
+_LARGEST_HELD_TABLE_BYTES = 64 * KIB
 _MOST_DEPTH = 100
 
 
@@ -105,7 +105,7 @@ class Arrays:
     def _new(self, tensor: str) -> str:
         view = self._probes.view
         if tensor in view.graph.stored and tensor not in view.graph.inputs:
-            value = view.array(tensor, _LARGEST_CONSTANT_BYTES)
+            value = view.array(tensor, self._probes.largest_constant_bytes)
             require(value is not None, f"its constant {tensor!r} is too large to hold")
             return self.literal(value)
         node = view.graph.producers.get(tensor)

@@ -20,6 +20,7 @@ from onnxtransform._execution.transformer.weights import float_weight
 from onnxtransform._graph.node import Node
 
 _LOWEST = float(np.finfo(FLOAT32).min)
+_GROUPED_BIAS = 10  # the place of GroupQueryAttention's attention_bias
 _CAUSAL_ACROSS = "it is causal, but its queries and its keys come from different sequences"
 
 
@@ -47,16 +48,12 @@ def _attend(
     require(counts[0] == count and counts[1] == counts[2] and count % counts[1] == 0)
     require(query.shape[3] == key.shape[3] and key.shape[1] == value.shape[1])
     reader.levels.tie(key.matrix.level, value.matrix.level)
-    require(not window or _is_self_attention(reader, query, key), _CAUSAL_ACROSS)
+    require(not window or reader.is_self_attention(query, key), _CAUSAL_ACROSS)
     mask = _joined(reader, masks, query, key)
     sizes, width = Heads(count, counts[1], window, zero_for), count * value.shape[3][0]
     level = query.matrix.level
     matrix = Matrix(MatrixKind.ATTEND, tuple(parts), width, level, sizes, scale, array=mask)
     return reader.plain(matrix).split_heads(count)
-
-
-def _is_self_attention(reader: LayerReader, query: View, key: View) -> bool:
-    return reader.levels.first(query.matrix.level) == reader.levels.first(key.matrix.level)
 
 
 def _joined(reader: LayerReader, masks: list[Mask], query: View, key: View) -> str:
@@ -134,22 +131,30 @@ def _require_empty(reader: LayerReader, node: Node, *places: int) -> None:
     require(not given, f"it is given a cache or another optional input, at position {given[:1]}")
 
 
+def _with_pasts(reader: LayerReader, node: Node, operands: list[View], place: int) -> list[View]:
+    """The operator's caches are its inputs from ``place`` on, and its second and third outputs."""
+    pasts, presents = map(node.input, (place, place + 1)), [*node.outputs, "", ""][1:3]
+    joined = zip(operands[1:], pasts, presents, strict=True)
+    return [operands[0], *(reader.with_past(*each, by_operator=True) for each in joined)]
+
+
 def _heads(reader: LayerReader, tensor: str, count: int) -> View:
     view = _operand(reader, tensor)
     return view.split_heads(count) if len(view.axes) == 3 else view
 
 
 def operator(reader: LayerReader, node: Node) -> View:
-    _require_empty(reader, node, 4, 5, 6)
+    _require_empty(reader, node, 6)
     counts = [node.attribute(f"{name}_num_heads", 0) for name in ("q", "kv", "kv")]
     operands, masks = list(map(_heads, [reader] * 3, node.inputs, counts)), []
+    operands = _with_pasts(reader, node, operands, 4)
     if node.input(3):
         array, shape = mask_of(reader, node.inputs[3])
         require(shape[-1] == operands[1].shape[2], "its mask is shorter than its keys")
         masks = [(reader.arrays.formula(_as_addend, array), shape)]
     scale = node.attribute("scale", operands[0].shape[3][0] ** -0.5)
     window, (query, key, _) = CAUSAL * (node.attribute("is_causal") == 1), operands
-    if window and not _is_self_attention(reader, query, key):
+    if window and not reader.is_self_attention(query, key):
         hidden = reader.arrays.formula(_later_keys_hidden, reader.sizes(query), reader.sizes(key))
         window, masks = 0, [*masks, (hidden, (query.shape[2], key.shape[2]))]
     result = _attend(reader, operands, scale, masks, window, 1)
@@ -188,14 +193,16 @@ def _microsoft(reader: LayerReader, node: Node, operands: list[View], mask: str,
     get, fill = node.attribute, node.attribute("mask_filter_value", -1e4)
     operands = [v.split_heads(get("num_heads")) if len(v.axes) == 3 else v for v in operands]
     require(operands[0].shape[1][0] == get("num_heads"))
+    if node.contrib == "MultiHeadAttention":
+        operands = _with_pasts(reader, node, operands, 6)
     masks = [_key_mask(reader, node, mask, fill, operands[1])] if mask else []
     window = CAUSAL * get("unidirectional", 0)
-    require(not window or _is_self_attention(reader, *operands[:2]), _CAUSAL_ACROSS)
+    require(not window or reader.is_self_attention(*operands[:2]), _CAUSAL_ACROSS)
     # ONNX Runtime gives the later keys the lowest float. A query whose earlier keys are all hidden
     # by as low a number therefore sees the later ones, which a causal window never does.
     if masks and window and fill <= _LOWEST:
         ((keys, (rows, heads, _, tokens)),) = masks
-        if reader.graph.known.padding_masks:
+        if reader.graph.known.padding_masks or operands[0].shape[2] != tokens:
             masks = [(reader.arrays.formula(_padded_at_the_end, keys), masks[0][1])]
         else:
             window, shape = 0, (rows, heads, tokens, tokens)
@@ -240,7 +247,7 @@ def with_projections(reader: LayerReader, node: Node) -> View:
 
 
 def multi_head(reader: LayerReader, node: Node) -> View:
-    _require_empty(reader, node, *range(6, len(node.inputs)))
+    _require_empty(reader, node, *range(8, len(node.inputs)))
     require(node.input(1) and node.input(2), "its keys and values are packed with another operand")
     operands = [_operand(reader, name) for name in node.inputs[:3]]
     if (bias := reader.optional(node.input(3))) is not None:
@@ -253,29 +260,39 @@ def multi_head(reader: LayerReader, node: Node) -> View:
 
 
 def grouped(reader: LayerReader, node: Node) -> View:
-    """GroupQueryAttention, on a whole prompt."""
+    """GroupQueryAttention. Without a cache it must be given a whole prompt, and no bias."""
     get, arrays = node.attribute, reader.arrays
-    _require_empty(reader, node, 3, 4, *range(9, len(node.inputs)))
+    bias = node.input(_GROUPED_BIAS) if reader.is_past(node.input(3)) else ""
+    others = (n for n in range(9, len(node.inputs)) if not (bias and n == _GROUPED_BIAS))
+    _require_empty(reader, node, *others)
     counts = [get("num_heads"), get("kv_num_heads"), get("kv_num_heads")]
     operands = [reader.view(name) for name in node.inputs[:3] if name]
     if len(operands) == 1:
         depth = operands[0].vectors.width // sum(counts)
         operands = _thirds(operands[0], [count * depth for count in counts])
     operands = list(map(View.split_heads, operands, counts))
-    sizes = reader.sizes(operands[1])
     if get("do_rotary"):
-        positions = arrays.formula(rotary.counted_from, "", sizes)
+        sizes = (reader.sizes(v) for v in (operands[1], _with_pasts(reader, node, operands, 3)[1]))
+        positions = arrays.formula(_last_positions, *sizes)
         caches, neighbours = list(node.inputs[7:9]), bool(get("rotary_interleaved"))
         operands[:2] = (
             rotary.by_caches(reader, v, caches, positions, neighbours) for v in operands[:2]
         )
-    name = arrays.formula(_prompt_mask, *map(arrays.of, node.inputs[5:7]), sizes)
-    mask = name, (reader.probes.rows, (1, 1), (1, 1), operands[1].shape[2])
+    operands = _with_pasts(reader, node, operands, 3)
+    name = arrays.formula(
+        _prompt_mask, *map(arrays.of, node.inputs[5:7]), reader.sizes(operands[1])
+    )
+    masks: list[Mask] = [(name, (reader.probes.rows, (1, 1), (1, 1), operands[1].shape[2]))]
+    masks += [mask_of(reader, bias)] if bias else []
     window, scale = get("local_window_size", -1), get("scale") or operands[0].shape[3][0] ** -0.5
     require(window != 0 and window < CAUSAL)
     return _attend(
-        reader, operands, scale, [mask], CAUSAL if window < 0 else window, 1
+        reader, operands, scale, masks, CAUSAL if window < 0 else window, 1
     ).merge_heads()
+
+
+def _last_positions(new: tuple[int, int], every: tuple[int, int]) -> Array:
+    return np.arange(every[1] - new[1], every[1])
 
 
 def _prompt_mask(lasts: Array, total: Array, sizes: tuple[int, int]) -> Array:

@@ -1,6 +1,6 @@
 """Make native steps of a graph's transformer layers, and of what NumPy can do around them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
@@ -43,7 +43,8 @@ def read_layers(analysis: Analysis, batch: BatchShape) -> tuple[list[Layers], li
             no_start = "no layer starts from float32 vectors with the rows on their first axis"
             return steps, obstacles if reading else [Obstacle(NotNative("model", no_start))]
         outputs, nodes = _boundary(reader)
-        step = _step(reader, outputs, nodes) if outputs else None
+        types = {name: probes.element_type(name) for name in outputs}
+        step = step_giving(reader, types, nodes) if outputs else None
         if step and _pays(step):
             steps.append(step)
         else:
@@ -86,7 +87,9 @@ def _boundary(reader: LayerReader) -> tuple[list[str], list[Node]]:
     return outputs, remaining[::-1]
 
 
-def _step(reader: LayerReader, outputs: list[str], remaining: Sequence[Node]) -> Layers:
+def step_giving(reader: LayerReader, types: Mapping[str, int], remaining: Sequence[Node]) -> Layers:
+    """``types`` has the element type of each output. The ``remaining`` nodes run after the step."""
+    outputs = list(types)
     arrays, graph, every = reader.arrays, reader.graph, reader.results or {}
     assert reader.measured
     formulas = {**arrays.formulas}
@@ -131,12 +134,11 @@ def _step(reader: LayerReader, outputs: list[str], remaining: Sequence[Node]) ->
     }
     before = Formulas(arrays.formulas, arrays.constants, wanted)
     own = [node for node in graph.nodes if not reader.derived.isdisjoint(node.writes)]
-    kinds = map(reader.probes.element_type, outputs)
     return Layers(
         node=next((node for node in own if node.traits.threaded), own[0]),
         inputs=before.inputs,
         outputs=tuple(outputs),
-        output_types=tuple(map(onnx.helper.tensor_dtype_to_np_dtype, kinds)),
+        output_types=tuple(map(onnx.helper.tensor_dtype_to_np_dtype, types.values())),
         before=before,
         results=results,
         after=after,

@@ -87,19 +87,28 @@ def _dynamic_fused(reader: LayerReader, node: Node) -> Product:
     return Product(source, byte_linear(reader, weight, scales, zeros), reader.optional(bias))
 
 
-def _dynamic_written_out(reader: LayerReader, node: Node) -> Product:
-    """Cast(MatMulInteger(...)) * (the input's scale * the weight's)"""
-    for sums, factor in reader.operands(node.outputs[0], "Mul"):
+def behind_scales(reader: LayerReader, tensor: str, operator: str) -> tuple[Node, str, str] | None:
+    """Match Cast(operator(...)) * (the input's scale * the weight's).
+
+    Give that node, its input before it was quantized, and the weight's scales.
+    """
+    for sums, factor in reader.operands(tensor, "Mul"):
         cast = reader.producer(sums, "Cast")
-        if not cast or not (product := reader.producer(cast.inputs[0], "MatMulInteger")):
+        if not cast or not (product := reader.producer(cast.inputs[0], operator)):
             continue
         for scale, scales in reader.operands(factor, "Mul"):
             if reader.producer(scale, "DynamicQuantizeLinear"):
-                require(reader.probes.element_type(node.outputs[0]) == TensorProto.FLOAT)
+                require(reader.probes.element_type(tensor) == TensorProto.FLOAT)
                 source = before_quantizing(reader, product.inputs[0], scale, product.input(2))
-                linear = byte_linear(reader, product.inputs[1], scales, product.input(3))
-                return Product(source, linear)
-    raise OtherPattern("it is no quantized matrix multiplication")
+                return product, source, scales
+    return None
+
+
+def _dynamic_written_out(reader: LayerReader, node: Node) -> Product:
+    if not (found := behind_scales(reader, node.outputs[0], "MatMulInteger")):
+        raise OtherPattern("it is no quantized matrix multiplication")
+    product, source, scales = found
+    return Product(source, byte_linear(reader, product.inputs[1], scales, product.input(3)))
 
 
 _Form = Callable[[LayerReader, Node], Product]

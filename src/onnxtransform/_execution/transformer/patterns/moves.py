@@ -37,7 +37,10 @@ def transpose(reader: LayerReader, node: Node) -> View:
 
 
 def concatenate(reader: LayerReader, node: Node) -> View:
-    """An empty cache in front of the new keys or values."""
+    """A cache in front of the new keys or values."""
+    if len(node.inputs) == 2 and reader.is_past(node.inputs[0]):
+        require(node.attribute("axis") in (2, -2), "it joins a cache along another axis")
+        return reader.with_past(reader.view(node.inputs[1]), node.inputs[0], node.outputs[0])
     own = list(itertools.filterfalse(reader.probes.is_empty, node.inputs))
     require(len(own) == 1, "it joins several tensors")
     return reader.view(own[0])

@@ -20,7 +20,7 @@ _WIDE_COLUMNS = 8 * _CHUNK_COLUMNS  # which only a vocabulary has
 
 def at_position(reader: LayerReader, view: View, position: int) -> View:
     """Take the first token for 0, and the last for -1. The token axis stays, with size 1."""
-    positions = reader.arrays.formula(_last if position else _first, "", reader.sizes(view))
+    positions = reader.arrays.formula(last_position if position else _first, "", reader.sizes(view))
     return gathered(reader, view, positions)
 
 
@@ -34,7 +34,7 @@ def _first(mask: Array | None, sizes: tuple[int, int]) -> Array:
     return np.zeros(sizes[0], np.int64) if mask is None else -(mask[:, 0] == 0).astype(np.int64)
 
 
-def _last(mask: Array | None, sizes: tuple[int, int]) -> Array:
+def last_position(mask: Array | None, sizes: tuple[int, int]) -> Array:
     return np.full(sizes[0], sizes[1] - 1) if mask is None else (mask != 0).sum(axis=1) - 1
 
 
@@ -51,7 +51,7 @@ def pool(reader: LayerReader, tensor: str, source: str, head: Head) -> View | No
     part, mask = view.vectors, arrays.of(head.mask or "")
     if head.pool in ("first", "last"):
         positions = arrays.formula(
-            _first if head.pool == "first" else _last, mask, reader.sizes(view)
+            _first if head.pool == "first" else last_position, mask, reader.sizes(view)
         )
         return reader.plain(gathered(reader, view, positions).matrix)
     if head.pool == "log_likelihood":

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from onnxtransform._core.batch_shape import BatchShape, InputShape
+from onnxtransform._core.byte_sizes import MIB
 from onnxtransform._core.errors import short
 from onnxtransform._core.types import Array
 from onnxtransform._execution.rules.attribute_values import has_listed_value
@@ -32,6 +33,9 @@ _INTEGERS = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.BO
 
 
 class Probes:
+    largest_constant_bytes = 4 * MIB
+    """A formula holds no larger constant."""
+
     def __init__(self, analysis: Analysis, batch: BatchShape) -> None:
         self.view = GraphView(analysis, batch, WEIGHT_FORMS)
         graph = analysis.graph
@@ -91,10 +95,13 @@ class Probes:
                 shape[axis] = resize(shape[axis], _FEWEST_SAMPLES if len(shape) == 3 else 1)[turn]
         return tuple(shape)
 
-    def shape(self, tensor: str) -> tuple[Size, ...]:
+    def known_shape(self, tensor: str) -> tuple[Size, ...] | None:
         a, b = (each[tensor].shape for each in self._shapes)
-        require(a is not None and b is not None and len(a) == len(b), "its shape is not known")
-        return tuple(zip(a or (), b or (), strict=True))
+        return None if a is None or b is None or len(a) != len(b) else tuple(zip(a, b, strict=True))
+
+    def shape(self, tensor: str) -> tuple[Size, ...]:
+        require((shape := self.known_shape(tensor)) is not None, "its shape is not known")
+        return shape or ()
 
     def element_type(self, tensor: str) -> int:
         return self._shapes[0][tensor].element_type

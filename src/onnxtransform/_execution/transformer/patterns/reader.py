@@ -72,6 +72,29 @@ class LayerReader(Expressions):
         level = self.levels.first(view.matrix.level)
         return self.levels.starts[level].sizes if level else SIZES
 
+    def with_past(self, view: View, past: str, present: str, by_operator: bool = False) -> View:
+        """Put a cache in front of the new keys or values. Only a decoder's reader takes a full one.
+
+        An attention operator that does this itself knows the positions of its queries.
+        """
+        require(self.probes.is_empty(past), "it is given a cache")
+        return view
+
+    def is_past(self, tensor: str) -> bool:
+        """Whether ``with_past`` takes this tensor as a cache that is not empty."""
+        return False
+
+    def is_self_attention(self, query: View, key: View) -> bool:
+        """Whether the queries are known to belong to the last of the keys."""
+        return self.levels.first(query.matrix.level) == self.levels.first(key.matrix.level)
+
+    def has_known_shape(self, tensor: str) -> bool:
+        """Whether a derived tensor's shape has a formula."""
+        try:
+            return bool(self.powers(tensor))
+        except Unsupported:
+            return False
+
     def inputs_behind(self, tensor: str) -> set[str]:
         """The model inputs whose values, and not only shapes, reach a tensor."""
         pending, seen = [tensor], {tensor}

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from onnxtransform._execution.transformer.patterns import (
     activations,
     attention,
+    convolutions,
     linears,
     moves,
     norms,
@@ -18,6 +19,7 @@ from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupport
 from onnxtransform._graph.node import Node
 
 _Pattern = Callable[[LayerReader, Node], View | Sequence[View | None]]
+_Table = dict[str, tuple[tuple[str, ...], list[_Pattern]]]
 _NORM = ("axis", "epsilon", "stash_type")
 _ROTARY = ("interleaved", "num_heads", "rotary_embedding_dim")
 _HEADS = ("num_heads", "scale", "mask_filter_value", "unidirectional")
@@ -28,7 +30,7 @@ _GROUPED = (
 )
 # For each operator, the attributes that may differ from their defaults, and the patterns that end
 # at it, in the order in which they are tried. "ms." stands for ONNX Runtime's own operators.
-_PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
+_PATTERNS: _Table = {
     "Add": ((), [rotary.written_out, moves.arithmetic]),
     "Sub": ((), [moves.arithmetic]),
     "Mul": (
@@ -77,11 +79,17 @@ _PATTERNS: dict[str, tuple[tuple[str, ...], list[_Pattern]]] = {
     "GatherElements": (("axis",), [picks.by_elements]),
     "GatherND": (("batch_dims",), [picks.by_coordinates]),
 }
+# Elsewhere a convolution is a step of its own, but the encoder of a decoder must be one program.
+_WITH_CONVOLUTIONS: _Table = {
+    **_PATTERNS,
+    "Add": ((), [convolutions.quantized, *_PATTERNS["Add"][1]]),
+    "Conv": (convolutions.ATTRIBUTES, [convolutions.plain]),
+}
 # Only these can start a program. The others need an input that is native already.
 _STARTS = {
     *(linears.plain, linears.in_blocks, linears.dynamic_fused, linears.dynamic_written_out),
     *(norms.operator, norms.written_out, norms.with_skip, norms.with_embeddings),
-    attention.with_projections,
+    *(attention.with_projections, convolutions.plain, convolutions.quantized),
 }
 # These operators end no pattern, but stand inside one.
 _INNER_OPERATORS = {
@@ -93,11 +101,14 @@ _INNER_OPERATORS = {
     "Neg": "a rotary embedding",
 }
 # A pattern raises these for an invalid node, and ONNX Runtime will say what is wrong with it.
-_INVALID_NODE = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
+INVALID_NODE = (ArithmeticError, LookupError, StopIteration, TypeError, ValueError)
 
 
-def read_graph(reader: LayerReader, nodes: Sequence[Node]) -> dict[Node, Unsupported]:
+def read_graph(
+    reader: LayerReader, nodes: Sequence[Node], convolves: bool = False
+) -> dict[Node, Unsupported]:
     """Fill in the reader, and return why each node that reads a native tensor is not native."""
+    table = _WITH_CONVOLUTIONS if convolves else _PATTERNS
     reasons, constants = {}, reader.probes.view.analysis.constants
     derived, from_native = reader.derived, reader.arrays.from_native
     for node in nodes:
@@ -106,9 +117,9 @@ def read_graph(reader: LayerReader, nodes: Sequence[Node]) -> dict[Node, Unsuppo
         follows = not derived.isdisjoint(node.reads)
         if not from_native.isdisjoint(node.reads):
             from_native.update(node.writes)
-        if follows and node.op == "Shape" and _has_known_shape(reader, node.inputs[0]):
+        if follows and node.op == "Shape" and reader.has_known_shape(node.inputs[0]):
             continue
-        reason = _read(reader, node, follows)
+        reason = _read(reader, table, node, follows)
         if follows or not reason:
             derived.update(name for name in node.writes if name not in reader.special or follows)
             from_native.update(node.writes)
@@ -117,16 +128,9 @@ def read_graph(reader: LayerReader, nodes: Sequence[Node]) -> dict[Node, Unsuppo
     return reasons
 
 
-def _has_known_shape(reader: LayerReader, tensor: str) -> bool:
-    try:
-        return bool(reader.powers(tensor))
-    except Unsupported:
-        return False
-
-
-def _read(reader: LayerReader, node: Node, follows: bool) -> Unsupported | None:
+def _read(reader: LayerReader, table: _Table, node: Node, follows: bool) -> Unsupported | None:
     """Give the node's outputs their views, or else return the reason."""
-    attributes, listed = _PATTERNS.get(node.full_op, ((), []))
+    attributes, listed = table.get(node.full_op, ((), []))
     patterns = [each for each in listed if follows or each in _STARTS]
     if follows and (pooled := reader.graph.known.pooled.get(node.outputs[0])):
         patterns = [lambda reader, node: [pooling.pool(reader, node.outputs[0], *pooled)]]
@@ -149,7 +153,7 @@ def _read(reader: LayerReader, node: Node, follows: bool) -> Unsupported | None:
         except Unsupported as reason:
             # A traceback would keep the reader and its arrays alive in a cycle.
             reasons.append(reason.with_traceback(None))
-        except _INVALID_NODE:
+        except INVALID_NODE:
             reasons.append(Unsupported())
         else:
             reader.views.update({tensor: view for tensor, view in views.items() if tensor and view})

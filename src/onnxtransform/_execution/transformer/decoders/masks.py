@@ -1,0 +1,96 @@
+"""Show that a decoder's masks are causal, with a window and a bias by distance at most.
+
+A mask is computed by the graph's own nodes: for every pair among the first tokens, in several cuts,
+and then around each number that its formula holds.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnxtransform._core.types import FLOAT32, Array
+from onnxtransform._execution.transformer.decoders.cuts import Cuts, first_cuts, reach
+from onnxtransform._execution.transformer.matrices import CAUSAL
+from onnxtransform._execution.transformer.packing import HIDDEN
+from onnxtransform._execution.transformer.reasons import require
+
+_CHECKED, _FAR = 64, 300
+# Without a cache, the graph computes a mask for all pairs of tokens.
+_MOST_WITHOUT_PAST = 1024
+_ROUNDING = 4 * float(np.finfo(FLOAT32).eps)
+
+
+class CausalMask(NamedTuple):
+    window: int
+    bias: Callable[[int], Array] | None
+    """It is as in ``DecodingProgram.by_distance``."""
+    limit: int | None
+    """The most tokens for which it can be computed."""
+
+
+def require_open(cuts: Cuts) -> None:
+    """Check that the mask of a cross-attention hides and adds nothing in a row without padding."""
+    far = [each + 2 for each in cuts.thresholds() if each >= _CHECKED]
+    tried = [(*cut, 0) for cut in first_cuts(_CHECKED)] + [(0, 2, n) for n in (1, _FAR, *far)]
+    tried += [(n - 1, n, 0) for n in far if cuts.has_past or n <= _MOST_WITHOUT_PAST]
+    masked = any(cuts.compute(*each).any() for each in tried)
+    require(not masked, "a cross-attention has a bias, or hides some of the encoder's states")
+
+
+def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> CausalMask:
+    """An operator that ``hides_later`` keys needs no mask for it. ``most`` bounds the positions."""
+    thresholds = sorted(each for each in cuts.thresholds() if each > _CHECKED // 2)
+    compute = functools.partial(_scores, cuts, hides_later)
+    wanted = min(max(_FAR, 2 * max(thresholds, default=0) + 2), most or CAUSAL)
+    if not cuts.has_past and wanted > _MOST_WITHOUT_PAST:
+        most = wanted = _MOST_WITHOUT_PAST
+    end = reach(compute, wanted)
+    require(end > 1, "a mask does not fit its queries and keys")
+    limit = end if end < wanted else most
+    last = compute(end - 1, end)[:, 0, ::-1]
+    seen = int((last[0] > HIDDEN).sum())
+    window = CAUSAL if seen == end else seen
+    require(window, "an attention's mask is not causal")
+    if not cuts.has_past and (last[:, :seen] != last[:, :1]).any():
+        limit = min(limit or CAUSAL, _MOST_WITHOUT_PAST)
+    bias = functools.partial(_by_distance, compute, heads, window, limit or CAUSAL)
+    expected, slack = bias(end)[: len(last)], _ROUNDING * abs(last[:, :seen]).max()
+    stops = {min(stop, end) for n in thresholds for stop in (n, n + 2, 2 * n + 2)} | {end}
+    for start, stop in [*first_cuts(min(end, _CHECKED)), *((max(n - 2, 0), n) for n in stops)]:
+        _require_by_distance(compute(start, stop), window, expected, slack)
+    return CausalMask(window, bias if expected.any() else None, limit)
+
+
+def _scores(cuts: Cuts, hides_later: bool, start: int, stop: int) -> Array:
+    """Give what a cut's scores get, as [heads or 1, queries, keys]."""
+    mask = cuts.compute(start, stop)[0]
+    mask = np.broadcast_to(mask[:, start - stop :], (len(mask), stop - start, stop))
+    if hides_later:
+        return np.where(np.tri(stop - start, stop, start, bool), mask, FLOAT32.type(-np.inf))
+    return mask
+
+
+def _require_by_distance(mask: Array, window: int, bias: Array, slack: float) -> None:
+    """A number that all of a query's scores get changes nothing, so its own key's is taken off."""
+    _, count, stop = mask.shape
+    distances = np.arange(stop - count, stop)[:, None] - np.arange(stop)
+    seen = (distances >= 0) & (distances < window)
+    is_causal = ((mask > HIDDEN / 2) == seen).all() and ((mask <= HIDDEN) != seen).all()
+    require(is_causal, "an attention's mask is not causal, with or without a window")
+    own = mask[:, distances == 0][:, :, None]
+    errors = (mask - own)[:, seen] - bias[:, distances[seen]]
+    require((abs(errors) <= slack).all(), "an attention's bias depends on more than the distance")
+
+
+def _by_distance(
+    compute: Callable[[int, int], Array], heads: int, window: int, limit: int, count: int
+) -> Array:
+    """Each distance is taken from one query whatever the count, so its bits are always the same."""
+    bias, done = np.zeros((heads, count), FLOAT32), 0
+    while done < (needed := min(count, window, limit)):
+        stop = min(max(2 * done, _CHECKED), limit)
+        row, part = compute(stop - 1, stop)[:, 0, ::-1], slice(done, min(stop, needed))
+        bias[:, part], done = row[:, part] - row[:, :1], stop
+    return bias
