@@ -54,6 +54,7 @@ add_library(core STATIC
   native/system/buffer_pool.cpp
   native/system/pages.cpp
   native/system/thread_pool.cpp
+  native/tokens/cache.cpp
   native/tokens/checks.cpp
   native/tokens/program.cpp
   native/trees/compile.cpp
@@ -79,7 +80,8 @@ endif()
 # The kernels are compiled once per instruction set; processor.cpp picks at run time.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT
-    native/kernels/dense.cpp native/kernels/shap.cpp native/kernels/simd.cpp)
+    native/kernels/dense.cpp native/kernels/paged.cpp
+    native/kernels/shap.cpp native/kernels/simd.cpp)
   target_include_directories(kernels_${name} PRIVATE native)
   target_compile_definitions(kernels_${name} PRIVATE KERNEL_SET=${name})
   target_compile_options(kernels_${name} PRIVATE -Wall -Wextra -Wno-psabi -ffp-contract=fast ${ARGN})
@@ -107,6 +109,7 @@ endif()
 # nanobind has the stable ABI from Python 3.12 on. There, 3.1 uses stderr without including it.
 add_compile_options("SHELL:-include cstdio")
 nanobind_add_module(_native STABLE_ABI
+  native/bindings/decoding.cpp
   native/bindings/dense.cpp
   native/bindings/dicts.cpp
   native/bindings/features.cpp

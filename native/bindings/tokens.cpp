@@ -2,6 +2,7 @@
 #include <nanobind/stl/variant.h>
 
 #include "bindings/bindings.h"
+#include "bindings/decoding.h"
 #include "tokens/program.h"
 
 namespace ot {
@@ -57,14 +58,19 @@ std::vector<Mask> MasksOf(const std::vector<BatchMask>& batches, size_t sequence
 std::vector<double> Run(const TokenProgram& program, const Dense<float, 1>& arena,
                         const std::vector<Integers>& starts, const std::vector<Integers>& gathers,
                         const std::vector<std::vector<BatchMask>>& masks, ThreadPool& pool,
-                        bool timed) {
+                        bool timed, const HeldPass* pass) {
   Require(!starts.empty() && starts[0].size() > 0, "a program needs the starts of its levels");
   Sequences sequences;
   for (const Integers& each : starts) sequences.starts.emplace_back(each.data(), each.size());
   for (const Integers& each : gathers) sequences.gathers.emplace_back(each.data(), each.size());
   for (const auto& each : masks) sequences.masks.push_back(MasksOf(each, starts[0].size() - 1));
   std::vector<double> seconds(timed ? Instruction::kKinds : 0);
-  program.Run({arena.data(), arena.size()}, sequences, pool, seconds);
+  if (pass) sequences.pass = &pass->pass;
+  program.Run({arena.data(), arena.size()}, sequences, pool, seconds, [&] {
+    if (!pass) return;  // other runs are cancelled through their pool
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals()) throw nb::python_error();
+  });
   return seconds;
 }
 
@@ -136,6 +142,7 @@ void BindTokens(nb::module_& module) {
           "stride"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>());
   BindHolding(integers);
 
+  BindDecoding(module);
   nb::class_<TokenProgram>(module, "TokenProgram")
       .def(
           "__init__",
@@ -148,7 +155,7 @@ void BindTokens(nb::module_& module) {
           },
           "instructions"_a, "linears"_a, "floats"_a, "kernels"_a = nb::none())
       .def("run", Run, "arena"_a.noconvert(), "starts"_a, "gathers"_a, "masks"_a, "pool"_a,
-           "timed"_a = false, WithoutGil());
+           "timed"_a = false, "cached"_a.none() = nb::none(), WithoutGil());
 }
 
 }  // namespace ot

@@ -10,6 +10,7 @@
 namespace ot {
 
 struct DenseKernels;
+struct PagedKernels;
 struct ShapKernels;
 
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
@@ -62,6 +63,7 @@ struct Kernels {
   const TokenKernels* tokens;
   const DenseKernels* dense;
   const ShapKernels* shap;
+  const PagedKernels* paged;
 };
 
 // The kernel sets that this processor can run, fastest first; null past the last.

@@ -10,9 +10,9 @@ namespace {
 
 constexpr size_t kLargestSize = size_t{1} << 31;
 // The number of inputs and of sizes, for each kind.
-constexpr size_t kForms[Instruction::kKinds][2] = {{1, 0}, {2, 0}, {2, 0}, {1, 1}, {1, 2},
-                                                   {3, 2}, {1, 1}, {2, 0}, {2, 1}, {1, 0},
-                                                   {1, 2}, {3, 6}, {1, 1}, {2, 0}, {2, 0}};
+constexpr size_t kForms[Instruction::kKinds][2] = {
+    {1, 0}, {2, 0}, {2, 0}, {1, 1}, {1, 2}, {3, 2}, {1, 1}, {2, 0}, {2, 1}, {1, 0},
+    {1, 2}, {3, 6}, {1, 1}, {2, 0}, {2, 0}, {1, 3}, {1, 0}, {1, 0}, {2, 2}, {1, 7}};
 
 void Require(bool condition) {
   if (!condition) throw std::invalid_argument("an instruction does not fit its operands");
@@ -36,14 +36,16 @@ TokenProgram::TokenProgram(std::vector<Instruction> instructions, std::vector<Li
     Check(each);
     if (!each.joins_next) continue;
     Require(i + 1 < instructions_.size() && each.out.level == instructions_[i + 1].out.level);
-    Require(std::max(each.kind, instructions_[i + 1].kind) < Instruction::kQuantizeSequences);
+    Require(each.is_rowwise() && instructions_[i + 1].is_rowwise());
   }
 }
 
 void TokenProgram::Check(const Instruction& instruction) {
   const auto& [kind, inputs, out, sizes, number, gain, bias, joins_next] = instruction;
   const size_t terms = kind == Instruction::kAttend && inputs.size() > 3 ? inputs.size() - 3 : 0;
-  Require(inputs.size() == kForms[kind][0] + terms && sizes.size() == kForms[kind][1] + 2 * terms);
+  const bool waits = kind == Instruction::kRecall && inputs.size() > 1;
+  Require(inputs.size() == kForms[kind][0] + terms + waits &&
+          sizes.size() == kForms[kind][1] + 2 * terms);
   Require(terms <= 2 && IsDense(out));
   Require(std::ranges::all_of(sizes, [](size_t size) { return size < kLargestSize; }));
   const auto check = [&](const Operand& each) {
@@ -55,7 +57,7 @@ void TokenProgram::Check(const Instruction& instruction) {
   check(out);
   for (const Operand& each : inputs) {
     check(each);
-    Require(kind > Instruction::kLinear || each.level == out.level);
+    Require((kind > Instruction::kLinear && !instruction.is_rowwise()) || each.level == out.level);
   }
   const Operand& x = inputs[0];
   size_t width = x.width, vector = x.width;
@@ -82,6 +84,7 @@ void TokenProgram::Check(const Instruction& instruction) {
       Require(inputs[1].width == 2);
       [[fallthrough]];
     case Instruction::kQuantizeSequences:
+    case Instruction::kQuantizeTokens:
       width = DivideUp(x.width, 4) + 3;
       break;
     case Instruction::kLogSumExp:
@@ -117,6 +120,25 @@ void TokenProgram::Check(const Instruction& instruction) {
     case Instruction::kLargest:
       Require(x.level > 0 && inputs.back().level == x.level && out.level == 0);
       break;
+    case Instruction::kUnfold:
+      Require(sizes[0] > 0 && sizes[1] > 0);
+      width = x.width * sizes[0];
+      break;
+    case Instruction::kStore:
+      Require(Divides(sizes[0], x.width) && Divides(sizes[0], inputs[1].width));
+      Require(inputs[1].level == x.level);
+      own_floats_ = std::max(own_floats_, instruction.cached_heads().floats());
+      width = 1;
+      break;
+    case Instruction::kRecall: {
+      Require(Divides(sizes[0], x.width) && Divides(sizes[0], out.width));
+      Require(Divides(sizes[1], sizes[0]) && x.level == out.level && (sizes[3] || !sizes[5]));
+      size_t& floats = sizes[3] ? own_floats_ : source_floats_;
+      floats = std::max(floats, instruction.cached_heads().floats());
+      biases_ = std::max(biases_, sizes[5]);
+      width = out.width;
+      break;
+    }
     default:
       break;
   }

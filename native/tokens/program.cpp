@@ -11,7 +11,8 @@
 namespace ot {
 namespace {
 
-constexpr size_t kTaskRows = 16, kTaskQueries = 256;
+constexpr size_t kFewestTaskRows = 4, kMostTaskRows = 16, kTaskQueries = 256;
+constexpr std::chrono::milliseconds kNowAndThen{50};
 
 const float* OrNull(const std::vector<float>& values) {
   return values.empty() ? nullptr : values.data();
@@ -48,13 +49,17 @@ class TokenProgram::Execution {
   void Run(std::span<const Instruction> group) {
     const Instruction& first = group[0];
     const size_t rows = Start(first.out, count_);
-    if (first.kind < Instruction::kQuantizeSequences) {
-      return pool_.ForEach(DivideUp(rows, kTaskRows), [&](size_t task, size_t) {
-        for (size_t i = task * kTaskRows; i < std::min(rows, (task + 1) * kTaskRows); ++i) {
+    if (first.is_rowwise()) {
+      const size_t share =
+          std::clamp(DivideUp(rows, pool_.threads()), kFewestTaskRows, kMostTaskRows);
+      return pool_.ForEach(DivideUp(rows, share), [&](size_t task, size_t) {
+        for (size_t i = task * share; i < std::min(rows, (task + 1) * share); ++i) {
           for (const Instruction& each : group) RunOnRow(each, i);
         }
       });
     }
+    if (first.kind == Instruction::kUnfold) return Unfold(first);
+    if (first.kind >= Instruction::kSelect) return RunInPass(first);
     if (first.kind == Instruction::kAttend) return Attend(first);
     for (size_t i = 0; first.kind == Instruction::kGather && i < count_; ++i) {
       RequireOfSequences(Position(first.sizes[0], i) < Length(first.inputs[0], i));
@@ -62,6 +67,7 @@ class TokenProgram::Execution {
     if (first.kind != Instruction::kLinear) {
       return pool_.ForEach(count_, [&](size_t i, size_t) { RunOnSequence(first, i); });
     }
+    if (!rows) return;
     const Operands operands{Row(first.inputs[0], 0), Row(first.out, 0), rows};
     const Epilogue epilogue{OrNull(first.bias), static_cast<Activation>(first.sizes[1]), false};
     std::visit([&](const auto& linear) { linear->Multiply(operands, epilogue, pool_); },
@@ -117,6 +123,8 @@ class TokenProgram::Execution {
         return;
       case Instruction::kQuantizeBlocks:
         return kernels_.quantize_blocks(x, width, sizes[0], reinterpret_cast<uint8_t*>(out));
+      case Instruction::kQuantizeTokens:
+        return Quantize(inputs[0], result, row, row + 1);
       case Instruction::kQuantizeGiven: {
         const WholeRow whole{y[0], y[1] > 0 ? static_cast<int32_t>(std::min(y[1], 255.0f)) : 0, 0};
         kernels_.quantize_whole(x, width, 1, whole.zero, reinterpret_cast<uint8_t*>(out));
@@ -180,6 +188,56 @@ class TokenProgram::Execution {
     for (size_t i = start; i < stop; ++i) {
       kernels_.quantize_whole(Row(x, i), x.width, scale, zero,
                               reinterpret_cast<uint8_t*>(Row(out, i)));
+    }
+  }
+
+  void Unfold(const Instruction& instruction) {
+    const Operand &x = instruction.inputs[0], &out = instruction.out;
+    const size_t kernel = instruction.sizes[0], stride = instruction.sizes[1];
+    const size_t parts = pool_.threads();
+    pool_.ForEach(count_ * parts, [&](size_t task, size_t) {
+      const size_t sequence = task / parts, part = task % parts, rows = Length(out, sequence);
+      for (size_t row = rows * part / parts; row < rows * (part + 1) / parts; ++row) {
+        float* const to = Row(out, Start(out, sequence) + row);
+        for (size_t j = 0; j < kernel; ++j) {
+          const size_t at = row * stride + j - instruction.sizes[2];  // which may wrap around
+          const float* from = at < Length(x, sequence) ? Row(x, Start(x, sequence) + at) : nullptr;
+          for (size_t i = 0; i < x.width; ++i) to[i * kernel + j] = from ? from[i] : 0;
+        }
+      }
+    });
+  }
+
+  void RunInPass(const Instruction& instruction) {
+    RequireOfSequences(sequences_.pass);
+    const Pass& pass = *sequences_.pass;
+    const Operand &x = instruction.inputs[0], &out = instruction.out;
+    const std::vector<size_t>& sizes = instruction.sizes;
+    const auto rows_of = [&](const Operand& of, bool selected) {
+      RequireOfSequences(Start(of, count_) == (selected ? pass.selected : pass.slots).size());
+      return Rows{Row(of, 0), of.stride};
+    };
+    if (instruction.kind == Instruction::kSelect) {
+      const Rows from = rows_of(x, false), to = rows_of(out, true);
+      for (size_t i = 0; i < pass.selected.size(); ++i) {
+        std::memmove(to.data + i * to.stride, from.data + pass.selected[i] * from.stride,
+                     x.width * sizeof(float));
+      }
+    } else if (instruction.kind == Instruction::kStore) {
+      Store(pass, instruction.cached_heads(), rows_of(x, false),
+            rows_of(instruction.inputs[1], false), program_.kernels_, pool_);
+    } else {
+      const Recalling attention{.cached = instruction.cached_heads(),
+                                .heads = sizes[0],
+                                .window = sizes[3],
+                                .bias = sizes[5] ? &pass.biases[sizes[5] - 1] : nullptr,
+                                .scale = instruction.number,
+                                .masked_to_zero = sizes[4] > 0,
+                                .nan_to_zero = sizes[4] > 1,
+                                .selected = sizes[6] > 0};
+      RequireOfSequences(!attention.bias || attention.bias->heads == attention.heads);
+      Recall(pass, attention, rows_of(x, attention.selected), rows_of(out, attention.selected),
+             program_.kernels_, pool_);
     }
   }
 
@@ -264,8 +322,8 @@ class TokenProgram::Execution {
 };
 
 void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
-                       std::span<double> seconds) const {
-  const auto& [starts, gathers, masks] = sequences;
+                       std::span<double> seconds, const std::function<void()>& now_and_then) const {
+  const auto& [starts, gathers, masks, pass] = sequences;
   RequireOfSequences(starts.size() == floats_.size() && !starts[0].empty());
   const size_t count = starts[0].size() - 1;
   RequireOfSequences(starts[0].back() == static_cast<int64_t>(count));
@@ -288,11 +346,18 @@ void TokenProgram::Run(std::span<float> arena, const Sequences& sequences, Threa
     for (const int64_t position : each) RequireOfSequences(position >= 0);
   }
 
+  if (pass) {
+    RequireOfSequences(pass->biases.size() >= biases_);
+    pass->Check(own_floats_, source_floats_);
+  }
+
   Execution execution(*this, std::move(levels), sequences, pool);
+  auto called = std::chrono::steady_clock::now();
   for (size_t first = 0, stop; first < instructions_.size(); first = stop) {
     // To be timed, each instruction runs on its own.
     for (stop = first + 1; seconds.empty() && instructions_[stop - 1].joins_next;) ++stop;
     const auto started = std::chrono::steady_clock::now();
+    if (started - called > kNowAndThen) now_and_then(), called = started;
     execution.Run(std::span(instructions_).subspan(first, stop - first));
     if (seconds.empty()) continue;
     seconds[instructions_[first].kind] +=

@@ -1,6 +1,7 @@
 // A transformer as a list of instructions, which runs on sequences that are packed end to end.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <variant>
@@ -8,6 +9,7 @@
 
 #include "ops/integer_matmul.h"
 #include "ops/matmul.h"
+#include "tokens/cache.h"
 
 namespace ot {
 
@@ -45,6 +47,15 @@ struct Instruction {
     kGather,   // x; a gather
     kMean,     // x, a weight for each token
     kLargest,  // x, a weight for each token, which leaves it out if it is 0
+    kUnfold,   // x; a convolution's kernel, stride and left padding. Gives the rows that each of
+               // its results reads, on another level, with a column's values side by side
+    kQuantizeTokens,  // x. As kQuantizeSequences, but it treats each row on its own
+    // These need a Pass.
+    kSelect,  // x. Gives the rows of the selected tokens
+    kStore,   // key, value; key heads, their place in the cache. Its one column is not written
+    kRecall,  // query, maybe the kStore that it waits for; heads, key heads, their place, window or
+              // 0 for the source, 1 and 2 as for kAttend, bias + 1, whether the queries are of the
+              // selected tokens; scale
     kKinds
   } kind;
   std::vector<Operand> inputs;
@@ -54,6 +65,15 @@ struct Instruction {
   std::vector<float> gain, bias;
   // Whether each few rows go on to the next instruction while they are in cache.
   bool joins_next;
+
+  bool is_rowwise() const { return kind < kQuantizeSequences || kind == kQuantizeTokens; }
+  // What a kStore writes, or a kRecall reads.
+  CachedHeads cached_heads() const {
+    if (kind == kStore) {
+      return {sizes[1], sizes[0], inputs[0].width / sizes[0], inputs[1].width / sizes[0]};
+    }
+    return {sizes[2], sizes[1], inputs[0].width / sizes[0], out.width / sizes[0]};
+  }
 };
 
 // What to add to the scores of one sequence. Strides are 0 along a broadcast axis.
@@ -67,6 +87,7 @@ struct Sequences {
   std::vector<std::span<const int64_t>> starts;
   std::vector<std::span<const int64_t>> gathers;  // each has a position in every sequence
   std::vector<std::vector<Mask>> masks;           // each has an entry for every sequence
+  const Pass* pass = nullptr;
 };
 
 class TokenProgram {
@@ -76,9 +97,11 @@ class TokenProgram {
   TokenProgram(std::vector<Instruction> instructions, std::vector<Linear> linears,
                std::vector<size_t> floats, const Kernels& kernels);
 
-  // Adds each kind's time to `seconds`, which has kKinds entries or none.
-  void Run(std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
-           std::span<double> seconds) const;
+  // Adds each kind's time to `seconds`, which has kKinds entries or none. `now_and_then` is
+  // called between instructions, about twenty times a second, and may throw.
+  void Run(
+      std::span<float> arena, const Sequences& sequences, ThreadPool& pool,
+      std::span<double> seconds, const std::function<void()>& now_and_then = [] {}) const;
 
  private:
   class Execution;
@@ -87,7 +110,8 @@ class TokenProgram {
   std::vector<Instruction> instructions_;
   std::vector<Linear> linears_;
   std::vector<size_t> floats_;
-  size_t gathers_ = 0, masks_ = 0;
+  size_t gathers_ = 0, masks_ = 0, biases_ = 0;
+  size_t own_floats_ = 0, source_floats_ = 0;  // for each token in the two caches
   const Kernels& kernels_;
 };
 

@@ -136,6 +136,25 @@ class IntegerMatMul(_Holding):
         kernels: str | None = None,
     ) -> None: ...
 
+PAGE_TOKENS: int
+
+class Pass:
+    """The tokens of one run, and their sequences' pages, as native/tokens/cache.h describes them.
+
+    A cache is its memory, its number of pages, and a table with the pages of each slot.
+    """
+
+    def __init__(
+        self,
+        own: tuple[NDArray[np.float32], int, NDArray[np.int32]],
+        source: tuple[NDArray[np.float32], int, NDArray[np.int32]] | None,
+        slots: NDArray[np.int64],
+        positions: NDArray[np.int64],
+        selected: NDArray[np.int64],
+        source_lengths: NDArray[np.int64],
+        biases: Sequence[NDArray[np.float32]],
+    ) -> None: ...
+
 class TokenProgram:
     """native/tokens/program.h describes the instructions and the arena."""
 
@@ -154,6 +173,7 @@ class TokenProgram:
         masks: Sequence[Sequence[NDArray[np.float32]]],
         pool: ThreadPool,
         timed: bool = False,
+        cached: Pass | None = None,
     ) -> list[float]:
         """Each mask comes in batches of [sequences, heads or 1, queries or 1, keys].
 

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import time
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -25,6 +24,7 @@ from onnxtransform._execution.transformer.packing import (
     blank_empty_rows,
     without_padding,
 )
+from onnxtransform._execution.transformer.timing import OPERATORS, Timing
 from onnxtransform._graph.node import Node
 from onnxtransform._graph.tensors import BatchSizes
 
@@ -38,21 +38,6 @@ _LEAST_BATCH_BYTES = 8 * 2**20
 _BATCH_PER_TABLES = 4  # each batch projects its tables again, so it must outweigh them
 _FORMULA_COPIES = 3  # of the largest array that NumPy computes
 _ATTENTION_SCRATCH_BYTES = 128 * 1024
-_OPERATORS = {
-    **dict.fromkeys([MatrixKind.AFFINE, MatrixKind.ADD, MatrixKind.MULTIPLY], "Add and Mul"),
-    **dict.fromkeys(
-        [MatrixKind.QUANTIZE_BLOCKS, MatrixKind.QUANTIZE_GIVEN, MatrixKind.QUANTIZE_SEQUENCES],
-        "Quantize",
-    ),
-    **dict.fromkeys(
-        [MatrixKind.LOG_SUM_EXP, MatrixKind.GATHER, MatrixKind.MEAN, MatrixKind.LARGEST], "Pool"
-    ),
-    MatrixKind.ACTIVATE: "Activation",
-    MatrixKind.NORMALIZE: "Normalization",
-    MatrixKind.ROTATE: "RotaryEmbedding",
-    MatrixKind.LINEAR: "MatMul",
-    MatrixKind.ATTEND: "Attention",
-}
 
 
 class Level(NamedTuple):
@@ -119,7 +104,7 @@ class Layers(NativeStep[_native.TokenProgram]):
         """The numbers of its matrix multiplications and attentions."""
         counts = Counter(each.kind for each in self.layout.computed)
         return tuple(
-            (_OPERATORS[k], counts[k]) for k in (MatrixKind.LINEAR, MatrixKind.ATTEND) if counts[k]
+            (OPERATORS[k], counts[k]) for k in (MatrixKind.LINEAR, MatrixKind.ATTEND) if counts[k]
         )
 
     @property
@@ -224,19 +209,17 @@ class Layers(NativeStep[_native.TokenProgram]):
     def _run_all(
         self, program: _native.TokenProgram, wave: list[list[Any]], work: Workspace
     ) -> list[list[Any]]:
-        started, layout = time.perf_counter(), self.layout
-        batches = [self._prepared(inputs, work) for inputs in wave]
+        timing, layout = Timing(work), self.layout
+        batches = [self.prepared(inputs, work) for inputs in wave]
         arena = Arena(layout, batches)
         memory = work.memory.aligned(arena.size)
         arena.fill(memory)
         masks = [[batch.arrays[name] for batch in batches] for name in layout.masks]
-        timed = work.profiler is not None
-        read = work.profiler.seconds_reading() if work.profiler else 0
         starts = arena.starts
         if self.takes_empty_batches:
             tokens = np.unique(starts[1])
             starts = [np.arange(len(tokens)), tokens]
-        seconds = program.run(memory, starts, arena.positions(), masks, work.pool, timed)
+        timing.add(program.run(memory, starts, arena.positions(), masks, work.pool, timing.is_on))
         results = []
         for number, batch in enumerate(batches):
             values = batch.arrays
@@ -247,18 +230,11 @@ class Layers(NativeStep[_native.TokenProgram]):
                 values[name] = out
             results.append([*map(self.after.compute(values).get, self.outputs)])
             values.clear()
-        if work.profiler:
-            work.profiler.add("Gather", "native", time.perf_counter() - started - sum(seconds))
-            if reading := min(
-                (work.profiler.seconds_reading() - read) / work.threads, seconds[MatrixKind.LINEAR]
-            ):
-                work.profiler.add("wait for disk", "disk", reading)
-                seconds[MatrixKind.LINEAR] -= reading
-            for kind, spent in filter(lambda each: each[1], enumerate(seconds)):
-                work.profiler.add(_OPERATORS[MatrixKind(kind)], "native", spent)
+        timing.report()
         return results
 
-    def _prepared(self, inputs: list[Any], work: Workspace) -> TokenBatch:
+    def prepared(self, inputs: list[Any], work: Workspace) -> TokenBatch:
+        """Compute all that the program reads of one batch."""
         arrays = self.before.compute(dict(zip(self.inputs, inputs, strict=True)))
         if work.memory.pooled:  # where they wait for the rest of the wave
             for entry in self.layout.entries:
