@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from onnxtransform._source.describe import ModelInfo, describe
     from onnxtransform._tasks.answers.spec import Answer
     from onnxtransform._tasks.contributions.spec import Contributions
+    from onnxtransform._tasks.generation.spec import Generate
     from onnxtransform._tasks.objects.spec import Objects
 
 # ONNX Runtime reads this as it starts. A library that handles users' data sends nothing unasked.
@@ -49,6 +50,7 @@ __all__ = [
     "Constant",
     "Contributions",
     "ExecutionError",
+    "Generate",
     "Image",
     "Input",
     "MapType",
@@ -105,6 +107,7 @@ _MODULES = {
     "_tasks.answers.spec": ("Answer",),
     # Only pickles name the first.
     "_tasks.contributions.spec": ("BackgroundSummary", "Contributions"),
+    "_tasks.generation.spec": ("Generate",),
     "_tasks.objects.spec": ("Objects",),
 }
 

@@ -2,12 +2,15 @@
 
 import inspect
 import threading
+import time
 import warnings
 from collections.abc import Hashable
 from typing import Any, Self
 
 from onnxtransform._core.errors import OnnxTransformWarning
 from onnxtransform._core.message import Words
+
+_RATE_SECONDS = 0.5
 
 
 class Notices:
@@ -19,11 +22,24 @@ class Notices:
         self.counts: dict[Hashable, int] = {}
         self._bar = _progress_bar(total) if verbose else None
         self._lock = threading.Lock()
+        self._tokens, self._started, self._shown = 0, 0.0, 0.0
 
     def advance(self, rows: int) -> None:
         if self._bar is not None:
             with self._lock:
                 self._bar.update(rows)
+
+    def wrote(self, tokens: int) -> None:
+        """Count new tokens, and show how many come a second. The first call starts the clock."""
+        if self._bar is not None:
+            with self._lock:
+                now = time.perf_counter()
+                self._tokens, self._started = self._tokens + tokens, self._started or now
+                if now > self._started:
+                    due = now > self._shown + _RATE_SECONDS
+                    rate = self._tokens / (now - self._started)
+                    self._bar.set_postfix_str(f"{rate:.1f} tokens/s", refresh=due)
+                    self._shown = now if due else self._shown
 
     def __enter__(self) -> Self:
         return self

@@ -5,7 +5,9 @@ import functools
 import hashlib
 import math
 import threading
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from onnxtransform._core.byte_sizes import KIB, MIB, format_bytes, rounded_up
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import MemoryLimitError
 from onnxtransform._core.message import Parameter, Words
+from onnxtransform._core.notices import Notices
 from onnxtransform._engine.call import Call
 from onnxtransform._engine.direct import DirectPath
 from onnxtransform._engine.feeds import Feeds, InputLayout
@@ -24,7 +27,7 @@ from onnxtransform._engine.reuse.identity import (
     most_hashed_elements,
     why_not_reusable,
 )
-from onnxtransform._engine.reuse.options import CACHE_BYTES
+from onnxtransform._engine.reuse.options import CACHE_BYTES, CacheOptions
 from onnxtransform._engine.reuse.rows import REUSE_SHARE, Reuse
 from onnxtransform._engine.room import NoRoom, check_room
 from onnxtransform._engine.schema import Batching, Schema
@@ -33,6 +36,9 @@ from onnxtransform._execution.executor import Executor
 from onnxtransform._execution.scheduler.plan import Plan
 from onnxtransform._execution.settings import Settings
 from onnxtransform._graph.rows import find_row_mixer
+
+if TYPE_CHECKING:
+    from onnxtransform._engine.reuse.cache import Cache
 
 # Reuse holds a row's hash in several lists and dicts, and copies its elements to hash them.
 _HASHED_ROW_BYTES, _HASHED_ELEMENT_BYTES, _MOST_HASHING_BYTES = KIB, 32, 8 * MIB
@@ -51,8 +57,14 @@ class Engine:
     """A fitted model, made ready in this process. Any number of threads may score with it."""
 
     def __init__(
-        self, prepared: Prepared, schema: Schema, executor: Executor, settings: Settings
+        self,
+        prepared: Prepared,
+        schema: Schema,
+        executor: Executor,
+        settings: Settings,
+        make_room: Callable[[Reserve], None] | None = None,
     ) -> None:
+        """A task that plans for itself gives ``make_room``, and takes only feeds and the cache."""
         self.prepared, self.schema, self.executor, self.settings = (
             prepared,
             schema,
@@ -60,7 +72,7 @@ class Engine:
             settings,
         )
         shape = BatchShape.from_plain(schema.sample[0])
-        make_room = functools.partial(executor.make_room, shape)
+        make_room = make_room or functools.partial(executor.make_room, shape)
         least_rows = schema.batching.least_rows
         self._layout = InputLayout(prepared, schema.bindings, settings, make_room, least_rows)
         self.usual_reserve = self._layout.standing
@@ -122,12 +134,32 @@ class Engine:
         elements = sum(math.prod(each.row) for each in shape.inputs)
         return reuse_reserve(self.settings, rows, elements, cached) if hashes else Reserve()
 
-    def score(self, call: Call) -> list[Piece]:
-        table, index, propagate, notices, options, beside = call
-        if options and self.not_reusable:
+    def usable_cache(self, call: Call) -> CacheOptions | None:
+        if call.cache and self.not_reusable:
             cause = "The cache is not used, because " + self.not_reusable
-            notices.messages["cache"] = cause + ".\nHint: leave out " + Parameter("cache") + "."
-            options = None
+            hint = ".\nHint: leave out " + Parameter("cache") + "."
+            call.notices.messages["cache"] = cause + hint
+            return None
+        return call.cache
+
+    @contextlib.contextmanager
+    def opened_cache(
+        self, options: CacheOptions | None, notices: Notices
+    ) -> Iterator[tuple["Cache | None", bytes]]:
+        """Give the cache, and a hash of the model and of how it is fed."""
+        if not options:
+            yield None, b""
+            return
+        from onnxtransform._engine.reuse.cache import Cache  # which imports sqlite3
+
+        files = self.prepared.graph.model.files
+        cache = Cache(options, notices, lambda: files.check_reads(options.fingerprint))
+        with contextlib.closing(cache):
+            yield cache, hashlib.sha256(self._identity + options.fingerprint.encode()).digest()
+
+    def score(self, call: Call) -> list[Piece]:
+        table, index, propagate, notices, _, beside = call
+        options = self.usable_cache(call)
         hashes = options or (table.rows > 1 and self._most_hashed_elements)
         if not (propagate or hashes) and (results := self._direct.score(table, index, notices)):
             notices.advance(table.rows)
@@ -149,15 +181,7 @@ class Engine:
             self.finisher,
         )
         missing = np.zeros(table.rows, bool) if propagate else None
-        with contextlib.ExitStack() as stack:
-            cache, identity = None, b""
-            if options:
-                from onnxtransform._engine.reuse.cache import Cache  # which imports sqlite3
-
-                files = self.prepared.graph.model.files
-                cache = Cache(options, notices, lambda: files.check_reads(options.fingerprint))
-                stack.callback(cache.close)
-                identity = hashlib.sha256(self._identity + options.fingerprint.encode()).digest()
+        with self.opened_cache(options, notices) as (cache, identity):
             scoring.reserved = beside
             if options or (hashes and feeds.row_elements <= self._most_hashed_elements):
                 memory = self.settings.memory_limit // REUSE_SHARE

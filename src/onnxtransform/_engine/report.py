@@ -69,7 +69,6 @@ class PlanReport(Report):
         plan = engine.usual_plan(reserve)
         self.backend = executor.backend
         self.resident = plan.resident
-        self.providers = tuple(provider.name for provider in settings.ort.providers)
         self.threads = settings.threads if plan.inline or plan.resident else plan.threads
 
         shape, self.table_rows = BatchShape.from_plain(schema.sample[0]), schema.sample[1]
@@ -79,7 +78,6 @@ class PlanReport(Report):
         rows = fixed_rows or min(plan.batch_rows, self.table_rows)
         self.batch_size = 1 if self.alone_because else rows
 
-        self.memory_limit, self.limit_given = settings.memory_limit, settings.limit_given
         self.peak_bytes = round(executor.peak_bytes(plan, reserve.nbytes))
         self.unknown_size = plan.estimated or None
         """The part whose size depends on values, if the peak is only an estimate."""
@@ -89,7 +87,19 @@ class PlanReport(Report):
         self.wave_batches, self.workers = plan.wave_batches, plan.workers
         self.kept_bytes = kept_bytes(plan)
         self.not_native = plan.program.left_to_ort
+        self._describe(engine, schema, read, named)
 
+    def _describe(
+        self,
+        engine: Engine,
+        schema: Schema,
+        read: Sequence[tuple[str, str, str]],
+        named: Mapping[str, str],
+    ) -> None:
+        """Note what holds however the model is planned."""
+        settings = engine.settings
+        self.providers = tuple(provider.name for provider in settings.ort.providers)
+        self.memory_limit, self.limit_given = settings.memory_limit, settings.limit_given
         types, empty = engine.prepared.input_types, engine.prepared.graph.known.empty_inputs
         self.configuration = list(read)
         """Each setting that was read, with its value and the file that it came from."""
@@ -135,8 +145,11 @@ class PlanReport(Report):
             Section("Configuration", ("setting", "value", "from"), self.configuration),
             Section("Inputs", ("model input", "type", "fed from"), _input_rows(self.inputs)),
             Section("Outputs", ("output", "one row", "columns"), outputs),
-            *(_resident_sections if self.resident else _streamed_sections)(self),
+            *self._run_sections(),
         ]
+
+    def _run_sections(self) -> list[Section]:
+        return (_resident_sections if self.resident else _streamed_sections)(self)
 
 
 def _backend(plan: PlanReport) -> str:
@@ -167,7 +180,7 @@ def _input_rows(inputs: Sequence[InputFacts]) -> list[tuple[str, str, str]]:
 
 def _resident_sections(plan: PlanReport) -> list[Section]:
     providers = [("providers", ", ".join(plan.providers))] if plan.in_ort else []
-    facts = [*providers, ("operators", _operators(plan.operators)), *_closing_rows(plan)]
+    facts = [*providers, ("operators", operators_in_words(plan.operators)), *closing_rows(plan)]
     return [Section("Resident" if plan.native else "ONNX Runtime", (), facts)]
 
 
@@ -175,12 +188,12 @@ def _streamed_sections(plan: PlanReport) -> list[Section]:
     facts = [
         ("wave", f"{plan.wave_batches} batches, {plan.workers} at a time"),
         ("kept loaded", format_bytes(plan.kept_bytes)),
-        *_closing_rows(plan),
+        *closing_rows(plan),
     ]
     stages = [
         (
             number,
-            _operators(stage.operators),
+            operators_in_words(stage.operators),
             format_bytes(stage.weight_bytes),
             stage.loaded,
             stage.batches_at_once,
@@ -192,7 +205,7 @@ def _streamed_sections(plan: PlanReport) -> list[Section]:
     return [Section("Streaming", (), facts), Section("Stages", header, stages)]
 
 
-def _closing_rows(plan: PlanReport) -> list[tuple[str, str]]:
+def closing_rows(plan: PlanReport) -> list[tuple[str, str]]:
     peak = format_bytes(plan.peak_bytes)
     if plan.unknown_size:
         peak += f" (best effort: the size of the {plan.unknown_size} depends on values)"
@@ -200,7 +213,7 @@ def _closing_rows(plan: PlanReport) -> list[tuple[str, str]]:
     return [*not_native, ("predicted peak", peak)]
 
 
-def _operators(counts: Mapping[OperatorGroup, int]) -> str:
+def operators_in_words(counts: Mapping[OperatorGroup, int]) -> str:
     return ", ".join(f"{count} {_group(group)}" for group, count in counts.items())
 
 

@@ -47,7 +47,6 @@ from onnxtransform._scorer.stored import Stored
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import Table, as_row, frame_of_records, read_lazy, read_table
 from onnxtransform._tasks.candidates.wordings import Asked
-from onnxtransform._tasks.registry import task_by_name
 from onnxtransform._tasks.task import ReadyTask, Task
 
 RUNTIME_PARAMETERS = (
@@ -115,8 +114,7 @@ class Scorer(Stored):
             check_early_rows(ready.engine, table, self._propagates)
             self._become_fitted(bundle, ready)
             return table
-        named = task_by_name(bundle)
-        bundle.other_graphs = named.other_graphs if named else {}
+        named = self._named_task(bundle)
         graphs = _open(bundle, settings)
         with bundle.pinning() if persist else contextlib.nullcontext():
             ready, table = self._fit_task(
@@ -129,7 +127,7 @@ class Scorer(Stored):
             report = self._report(ready) if persist else None
         graphs[MAIN].model.files.check_reads(bundle.fingerprint)
         if report:
-            self.plan_, self.backend_ = report, ready.engine.executor.backend
+            self.plan_, self.backend_ = report, report.backend
         self._become_fitted(bundle, ready)
         if key and (named is None or named.free_of_cells):
             bundle.pin()
@@ -200,13 +198,15 @@ class Scorer(Stored):
 
     def _report(self, ready: ReadyTask) -> PlanReport:
         task, cached = ready.task, self.cache is not None
+        if ready.report:
+            return ready.report(cached)
         return PlanReport(ready.engine, ready.schema, task.read, task.cell_types(), cached)
 
     def __getattr__(self, name: str) -> Any:
         # As properties, scikit-learn's HTML repr would evaluate these, and open the model.
         if name in ("backend_", "plan_") and self._is_fitted():
-            ready = self._ready()
-            self.plan_, self.backend_ = self._report(ready), ready.engine.executor.backend
+            report = self._report(self._ready())
+            self.plan_, self.backend_ = report, report.backend
             return vars(self)[name]
         return object.__getattribute__(self, name)
 

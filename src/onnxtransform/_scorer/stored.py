@@ -11,6 +11,7 @@ from onnxtransform._platform.fork import PerProcess
 from onnxtransform._platform.paths import paths_as_text, with_paths
 from onnxtransform._scorer.migrations import FORMAT_VERSION, migrate
 from onnxtransform._source.bundle import Bundle
+from onnxtransform._source.configuration import Configuration
 from onnxtransform._tasks.registry import task_by_name, task_from_plain
 from onnxtransform._tasks.task import Task
 
@@ -64,11 +65,24 @@ class Stored:
         twin.__dict__.update(vars(self))
         return twin
 
-    def _read_ahead(self, bundle: Bundle) -> None:
-        """Read all the configuration that a fit would."""
+    def _named_task(self, bundle: Bundle) -> Task | None:
+        """Give the task of a model by name, and tell the bundle which further graphs to open."""
         task = task_by_name(bundle)
         bundle.other_graphs = task.other_graphs if task else {}
-        read_ahead(bundle, self.inputs, by_name=task is not None)
+        if task and not task.other_graphs and self._may_decode():
+            bundle.other_graphs = bundle.reading(
+                "decoder graphs",
+                lambda: Configuration.of(bundle).decoder_graphs if bundle.is_named else {},
+            )
+        return task
+
+    def _may_decode(self) -> bool:
+        """Tell whether the parameters ask a decoder for more than one run of its graph."""
+        return self.candidates is not None
+
+    def _read_ahead(self, bundle: Bundle) -> None:
+        """Read all the configuration that a fit would."""
+        read_ahead(bundle, self.inputs, by_name=self._named_task(bundle) is not None)
         if self.candidates is not None:
             from onnxtransform._tasks.candidates.fitting import read_configuration
 

@@ -12,7 +12,10 @@ from onnxtransform._core.message import InPython, Message, Parameter, fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._execution.runtime import Runtime
+from onnxtransform._graph.decoder_signature import has_cache, is_decoder
 from onnxtransform._graph.graph import Graph
+from onnxtransform._inputs.prompt.spec import Prompt
+from onnxtransform._inputs.sources import sources_in
 from onnxtransform._scorer.scorer import Scorer
 from onnxtransform._scorer.shipping import Shipment
 from onnxtransform._source.bundle import MAIN, Bundle
@@ -23,6 +26,13 @@ from onnxtransform._tasks.registry import task_by_name, task_called
 from onnxtransform._tasks.task import ReadyTask, Task
 from onnxtransform._tasks.task_output import task_output_in
 from onnxtransform._tasks.tensors import Tensors
+
+_GENERATION = "generation"
+
+
+def _continues_text(graph: Graph, named: Task | None) -> bool:
+    """A decoder by name is otherwise an embedder. A classifier gives logits too."""
+    return named.name == "embed" and is_decoder(graph) if named else has_cache(graph)
 
 
 def _refuse_own_columns(outputs: Any, named: Task, graph: Graph) -> None:
@@ -76,6 +86,9 @@ class TableScorer(Scorer):
     def _choose(self, graph: Graph, choices: Choices, named: Task | None) -> tuple[Task, Choices]:
         choices = replace(choices, outputs=self.outputs, layout=self.layout)
         read, asked = named.read if named else (), task_output_in(self.outputs)
+        decodes = named is not None and named.decodes
+        if self.outputs is None and self._generates() and _continues_text(graph, named):
+            named = task_called(_GENERATION)(read=read)
         if named and self.outputs is None:
             if "input_ids" not in graph.inputs:
                 from onnxtransform._tasks.objects import task, ultralytics
@@ -86,13 +99,24 @@ class TableScorer(Scorer):
             _refuse_own_columns(self.outputs, named, graph)
         if asked:
             kind = task_called(asked.task_name)
-            own = named if isinstance(named, kind) else kind(read=read)
+            is_own = isinstance(named, kind) or (decodes and asked.task_name == _GENERATION)
+            own = named if named and is_own else kind(read=read)
             return own.with_outputs(choices, graph)
         if not (specs := contributions_in(self.outputs)):
             return Tensors(read=read), choices
         from onnxtransform._scorer.explaining import first_fit
 
         return first_fit(graph, choices, specs, read)
+
+    def _generates(self) -> bool:
+        """Tell whether the parameters ask for text, should the model be a decoder."""
+        if self.outputs is None:
+            has_prompt = any(isinstance(each, Prompt) for each in sources_in(self.inputs))
+            return has_prompt and self.candidates is None
+        return getattr(task_output_in(self.outputs), "task_name", None) == _GENERATION
+
+    def _may_decode(self) -> bool:
+        return super()._may_decode() or self._generates()
 
     def _asked(self) -> Asked:
         if self.outputs is not None:
@@ -116,6 +140,9 @@ class TableScorer(Scorer):
         asked = task_output_in(self.outputs)
         if task := task_called(asked.task_name) if asked else task_by_name(bundle):
             task.read_ahead(bundle)
+        if self._generates():
+            named = task_by_name(bundle)
+            (named if named and named.decodes else task_called(_GENERATION)).read_ahead(bundle)
 
     def _fit_key(self, X: Any) -> bytes | None:
         """No key would show that a background's files have changed."""

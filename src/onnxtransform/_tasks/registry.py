@@ -15,9 +15,11 @@ TASKS = {
     "entities": "onnxtransform._tasks.entities",
     "entailment": "onnxtransform._tasks.candidates.entailment",
     "similarity": "onnxtransform._tasks.candidates.similarity",
+    "likelihood": "onnxtransform._tasks.candidates.likelihood",
     "towers": "onnxtransform._tasks.towers",
     "answers": "onnxtransform._tasks.answers.task",
     "transcripts": "onnxtransform._tasks.transcripts.task",
+    "generation": "onnxtransform._tasks.generation.task",
     "objects": "onnxtransform._tasks.objects.task",
     "image features": "onnxtransform._tasks.image_features",
     "embed": "onnxtransform._tasks.embed",
@@ -26,7 +28,7 @@ TASKS = {
 
 The first that knows a model by name takes it. The last takes any model.
 """
-ONLY_ON_REQUEST = {"tensors", "contributions", "entailment", "similarity"}
+ONLY_ON_REQUEST = {"tensors", "contributions", "entailment", "similarity", "likelihood"}
 """No configuration names these, so they are not imported to be asked."""
 
 

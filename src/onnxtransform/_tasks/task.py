@@ -21,6 +21,7 @@ from onnxtransform._engine.prepared import (
     with_constants,
     with_padding,
 )
+from onnxtransform._engine.report import PlanReport
 from onnxtransform._engine.schema import Schema
 from onnxtransform._execution.executor import analyse
 from onnxtransform._execution.runtime import Runtime
@@ -46,6 +47,8 @@ class ReadyTask(NamedTuple):
     engine: Engine
     runtime: Runtime
     score: Score
+    report: Callable[[bool], PlanReport] | None = None
+    """A task that plans for itself makes ``plan_``, given whether calls use the row cache."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +63,8 @@ class Task:
     """Whether a row that runs in chunks gets one pooled value of each output."""
     free_of_cells: ClassVar[bool] = True
     """Whether it binds the same inputs, whatever the table's cells are."""
+    decodes: ClassVar[bool] = False
+    """Whether it runs a decoder token by token. Such a task reads ``Generate`` for itself."""
 
     read: Sequence[Setting] = ()
     graph: str = MAIN

@@ -21,7 +21,6 @@ from onnxtransform._model.weights import tensor_bytes
 
 _COSTLY_WEIGHT_BYTES = 4 * MIB
 _WEIGHT_BYTES_PER_ELEMENT = 1024  # then hashing a row takes 1% of the time to score it, or less
-_KERNELS_BYTES = 4
 _LOOKUPS = {"Gather", "ms.GatherBlockQuantized"}
 
 
@@ -61,8 +60,8 @@ def identity_of(schema: Schema, heads: Mapping[str, Head], settings: Settings) -
     return hashlib.sha256(value_bytes(parts)).digest()
 
 
-def kernels_of(plan: Plan) -> bytes:
-    """Hash a plan's steps, since a model's programs have kernels that round differently."""
+def kernels_of(plan: Plan) -> str:
+    """Name a plan's steps, since a model's programs have kernels that round differently."""
     steps = [
         (
             type(step).__name__,
@@ -72,7 +71,7 @@ def kernels_of(plan: Plan) -> bytes:
         )
         for step in plan.program.steps
     ]
-    return hashlib.sha256(repr((plan.resident, steps)).encode()).digest()[:_KERNELS_BYTES]
+    return repr((plan.resident, steps))
 
 
 @functools.cache

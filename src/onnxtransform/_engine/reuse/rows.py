@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from onnxtransform._core.columns import Rows, part_of, positions, row_count
 from onnxtransform._core.errors import CastError
 from onnxtransform._core.types import Array
 from onnxtransform._core.value_bytes import joined, split
-from onnxtransform._engine.collectors import Collector
 from onnxtransform._engine.feeds import WINDOW_ROWS, Feeds
 from onnxtransform._engine.reuse.identity import kernels_of
 from onnxtransform._engine.reuse.options import PENDING_BYTES
@@ -22,13 +21,21 @@ if TYPE_CHECKING:
 
 REUSE_SHARE = 24
 """Hashing and remembering rows may take the memory limit divided by this."""
-_KEY_BYTES = 16
+_KEY_BYTES, _KERNELS_BYTES = 16, 4
 _ROW_BYTES = 512  # a row's key, in each of the lists and dicts that hold it
 _MOST_REMEMBERED = 2**19
 _COPIES_WHILE_HASHING = 4
 _FIRST_HASHED_ROWS = 16
 _SMALLEST_CLAIM, _CLAIMED_SHARE = 32, 4
 _WAIT_SECONDS = 0.02
+
+
+class Results(Protocol):
+    """One output's cells, to which known rows are added."""
+
+    def add_bytes(self, rows: Array, cells: Sequence[bytes]) -> None: ...
+
+    def copy(self, rows: Array, originals: Array) -> None: ...
 
 
 class Reuse:
@@ -41,7 +48,7 @@ class Reuse:
     def __init__(
         self,
         feeds: Feeds,
-        collectors: Sequence[Collector],
+        collectors: Sequence[Results],
         rows: int,
         advance: Callable[[int], None],
         memory: int,
@@ -59,10 +66,14 @@ class Reuse:
         self._hashes: dict[int, bytes] = {}
         """The hashes of the rows that are being scored for the cache."""
 
+    def runs_on(self, kernels: str) -> None:
+        """From now on, results are stored and looked for under the kernels of this name."""
+        self._kernels = hashlib.sha256(kernels.encode()).digest()[:_KERNELS_BYTES]
+
     def runs_with(self, plan: Plan) -> None:
         """From now on, results are stored and looked for under this plan's kernels."""
         if self._cache:
-            self._kernels = kernels_of(plan)
+            self.runs_on(kernels_of(plan))
 
     def _hashes_of(self, rows: Rows) -> tuple[list[bytes], list[int]]:
         """Give the rows' hashes, and their sizes, which go roughly with their cost."""

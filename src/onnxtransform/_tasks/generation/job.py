@@ -11,8 +11,8 @@ from onnxtransform._engine.feeder import Feeder
 from onnxtransform._execution.decoding.decoder import Demand
 from onnxtransform._tasks.generation.request import Request
 
-Deliver = Callable[[int, bytes | None, bool], None]
-"""This takes a row, its result or None for a null, and whether its input was truncated."""
+Deliver = Callable[[int, bytes | None], None]
+"""This takes a row and its result, which is None for a null."""
 
 
 class Work(NamedTuple):
@@ -28,10 +28,23 @@ class Work(NamedTuple):
 
 
 class Job(ABC):
-    """A fitted task's work in this process. Threads may share it."""
+    """A fitted task's work in this process. Threads may share it.
+
+    It is made before the memory limit is checked, so it builds what is large on first use.
+    """
 
     reserve = Reserve()
     """The memory that it holds whatever the rows are, besides the binding's."""
+    most_rows: int | None = None
+    """No more rows are live at once, if more would gain nothing."""
+
+    def check(self) -> None:
+        """Refuse whatever shows only as it is built. ``fit`` calls this once the limit has room."""
+        return
+
+    def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
+        """Bound one row of the table without reading it, where the limit has no room for that."""
+        return Demand(1, 1)
 
     @abstractmethod
     def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
@@ -41,5 +54,5 @@ class Job(ABC):
         """
 
     @abstractmethod
-    def columns(self, results: Sequence[bytes | None]) -> list[Piece]:
+    def columns(self, results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
         """Make the result columns of some rows, or of none. The row cache holds the same bytes."""
