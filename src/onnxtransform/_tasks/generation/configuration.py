@@ -37,32 +37,32 @@ _SAMPLING = configs.Keys(
 """These count only for sampled text."""
 
 
-def _is_count(value: Any) -> bool:
+def is_count(value: Any) -> bool:
     return type(value) is int and value >= 0
 
 
 def _is_length(value: Any) -> bool:
-    return _is_count(value) and value > 0
+    return is_count(value) and value > 0
 
 
 def _is_share(value: Any) -> bool:
     return type(value) in (int, float) and 0 <= value <= 1
 
 
-def _are_ids(value: Any) -> bool:
-    return isinstance(value, list) and all(map(_is_count, value))
+def are_ids(value: Any) -> bool:
+    return isinstance(value, list) and all(map(is_count, value))
 
 
 _VALID: Mapping[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("max_length", "max_new_tokens"), _is_length),
-    **dict.fromkeys(("min_length", "min_new_tokens", "top_k"), _is_count),
-    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), _is_count),
-    **dict.fromkeys(("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"), _is_count),
-    **dict.fromkeys(("eos_token_id", "forced_eos_token_id"), lambda v: _is_count(v) or _are_ids(v)),
-    **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens"), _are_ids),
+    **dict.fromkeys(("min_length", "min_new_tokens", "top_k"), is_count),
+    **dict.fromkeys(("no_repeat_ngram_size", "encoder_no_repeat_ngram_size"), is_count),
+    **dict.fromkeys(("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"), is_count),
+    **dict.fromkeys(("eos_token_id", "forced_eos_token_id"), lambda v: is_count(v) or are_ids(v)),
+    **dict.fromkeys(("suppress_tokens", "begin_suppress_tokens"), are_ids),
     **dict.fromkeys(("top_p", "min_p"), _is_share),
     "repetition_penalty": lambda v: type(v) in (int, float) and 0 < v < math.inf,
-    "bad_words_ids": lambda v: isinstance(v, list) and all(each and _are_ids(each) for each in v),
+    "bad_words_ids": lambda v: isinstance(v, list) and all(each and are_ids(each) for each in v),
     _OLD_FORCED_FIRST: lambda v: isinstance(v, bool),
 }
 KEYS = configs.Keys(
@@ -113,7 +113,7 @@ class Saved(NamedTuple):
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Saved":
-        return cls(*bundle.reading("generation", lambda: tuple(_read(bundle))))
+        return cls(**bundle.reading("generation", lambda: _read(bundle)._asdict()))
 
     def check(self, is_asked: bool, samples: bool) -> None:
         """``is_asked`` says that the user passed ``Generate``."""

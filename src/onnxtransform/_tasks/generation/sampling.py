@@ -6,9 +6,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.types import Array
 from onnxtransform._execution.decoding.decoder import Source
 from onnxtransform._tasks.generation.rules import Rules
+
+_TOKEN_BYTES = 48  # for each token of the vocabulary, in copies, weights and their order
+
+
+def sampling_reserve(rules: Rules, vocabulary: int) -> Reserve:
+    return Reserve(_TOKEN_BYTES * vocabulary * bool(rules.temperature))
 
 
 def chances(logits: Array, rules: Rules) -> tuple[Array, Array]:
@@ -34,9 +41,9 @@ class Sampler:
 
     def __init__(self, rules: Rules, tokens: Sequence[int], source: Source | None) -> None:
         digest = hashlib.sha256(f"{rules.seed},{len(tokens)},".encode())
-        digest.update(np.array(tokens, "<u4"))
+        digest.update(np.array(tokens, "<u4").tobytes())
         for _, values in sorted((source or {}).items()):
-            digest.update(np.ascontiguousarray(values))
+            digest.update(values.tobytes())
         # Python promises that random() gives the same numbers for a seed in every version.
         self._rules, self._draw = rules, random.Random(int.from_bytes(digest.digest())).random
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._core.columns import Column, Piece
 from onnxtransform._core.types import Array
@@ -20,13 +19,13 @@ from onnxtransform._tasks.generation.job import Deliver, Job, Work
 from onnxtransform._tasks.generation.prompts import Prompts
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.rules import Rules
+from onnxtransform._tasks.generation.sampling import sampling_reserve
 from onnxtransform._tasks.generation.texts import Detokenizer
 from onnxtransform._tasks.generation.writing import Writing, Written
 
 TEXT, COMPLETE = "text", "complete"
 # A live row's tokens are Python's integers, in up to three lists and an array.
 _ROW_BYTES, _TOKEN_BYTES = 6 * KIB, 72
-_SAMPLING_BYTES = 48  # for each token of the vocabulary, in copies, weights and their order
 
 
 class WritingJob(Job):
@@ -41,7 +40,7 @@ class WritingJob(Job):
         """With a ``start``, the decoder begins with those tokens, and a row feeds its encoder."""
         self._decoder, self._binding, self._shared = decoder, binding, shared
         self._rules, self._start = rules, start
-        self.reserve = Reserve(_SAMPLING_BYTES * decoder.vocabulary * bool(rules.temperature))
+        self.reserve = sampling_reserve(rules, decoder.vocabulary)
 
     def _demand(self, rows: int, longest: int, shared: int) -> Demand:
         tokens = (len(self._start) or longest) + self._rules.max_tokens
@@ -88,8 +87,6 @@ class WritingJob(Job):
 
 
 class Texts(WritingJob):
-    """A result is a byte that tells whether the text is complete, and then the text."""
-
     def __init__(self, *arguments: Any, stop: Sequence[str]) -> None:
         super().__init__(*arguments)
         self._stop = stop
@@ -109,11 +106,11 @@ class Texts(WritingJob):
         return bytes([written.complete or stop is not None]) + text[:stop].encode()
 
     def columns(self, results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
-        texts = pa.array(
-            (each and each[1:] for each in results), pa.large_string(), size=len(results)
-        )
-        complete = pa.array([each and bool(each[0]) for each in results], pa.bool_())
-        return [
-            Column(TEXT, texts),
-            Column(COMPLETE, complete if propagate else np.array(complete)),
-        ]
+        return text_columns(results, propagate)
+
+
+def text_columns(results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
+    """A result is a byte that tells whether the text is complete, and then the text."""
+    texts = pa.array((each and each[1:] for each in results), pa.large_string(), size=len(results))
+    complete = pa.array([each and bool(each[0]) for each in results], pa.bool_())
+    return [Column(TEXT, texts), Column(COMPLETE, complete if propagate else np.array(complete))]
