@@ -11,6 +11,7 @@ from onnxtransform._cli.specs import (
     read_classes,
     read_inputs,
     read_outputs,
+    unescaped,
 )
 from onnxtransform._platform.console import print_any_text
 
@@ -51,6 +52,16 @@ def parameter_flags() -> dict[str, argparse.Action]:
     return {action.dest: action for action in parser._actions}
 
 
+@functools.cache
+def option_flags() -> dict[str, dict[str, argparse.Action]]:
+    """The flags that stand for a class, by its name and the option that each one sets."""
+    flags = {}
+    for name, add_flags in (("Prompt", _add_prompt), ("Generate", _add_generate)):
+        add_flags(parser := argparse.ArgumentParser(add_help=False))
+        flags[name] = {each.dest: each for each in parser._actions if each.dest != "prompt_file"}
+    return flags
+
+
 def make_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="onnxtransform", description="Run ONNX models on tables.")
     parser.add_argument(
@@ -80,6 +91,8 @@ def make_parser() -> argparse.ArgumentParser:
     _add_parameters(
         run.add_argument_group("parameters of OnnxTransformer", argument_default=argparse.SUPPRESS)
     )
+    _add_prompt(run.add_argument_group("prompts", argument_default=argparse.SUPPRESS))
+    _add_generate(run.add_argument_group("generation", argument_default=argparse.SUPPRESS))
     _add_contributions(run.add_argument_group("contributions"))
     _add_csv(run.add_argument_group("CSV"))
 
@@ -147,6 +160,38 @@ def _add_parameters(group: Any) -> None:
         action=argparse.BooleanOptionalAction,
         help="show progress (default: on a terminal)",
     )
+
+
+def _add_prompt(group: Any) -> None:
+    add, add_either = group.add_argument, group.add_mutually_exclusive_group().add_argument
+    add_either(
+        "--prompt",
+        dest="template",
+        type=unescaped,
+        metavar="TEXT",
+        help=r"for a language model; {name} is that column's cell, and \n a line break",
+    )
+    add_either("--prompt-file", metavar="FILE", help="the same in UTF-8, without escapes")
+    add("--system", type=unescaped, metavar="TEXT", help="instructions before each prompt")
+    add(
+        "--chat",
+        action=argparse.BooleanOptionalAction,
+        help="apply the model's chat template (default: if it has one)",
+    )
+    add("--overflow", choices=["error", "truncate"], help="truncate cuts cells that are too long")
+
+
+def _add_generate(group: Any) -> None:
+    add = group.add_argument
+    add(
+        "--schema",
+        metavar="FIELDS",
+        help="typed columns, such as product:str,mood:good|bad, or a JSON Schema or its file",
+    )
+    add("--max-tokens", type=int, metavar="COUNT", help="the most new tokens in a row")
+    add("--stop", type=unescaped, action="append", metavar="TEXT", help="end a text before this")
+    add("--temperature", type=float, metavar="NUMBER", help="0 (default) takes the likeliest token")
+    add("--seed", type=int, metavar="NUMBER", help="for a temperature above 0")
 
 
 def _add_contributions(group: Any) -> None:

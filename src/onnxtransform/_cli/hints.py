@@ -6,9 +6,11 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from onnxtransform._cli.arguments import parameter_flags
+from onnxtransform._cli.arguments import option_flags, parameter_flags
 from onnxtransform._cli.specs import (
     UNTAGGED,
+    escaped,
+    is_output,
     json_value,
     names_or_json,
     read_classes,
@@ -16,6 +18,7 @@ from onnxtransform._cli.specs import (
     read_outputs,
     source_classes,
     spec_class,
+    unescaped,
 )
 from onnxtransform._core.message import (
     Fix,
@@ -45,15 +48,37 @@ def _worded(part: Words) -> str:
             return with_flags(part.on_command_line)
         case Parameter("model") | Fix("model"):
             return "MODEL" if isinstance(part, Parameter) else f"{_plain(part.value)} as MODEL"
+        case (SpecCall() as call) | Fix(_, SpecCall() as call) if flags := _own_flags(call):
+            return flags
         case Parameter(name) | Fix(name):
             if (flag := parameter_flags().get(name)) is None:
                 return f"{part!s} (only in Python)"
             return _with_value(flag, part.value) if isinstance(part, Fix) else _name(flag)
         case SpecCall(name):
-            return f"{command(_json(part))} in {'--outputs' if name == 'Output' else '--inputs'}"
+            return f"{command(_json(part))} in {'--outputs' if is_output(name) else '--inputs'}"
         case Option(name, value):
+            own = {key: flag for each in option_flags().values() for key, flag in each.items()}
+            if name in own and name != "overflow":  # which Text has too
+                return _with_value(own[name], value)
             return f"{_json(name)}: {_json(value)}{_place_of(name)}"
     return str(part)
+
+
+def _own_flags(call: SpecCall) -> str:
+    """Word a call of a class that has flags of its own, unless one of its options has none."""
+    if not (flags := option_flags().get(call.name)):
+        return ""
+    options = {next(iter(flags)): call.first} if call.first is not ... else {}
+    options |= call.options
+    if not options:  # each of Generate's flags asks for it, and this one changes nothing else
+        options = {"temperature": 0} if call.name == "Generate" else {"template": ...}
+    if not options.keys() <= flags.keys():
+        return ""
+    return " ".join(
+        _with_value(flags[name], each)
+        for name, value in options.items()
+        for each in (value if isinstance(value, list | tuple) else [value])
+    )
 
 
 def _name(flag: argparse.Action) -> str:
@@ -68,6 +93,8 @@ def _with_value(flag: argparse.Action, value: Any) -> str:
         return _name(flag)
     if flag.type in _LISTS_OF_NAMES:
         argument = _names(value)
+    elif flag.type is unescaped and isinstance(value, str):
+        argument = command(escaped(value))
     else:
         argument = command(_json(value)) if flag.type is json_value else _plain(value)
     # argparse would take a separate argument that starts with a dash for another flag.

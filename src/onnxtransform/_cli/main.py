@@ -16,6 +16,7 @@ import pyarrow as pa
 from onnxtransform._cli.arguments import parameter_flags, read_arguments
 from onnxtransform._cli.contributions import outputs_of
 from onnxtransform._cli.formats import format_of
+from onnxtransform._cli.generation import with_generation
 from onnxtransform._cli.hidden_modules import allow_pandas_for
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.reading import open_input
@@ -115,6 +116,7 @@ def _run(flags: argparse.Namespace) -> None:
     if flags.rejects:
         targets["--rejects"] = Path(flags.rejects).expanduser()
     check_targets(targets, source, flags.model)
+    flags = with_generation(flags, targets)
     with contextlib.ExitStack() as stack:
         rejects = None
         if flags.rejects:

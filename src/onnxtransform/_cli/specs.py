@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import importlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,8 +14,9 @@ from onnxtransform._inputs.registry import kinds
 
 UNTAGGED = ("Input", "Constant", "Output")
 """Inside a dict or a list, these classes are known by their arguments, and need not be named."""
-_TAGGED_OUTPUTS = ("Answer", "Contributions", "Objects")
+_TAGGED_OUTPUTS = ("Answer", "Contributions", "Generate", "Objects")
 """These entries of ``outputs`` are always written with their names."""
+_ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 
 
 def source_classes() -> Iterator[Any]:
@@ -22,12 +24,23 @@ def source_classes() -> Iterator[Any]:
 
 
 def spec_class(name: str) -> Any:
-    """Give ``Output`` or the source class of this name, or None if there is none."""
-    if name == "Output":
-        from onnxtransform._engine.output import Output
-
-        return Output
+    """Give the class of this name for ``inputs`` or ``outputs``, or None if there is none."""
+    if is_output(name):
+        return getattr(importlib.import_module("onnxtransform"), name)
     return next((each for each in source_classes() if each.__name__ == name), None)
+
+
+def is_output(name: str) -> bool:
+    return name in ("Output", *_TAGGED_OUTPUTS)
+
+
+def unescaped(text: str) -> str:
+    """Not every shell can put a line break into an argument. Any other backslash stays."""
+    return re.sub(r"\\([nt\\])", lambda found: _ESCAPES[found[1]], text)
+
+
+def escaped(text: str) -> str:
+    return text.translate({ord(value): "\\" + key for key, value in _ESCAPES.items()})
 
 
 def json_value(text: str) -> Any:
@@ -63,7 +76,7 @@ def read_outputs(text: str) -> Any:
         if not isinstance(value, dict):
             return value
         if name := _output_tag(value):
-            return _build(getattr(importlib.import_module("onnxtransform"), name), value[name])
+            return _build(spec_class(name), value[name])
         return _build(spec_class("Output"), value.get("Output", value))
 
     value = names_or_json(text)
@@ -80,7 +93,7 @@ def _tag(value: dict[str, Any]) -> Any:
     """Give the source class that the dict's sole key names, if it does."""
     name = next(iter(value)) if len(value) == 1 else ""
     # A class's name is capitalised, so most keys are settled without importing every kind.
-    return spec_class(name) if name[:1].isupper() and name != "Output" else None
+    return spec_class(name) if name[:1].isupper() and not is_output(name) else None
 
 
 def _source(value: Any) -> Any:
@@ -116,5 +129,9 @@ def columns_named(inputs: Any) -> list[str]:
     found: list[Any] = []
     for source in inputs.values() if isinstance(inputs, dict) else [inputs]:
         columns = getattr(source, "columns", getattr(source, "column", source))
+        if isinstance(template := getattr(source, "template", None), str):
+            from onnxtransform._inputs.prompt.template import parse
+
+            columns = parse(template).names
         found += columns if isinstance(columns, list) else [columns]
     return [name for name in found if isinstance(name, str)]

@@ -49,6 +49,11 @@ def check_against_background(targets: dict[str, Path], path: Path, data: Any) ->
         _refuse_overlap(name, target, "the background", [path, *files])
 
 
+def check_against_file(targets: dict[str, Path], path: Path, role: str) -> None:
+    for name, target in targets.items():
+        _refuse_overlap(name, target, role, [path])
+
+
 def _files_of(fitted: TableScorer) -> Iterator[Path]:
     paths = fitted._bundle.files.paths if fitted._bundle.files else []
     yield from paths

@@ -24,6 +24,7 @@ class PromptBinding(TextBinding):
 
     - ``texts``: the template's own texts, and ``places``: the column between each two of them;
     - ``breaks``: where ``before`` is broken, inside the control tokens of the examples;
+    - ``answer_start``: any white space between the prompt and an answer;
     - ``controls``: the tokens that no cell may give;
     - ``chat``: whether a chat template wrote it, and so the tokenizer adds no special tokens.
     """
@@ -31,6 +32,10 @@ class PromptBinding(TextBinding):
     @property
     def texts(self) -> int:
         return 1
+
+    @property
+    def answer_start(self) -> str:
+        return str(self.frame["answer_start"])
 
     def feeder(self, slot: Slot, pieces: list[Piece], notices: Notices) -> PromptFeeder:
         return PromptFeeder(self, slot, pieces, notices)

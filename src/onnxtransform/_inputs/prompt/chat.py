@@ -101,6 +101,16 @@ class Chat:
                 return Surroundings(before, after[0], strips, self._blank(earlier, may_be_blank))
         raise self._failure(Refused("rewrites, repeats or drops what the user says"), WITHOUT_CHAT)
 
+    def answer_start(self, earlier: Sequence[Turn]) -> str:
+        """Give any white space that the template puts before an answer, once there is one."""
+        asked = [*earlier, ("user", "a")]
+        try:
+            prompt, whole = self._render(asked), self._render([*asked, ("assistant", _STAND_IN)])
+        except ModelError:
+            return ""
+        between = whole.partition(_STAND_IN)[0].removeprefix(prompt)
+        return between if between.isspace() else ""
+
     def _blank(self, earlier: Sequence[Turn], is_needed: bool) -> str | None:
         try:
             return self._render([*earlier, ("user", "")]) if is_needed else None

@@ -7,7 +7,7 @@ import numpy as np
 
 from onnxtransform._core.columns import Piece, Rows
 from onnxtransform._core.errors import CastError, counted
-from onnxtransform._core.message import Message, Words, option, row_named
+from onnxtransform._core.message import Message, Words, row_named, spec_call
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.binding import Slot
@@ -74,7 +74,10 @@ class PromptFeeder(TextFeeder):
                 f" that makes its prompt longer than {self._most} tokens, which model input ",
                 f"{self.binding.input!r} cannot take{self._beside_new_tokens}.",
             ),
-            "shorten it, or pass " + option(overflow="truncate") + " to cut the longest cells.",
+            Message(
+                "shorten it, or pass " + spec_call("Prompt", overflow="truncate"),
+                " to cut the longest cells.",
+            ),
             column=name,
         )
 

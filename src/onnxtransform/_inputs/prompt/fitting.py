@@ -70,9 +70,11 @@ def frame_of(
     if chat:
         system = [] if spec.system is None else [("system", spec.system)]
         around = chat.around([*system, *turns], texts)
+        answer_start = chat.answer_start([*system, *turns])
     else:
+        answer_start = " " * (not texts[-1][-1:].isspace())
         pairs = zip(turns[::2], turns[1::2], strict=True)
-        examples = [a + " " * (not a[-1:].isspace()) + b for (_, a), (_, b) in pairs]
+        examples = [a + answer_start + b for (_, a), (_, b) in pairs]
         around = Surroundings(_PARAGRAPH.join([*filter(None, [spec.system]), *examples, ""]))
     *broken, _ = parts = around.before.split(_BREAK)
     return {
@@ -82,6 +84,7 @@ def frame_of(
         "blank": None if broken else around.blank,
         "breaks": [*itertools.accumulate(map(len, broken))],
         "texts": texts,
+        "answer_start": answer_start,
         "chat": chat is not None,
     }
 

@@ -18,6 +18,7 @@ from onnxtransform._core.types import Array
 LONGEST_WORDING = 80
 """No number of a fixed width, and no date, takes more characters."""
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
+_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
 _MOMENT = re.compile(
     r"(?:(?P<day>\d{4}-\d\d-\d\d)[T ])?(?P<time>\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?"
     r"(?:(?P<utc>Z)|(?P<hours>[+-]\d\d)(?::?(?P<minutes>\d\d))?)?",
@@ -29,9 +30,13 @@ _FINE_UNITS = ("ms", "us", "ns", "ps", "fs", "as")
 
 def worded(cells: Any) -> list[str]:
     """Word a few cells of a column. It may raise Refusal."""
-    is_csv = isinstance(getattr(cells, "type", None), CsvText)
     texts = [word(value, position) for position, value in enumerate(_values(cells))]
-    return [_TRUTHS.get(text) or _tidy(text) for text in texts] if is_csv else texts
+    if not isinstance(kind := getattr(cells, "type", None), CsvText):
+        return texts
+    # CSV has no types, so a cell stays as it is unless it is another spelling of such a value.
+    if kind.decimal == ",":
+        texts = [text.replace(",", ".") if _WITH_COMMA.fullmatch(text) else text for text in texts]
+    return [_TRUTHS.get(text) or _tidy(text) for text in texts]
 
 
 def word(value: Any, position: int = 0) -> str:
