@@ -1,4 +1,6 @@
+import functools
 import os
+from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -10,3 +12,16 @@ import pytest
 def _seeded():
     """An estimator without a random_state draws from NumPy's global generator."""
     np.random.seed(0)
+
+
+@pytest.fixture(scope="session")
+def generator(tmp_path_factory, worker_id):
+    """Give the model, the tokenizer and the converted folder of an architecture.
+
+    The folder that ``TINY_GENERATORS`` names keeps the conversions from run to run.
+    """
+    from conformance.tiny_generators import generator_in
+
+    own = tmp_path_factory.getbasetemp()
+    store = os.environ.get("TINY_GENERATORS") or (own if worker_id == "master" else own.parent)
+    return functools.cache(functools.partial(generator_in, Path(store)))

@@ -1,6 +1,6 @@
 """Converted decoders and encoder-decoders, beside transformers' own scores and greedy tokens."""
 
-import functools
+import shutil
 
 import numpy as np
 import onnx
@@ -10,7 +10,8 @@ import pytest
 import torch
 import transformers
 
-from conformance.tiny_text import PLAIN_TEXTS, definition, write
+from conformance.tiny_generators import CONFIGS, saved
+from conformance.tiny_text import PLAIN_TEXTS
 from onnxtransform import ModelError, OnnxTransformer, Output, Text, compress
 from onnxtransform._converter import caches
 from onnxtransform._converter.converting import convert_folder
@@ -18,62 +19,6 @@ from tests.helpers import assert_close
 
 TEXTS = [PLAIN_TEXTS[0], PLAIN_TEXTS[2], "the quick brown fox"]
 NEW_TOKENS = 6
-_DECODER = {
-    "hidden_size": 64,
-    "num_attention_heads": 4,
-    "num_hidden_layers": 2,
-    "max_position_embeddings": 96,
-    "initializer_range": 0.2,
-}
-_PAIR = {
-    "d_model": 16,
-    "encoder_layers": 1,
-    "decoder_layers": 1,
-    "init_std": 0.5,
-    **dict.fromkeys(["encoder_ffn_dim", "decoder_ffn_dim"], 24),
-    **dict.fromkeys(["encoder_attention_heads", "decoder_attention_heads"], 2),
-}
-CONFIGS = {
-    "GPT2LMHeadModel": _DECODER,
-    "MistralForCausalLM": _DECODER
-    | {"intermediate_size": 96, "num_key_value_heads": 2, "sliding_window": 5},
-    "MambaForCausalLM": {"hidden_size": 16, "num_hidden_layers": 1},
-    "T5ForConditionalGeneration": {
-        "d_model": 16,
-        "d_kv": 6,
-        "d_ff": 24,
-        "num_layers": 1,
-        "num_heads": 2,
-    },
-    "BartForConditionalGeneration": _PAIR | {"max_position_embeddings": 96},
-    "WhisperForConditionalGeneration": _PAIR
-    | {"num_mel_bins": 8, "max_source_positions": 10, "max_target_positions": 40},
-}
-
-
-def saved(folder, architecture):
-    settings = {"tokenizer_class": "GPT2Tokenizer", "model_max_length": 90, "pad_token": "<pad>"}
-    write(folder, tokenizer=definition("bytes"), tokenizer_config=settings)
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
-    tokenizer.save_pretrained(folder)
-    kind = getattr(transformers, architecture)
-    ids = {f"{name}_token_id": 0 for name in ("pad", "bos", "eos", "decoder_start")}
-    torch.manual_seed(0)
-    config = kind.config_class(vocab_size=len(tokenizer), **ids, **CONFIGS[architecture])
-    (model := kind(config).eval().requires_grad_(False)).save_pretrained(folder)
-    return model, tokenizer
-
-
-@pytest.fixture(scope="module")
-def converted(tmp_path_factory):
-    @functools.cache
-    def convert(architecture):
-        source, folder = (tmp_path_factory.mktemp(name) for name in ("source", "converted"))
-        model, tokenizer = saved(source, architecture)
-        convert_folder(source, folder)
-        return model, tokenizer, folder
-
-    return convert
 
 
 class Graph:
@@ -111,8 +56,8 @@ DECODERS = ["GPT2LMHeadModel", "MistralForCausalLM"]
 
 
 @pytest.mark.parametrize("architecture", DECODERS)
-def test_a_decoders_steps_are_those_of_generate(converted, architecture):
-    model, tokenizer, folder = converted(architecture)
+def test_a_decoders_steps_are_those_of_generate(generator, architecture):
+    model, tokenizer, folder = generator(architecture)
     batch = tokenizer(TEXTS, padding=True, padding_side="left", return_tensors="pt")
     ids, mask = batch.input_ids.numpy(), batch.attention_mask.numpy()
     graph = Graph(folder / "model.onnx", len(TEXTS))
@@ -125,8 +70,8 @@ def test_a_decoders_steps_are_those_of_generate(converted, architecture):
 
 @pytest.mark.parametrize("architecture", DECODERS)
 @pytest.mark.parametrize("backend", ["stream", "ort"])
-def test_a_decoder_scores_by_name(converted, architecture, backend):
-    model, tokenizer, folder = converted(architecture)
+def test_a_decoder_scores_by_name(generator, architecture, backend):
+    model, tokenizer, folder = generator(architecture)
     outputs = {pool: Output("logits", pool=pool) for pool in ("last", "log_likelihood")}
     step = OnnxTransformer(folder, outputs=outputs, layout="nested", backend=backend)
     result = step.fit_transform(pd.DataFrame({"text": TEXTS}))
@@ -140,8 +85,8 @@ def test_a_decoder_scores_by_name(converted, architecture, backend):
 
 @pytest.mark.parametrize("architecture", DECODERS)
 @pytest.mark.parametrize("weights", ["int8", "int4"])
-def test_smaller_weights_stay_native(converted, architecture, weights):
-    folder = converted(architecture)[2]
+def test_smaller_weights_stay_native(generator, architecture, weights, tmp_path):
+    folder = shutil.copytree(generator(architecture).folder, tmp_path / "model")
     compress(folder, folder / f"model_{weights}.onnx", weights=weights)
     options = {"variant": weights, "outputs": Output("logits", pool="last")}
     ours, theirs = (OnnxTransformer(folder, backend=b, **options) for b in ("stream", "ort"))
@@ -149,16 +94,16 @@ def test_smaller_weights_stay_native(converted, architecture, weights):
     assert not ours.plan_.in_ort, ours.plan_.not_native
 
 
-def test_a_decoders_embedding_is_its_last_state(converted):
-    model, tokenizer, folder = converted("MistralForCausalLM")
+def test_a_decoders_embedding_is_its_last_state(generator):
+    model, tokenizer, folder = generator("MistralForCausalLM")
     batches = (tokenizer(text, return_tensors="pt") for text in TEXTS)
     expected = [model.base_model(**each).last_hidden_state[0, -1] for each in batches]
     assert_close(OnnxTransformer(folder).fit_transform(TEXTS), expected)
 
 
 @pytest.mark.parametrize("architecture", [name for name in CONFIGS if "Conditional" in name])
-def test_an_encoder_decoders_steps_are_those_of_generate(converted, architecture):
-    model, tokenizer, folder = converted(architecture)
+def test_an_encoder_decoders_steps_are_those_of_generate(generator, architecture):
+    model, tokenizer, folder = generator(architecture)
     if architecture.startswith("Whisper"):
         batch, feeds = {"input_features": torch.randn(len(TEXTS), 8, 20)}, {}
     else:
@@ -178,10 +123,8 @@ def test_an_encoder_decoders_steps_are_those_of_generate(converted, architecture
     assert sum(node.op_type in ("MatMul", "Gemm") for node in nodes) == 13
 
 
-def test_an_encoder_decoder_offers_its_encoder(converted):
-    model, tokenizer, folder = converted("T5ForConditionalGeneration")
-    with pytest.raises(ModelError, match=r"(?s)is an encoder-decoder.*encoder_model\.onnx"):
-        OnnxTransformer(folder).fit(TEXTS)
+def test_an_encoder_decoder_offers_its_encoder(generator):
+    model, tokenizer, folder = generator("T5ForConditionalGeneration")
     output = Output("last_hidden_state", pool="mean")
     step = OnnxTransformer(folder / "encoder_model.onnx", inputs=Text(0), outputs=output)
     batches = (tokenizer(text, return_tensors="pt") for text in TEXTS)
@@ -189,9 +132,9 @@ def test_an_encoder_decoder_offers_its_encoder(converted):
     assert_close(step.fit_transform(TEXTS), expected)
 
 
-def test_a_state_that_is_no_cache_is_refused(converted):
+def test_a_state_that_is_no_cache_is_refused(generator):
     with pytest.raises(ModelError, match="keeps a state other than the keys and values"):
-        converted("MambaForCausalLM")
+        generator("MambaForCausalLM")
 
 
 def test_the_check_sees_a_cache_that_is_read_wrongly(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ before it. They write printable ASCII, and end after a few dozen tokens.
 
 import functools
 import json
+import re
 import zlib
 from dataclasses import dataclass
 
@@ -25,6 +26,7 @@ PIECES = [*map(str.encode, SPECIAL), *(bytes([b]) for b in range(256)), *map(b""
 """The bytes of each token. Byte ``b`` is token ``b + 3``."""
 FORMS = ("cached", "merged", "two files", "no cache")
 """As ``convert`` writes them, and the three ways of optimum's."""
+_WORDS = re.compile(r"'(?:[sdmt]|re|ve|ll)| ?[^\W\d_]+| ?\d+| ?(?:[^\s\w]|_)+|\s+(?!\S)|\s+")
 _LOWEST = np.finfo(np.float32).min
 
 
@@ -67,16 +69,19 @@ def tokenizer_json(ends_texts=False):
     })  # fmt: skip
 
 
-@functools.cache
-def _tokenizer():
-    import tokenizers
-
-    return tokenizers.Tokenizer.from_str(tokenizer_json())
-
-
 def encode(text):
     """Special tokens in the text count as such. None is added."""
-    return _tokenizer().encode(text).ids
+    tokens = []
+    for part in re.split(f"({'|'.join(map(re.escape, SPECIAL))})", text):
+        for word in [] if part in SPECIAL else _WORDS.findall(part):
+            pieces = [bytes([each]) for each in word.encode()]
+            for pair in _MERGES:
+                for at in reversed(range(len(pieces) - 1)):
+                    if tuple(pieces[at : at + 2]) == pair:
+                        pieces[at : at + 2] = [b"".join(pair)]
+            tokens += map(PIECES.index, pieces)
+        tokens += [SPECIAL.index(part)] if part in SPECIAL else []
+    return tokens
 
 
 def decode(tokens):
@@ -122,19 +127,21 @@ class LanguageModel:
                 "architectures": ["TinyForConditionalGeneration"],
                 "is_encoder_decoder": True,
             }
+        config |= {"vocab_size": self.vocabulary, "max_position_embeddings": self.positions}
+        (folder / "config.json").write_text(json.dumps(config | ids))
+        (folder / "generation_config.json").write_text(json.dumps(ids | generation))
+        return self.save_tokenizer(folder, chat)
+
+    def save_tokenizer(self, folder, chat=True):
+        folder.mkdir(parents=True, exist_ok=True)
         settings = {
+            "tokenizer_class": "PreTrainedTokenizerFast",
+            "model_input_names": ["input_ids", "attention_mask"],
             "model_max_length": self.positions,
             **dict(zip(["pad_token", "bos_token", "eos_token"], SPECIAL, strict=True)),
             **({"chat_template": CHAT_TEMPLATE} if chat and not self.source else {}),
         }
-        sizes = {"vocab_size": self.vocabulary, "max_position_embeddings": self.positions}
-        files = {
-            "config": config | sizes | ids,
-            "generation_config": ids | generation,
-            "tokenizer_config": settings,
-        }
-        for name, content in files.items():
-            (folder / f"{name}.json").write_text(json.dumps(content))
+        (folder / "tokenizer_config.json").write_text(json.dumps(settings))
         (folder / "tokenizer.json").write_text(tokenizer_json(self.source == "text"))
         return folder
 

@@ -9,12 +9,19 @@ from sklearn import clone
 
 from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, OnnxTransformer, describe
 from onnxtransform._cli.main import main
+from onnxtransform._source.bundle import Bundle
+from onnxtransform._source.configuration import Configuration
 from onnxtransform._source.locating import model_file
 from tests.helpers import model, save
 
 X = pd.DataFrame({"x": [1.0, 2.0]})
 XENOVA = "onnx/model.onnx onnx/model_q4.onnx onnx/model_q4f16.onnx onnx/model_quantized.onnx"
 TOWERS = "text_model.onnx vision_model.onnx text_model_q4.onnx vision_model_q4.onnx"
+DECODERS = " ".join(
+    f"onnx/decoder_{name}.onnx"
+    for name in ("model", "model_merged", "with_past_model", "model_q4", "with_past_model_q4")
+)
+SPEECH = f"{DECODERS} onnx/encoder_model.onnx onnx/encoder_model_q4.onnx"
 
 
 def with_files(folder, names):
@@ -34,6 +41,11 @@ def with_files(folder, names):
         ("net.onnx net-int8.onnx net_q4.onnx", "int8", "net-int8.onnx"),
         ("net_fp16.onnx net_fp32.onnx", "fp32", "net_fp32.onnx"),
         ("net_q4.onnx ._net_q4.onnx", "q4", "net_q4.onnx"),
+        (DECODERS, None, "onnx/decoder_model_merged.onnx"),
+        (DECODERS, "q4", "onnx/decoder_model_q4.onnx"),
+        ("decoder_model.onnx decoder_model_merged.onnx", "merged", "decoder_model_merged.onnx"),
+        (SPEECH, None, "onnx/encoder_model.onnx"),
+        (SPEECH, "q4", "onnx/encoder_model_q4.onnx"),
         (TOWERS, None, "vision_model.onnx"),
         (TOWERS, "q4", "vision_model_q4.onnx"),
         (f"{TOWERS} model.onnx", None, "model.onnx"),
@@ -53,6 +65,7 @@ def test_the_file_of_a_variant(tmp_path, names, variant, expected):
         ("model.onnx", "q4", "It has only 'model.onnx'.\nHint: leave out variant"),
         ("model.onnx text_model_q4.onnx", "q4", "no variant 'q4'"),
         (f"{TOWERS} vision_model_int8.onnx", "int8", "Its variants are 'q4'"),
+        (f"{SPEECH} onnx/encoder_model_int8.onnx", "int8", "Its variants are 'q4'"),
         ("model_q4.onnx model_int8.onnx", None, "pass variant as one of 'int8', 'q4'"),
         ("net.onnx net_head.onnx", None, "several ONNX files"),
         ("cpu/model_q4.onnx gpu/model_q4.onnx", "q4", "several ONNX files: 'cpu/model_q4.onnx'"),
@@ -108,14 +121,20 @@ def test_in_the_shell(folder, tmp_path, capsys):
     assert "Hint: pass one of those, or leave out --variant." in capsys.readouterr().err
 
 
-def test_an_encoder_decoder_is_refused_before_it_is_converted(tmp_path):
-    config = {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}
-    (with_files(tmp_path, "model.safetensors") / "config.json").write_text(json.dumps(config))
-    with pytest.raises(ModelError, match=r"(?s)generating text is not supported.*convert it into"):
-        OnnxTransformer(tmp_path).fit(["a"])
-    with_files(tmp_path, "encoder_model.onnx encoder_model_q4.onnx decoder_model_merged.onnx")
-    with pytest.raises(ModelError, match=r"encoder_model\.onnx' as the model, with outputs="):
-        OnnxTransformer(tmp_path).fit(["a"])
+@pytest.mark.parametrize(
+    ("names", "variant", "others"),
+    [
+        (SPEECH, None, "onnx/decoder_model_merged.onnx"),
+        (SPEECH, "q4", "onnx/decoder_model_q4.onnx onnx/decoder_with_past_model_q4.onnx"),
+        (DECODERS, None, ""),
+        (DECODERS, "q4", "onnx/decoder_with_past_model_q4.onnx"),
+        ("encoder_model.onnx decoder_with_past_model.onnx", None, "decoder_with_past_model.onnx"),
+        ("model.onnx decoder_with_past_model.onnx", None, ""),
+    ],
+)
+def test_a_language_models_other_files_are_of_its_variant(tmp_path, names, variant, others):
+    found = Configuration.of(Bundle(with_files(tmp_path, names), variant=variant)).decoder_graphs
+    assert [*found.values()] == [each.removeprefix("onnx/") for each in others.split()]
 
 
 def test_only_onnxstreams_text_file_stands_for_a_folder(tmp_path):

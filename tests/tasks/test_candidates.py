@@ -274,7 +274,7 @@ def test_models_that_are_refused(tmp_path):
     with pytest.raises(SchemaError, match="This kind of model"):
         OnnxClassifier(tmp_path, candidates=WORDINGS).fit(X)
     tiny.write(tmp_path, config={"architectures": ["LlamaForCausalLM"]})
-    with pytest.raises(SchemaError, match="generates text"):
+    with pytest.raises(SchemaError, match="as the answers to a prompt"):
         OnnxClassifier(tmp_path, candidates=WORDINGS).fit(X)
 
 

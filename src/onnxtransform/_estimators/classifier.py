@@ -81,8 +81,9 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         default they are the model's own, or else 0, 1, 2 and so on.
     candidates : list of str or dict, default=None
         Classes that the model was not trained on, or ``{class: wording}``. The model must come by
-        name, and be an NLI model, an embedder, CLIP or SigLIP. ``classes`` then only serves to name
-        an NLI model's own classes. See :ref:`Zero-shot classes <zero-shot>`.
+        name, and be an NLI model, an embedder, CLIP, SigLIP, or a language model with a
+        :class:`Prompt`. ``classes`` then only serves to name an NLI model's own classes. See
+        :ref:`Zero-shot classes <zero-shot>`.
     $inputs
     $options
 
@@ -429,7 +430,7 @@ class OnnxClassifier(OptionalTarget, ClassifierMixin, OnnxPredictor):  # type: i
         does. Distances, as from k-means, are negated. An export also has it beside
         ``predict_proba`` if its source has both, and computes its probabilities from its margins.
         So has a classifier that LightGBM saved. With ``candidates``, the margins are the
-        similarities, or the logits of entailment.
+        similarities, the logits of entailment, or the log-likelihoods.
 
         Parameters
         ----------

@@ -299,7 +299,7 @@ def _measured(signature: Signature) -> Signature:
 def _width(signature: Signature, part: Part) -> int:
     assert part.result
     kind = part.graph.declared.get(part.result)
-    declared = kind.tensor_type.shape.dim if kind else ()
+    declared = list(kind.tensor_type.shape.dim if kind else ())
     if len(declared) == 3 and declared[2].dim_value > 0:
         return int(declared[2].dim_value)
     axes = part.analysis.shapes(signature.shapes(part, 2, source=2))[part.result].axes

@@ -19,6 +19,7 @@ TASKS = {
     "towers": "onnxtransform._tasks.towers",
     "answers": "onnxtransform._tasks.answers.task",
     "transcripts": "onnxtransform._tasks.transcripts.task",
+    "whisper": "onnxtransform._tasks.transcripts.whisper.task",
     "generation": "onnxtransform._tasks.generation.task",
     "objects": "onnxtransform._tasks.objects.task",
     "image features": "onnxtransform._tasks.image_features",

@@ -30,6 +30,8 @@ class Demand(NamedTuple):
     """The caller holds this much for each live row, such as a grammar's state."""
     logits: int = 1
     """The most tokens of one chunk whose logits are wanted."""
+    branches: int = 0
+    """If set, a row needs a second sequence, which continues its first by so many tokens."""
 
 
 class DecodingFacts(NamedTuple):

@@ -27,7 +27,7 @@ from onnxtransform._graph.decoder_signature import Part, Signature
 
 _ROWS_FOR_A_THREAD, _MOST_STREAMED_ROWS = 4, 32
 _CACHE_SHARE = 1 / 3
-"""Beyond one row's, the caches take at most this much of what the caller leaves of the limit."""
+"""The caches of several rows take at most this much of what the caller leaves of the limit."""
 _NO_LIMIT = 2**56
 
 
@@ -35,6 +35,8 @@ class _Planned(NamedTuple):
     plans: list[Plan]
     """There is one for each part of the signature."""
     rows: int
+    places: int
+    """So many sequences may be open."""
     cache_bytes: int
     reserved_bytes: int
 
@@ -69,7 +71,7 @@ class OrtDecoder:
 
     def plan(self, demand: Demand, reserve: Reserve) -> DecodingFacts:
         with self._turn:
-            plans, rows, caches, reserved = self._planned(demand, reserve)
+            plans, rows, _, caches, reserved = self._planned(demand, reserve)
         stages = [stage for plan in plans for stage in stage_facts(plan, 0)]
         operators = sum((Counter(each.operators) for each in stages), Counter[OperatorGroup]())
         weights = self._signature.start.graph.model.files.size
@@ -92,7 +94,7 @@ class OrtDecoder:
     @contextlib.contextmanager
     def session(self, demand: Demand, reserve: Reserve) -> Iterator[Session]:
         with self._turn:
-            plans, rows, caches, _ = self._planned(demand, reserve)
+            plans, _, places, caches, _ = self._planned(demand, reserve)
             parts = map(id, self._signature.parts)
             ready = dict(zip(parts, zip(self._executors, plans, strict=True), strict=True))
 
@@ -100,7 +102,7 @@ class OrtDecoder:
                 executor, plan = ready[id(part)]
                 executor.run(plan, jobs)
 
-            session = OrtSession(self._signature, run, rows, caches)
+            session = OrtSession(self._signature, run, places, caches)
             try:
                 yield session
             finally:
@@ -108,23 +110,23 @@ class OrtDecoder:
 
     def _planned(self, demand: Demand, reserve: Reserve) -> _Planned:
         signature, settings = self._signature, self._settings
-        tokens = max(demand.shared_tokens + demand.tokens, 2)
+        tokens = max(demand.shared_tokens + demand.tokens + demand.branches, 2)
         states = signature.states_for(demand.source_length)
         caches = sum(cache_bytes(signature, tokens, states).values())
-        row = caches + demand.logits * self.vocabulary * FLOAT32.itemsize
+        place = caches + demand.logits * self.vocabulary * FLOAT32.itemsize
         shapes = [
             self._largest(each, tokens, demand.source_length, states) for each in signature.parts
         ]
-        spare = 1 + bool(demand.shared_tokens)  # for the sequences that others continue
         reason: Words = f" The keys and values of {tokens} tokens take {format_bytes(caches)}."
         if not self._streams and settings.ort.cpu_only:
             reason += " With " + fix(backend="auto") + " the weights could stream."
-        fitting = (
-            _CACHE_SHARE * (settings.memory_limit - reserve.nbytes) // (row + demand.row_bytes)
-        )
-        rows = max(min(demand.rows, self._most_rows, int(fitting) - spare), 1)
+        for_a_row = 1 + bool(demand.branches)
+        room = _CACHE_SHARE * (settings.memory_limit - reserve.nbytes)
+        fitting = int(room // (for_a_row * place + demand.row_bytes))
+        rows = max(min(demand.rows, self._most_rows, fitting), 1)
         while True:
-            held = (rows + spare) * row
+            places = for_a_row * rows + bool(demand.shared_tokens)
+            held = places * place
             total = Reserve.total(reserve, Reserve(held + rows * demand.row_bytes, reason))
             pairs = list(zip(self._executors, shapes, strict=True))
             plans, errors = [], []
@@ -134,7 +136,7 @@ class OrtDecoder:
                 except MemoryLimitError as error:
                     errors.append(error)
             if not errors:
-                return _Planned(plans, rows, held, total.nbytes)
+                return _Planned(plans, rows, places, held, total.nbytes)
             if rows == 1:
                 raise max(errors, key=_needed)
             rows //= 2

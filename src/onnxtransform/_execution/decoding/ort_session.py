@@ -39,8 +39,6 @@ def cache_bytes(signature: Signature, tokens: int, states: int) -> dict[Cache | 
 @dataclass
 class _Sequence:
     most_tokens: int
-    depth: int = 0
-    """The number of sequences that it continues."""
     source: Source | None = None
     """This is dropped once the encoder has run."""
     states: int = 0
@@ -58,12 +56,12 @@ class _Job(NamedTuple):
 
 
 class OrtSession:
-    """It has memory for ``rows`` sequences, and one more for each that they may continue."""
+    """It has memory for so many ``places``, each of which takes one sequence."""
 
     pass_tokens = None
 
-    def __init__(self, signature: Signature, run: Run, rows: int, nbytes: int) -> None:
-        self._signature, self._run, self._rows = signature, run, rows
+    def __init__(self, signature: Signature, run: Run, places: int, nbytes: int) -> None:
+        self._signature, self._run, self._places = signature, run, places
         self._open: dict[int, _Sequence] = {}
         self._numbers = itertools.count()
         self._memory = PooledMemory()
@@ -81,8 +79,8 @@ class OrtSession:
         if after is not None:
             old = self._open[after]
             own = [*old.tokens], old.done, {**old.held}
-            new = _Sequence(len(old.tokens) + tokens, old.depth + 1, old.source, old.states, *own)
-        if len(self._open) >= self._rows + new.depth:
+            new = _Sequence(len(old.tokens) + tokens, old.source, old.states, *own)
+        if len(self._open) >= self._places:
             return None
         self._open[number := next(self._numbers)] = new
         return number

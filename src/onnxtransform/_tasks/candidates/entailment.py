@@ -22,7 +22,7 @@ from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.encoder import shared_encoder
 from onnxtransform._inputs.text.tokenizer import Tokens
-from onnxtransform._tasks.candidates.task import Candidates, Scores
+from onnxtransform._tasks.candidates.task import AfterModel, Scores
 from onnxtransform._tasks.candidates.wordings import CANDIDATES, too_long
 from onnxtransform._tasks.chunks import ChunkedRows
 from onnxtransform._tasks.task import ReadyTask
@@ -33,7 +33,7 @@ _SCORES_AT_ONCE = 2**12
 
 
 @dataclass(frozen=True, kw_only=True)
-class Entailment(Candidates):
+class Entailment(AfterModel):
     name = "entailment"
 
     hypotheses: tuple[str, ...]

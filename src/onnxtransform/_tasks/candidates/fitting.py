@@ -8,7 +8,7 @@ import numpy as np
 
 from onnxtransform._core.columns import object_array
 from onnxtransform._core.errors import CastError, ModelError, SchemaError, short
-from onnxtransform._core.message import InPython, Message, fix
+from onnxtransform._core.message import fix
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.call import Call
@@ -17,6 +17,7 @@ from onnxtransform._engine.engine import Engine
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._engine.output import Output
 from onnxtransform._execution.runtime import Runtime
+from onnxtransform._graph.decoder_signature import has_cache
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.spec import Text
@@ -43,7 +44,7 @@ _CAPTION = "This is a photo of ", "."
 _COSINE_SCALE = 20.0  # sentence-transformers trains with this, and with 1 for a dot product
 _GENERATORS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
 _READING = "candidates"
-_SUITABLE = "use an NLI model, an embedder of text, CLIP or SigLIP"
+_SUITABLE = "use an NLI model, a language model, an embedder of text, CLIP or SigLIP"
 
 
 def read_configuration(bundle: Bundle) -> dict[str, Any]:
@@ -54,6 +55,10 @@ def read_configuration(bundle: Bundle) -> dict[str, Any]:
     def read() -> dict[str, Any]:
         configuration = Configuration.of(bundle)
         positions, sentence = configuration.network.get("label2id"), configuration.sentence
+        if configuration.architecture.endswith(_GENERATORS) or not configuration.network:
+            from onnxtransform._tasks.generation.configuration import Saved
+
+            Saved.of(bundle)  # so that a pickle has it
         by_label = positions.items() if isinstance(positions, dict) else ()
         return {
             "generates": configuration.architecture.endswith(_GENERATORS),
@@ -95,22 +100,33 @@ class CandidateFit:
                 "The model was pickled without " + CANDIDATES + ", and so without their settings.",
                 "make the estimator anew from the model's folder or repository.",
             )
-        if settings["generates"] and not (isinstance(named, Embed) and named.declared):
-            raise SchemaError(
-                "The model generates text, and such a model cannot score " + CANDIDATES + " yet.",
-                Message(
-                    _SUITABLE + ".",
-                    InPython(
-                        " For classes that are single tokens, OnnxTransformer takes "
-                        "Output('logits', pool='last', take=[...], apply='softmax')."
-                    ),
-                ),
-            )
+        if self._is_language_model(named, settings):
+            return self._by_likelihood(named)
         if isinstance(named, Towers) and named.tower:
             return self._by_towers(named)
         if isinstance(named, Embed) and "input_ids" in self.graphs[MAIN].inputs:
             return self._by_embeddings(named, settings)
         raise _unsuitable()
+
+    def _is_language_model(self, named: Task, settings: dict[str, Any]) -> bool:
+        """An embedder that was trained from one is none. genai's folders name no architecture."""
+        if isinstance(named, Embed) and named.declared:
+            return False
+        return bool(settings["generates"]) or has_cache(self.graphs[MAIN])
+
+    def _by_likelihood(self, named: Task) -> tuple[ReadyTask, Table]:
+        from onnxtransform._tasks.candidates.likelihood import Likelihood
+
+        task = Likelihood(
+            classes=self.asked.classes,
+            wordings=self.asked.texts(),
+            are_bare=self.asked.wordings is None,
+            output=LOGITS if self.asked.as_logits else PROBABILITY,
+            layout=self.choices.layout,
+            files=dict(self.bundle.other_graphs),
+            read=[each for each in named.read if each[0] in ("file", "original")],
+        )
+        return task.fit(self.bundle, self.graphs, self.data, self.choices, self.runtime)
 
     def _fitted(self, task: Task, choices: Choices) -> tuple[ReadyTask, Table]:
         (output,) = choices.outputs.values()

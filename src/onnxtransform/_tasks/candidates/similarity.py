@@ -17,7 +17,7 @@ from onnxtransform._engine.schema import Schema
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._graph.graph import Graph
 from onnxtransform._tables.parts import in_parts
-from onnxtransform._tasks.candidates.task import Candidates, Scores
+from onnxtransform._tasks.candidates.task import AfterModel, Scores
 from onnxtransform._tasks.task import Task
 
 FUNCTIONS = ("cosine", "dot", "euclidean", "manhattan")
@@ -27,7 +27,7 @@ _LEAST_NORM = 1e-12  # as in sentence-transformers, a vector of zeros has a cosi
 
 
 @dataclass(frozen=True, kw_only=True)
-class Similarity(Candidates):
+class Similarity(AfterModel):
     name = "similarity"
 
     function: str

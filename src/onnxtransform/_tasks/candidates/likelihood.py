@@ -1,0 +1,182 @@
+"""Score each candidate by the likelihood that a language model gives to all of its tokens."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from onnxtransform._core.byte_sizes import KIB
+from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import SchemaError, short
+from onnxtransform._core.message import fix, spec_call
+from onnxtransform._core.spec import Source
+from onnxtransform._core.types import Array
+from onnxtransform._engine.binding import Binding
+from onnxtransform._engine.columns import ColumnIndex
+from onnxtransform._engine.feeder import Feeder
+from onnxtransform._engine.fitting import Choices
+from onnxtransform._engine.output import Output
+from onnxtransform._engine.schema import Schema
+from onnxtransform._execution.decoding.decoder import Decoder, Demand
+from onnxtransform._graph.decoder_signature import IDS, is_decoder
+from onnxtransform._inputs.kind import Context
+from onnxtransform._inputs.prompt.binding import PromptBinding
+from onnxtransform._inputs.prompt.spec import Prompt
+from onnxtransform._inputs.text.feeder import TextFeeder
+from onnxtransform._inputs.text.tokenizer import shared_tokenizer
+from onnxtransform._inputs.text.vocabulary import shared_vocabulary
+from onnxtransform._tables import Table
+from onnxtransform._tasks.candidates.continuations import MOST_LOGITS, Continuations, Prompted
+from onnxtransform._tasks.candidates.task import LOGITS, Candidates
+from onnxtransform._tasks.candidates.wordings import CANDIDATES, too_long
+from onnxtransform._tasks.generation.base import DecodingTask
+from onnxtransform._tasks.generation.configuration import Saved
+from onnxtransform._tasks.generation.job import Deliver, Job, Work
+from onnxtransform._tasks.generation.prompts import Prompts
+from onnxtransform._tasks.generation.request import Request
+from onnxtransform._tasks.generation.task import within
+
+_SCORE = np.dtype("<f8")
+# A live row holds its prompt as Python's integers, a request for each branch, and its scores.
+_ROW_BYTES, _TOKEN_BYTES, _SCORE_BYTES = 4 * KIB, 72, 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Likelihood(DecodingTask, Candidates):
+    name = "likelihood"
+
+    output: str
+    layout: str
+    wordings: Sequence[str]
+    are_bare: bool
+    """Whether they are the classes' own names, which are set apart from the prompt as answers."""
+    tokens: Sequence[Sequence[int]] = ()
+    """``fit`` settles the tokens of each wording."""
+    first_tokens: Sequence[int] = ()
+    """The decoder starts with these, if the rows go to an encoder."""
+
+    def bound(self, source: Source, name: str, context: Context) -> tuple[Self, Binding]:
+        if name != IDS or not isinstance(source, Prompt):
+            asked = spec_call("Prompt", "Review: {review}\nSentiment:")
+            raise SchemaError(
+                "A language model scores " + CANDIDATES + " as the answers to a prompt, but it is "
+                f"fed by {source!r}.",
+                "ask it a question about the row, as in " + fix(inputs=asked) + ".",
+            )
+        _, binding = super().bound(source, name, context)
+        assert isinstance(binding, PromptBinding)
+        saved = Saved.of(context.bundle)
+        first = [] if is_decoder(context.prepared.graph) else [saved.start()]
+        texts = self.wordings
+        if self.are_bare and not first:
+            texts = [each if each[0].isspace() else binding.answer_start + each for each in texts]
+        tokens = self._tokenized(texts, binding, context.prepared.shared, bool(first))
+        longest = max(tokens, key=len)
+        if saved.positions and len(longest) > saved.positions:
+            raise too_long(self.classes[tokens.index(longest)], saved.positions)
+        settled = within(binding, context, saved.positions, 0 if first else len(longest) - 1)
+        context.read.append(("candidates", short(list(texts)), ""))
+        return replace(self, tokens=tokens, first_tokens=first), settled
+
+    def _tokenized(
+        self, texts: Sequence[str], binding: PromptBinding, shared: dict[Any, Any], whole: bool
+    ) -> list[list[int]]:
+        """Behind an encoder, an answer is a ``whole`` text, with any tokens around it."""
+        vocabulary, found = shared_vocabulary(shared, binding.options), dict[tuple[int, ...], Any]()
+        tokenizer = shared_tokenizer(shared, binding.options)
+        for name, text in zip(self.classes, texts, strict=True):
+            tokens = (
+                tokenizer.encode((text,), None)[0].ids.tolist()
+                if whole
+                else vocabulary.encode(text)
+            )
+            plain = [each for each in tokens if each not in vocabulary.special]
+            if not plain or len(tokens) - len(plain) > whole * tokenizer.special_tokens(1):
+                raise SchemaError(
+                    f"The model has no tokens for some of {short(text)}, which is the wording of "
+                    f"the candidate {short(name)}.",
+                    "give it other words in " + CANDIDATES + ".",
+                )
+            if (other := found.setdefault(tuple(tokens), name)) is not name:
+                raise SchemaError(
+                    f"The candidates {short(other)} and {short(name)} have the same tokens.",
+                    "give each class words of its own in " + CANDIDATES + ".",
+                )
+        return [*map(list, found)]
+
+    def result_types(self) -> dict[str, str]:
+        return {}
+
+    def cell_types(self) -> dict[str, str]:
+        return Candidates.cell_types(self)
+
+    def _schema(
+        self, table: Table, index: ColumnIndex, binding: Binding, choices: Choices
+    ) -> Schema:
+        schema = super()._schema(table, index, binding, choices)
+        schema = replace(schema, requests={self.output: Output(LOGITS)})
+        return self.with_columns(schema, self.output, self.layout)
+
+    def job(self, decoder: Decoder, binding: Any, shared: dict[Any, Any]) -> Job:
+        if (
+            largest := max(map(max, [*self.tokens, self.first_tokens or [0]]))
+        ) >= decoder.vocabulary:
+            raise SchemaError(
+                CANDIDATES + f" need the token {largest}, but the model has {decoder.vocabulary}.",
+                "give them other words, or put the model's own tokenizer beside it.",
+            )
+        return _Scoring(self, decoder)
+
+
+class _Scoring(Job):
+    """A result is the log-likelihood of each candidate."""
+
+    def __init__(self, task: Likelihood, decoder: Decoder) -> None:
+        self._task, self._start, self._tree = task, task.first_tokens, Continuations(task.tokens)
+        self._shares = decoder.shares_prefixes and not self._start
+
+    def _demand(self, rows: int, longest: int, shared: int) -> Demand:
+        branch, own = self._tree.longest_branch, len(self._start) or longest
+        held = _TOKEN_BYTES * longest + _SCORE_BYTES * sum(map(len, self._task.tokens))
+        return Demand(
+            rows,
+            own - shared,
+            shared,
+            source_length=longest if self._start else 0,
+            row_bytes=_ROW_BYTES + held,
+            logits=min(max(branch, 1), MOST_LOGITS),
+            branches=branch,
+        )
+
+    def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
+        return self._demand(1, ((rows and feeder.bound_on_shape(rows)) or [1])[0], 0)
+
+    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
+        assert isinstance(feeder, TextFeeder)
+        prompts = Prompts.of(feeder, rows)
+        shared = prompts.shared() if self._shares else []
+
+        def finish(own: list[int], scores: Array) -> None:
+            for row in own:
+                deliver(row, scores.astype(_SCORE).tobytes())
+
+        def requests() -> Iterator[Request]:
+            for ids, own in zip(prompts.ids, prompts.rows, strict=True):
+                source = {IDS: ids.astype(np.int64)} if self._start else None
+                then = functools.partial(finish, own)
+                yield Prompted(self._start or ids.tolist(), source, self._tree, then)
+
+        demand = self._demand(len(prompts.ids), prompts.longest, len(shared))
+        return Work(demand, requests(), shared, prompts.reserve)
+
+    def columns(self, results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
+        task, rows = self._task, np.flatnonzero([each is not None for each in results])
+        scores = np.frombuffer(b"".join(filter(None, results)), _SCORE)
+        missing = np.array([each is None for each in results], bool) if propagate else None
+        found = [(rows, scores.reshape(-1, len(task.classes)))] if len(rows) else []
+        return task.pieces(found, len(results), missing, task.output, task.layout, row_major=True)
+
+
+TASK = Likelihood
