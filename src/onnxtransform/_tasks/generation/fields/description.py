@@ -15,7 +15,7 @@ Path: TypeAlias = tuple[str, ...]
 """The names that lead from the record to one of its parts."""
 
 INT64 = range(-(2**63), 2**63)
-MOST_PARTS, MOST_DEPTH = 2000, 16
+MOST_PARTS, MOST_DEPTH = 2000, 24
 
 
 def kind_of(part: Description) -> str:

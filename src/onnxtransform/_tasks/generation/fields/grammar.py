@@ -5,7 +5,6 @@ space after each colon and comma. So the model has no whitespace to choose, or t
 """
 
 import json
-import math
 from typing import Any
 
 from onnxtransform._core.extras import import_extra
@@ -20,12 +19,7 @@ from onnxtransform._tasks.generation.fields.description import (
 )
 
 _OPTIONS = {"whitespace_flexible": False, "json_allow_general_unicode_escapes": True}
-# llguidance's own number admits 1e999, and its date the 29th of February in any year.
-_FRACTION = r"(\.[0-9]{1,30})?"
-_FLOAT = (
-    rf"/-?((0|[1-9][0-9]{{0,29}}){_FRACTION}([eE](-[0-9]{{1,3}}|\+?[0-9]{{1,2}}))?"
-    rf"|[1-9]{_FRACTION}[eE]\+?([12][0-9][0-9]|30[0-7]))/"
-)
+# llguidance's own date admits the 29th of February in any year.
 _DATE = (
     r'/"([1-9][0-9]{3}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)'
     r"|(0[13578]|1[02])-31)"
@@ -35,10 +29,6 @@ _DATE = (
 
 def library() -> Any:
     return import_extra("llguidance", "generate")
-
-
-def limits() -> Any:
-    return library().LLParserLimits(verbose_errors=False)
 
 
 def as_json(value: Any) -> str:
@@ -54,8 +44,8 @@ def grammar_of(description: Description) -> str:
 def check_grammar(description: Description) -> None:
     """Name the innermost field that llguidance cannot compile, or that no value would fit."""
     for path, part in parts_of(description):
-        if ranges.is_bounded(part) and not _has_numbers(part):
-            hint = "widen its bounds. An integer must fit int64, and a bounded float is below 1e18."
+        if ranges.is_bounded(part) and not ranges.has_numbers(part):
+            hint = "widen its bounds. An integer must fit int64, and a bounded float 30 digits."
             raise refusal(path, "has bounds that no value lies within.", hint)
     if _fault(description):
         for path, part in reversed(list(parts_of(description))):
@@ -64,16 +54,9 @@ def check_grammar(description: Description) -> None:
                 raise refusal(path, f"cannot be enforced: {fault}", hint)
 
 
-def _has_numbers(part: Description) -> bool:
-    if kind_of(part) == "number":
-        return float.__le__(*ranges.float_range(part))
-    least, most = ranges.integer_range(part)
-    return bool(most - most % part.get("multipleOf", 1) >= least)
-
-
 def _fault(part: Description) -> str:
     check = library().LLMatcher.validate_grammar_with_warnings
-    _, messages = check(grammar_of(part), limits=limits())
+    _, messages = check(grammar_of(part))
     lines = (line for line in "\n".join(messages).splitlines() if " | " not in line)
     return " ".join(" ".join(lines).split())[:300]
 
@@ -96,10 +79,10 @@ class _Rules:
     def _value(self, part: Description) -> str:
         kind = kind_of(part)
         if choices := choices_of(part) or [True, False] * (kind == "boolean"):
-            return self._terminal(" | ".join(as_json(as_json(each)) for each in choices))
+            return self._terminal(" | ".join(json.dumps(as_json(each)) for each in choices))
         if kind == "object":
             pieces = [
-                f"{as_json((', ' if number else '{') + as_json(name) + ': ')} {self.name(field)}"
+                f"{json.dumps((', ' if number else '{') + as_json(name) + ': ')} {self.name(field)}"
                 for number, (name, field) in enumerate(part["properties"].items())
             ]
             return self._add(f'{" ".join(pieces)} "}}"')
@@ -107,8 +90,8 @@ class _Rules:
             return self._add(f'"[" {self._items(part)} "]"')
         if "format" in part:
             return self._terminal(_DATE)
-        if kind == "number" and not ranges.is_bounded(part):
-            return self._terminal(_FLOAT)
+        if kind == "number":
+            return self._terminal(ranges.float_terminal(part))
         return self._add(f"%json {json.dumps({**_leaf(part), 'x-guidance': _OPTIONS})}")
 
     def _items(self, part: Description) -> str:
@@ -122,21 +105,11 @@ class _Rules:
 
 
 def _leaf(part: Description) -> dict[str, Any]:
-    """Give the JSON Schema of a string or a number, which llguidance compiles itself."""
+    """Give the JSON Schema of a string or an integer, which llguidance compiles itself."""
     kind = kind_of(part)
     leaf = {key: value for key, value in part.items() if key != "description"} | {"type": kind}
     if kind == "string":
         return leaf
-    if kind == "integer":
-        least, most = ranges.integer_range(part)
-        step = {"multipleOf": part["multipleOf"]} if "multipleOf" in part else {}
-        return {"type": kind, "minimum": least, "maximum": most, **step}
-    # An exclusive bound is kept as it is: the double next to 0 has over 300 decimal places.
-    low, high = ranges.float_range(part)
-    below, above = math.nextafter(low, -math.inf), math.nextafter(high, math.inf)
-    is_open = part.get("exclusiveMinimum") == below, part.get("exclusiveMaximum") == above
-    return {
-        "type": kind,
-        **({"exclusiveMinimum": below} if is_open[0] else {"minimum": low}),
-        **({"exclusiveMaximum": above} if is_open[1] else {"maximum": high}),
-    }
+    least, most = ranges.integer_range(part)
+    step = {"multipleOf": part["multipleOf"]} if "multipleOf" in part else {}
+    return {"type": kind, "minimum": least, "maximum": most, **step}

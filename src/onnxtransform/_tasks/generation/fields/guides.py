@@ -5,28 +5,32 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from onnxtransform._core.byte_sizes import KIB, MIB
-from onnxtransform._core.errors import ExecutionError, ModelError, listing
+from onnxtransform._core.errors import ModelError, listing
 from onnxtransform._core.types import Array
 from onnxtransform._inputs.text.vocabulary import Vocabulary
+from onnxtransform._tasks.generation.fields import memory
 from onnxtransform._tasks.generation.fields.description import (
     Description,
     choices_of,
-    is_free_text,
     is_nullable,
     kind_of,
     parts_of,
+    refusal,
 )
-from onnxtransform._tasks.generation.fields.grammar import as_json, grammar_of, library, limits
+from onnxtransform._tasks.generation.fields.grammar import as_json, grammar_of, library
 from onnxtransform._tasks.generation.fields.trie import Trie
 from onnxtransform._tasks.generation.guide import Guide
 
+SIMPLIFY = "simplify the schema's patterns, and keep them to characters that the model can write."
 _FEW_TOKENS = 512
 _NO_SCHEMA = "use another model, or Generate() without a schema."
-_TEXT = r'[^"\\\x00-\x1F\x7F]'
 _CHARACTERS = {
-    "object": '{}":, ', "array": "[], ", "string": '"', "boolean": "truefals",
-    "integer": "-0123456789", "number": "-.0123456789",
+    "object": '{}":, ',
+    "array": "[], ",
+    "string": '"',
+    "boolean": "truefals",
+    "integer": "-0123456789",
+    "number": "-.0123456789",
 }
 
 
@@ -37,38 +41,41 @@ class Guides:
     """The benchmark turns this off, and each forced token then takes a pass of its own."""
 
     def __init__(
-        self, description: Description, vocabulary: Vocabulary, size: int, ends: Collection[int]
+        self,
+        description: Description,
+        vocabulary: Vocabulary,
+        size: int,
+        ends: Collection[int],
+        max_tokens: int,
     ) -> None:
         """``size`` is the number of logits for each token."""
-        self._description = description
-        self._trie = Trie(vocabulary, size, ends, _slices(description))
+        self._trie = Trie(vocabulary, size, ends, memory.slices(description))
         _check_characters(description, self._trie)
+        states = memory.most_states(description, max_tokens)
+        limits = library().LLParserLimits(max_lexer_states=states, verbose_errors=False)
         self._matcher = library().LLMatcher(
-            self._trie.tokenizer, grammar_of(description), log_level=0, limits=limits()
+            self._trie.tokenizer, grammar_of(description), log_level=0, limits=limits
         )
-        _check(self._matcher)
+        if fault := _fault(self._matcher):
+            raise refusal((), f"cannot be enforced: {fault}.", SIMPLIFY)
 
-    def start(self) -> Guide:
-        """Each row gets a lexer of its own, whose limits other rows then cannot use up."""
-        return _RecordGuide(self._matcher.deep_copy(), self._trie, self._forces)
+    def start(self) -> "RecordGuide":
+        return RecordGuide(self._matcher.deep_copy(), self._trie, self._forces)
 
     def text(self, tokens: Sequence[int]) -> str:
         """Give the record as JSON. One that was cut may end inside a character."""
         return self._trie.spelled(tokens).decode(errors="replace")
 
-    def row_bytes(self, max_tokens: int) -> int:
-        return 64 * KIB + self._trie.size // 8 + max_tokens * KIB
 
+class RecordGuide(Guide):
+    """It has a lexer of its own, whose limits other rows then cannot use up."""
 
-def guides_bytes(description: Description, size: int) -> int:
-    return 6 * MIB + 300 * size
-
-
-class _RecordGuide(Guide):
     def __init__(self, matcher: Any, trie: Trie, forces: bool) -> None:
         self._matcher, self._trie, self._forces = matcher, trie, forces
         self._mask = b""
         self._few: Array | None = None
+        self.fault = ""
+        """If llguidance gave up, the guide is done, and this says why."""
 
     def forced(self) -> Sequence[int]:
         """Also find what may come after them."""
@@ -82,7 +89,7 @@ class _RecordGuide(Guide):
                 tokens = self._few.tolist()
             matcher.consume_tokens(tokens)
             forced += tokens
-        _check(matcher)
+        self.fault = _fault(matcher)
         return forced
 
     def _find_allowed(self) -> None:
@@ -105,26 +112,15 @@ class _RecordGuide(Guide):
 
     def accept(self, token: int) -> None:
         self._matcher.consume_token(token)
-        _check(self._matcher)
 
 
-def _check(matcher: Any) -> None:
+def _fault(matcher: Any) -> str:
     if not matcher.is_error():
-        return
+        return ""
     fault = matcher.get_error()
     if "PyErr" in fault:  # llguidance called the tokenizer, and caught what was raised there
         raise KeyboardInterrupt if "KeyboardInterrupt" in fault else RuntimeError(fault)
-    raise ExecutionError(
-        f"The grammar cannot go on with the record: {fault.splitlines()[0][:200]}.",
-        "simplify the schema's patterns, and keep them to characters that the model can write.",
-    )
-
-
-def _slices(description: Description) -> list[str]:
-    """Name sets of tokens that llguidance may allow at one stroke. Each costs a trie of its own."""
-    texts = [part for _, part in parts_of(description) if is_free_text(part)]
-    short = [_TEXT + "{1,10}"] * any("maxLength" in part for part in texts)
-    return short + [_TEXT + "+"] * any("maxLength" not in part for part in texts)
+    return "no token fits" if "NoExtension" in fault else str(fault.splitlines()[0][:200])
 
 
 def _check_characters(description: Description, trie: Trie) -> None:

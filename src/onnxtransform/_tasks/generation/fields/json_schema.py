@@ -35,6 +35,7 @@ _KEYWORDS = {
 }
 _KINDS_OF_VALUES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 _LARGEST_COUNT = 10**6
+_LARGEST_STEP = 1000  # llguidance's lexer has a state for each remainder
 _ONE_TYPE = "give it one type, with or without null, since a column has one type."
 
 
@@ -101,7 +102,8 @@ class _Reader(Walk):
     ) -> Description:
         if not isinstance(options, list | tuple) or (key == "allOf" and len(options) != 1):
             raise refusal(path, f"has an {key!r} that is not supported.", "merge it into one.")
-        parts = [self.read(each, path, depth, within) for each in options if not _is_null(each)]
+        self.count(path, depth)
+        parts = [self.read(each, path, depth + 1, within) for each in options if not _is_null(each)]
         nulls = len(options) - len(parts) + sum(map(is_nullable, parts))
         values = [value for part in parts for value in choices_of(part)]
         if key == "oneOf" and (nulls > 1 or len(set(values)) < len(values)):
@@ -251,7 +253,7 @@ def _bounds(schema: Mapping[str, Any], path: Path, kind: str) -> Description:
         if type(value) not in (int, float) or not abs(value) < math.inf:
             raise refusal(path, f"has {key!r} of {short(value)}.", "use a finite number.")
     step = bounds.get("multipleOf", 1)
-    if type(step) is not int or not 1 <= step <= _LARGEST_COUNT:
-        hint = f"use an integer from 1 to {_LARGEST_COUNT}."
+    if type(step) is not int or not 1 <= step <= _LARGEST_STEP:
+        hint = f"use an integer from 1 to {_LARGEST_STEP}."
         raise refusal(path, f"has 'multipleOf' of {short(step)}.", hint)
     return bounds

@@ -3,10 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from onnxtransform._tasks.generation.fields.description import MOST_DEPTH, Description
+from onnxtransform._tasks.generation.fields.description import Description
 from onnxtransform._tasks.generation.fields.grammar import check_grammar
 from onnxtransform._tasks.generation.fields.json_schema import read_json_schema
 from onnxtransform._tasks.generation.fields.python_types import as_json_schema
+
+_PLAIN = (str, int, float, type(None), list, tuple, Mapping)
 
 
 def describe(schema: Any) -> Description:
@@ -19,13 +21,12 @@ def describe(schema: Any) -> Description:
 
 def _holds_types(schema: Mapping[Any, Any]) -> bool:
     """Tell a dict of types, which may have a field named "type", from a JSON Schema."""
-    level = [schema]
-    for _ in range(MOST_DEPTH + 2):
-        values = [value for each in level for value in each.values()]
-        if any(not isinstance(each, _PLAIN) for each in values):
-            return True
-        level = list({id(each): each for each in values if isinstance(each, Mapping)}.values())
+    waiting, seen = [schema], {id(schema)}
+    while waiting:
+        for value in waiting.pop().values():
+            if not isinstance(value, _PLAIN):
+                return True
+            if isinstance(value, Mapping) and id(value) not in seen:
+                seen.add(id(value))
+                waiting.append(value)
     return False
-
-
-_PLAIN = (str, int, float, type(None), list, tuple, Mapping)

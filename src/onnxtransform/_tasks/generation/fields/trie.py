@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Collection, Iterable
 from typing import Any
 
+from onnxtransform import _native
 from onnxtransform._inputs.text.vocabulary import Vocabulary
 from onnxtransform._tasks.generation.fields.grammar import library
 
@@ -17,14 +18,11 @@ class Trie:
     ) -> None:
         """``size`` counts the logits. Special tokens and ``ends`` spell nothing, so never come."""
         self._vocabulary, self.size = vocabulary, size
-        silent = {*ends, *vocabulary.special}
-        tokens = [
-            b"" if number in silent else vocabulary.bytes_of(number) for number in range(size)
-        ]
+        tokens = _Spellings(vocabulary, size, {*ends, *vocabulary.special})
         # llguidance's hold on the source is hidden from the collector, so it must form no cycle.
         source = library().TokenizerWrapper(_Source(tokens, weakref.proxy(self)))
         self.tokenizer: Any = library().LLTokenizer(source, slices=slices)
-        tokens.clear()
+        _native.trim_heap()  # of what building the trie freed
 
     def spelled(self, tokens: Iterable[int]) -> bytes:
         return bytes(self.tokenizer.decode_bytes(list(tokens)))
@@ -40,12 +38,25 @@ class Trie:
         return self.spelled(self.tokens_of(text)) == text.encode()
 
 
+class _Spellings:
+    """A sequence of each token's bytes, which as a list would take megabytes."""
+
+    def __init__(self, vocabulary: Vocabulary, size: int, silent: set[int]) -> None:
+        self._vocabulary, self._numbers, self._silent = vocabulary, range(size), silent
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+    def __getitem__(self, number: int) -> bytes:
+        return b"" if self._numbers[number] in self._silent else self._vocabulary.bytes_of(number)
+
+
 class _Source:
     """What llguidance's ``TokenizerWrapper`` reads. A record ends at its brace, with no token."""
 
     eos_token_id = bos_token_id = None
 
-    def __init__(self, tokens: list[bytes], trie: Trie) -> None:
+    def __init__(self, tokens: _Spellings, trie: Trie) -> None:
         self.tokens, self._trie = tokens, trie
 
     def __call__(self, text: str) -> list[int]:
