@@ -35,6 +35,7 @@ nav:
       - serve.md
       - embed-text.md
       - classify-images.md
+      - review-columns.md
       - large-files.md
   - Pipelines:
       - accelerate.md
@@ -53,6 +54,8 @@ nav:
       - by-name.md
       - convert.md
       - zero-shot.md
+      - generation.md
+      - fields.md
       - text-and-images.md
       - vision.md
       - audio.md

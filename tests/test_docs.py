@@ -5,6 +5,7 @@ import inspect
 import logging
 import re
 import shlex
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -13,13 +14,17 @@ import onnxtransform
 from docs import api_hook
 from onnxtransform._cli.main import main
 from tests.helpers import ROOT, mlp, model, rows_of, save
+from tests.language_models import LanguageModel
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
 CONTINUOUS = {
+    "review-columns",
     *("accelerate", "classify-images", "embed-text", "export", "faster-pipeline", "large-files"),
     *("boosters", "contributions", "feature-code", "other-libraries", "serve", "windows"),
 }
+# Converting it takes minutes, so a tiny model with random weights writes in its place.
+LANGUAGE_MODEL = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOW = {("README", 0), ("trees", 0)}  # these train a model
 
 
@@ -68,6 +73,8 @@ def test_a_block_runs(names, language, code):
         pytest.importorskip("onnxruntime_ep_webgpu", reason="the WebGPU plugin is not installed")
     if re.search("hf://(sentence-transformers/all-MiniLM|facebook/wav2vec2)", code):  # to convert
         pytest.importorskip("torch", reason="the extra 'convert' is not installed")
+    if LANGUAGE_MODEL in code and re.search("Prompt|Generate|--prompt", code):
+        code = code.replace(LANGUAGE_MODEL, str(LanguageModel(positions=2048).save(Path("tiny"))))
     if language == "python":
         exec(code, names)
     else:

@@ -79,7 +79,7 @@ class RecordGuide(Guide):
 
     def forced(self) -> Sequence[int]:
         """Also find what may come after them."""
-        matcher, forced = self._matcher, []
+        matcher, forced = self._matcher, list[int]()
         while not matcher.is_stopped():
             tokens = matcher.compute_ff_tokens() if self._forces else []
             if not tokens:

@@ -216,7 +216,7 @@ def _literal(schema: Mapping[str, Any], path: Path) -> Description:
 def _fits(value: Any, kind: str) -> bool:
     if kind == "integer":
         return value in INT64
-    return abs(value) <= sys.float_info.max and float(value) == value
+    return bool(abs(value) <= sys.float_info.max and float(value) == value)
 
 
 def _text(value: Any, path: Path, what: str) -> str:

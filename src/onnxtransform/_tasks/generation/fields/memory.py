@@ -61,4 +61,4 @@ def _texts(description: Description) -> list[Description]:
 def _counted(text: Description) -> int:
     """Count the characters of a string that each lead to new states."""
     repeats = math.prod(int(each) + 1 for each in _REPEATS.findall(text.get("pattern", "")))
-    return int(text.get("maxLength", max(text.get("minLength", 0), repeats - 1)))
+    return int(text.get("maxLength") or max(text.get("minLength", 0), repeats - 1))
