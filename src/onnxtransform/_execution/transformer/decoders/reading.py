@@ -2,9 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-import onnx
-
 from onnxtransform._execution.not_native import NotNative
 from onnxtransform._execution.transformer.decoders import masks, probes
 from onnxtransform._execution.transformer.decoders.cuts import Cuts
@@ -47,7 +44,7 @@ def read_decoding(signature: Signature) -> DecodingProgram | NotNative:
 
 
 def _read(signature: Signature) -> DecodingProgram:
-    part = _with_all_logits(signature.start)
+    part = signature.start.keeping_logits(0)
     require("ids" in part.inputs, "its logits do not depend on its tokens")
     require(not part.sizes(part.inputs["ids"])[1], "it takes a fixed number of tokens")
     encoder = signature.encoder and EncoderReading(signature, signature.encoder)
@@ -61,20 +58,6 @@ def _read(signature: Signature) -> DecodingProgram:
     step, names = encoder.step(crossing) if encoder and crossing else (None, {})
     sources = {m: Matrix(MatrixKind.ENTRY, (), m.width, SOURCE, array=n) for m, n in names.items()}
     return _Pass(reader, sources).program(every)._replace(encoder=step)
-
-
-def _with_all_logits(part: Part) -> Part:
-    """A graph that is asked for the logits of its last 0 tokens gives those of all."""
-    if not (name := part.inputs.get("kept logits")):
-        return part
-    zero = np.zeros((1,) * len(part.sizes(name)), part.dtype(name))
-    graph = replace(
-        part.graph,
-        inputs={each: kind for each, kind in part.graph.inputs.items() if each != name},
-        initializers={**part.graph.initializers, name: onnx.numpy_helper.from_array(zero, name)},
-    )
-    inputs = {role: each for role, each in part.inputs.items() if each != name}
-    return replace(part, analysis=part.analysis.of(graph), inputs=inputs)
 
 
 def _reader(signature: Signature, part: Part, source: Size) -> DecoderReader:

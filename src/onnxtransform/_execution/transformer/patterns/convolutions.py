@@ -16,7 +16,7 @@ from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, Vi
 from onnxtransform._execution.transformer.reasons import OtherPattern, require
 from onnxtransform._execution.transformer.weights import byte_weight, raw_weight
 from onnxtransform._graph.node import Node
-from onnxtransform._model.weights import Weight, in_memory
+from onnxtransform._model.weights import Weight, in_memory, read_rows
 
 ATTRIBUTES = ("dilations", "kernel_shape", "pads", "strides")
 _SWAPPED = [0, 2, 1]
@@ -37,7 +37,7 @@ def quantized(reader: LayerReader, node: Node) -> View:
             require(not reader.probes.unknown_attribute(product, ATTRIBUTES))
             weight, bias = _matrix_of(reader, product), reader.constant(added)
             require(bias.shape[-2:] == (bias.size, 1) and reader.constant(scales).size == 1)
-            turned = in_memory(np.ascontiguousarray(weight.read().T))
+            turned = in_memory(read_rows(weight, np.arange(weight.shape[0])).T.copy())
             zeros = reader.constant(product.inputs[3]) if product.input(3) else np.zeros(1)
             linear = byte_weight(turned, reader.constant(scales), zeros)
             return _convolved(reader, product, source, linear, bias.ravel())
