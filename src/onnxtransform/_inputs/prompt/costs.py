@@ -4,6 +4,7 @@ An operation's operands are charged before it runs. Most make no more than a few
 the others, the tables here give a further charge, which bounds their result and their time.
 """
 
+import itertools
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -77,8 +78,8 @@ def _splits(subject: Any, weight: int, others: list[Any], rest: int) -> int:
 
 def _replaces(subject: Any, weight: int, others: list[Any], rest: int) -> int:
     """The operands may come by name, in any order."""
-    text = str(subject)
-    return sum(text.count(str(each)) for each in others[:3]) * rest
+    text, pairs = str(subject), itertools.permutations(map(str, others[:3]), 2)
+    return _WIDE_CHARACTER * sum(text.count(old) * len(new) for old, new in pairs)
 
 
 def _joins(subject: Any, weight: int, others: list[Any], rest: int) -> int:

@@ -29,7 +29,7 @@ _Sandbox: Any = import_extra("jinja2.sandbox", "generate").ImmutableSandboxedEnv
 _Transformer: Any = import_extra("jinja2.visitor", "generate").NodeTransformer
 _Extension: Any = import_extra("jinja2.ext", "generate").Extension
 
-LONGEST_TEMPLATE, _MOST_NODES = 100_000, 10_000
+_LONGEST_TEMPLATE, _MOST_NODES, _MOST_OWN_CHARACTERS = 100_000, 10_000, 30_000
 _ALLOWANCE, _READINGS = 2**22, 64
 """A template may spend so many units, and read all of the chat so many times."""
 _STATEMENTS = (
@@ -39,9 +39,22 @@ _STATEMENTS = (
 _COUNTS = ("length", "count")
 # Llama 3's templates take this day where they have no clock.
 _TODAY = {
-    "%Y": "2024", "%y": "24", "%m": "07", "%-m": "7", "%b": "Jul", "%B": "July", "%%": "%",
-    "%d": "26", "%-d": "26", "%e": "26", "%a": "Fri", "%A": "Friday", "%F": "2024-07-26",
-    "%H": "00", "%M": "00", "%S": "00",
+    "%Y": "2024",
+    "%y": "24",
+    "%m": "07",
+    "%-m": "7",
+    "%b": "Jul",
+    "%B": "July",
+    "%%": "%",
+    "%d": "26",
+    "%-d": "26",
+    "%e": "26",
+    "%a": "Fri",
+    "%A": "Friday",
+    "%F": "2024-07-26",
+    "%H": "00",
+    "%M": "00",
+    "%S": "00",
 }
 
 
@@ -85,16 +98,24 @@ class _Generation(_Extension):  # type: ignore[misc]
 class _Metering(_Transformer):  # type: ignore[misc]
     """Passes each value through the meter. That also keeps jinja2 from computing as it compiles."""
 
+    def __init__(self) -> None:
+        self._seen = 0
+
     def visit(self, node: Any) -> Any:
+        self._seen = first = self._seen + 1
+        if self._seen > _MOST_NODES:
+            raise Refused(f"has more than {_MOST_NODES:,} parts")
+        if getattr(node, "dyn_args", None):
+            raise Refused("unpacks a value into arguments")
         if isinstance(node, nodes.Stmt) and not isinstance(node, _STATEMENTS):
             raise Refused(f"has a statement of the kind {type(node).__name__}")
         is_store = getattr(node, "ctx", "load") != "load" or isinstance(node, nodes.NSRef)
         if is_store:
             return node
-        size = sum(1 for _ in node.find_all(nodes.Node)) if hasattr(node, "body") else 0
         node = self.generic_visit(node)
         if isinstance(node, nodes.For | nodes.Macro | nodes.CallBlock):
-            node.body.insert(0, nodes.ExprStmt(_through("_spend", nodes.Const(OBJECT + size))))
+            units = nodes.Const(OBJECT + self._seen - first)
+            node.body.insert(0, nodes.ExprStmt(_through("_spend", units)))
         # These take a call or a filter as it is. A lookup reads nothing of the rest of a value.
         if isinstance(node, nodes.CallBlock):
             node.call = node.call.node
@@ -136,23 +157,24 @@ class ChatTemplate(_Sandbox):  # type: ignore[misc]
         functions = {name: self.globals[name] for name in ("range", "dict", "namespace")}
         functions |= {"raise_exception": _raise, "strftime_now": _fixed_day}
         self.globals = {name: _Function(self._metered(f, FREE)) for name, f in functions.items()}
-        if len(source) > LONGEST_TEMPLATE:
-            raise Refused(f"has more than {LONGEST_TEMPLATE:,} characters")
-        tree = self.parse(source)
-        if sum(1 for _ in tree.find_all(nodes.Node)) > _MOST_NODES:
-            raise Refused(f"has more than {_MOST_NODES:,} parts")
-        self._template = self.from_string(_Metering().visit(tree).set_environment(self))
+        if len(source) > _LONGEST_TEMPLATE:
+            raise Refused(f"has more than {_LONGEST_TEMPLATE:,} characters")
+        tree = _Metering().visit(self.parse(source))
+        self._template = self.from_string(tree.set_environment(self))
 
     def render(self, **variables: Any) -> str:
         given = Meter(math.inf, _members).weigh(variables)
         self._meter = Meter(_ALLOWANCE + _READINGS * given, _members)
-        return str(self._template.render(variables))
+        text = str(self._template.render(variables))
+        if len(text) > _MOST_OWN_CHARACTERS + 2 * given:
+            raise Refused(f"adds more than {_MOST_OWN_CHARACTERS:,} characters of its own")
+        return text
 
     def _charge(self, name: str, context: Any, value: Any) -> Any:
         if name == "_weigh":
             self._meter.weigh(value)
         else:
-            self._meter.spend(abs(value) if name == "_spend" else OBJECT)
+            self._meter.spend(abs(int(value)) if name == "_spend" else OBJECT)
         return value
 
     def _pay(self, cost: Cost, subject: Any, others: list[Any]) -> None:

@@ -1,0 +1,181 @@
+"""``run --prompt``."""
+
+import json
+import shlex
+import sys
+
+import pandas as pd
+import pyarrow.parquet as pq
+import pytest
+
+from onnxtransform import Generate, OnnxTransformer, Prompt
+from onnxtransform._cli.arguments import make_parser
+from onnxtransform._cli.generation import with_generation
+from onnxtransform._cli.hints import with_flags
+from onnxtransform._cli.main import main
+from onnxtransform._core.message import fix, option, spec_call
+from tests import language_models as lm
+from tests.helpers import columns
+from tests.test_startup import COMMAND, NOT_FOR_THE_SHELL, imported_by
+
+MODEL = lm.LanguageModel(positions=256)
+ROWS = pd.DataFrame({"my review": ["the end", "a, b\nc", "=1"], "stars": [5.0, 2.5, 1.0]})
+SAID = ["the end\n5", "a, b\nc\n2.5", "=1\n1"]
+PROMPT = r"--prompt '{my review}\n{stars}'"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return MODEL.save(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture
+def run(folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    ROWS.to_csv("in.csv", index=False)
+    return lambda flags, output="out.parquet": main(
+        ["run", str(folder), "in.csv", output, "--threads", "1", *shlex.split(flags)]
+    )
+
+
+def written(name="out.parquet"):
+    return pq.read_table(name).to_pydict()
+
+
+def greedy(said, most, system=None):
+    return lm.decode(MODEL.greedy(lm.encode(lm.chat(said, system)), most)[0])
+
+
+def read(flags):
+    arguments = make_parser().parse_args(["run", "m", "in.csv", "out.csv", *shlex.split(flags)])
+    return with_generation(arguments, {})
+
+
+def test_a_prompt_alone_generates(run):
+    assert run(PROMPT + " --system Be --max-tokens 6 --keep stars") == 0
+    result = written()
+    assert list(result) == ["stars", "text", "complete"]
+    assert result["text"] == [greedy(each, 6, "Be") for each in SAID]
+
+
+def test_the_flags_are_the_options_in_python(run, folder, tmp_path):
+    (tmp_path / "p.txt").write_bytes("\ufeff{my review}\r\n\\n{stars}\r\n".encode())
+    flags = (
+        "--prompt-file p.txt --no-chat --temperature 2 --seed 3 --stop e --stop , --max-tokens 9"
+    )
+    assert run(flags) == 0
+    outputs = Generate(temperature=2, seed=3, stop=["e", ","], max_tokens=9)
+    step = OnnxTransformer(
+        folder, inputs=Prompt("{my review}\n\\n{stars}", chat=False), outputs=outputs
+    )
+    assert written() == columns(step.fit_transform(ROWS))
+
+
+def test_a_flag_changes_the_json():
+    inputs = json.dumps({"Prompt": {"template": "{a}", "examples": [[{"a": 1}, "b"]]}})
+    flags = read(f"""--inputs '{inputs}' --overflow truncate --outputs '{{"Generate": {{"seed": 1}}}}' --max-tokens 2""")  # fmt: skip
+    assert flags.inputs == Prompt("{a}", examples=[[{"a": 1}, "b"]], overflow="truncate")
+    assert flags.outputs == Generate(seed=1, max_tokens=2)
+
+
+def test_fields_in_short_are_a_json_schema(tmp_path):
+    properties = {
+        "a b": {"type": "string"},
+        "n": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
+        "moods": {"type": "array", "items": {"enum": ["good", "very bad"]}},
+    }
+    schema = {"type": "object", "properties": properties, "required": [*properties]}
+    (file := tmp_path / "schema.json").write_text(json.dumps(schema), "utf-8-sig")
+    short = {"a b": "str", "n": "int?", "moods": "list[good|very bad]"}
+    for given in ("a b:str, n: int?,moods:list[good | very bad]", json.dumps(short), str(file)):
+        assert read(f"--schema {shlex.quote(given)}").outputs == Generate(schema)
+
+
+def test_a_schema_gives_typed_columns_and_a_formula_stays_text(run, capsys):
+    flags = PROMPT + " --schema 'ok:bool,f:=A1|@B2' --max-tokens 30"
+    assert run(flags) == run(flags, "out.csv") == 0
+    typed, as_csv = written(), pd.read_csv("out.csv")
+    assert {*map(type, typed["ok"])} == {bool}
+    assert {*typed["f"]} <= {"=A1", "@B2"}
+    assert as_csv.to_dict("list") == {"ok": typed["ok"], "f": ["'" + each for each in typed["f"]]}
+    assert "Put ' before 3 cells" in capsys.readouterr().err
+
+
+def test_rows_that_are_null_or_too_long_are_rejected(run, capsys):
+    pd.DataFrame({"x": ["a", None, "c" * 300, "b"], "id": range(4)}).to_csv("in.csv", index=False)
+    assert run("--prompt {x} --max-tokens 4") == 1
+    assert run("--prompt {x} --max-tokens 4 --handle-missing propagate") == 1
+    assert "pass --overflow truncate to cut" in capsys.readouterr().err
+    assert run("--prompt {x} --max-tokens 4 --rejects bad.parquet") == 0
+    assert written()["text"] == [greedy(each, 4) for each in "ab"]
+    assert written("bad.parquet")["row"] == [1, 2]
+
+
+def test_a_record_that_is_cut_is_rejected(run):
+    pd.DataFrame({"x": [*"abcdefgh"]}).to_csv("in.csv", index=False)
+    flags = "--prompt {x} --keep x --schema 'f:a|b" + "c" * 20 + "' --temperature 9 --max-tokens"
+    assert run(flags + " 40") == 0
+    whole = written()
+    assert run(flags + " 14 --rejects bad.parquet") == 0
+    short = [x for x, f in zip(whole["x"], whole["f"], strict=True) if f == "a"]
+    assert 0 < len(short) < 8
+    assert written()["x"] == short
+    assert written("bad.parquet")["x"] == [x for x in whole["x"] if x not in short]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--system a", "--system is an option of --prompt"),
+        ("--prompt {stars} --inputs stars", "--prompt and --inputs both"),
+        ("--seed 1 --outputs logits", "--seed and --outputs both"),
+        ("--prompt {star}", "did you mean 'stars'?"),
+        ("--prompt {stars} --max-tokens 300", "pass --max-tokens "),
+        ("--prompt-file none.txt", "There is no file 'none.txt'"),
+        ("--prompt-file wide.txt", "'wide.txt' is not UTF-8"),
+        (
+            "--prompt-file in.txt --rejects in.txt",
+            "would overwrite or join the file of --prompt-file",
+        ),
+        ("--schema in.txt", "'in.txt' is not JSON"),
+        ("--schema a:int,a:str", "has 'a' twice"),
+        ("--schema a:text", "'text' for the field 'a'"),
+        ("--schema a:str|None", "? allows a null"),
+        ("--schema a:int,b", "no name with a type"),
+    ],
+)
+def test_a_mistake_is_named(run, capsys, tmp_path, flags, words):
+    (tmp_path / "in.txt").write_text("{stars}")
+    (tmp_path / "wide.txt").write_text("{stars}", "utf-16-le")
+    assert run(flags) == 1
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("message", "flags"),
+    [
+        (fix(outputs=spec_call("Generate", stop=["\n", "-\\n"])), r"--stop '\n' --stop='-\\n'"),
+        (fix(outputs=spec_call("Generate")), "--temperature 0"),
+        (spec_call("Generate", max_tokens=8), "--max-tokens 8"),
+        (fix(inputs=spec_call("Prompt", "{a}", system="b")), "--prompt '{a}' --system b"),
+        (option(chat=False), "--no-chat"),
+        (spec_call("Prompt", "{a}", examples=[]), """'{"Prompt": {"template": "{a}", "examples": []}}' in --inputs"""),
+    ],
+    ids=lambda each: each if isinstance(each, str) else "",
+)  # fmt: skip
+def test_a_hint_gives_flags(message, flags, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "linux")
+        worded = with_flags(message)
+    assert worded == flags
+
+
+def test_escapes_are_read_and_other_backslashes_stay():
+    assert read(r"--stop '\n\t\\n\d'").outputs == Generate(stop=["\n\t\\n\\d"])
+
+
+@pytest.mark.slow
+def test_generating_imports_no_further_library(run, folder, tmp_path):
+    files = folder, tmp_path / "in.csv", tmp_path / "out.csv"
+    found = imported_by(COMMAND, "run", *files, *shlex.split(PROMPT), "--schema", "a:bool,b:date")
+    assert found & NOT_FOR_THE_SHELL == {"tokenizers"}
