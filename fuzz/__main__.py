@@ -15,7 +15,7 @@ from pathlib import Path
 
 BOOSTERS = ("lightgbm", "xgboost", "ubjson")
 TARGETS = ("protobuf", "model_txt", *BOOSTERS, "sizes", "native", "tokens", "trees", "stubs")
-TARGETS += ("contributions", "rows")
+TARGETS += ("contributions", "decoding", "rows")
 HANG_SECONDS = 60
 
 
@@ -29,10 +29,11 @@ def use_extension(folder: Path) -> None:
 
 
 def run(name: str, first: int, seconds: float) -> None:
-    from fuzz import boosters, contributions, native, parsers, rows, tokens, trees
+    from fuzz import boosters, contributions, decoding, native, parsers, rows, tokens, trees
 
     others = {"native": native.any_entry_point, "trees": trees.trees, "stubs": trees.stubs}
     others |= {"tokens": tokens.tokens, "rows": rows.rows}
+    others["decoding"] = decoding.decoding
     others["contributions"] = contributions.contributions
     target = others.get(name) or getattr(boosters if name in BOOSTERS else parsers, name)
     case, accepted, end = first, 0, math.inf

@@ -73,7 +73,7 @@ class Weight:
         return _native.IntegerMatMul(file, *numbers, scales, zeros, a.number(stride), a.set)
 
 
-def _entry(a: Arguments, width: int, level: int = 1) -> ColumnRange:
+def entry(a: Arguments, width: int, level: int = 1) -> ColumnRange:
     first = a.pick([0, 0, 3])
     return ColumnRange(Matrix(MatrixKind.ENTRY, (), first + width, level), first, width)
 
@@ -84,8 +84,9 @@ def _linear(a: Arguments, x: ColumnRange) -> Matrix:
         width = -(-x.width // weight.block) * (weight.block // 4 + 2)
         x = Matrix(MatrixKind.QUANTIZE_BLOCKS, (x,), width, level, (weight.block,)).whole
     elif weight.integer:
-        given = a.pick([(), (_entry(a, 2, level),)])
-        kind = MatrixKind.QUANTIZE_GIVEN if given else MatrixKind.QUANTIZE_SEQUENCES
+        given = a.pick([(), (entry(a, 2, level),)])
+        dynamic = a.pick([MatrixKind.QUANTIZE_SEQUENCES, MatrixKind.QUANTIZE_TOKENS])
+        kind = MatrixKind.QUANTIZE_GIVEN if given else dynamic
         x = Matrix(kind, (x, *given), -(-x.width // 4) + 3, level).whole
     options = {"bias": a.maybe(a.array(weight.columns)), "linear": weight}
     return Matrix(
@@ -97,8 +98,8 @@ def _attention(a: Arguments, x: ColumnRange, heads: int) -> Matrix:
     level, groups, wide = x.matrix.level, a.pick([1, heads]), a.size()
     keys = a.pick([level or 1, *range(1, _LEVELS)])
     terms = [Relative(a.pick([True, False]), "rows") for _ in range(a.pick([0, 0, 1, 2]))]
-    tables = (_entry(a, x.width, a.pick(range(_LEVELS))) for _ in terms)
-    inputs = x, _entry(a, x.width // heads * groups, keys), _entry(a, wide * groups, keys), *tables
+    tables = (entry(a, x.width, a.pick(range(_LEVELS))) for _ in terms)
+    inputs = x, entry(a, x.width // heads * groups, keys), entry(a, wide * groups, keys), *tables
     sizes = heads, groups, a.pick([0, 0, 0, 1, 4, 2**31 - 1]), a.pick([0, 1, 2])
     names = {"array": a.pick(["", "mask"]), "position": "" if level else "position"}
     shape, scale = (wide * heads, level, sizes), a.pick([1, np.nan])
@@ -120,19 +121,22 @@ def _next(a: Arguments, x: ColumnRange) -> Matrix:
     kind = a.pick([*MatrixKind][1:] + [MatrixKind.ATTEND] * 2)
     if kind == MatrixKind.ATTEND:
         return _attention(a, x, part)
-    if kind > MatrixKind.ATTEND:
+    if kind == MatrixKind.UNFOLD:
+        sizes = a.pick([1, 3]), a.pick([1, 2, 50]), a.pick([0, 1, 9])
+        return Matrix(kind, (x,), width * sizes[0], a.pick(range(_LEVELS)), sizes)
+    if MatrixKind.ATTEND < kind < MatrixKind.UNFOLD:
         if kind == MatrixKind.GATHER:
             return Matrix(kind, (x,), width, 0, position="position")
-        return Matrix(kind, (x, _entry(a, 1, level)), width, 0)
-    tables = [_entry(a, max(part - part % 2 - a.pick([0, 2]), 2), level)] * 2
+        return Matrix(kind, (x, entry(a, 1, level)), width, 0)
+    tables = [entry(a, max(part - part % 2 - a.pick([0, 2]), 2), level)] * 2
     forms = {
         MatrixKind.AFFINE: ([], (), width),
-        MatrixKind.ADD: ([_entry(a, width, level)], (), 0),
+        MatrixKind.ADD: ([entry(a, width, level)], (), 0),
         MatrixKind.MULTIPLY: ([x], (), 0),
         MatrixKind.ACTIVATE: ([], (a.pick([*Activation]),), 0),
         MatrixKind.NORMALIZE: ([], (part, a.pick([0, 1])), part),
         MatrixKind.ROTATE: (tables, (part, a.pick([0, 1])), 0),
-        MatrixKind.LOG_SUM_EXP: ([_entry(a, 1, level)], (a.pick([0, 1]),), 0),
+        MatrixKind.LOG_SUM_EXP: ([entry(a, 1, level)], (a.pick([0, 1]),), 0),
     }
     if kind not in forms:
         return _linear(a, x)
@@ -142,25 +146,25 @@ def _next(a: Arguments, x: ColumnRange) -> Matrix:
     return Matrix(kind, (x, *others), width, level, sizes, 1e-5, gain, bias)
 
 
-def _changed(a: Arguments, value: object) -> object:
+def changed(a: Arguments, value: object) -> object:
     if isinstance(value, list | tuple):
-        return type(value)(_changed(a, each) for each in value)
+        return type(value)(changed(a, each) for each in value)
     return a.number(value) if isinstance(value, int) and not isinstance(value, bool) else value
 
 
 def _run(a: Arguments) -> None:
-    a.set, x = a.kernels(), _entry(a, a.size(), a.pick([0, 1, 1, 2]))
+    a.set, x = a.kernels(), entry(a, a.size(), a.pick([0, 1, 1, 2]))
     for _ in range(a.pick([1, 1, 2, 4])):
         x = _next(a, x).whole
     layout = Layout([x.matrix])
     weights = [each.kernel for each in layout.linears]
     program = _native.TokenProgram(
-        _changed(a, layout.instructions()), weights, _changed(a, layout.floats), a.set
+        changed(a, layout.instructions()), weights, changed(a, layout.floats), a.set
     )
     rows = range(a.pick([0, 1, 1, 3]))
     lengths = [[1 for _ in rows]]
     lengths += ([a.size() * (a.random.random() > 0.05) for _ in rows] for _ in layout.floats[1:])
-    starts = [np.array(_changed(a, np.cumsum([0, *each]).tolist()), np.int64) for each in lengths]
+    starts = [np.array(changed(a, np.cumsum([0, *each]).tolist()), np.int64) for each in lengths]
     positions = np.array([a.number(a.random.randrange(max(n, 1))) for n in lengths[-1]], np.int64)
     masks = [_masks(a, layout, name, lengths) for name in layout.masks]
     arena = a.array(sum(n * sum(each) for n, each in zip(layout.floats, lengths, strict=True)))

@@ -1,0 +1,1 @@
+"""Run a decoder on the native layers, with its keys and values in pages."""
