@@ -104,19 +104,21 @@ def extractor_of(settings: dict[str, Any]) -> Extractor | Mel:
     if file[_TYPE] not in (WAVEFORM, LOG_MEL):
         raise unsupported(_TYPE, file[_TYPE], PREPROCESSOR, OWN_FEATURES)
     (KEYS if file[_TYPE] == WAVEFORM else MEL_KEYS).check(file, PREPROCESSOR, OWN_FEATURES)
-    rate = _size(file, "sampling_rate", _USUAL_RATE, RATES)
+    rate = size_in(file, "sampling_rate", _USUAL_RATE, RATES)
     if file[_TYPE] == WAVEFORM:
         return Extractor(rate, bool(file.get("do_normalize", True)), settings["least"])
-    bins, fft, hop, seconds = (_size(file, key, *own) for key, own in _MEL_SIZES.items())
+    bins, fft, hop, seconds = (size_in(file, key, *own) for key, own in _MEL_SIZES.items())
     mel = Mel(rate, bins, fft, hop, seconds * rate)
     if mel.window < fft + hop or mel.bins * mel.frames > _MOST_FEATURES:
         raise unsupported("chunk_length", seconds, PREPROCESSOR, OWN_FEATURES)
     return mel
 
 
-def _size(file: dict[str, Any], key: str, default: int, taken: range) -> int:
-    if not isinstance(size := file.get(key, default), int) or size not in taken:
-        raise unsupported(key, size, PREPROCESSOR, OWN_FEATURES)
+def size_in(
+    settings: dict[str, Any], key: str, default: int, taken: range, file: str = PREPROCESSOR
+) -> int:
+    if not isinstance(size := settings.get(key, default), int) or size not in taken:
+        raise unsupported(key, size, file, OWN_FEATURES)
     return size
 
 

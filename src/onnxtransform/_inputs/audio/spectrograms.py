@@ -19,7 +19,7 @@ from onnxtransform._inputs.audio.cells import AUDIO
 from onnxtransform._inputs.audio.decoder import DECODER_BYTES, Decoder
 from onnxtransform._inputs.audio.feeder import MOST_SECONDS_IN_WINDOWS, AudioFeeder
 from onnxtransform._inputs.audio.mel import Changed, Mel, Spectrogram
-from onnxtransform._inputs.files import Unreadable
+from onnxtransform._inputs.files import Unreadable, require_file
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,7 +72,7 @@ class SpectrogramFeeder(AudioFeeder):
             pass
 
     def shapes(self, rows: Rows) -> Array:
-        own = DECODER_BYTES + self._mel.working_bytes + 2 * self._mel.window_bytes
+        own = self.open_bytes + self._mel.working_bytes + self._mel.window_bytes
         for row, cell in self._cells(rows):
             with self.blaming(self._name, row):
                 self.check(cell)
@@ -85,6 +85,21 @@ class SpectrogramFeeder(AudioFeeder):
             with self.reading_row(row.start), self._decoders:
                 out[:] = self.spectrogram(row.start).window(0)
         return self._feeds(batch)
+
+    @property
+    def open_bytes(self) -> int:
+        """A ``Spectrogram`` holds this much between two windows."""
+        return DECODER_BYTES + self._mel.window_bytes
+
+    def survey(self, rows: Rows) -> int:
+        """Refuse what shows without decoding, and count the most bytes that a cell is copied to."""
+        most = 0
+        for row, cell in self._cells(rows):
+            most = max(most, copied := cells.copied_bytes(cell))
+            if not copied and self.dropped is None:  # or else every cell has been checked
+                with self.blaming(self._name, row):
+                    require_file(cells.recording_of(cell, self.binding.array_rate), AUDIO)
+        return most
 
     def spectrogram(self, row: int) -> Spectrogram:
         """Make it and use it inside ``reading_row``."""

@@ -1,0 +1,1 @@
+"""Transcribe recordings with Whisper, as the greedy ``generate`` of transformers does."""
