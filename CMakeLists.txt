@@ -36,6 +36,7 @@ add_library(core STATIC
   native/ops/features.cpp
   native/ops/gather.cpp
   native/ops/integer_matmul.cpp
+  native/ops/integer_panels.cpp
   native/ops/linear.cpp
   native/ops/matmul.cpp
   native/ops/pack.cpp
@@ -80,7 +81,7 @@ endif()
 # The kernels are compiled once per instruction set; processor.cpp picks at run time.
 function(add_kernels name)
   add_library(kernels_${name} OBJECT
-    native/kernels/dense.cpp native/kernels/paged.cpp
+    native/kernels/dense.cpp native/kernels/paged.cpp native/kernels/products.cpp
     native/kernels/shap.cpp native/kernels/simd.cpp)
   target_include_directories(kernels_${name} PRIVATE native)
   target_compile_definitions(kernels_${name} PRIVATE KERNEL_SET=${name})

@@ -61,21 +61,6 @@ inline std::vector<float> Copy(const std::optional<Dense<const float, 1>>& value
   return {values->data(), values->data() + values->size()};
 }
 
-// What the two kinds of matrix multiplication have in common.
-template <class Kernel>
-void BindHolding(nb::class_<Kernel>& kernel) {
-  kernel.def_prop_ro("held_bytes", &Kernel::held_bytes)
-      .def_prop_ro("slab_bytes", &Kernel::slab_bytes)
-      .def_prop_ro("thread_bytes", &Kernel::thread_bytes)
-      .def(
-          "hold",
-          [](Kernel& self, const Dense<float, 1>& buffer, ThreadPool& pool) {
-            Require(buffer.nbytes() >= self.held_bytes(), "the buffer is too small");
-            self.Hold({std::make_shared<Dense<float, 1>>(buffer), buffer.data()}, pool);
-          },
-          "buffer"_a.noconvert(), "pool"_a, WithoutGil());
-}
-
 void BindDense(nb::module_& module);
 void BindDicts(nb::module_& module);
 void BindFeatures(nb::module_& module);

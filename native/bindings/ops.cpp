@@ -1,4 +1,5 @@
 #include "bindings/bindings.h"
+#include "bindings/weights.h"
 #include "ops/attention.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
@@ -96,7 +97,7 @@ void BindOps(nb::module_& module) {
   module.attr("SLAB_BYTES") = MatMul::kSlabBytes;
 
   nb::class_<MatMul> matmul(module, "MatMul");
-  BindHolding(matmul);
+  BindWeight(matmul);
   matmul
       .def(
           "__init__",

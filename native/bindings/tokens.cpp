@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.h"
 #include "bindings/decoding.h"
+#include "bindings/weights.h"
 #include "tokens/program.h"
 
 namespace ot {
@@ -124,23 +125,27 @@ void BindTokens(nb::module_& module) {
   integers
       .def(
           "__init__",
-          [](IntegerMatMul* self, const BlockMatrix& matrix, const KernelName& kernels) {
-            new (self) IntegerMatMul(matrix, KernelsNamed(kernels));
+          [](IntegerMatMul* self, const BlockMatrix& matrix, const KernelName& name,
+             bool float_rows) {
+            const Kernels& kernels = KernelsNamed(name);
+            new (self) IntegerMatMul({matrix, kernels}, float_rows, kernels);
           },
-          "blocks"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>())
+          "blocks"_a, "kernels"_a = nb::none(), "float_rows"_a = false, nb::keep_alive<1, 2>())
       .def(
           "__init__",
           [](IntegerMatMul* self, const File& file, size_t offset, size_t rows, size_t columns,
              int element_type, const Vector& scales, const Vector& zeros, size_t stride,
-             const KernelName& kernels) {
-            new (self)
-                IntegerMatMul({&file, offset, rows, columns, stride,
-                               static_cast<Storage>(element_type), Copy(scales), Copy(zeros), 1},
-                              KernelsNamed(kernels));
+             const KernelName& name, bool float_rows, bool transposed) {
+            const Kernels& kernels = KernelsNamed(name);
+            StoredMatrix stored{&file,        offset,      rows,
+                                columns,      stride,      static_cast<Storage>(element_type),
+                                Copy(scales), Copy(zeros), !transposed};
+            new (self) IntegerMatMul({std::move(stored), transposed, kernels}, float_rows, kernels);
           },
           "file"_a, "offset"_a, "rows"_a, "columns"_a, "element_type"_a, "scales"_a, "zeros"_a,
-          "stride"_a, "kernels"_a = nb::none(), nb::keep_alive<1, 2>());
-  BindHolding(integers);
+          "stride"_a, "kernels"_a = nb::none(), "float_rows"_a = false, "transposed"_a = false,
+          nb::keep_alive<1, 2>());
+  BindWeight(integers);
 
   BindDecoding(module);
   nb::class_<TokenProgram>(module, "TokenProgram")

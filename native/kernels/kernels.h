@@ -11,6 +11,7 @@ namespace ot {
 
 struct DenseKernels;
 struct PagedKernels;
+struct ProductKernels;
 struct ShapKernels;
 
 // How a weight's elements are stored. The values are ONNX's TensorProto.DataType.
@@ -63,6 +64,7 @@ struct Kernels {
   const TokenKernels* tokens;
   const DenseKernels* dense;
   const ShapKernels* shap;
+  const ProductKernels* products;
   const PagedKernels* paged;
 };
 

@@ -8,32 +8,33 @@ namespace ot {
 namespace {
 
 constexpr size_t kSquare = kLanes < 8 ? 4 : 8;
-using Line = float __attribute__((vector_size(4 * kSquare)));
+using SquareLine = float __attribute__((vector_size(4 * kSquare)));
 
 // The lanes of `a` and `b` in turn, from `First` on.
-template <size_t First, size_t... Lane>
+template <size_t First, class Line, size_t... Lane>
 inline Line Zipped(Line a, Line b, std::index_sequence<Lane...>) {
-  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * kSquare)...);
+  return __builtin_shufflevector(a, b, (First + Lane / 2 + Lane % 2 * sizeof...(Lane))...);
 }
 
-// Each round interleaves line i with line i + half. After log2(kSquare) rounds that is a transpose.
+// Each round interleaves line i with line i + half. After log2(kSide) rounds that is a transpose.
+template <class Line = SquareLine, size_t kSide = sizeof(Line) / sizeof(float)>
 inline void TransposeSquare(const float* in, size_t in_stride, float* out, size_t out_stride) {
-  Line lines[kSquare], next[kSquare];
-#pragma GCC unroll 8
-  for (size_t i = 0; i < kSquare; ++i) lines[i] = Load<Line>(in + i * in_stride);
-#pragma GCC unroll 3
-  for (size_t round = 1; round < kSquare; round *= 2) {
+  Line lines[kSide], next[kSide];
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSide; ++i) lines[i] = Load<Line>(in + i * in_stride);
 #pragma GCC unroll 4
-    for (size_t i = 0; i < kSquare / 2; ++i) {
-      const Line a = lines[i], b = lines[i + kSquare / 2];
-      next[2 * i] = Zipped<0>(a, b, std::make_index_sequence<kSquare>());
-      next[2 * i + 1] = Zipped<kSquare / 2>(a, b, std::make_index_sequence<kSquare>());
+  for (size_t round = 1; round < kSide; round *= 2) {
+#pragma GCC unroll 8
+    for (size_t i = 0; i < kSide / 2; ++i) {
+      const Line a = lines[i], b = lines[i + kSide / 2];
+      next[2 * i] = Zipped<0>(a, b, std::make_index_sequence<kSide>());
+      next[2 * i + 1] = Zipped<kSide / 2>(a, b, std::make_index_sequence<kSide>());
     }
-#pragma GCC unroll 8
-    for (size_t i = 0; i < kSquare; ++i) lines[i] = next[i];
+#pragma GCC unroll 16
+    for (size_t i = 0; i < kSide; ++i) lines[i] = next[i];
   }
-#pragma GCC unroll 8
-  for (size_t i = 0; i < kSquare; ++i) Store(out + i * out_stride, lines[i]);
+#pragma GCC unroll 16
+  for (size_t i = 0; i < kSide; ++i) Store(out + i * out_stride, lines[i]);
 }
 
 void Transpose(const float* in, size_t in_stride, size_t rows, size_t columns, float* out,
@@ -52,7 +53,7 @@ void Transpose(const float* in, size_t in_stride, size_t rows, size_t columns, f
   }
 }
 
-void Pack(const float* b, size_t stride, size_t depth, size_t columns, Panels out) {
+inline void Pack(const float* b, size_t stride, size_t depth, size_t columns, Panels out) {
   for (size_t first = 0; first < columns; first += kPanelColumns, out.data += out.stride) {
     const size_t width = Min(kPanelColumns, columns - first);
     for (size_t k = 0; k < depth; ++k) {
@@ -67,7 +68,8 @@ void Pack(const float* b, size_t stride, size_t depth, size_t columns, Panels ou
   }
 }
 
-void PackTransposed(const float* b, size_t stride, size_t depth, size_t columns, Panels out) {
+inline void PackTransposed(const float* b, size_t stride, size_t depth, size_t columns,
+                           Panels out) {
   for (size_t first = 0; first < columns; first += kPanelColumns, out.data += out.stride) {
     const size_t width = Min(kPanelColumns, columns - first);
     if (width < kPanelColumns) __builtin_memset(out.data, 0, depth * kPanelColumns * sizeof(float));

@@ -1,4 +1,4 @@
-// The inner loops of a transformer, other than its float32 matrix multiplications.
+// The inner loops of a transformer, other than its products with weights.
 #pragma once
 
 #include <cstddef>
@@ -6,33 +6,20 @@
 
 namespace ot {
 
-// A quantized row of activations is its depth in bytes, padded to whole blocks, and then:
-//   by blocks:   a float scale for each block, and each block's sum times its scale
-//   as a whole:  a WholeRow. It is one block, padded to a multiple of 4.
-// The bytes are unsigned, and by blocks their zero is 128. Arm's kernels store each less 128.
+// A quantized row of activations is its depth in bytes, and then some numbers.
+//
+// As a whole, it is padded to a multiple of 4, and ends with a WholeRow. The bytes are unsigned,
+// and Arm's kernels store each less 128.
 struct WholeRow {
   float scale;
   int32_t zero, sum;  // of the bytes, less the zero
 };
 
-// A quantized weight is laid out in panels of `integer_columns` columns. Each block of a panel has
-// a few 4-byte numbers for each column, and then signed bytes, four of a column side by side.
-// The numbers are:
-//   by blocks:   -128 times the sum of the bytes, the scale, and maybe what the bytes are short by
-//   as a whole:  -128 times the sum of the bytes, the scale, and the zero
-struct IntegerLayout {
-  size_t block, blocks;  // the depth of a block is a multiple of 4
-  bool whole, has_third;
-};
-
-struct IntegerTile {
-  const uint8_t* in;
-  size_t in_stride;  // in bytes
-  const int8_t* panel;
-  const float* bias;  // or null
-  float* out;
-  size_t out_stride, rows, columns;  // at most one panel's
-  bool seven_bits;  // whether the weight is so small that pairs of products cannot saturate
+// By blocks, it is padded to whole blocks, and ends with a RowBlock for each. The bytes are signed.
+// Of each eight, the even ones come first.
+struct RowBlock {
+  float scale;
+  int32_t correction;  // -8 times the sum of the bytes
 };
 
 // A term of the scores in which each query, or each key, is multiplied with rows of a table.
@@ -65,15 +52,6 @@ constexpr size_t AttentionScratch(size_t depth, size_t width, bool relative = fa
 }
 
 struct TokenKernels {
-  size_t integer_columns;
-  void (*multiply_integers)(const IntegerLayout& layout, const IntegerTile& tile);
-  // Fills in the first number of each block of a panel, and tells whether it has seven bits.
-  bool (*finish_panel)(const IntegerLayout& layout, int8_t* panel);
-  // Four rows of bytes as groups of four, with `flip` xored in. A null row gives zeros.
-  void (*interleave)(const uint8_t* const rows[4], size_t columns, uint8_t flip, int8_t* out);
-  void (*split_nibbles)(const uint8_t* in, size_t bytes, uint8_t* out);
-  // Takes one byte for each column from each group of four in a block.
-  void (*subtract_zeros)(const uint8_t* zeros, size_t block, int8_t* bytes);
   void (*quantize_blocks)(const float* in, size_t count, size_t block, uint8_t* out);
   void (*quantize_whole)(const float* in, size_t count, float scale, int32_t zero, uint8_t* out);
   // Widens [*low, *high] to hold the values. NaN is passed over.

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "kernels/activations.h"
-#include "kernels/integers.h"
 #include "kernels/layout.h"
+#include "kernels/quantize.h"
 #include "kernels/token_kernels.h"
 #include "kernels/vector.h"
 
@@ -225,10 +225,9 @@ void AttendHead(const AttentionBlock& head, float* scratch) {
   }
 }
 
-constexpr TokenKernels kTokenKernels = {
-    kIntegerColumns, MultiplyIntegers, FinishPanel,   Interleave,  SplitNibbles,
-    SubtractZeros,   QuantizeBlocks,   QuantizeWhole, ExtendRange, Normalize,
-    AddEach,         MultiplyEach,     Rotate,        LogSumExp,   AttendHead};
+constexpr TokenKernels kTokenKernels = {QuantizeBlocks, QuantizeWhole, ExtendRange,
+                                        Normalize,      AddEach,       MultiplyEach,
+                                        Rotate,         LogSumExp,     AttendHead};
 
 }  // namespace
 }  // namespace ot

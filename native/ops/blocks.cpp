@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "kernels/product_kernels.h"
+
 namespace ot {
 namespace {
 
@@ -61,7 +63,7 @@ BlockMatrix::Columns BlockMatrix::Read(size_t first, size_t count, const Kernels
     }
   }
   read(values, each * block * bits / 8, bits == 8 ? bytes : raw);
-  if (bits == 4) kernels.tokens->split_nibbles(raw, all * block / 2, bytes);
+  if (bits == 4) kernels.products->split_nibbles(raw, all * block / 2, bytes);
   return {bytes, own_scales, own_zeros};
 }
 

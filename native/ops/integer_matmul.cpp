@@ -1,192 +1,224 @@
 #include "ops/integer_matmul.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ops/sizes.h"
 
 namespace ot {
 namespace {
 
-// A slab of blocks is read in one piece. One of rows is read row by row, and so should be wide.
-constexpr size_t kBlockSlabBytes = 1 << 20, kRowSlabBytes = 5 << 19;
-constexpr size_t kReadBytes = 64 << 10;
+// A slab by columns is read in one piece. Any other is read row by row, and so should be wide.
+constexpr size_t kColumnSlabBytes = 1 << 20, kRowSlabBytes = 5 << 19;
 // A task's rows and panels both stay in L2.
-constexpr size_t kTaskBytes = 192 << 10, kTaskRows = 96;
-// Beyond this, a column's sum times 128 would not fit 32 bits.
-constexpr size_t kDeepest = 1 << 16;
+constexpr size_t kTaskBytes = 384 << 10, kFewestTaskRows = 36;
+constexpr size_t kFloatTaskRows = 516, kFloatTaskColumns = 256;
+// A shorter task, in bytes of the weight times rows, would spend its time starting to fetch.
+constexpr size_t kShortestTask = 512 << 10;
+// Up to this many rows, each thread applies the panels that it has read itself.
+constexpr size_t kFewRows = 256;
+// For one tile of rows, so little is expanded at a time that it stays in L1.
+constexpr size_t kTileRows = 6, kShallowDepth = 64;
 
 }  // namespace
 
-IntegerMatMul::IntegerMatMul(StoredMatrix stored, const Kernels& kernels)
-    : kernels_(kernels),
-      depth_(stored.rows),
-      columns_(stored.columns),
-      layout_{RoundUp(depth_, 4), 1, true, true} {
-  const bool bytes = stored.storage == Storage::kInt8 || stored.storage == Storage::kUint8;
-  const bool whole_zeros =
-      std::ranges::all_of(stored.zeros, [](float z) { return z >= -128 && z < 256; });
-  if (!bytes || depth_ > kDeepest || stored.scale_axis != 1 || stored.scales.empty() ||
-      !whole_zeros) {
-    throw std::invalid_argument("the quantized weight has an unsupported form");
-  }
-  stored.Check();
-  stored_ = std::move(stored);
-  Measure();
-}
-
-IntegerMatMul::IntegerMatMul(BlockMatrix stored, const Kernels& kernels)
-    : stored_(stored), kernels_(kernels), depth_(stored.depth), columns_(stored.columns) {
-  stored.Check();
-  if (stored.float_zeros || stored.block > kDeepest) {
-    throw std::invalid_argument("the quantized weight has an unsupported form");
-  }
-  // Less its zero point, a byte may not fit a signed one. Then it is less 128 instead.
-  layout_ = {stored.block, stored.blocks(), false, stored.bits == 8 && stored.zeros};
-  Measure();
-}
-
-void IntegerMatMul::Measure() {
-  const size_t width = kernels_.tokens->integer_columns;
-  panels_ = DivideUp(columns_, width);
-  panel_bytes_ = layout_.blocks * width * (4 * (2 + layout_.has_third) + layout_.block);
-  const size_t most = (layout_.whole ? kRowSlabBytes : kBlockSlabBytes) / panel_bytes_;
-  slab_panels_ = std::min(EvenPiece(panels_, std::max<size_t>(most, 4), 2), panels_);
+IntegerMatMul::IntegerMatMul(IntegerPanels panels, bool float_rows, const Kernels& kernels)
+    : panels_(std::move(panels)),
+      float_rows_(float_rows),
+      kernels_(kernels),
+      width_(kernels.products->integer_columns),
+      unit_(float_rows ? kernels.panel_columns / width_ : 1) {
+  const size_t bytes = panels_.by_columns() ? kColumnSlabBytes : kRowSlabBytes;
+  const size_t most = std::max<size_t>(bytes / layout().panel_bytes, 4);
+  slab_panels_ = std::min(EvenPiece(panels_.count(), most, 2), panels_.count());
 }
 
 size_t IntegerMatMul::in_floats() const {
-  return layout_.blocks * layout_.block / 4 + (layout_.whole ? 3 : 2 * layout_.blocks);
+  if (float_rows_) return depth();
+  return layout().blocks * layout().block / 4 + (layout().whole ? 3 : 2 * layout().blocks);
 }
+
+size_t IntegerMatMul::ExpandedBytes() const {
+  return float_rows_ ? sizeof(float) * RoundUp(RunDepth(depth()), 8) * kernels_.panel_columns : 0;
+}
+
+size_t IntegerMatMul::PanelsPerTask() const { return RoundUp(panels_.PerRead(), unit_); }
 
 size_t IntegerMatMul::thread_bytes() const {
-  const size_t width = kernels_.tokens->integer_columns;
-  const auto* blocks = std::get_if<BlockMatrix>(&stored_);
-  return blocks ? blocks->ScratchBytes(width) : kReadBytes + 4 * slab_panels_ * width;
-}
-
-void IntegerMatMul::LoadRows(const StoredMatrix& stored, size_t first, size_t count, int8_t* out,
-                             ThreadPool& pool) const {
-  const size_t width = kernels_.tokens->integer_columns, start = first * width;
-  const size_t columns = std::min(count * width, columns_ - start);
-  const size_t step = RoundUp(DivideUp(kReadBytes, columns), 4);
-  const uint8_t flip = stored.storage == Storage::kUint8 ? 0x80 : 0;
-  pool.ForEach(DivideUp(depth_, step), [&](size_t task, size_t thread) {
-    const size_t top = task * step, rows = std::min(step, depth_ - top);
-    pool.scratch(thread).Reserve(rows * columns);
-    uint8_t* const raw = pool.scratch(thread).as<uint8_t>();
-    stored.Read(top, rows, start, columns, raw);
-    for (size_t panel = 0; panel < count; ++panel) {
-      for (size_t k = 0; k < rows; k += 4) {
-        const uint8_t* four[4] = {};
-        for (size_t i = 0; i < 4 && k + i < rows; ++i)
-          four[i] = raw + (k + i) * columns + panel * width;
-        kernels_.tokens->interleave(four, columns - panel * width, flip,
-                                    out + panel * panel_bytes_ + (12 + top + k) * width);
-      }
-    }
-  });
-  for (size_t i = 0; i < count * width; ++i) {
-    const float scale = i < columns ? stored.scales[start + i] : 0;
-    const int32_t zero = i < columns ? static_cast<int32_t>(stored.zeros[start + i]) - flip : 0;
-    int8_t* const numbers = out + i / width * panel_bytes_ + i % width * 4;
-    std::memcpy(numbers + 4 * width, &scale, 4);
-    std::memcpy(numbers + 8 * width, &zero, 4);
-  }
-}
-
-void IntegerMatMul::LoadPanel(const BlockMatrix& stored, size_t panel, int8_t* out,
-                              Pages& scratch) const {
-  const size_t width = kernels_.tokens->integer_columns, block = layout_.block;
-  const size_t columns = std::min(width, columns_ - panel * width), blocks = layout_.blocks;
-  scratch.Reserve(stored.ScratchBytes(width));
-  const auto read = stored.Read(panel * width, columns, kernels_, scratch.as<std::byte>());
-  if (columns < width) std::memset(out, 0, panel_bytes_);
-  for (size_t i = 0; i < blocks; ++i, out += panel_bytes_ / blocks) {
-    float* const numbers = reinterpret_cast<float*>(out);
-    float* const bytes = numbers + (2 + layout_.has_third) * width;
-    kernels_.transpose(reinterpret_cast<const float*>(read.values + i * block), blocks * block / 4,
-                       columns, block / 4, bytes, width);
-    uint8_t zeros[32] = {};
-    for (size_t column = 0; column < columns; ++column) {
-      const float scale = read.scales[column * blocks + i], zero = read.zeros[column * blocks + i];
-      numbers[width + column] = scale;
-      zeros[column] = layout_.has_third ? 128 : static_cast<uint8_t>(zero);
-      if (layout_.has_third) numbers[2 * width + column] = (128 - zero) * scale;
-    }
-    kernels_.tokens->subtract_zeros(zeros, block, reinterpret_cast<int8_t*>(bytes));
-  }
-}
-
-void IntegerMatMul::Load(size_t first, size_t count, int8_t* out, uint8_t* seven_bits,
-                         ThreadPool& pool) const {
-  const auto* blocks = std::get_if<BlockMatrix>(&stored_);
-  if (!blocks) LoadRows(std::get<StoredMatrix>(stored_), first, count, out, pool);
-  pool.ForEach(count, [&](size_t panel, size_t thread) {
-    int8_t* const own = out + panel * panel_bytes_;
-    if (blocks) LoadPanel(*blocks, first + panel, own, pool.scratch(thread));
-    seven_bits[panel] = kernels_.tokens->finish_panel(layout_, own);
-  });
-}
-
-void IntegerMatMul::CheckUnchanged() const {
-  const auto* blocks = std::get_if<BlockMatrix>(&stored_);
-  blocks ? blocks->CheckUnchanged() : std::get<StoredMatrix>(stored_).file->CheckUnchanged();
+  if (!panels_.by_columns()) return std::max(ExpandedBytes(), panels_.ThreadBytes(slab_panels_));
+  const size_t count = PanelsPerTask();
+  return ExpandedBytes() + count * (layout().panel_bytes + 1) + panels_.RawBytes(count);
 }
 
 void IntegerMatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
-  seven_bits_.resize(panels_);
-  for (size_t first = 0; first < panels_; first += slab_panels_) {
-    Load(first, std::min(slab_panels_, panels_ - first),
-         reinterpret_cast<int8_t*>(held.get()) + first * panel_bytes_, &seven_bits_[first], pool);
+  const size_t count = panels_.count(), step = panels_.by_columns() ? count : slab_panels_;
+  auto* const data = reinterpret_cast<uint8_t*>(held.get());
+  std::vector<uint8_t> narrow(count);
+  for (size_t first = 0; first < count; first += step) {
+    panels_.Load(first, std::min(step, count - first), data + first * layout().panel_bytes,
+                 &narrow[first], pool);
   }
-  CheckUnchanged();
+  panels_.CheckUnchanged();
+  narrow_ = std::move(narrow);
   held_ = std::move(held);
 }
 
-void IntegerMatMul::Apply(size_t first, size_t count, const int8_t* panels,
-                          const uint8_t* seven_bits, const Operands& operands, Epilogue epilogue,
-                          ThreadPool& pool) const {
-  if (operands.rows == 0) return;
-  const size_t width = kernels_.tokens->integer_columns, stride = 4 * in_floats();
-  const size_t rows = std::clamp<size_t>(kTaskBytes / stride / 6 * 6, 12, kTaskRows);
-  const size_t pieces = DivideUp(operands.rows, rows);
-  // Narrower tasks when there would be too few to share out evenly.
-  const size_t widest = pool.threads() > 1 ? count * pieces / (8 * pool.threads()) : count;
-  const size_t step =
-      EvenPiece(count, std::max<size_t>(std::min(2 * kTaskBytes / panel_bytes_, widest), 1), 1);
-  pool.ForEach(pieces * DivideUp(count, step), [&](size_t task, size_t) {
-    const size_t top = task % pieces * rows, own_rows = std::min(rows, operands.rows - top);
-    const size_t start = task / pieces * step, stop = std::min(start + step, count);
-    float* const out = operands.out + top * columns_;
-    for (size_t panel = start; panel < stop; ++panel) {
-      const size_t column = (first + panel) * width;
-      kernels_.tokens->multiply_integers(
-          layout_, {reinterpret_cast<const uint8_t*>(operands.in) + top * stride, stride,
-                    panels + panel * panel_bytes_, epilogue.bias ? epilogue.bias + column : nullptr,
-                    out + column, columns_, own_rows, std::min(width, columns_ - column),
-                    seven_bits[panel] != 0});
+IntegerMatMul::Slab IntegerMatMul::Part(const Slab& slab, size_t start, size_t most) const {
+  return {slab.first + start, std::min(most, slab.count - start),
+          slab.data + start * layout().panel_bytes, slab.narrow + start, slab.cached};
+}
+
+// Past the last panel there usually lies the weight that is used next.
+Upcoming IntegerMatMul::PanelAfter(const Slab& slab, size_t index, size_t distance) const {
+  if (slab.cached) return {};
+  const size_t unused = !layout().whole && slab.narrow[index] ? 2 * width_ * layout().blocks : 0;
+  const size_t bytes = layout().panel_bytes;
+  return {reinterpret_cast<uintptr_t>(slab.data) + (index + distance) * bytes + unused,
+          bytes - unused};
+}
+
+void IntegerMatMul::ApplyExpanded(const Slab& slab, const Job& job, float* expanded) const {
+  const auto& [in, out, rows] = job.operands;
+  const size_t run = RunDepth(depth()), wide = kernels_.panel_columns, stride = job.range.width;
+  const auto& products = *kernels_.products;
+  const auto expand = [&](size_t panel, size_t k, size_t own) {
+    for (size_t i = panel; i < panel + unit_; ++i) {
+      const size_t index = std::min(i, slab.count - 1);  // columns past the last are dropped
+      Upcoming next = PanelAfter(slab, index, unit_);
+      next = {next.address + next.bytes * k / depth(), next.bytes * own / depth()};
+      products.expand(layout(), slab.data + index * layout().panel_bytes, slab.narrow[index], k,
+                      own, expanded + (i - panel) * width_, next);
     }
-    const size_t left = (first + start) * width, right = std::min((first + stop) * width, columns_);
-    for (size_t row = 0; epilogue.activation != Activation::kNone && row < own_rows; ++row) {
-      kernels_.activate(epilogue.activation, out + row * columns_ + left, right - left);
+  };
+  const auto apply = [&](size_t panel, size_t k) {
+    const size_t column = (slab.first + panel) * width_, own = std::min(run, depth() - k);
+    const size_t columns = std::min(wide, job.range.stop() - column);
+    float* const to = out + column - job.range.first;
+    const bool adds = k > 0 || job.epilogue.bias;
+    for (size_t row = 0; k == 0 && adds && row < rows; ++row) {
+      std::copy_n(job.epilogue.bias + column, columns, to + row * stride);
+    }
+    if (rows > kTileRows) {
+      expand(panel, k, own);
+      return kernels_.multiply(in + k, depth(), {expanded, 0}, to, stride, rows, own, columns,
+                               adds);
+    }
+    float sums[kTileRows * kColumnUnit];
+    for (size_t at = 0; at < own; at += kShallowDepth) {
+      const size_t shallow = std::min(kShallowDepth, own - at);
+      expand(panel, k + at, shallow);
+      products.multiply_floats({in + k + at,
+                                depth(),
+                                expanded,
+                                sums,
+                                wide,
+                                rows,
+                                shallow,
+                                wide,
+                                at ? Earlier::kContinued : Earlier::kReplaced,
+                                {}});
+    }
+    for (size_t row = 0; row < rows; ++row) {
+      AddRun(sums + row * wide, columns, adds, to + row * stride, kernels_);
+    }
+  };
+  // Few rows follow the weight through memory. Many stay in cache themselves, a run at a time.
+  const size_t together = rows > kFewFloatRows ? slab.count : unit_;
+  for (size_t start = 0; start < slab.count; start += together) {
+    for (size_t k = 0; k < depth(); k += run) {
+      for (size_t panel = start; panel < start + together; panel += unit_) apply(panel, k);
+    }
+  }
+}
+
+void IntegerMatMul::ApplyToRows(const Slab& slab, const Job& job, size_t top, size_t rows,
+                                float* expanded) const {
+  const auto& [bias, activation, accumulate] = job.epilogue;
+  const size_t stride = job.range.width;
+  const float* const in = job.operands.in + top * in_floats();
+  float* const out = job.operands.out + top * stride;
+  if (float_rows_) ApplyExpanded(slab, {{in, out, rows}, job.range, job.epilogue}, expanded);
+  for (size_t i = 0; !float_rows_ && i < slab.count; ++i) {
+    const size_t column = (slab.first + i) * width_;
+    kernels_.products->multiply_integers(
+        layout(),
+        {reinterpret_cast<const uint8_t*>(in), 4 * in_floats(),
+         slab.data + i * layout().panel_bytes, bias ? bias + column : nullptr,
+         out + column - job.range.first, stride, rows, std::min(width_, job.range.stop() - column),
+         slab.narrow[i] != 0, PanelAfter(slab, i, 1)});
+  }
+  const size_t left = slab.first * width_ - job.range.first;
+  for (size_t row = 0; activation != Activation::kNone && row < rows; ++row) {
+    kernels_.activate(activation, out + row * stride + left,
+                      std::min(slab.count * width_, stride - left));
+  }
+}
+
+size_t IntegerMatMul::RowsPerTask(size_t rows) const {
+  if (float_rows_) return EvenPiece(rows, kFloatTaskRows, 12);
+  const size_t fit = kTaskBytes / sizeof(float) / in_floats();
+  return EvenPiece(rows, std::clamp(fit, kFewestTaskRows, kMostIntegerRows), 12);
+}
+
+void IntegerMatMul::Apply(const Slab& slab, const Job& job, ThreadPool& pool) const {
+  const size_t all = job.operands.rows, rows = RowsPerTask(all), pieces = DivideUp(all, rows);
+  const size_t threads = pool.threads(), bytes = layout().panel_bytes;
+  // As many tasks for each thread, and several of them if they are long enough.
+  const size_t each = std::clamp<size_t>(slab.count * bytes * all / threads / kShortestTask, 1, 8);
+  size_t widest = threads > 1 ? DivideUp(slab.count * pieces, each * threads) : slab.count;
+  if (pieces > 1) widest = std::min(widest, kTaskBytes / bytes);
+  if (float_rows_ && all > kFewFloatRows) widest = std::min(widest, kFloatTaskColumns / width_);
+  const size_t step = EvenPiece(slab.count, RoundUp(widest, unit_), unit_);
+  pool.ForEach(pieces * DivideUp(slab.count, step), [&](size_t task, size_t thread) {
+    const size_t top = task % pieces * rows;
+    pool.scratch(thread).Reserve(ExpandedBytes());
+    ApplyToRows(Part(slab, task / pieces * step, step), job, top, std::min(rows, all - top),
+                pool.scratch(thread).as<float>());
+  });
+}
+
+// With few rows, moving the weight costs as much as the arithmetic. Here it never leaves L2.
+void IntegerMatMul::ApplyAsRead(size_t first, size_t count, const Job& job,
+                                ThreadPool& pool) const {
+  const size_t all = job.operands.rows, rows = RowsPerTask(all);
+  const size_t tasks = RoundUp(DivideUp(count, PanelsPerTask()), pool.threads());
+  const size_t step = RoundUp(DivideUp(count, tasks), unit_);
+  pool.ForEach(DivideUp(count, step), [&](size_t task, size_t thread) {
+    const size_t start = first + task * step, own = std::min(step, count - task * step);
+    Pages& scratch = pool.scratch(thread);
+    scratch.Reserve(thread_bytes());
+    uint8_t* const data = scratch.as<uint8_t>() + ExpandedBytes();
+    uint8_t* const raw = data + step * layout().panel_bytes;
+    uint8_t* const narrow = raw + panels_.RawBytes(step);
+    panels_.LoadColumns(start, own, data, narrow, raw);
+    for (size_t top = 0; top < all; top += rows) {
+      ApplyToRows({start, own, data, narrow, true}, job, top, std::min(rows, all - top),
+                  scratch.as<float>());
     }
   });
 }
 
-void IntegerMatMul::Multiply(const Operands& operands, Epilogue epilogue, ThreadPool& pool) const {
+void IntegerMatMul::MultiplyRange(const Operands& operands, size_t first_column, size_t width,
+                                  Epilogue epilogue, ThreadPool& pool) const {
+  const Job job{operands, CheckedRange(first_column, width, columns()), epilogue};
+  const size_t first = first_column / width_, count = DivideUp(width, width_);
+  if (operands.rows == 0 || count == 0) return;
   if (held_) {
-    return Apply(0, panels_, reinterpret_cast<const int8_t*>(held_.get()), seven_bits_.data(),
-                 operands, epilogue, pool);
+    const auto* const data = reinterpret_cast<const uint8_t*>(held_.get());
+    return Apply(Part({0, panels_.count(), data, narrow_.data(), false}, first, count), job, pool);
   }
-  pool.shared_scratch().Reserve(slab_bytes());
-  int8_t* const slab = pool.shared_scratch().as<int8_t>();
-  std::vector<uint8_t> seven_bits(slab_panels_);
-  for (size_t first = 0; first < panels_; first += slab_panels_) {
-    const size_t count = std::min(slab_panels_, panels_ - first);
-    Load(first, count, slab, seven_bits.data(), pool);
-    Apply(first, count, slab, seven_bits.data(), operands, epilogue, pool);
+  if (panels_.by_columns() && operands.rows <= kFewRows) {
+    ApplyAsRead(first, count, job, pool);
+  } else {
+    pool.shared_scratch().Reserve(slab_bytes());
+    uint8_t* const data = pool.shared_scratch().as<uint8_t>();
+    std::vector<uint8_t> narrow(slab_panels_);
+    for (size_t done = 0; done < count; done += slab_panels_) {
+      const size_t own = std::min(slab_panels_, count - done);
+      panels_.Load(first + done, own, data, narrow.data(), pool);
+      Apply({first + done, own, data, narrow.data(), false}, job, pool);
+    }
   }
-  CheckUnchanged();
+  panels_.CheckUnchanged();
 }
 
 }  // namespace ot

@@ -1,52 +1,72 @@
-// Multiplication of quantized activations with a quantized weight that lives in a file.
+// Multiplication with a quantized weight that lives in a file, and stays integer in memory.
 #pragma once
 
 #include <memory>
-#include <variant>
 #include <vector>
 
-#include "ops/blocks.h"
+#include "ops/integer_panels.h"
 #include "ops/matmul.h"
 
 namespace ot {
 
-// The weight stays integer. It is laid out a slab of columns at a time, unless Hold has done that
-// for all of them. kernels/token_kernels.h describes the layouts.
+// The weight is laid out a few panels at a time, unless Hold has done that for all of them.
+//
+// The activations are quantized rows, unless `float_rows` is set. Then each piece of the weight is
+// widened to float32 in cache, and the results have the same bits as MatMul's.
 class IntegerMatMul {
  public:
-  // Bytes with a row for each step of the depth, and a scale and a zero for each column.
-  IntegerMatMul(StoredMatrix stored, const Kernels& kernels);
-  IntegerMatMul(BlockMatrix stored, const Kernels& kernels);
+  IntegerMatMul(IntegerPanels panels, bool float_rows, const Kernels& kernels);
 
-  size_t depth() const { return depth_; }
-  size_t columns() const { return columns_; }
-  // The size of a quantized row of activations.
+  size_t depth() const { return panels_.depth(); }
+  size_t columns() const { return panels_.columns(); }
+  // The size of a row of activations.
   size_t in_floats() const;
 
-  size_t held_bytes() const { return panels_ * panel_bytes_; }
-  size_t slab_bytes() const { return slab_panels_ * panel_bytes_; }
+  // These are as MatMul's, but that float rows take some scratch memory even if it is held.
+  size_t held_bytes() const { return panels_.count() * layout().panel_bytes; }
+  size_t slab_bytes() const { return slab_panels_ * layout().panel_bytes; }
   size_t thread_bytes() const;
+  size_t cheap_gap() const { return held_ || panels_.by_columns() ? 0 : kCheapGapBytes; }
   void Hold(std::shared_ptr<float> buffer, ThreadPool& pool);
-  void Multiply(const Operands& operands, Epilogue epilogue, ThreadPool& pool) const;
+  void MultiplyRange(const Operands& operands, size_t first, size_t width, Epilogue epilogue,
+                     ThreadPool& pool) const;
+  void Multiply(const Operands& operands, Epilogue epilogue, ThreadPool& pool) const {
+    MultiplyRange(operands, 0, columns(), epilogue, pool);
+  }
 
  private:
-  void Measure();
-  // Lay out `count` panels from `first` on. `seven_bits` gets an entry for each.
-  void Load(size_t first, size_t count, int8_t* out, uint8_t* seven_bits, ThreadPool& pool) const;
-  void LoadRows(const StoredMatrix& stored, size_t first, size_t count, int8_t* out,
-                ThreadPool& pool) const;
-  void LoadPanel(const BlockMatrix& stored, size_t panel, int8_t* out, Pages& scratch) const;
-  void Apply(size_t first, size_t count, const int8_t* panels, const uint8_t* seven_bits,
-             const Operands& operands, Epilogue epilogue, ThreadPool& pool) const;
-  void CheckUnchanged() const;
+  struct Job {
+    Operands operands;
+    ColumnRange range;
+    Epilogue epilogue;
+  };
+  // Some panels that are laid out, the first of which is the weight's panel `first`.
+  struct Slab {
+    size_t first, count;
+    const uint8_t *data, *narrow;
+    bool cached;
+  };
 
-  std::variant<StoredMatrix, BlockMatrix> stored_;
+  const IntegerLayout& layout() const { return panels_.layout(); }
+  size_t ExpandedBytes() const;
+  size_t PanelsPerTask() const;
+  size_t RowsPerTask(size_t rows) const;
+  Slab Part(const Slab& slab, size_t start, size_t most) const;
+  Upcoming PanelAfter(const Slab& slab, size_t index, size_t distance) const;
+  void Apply(const Slab& slab, const Job& job, ThreadPool& pool) const;
+  void ApplyAsRead(size_t first, size_t count, const Job& job, ThreadPool& pool) const;
+  void ApplyToRows(const Slab& slab, const Job& job, size_t top, size_t rows,
+                   float* expanded) const;
+  void ApplyExpanded(const Slab& slab, const Job& job, float* expanded) const;
+
+  IntegerPanels panels_;
+  bool float_rows_;
   const Kernels& kernels_;
-  size_t depth_, columns_;
-  IntegerLayout layout_;
-  size_t panels_ = 0, panel_bytes_ = 0, slab_panels_ = 0;
+  size_t width_;  // of a panel
+  size_t unit_;   // the number of panels that are multiplied together
+  size_t slab_panels_;
   std::shared_ptr<float> held_;
-  std::vector<uint8_t> seven_bits_;
+  std::vector<uint8_t> narrow_;
 };
 
 }  // namespace ot

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <type_traits>
 #include <utility>
 
+#include "kernels/product_kernels.h"
 #include "ops/sizes.h"
 
 namespace ot {
@@ -13,14 +15,15 @@ namespace {
 constexpr size_t kBlockFloats = 32 << 10;
 // A slab spans at most this much of a stored row: long reads, yet 256 or more rows per slab.
 constexpr size_t kSlabRowFloats = 4096;
-// A multiple of every kernel set's panel width.
-constexpr size_t kColumnUnit = 64;
 constexpr size_t kTaskRows = 516, kTaskColumns = 256;
 
-// Up to this size, each thread may have a copy of the result.
-constexpr size_t kFewRowsFloats = 200 << 10;
-// A shallower multiplication spends its time loading and storing the result.
-constexpr size_t kShallowestPart = 32;
+// Up to this many rows, each thread applies the piece of a weight that it has read itself.
+constexpr size_t kFewRows = 128;
+// Such a piece stays in L2. A shallower one would spend its time loading and storing the result.
+constexpr size_t kPieceFloats = 96 << 10, kShallowestPiece = 16;
+
+// The first is the most that Kernels::multiply sums in one run.
+constexpr size_t kLongestOnlyRun = 384, kLongestRun = 288;
 
 // Stands in for a pool, on one of its threads.
 struct OneThread {
@@ -48,6 +51,23 @@ size_t ElementBytes(Storage storage) {
 
 }  // namespace
 
+ColumnRange CheckedRange(size_t first, size_t width, size_t columns) {
+  if (first % kColumnUnit || first > columns || width > columns - first) {
+    throw std::invalid_argument("the range of columns does not fit the weight");
+  }
+  return {first, width};
+}
+
+// Threads that read a weight by rows share out its runs, so their number is even.
+size_t RunDepth(size_t depth) {
+  if (depth <= kLongestOnlyRun) return depth;
+  return RoundUp(DivideUp(depth, 2 * DivideUp(depth, 2 * kLongestRun)), 16);
+}
+
+void AddRun(const float* sums, size_t count, bool adds, float* out, const Kernels& kernels) {
+  adds ? kernels.tokens->add(out, sums, count, out) : void(std::copy_n(sums, count, out));
+}
+
 void StoredMatrix::Check() const {
   if (rows == 0 || columns == 0 || stride < columns)
     throw std::invalid_argument("the weight is empty");
@@ -71,7 +91,7 @@ void StoredMatrix::Read(size_t row, size_t count, size_t column, size_t width, v
 MatMul::MatMul(StoredMatrix stored, bool transposed, const Kernels& kernels)
     : stored_(std::move(stored)), transposed_(transposed), kernels_(kernels) {
   stored_.Check();
-  CutIntoSlabs(EvenPiece(stored_.columns, kSlabRowFloats, transposed_ ? 1 : kColumnUnit));
+  CutIntoSlabs();
 }
 
 MatMul::MatMul(BlockMatrix blocks, const Kernels& kernels)
@@ -80,7 +100,7 @@ MatMul::MatMul(BlockMatrix blocks, const Kernels& kernels)
       kernels_(kernels),
       blocks_(blocks) {
   blocks.Check();
-  CutIntoSlabs(blocks.depth);
+  CutIntoSlabs();
 }
 
 MatMul::MatMul(RowBlocks blocks, const Kernels& kernels)
@@ -89,7 +109,7 @@ MatMul::MatMul(RowBlocks blocks, const Kernels& kernels)
       kernels_(kernels),
       row_blocks_(blocks) {
   blocks.Check();
-  CutIntoSlabs(EvenPiece(stored_.columns, kSlabRowFloats, kColumnUnit));
+  CutIntoSlabs();
 }
 
 size_t MatMul::slab_bytes() const {
@@ -109,10 +129,14 @@ void MatMul::CheckUnchanged() const {
   blocks_ ? blocks_->CheckUnchanged() : stored_.file->CheckUnchanged();
 }
 
-// Slabs follow the order of the file, which is the order of the read-ahead.
-void MatMul::CutIntoSlabs(size_t across) {
-  const size_t down =
-      EvenPiece(stored_.rows, kSlabBytes / sizeof(float) / across, transposed_ ? kColumnUnit : 1);
+// Slabs follow the order of the file, which is the order of the read-ahead. They hold whole runs.
+void MatMul::CutIntoSlabs() {
+  const size_t run = RunDepth(depth()), floats = kSlabBytes / sizeof(float);
+  const size_t across =
+      blocks_       ? depth()
+      : transposed_ ? EvenPiece(depth(), kSlabRowFloats, run)
+                    : EvenPiece(columns(), std::min(kSlabRowFloats, floats / run), kColumnUnit);
+  const size_t down = EvenPiece(stored_.rows, floats / across, transposed_ ? kColumnUnit : run);
   for (size_t row = 0; row < stored_.rows; row += down) {
     for (size_t column = 0; column < stored_.columns; column += across) {
       const size_t rows = std::min(down, stored_.rows - row);
@@ -202,96 +226,169 @@ void MatMul::Hold(std::shared_ptr<float> held, ThreadPool& pool) {
   held_ = std::move(held);
 }
 
+// It has no columns if it lies outside.
+MatMul::Slab MatMul::Inside(Slab slab, ColumnRange range) {
+  const size_t first = std::max(slab.first_column, range.first);
+  const size_t stop = std::max(std::min(slab.first_column + slab.columns, range.stop()), first);
+  return {slab.first_k, slab.depth, first, stop - first,
+          slab.held_at + (first - slab.first_column) * slab.depth};
+}
+
+void MatMul::ApplyToPiece(const Slab& slab, Panels panels, const Operands& piece, const Job& job,
+                          bool cached) const {
+  const auto& [bias, activation, accumulate] = job.epilogue;
+  const size_t run = RunDepth(depth()), stride = job.range.width, wide = kernels_.panel_columns;
+  const float* const in = piece.in + slab.first_k;
+  float* const out = piece.out + slab.first_column - job.range.first;
+  for (size_t row = 0; bias && slab.first_k == 0 && row < piece.rows; ++row) {
+    std::copy_n(bias + slab.first_column, slab.columns, out + row * stride);
+  }
+  const bool started = bias || accumulate || slab.first_k > 0;
+  if (cached || piece.rows > kFewFloatRows) {
+    for (size_t k = 0; k < slab.depth; k += run) {
+      kernels_.multiply(in + k, depth(), {panels.data + k * wide, panels.stride}, out, stride,
+                        piece.rows, std::min(run, slab.depth - k), slab.columns, started || k > 0);
+    }
+  } else {
+    // In the order of memory, so that the next run arrives during this one.
+    for (size_t column = 0; column < slab.columns; column += wide, panels.data += panels.stride) {
+      for (size_t k = 0; k < slab.depth; k += run) {
+        const size_t own = std::min(run, slab.depth - k), bytes = own * wide * sizeof(float);
+        const float* const panel = panels.data + k * wide;
+        kernels_.products->multiply_floats({in + k,
+                                            depth(),
+                                            panel,
+                                            out + column,
+                                            stride,
+                                            piece.rows,
+                                            own,
+                                            std::min(wide, slab.columns - column),
+                                            started || k > 0 ? Earlier::kAdded : Earlier::kReplaced,
+                                            {reinterpret_cast<uintptr_t>(panel) + bytes, bytes}});
+      }
+    }
+  }
+  if (activation == Activation::kNone || slab.first_k + slab.depth < depth()) return;
+  for (size_t row = 0; row < piece.rows; ++row) {
+    kernels_.activate(activation, out + row * stride, slab.columns);
+  }
+}
+
 template <class Pool>
-void MatMul::Apply(const Slab& slab, Panels panels, std::span<const Operands> batches,
-                   Epilogue epilogue, Pool& pool) const {
+void MatMul::Apply(const Slab& slab, Panels panels, const Job& job, Pool& pool) const {
   std::vector<Operands> pieces;
-  for (const Operands& batch : batches) {
+  for (const Operands& batch : job.batches) {
     for (size_t row = 0; row < batch.rows; row += kTaskRows) {
-      pieces.push_back({batch.in + row * depth(), batch.out + row * columns(),
+      pieces.push_back({batch.in + row * depth(), batch.out + row * job.range.width,
                         std::min(kTaskRows, batch.rows - row)});
     }
   }
   // Narrower tasks when there would be too few to share out evenly.
   const bool few = pieces.size() * DivideUp(slab.columns, kTaskColumns) < 4 * pool.threads();
   const size_t step = few && pool.threads() > 1 ? kColumnUnit : kTaskColumns;
-  const size_t steps = DivideUp(slab.columns, step);
-  pool.ForEach(pieces.size() * steps, [&](size_t task, size_t) {
+  pool.ForEach(pieces.size() * DivideUp(slab.columns, step), [&](size_t task, size_t) {
     // Pieces inside, so that a block of the weight stays in cache for all of them.
-    const Operands& piece = pieces[task % pieces.size()];
-    const size_t first = task / pieces.size() * step, width = std::min(step, slab.columns - first);
-    float* out = piece.out + slab.first_column + first;
-    if (epilogue.bias && slab.first_k == 0) {
-      for (size_t row = 0; row < piece.rows; ++row) {
-        std::copy_n(epilogue.bias + slab.first_column + first, width, out + row * columns());
-      }
-    }
-    kernels_.multiply(piece.in + slab.first_k, depth(),
-                      {panels.data + first / kernels_.panel_columns * panels.stride, panels.stride},
-                      out, columns(), piece.rows, slab.depth, width,
-                      epilogue.bias || epilogue.accumulate || slab.first_k > 0);
-    if (epilogue.activation == Activation::kNone || slab.first_k + slab.depth < depth()) return;
-    for (size_t row = 0; row < piece.rows; ++row) {
-      kernels_.activate(epilogue.activation, out + row * columns(), width);
-    }
+    const size_t first = task / pieces.size() * step;
+    ApplyToPiece(Inside(slab, {slab.first_column + first, step}),
+                 PanelsAt(panels.data + first * slab.depth, slab), pieces[task % pieces.size()],
+                 job, std::is_same_v<Pool, OneThread>);
   });
 }
 
 // With few rows, moving the weight costs as much as the arithmetic. So each thread reads and
-// applies its own part of every slab, which never passes between caches, and the sums are added up.
-void MatMul::MultiplyFewRows(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const {
-  const Slab& largest = slabs_.front();
-  const size_t parts = std::clamp<size_t>(largest.depth / kShallowestPart, 1, pool.threads());
-  const size_t part_depth = DivideUp(largest.depth, parts), count = batch.rows * columns();
-  const size_t panel_floats = part_depth * RoundUp(largest.columns, kColumnUnit);
-  pool.shared_scratch().Reserve(sizeof(float) * (parts * panel_floats + (parts - 1) * count));
-  float* const panels = pool.shared_scratch().as<float>();
-  float* const sums = panels + parts * panel_floats;
-
-  pool.ForEach(parts, [&](size_t part, size_t thread) {
+// applies its own part, which never passes between caches. Here that is some columns.
+void MatMul::ApplyColumnsAsRead(const Slab& slab, const Job& job, ThreadPool& pool) const {
+  const size_t step = RoundUp(DivideUp(kBlockFloats, slab.depth), kColumnUnit);
+  const size_t tasks = DivideUp(slab.columns, step);
+  pool.ForEach(tasks, [&](size_t task, size_t thread) {
     OneThread alone{pool.scratch(thread)};
-    const Operands own{batch.in, part ? sums + (part - 1) * count : batch.out, batch.rows};
-    if (part) std::fill_n(own.out, count, 0.0f);
-    for (Slab slab : slabs_) {
-      if (part * part_depth >= slab.depth) continue;
-      pool.CheckCancelled();
-      slab.first_k += part * part_depth;
-      slab.depth = std::min(part_depth, slab.depth - part * part_depth);
-      const Panels laid_out = PanelsAt(panels + part * panel_floats, slab);
-      Load(slab, laid_out, alone);
-      Apply(slab, laid_out, {&own, 1}, {epilogue.bias, Activation::kNone, epilogue.accumulate},
-            alone);
-    }
-  });
-  pool.ForEach(batch.rows, [&](size_t row, size_t) {
-    float* const out = batch.out + row * columns();
-    for (size_t part = 1; part < parts; ++part) {
-      const float* sum = sums + (part - 1) * count + row * columns();
-      for (size_t i = 0; i < columns(); ++i) out[i] += sum[i];
-    }
-    kernels_.activate(epilogue.activation, out, columns());
+    const Slab own = Inside(slab, {slab.first_column + task * step, step});
+    const size_t place = (tasks > pool.threads() ? thread : task) * step * slab.depth;
+    const Panels panels = PanelsAt(pool.shared_scratch().as<float>() + place, own);
+    Load(own, panels, alone);
+    Apply(own, panels, job, alone);
   });
 }
 
-void MatMul::Multiply(std::span<const Operands> batches, Epilogue epilogue,
-                      ThreadPool& pool) const {
-  if (held_) {
-    for (const Slab& slab : slabs_) {
-      Apply(slab, PanelsAt(held_.get() + slab.held_at, slab), batches, epilogue, pool);
-    }
-    return;
+// The same for a weight that is stored by rows, where a thread's part is a run. Its sums wait in
+// one half of the room for a slab, and the other half has each thread's piece of the weight.
+// Returns false if that is too little room, or if the runs would leave threads idle.
+bool MatMul::ApplyRunsAsRead(const Job& job, ThreadPool& pool) const {
+  const auto& [in, out, rows] = job.batches[0];
+  const size_t half = slab_bytes() / sizeof(float) / 2, threads = pool.threads();
+  const size_t strip = EvenPiece(job.range.width, slabs_[0].columns + kColumnUnit - 1, kColumnUnit);
+  const size_t run = RunDepth(depth()), strips = DivideUp(job.range.width, strip);
+  const size_t tasks = DivideUp(depth(), run) * strips;
+  const size_t at_once = half / (rows * strip) / threads * threads;
+  const size_t deepest = std::min(half / threads, kPieceFloats) / strip;
+  if (at_once == 0 || deepest < kShallowestPiece || 4 * tasks < 3 * RoundUp(tasks, threads)) {
+    return false;
   }
-  if (!transposed_ && batches.size() == 1 && batches[0].rows * columns() <= kFewRowsFloats) {
-    MultiplyFewRows(batches[0], epilogue, pool);
-  } else {
-    pool.shared_scratch().Reserve(slab_bytes());
-    for (const Slab& slab : slabs_) {
+  const size_t step = EvenPiece(run, deepest, 1), wide = kernels_.panel_columns;
+  float *const pieces = pool.shared_scratch().as<float>(), *const sums = pieces + half;
+  const auto part_of = [&](size_t task) {
+    const size_t k = task / strips * run, first = job.range.first + task % strips * strip;
+    return Inside({k, std::min(run, depth() - k), first, strip, 0}, job.range);
+  };
+  const auto& [bias, activation, accumulate] = job.epilogue;
+  for (size_t done = 0; done < tasks; done += at_once) {
+    const size_t count = std::min(at_once, tasks - done);
+    pool.ForEach(count, [&](size_t task, size_t thread) {
+      OneThread alone{pool.scratch(thread)};
+      const Slab part = part_of(done + task);
+      for (size_t k = 0; k < part.depth; k += step) {
+        const Slab piece{part.first_k + k, std::min(step, part.depth - k), part.first_column,
+                         part.columns, 0};
+        const Panels panels = PanelsAt(pieces + thread * step * strip, piece);
+        Load(piece, panels, alone);
+        for (size_t column = 0; column < part.columns; column += wide) {
+          kernels_.products->multiply_floats({in + piece.first_k,
+                                              depth(),
+                                              panels.data + column * piece.depth,
+                                              sums + task * rows * strip + column,
+                                              strip,
+                                              rows,
+                                              piece.depth,
+                                              wide,
+                                              k ? Earlier::kContinued : Earlier::kReplaced,
+                                              {}});
+        }
+      }
+    });
+    pool.ForEach(rows, [&](size_t row, size_t) {
+      for (size_t task = 0; task < count; ++task) {
+        const Slab part = part_of(done + task);
+        float* const to = out + row * job.range.width + part.first_column - job.range.first;
+        if (bias && part.first_k == 0) std::copy_n(bias + part.first_column, part.columns, to);
+        AddRun(sums + (task * rows + row) * strip, part.columns,
+               bias || accumulate || part.first_k > 0, to, kernels_);
+        if (part.first_k + part.depth == depth()) kernels_.activate(activation, to, part.columns);
+      }
+    });
+  }
+  return true;
+}
+
+void MatMul::Run(const Job& job, ThreadPool& pool) const {
+  if (job.range.width == 0) return;
+  const size_t rows = job.batches.size() == 1 ? job.batches[0].rows : 0;
+  const bool few = rows > 0 && rows <= kFewRows;
+  if (!held_) pool.shared_scratch().Reserve(slab_bytes());
+  if (!held_ && few && !transposed_ && ApplyRunsAsRead(job, pool)) return CheckUnchanged();
+  for (const Slab& whole : slabs_) {
+    const Slab slab = Inside(whole, job.range);
+    if (slab.columns == 0) continue;
+    if (held_) {
+      Apply(slab, PanelsAt(held_.get() + slab.held_at, slab), job, pool);
+    } else if (few && transposed_) {
+      ApplyColumnsAsRead(slab, job, pool);
+    } else {
       const Panels panels = PanelsAt(pool.shared_scratch().as<float>(), slab);
       Load(slab, panels, pool);
-      Apply(slab, panels, batches, epilogue, pool);
+      Apply(slab, panels, job, pool);
     }
   }
-  CheckUnchanged();
+  if (!held_) CheckUnchanged();
 }
 
 }  // namespace ot

@@ -42,6 +42,28 @@ struct Epilogue {
   bool accumulate;  // whether to add to what the output holds, in place of a bias
 };
 
+// A multiple of every kernel set's panel width.
+constexpr size_t kColumnUnit = 64;
+// Reading on through this much of a stored row costs no more than another call to read.
+constexpr size_t kCheapGapBytes = 4096;
+// Up to this many rows, a product of floats waits for its weight unless it fetches ahead.
+constexpr size_t kFewFloatRows = 64;
+
+// The columns of the weight that a result has.
+struct ColumnRange {
+  size_t first, width;
+  size_t stop() const { return first + width; }
+};
+
+// Throws unless it starts at a multiple of kColumnUnit, and lies among the `columns`.
+ColumnRange CheckedRange(size_t first, size_t width, size_t columns);
+
+// A sum of floats is taken in runs of this depth, each from zero, which are then added in turn.
+// Nothing else decides a result's bits: not the rows, the columns, the slabs or the threads.
+size_t RunDepth(size_t depth);
+// Adds a run's sums to a result, or starts the result with them.
+void AddRun(const float* sums, size_t count, bool adds, float* out, const Kernels& kernels);
+
 // The weight is handled in slabs of at most kSlabBytes. Multiply reads one slab at a time and
 // applies it to every batch, unless Hold has brought all of them into memory.
 class MatMul {
@@ -64,7 +86,16 @@ class MatMul {
   // `buffer` has room for held_bytes().
   void Hold(std::shared_ptr<float> buffer, ThreadPool& pool);
   void Release() { held_.reset(); }
-  void Multiply(std::span<const Operands> batches, Epilogue epilogue, ThreadPool& pool) const;
+  // The number of unwanted columns that it pays to compute between two wanted ones.
+  size_t cheap_gap() const { return held_ || transposed_ ? 0 : kCheapGapBytes / sizeof(float); }
+  // The result has only `width` columns, from `first` on. The bias is that of all columns.
+  void MultiplyRange(const Operands& batch, size_t first, size_t width, Epilogue epilogue,
+                     ThreadPool& pool) const {
+    Run({{&batch, 1}, CheckedRange(first, width, columns()), epilogue}, pool);
+  }
+  void Multiply(std::span<const Operands> batches, Epilogue epilogue, ThreadPool& pool) const {
+    Run({batches, {0, columns()}, epilogue}, pool);
+  }
   void Multiply(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const {
     Multiply({&batch, 1}, epilogue, pool);
   }
@@ -75,18 +106,28 @@ class MatMul {
     size_t held_at;  // in floats
   };
 
-  void CutIntoSlabs(size_t across);
+  struct Job {
+    std::span<const Operands> batches;
+    ColumnRange range;
+    Epilogue epilogue;
+  };
+
+  void CutIntoSlabs();
+  static Slab Inside(Slab slab, ColumnRange range);
+  void Run(const Job& job, ThreadPool& pool) const;
   void CheckUnchanged() const;
   const float* Dequantize(size_t column, size_t columns, Pages& scratch) const;
   Panels PanelsAt(float* data, const Slab& slab) const;
-  void MultiplyFewRows(const Operands& batch, Epilogue epilogue, ThreadPool& pool) const;
+  bool ApplyRunsAsRead(const Job& job, ThreadPool& pool) const;
+  void ApplyColumnsAsRead(const Slab& slab, const Job& job, ThreadPool& pool) const;
   template <class Pool>
   void Load(const Slab& slab, Panels panels, Pool& pool) const;
   const float* ReadBlock(size_t row, size_t rows, size_t column, size_t columns,
                          Pages& scratch) const;
   template <class Pool>
-  void Apply(const Slab& slab, Panels panels, std::span<const Operands> batches, Epilogue epilogue,
-             Pool& pool) const;
+  void Apply(const Slab& slab, Panels panels, const Job& job, Pool& pool) const;
+  void ApplyToPiece(const Slab& slab, Panels panels, const Operands& piece, const Job& job,
+                    bool cached) const;
 
   StoredMatrix stored_;
   bool transposed_;

@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <mutex>
@@ -44,6 +45,7 @@ class ThreadPool {
   void Serve(size_t thread);
   void Drain(size_t thread);
   void Stop();
+  void Wake();
   template <class Ready>
   void Await(Ready ready);
 
@@ -52,11 +54,12 @@ class ThreadPool {
   std::vector<std::thread> workers_;
   std::mutex mutex_;
   std::condition_variable changed_;
+  std::exception_ptr error_;
   const Task* task_ = nullptr;
   size_t count_ = 0;
-  bool open_ = false;
-  std::exception_ptr error_;
-  std::atomic<size_t> next_{0}, round_{0}, busy_{0};
+  // The number of the round, whether workers may still join it, and how many are in it.
+  std::atomic<uint64_t> state_{0};
+  std::atomic<size_t> next_{0}, sleepers_{0};
   std::atomic<bool> stopping_{false}, cancelled_{false};
 };
 

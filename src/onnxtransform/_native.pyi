@@ -116,12 +116,23 @@ class _Holding:
     def thread_bytes(self) -> int: ...
     def hold(self, buffer: NDArray[np.float32], pool: ThreadPool) -> None:
         """Keep the whole weight in `buffer`, rather than reading it at each use."""
+    def multiply_chosen(
+        self,
+        rows: NDArray[np.float32],
+        out: NDArray[np.float32],
+        columns: NDArray[np.int64],
+        bias: NDArray[np.float32] | None,
+        pool: ThreadPool,
+    ) -> None:
+        """Compute these columns of the product, with the bits that it has as a whole."""
 
 class IntegerMatMul(_Holding):
-    """A weight that is multiplied as integers, inside a TokenProgram."""
+    """A weight that stays integer in memory. Its rows are quantized, unless `float_rows` is set."""
 
     @overload
-    def __init__(self, blocks: BlockMatrix, kernels: str | None = None) -> None: ...
+    def __init__(
+        self, blocks: BlockMatrix, kernels: str | None = None, float_rows: bool = False
+    ) -> None: ...
     @overload
     def __init__(
         self,
@@ -134,6 +145,8 @@ class IntegerMatMul(_Holding):
         zeros: NDArray[np.float32] | None,
         stride: int,
         kernels: str | None = None,
+        float_rows: bool = False,
+        transposed: bool = False,
     ) -> None: ...
 
 PAGE_TOKENS: int

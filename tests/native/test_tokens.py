@@ -309,3 +309,22 @@ def test_weights_of_bytes_never_saturate(program, depth, columns, dtype, low, hi
     for hold in (False, True):
         result = program.run(linear_matrix(linear, source.whole), hold=hold)
         assert_close(result, x @ ((values - zeros) * scales.astype(float)), 1e-6)
+
+
+def test_quantizing_each_token_gives_what_a_sequence_of_it_alone_gets(program):
+    x = rows_of(len(LENGTHS), 37) * np.arange(1, 6, dtype=np.float32)[:, None]
+    kinds = MatrixKind.QUANTIZE_TOKENS, MatrixKind.QUANTIZE_SEQUENCES
+    tokens = program.run(Matrix(kinds[0], (program.enter(x.repeat(LENGTHS, 0)),), 13, 1))
+    alone = program.run(Matrix(kinds[1], (program.enter(x),), 13, 0))
+    assert np.array_equal(tokens.view(np.int32), alone.repeat(LENGTHS, 0).view(np.int32))
+
+
+@pytest.mark.parametrize(("kernel", "stride", "pad"), [(3, 1, 1), (3, 2, 1), (2, 3, 0)])
+def test_unfolding_reads_zeros_outside_each_sequence(program, kernel, stride, pad):
+    x = rows_of(TOKENS, 5)
+    unfold = Matrix(MatrixKind.UNFOLD, (program.enter(x),), 5 * kernel, 2, (kernel, stride, pad))
+    expected = []
+    for own, count in zip(SEQUENCES, OTHER_LENGTHS, strict=True):
+        padded = np.pad(x[own], [(pad, count * stride + kernel), (0, 0)])
+        expected += [padded[i * stride :][:kernel].T.ravel() for i in range(count)]
+    assert np.array_equal(program.run(unfold), expected)

@@ -1,5 +1,6 @@
 """The weight of a matrix multiplication, in each form in which models store one."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
@@ -17,6 +18,7 @@ Kernel: TypeAlias = _native.MatMul | _native.IntegerMatMul
 _NIBBLES = (TensorProto.INT4, TensorProto.UINT4)
 LARGEST_INTEGER_BLOCK = 256
 """ONNX Runtime computes larger blocks in float32, whatever the accuracy level."""
+_DEEPEST_BYTES = 2**16
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,15 +57,29 @@ class Dense:
         along_columns = self.stored.axis != self.stored.transposed
         return values[columns] if values is not None and along_columns else values
 
+    @functools.cached_property
+    def stays_integer(self) -> bool:
+        """Whether it is held as bytes, for which each column needs a scale and a whole zero."""
+        stored, zeros = self.stored, self.stored.zeros
+        return self.integer or (
+            stored.weight.element_type in (TensorProto.INT8, TensorProto.UINT8)
+            and stored.axis != stored.transposed
+            and self.depth <= _DEEPEST_BYTES
+            and zeros is not None
+            and bool(((zeros == np.round(zeros)) & (zeros >= -128) & (zeros < 256)).all())
+        )
+
     def kernel(self, kernels: str | None = None) -> Kernel:
         stored, weight, span = self.stored, self.stored.weight, self._span
         scales, zeros = (self._of_columns(each, span) for each in (stored.scales, stored.zeros))
         shape, stride = (self.depth, len(span)), weight.shape[1]
         start = span.start * (stride if stored.transposed else 1) * weight.dtype.itemsize
         place = weight.file, weight.offset + start, *(shape[::-1] if stored.transposed else shape)
-        if self.integer:
+        if self.stays_integer:
             return _native.IntegerMatMul(
-                *place, weight.element_type, scales, zeros, stride, kernels
+                *(*place, weight.element_type, scales, zeros, stride, kernels),
+                float_rows=not self.integer,
+                transposed=stored.transposed,
             )
         return _native.MatMul(
             *place,
@@ -123,7 +139,9 @@ class Blocks:
             *(values, scales, zeros[0] if zeros else None, self.depth, self.columns),
             *(self.bits, self.block, self.scales.element_type, float_zeros),
         )
-        return (_native.IntegerMatMul if self.integer else _native.MatMul)(matrix, kernels)
+        if float_zeros or self.block > LARGEST_INTEGER_BLOCK:
+            return _native.MatMul(matrix, kernels)
+        return _native.IntegerMatMul(matrix, kernels, float_rows=not self.integer)
 
     def _with(self, weights: list[Weight]) -> Self:
         values, scales, *zeros = weights
