@@ -1,9 +1,19 @@
 import numpy as np
 import onnx
 import pytest
+from scipy.special import log_softmax
 
-from onnxtransform import ModelError, OnnxTransformer, OnnxTransformError, compress, describe
+from onnxtransform import (
+    ModelError,
+    OnnxClassifier,
+    OnnxTransformer,
+    OnnxTransformError,
+    Prompt,
+    compress,
+    describe,
+)
 from tests.helpers import assert_close, model, plain_ort, save, weights
+from tests.language_models import END, START, LanguageModel, encode
 
 IDS = np.arange(0, 2000, 100).reshape(10, 2)
 
@@ -53,3 +63,25 @@ def test_nothing_is_overwritten_or_left_behind_by_a_refusal(tmp_path):
     with pytest.raises(OnnxTransformError, match="did you mean 'int8'"):
         compress(path, tmp_path / "x.onnx", weights="uint8")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["m.onnx", "small.onnx.data"]
+
+
+@pytest.mark.parametrize(("form", "stored"), [("cached", "int4"), ("merged", "int8")])
+def test_all_files_of_a_language_model_are_compressed(tmp_path, form, stored):
+    source = LanguageModel("text", width=64, layers=1)
+    originals = sorted(source.save(tmp_path, form).glob("*.onnx"))
+    with pytest.raises(ModelError, match=r"name it like 'encoder_model_small\.onnx'"):
+        compress(tmp_path, tmp_path / "small.onnx", weights=stored)
+    compress(tmp_path, tmp_path / "encoder_model_small.onnx", weights=stored)
+    for path in originals:
+        small = describe(path.with_stem(f"{path.stem}_small"))
+        assert small.weight_bytes < describe(path).weight_bytes / 2
+    step = OnnxClassifier(tmp_path, variant="small", inputs=Prompt("{0}"), candidates=[*"abc"])
+    scores = [
+        log_softmax(source.logits([START, *encode(each)], [*encode("why"), END]), axis=1)[
+            [0, 1], [*encode(each), END]
+        ].sum()
+        for each in "abc"
+    ]
+    assert_close(
+        step.fit(["why"]).decision_function(["why"]), scores, 0.15 if stored == "int4" else 0.01
+    )

@@ -1,6 +1,7 @@
 """Write a copy of a model with float16, int8 or int4 weights, in bounded memory."""
 
 import functools
+import itertools
 import math
 import os
 from collections.abc import Iterator
@@ -12,16 +13,19 @@ import onnx
 from onnx import TensorProto, helper
 
 from onnxtransform._core.byte_sizes import MIB
-from onnxtransform._core.errors import ModelError, check_choice
+from onnxtransform._core.errors import ModelError, check_choice, listing
 from onnxtransform._core.public import public
 from onnxtransform._core.types import Array
 from onnxtransform._model import block_quantization as blocks
 from onnxtransform._model import protos
 from onnxtransform._model.ensembles import restore_tables
-from onnxtransform._model.model import Model, open_model
+from onnxtransform._model.model import Model
 from onnxtransform._model.weights import Weight, point_to
 from onnxtransform._platform.atomic import replacing
-from onnxtransform._source.locating import ModelSource, locate
+from onnxtransform._platform.paths import last_part
+from onnxtransform._source.bundle import MAIN, Bundle
+from onnxtransform._source.decoder_files import DECODER, ENCODER, MERGED, decoders_of
+from onnxtransform._source.locating import ModelSource
 
 _CHUNK_BYTES = 4 * MIB
 _ALIGNMENT = 64
@@ -52,6 +56,8 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
         Any model that :class:`OnnxTransformer` takes.
     destination : str or path-like
         The file to write. The weights go into a second file, whose name has ``.data`` added.
+        For a language model in several files, name it like the first, such as
+        ``encoder_model_int8.onnx``. The others are written beside it, with the same suffix.
     weights : {"float16", "int8", "int4"}
         The type to store. int8 is symmetric, with a scale for each output channel or table row.
         int4 has a scale for each 32 weights of a matrix multiplication, and stores the other
@@ -89,18 +95,44 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
     (16384, 8192)
     """
     check_choice("weights", weights, ("float16", "int8", "int4"))
-    opened = open_model(locate(model))
-    target = Path(destination).expanduser()
-    data = target.with_name(target.name + ".data")
-    if any(
-        path.exists() and path.samefile(own)
-        for path in (target, data)
-        for own in opened.files.paths
-    ):
+    bundle, target = Bundle(model), Path(destination).expanduser()
+    if bundle.is_named:
+        bundle.other_graphs = decoders_of(bundle.file)
+    targets = {MAIN: target, **_targets_beside(target, bundle)}
+    models = bundle.open()
+    written = [path for each in targets.values() for path in (each, _data_of(each))]
+    for path, own in itertools.product(written, models[MAIN].files.paths):
+        if path.exists() and path.samefile(own):
+            raise ModelError(
+                f"Writing {str(target)!r} would overwrite the model itself.",
+                "choose another destination.",
+            )
+    # A folder has the variant only once it has the main file, so that is written last.
+    for name in reversed(targets):
+        _write_copy(models.pop(name), targets[name], weights)
+    return target
+
+
+def _targets_beside(target: Path, bundle: Bundle) -> dict[str, Path]:
+    if not bundle.other_graphs:
+        return {}
+    stem = DECODER if (main := last_part(bundle.file)).startswith(DECODER) else ENCODER
+    if not target.name.startswith(stem) or target.name.startswith(MERGED):
         raise ModelError(
-            f"Writing {str(target)!r} would overwrite the model itself.",
-            "choose another destination.",
+            f"The model is {listing([main, *bundle.other_graphs.values()])}, whose copies need "
+            f"names that go together, but the destination is {target.name!r}.",
+            f"name it like '{stem}_small.onnx'. The other files get the same suffix.",
         )
+    suffix = target.name.removeprefix(stem)
+    return {name: target.with_name(name + suffix) for name in bundle.other_graphs}
+
+
+def _data_of(target: Path) -> Path:
+    return target.with_name(target.name + ".data")
+
+
+def _write_copy(opened: Model, target: Path, weights: str) -> None:
+    data = _data_of(target)
     try:
         with replacing(target) as graph_file, replacing(data) as data_file:
             _write_weights(opened, weights, _Writer(data_file, data.name))
@@ -114,7 +146,6 @@ def compress(model: ModelSource, destination: str | os.PathLike[str], *, weights
             f"Cannot write {str(target)!r}: {error.strerror or error}.",
             "check the folder and its free space.",
         ) from None
-    return target
 
 
 class _Writer:

@@ -1,15 +1,12 @@
 """The files that say what a model by name is for."""
 
 import functools
-import os
-import posixpath
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any, Self, TypeAlias
 
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import Bundle
-from onnxtransform._source.decoder_files import decoders_beside
+from onnxtransform._source.decoder_files import decoders_of
 from onnxtransform._source.originals import Original
 from onnxtransform._source.places import CARD, Places
 from onnxtransform._source.sentence import read_model_settings
@@ -47,18 +44,10 @@ class Configuration:
     def architecture(self) -> str:
         return str((self.network.get("architectures") or [""])[0])
 
-    @functools.cached_property
-    def files_beside(self) -> list[str]:
-        """The names of the files in the main graph's folder, which need not be fetched yet."""
-        if not (remote := self.places.remote):
-            return os.listdir(PurePath(self.file).parent)
-        paths = map(posixpath.split, remote.listed())
-        return [name for folder, name in paths if folder == posixpath.dirname(remote.name)]
-
     @property
     def decoder_graphs(self) -> dict[str, str]:
         """A language model's further graphs and their files. Any encoder is the main graph."""
-        return decoders_beside(PurePath(self.file).name, self.files_beside)
+        return decoders_of(self.file)
 
     @property
     def default_prompt(self) -> str | None:

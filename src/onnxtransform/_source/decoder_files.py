@@ -3,6 +3,9 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from onnxtransform._platform.paths import last_part
+from onnxtransform._source.hub import names_beside
+
 ENCODER, DECODER, WITH_PAST = "encoder_model", "decoder_model", "decoder_with_past_model"
 MERGED = "decoder_model_merged"
 _GENERATING = ("ForConditionalGeneration", "MTModel")
@@ -13,6 +16,12 @@ def generates_from_encoder(config: Mapping[str, Any], has_modules: bool) -> bool
     names = config.get("architectures")
     generates = isinstance(names, list) and any(str(n).endswith(_GENERATING) for n in names)
     return generates and bool(config.get("is_encoder_decoder")) and not has_modules
+
+
+def decoders_of(file: str) -> dict[str, str]:
+    """``file`` is a path or a hub address. Its folder is listed only if there may be others."""
+    name = last_part(file)
+    return decoders_beside(name, names_beside(file)) if name.startswith((ENCODER, DECODER)) else {}
 
 
 def decoders_beside(name: str, names: Collection[str]) -> dict[str, str]:

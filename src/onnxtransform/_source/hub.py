@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import os
 import posixpath
 import re
 from collections.abc import Iterator
@@ -106,6 +107,15 @@ class HubFile(NamedTuple):
                 "check the repository, revision and file name, and the connection. A private or "
                 "gated repository needs 'hf auth login'.",
             ) from error
+
+
+def names_beside(file: str) -> list[str]:
+    """List the folder of a path or a hub address. On the hub, no file need be fetched yet."""
+    if not is_on_hub(file):
+        return os.listdir(Path(file).parent)
+    remote = HubFile.parse(file)
+    paths = map(posixpath.split, remote.listed())
+    return [name for folder, name in paths if folder == posixpath.dirname(remote.name)]
 
 
 @contextlib.contextmanager

@@ -24,6 +24,7 @@ from onnxtransform._inputs.text.spec import Text
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._source.configuration import Configuration
+from onnxtransform._source.hub import names_beside
 from onnxtransform._source.places import LOGIT_SCALE
 from onnxtransform._source.variants import text_tower_of
 from onnxtransform._tables import Table
@@ -64,7 +65,7 @@ class Towers(Embed):
         task = replace(super().of_model(configuration), independent=kind == "siglip")
         if not (other := text_tower_of(PurePath(configuration.file).name)):
             return task
-        if other not in configuration.files_beside:
+        if other not in names_beside(configuration.file):
             return None
         saved = places.with_files([LOGIT_SCALE]).read(LOGIT_SCALE)
         return replace(task, text_file=other, saved_scale=_scale_in(saved) if saved else None)
