@@ -363,7 +363,7 @@ class _Writer:
         return self.graph()
 
     def decoder(self, past, present=True, causal=True):
-        model, add, ids = self.model, self.add, self.input("input_ids", "tokens")
+        model, add, ids = self.model, self.add, self.input("input_ids", "tokens" if causal else 1)
         side = ".decoder" * bool(model.source)
         before = self.length(self.past(f"0{side}", "past")[0], 2) if past else self.constant(0)
         total = add("Add", before, self.length(ids, 1))
@@ -430,7 +430,7 @@ def _merged(first, step):
         ]
         branches[key] = helper.make_graph(nodes, key, [], outputs)
     switch = helper.make_tensor_value_info("use_cache_branch", TensorProto.BOOL, [1])
-    inputs = {each.name: each for each in (*first.input, *step.input, switch)}
+    inputs = {each.name: each for each in (*step.input, *first.input, switch)}
     stored = {each.name: each for each in (*first.initializer, *step.initializer)}
     node = helper.make_node("If", [switch.name], names, **branches)
     return helper.make_graph([node], "merged", inputs.values(), first.output, stored.values())

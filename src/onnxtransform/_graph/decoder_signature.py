@@ -5,8 +5,18 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+import numpy as np
+import onnx
+
 from onnxtransform._core.errors import ModelError, listing
-from onnxtransform._core.types import DType, Shape, TensorType, known_sizes, type_from_proto
+from onnxtransform._core.types import (
+    SMALL_FLOATS,
+    DType,
+    Shape,
+    TensorType,
+    known_sizes,
+    type_from_proto,
+)
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.kv_caches import SWITCH, head_sizes
@@ -98,6 +108,22 @@ class Part:
     def sizes(self, name: str) -> Shape:
         return known_sizes(self.type_of(name).shape or ())
 
+    @property
+    def takes_one_token(self) -> bool:
+        """Whether it is a step that declares so. Such a graph needs no causal mask."""
+        is_step = any(not cache.cross for cache in self.past)
+        return is_step and "ids" in self.inputs and self.sizes(self.inputs["ids"])[1] == 1
+
+    def keeping_logits(self, count: int) -> "Part":
+        """Where an input asks for the logits of so many last tokens, settle it. 0 means all."""
+        if not (name := self.inputs.get("kept logits")):
+            return self
+        value = np.full((1,) * len(self.sizes(name)), count, self.dtype(name))
+        stored = {**self.graph.initializers, name: onnx.numpy_helper.from_array(value, name)}
+        graph = select_outputs(replace(self.graph, initializers=stored), self.graph.outputs, ())
+        inputs = {role: each for role, each in self.inputs.items() if each != name}
+        return replace(self, analysis=self.analysis.of(graph), inputs=inputs)
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -123,6 +149,10 @@ class Signature:
     @property
     def parts(self) -> list[Part]:
         return [each for each in (self.encoder, self.first, self.step) if each]
+
+    def runs_by_token(self, part: Part) -> bool:
+        """Whether the part is only known to be right for one new token."""
+        return part is self.step and (self.first is not None or part.takes_one_token)
 
     def shapes(
         self, part: Part, tokens: int, past: int = 0, source: int = 0, rows: int = 1
@@ -224,16 +254,33 @@ def _part(analysis: Analysis, roles: Mapping[str, Role], result: str | None) -> 
             "pass the folder that also holds its encoder." if lacks_encoder else _CONVERT,
         )
     inputs = {roles[name]: name for name in graph.inputs if name in roles}
-    ranks = {name: _RANKS.get(role, (2,)) for role, name in inputs.items()}
-    for name, allowed in {**ranks, **dict.fromkeys(past.values(), (4,))}.items():
-        kind = type_from_proto(graph.inputs[name], name)
-        if not isinstance(kind, TensorType) or kind.shape is None or len(kind.shape) not in allowed:
-            raise ModelError(
-                f"The input {name!r} of the model {graph.model.files} is {kind}, but generation "
-                f"feeds it a tensor of {allowed[-1]} axes.",
-                _CONVERT,
-            )
-    return Part(analysis.of(graph), inputs, past, present, result)
+    part = Part(analysis.of(graph), inputs, past, present, result)
+    for role, name in inputs.items():
+        _check_input(part, name, _RANKS.get(role, (2,)))
+    for cache, name in past.items():
+        _check_input(part, name, (4,), free_axis=None if cache.cross else 2)
+    if "ids" in inputs and not part.takes_one_token:
+        _check_input(part, inputs["ids"], (2,), free_axis=1)
+    return part
+
+
+def _check_input(
+    part: Part, name: str, ranks: tuple[int, ...], free_axis: int | None = None
+) -> None:
+    kind = type_from_proto(part.graph.inputs[name], name)
+    if not isinstance(kind, TensorType) or kind.shape is None or len(kind.shape) not in ranks:
+        fed = f"a tensor of rank {ranks[-1]}"
+    elif kind.dtype in SMALL_FLOATS:
+        fed = "float32 or float16"
+    elif free_axis is not None and isinstance(kind.shape[free_axis], int):
+        fed = "any number of tokens"
+    else:
+        return
+    raise ModelError(
+        f"The input {name!r} of the model {part.graph.model.files} is {kind}, but generation feeds "
+        f"it {fed}.",
+        _CONVERT,
+    )
 
 
 def _connected(signature: Signature) -> Signature:
@@ -302,7 +349,8 @@ def _width(signature: Signature, part: Part) -> int:
     declared = list(kind.tensor_type.shape.dim if kind else ())
     if len(declared) == 3 and declared[2].dim_value > 0:
         return int(declared[2].dim_value)
-    axes = part.analysis.shapes(signature.shapes(part, 2, source=2))[part.result].axes
+    tokens = 1 if part.takes_one_token else 2
+    axes = part.analysis.shapes(signature.shapes(part, tokens, source=2))[part.result].axes
     if not axes or len(axes) != 3 or not axes[2]:
         raise _open_size(part, f"its output {part.result!r}")
     return axes[2]

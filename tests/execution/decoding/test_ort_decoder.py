@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 
 from onnxtransform import MemoryLimitError, ModelError, compress
@@ -64,6 +65,42 @@ def test_each_exporters_form_gives_the_models_logits(tmp_path, source, form, bac
         assert_close(logits, expected(model, row), 1e-5)
 
 
+def test_a_step_for_one_token_takes_a_prompt_by_the_token(tmp_path):
+    model = LanguageModel(layers=2)
+    (model.save(tmp_path, "two files") / "decoder_model.onnx").unlink()
+    assert_close(logits_of(decoder_in(tmp_path), model, [2])[2], expected(model, 2), 1e-5)
+
+
+def test_another_provider(tmp_path):
+    """This one has no kernel for the model, so the CPU's run it."""
+    if (provider := "AzureExecutionProvider") not in onnxruntime.get_available_providers():
+        pytest.skip("the CPU is the only provider")
+    model = LanguageModel("text", layers=1)
+    decoder = decoder_in(model.save(tmp_path, "merged"), providers=[provider])
+    assert isinstance(decoder, OrtDecoder)
+    assert_close(logits_of(decoder, model, [0, 3])[3], expected(model, 3), 1e-5)
+
+
+@pytest.mark.parametrize("backend", ["auto", "ort"])
+def test_the_inputs_of_newer_exports(tmp_path, backend):
+    model = LanguageModel(layers=1)
+    proto = onnx.load(path := model.save(tmp_path) / "model.onnx")
+    graph, declare, make = proto.graph, onnx.helper.make_tensor_value_info, onnx.helper.make_node
+    graph.input.remove(next(each for each in graph.input if each.name == "position_ids"))
+    graph.input.extend([declare("cache_position", 7, ["T"]), declare("num_logits_to_keep", 7, [])])
+    for name, value in {"zero": 0, "one": 1, "end": 2**40}.items():
+        graph.initializer.append(onnx.numpy_helper.from_array(np.array([value]), name))
+    graph.node.insert(0, make("Unsqueeze", ["cache_position", "zero"], ["position_ids"]))
+    graph.node.pop()
+    graph.node.extend([
+        make("Sub", ["zero", "num_logits_to_keep"], ["from"]),
+        make("Slice", [graph.node[-1].output[0], "from", "end", "one"], ["logits"]),
+    ])  # fmt: skip
+    onnx.save(proto, path)
+    found = logits_of(decoder_in(tmp_path, backend=backend), model, [0])
+    assert_close(found[0], expected(model, 0), 1e-5)
+
+
 def test_genais_form(tmp_path):
     """Its caches declare no depth, and its attention finds the positions from the mask."""
     path = Decoder(vocabulary=260).save(tmp_path / "model.onnx")
@@ -107,8 +144,8 @@ def test_bits_depend_on_no_other_row_limit_or_thread(tmp_path, source, weights):
     sizes = {"width": 256, "wide": 2048, "vocabulary": 6000, "positions": 5000}
     model = LanguageModel(source, declined=True, **sizes)
     folder, options = model.save(tmp_path), {"variant": weights}
-    for path in [*folder.glob("*.onnx")] if weights else ():
-        compress(path, path.with_stem(f"{path.stem}_{weights}"), weights=weights)
+    if weights:
+        compress(folder, folder / f"model_{weights}.onnx", weights=weights)
     usual = logits_of(decoder_in(folder, threads=1, **options), model, [0, 1, 2, 3])
     if not weights:
         assert_close(usual[2], expected(model, 2), 1e-5)
@@ -184,6 +221,17 @@ def renamed(path, old, new):
 def test_other_signatures_are_refused_by_name(tmp_path, old, new, message):
     renamed(LanguageModel(layers=1).save(tmp_path) / "model.onnx", old, new)
     with pytest.raises(ModelError, match=message):
+        decoder_in(tmp_path)
+
+
+@pytest.mark.parametrize(("name", "axis"), [("input_ids", 1), ("past_key_values.0.key", 2)])
+def test_a_fixed_number_of_tokens_is_refused(tmp_path, name, axis):
+    proto = onnx.load(path := LanguageModel(layers=1).save(tmp_path) / "model.onnx")
+    next(v for v in proto.graph.input if v.name == name).type.tensor_type.shape.dim[
+        axis
+    ].dim_value = 8
+    onnx.save(proto, path)
+    with pytest.raises(ModelError, match=f"{name}' of .* any number of tokens"):
         decoder_in(tmp_path)
 
 

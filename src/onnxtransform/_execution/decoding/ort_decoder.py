@@ -49,7 +49,11 @@ class OrtDecoder:
     def __init__(
         self, signature: Signature, runtime: Runtime, not_native: NotNative | None = None
     ) -> None:
-        self._signature, self._runtime, self._not_native = signature, runtime, not_native
+        first, step = (
+            each and each.keeping_logits(1) for each in (signature.first, signature.step)
+        )
+        self._signature = replace(signature, first=first, step=step)
+        self._runtime, self._not_native = runtime, not_native
         self.vocabulary = signature.vocabulary
         settings = runtime.settings
         self._streams = settings.backend != "ort" and settings.ort.cpu_only
@@ -153,7 +157,7 @@ class OrtDecoder:
         signature = self._signature
         if part is signature.encoder:
             return one_row(signature, part, source_length)
-        past = 0 if part is signature.start else tokens - 1
+        past = tokens - 1 if signature.runs_by_token(part) else 0
         return one_row(signature, part, tokens - past, past, states)
 
 

@@ -76,7 +76,7 @@ def program_of(
 ) -> tuple[Analysis, Program]:
     """Its outputs are the part's result and then its caches. Logits are those of the last token."""
     analysis, graph = part.analysis, part.graph
-    tokens = 1 if part is signature.step and signature.first else _TOKENS
+    tokens = 1 if signature.runs_by_token(part) else _TOKENS
     shape = one_row(signature, part, tokens, _PAST, _SOURCE)
     if part.result and part is not signature.encoder:
         graph, last = append_head(graph, part.result, _LAST_TOKEN)

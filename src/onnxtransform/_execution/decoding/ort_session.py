@@ -109,7 +109,8 @@ class OrtSession:
                 continue  # its tokens wait, so that it does not matter how they were cut
             stop = len(sequence.tokens) + 1
             first = stop - chunk.logits
-            start = sequence.done + 1 if sequence.done and signature.step else first
+            by_token = signature.step and (sequence.done or signature.start.takes_one_token)
+            start = sequence.done + 1 if by_token else first
             outs = [*[None] * (first - start), *logits]
             runs.append([(sequence, start + i, chunk.among, out) for i, out in enumerate(outs)])
         if signature.encoder and (fresh := [own[0][0] for own in runs if own[0][0].source]):
@@ -153,7 +154,6 @@ class OrtSession:
                 "mask": np.ones((1, stop)),
                 "positions": positions[None],
                 "cache positions": positions,
-                "kept logits": np.ones(shapes.get(part.inputs.get("kept logits", ""), ())),
                 "states": sequence.held.get(None),
                 "source mask": np.ones((1, sequence.states)),
             }
