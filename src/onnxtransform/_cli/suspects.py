@@ -102,6 +102,8 @@ class Suspects:
             return {}
         if isinstance(error, CastError):
             found = self._refused_nulls(rows) | self._refused_like(error, rows)
+        elif self._estimator._task.decodes:  # whose graph cannot run a row on its own
+            found = {}
         else:
             found = self._with_unseen_categories(error, sound, rows)
         self._misses[error.column] = 0 if found else misses + 1

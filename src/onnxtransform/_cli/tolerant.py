@@ -19,7 +19,7 @@ from onnxtransform._core.errors import (
     renumber,
 )
 from onnxtransform._core.message import Row, parts_of
-from onnxtransform._core.notices import Notices
+from onnxtransform._core.notices import Attempt, Notices
 from onnxtransform._core.types import Array
 from onnxtransform._scorer.shipping import Shipment
 from onnxtransform._scorer.table_scorer import TableScorer
@@ -119,11 +119,11 @@ class _Tolerant(Shipment):
         left = np.setdiff1d(np.arange(len(chunk)), unread, assume_unique=True)
         size, sound = len(left), 0
         while len(left):
-            part, own = left[: sound or size], Notices()
-            own.counts = dict(notices.counts)
+            part, own = left[: sound or size], Attempt(notices)
             try:
-                results.append(self._estimator._transform(_rows_of(chunk, part), own))
+                result = self._estimator._transform(_rows_of(chunk, part), own)
             except (CastError, ExecutionError) as error:
+                own.take_back()
                 if (place := error.row) is None:
                     map_rows(error, (first_row + part).item)
                     raise
@@ -134,8 +134,11 @@ class _Tolerant(Shipment):
                 size = _PART_ROWS_AFTER_MANY if alike else _LEAST_PART_ROWS
                 sound = 0 if alike else place
                 continue
-            notices.counts = own.counts
-            notices.messages |= own.messages
-            notices.advance(len(part))
+            if own.failures:
+                rows = part.tolist()
+                failures |= {rows[at]: moved_to(e, rows[at]) for at, e in own.failures.items()}
+                result = _rows_of(result, np.delete(np.arange(len(part)), [*own.failures]))
+            results.append(result)
+            own.keep(len(result))
             left, size, sound = left[len(part) :], size if sound else 2 * size, 0
         return results, failures

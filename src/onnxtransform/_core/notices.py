@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Hashable
 from typing import Any, Self
 
-from onnxtransform._core.errors import OnnxTransformWarning
+from onnxtransform._core.errors import OnnxTransformError, OnnxTransformWarning
 from onnxtransform._core.message import Words
 
 _RATE_SECONDS = 0.5
@@ -20,6 +20,8 @@ class Notices:
         self.messages: dict[Hashable, Words] = {}
         """The warnings to give, one for each subject. An empty one has been taken back."""
         self.counts: dict[Hashable, int] = {}
+        self.failures: dict[int, OnnxTransformError] | None = None
+        """If this is a dict, a task may put a row's error here, give that row nulls, and go on."""
         self._bar = _progress_bar(total) if verbose else None
         self._lock = threading.Lock()
         self._tokens, self._started, self._shown = 0, 0.0, 0.0
@@ -50,6 +52,33 @@ class Notices:
         for message in self.messages.values() if kind in (None, GeneratorExit) else ():
             if message:
                 warn(message)
+
+
+class Attempt(Notices):
+    """The notices of some rows that may fail. Those of the whole call show their progress."""
+
+    failures: dict[int, OnnxTransformError]
+
+    def __init__(self, whole: Notices) -> None:
+        super().__init__()
+        self.counts, self.failures, self._whole, self._rows = dict(whole.counts), {}, whole, 0
+
+    def advance(self, rows: int) -> None:
+        with self._lock:
+            self._rows += rows
+        self._whole.advance(rows)
+
+    def wrote(self, tokens: int) -> None:
+        self._whole.wrote(tokens)
+
+    def keep(self, rows: int) -> None:
+        """Hand the warnings over, and count this many rows as done."""
+        self._whole.counts = self.counts
+        self._whole.messages |= self.messages
+        self.advance(rows - self._rows)
+
+    def take_back(self) -> None:
+        self.advance(-self._rows)
 
 
 def _progress_bar(total: int | None) -> Any:
