@@ -31,11 +31,11 @@ class OnnxTransformer(TransformerMixin, TableScorer, OnnxEstimator, auto_wrap_ou
     ----------
     $model
     $inputs
-    outputs : str, Output, Objects, Contributions, list or dict, default=None
+    outputs : str, Output, Generate, Objects, Contributions, list or dict, default=None
         Which tensors become columns: a name or an :class:`Output`, a list of them, or
         ``{column name: tensor name or Output}``. Inner tensors count too. By default they are
         the graph's outputs. An entry may also be :class:`Contributions`. :class:`Objects` gives
-        a detector's boxes.
+        a detector's boxes, and :class:`Generate` a language model's text or record.
         See :ref:`Outputs <columns#outputs>`.
     candidates : list of str or dict, default=None
         Classes to choose among, as in :class:`OnnxClassifier`. The result is then ``label``, as

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onnxtransform._core.errors import ModelError
 from onnxtransform._core.message import Message, fix, spec_call
 from onnxtransform._inputs.text.configuration.positions import position_count
+from onnxtransform._model.in_memory import InMemory
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Setting
@@ -212,6 +213,11 @@ def _read(bundle: Bundle) -> Saved:
 
     Its ``task_specific_params`` were for the pipelines of transformers 4, and never count.
     """
+    if bundle.embedded and not isinstance(bundle.source, InMemory):
+        raise ModelError(
+            f"The model came without its folder, so its {GENERATION_CONFIG} is not known.",
+            "make the estimator anew from that folder.",
+        )
     folders = bundle.folders([GENERATION_CONFIG, GENAI_CONFIG, configs.MODEL_CONFIG])
     network, genai = (
         configs.read_model_config(folders),

@@ -69,8 +69,8 @@ class Writing(Request):
     def advance(self, logits: Array) -> Sequence[int] | None:
         token, rules, new = self._choose(logits[0]), self._rules, self._new
         is_last, ends = len(new) + 1 == rules.max_tokens, token in rules.ends
-        if ends or (is_last and rules.forced_last is not None):
-            self._complete, self._end = ends, token if ends else rules.forced_last
+        if (is_forced := is_last and rules.forced_last is not None) or ends:
+            self._complete, self._end = ends, rules.forced_last if is_forced else token
             return None
         new.append(token)
         if self._stops and self._stops(new):
