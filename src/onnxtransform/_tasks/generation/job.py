@@ -6,13 +6,16 @@ from typing import Any, NamedTuple
 
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece
+from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.types import Array
 from onnxtransform._engine.feeder import Feeder
 from onnxtransform._execution.decoding.decoder import Demand
 from onnxtransform._tasks.generation.request import Request
 
-Deliver = Callable[[int, bytes | None], None]
-"""This takes a row and its result, which is None for a null."""
+Result = bytes | ExecutionError | None
+"""None is a null. An error is that of its row alone, so a caller may go on with the others."""
+Deliver = Callable[[int, Result], None]
+"""This takes a row and its result."""
 
 
 class Work(NamedTuple):

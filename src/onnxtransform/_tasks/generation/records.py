@@ -14,6 +14,7 @@ from onnxtransform._inputs.text.vocabulary import shared_vocabulary
 from onnxtransform._tasks.generation.fields import memory
 from onnxtransform._tasks.generation.fields.columns import field_columns
 from onnxtransform._tasks.generation.fields.guides import SIMPLIFY, Guides
+from onnxtransform._tasks.generation.job import Result
 from onnxtransform._tasks.generation.text_jobs import WritingJob
 from onnxtransform._tasks.generation.writing import Written
 
@@ -45,7 +46,7 @@ class Records(WritingJob):
     def _steering(self) -> dict[str, Any]:
         return {"guide": self._guides.start}
 
-    def _result(self, written: Written, row: int, propagate: bool) -> bytes | None:
+    def _result(self, written: Written, row: int, propagate: bool) -> Result:
         fault = written.guide.fault
         if written.complete and not fault:
             return self._guides.text(written.tokens).encode()
@@ -56,7 +57,7 @@ class Records(WritingJob):
             "pass a larger max_tokens, as in " + spec_call("Generate", max_tokens=2 * most),
             ", or bound the length of its texts and lists.",
         )
-        raise ExecutionError(
+        return ExecutionError(
             Message(
                 f"The record for column {listing(columns)} in " + row_named(row),
                 f" cannot go on: {fault}." if fault else f" was not complete after {most} tokens.",

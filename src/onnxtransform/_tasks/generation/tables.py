@@ -11,7 +11,7 @@ import numpy as np
 
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece, positions
-from onnxtransform._core.errors import MemoryLimitError
+from onnxtransform._core.errors import ExecutionError, MemoryLimitError
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.call import Call
@@ -21,7 +21,7 @@ from onnxtransform._engine.reuse.rows import REUSE_SHARE, Reuse
 from onnxtransform._execution.decoding.decoder import Decoder, DecodingFacts, Demand, Session
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._tasks.generation import scheduler
-from onnxtransform._tasks.generation.job import Job, Work
+from onnxtransform._tasks.generation.job import Job, Result, Work
 
 if TYPE_CHECKING:
     from onnxtransform._engine.reuse.cache import Cache
@@ -31,7 +31,7 @@ _EARLY_ROWS = 64
 
 class _Results:
     def __init__(self, rows: int) -> None:
-        self.cells: list[bytes | None] = [None] * rows
+        self.cells: list[Result] = [None] * rows
 
     def add_bytes(self, rows: Array, cells: Sequence[bytes]) -> None:
         for row, cell in zip(rows.tolist(), cells, strict=True):
@@ -156,7 +156,11 @@ class Decoding:
                     self._run(call, feeds, rows, reserve, results, reuse, cache)
         if missing is not None:
             call.notices.advance(int(missing.sum()))
-        return self._job.columns(results.cells, call.propagate)
+        failed = {row: e for row, e in enumerate(results.cells) if isinstance(e, ExecutionError)}
+        if call.notices.failures is not None:
+            call.notices.failures.update(failed)
+        cells = [each if isinstance(each, bytes) else None for each in results.cells]
+        return self._job.columns(cells, call.propagate or bool(failed))
 
     def _check_largest(self, call: Call, reserve: Reserve) -> None:
         """A row that cannot run should not be found only after hours."""
@@ -173,11 +177,11 @@ class Decoding:
         reuse: Reuse,
         cache: "Cache | None",
     ) -> None:
-        def deliver(row: int, result: bytes | None) -> None:
+        def deliver(row: int, result: Result) -> None:
+            if isinstance(result, ExecutionError) and call.notices.failures is None:
+                raise result
             results.cells[row] = result
-            if result is None:
-                feeds.dropped.append(row)
-            else:
+            if isinstance(result, bytes):
                 reuse.scored(np.array([row]), [{row: result}])
             call.notices.advance(1)
 

@@ -15,7 +15,7 @@ from onnxtransform._execution.decoding.decoder import Decoder, Demand
 from onnxtransform._graph.decoder_signature import IDS
 from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.feeder import TextFeeder
-from onnxtransform._tasks.generation.job import Deliver, Job, Work
+from onnxtransform._tasks.generation.job import Deliver, Job, Result, Work
 from onnxtransform._tasks.generation.prompts import Prompts
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.rules import Rules
@@ -82,7 +82,7 @@ class WritingJob(Job):
         """Further arguments of each ``Writing``."""
         raise NotImplementedError
 
-    def _result(self, written: Written, row: int, propagate: bool) -> bytes | None:
+    def _result(self, written: Written, row: int, propagate: bool) -> Result:
         raise NotImplementedError
 
 
