@@ -35,6 +35,7 @@ nav:
       - serve.md
       - embed-text.md
       - classify-images.md
+      - transcribe-recordings.md
       - review-columns.md
       - large-files.md
   - Pipelines:
@@ -55,6 +56,7 @@ nav:
       - convert.md
       - zero-shot.md
       - generation.md
+      - prompts.md
       - fields.md
       - text-and-images.md
       - vision.md
