@@ -5,12 +5,14 @@ import dask
 import dask.dataframe as dd
 import pandas as pd
 import psutil
+import pyarrow as pa
 import pytest
 from distributed import Client, LocalCluster
 
 from onnxtransform import CastError, ModelError, OnnxTransformer
 from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_of, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
+from tests.tables.lazy.generated import RECORD, REVIEWS, records, texts, writer
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("dask")]  # one worker starts a cluster
 
@@ -107,3 +109,12 @@ def test_each_of_the_local_schedulers_processes_takes_one_thread():
     )
     asked = scored.map_partitions(threads_here, meta=scored._meta)
     assert asked.compute(scheduler="processes", num_workers=1).y.tolist() == [1, 1]
+
+
+def test_texts_and_records_are_generated(scheduler, tmp_path):
+    data = dd.from_pandas(REVIEWS.to_pandas(date_as_object=False), npartitions=4)
+    assert columns(writer(tmp_path).fit_transform(data).compute()) == texts()
+    expected = records(step := writer(tmp_path, RECORD))
+    computed = (result := step.transform(data)).compute()
+    assert pa.Table.from_pandas(computed, preserve_index=False).to_pydict() == expected
+    assert computed.dtypes.equals(result.dtypes)

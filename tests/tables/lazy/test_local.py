@@ -25,6 +25,7 @@ from onnxtransform import (
 from onnxtransform._engine.engine import Engine
 from tests.helpers import columns, identity, save
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, numbers
+from tests.tables.lazy.generated import RECORD, REVIEWS, records, texts, writer
 from tests.text_models import save_encoder
 
 
@@ -223,3 +224,10 @@ def test_a_moved_model_scores_lazily_more_than_once(tmp_path):
     )
     for _ in range(2):
         assert collect(step.transform(numbers(2).to_reader())) == {"y": [0, 2]}
+
+
+@pytest.mark.slow
+def test_texts_and_records_are_generated(lazy, tmp_path):
+    assert collect(writer(tmp_path / "m").fit_transform(lazy(REVIEWS))) == texts()
+    expected = records(step := writer(tmp_path / "m", RECORD))
+    assert collect(step.transform(lazy(REVIEWS))) == expected

@@ -12,6 +12,7 @@ from tests.helpers import assert_close, columns, identity, mlp, plain_ort, rows_
 from tests.scorer.audit.tables import SEEN, SPOILT, counts, encoder_model
 from tests.spark import connected_to, start_spark
 from tests.tables.lazy.cases import DOUBLE, RESULT, ROWS, awkward, loaded_here, numbers
+from tests.tables.lazy.generated import RECORD, REVIEWS, records, texts, writer
 from tests.tasks.contributions.cases import NAMES, PEOPLE, boosted, without_record
 
 needs_java = pytest.mark.skipif(
@@ -144,3 +145,10 @@ def test_contributions_with_a_frame_as_their_background(session):
         frame
     )
     assert_close(result.toPandas().sort_values("id")[NAMES], expected, 1e-5)
+
+
+def test_texts_and_records_are_generated(spark, tmp_path):
+    data = spark.createDataFrame(REVIEWS)
+    assert columns(writer(tmp_path).fit_transform(data).toArrow()) == texts()
+    expected = records(step := writer(tmp_path, RECORD))
+    assert columns(step.transform(data).toArrow()) == expected

@@ -22,6 +22,10 @@ def spark_type(kind: Any) -> Any:
         for _ in kind.shape:
             nested = pa.list_(nested)
         return nested
+    if pa.types.is_dictionary(kind):
+        return spark_type(kind.value_type)
+    if pa.types.is_struct(kind):
+        return pa.struct([field.with_type(spark_type(field.type)) for field in kind])
     if pa.types.is_map(kind):
         return pa.map_(spark_type(kind.key_type), spark_type(kind.item_type))
     return pa.list_(spark_type(kind.value_type)) if is_list(kind) else _NEAREST.get(kind, kind)
