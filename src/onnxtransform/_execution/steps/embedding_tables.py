@@ -1,8 +1,9 @@
 """Rows of an embedding table that stays in its file."""
 
+import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from onnxtransform._execution.steps.stored_weight import StoredWeight
 from onnxtransform._model.weights import Weight, element_bits, read_rows
 
 _SCANNED = 2**17  # elements
+_FEW_ROWS = 16  # among which it does not pay to look for equal ones
 
 
 def gather_stored(
@@ -49,21 +51,44 @@ class BlockTable:
     bits: int
     block: int
 
-    @property
+    @functools.cached_property
     def width(self) -> int:
         return self.values.shape[1] * element_bits(self.values.element_type) // self.bits
 
     def __call__(self, indices: Array) -> Array:
-        distinct, places = np.unique(np.ravel(indices), return_inverse=True)
-        scales = read_rows(self.scales, distinct)
-        values = self._numbers(self.values, distinct, self.width).astype(np.float32)
-        if self.zeros:
-            zeros = self._numbers(self.zeros, distinct, scales.shape[1])
-            values -= zeros.repeat(self.block, axis=1)[:, : self.width]
-        elif self.values.element_type == TensorProto.UINT8:
-            values -= 1 << self.bits - 1
+        indices = np.asarray(indices)
+        rows, places = indices.ravel(), None
+        if len(rows) > _FEW_ROWS:
+            rows, places = np.unique(rows, return_inverse=True)
+        scales = read_rows(self.scales, rows)
+        values = self._less_zeros(rows, scales.shape[1])
         values *= scales.repeat(self.block, axis=1)[:, : self.width]
-        return np.asarray(values[places].reshape(*np.shape(indices), -1), scales.dtype)
+        values = values if places is None else values[places]
+        return np.asarray(values.reshape(*indices.shape, self.width), scales.dtype)
+
+    def _less_zeros(self, rows: Array, blocks: int) -> Array:
+        if self._in_bytes:
+            in_bytes, numbers = self._in_bytes
+            return numbers.take(read_rows(in_bytes, rows), axis=0).reshape(len(rows), self.width)
+        values: Array = self._numbers(self.values, rows, self.width).astype(np.float32)
+        if self.zeros:
+            zeros = self._numbers(self.zeros, rows, blocks)
+            values -= zeros.repeat(self.block, axis=1)[:, : self.width]
+        return values
+
+    @functools.cached_property
+    def _in_bytes(self) -> tuple[Weight, Array] | None:
+        """Without zero points, a row of whole bytes is looked up in the numbers of each byte."""
+        if self.zeros or self.width * self.bits % 8:
+            return None
+        numbers = np.arange(256)[:, None] >> np.arange(0, 8, self.bits) & 2**self.bits - 1
+        if self.values.element_type == TensorProto.INT4:
+            numbers = (numbers ^ 8) - 8
+        elif self.values.element_type == TensorProto.UINT8:
+            numbers -= 1 << self.bits - 1
+        shape = self.values.shape[0], self.width * self.bits // 8
+        in_bytes = replace(self.values, element_type=TensorProto.UINT8, shape=shape)
+        return in_bytes, numbers.astype(np.float32)
 
     def _numbers(self, weight: Weight, rows: Array, count: int) -> Any:
         if element_bits(weight.element_type) == 8:
