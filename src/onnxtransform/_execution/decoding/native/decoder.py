@@ -11,10 +11,12 @@ from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.byte_sizes import as_limit, format_bytes
 from onnxtransform._core.errors import MemoryLimitError, counted
 from onnxtransform._execution.decoding.decoder import DecodingFacts, Demand, Session
+from onnxtransform._execution.decoding.native.footprint import SessionPlan
 from onnxtransform._execution.decoding.native.pages import floats
-from onnxtransform._execution.decoding.native.planning import Planner, SessionPlan
+from onnxtransform._execution.decoding.native.passes import Loaded
+from onnxtransform._execution.decoding.native.planning import Planner, held_bytes
 from onnxtransform._execution.decoding.native.programs import Programs
-from onnxtransform._execution.decoding.native.session import Loaded, NativeSession
+from onnxtransform._execution.decoding.native.session import NativeSession
 from onnxtransform._execution.plan_facts import OperatorGroup
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._execution.scheduler.memory import Memory
@@ -90,7 +92,7 @@ class NativeDecoder:
         settings = self._tenant.settings
         planner = Planner(self._programs, self._unheld, settings, demand)
         budget = settings.memory_limit - self._own_bytes - reserve.nbytes
-        plan = planner.plan(budget, settings.cache)
+        plan = planner.plan(budget)
         # The default limit is only a guide.
         if (
             peak := self._peak_bytes(plan, reserve)
@@ -112,7 +114,7 @@ class NativeDecoder:
         memory = floats(plan.held_bytes // 4)
         for number in plan.held:
             kernel = kernels[number] = programs.linears[number].kernel(self._kernel_set)
-            buffer, memory = np.split(memory, [-(-kernel.held_bytes // 64) * 16])
+            buffer, memory = np.split(memory, [held_bytes(kernel) // 4])
             kernel.hold(buffer, work.pool)
         of_linear = dict(zip(programs.linears, kernels, strict=True))
 

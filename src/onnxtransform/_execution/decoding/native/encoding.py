@@ -1,6 +1,8 @@
 """Run the encoder on some rows together, and store what the decoder attends to."""
 
+import operator
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,51 +24,69 @@ def length_of(source: Source) -> int:
     return max(each.shape[-1] for each in source.values())
 
 
-class Encoding:
-    """The sizes are those for rows of one ``length``, in tokens or frames."""
+class EncoderSizes(NamedTuple):
+    """What one row of some length takes in the encoder."""
 
+    tokens: int
+    """The number of keys that the encoder gives."""
+    arena_floats: int
+    row_bytes: int
+    """Its entries and masks take this much, until its group has run."""
+    passing_bytes: int
+    """NumPy takes this much more while it computes them."""
+    source_bytes: int
+    """Its source takes this much while it waits."""
+
+
+class Encoding:
     def __init__(self, layers: Layers) -> None:
         self._layers, self._layout = layers, layers.layout
         (self._level,) = {each.level for each in layers.results.values()}
+        self._unfolds = [each for each in self._layout.computed if each.kind == MatrixKind.UNFOLD]
 
     def _lengths(self, length: int) -> list[int]:
         lengths = [1, *(level.fixed_tokens or length for level in self._layers.levels)]
-        for matrix in self._layout.computed:
-            if matrix.kind == MatrixKind.UNFOLD:
-                kernel, stride, pad = matrix.sizes
-                before = lengths[matrix.inputs[0].matrix.level]
-                lengths[matrix.level] = (before + 2 * pad - kernel) // stride + 1
+        for matrix in self._unfolds:
+            kernel, stride, pad = matrix.sizes
+            before = lengths[matrix.inputs[0].matrix.level]
+            lengths[matrix.level] = max((before + 2 * pad - kernel) // stride + 1, 0)
         return lengths
 
     def tokens(self, length: int) -> int:
-        """The number of keys that the encoder gives."""
+        """Give the number of keys for a source of so many tokens or frames."""
         return self._lengths(length)[self._level]
 
-    def arena_floats(self, length: int) -> int:
-        return int(np.dot(self._lengths(length)[: len(self._layout.floats)], self._layout.floats))
+    def _arena_floats(self, length: int) -> int:
+        return sum(map(operator.mul, self._lengths(length), self._layout.floats))
 
-    def heap_bytes(self, length: int, rows: int) -> int:
+    def sizes(self, length: int) -> EncoderSizes:
         lengths, masks = self._lengths(length), self._layers.mask_shapes.values()
         pairs = [(each.heads, lengths[each.queries] * lengths[each.keys]) for each in masks]
         arrays = [4 * lengths[each.level] * each.width for each in self._layout.entries]
         arrays += [4 * heads * count for heads, count in pairs]
         indices = _PAIR_BYTES * max((count for _, count in pairs), default=0)
-        return rows * sum(arrays) + _FORMULA_COPIES * max(arrays) + indices
+        # A source is token ids, or else the frames that the first convolution reads.
+        width = self._unfolds[0].inputs[0].width if self._unfolds else 2
+        return EncoderSizes(
+            tokens=self.tokens(length),
+            arena_floats=self._arena_floats(length),
+            row_bytes=sum(arrays),
+            passing_bytes=_FORMULA_COPIES * max(arrays) + indices,
+            source_bytes=4 * width * length,
+        )
 
     def groups(
         self, sources: dict[int, Source], most_length: int, most_floats: int
     ) -> Iterator[dict[int, Source]]:
         """Cut the rows into groups whose lengths and arenas add up to no more than these."""
         group: dict[int, Source] = {}
+        length = floats = 0
         for slot, source in sources.items():
-            lengths = [*map(length_of, [*group.values(), source])]
-            fits = (
-                sum(lengths) <= most_length and sum(map(self.arena_floats, lengths)) <= most_floats
-            )
-            if group and not fits:
+            own_floats = self._arena_floats(own_length := length_of(source))
+            if group and (length + own_length > most_length or floats + own_floats > most_floats):
                 yield group
-                group = {}
-            group[slot] = source
+                group, length, floats = {}, 0, 0
+            group[slot], length, floats = source, length + own_length, floats + own_floats
         yield group
 
     def run(

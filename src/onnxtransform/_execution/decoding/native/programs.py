@@ -1,9 +1,11 @@
 """Turn a decoding program into the token programs that store and recall keys and values."""
 
+import functools
 from dataclasses import replace
 
 from onnxtransform._execution.transformer.decoding_program import SOURCE, DecodingProgram
 from onnxtransform._execution.transformer.layout import Layout
+from onnxtransform._execution.transformer.linears import Dense
 from onnxtransform._execution.transformer.matrices import (
     Activation,
     ColumnRange,
@@ -13,6 +15,7 @@ from onnxtransform._execution.transformer.matrices import (
     in_order,
 )
 
+_COLUMN_BYTES = 24  # a scale and a zero point: as stored, and in two kernels
 _SELECTED = 2
 """The level of the tokens whose logits are wanted. The source's is no longer needed by then."""
 
@@ -60,7 +63,15 @@ class Programs:
         logits = self.logits
         return logits.kind == MatrixKind.LINEAR and logits.sizes == (Activation.NONE,)
 
-    @property
+    @functools.cached_property
+    def vector_bytes(self) -> int:
+        """Gains, biases and each column's scale are held here, and by the native programs."""
+        matrices = (each for layout in self.layouts for each in layout.computed)
+        vectors = sum(v.nbytes for m in matrices for v in (m.gain, m.bias) if v is not None)
+        scaled = (e for e in self.linears if isinstance(e, Dense) and e.stored.scales is not None)
+        return 2 * vectors + _COLUMN_BYTES * sum(each.columns for each in scaled)
+
+    @functools.cached_property
     def position_floats(self) -> int:
         """The floats that each position has in tables."""
         entries = (e.width for e in self.trunk.entries if e.array in self.program.by_position)
