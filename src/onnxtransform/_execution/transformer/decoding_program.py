@@ -33,3 +33,5 @@ class DecodingProgram(NamedTuple):
     """It takes the encoder's inputs, and is given each row as a batch of its own, unpadded."""
     constant_bytes: int = 0
     """The functions above hold this much."""
+    pair_bytes: int = 0
+    """A function in ``by_distance`` briefly takes this much, times the square of its count."""

@@ -36,6 +36,15 @@ class Cuts:
         """Without one, the graph computes all tokens up to ``stop``."""
         first, second = reader.levels.starts[reader.source_level].tokens
         self._fixed_source = first if first == second else 0
+        tensors = reader.arrays.tensors(self.formulas.computed)
+        constants = reader.probes.view.analysis.constants
+        self.nodes = [reader.graph.producers[each] for each in tensors if each not in constants]
+        """The nodes that it stands for, but for those that compute constants."""
+        read = {name for node in self.nodes for name in node.reads if name in constants}
+        self._tables = [reader.probes.known_shape(name) or () for name in read]
+        shapes = (reader.probes.known_shape(name) or () for name in tensors)
+        self.is_square = any(sum(map(reader.is_whole_length, each)) > 1 for each in shapes)
+        """Whether even a cut of one token computes something for all pairs of tokens."""
 
     def compute(self, start: int, stop: int, source: int = 0, ids: Array | None = None) -> Array:
         """Unless it is given, the source's length varies, so that a dependence on it shows."""
@@ -67,6 +76,10 @@ class Cuts:
                 numbers = numbers if each.dtype.kind == "f" else abs(numbers)
                 found.update(int(n) for n in numbers if 0 < n <= _LARGEST_THRESHOLD)
         return found
+
+    def longest_table(self) -> int:
+        """Tables that stay in their file count too, unlike in ``thresholds``."""
+        return max((size for shape in self._tables for size, _ in shape), default=0)
 
 
 def first_cuts(count: int) -> list[tuple[int, int]]:

@@ -1,9 +1,10 @@
 """Show that all that enters a decoder's layers follows from a token's id, or from its position."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
+from onnx import TensorProto
 
 from onnxtransform._core.types import Array
 from onnxtransform._execution.transformer.decoders.cuts import (
@@ -25,7 +26,7 @@ _ARITHMETIC = {"Add": MatrixKind.ADD, "Mul": MatrixKind.MULTIPLY}
 _BY_TOKEN = {*_SAME, *_ARITHMETIC, "Div", "Squeeze", "Sub", "Unsqueeze"}
 """With constants as their other inputs, these keep each token's elements to themselves."""
 _BY_POSITION = {
-    *(*_SAME, *_ARITHMETIC, "CastLike", "Concat", "ConstantOfShape", "Cos", "CumSum"),
+    *(*_SAME, *_ARITHMETIC, "Concat", "ConstantOfShape", "Cos", "CumSum"),
     *("DequantizeLinear", "Expand", "Gather", "GatherND", "If", "MatMul", "Neg"),
     *("Range", "Shape", "Sin", "Slice", "Squeeze", "Sub", "Tile", "Transpose", "Unsqueeze"),
     *("Where", "ms.GatherBlockQuantized"),
@@ -34,8 +35,9 @@ _BY_POSITION = {
 
 An If has a formula only where its condition is a constant.
 """
+_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE)
 _CHECKED = 96
-_MOST_WITHOUT_PAST = 2**13
+_MOST_WITHOUT_PAST = 2**13  # since each cut then computes all earlier positions too
 _BY_LENGTH = "it makes the position embeddings depend on the length of the sequence"
 
 
@@ -60,7 +62,7 @@ class Entries:
         cuts = Cuts(reader, array, "the embeddings", ("ids", *LENGTH_ROLES))
         if reader.part.inputs["ids"] not in cuts.formulas.inputs:
             self.by_position[name := f"{array} {width}"] = self._of_positions(cuts, width)
-        elif not (mixing := next((n for n in self._nodes(cuts) if self._mixes(n)), None)):
+        elif not (mixing := next(filter(self._mixes, cuts.nodes), None)):
             self.by_token[name := array] = functools.partial(_by_token, cuts, width)
             self.by_token[name](np.zeros(2, np.int64))
         elif node := self._arithmetic(array):
@@ -71,13 +73,6 @@ class Entries:
             raise Declined(reason.at(mixing))
         self.cuts.append(cuts)
         return Matrix(MatrixKind.ENTRY, (), width, NEW_TOKENS, array=name)
-
-    def _nodes(self, cuts: Cuts) -> Iterator[Node]:
-        """Give the nodes that a formula stands for, but for those that compute constants."""
-        reader = self._reader
-        for tensor in reader.arrays.tensors(cuts.formulas.computed):
-            if tensor not in reader.probes.view.analysis.constants:
-                yield reader.graph.producers[tensor]
 
     def _mixes(self, node: Node) -> bool:
         reader, constants = self._reader, self._reader.probes.view.analysis.constants
@@ -114,24 +109,33 @@ class Entries:
         return None
 
     def _of_positions(self, cuts: Cuts, width: int) -> Callable[[int, int], Array]:
-        for node in self._nodes(cuts):
+        for node in cuts.nodes:
             if not self._has_no_threshold(node):
                 raise Declined(Unsupported(_BY_LENGTH).at(node))
         compute = functools.partial(_by_position, cuts, width)
-        tables = (size for each in self._reader.graph.initializers.values() for size in each.dims)
-        beyond = 1 + max(_CHECKED, *tables, *cuts.thresholds())
-        limit = reach(compute, beyond if cuts.has_past else min(beyond, _MOST_WITHOUT_PAST))
+        thresholds = cuts.thresholds()
+        beyond = 2 + max(_CHECKED, cuts.longest_table(), *thresholds)
+        limit = reach(compute, beyond)
         require(limit > max(NEW), "its position embeddings do not fit its tokens")
         if limit < beyond:
             self.limits.append(limit)
         whole = compute(0, count := min(limit, _CHECKED))
         for start, stop in first_cuts(count):
             require(np.array_equal(compute(start, stop), whole[start:stop]), _BY_LENGTH)
+        for n in thresholds | {limit - 2}:
+            if 2 < n <= min(limit - 2, limit if cuts.has_past else _MOST_WITHOUT_PAST):
+                alone, among_more = compute(n - 2, n - 1), compute(n - 2, n + 2)
+                require(np.array_equal(alone, among_more[:1]), _BY_LENGTH)
         return compute
 
     def _has_no_threshold(self, node: Node) -> bool:
+        """A Slice has one only at a number that the formula holds, which is where it is tried."""
         fixed = self._reader.probes.fixed_value
-        if node.full_op in _BY_POSITION or all(fixed(name) is not None for name in node.reads):
+        if all(fixed(name) is not None for name in node.reads):
+            return True
+        if node.op in ("Cast", "CastLike"):
+            return self._is_float(node.outputs[0]) or not self._is_float(node.inputs[0])
+        if node.full_op in _BY_POSITION:
             return True
         if node.op == "Div":
             return self._is_fixed(node.inputs[1]) and self._is_float(node.inputs[1])
@@ -142,7 +146,7 @@ class Entries:
         return node.op == "Equal" and any((each <= 0).all() for each in known)
 
     def _is_float(self, tensor: str) -> bool:
-        return self._reader.constant(tensor).dtype.kind == "f"
+        return self._reader.probes.element_type(tensor) in _FLOATS
 
 
 def _by_token(cuts: Cuts, width: int, ids: Array) -> Array:

@@ -17,8 +17,12 @@ from onnxtransform._execution.transformer.packing import HIDDEN
 from onnxtransform._execution.transformer.reasons import require
 
 _CHECKED, _FAR = 64, 300
-# Without a cache, the graph computes a mask for all pairs of tokens.
-_MOST_WITHOUT_PAST = 1024
+_LARGEST_SQUARE = 1024
+_INDEX_BYTES, _COPIES = 32, 3  # for each pair: the integers behind a bias, and copies of it
+_TOO_FAR = (
+    f"a mask may change beyond {_LARGEST_SQUARE} tokens, and the graph computes it for all pairs "
+    "of tokens, which is too much to check"
+)
 _ROUNDING = 4 * float(np.finfo(FLOAT32).eps)
 
 
@@ -28,13 +32,15 @@ class CausalMask(NamedTuple):
     """It is as in ``DecodingProgram.by_distance``."""
     limit: int | None
     """The most tokens for which it can be computed."""
+    pair_bytes: int
+    """It is as in ``DecodingProgram``."""
 
 
 def require_open(cuts: Cuts) -> None:
     """Check that the mask of a cross-attention hides and adds nothing in a row without padding."""
     far = [each + 2 for each in cuts.thresholds() if each >= _CHECKED]
     tried = [(*cut, 0) for cut in first_cuts(_CHECKED)] + [(0, 2, n) for n in (1, _FAR, *far)]
-    tried += [(n - 1, n, 0) for n in far if cuts.has_past or n <= _MOST_WITHOUT_PAST]
+    tried += [(n - 1, n, 0) for n in far if not cuts.is_square or n <= _LARGEST_SQUARE]
     masked = any(cuts.compute(*each).any() for each in tried)
     require(not masked, "a cross-attention has a bias, or hides some of the encoder's states")
 
@@ -44,8 +50,9 @@ def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> 
     thresholds = sorted(each for each in cuts.thresholds() if each > _CHECKED // 2)
     compute = functools.partial(_scores, cuts, hides_later)
     wanted = min(max(_FAR, 2 * max(thresholds, default=0) + 2), most or CAUSAL)
-    if not cuts.has_past and wanted > _MOST_WITHOUT_PAST:
-        most = wanted = _MOST_WITHOUT_PAST
+    if cuts.is_square and wanted > _LARGEST_SQUARE:
+        require(thresholds[-1] + 2 <= _LARGEST_SQUARE, _TOO_FAR)
+        wanted = _LARGEST_SQUARE
     end = reach(compute, wanted)
     require(end > 1, "a mask does not fit its queries and keys")
     limit = end if end < wanted else most
@@ -53,14 +60,17 @@ def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> 
     seen = int((last[0] > HIDDEN).sum())
     window = CAUSAL if seen == end else seen
     require(window, "an attention's mask is not causal")
-    if not cuts.has_past and (last[:, :seen] != last[:, :1]).any():
-        limit = min(limit or CAUSAL, _MOST_WITHOUT_PAST)
-    bias = functools.partial(_by_distance, compute, heads, window, limit or CAUSAL)
-    expected, slack = bias(end)[: len(last)], _ROUNDING * abs(last[:, :seen]).max()
+    by_distance = _by_last_query if cuts.is_square else _by_fixed_queries
+    bias = functools.partial(by_distance, compute, heads, min(window, limit or CAUSAL))
+    expected = bias(end)[: len(last)]
+    slack = 0 if cuts.is_square else _ROUNDING * abs(last[:, :seen]).max()
     stops = {min(stop, end) for n in thresholds for stop in (n, n + 2, 2 * n + 2)} | {end}
     for start, stop in [*first_cuts(min(end, _CHECKED)), *((max(n - 2, 0), n) for n in stops)]:
         _require_by_distance(compute(start, stop), window, expected, slack)
-    return CausalMask(window, bias if expected.any() else None, limit)
+    if not expected.any():
+        return CausalMask(window, None, limit, 0)
+    pair_bytes = cuts.is_square * (_INDEX_BYTES + _COPIES * FLOAT32.itemsize * len(last))
+    return CausalMask(window, bias, limit, pair_bytes)
 
 
 def _scores(cuts: Cuts, hides_later: bool, start: int, stop: int) -> Array:
@@ -84,13 +94,23 @@ def _require_by_distance(mask: Array, window: int, bias: Array, slack: float) ->
     require((abs(errors) <= slack).all(), "an attention's bias depends on more than the distance")
 
 
-def _by_distance(
-    compute: Callable[[int, int], Array], heads: int, window: int, limit: int, count: int
+def _by_last_query(
+    compute: Callable[[int, int], Array], heads: int, most: int, count: int
+) -> Array:
+    """This computes the fewest pairs. It is for a bias that all queries round alike."""
+    bias, stop = np.zeros((heads, count), FLOAT32), min(count, most)
+    row = compute(stop - 1, stop)[:, 0, ::-1]
+    bias[:, :stop] = row - row[:, :1]
+    return bias
+
+
+def _by_fixed_queries(
+    compute: Callable[[int, int], Array], heads: int, most: int, count: int
 ) -> Array:
     """Each distance is taken from one query whatever the count, so its bits are always the same."""
     bias, done = np.zeros((heads, count), FLOAT32), 0
-    while done < (needed := min(count, window, limit)):
-        stop = min(max(2 * done, _CHECKED), limit)
+    while done < (needed := min(count, most)):
+        stop = min(max(2 * done, _CHECKED), most)
         row, part = compute(stop - 1, stop)[:, 0, ::-1], slice(done, min(stop, needed))
         bias[:, part], done = row[:, part] - row[:, :1], stop
     return bias

@@ -61,6 +61,11 @@ class DecoderReader(LayerReader):
     def is_past(self, tensor: str) -> bool:
         return self.source(tensor) in self._own
 
+    def is_whole_length(self, size: Size) -> bool:
+        """Whether an axis grows with the sequence, however few of its tokens are new."""
+        wanted = (PAST_SIZES, ALL_SIZES) if self.has_past else (NEW_SIZES,)
+        return self._lengths.get(size) in wanted
+
     def with_past(self, view: View, past: str, present: str, by_operator: bool = False) -> View:
         if not self.is_past(past):
             return super().with_past(view, past, present)

@@ -117,6 +117,7 @@ class _Pass:
             by_distance={str(key): each.bias for key, each in self._masks.items() if each.bias},
             positions=min(limits, default=None),
             constant_bytes=sum(each.nbytes for each in constants.values()),
+            pair_bytes=max((each.pair_bytes for each in self._masks.values()), default=0),
         )
 
     def _part(self, part: ColumnRange) -> ColumnRange:

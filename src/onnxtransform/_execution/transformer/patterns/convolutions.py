@@ -30,18 +30,27 @@ def plain(reader: LayerReader, node: Node) -> View:
 
 
 def quantized(reader: LayerReader, node: Node) -> View:
-    """Cast(ConvInteger(...)) * (the input's scale * the weight's) + bias"""
+    """Cast(ConvInteger(...)) * (the input's scale * the weight's)"""
+    if not (found := linears.behind_scales(reader, node.outputs[0], "ConvInteger")):
+        raise OtherPattern("it is no quantized convolution")
+    product, source, scales = found
+    require(not reader.probes.unknown_attribute(product, ATTRIBUTES))
+    require(reader.constant(scales).size == 1, "its weight has several scales")
+    weight = _matrix_of(reader, product)
+    turned = in_memory(read_rows(weight, np.arange(weight.shape[0])).T.copy())
+    zeros = reader.constant(product.inputs[3]) if product.input(3) else np.zeros(1)
+    linear = byte_weight(turned, reader.constant(scales), zeros)
+    return _convolved(reader, product, source, linear, None)
+
+
+def with_bias(reader: LayerReader, node: Node) -> View:
+    """Add a number to each channel, as a quantized convolution does after its scales."""
     for scaled, added in reader.operands(node.outputs[0], "Add"):
-        if found := linears.behind_scales(reader, scaled, "ConvInteger"):
-            product, source, scales = found
-            require(not reader.probes.unknown_attribute(product, ATTRIBUTES))
-            weight, bias = _matrix_of(reader, product), reader.constant(added)
-            require(bias.shape[-2:] == (bias.size, 1) and reader.constant(scales).size == 1)
-            turned = in_memory(read_rows(weight, np.arange(weight.shape[0])).T.copy())
-            zeros = reader.constant(product.inputs[3]) if product.input(3) else np.zeros(1)
-            linear = byte_weight(turned, reader.constant(scales), zeros)
-            return _convolved(reader, product, source, linear, bias.ravel())
-    raise OtherPattern("it is no quantized convolution")
+        if linears.behind_scales(reader, scaled, "ConvInteger"):
+            view, bias = reader.view(scaled).transposed(_SWAPPED), reader.constant(added)
+            require(bias.shape[-2:] == (bias.size, 1), "it adds more than a bias")
+            return reader.affine(view, bias=bias.ravel()).transposed(_SWAPPED)
+    raise OtherPattern("it is no bias of a convolution")
 
 
 def _matrix_of(reader: LayerReader, node: Node) -> Weight:

@@ -82,7 +82,8 @@ _PATTERNS: _Table = {
 # Elsewhere a convolution is a step of its own, but the encoder of a decoder must be one program.
 _WITH_CONVOLUTIONS: _Table = {
     **_PATTERNS,
-    "Add": ((), [convolutions.quantized, *_PATTERNS["Add"][1]]),
+    "Add": ((), [convolutions.with_bias, *_PATTERNS["Add"][1]]),
+    "Mul": ((), [convolutions.quantized, *_PATTERNS["Mul"][1]]),
     "Conv": (convolutions.ATTRIBUTES, [convolutions.plain]),
 }
 # Only these can start a program. The others need an input that is native already.
