@@ -12,8 +12,11 @@ from onnxtransform import (
     compress,
     describe,
 )
+from onnxtransform._core.batch_shape import Reserve
+from onnxtransform._execution.decoding.decoder import Chunk, Demand
+from onnxtransform._execution.decoding.ort_decoder import OrtDecoder
 from tests.helpers import assert_close, model, plain_ort, save, weights
-from tests.language_models import END, START, LanguageModel, encode
+from tests.language_models import END, START, LanguageModel, decoder_in, encode
 
 IDS = np.arange(0, 2000, 100).reshape(10, 2)
 
@@ -85,3 +88,40 @@ def test_all_files_of_a_language_model_are_compressed(tmp_path, form, stored):
     assert_close(
         step.fit(["why"]).decision_function(["why"]), scores, 0.15 if stored == "int4" else 0.01
     )
+
+
+@pytest.mark.parametrize(("width", "tables"), [(128, 2), (80, 0)])
+def test_a_language_model_multiplies_in_int8_on_either_backend(tmp_path, width, tables):
+    """A table whose rows would need padding keeps one scale for each."""
+    source, tokens = LanguageModel(width=width, layers=1), encode("why then")
+    path = compress(source.save(tmp_path), tmp_path / "model_int8.onnx", weights="int8")
+    onnx.checker.check_model(path, full_check=True)
+    nodes = onnx.load(path).graph.node
+    products = [each for each in nodes if each.op_type == "MatMulNBits"]
+    assert {onnx.helper.get_node_attr_value(each, "accuracy_level") for each in products} == {4}
+    assert sum(each.op_type == "GatherBlockQuantized" for each in nodes) == tables
+    for backend in ("auto", "ort"):
+        decoder = decoder_in(tmp_path, variant="int8", backend=backend)
+        assert isinstance(decoder, OrtDecoder) == (backend == "ort")
+        with decoder.session(Demand(1, len(tokens)), Reserve()) as session:
+            (logits,) = session.step([Chunk(session.open(len(tokens)), tokens)])
+            assert_close(logits, source.logits(tokens)[-1], 0.01)
+
+
+def test_a_projection_shares_the_table_that_it_is_tied_to(tmp_path):
+    body = "e = Gather(t, x) u = Transpose(t) y = MatMul(e, u) present_key_0 = Identity(e)"
+    proto = model(
+        f"(int64[N,2] x) => (float[N,2,2000] y, float[N,2,256] present_key_0) {{ {body} }}",
+        t=weights(2000, 256),
+    )
+    path = compress(proto, tmp_path / "small.onnx", weights="int8")
+    assert describe(path).weight_bytes < 0.26 * describe(proto).weight_bytes
+    feeds = {"x": IDS - 50}
+    for found, exact in zip(plain_ort(path, feeds), plain_ort(proto, feeds), strict=True):
+        assert_close(found, exact, 0.01)
+
+
+def test_whispers_convolutions_stay_native(tmp_path):
+    folder = LanguageModel("audio", width=64, layers=1).save(tmp_path)
+    compress(folder, folder / "encoder_model_int8.onnx", weights="int8")
+    assert not isinstance(decoder_in(folder, variant="int8"), OrtDecoder)

@@ -12,6 +12,7 @@ import pytest
 from onnxtransform import ModelError, describe
 from onnxtransform._source.hub import HubFile
 from tests.helpers import mlp, plain_ort, rows_of, run_python, save
+from tests.language_models import END, START, LanguageModel, decode, encode
 from tests.tasks.test_by_name import VECTORS, embedder, write
 from tests.text_models import TABLE, hidden_states, mean_embeddings, save_encoder
 
@@ -235,12 +236,9 @@ def test_addresses_are_read_as_the_hubs_file_system_reads_them(address, parts):
 
 
 @pytest.mark.slow
-def test_only_the_variant_is_fetched_and_an_encoder_decoder_not_at_all(tmp_path, run):
+def test_only_the_variant_is_fetched(tmp_path, run):
     for name, width in (("model", 1), ("model_q4", 2), ("model_q8", 3)):
         save(mlp(4, width), tmp_path / OLD / "onnx" / f"{name}.onnx")
-    (tmp_path / "t5").write_text(NEW)
-    config = {"architectures": ["T5ForConditionalGeneration"], "is_encoder_decoder": True}
-    write(tmp_path / NEW, config=config).joinpath("model.safetensors").write_bytes(b"large")
     code = """import json, logging, huggingface_hub.utils
 class Strict(logging.Handler):
     def emit(self, record): assert 'No files matched' not in record.getMessage()
@@ -248,10 +246,35 @@ logging.getLogger('huggingface_hub').addHandler(Strict())
 def width(model, variant):
     try: return OnnxTransformer(model, variant=variant).fit_transform(rows_of(1, 4)).size
     except ModelError as error: return str(error)
-print(json.dumps([width('hf://o/r', 'q4'), width('hf://o/r', 'q2'), width('hf://o/t5', None)]))"""
-    found, absent, refused = run(code, "cache")
-    assert found == 2 and "Its variants are 'q4', 'q8'" in absent and "encoder-decoder" in refused
-    fetched = [*(tmp_path / "cache").rglob("*.onnx"), *(tmp_path / "cache").rglob("*.safetensors")]
-    assert [path.name for path in fetched] == ["model_q4.onnx"]
-    found, absent, _ = run(code.replace("'q2'", "'q8'"), "cache", HF_HUB_OFFLINE="1")
+print(json.dumps([width('hf://o/r', 'q4'), width('hf://o/r', 'q2')]))"""
+    found, absent = run(code, "cache")
+    assert found == 2 and "Its variants are 'q4', 'q8'" in absent
+    assert [path.name for path in (tmp_path / "cache").rglob("*.onnx")] == ["model_q4.onnx"]
+    found, absent = run(code.replace("'q2'", "'q8'"), "cache", HF_HUB_OFFLINE="1")
     assert found == 2 and "cannot be fetched" in absent
+
+
+@pytest.mark.slow
+def test_all_files_of_a_language_model_are_of_the_fitted_commit(tmp_path, run):
+    texts = []
+    for commit, seed in ((OLD, 0), (NEW, 1)):
+        model = LanguageModel("text", layers=1, end_bias=-99, seed=seed)
+        folder = model.save(tmp_path / commit, "two files")
+        for stem, proto in (model.graphs("two files") | model.graphs("merged")).items():
+            save(proto, folder / "onnx" / f"{stem}_big.onnx", location=f"{stem}_big.onnx_data")
+            (folder / f"{stem}.onnx").unlink(missing_ok=True)
+        texts.append(decode(model.greedy([START], 6, [*encode("why"), END])[0]))
+    assert texts[0] != texts[1]
+    fit = """options = {'variant': 'big', 'outputs': Generate(max_tokens=6)}
+steps = [OnnxTransformer('hf://o/r', embed_model=e, **options).fit(['why']) for e in (False, True)]
+open(sys.argv[1], 'wb').write(pickle.dumps(steps))
+"""
+    load = "steps = pickle.load(open(sys.argv[1], 'rb'))\n"
+    show = "import json; print(json.dumps([each.transform(['why'])[0, 0] for each in steps]))"
+    assert run(fit + show, "one") == [texts[0]] * 2
+    fetched = {path.name.partition("_big")[0] for path in (tmp_path / "one").rglob("*_big.*")}
+    assert fetched == {"encoder_model", "decoder_model_merged"}
+    assert run(fit + show, "one", HF_HUB_OFFLINE="1") == [texts[0]] * 2
+    (tmp_path / "main").write_text(NEW)
+    cloned = "steps.append(sklearn.clone(steps[0]).fit(['why']))\n"
+    assert run(load + cloned + show, "two") == [texts[0], *texts]

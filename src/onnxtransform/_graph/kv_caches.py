@@ -1,7 +1,7 @@
 """Find the inputs and outputs through which a decoder passes its keys and values on."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from onnxtransform._graph.analysis import Analysis
 from onnxtransform._graph.graph import Graph
@@ -10,6 +10,10 @@ SWITCH = "use_cache_branch"
 """This input of a merged decoder says whether there are earlier tokens."""
 PAST = re.compile(r"past_key_values\.\d+\.(decoder\.)?(key|value)|past_(key|value)_\d+")
 _PRESENT = re.compile(r"present(_key_values)?\.\d+\.\w+(\.\w+)?|present_(key|value)_\d+")
+
+
+def gives_cache(outputs: Iterable[str]) -> bool:
+    return any(map(_PRESENT.fullmatch, outputs))
 
 
 def unwanted_outputs(graph: Graph, given: Collection[object]) -> set[str]:

@@ -1,0 +1,1 @@
+"""The forms in which ``compress`` stores a weight."""
