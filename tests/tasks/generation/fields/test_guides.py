@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from onnxtransform import ModelError
+from onnxtransform import ModelError, SchemaError
 from onnxtransform._inputs.text.configuration.files import read_tokenizer
 from onnxtransform._inputs.text.vocabulary import shared_vocabulary
 from onnxtransform._tasks.generation.fields import guides as module
@@ -217,6 +217,21 @@ def test_a_lexer_that_outgrows_its_memory_is_a_fault(vocabularies, monkeypatch):
     monkeypatch.setattr(memory, "most_states", lambda *_: 500)
     guide, _, _ = follow(guides_of(schema, vocabulary), vocabulary, at_random(vocabulary, 1))
     assert "too many states" in guide.fault
+
+
+def test_rows_do_not_use_up_each_others_states(vocabularies):
+    """Each row leads this pattern through hundreds of states that no other row has met."""
+    vocabulary, random = vocabularies["byte-level"], np.random.default_rng(0)
+    guides = guides_of({"x": Annotated[str, Field(pattern="^[ab]*a[ab]{20}c$")]}, vocabulary)
+    for _ in range(30):
+        text = json.dumps({"x": "".join(random.choice([*"ab"], 80)) + "a" + "b" * 20 + "c"})
+        guide, tokens, _ = follow(guides, vocabulary, towards(text, vocabulary))
+        assert (guide.fault, guides.text(tokens)) == ("", text)
+
+
+def test_a_grammar_that_fails_before_the_first_choice_is_refused(vocabularies):
+    with pytest.raises(SchemaError, match="no token fits"):
+        guides_of({"x": Annotated[str, Field(pattern="^[東京]$")]}, vocabularies["unigram"])  # fmt: skip
 
 
 def test_ctrl_c_inside_llguidances_call_of_the_tokenizer_is_not_lost(vocabularies, monkeypatch):

@@ -47,7 +47,7 @@ class AsModel(BaseModel):
 class AsTypedDict(TypedDict):
     type: NewType("Name", str)
     mood: Literal[Mood.GOOD, Mood.BAD]
-    stars: NotRequired[int]
+    stars: "NotRequired[int]"
     tags: list[str]
 
 
@@ -119,6 +119,23 @@ def test_a_literal_has_the_values_that_both_its_type_and_its_enum_admit(schema, 
     assert describe(with_field(schema)) == record(x=expected)
 
 
+def test_a_plain_dataclass_has_the_constraints_that_pydantic_reads_from_it():
+    @dataclasses.dataclass
+    class Line:
+        code: str = dataclasses.field(metadata={"max_length": 3, "unit": "none"})
+        count: int = Field(ge=1, description="How many")
+
+    expected = describe(pydantic.TypeAdapter(Line).json_schema())
+    assert describe(Line) == expected
+    assert [each.keys() - {"type"} for each in expected["properties"].values()] == [{"maxLength"}, {"minimum", "description"}]  # fmt: skip
+
+
+@pydantic.with_config(str_max_length=3)
+@dataclasses.dataclass
+class Configured:
+    x: str
+
+
 class Validated(BaseModel):
     x: str
 
@@ -178,6 +195,7 @@ REFUSED = [
     (Validated, "Validated.no_spaces"),
     (Inherited, "Inherited.no_spaces"),
     (Lowered, "str_to_lower=True"),
+    (Configured, "str_max_length=3"),
     (Finished, "model_post_init"),
     (Checked, "__post_init__"),
     (Unresolved, "Elsewhere"),

@@ -17,6 +17,7 @@ from onnxtransform._tasks.generation.fields.description import (
     parts_of,
     refusal,
 )
+from onnxtransform._tasks.generation.fields.patterns import narrowed
 
 _OPTIONS = {"whitespace_flexible": False, "json_allow_general_unicode_escapes": True}
 # llguidance's own date admits the 29th of February in any year.
@@ -109,7 +110,7 @@ def _leaf(part: Description) -> dict[str, Any]:
     kind = kind_of(part)
     leaf = {key: value for key, value in part.items() if key != "description"} | {"type": kind}
     if kind == "string":
-        return leaf
+        return leaf | ({"pattern": narrowed(part["pattern"])} if "pattern" in part else {})
     least, most = ranges.integer_range(part)
     step = {"multipleOf": part["multipleOf"]} if "multipleOf" in part else {}
     return {"type": kind, "minimum": least, "maximum": most, **step}

@@ -1,5 +1,6 @@
 """Steer each row's tokens through the grammar of its record."""
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import Any, ClassVar
 
@@ -51,16 +52,24 @@ class Guides:
         """``size`` is the number of logits for each token."""
         self._trie = Trie(vocabulary, size, ends, memory.slices(description))
         _check_characters(description, self._trie)
-        states = memory.most_states(description, max_tokens)
-        limits = library().LLParserLimits(max_lexer_states=states, verbose_errors=False)
-        self._matcher = library().LLMatcher(
-            self._trie.tokenizer, grammar_of(description), log_level=0, limits=limits
+        limits = library().LLParserLimits(
+            max_lexer_states=memory.most_states(description, max_tokens),
+            step_lexer_fuel=memory.most_fuel(description),
+            verbose_errors=False,
         )
-        if fault := _fault(self._matcher):
-            raise refusal((), f"cannot be enforced: {fault}.", SIMPLIFY)
+        grammar, tokenizer = grammar_of(description), self._trie.tokenizer
+        self._matcher = functools.partial(
+            library().LLMatcher, tokenizer, grammar, log_level=0, limits=limits
+        )
+        self._max_tokens = max_tokens
+        first = self.start()
+        first.forced()
+        if first.fault:  # before the model's first choice, and so in every row
+            raise refusal((), f"cannot be enforced: {first.fault}.", SIMPLIFY)
 
     def start(self) -> "RecordGuide":
-        return RecordGuide(self._matcher.deep_copy(), self._trie, self._forces)
+        """Compile the grammar anew, since even a matcher's ``deep_copy`` shares its lexer."""
+        return RecordGuide(self._matcher(), self._trie, self._max_tokens, self._forces)
 
     def text(self, tokens: Sequence[int]) -> str:
         """Give the record as JSON. One that was cut may end inside a character."""
@@ -70,8 +79,9 @@ class Guides:
 class RecordGuide(Guide):
     """It has a lexer of its own, whose limits other rows then cannot use up."""
 
-    def __init__(self, matcher: Any, trie: Trie, forces: bool) -> None:
+    def __init__(self, matcher: Any, trie: Trie, max_tokens: int, forces: bool) -> None:
         self._matcher, self._trie, self._forces = matcher, trie, forces
+        self._max_tokens = max_tokens
         self._mask = b""
         self._few: Array | None = None
         self.fault = ""
@@ -80,7 +90,7 @@ class RecordGuide(Guide):
     def forced(self) -> Sequence[int]:
         """Also find what may come after them."""
         matcher, forced = self._matcher, list[int]()
-        while not matcher.is_stopped():
+        while not matcher.is_stopped() and len(forced) <= self._max_tokens:
             tokens = matcher.compute_ff_tokens() if self._forces else []
             if not tokens:
                 self._find_allowed()

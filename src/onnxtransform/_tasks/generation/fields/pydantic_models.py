@@ -1,6 +1,7 @@
 """Read pydantic's models and constraints from closed lists, without importing it."""
 
-from collections.abc import Iterator
+import dataclasses
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 from onnxtransform._core.errors import SchemaError, short
@@ -17,8 +18,13 @@ _CONSTRAINTS = {
     "pattern": "pattern",
 }
 _SINGLE = {
-    "Gt": "gt", "Ge": "ge", "Lt": "lt", "Le": "le", "MultipleOf": "multiple_of",
-    "MinLen": "min_length", "MaxLen": "max_length",
+    "Gt": "gt",
+    "Ge": "ge",
+    "Lt": "lt",
+    "Le": "le",
+    "MultipleOf": "multiple_of",
+    "MinLen": "min_length",
+    "MaxLen": "max_length",
 }
 _ALWAYS_MET = ("Strict", "AllowInfNan", "FailFast", "allow_inf_nan", "coerce_numbers_to_str")
 # None of these changes which records are valid, or what they hold.
@@ -57,12 +63,28 @@ def annotations(model: Any, path: Path) -> dict[str, Any]:
         if name := model.__pydantic_post_init__ or "__init__" * model.__pydantic_custom_init__:
             raise runs_code(path, f"{model.__name__}.{name}")
     else:
-        settings, fields = getattr(model, "__pydantic_config__", {}), model.__pydantic_fields__
+        settings, fields = {}, model.__pydantic_fields__
+    check_settings(settings, path)
+    return {name: Annotated[field.annotation, field] for name, field in fields.items()}
+
+
+def check_settings(settings: Mapping[str, Any], path: Path) -> None:
     for key, value in settings.items():
         if key not in _HARMLESS_SETTINGS and value is not None and value is not False:
             fault = f"has the setting {key}={short(value)}, which is not supported."
             raise refusal(path, fault, _AFTERWARDS)
-    return {name: Annotated[field.annotation, field] for name, field in fields.items()}
+
+
+def notes_of(field: "dataclasses.Field[Any]") -> list[Any]:
+    """Give what pydantic would read from the default and the metadata of a dataclass's field."""
+    given = [field.default] if type(field.default).__name__ == "FieldInfo" else []
+    limits = {_CONSTRAINTS[k]: v for k, v in field.metadata.items() if k in _CONSTRAINTS}
+    return [field.metadata.get("description"), _Keywords(limits), *given]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Keywords:
+    values: dict[str, Any]
 
 
 def keywords(note: Any, path: Path) -> Iterator[tuple[str, Any]]:
@@ -71,6 +93,8 @@ def keywords(note: Any, path: Path) -> Iterator[tuple[str, Any]]:
     is_known = type(note).__module__.partition(".")[0] in ("pydantic", "annotated_types")
     if isinstance(note, str):
         yield "description", note
+    elif isinstance(note, _Keywords):
+        yield from note.values.items()
     elif note is None or (is_known and name in _ALWAYS_MET):
         return
     elif is_known and name in _SINGLE:

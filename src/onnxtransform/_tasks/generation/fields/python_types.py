@@ -59,11 +59,12 @@ class _Writer(Walk):
             return {"type": "array", "items": self.write(arguments[0], path, depth + 1, within)}
         if isinstance(kind, type) and kind in _SIMPLE:
             return dict(_SIMPLE[kind])
+        hints = _fields(kind, path)
         fields = {
             name: self.write(each, (*path, str(name)), depth + 1, (*within, kind))
-            for name, each in _fields(kind, path).items()
+            for name, each in hints.items()
         }
-        required = [name for name in fields if name not in getattr(kind, "__optional_keys__", ())]
+        required = [name for name, each in hints.items() if _is_required(kind, name, each)]
         note = {"description": kind.__doc__} if pydantic_models.is_model(kind) else {}
         return {"type": "object", "properties": fields, "required": required, **note}
 
@@ -81,12 +82,13 @@ def _fields(kind: Any, path: Path) -> Mapping[Any, Any]:
     if isinstance(kind, type):
         if dataclasses.is_dataclass(kind) and hasattr(kind, "__post_init__"):
             raise pydantic_models.runs_code(path, f"{kind.__name__}.__post_init__")
+        pydantic_models.check_settings(getattr(kind, "__pydantic_config__", {}), path)
         if hasattr(kind, "__pydantic_decorators__"):
             return pydantic_models.annotations(kind, path)
         if dataclasses.is_dataclass(kind):
             hints = _hints(kind, path)
             return {
-                each.name: Annotated[hints[each.name], each.metadata.get("description")]
+                each.name: Annotated[hints[each.name], *pydantic_models.notes_of(each)]
                 for each in dataclasses.fields(kind)
             }
         if hasattr(kind, "__optional_keys__"):  # typing_extensions has a TypedDict of its own
@@ -95,6 +97,14 @@ def _fields(kind: Any, path: Path) -> Mapping[Any, Any]:
         name = kind.__name__ if isinstance(kind, type) else str(kind)
         raise refusal(path, f"has the type {name}, which is not supported.", _HINT)
     raise refusal(path, f"is {short(kind)}, which is not a type.", _HINT)
+
+
+def _is_required(record: Any, name: Any, hint: Any) -> bool:
+    """``__optional_keys__`` overlooks ``NotRequired`` in an annotation that is a string."""
+    origin = typing.get_origin(hint.__origin__ if typing.get_origin(hint) is Annotated else hint)
+    if origin in (typing.Required, typing.NotRequired):
+        return origin is typing.Required
+    return name not in getattr(record, "__optional_keys__", ())
 
 
 def _hints(kind: type, path: Path) -> dict[str, Any]:
