@@ -53,8 +53,7 @@ template <Form F, int Four = 0, class Sums, size_t Rows>
       } else if constexpr (kDotsByLane && std::is_same_v<Sums, Ints>) {
         sums[row][v] = DotLane<Four>(sums[row][v], left, weights[v]);
       } else {
-        // Activations stop at -127, so two products with signed weights fit 16 bits.
-        sums[row][v] = Dot<kSignedBytes>(sums[row][v], weights[v], left);
+        sums[row][v] = AddLarge(sums[row][v], weights[v], left);
       }
     }
   }
@@ -65,8 +64,10 @@ template <Form F, int Four = 0, class Sums, size_t Rows>
 template <Form F, bool HasZeros>
 [[gnu::always_inline]] inline Ints Correction(const uint8_t* numbers, Ints zeros) {
   const Ints eighths = SplatInt(Load<int32_t>(numbers + offsetof(RowBlock, correction)));
-  if (HasZeros) return ShortProducts(F == Form::kBytes ? zeros - kShortBy : zeros, eighths >> 3);
-  return F == Form::kBytes ? eighths * ((128 - kShortBy) / 8) : eighths;
+  constexpr int32_t kShort = F == Form::kBytes ? kLargeShortBy : 0;
+  if (HasZeros)
+    return kShort ? (zeros - kShort) * (eighths >> 3) : ShortProducts(zeros, eighths >> 3);
+  return F == Form::kBytes ? eighths * ((128 - kShort) / 8) : eighths;
 }
 
 // `Step` divides the depth of a block.

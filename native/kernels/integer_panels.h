@@ -3,8 +3,8 @@
 
 #include "kernels/integers.h"
 #include "kernels/layout.h"
-#include "kernels/prefetch.h"
 #include "kernels/product_kernels.h"
+#include "platform/products.h"
 
 namespace ot {
 namespace {
@@ -46,10 +46,8 @@ struct PanelBlocks {
   if (__builtin_expect(tile.columns == kIntegerColumns, true)) {
     if (tile.bias) {
       // A product must not be fused with this addition, which the edge below rounds on its own.
-      Floats rounded[2] = {first, second};
-      asm("" : "+m"(rounded));
-      first = rounded[0] + Load<Floats>(tile.bias);
-      second = rounded[1] + Load<Floats>(tile.bias + kLanes);
+      first = Settled(first) + Load<Floats>(tile.bias);
+      second = Settled(second) + Load<Floats>(tile.bias + kLanes);
     }
     Store(out, first);
     return Store(out + kLanes, second);
@@ -77,8 +75,8 @@ void TransposeGroups(const void* columns, size_t groups, uint8_t* out) {
 
 void LayOutBlocks(const IntegerLayout& layout, const StoredBlocks& stored, uint8_t* panel) {
   const size_t blocks = layout.blocks, groups = blocks * ValueBytes(layout) / 4;
-  uint8_t *const values = panel + blocks * kGroupBytes, *const zeros =
-                                                            values + groups * kGroupBytes;
+  uint8_t* const values = panel + blocks * kGroupBytes;
+  uint8_t* const zeros = values + groups * kGroupBytes;
   TransposeGroups(stored.scales, blocks, panel);
   TransposeGroups(stored.values, groups, values);
   for (size_t group = 0; layout.bits == 8 && group < groups; group += 2) {
@@ -166,57 +164,6 @@ void LayOutColumns(const IntegerLayout& layout, const uint8_t* columns, uint8_t 
   TransposeGroups(columns, layout.block / 4, out);
   for (size_t i = 0; flip && i < layout.block * kIntegerColumns; i += sizeof(Ints)) {
     Store(out + i, Load<Unsigned>(out + i) ^ flip * 0x01010101u);
-  }
-}
-
-// The values of one group, as rows that lie `step` apart in a float32 panel.
-template <size_t Bits>
-[[gnu::always_inline]] inline void ExpandGroup(Unsigned group, Ints zeros, Floats scales,
-                                               float* out, size_t step) {
-  // With these bits set, a small whole number reads as a float of 2^23 more.
-  constexpr uint32_t kLarge = 0x4b000000;
-  const Floats offsets = ToFloats(zeros) + 0x1p23f;
-#pragma GCC unroll 8
-  for (size_t i = 0; i < 32 / Bits; ++i) {
-    const Floats values = Floats((group >> Bits * i & ((1 << Bits) - 1)) | kLarge);
-    Store(out + i * step * kPanelColumns, (values - offsets) * scales);
-  }
-}
-
-void Expand(const IntegerLayout& layout, const uint8_t* panel, bool narrow, size_t first,
-            size_t depth, float* out, Upcoming upcoming) {
-  if (layout.whole) {
-    Prefetcher prefetcher(upcoming, (depth + 3) / 4);
-    for (size_t k = 0; k < depth; k += 4, out += 4 * kPanelColumns) {
-      prefetcher.Step();
-      for (size_t v = 0; v < 2; ++v) {
-        const auto group = NumberOf<Unsigned>(panel + kWholeHeader, (first + k) / 4, v);
-        ExpandGroup<8>(group ^ 0x80808080, NumberOf<Ints>(panel, 2, v) + 128,
-                       NumberOf<Floats>(panel, 1, v), out + v * kLanes, 1);
-      }
-    }
-    return;
-  }
-  const PanelBlocks blocks(layout, panel, narrow, 0);
-  const size_t shift = __builtin_ctzll(layout.block), bits = layout.bits;
-  const bool has_zeros = layout.has_zeros;
-  Prefetcher prefetcher(upcoming, (depth + 7) / 8);
-  for (size_t k = first; k < first + depth; k += 8, out += 8 * kPanelColumns) {
-    prefetcher.Step();
-#pragma GCC unroll 2
-    for (size_t v = 0; v < 2; ++v) {
-      const Floats scales = blocks.Scales(k >> shift, v);
-      const Ints zeros = has_zeros ? blocks.Zeros(k >> shift, v) : SplatInt(1 << (bits - 1));
-      float* const to = out + v * kLanes;
-      if (bits == 4) {
-        ExpandGroup<4>(NumberOf<Unsigned>(blocks.values, k / 8, v), zeros, scales, to, 1);
-        continue;
-      }
-      for (size_t odd = 0; odd < 2; ++odd) {
-        const auto group = NumberOf<Unsigned>(blocks.values, k / 4 + odd, v);
-        ExpandGroup<8>(group ^ kShortBy * 0x01010101u, zeros, scales, to + odd * kPanelColumns, 2);
-      }
-    }
   }
 }
 

@@ -72,8 +72,12 @@ struct StoredBlocks {
 
 struct ProductKernels {
   size_t integer_columns;
+  size_t widened_rows;  // the most that multiply_widened takes
   void (*multiply_floats)(const FloatTile& tile);
   void (*multiply_integers)(const IntegerLayout& layout, const IntegerTile& tile);
+  // For contiguous float32 rows, whose depth is a multiple of 8. It widens the weight in registers,
+  // and has the bits of `expand` and `multiply_floats` on runs of this depth, after the bias.
+  void (*multiply_widened)(const IntegerLayout& layout, const IntegerTile& tile, size_t run);
   // Writes `depth` rows from `first` on as (value - zero) * scale, into the columns of a float32
   // panel from `out` on. Both numbers are rounded up to multiples of 8, or of 4 as a whole.
   void (*expand)(const IntegerLayout& layout, const uint8_t* panel, bool narrow, size_t first,

@@ -4,6 +4,7 @@
 #include "kernels/multiply.h"
 #include "kernels/product_kernels.h"
 #include "kernels/whole_products.h"
+#include "kernels/widened_products.h"
 
 namespace ot {
 namespace {
@@ -25,10 +26,11 @@ void MultiplyIntegers(const IntegerLayout& layout, const IntegerTile& tile) {
 
 }  // namespace
 
-#define DEFINE_NAMED_KERNELS(name)                                                  \
-  extern const ProductKernels products_##name = {                                   \
-      kIntegerColumns, MultiplyFloats, MultiplyIntegers, Expand,      LayOutBlocks, \
-      NarrowScales,    Interleave,     LayOutColumns,    FinishWhole, SplitNibbles}
+#define DEFINE_NAMED_KERNELS(name)                                      \
+  extern const ProductKernels products_##name = {                       \
+      kIntegerColumns, kWidenedRows,  MultiplyFloats, MultiplyIntegers, \
+      MultiplyWidened, Expand,        LayOutBlocks,   NarrowScales,     \
+      Interleave,      LayOutColumns, FinishWhole,    SplitNibbles}
 #define DEFINE_KERNELS(name) DEFINE_NAMED_KERNELS(name)
 
 DEFINE_KERNELS(KERNEL_SET);

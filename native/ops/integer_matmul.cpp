@@ -16,8 +16,6 @@ constexpr size_t kFloatTaskRows = 516, kFloatTaskColumns = 256;
 constexpr size_t kShortestTask = 512 << 10;
 // Up to this many rows, each thread applies the panels that it has read itself.
 constexpr size_t kFewRows = 256;
-// For one tile of rows, so little is expanded at a time that it stays in L1.
-constexpr size_t kTileRows = 6, kShallowDepth = 64;
 
 }  // namespace
 
@@ -97,29 +95,8 @@ void IntegerMatMul::ApplyExpanded(const Slab& slab, const Job& job, float* expan
     for (size_t row = 0; k == 0 && adds && row < rows; ++row) {
       std::copy_n(job.epilogue.bias + column, columns, to + row * stride);
     }
-    if (rows > kTileRows) {
-      expand(panel, k, own);
-      return kernels_.multiply(in + k, depth(), {expanded, 0}, to, stride, rows, own, columns,
-                               adds);
-    }
-    float sums[kTileRows * kColumnUnit];
-    for (size_t at = 0; at < own; at += kShallowDepth) {
-      const size_t shallow = std::min(kShallowDepth, own - at);
-      expand(panel, k + at, shallow);
-      products.multiply_floats({in + k + at,
-                                depth(),
-                                expanded,
-                                sums,
-                                wide,
-                                rows,
-                                shallow,
-                                wide,
-                                at ? Earlier::kContinued : Earlier::kReplaced,
-                                {}});
-    }
-    for (size_t row = 0; row < rows; ++row) {
-      AddRun(sums + row * wide, columns, adds, to + row * stride, kernels_);
-    }
+    expand(panel, k, own);
+    kernels_.multiply(in + k, depth(), {expanded, 0}, to, stride, rows, own, columns, adds);
   };
   // Few rows follow the weight through memory. Many stay in cache themselves, a run at a time.
   const size_t together = rows > kFewFloatRows ? slab.count : unit_;
@@ -136,15 +113,23 @@ void IntegerMatMul::ApplyToRows(const Slab& slab, const Job& job, size_t top, si
   const size_t stride = job.range.width;
   const float* const in = job.operands.in + top * in_floats();
   float* const out = job.operands.out + top * stride;
-  if (float_rows_) ApplyExpanded(slab, {{in, out, rows}, job.range, job.epilogue}, expanded);
-  for (size_t i = 0; !float_rows_ && i < slab.count; ++i) {
+  const ProductKernels& products = *kernels_.products;
+  const bool expands = float_rows_ && (rows > products.widened_rows || depth() % 8);
+  if (expands) ApplyExpanded(slab, {{in, out, rows}, job.range, job.epilogue}, expanded);
+  for (size_t i = 0; !expands && i < slab.count; ++i) {
     const size_t column = (slab.first + i) * width_;
-    kernels_.products->multiply_integers(
-        layout(),
-        {reinterpret_cast<const uint8_t*>(in), 4 * in_floats(),
-         slab.data + i * layout().panel_bytes, bias ? bias + column : nullptr,
-         out + column - job.range.first, stride, rows, std::min(width_, job.range.stop() - column),
-         slab.narrow[i] != 0, PanelAfter(slab, i, 1)});
+    const IntegerTile tile{.in = reinterpret_cast<const uint8_t*>(in),
+                           .in_stride = sizeof(float) * in_floats(),
+                           .panel = slab.data + i * layout().panel_bytes,
+                           .bias = bias ? bias + column : nullptr,
+                           .out = out + column - job.range.first,
+                           .out_stride = stride,
+                           .rows = rows,
+                           .columns = std::min(width_, job.range.stop() - column),
+                           .narrow = slab.narrow[i] != 0,
+                           .upcoming = PanelAfter(slab, i, 1)};
+    float_rows_ ? products.multiply_widened(layout(), tile, RunDepth(depth()))
+                : products.multiply_integers(layout(), tile);
   }
   const size_t left = slab.first * width_ - job.range.first;
   for (size_t row = 0; activation != Activation::kNone && row < rows; ++row) {

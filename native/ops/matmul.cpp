@@ -64,10 +64,6 @@ size_t RunDepth(size_t depth) {
   return RoundUp(DivideUp(depth, 2 * DivideUp(depth, 2 * kLongestRun)), 16);
 }
 
-void AddRun(const float* sums, size_t count, bool adds, float* out, const Kernels& kernels) {
-  adds ? kernels.tokens->add(out, sums, count, out) : void(std::copy_n(sums, count, out));
-}
-
 void StoredMatrix::Check() const {
   if (rows == 0 || columns == 0 || stride < columns)
     throw std::invalid_argument("the weight is empty");
@@ -360,8 +356,12 @@ bool MatMul::ApplyRunsAsRead(const Job& job, ThreadPool& pool) const {
         const Slab part = part_of(done + task);
         float* const to = out + row * job.range.width + part.first_column - job.range.first;
         if (bias && part.first_k == 0) std::copy_n(bias + part.first_column, part.columns, to);
-        AddRun(sums + (task * rows + row) * strip, part.columns,
-               bias || accumulate || part.first_k > 0, to, kernels_);
+        const float* const own = sums + (task * rows + row) * strip;
+        if (bias || accumulate || part.first_k > 0) {
+          kernels_.tokens->add(to, own, part.columns, to);
+        } else {
+          std::copy_n(own, part.columns, to);
+        }
         if (part.first_k + part.depth == depth()) kernels_.activate(activation, to, part.columns);
       }
     });

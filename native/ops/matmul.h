@@ -61,8 +61,6 @@ ColumnRange CheckedRange(size_t first, size_t width, size_t columns);
 // A sum of floats is taken in runs of this depth, each from zero, which are then added in turn.
 // Nothing else decides a result's bits: not the rows, the columns, the slabs or the threads.
 size_t RunDepth(size_t depth);
-// Adds a run's sums to a result, or starts the result with them.
-void AddRun(const float* sums, size_t count, bool adds, float* out, const Kernels& kernels);
 
 // The weight is handled in slabs of at most kSlabBytes. Multiply reads one slab at a time and
 // applies it to every batch, unless Hold has brought all of them into memory.

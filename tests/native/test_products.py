@@ -154,11 +154,16 @@ def test_bits_depend_on_the_row_and_the_column_alone(kernels, form):
     check_all_ways(kernels, form, 803, 203, [1, 3, 7, 19, 70])
 
 
+@pytest.mark.parametrize("form", ["int8", "int4", "int4 with zeros", "int8 in blocks"])
+def test_bits_of_few_rows_for_which_the_weight_is_widened_in_registers(kernels, form):
+    check_all_ways(kernels, form, 424, 93, range(1, 10))
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize(
     ("depth", "columns", "counts"),
-    [(403, 131, [2, 5, 13, 97, 130, 260, 530]), (700, 4200, [1, 7, 2]), (4300, 270, [1, 2, 40])],
+    [(403, 131, [2, 5, 13, 97, 130, 260, 530]), (700, 4200, [1, 7, 2]), (4304, 270, [1, 2, 40])],
 )
 def test_bits_with_many_rows_and_several_slabs(kernels, form, depth, columns, counts):
     check_all_ways(kernels, form, depth, columns, counts)
