@@ -12,7 +12,7 @@ namespace {
 constexpr size_t kPageVectors = kPageTokens / kLanes;
 constexpr size_t kTilePages = kTileVectors > kPageVectors ? kTileVectors / kPageVectors : 1;
 // All queries take so many positions in turn, whose keys or values stay in L1 meanwhile.
-constexpr size_t kBlock = 4 * kPageTokens;
+constexpr size_t kBlockPages = 4, kBlock = kBlockPages * kPageTokens;
 
 // Some neighbouring queries, with the scratch memory of the first.
 struct Tile {
@@ -26,6 +26,24 @@ struct Tile {
     return {queries + first, count, scores + first * stride, sums + first * stride, stride};
   }
 };
+
+// The pages of the tile that comes next. A line of them is fetched for each line that is read, as
+// the processor cannot guess where a page lies.
+struct Ahead {
+  const float* pages[kBlockPages];
+
+  // The bytes from a page with this number in its sequence to the one that is fetched meanwhile.
+  uintptr_t From(const float* page, size_t number) const {
+    const float* const next = pages[number % kBlockPages];
+    return next ? reinterpret_cast<uintptr_t>(next) - reinterpret_cast<uintptr_t>(page) : 0;
+  }
+};
+
+inline Floats LoadAndFetch(const float* from, uintptr_t distance) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + distance), 0,
+                     2);
+  return Load<Floats>(from);
+}
 
 // Calls `use` with a type whose kValue is `count`, which is from 1 to Most.
 template <size_t Most>
@@ -42,11 +60,13 @@ struct Count {
 };
 
 template <size_t Rows, size_t Pages>
-void ScorePages(const PagedHead& head, const Tile& tile, size_t page) {
+void ScorePages(const PagedHead& head, const Tile& tile, size_t page, const Ahead& ahead) {
   constexpr size_t kVectors = Pages * kPageVectors;
   const float *keys[Pages], *in[Rows];
+  uintptr_t distances[Pages];
   for (size_t i = 0; i < Pages; ++i) {
     keys[i] = head.keys + size_t(tile.queries->pages[page + i]) * kPageTokens * head.depth;
+    distances[i] = ahead.From(keys[i], page + i);
   }
   for (size_t row = 0; row < Rows; ++row) in[row] = tile.queries[row].in;
   Floats sums[Rows][kVectors] = {};
@@ -54,7 +74,8 @@ void ScorePages(const PagedHead& head, const Tile& tile, size_t page) {
     Floats line[kVectors];
 #pragma GCC unroll 4
     for (size_t v = 0; v < kVectors; ++v) {
-      line[v] = Load<Floats>(keys[v / kPageVectors] + k * kPageTokens + v % kPageVectors * kLanes);
+      line[v] = LoadAndFetch(keys[v / kPageVectors] + k * kPageTokens + v % kPageVectors * kLanes,
+                             distances[v / kPageVectors]);
     }
 #pragma GCC unroll 6
     for (size_t row = 0; row < Rows; ++row) {
@@ -73,14 +94,14 @@ void ScorePages(const PagedHead& head, const Tile& tile, size_t page) {
   }
 }
 
-void Score(const PagedHead& head, const Tile& tile, size_t start, size_t stop) {
+void Score(const PagedHead& head, const Tile& tile, size_t start, size_t stop, const Ahead& ahead) {
   size_t last = 0;
   for (size_t row = 0; row < tile.rows; ++row) last = Larger(last, tile.queries[row].stop);
   const size_t pages = WholePagesOf(Min(last, stop)) / kPageTokens;
   for (size_t page = start / kPageTokens; page < pages; page += kTilePages) {
     Count<kTileRows>::Fix(tile.rows, [&](auto rows) {
       Count<kTilePages>::Fix(Min(kTilePages, pages - page), [&](auto count) {
-        ScorePages<rows.kValue, count.kValue>(head, tile, page);
+        ScorePages<rows.kValue, count.kValue>(head, tile, page, ahead);
       });
     });
   }
@@ -112,8 +133,8 @@ void Score(const PagedHead& head, const Tile& tile, size_t start, size_t stop) {
 }
 
 template <size_t Rows, size_t Vectors>
-void WeighColumns(const PagedHead& head, const Tile& tile, size_t start, size_t stop,
-                  size_t column) {
+void WeighColumns(const PagedHead& head, const Tile& tile, size_t start, size_t stop, size_t column,
+                  const Ahead& ahead) {
   const size_t stride = tile.stride, width = head.width;
   const float* const weights = tile.scores;
   float* const out = tile.sums + column;
@@ -126,10 +147,11 @@ void WeighColumns(const PagedHead& head, const Tile& tile, size_t start, size_t 
   for (size_t at = start; at < stop;) {
     const size_t row = size_t(tile.queries->pages[at / kPageTokens]) * kPageTokens;
     const float* values = head.values + (row + at % kPageTokens) * width + column;
+    const uintptr_t distance = ahead.From(head.values + row * width, at / kPageTokens);
     for (const size_t end = Min(stop, WholePagesOf(at + 1)); at < end; ++at, values += width) {
       Floats line[Vectors];
 #pragma GCC unroll 4
-      for (size_t v = 0; v < Vectors; ++v) line[v] = Load<Floats>(values + v * kLanes);
+      for (size_t v = 0; v < Vectors; ++v) line[v] = LoadAndFetch(values + v * kLanes, distance);
 #pragma GCC unroll 6
       for (size_t i = 0; i < Rows; ++i) {
         const Floats weight = Splat(weights[i * stride + at]);
@@ -145,19 +167,20 @@ void WeighColumns(const PagedHead& head, const Tile& tile, size_t start, size_t 
 }
 
 // Adds the values at these positions, which all of the tile's queries see.
-void WeighSeen(const PagedHead& head, const Tile& tile, size_t start, size_t stop) {
+void WeighSeen(const PagedHead& head, const Tile& tile, size_t start, size_t stop,
+               const Ahead& ahead) {
   for (size_t column = 0; start < stop && column < head.width; column += kPanelColumns) {
     const size_t vectors = (Min(kPanelColumns, head.width - column) + kLanes - 1) / kLanes;
     Count<kTileRows>::Fix(tile.rows, [&](auto rows) {
       Count<kTileVectors>::Fix(vectors, [&](auto count) {
-        WeighColumns<rows.kValue, count.kValue>(head, tile, start, stop, column);
+        WeighColumns<rows.kValue, count.kValue>(head, tile, start, stop, column, ahead);
       });
     });
   }
 }
 
 // A value that a query does not see is skipped, since 0 times it might be NaN.
-void Weigh(const PagedHead& head, const Tile& tile, size_t start, size_t stop) {
+void Weigh(const PagedHead& head, const Tile& tile, size_t start, size_t stop, const Ahead& ahead) {
   size_t first = start, last = stop;  // of those that all see
   for (size_t row = 0; row < tile.rows; ++row) {
     first = Larger(first, tile.queries[row].start), last = Min(last, tile.queries[row].stop);
@@ -166,11 +189,11 @@ void Weigh(const PagedHead& head, const Tile& tile, size_t start, size_t stop) {
   const auto weigh_apart = [&](size_t from, size_t to) {
     for (size_t row = 0; from < to && row < tile.rows; ++row) {
       const PagedQuery& query = tile.queries[row];
-      WeighSeen(head, tile.Part(row, 1), Larger(from, query.start), Min(to, query.stop));
+      WeighSeen(head, tile.Part(row, 1), Larger(from, query.start), Min(to, query.stop), {});
     }
   };
   weigh_apart(start, first);
-  WeighSeen(head, tile, first, last);
+  WeighSeen(head, tile, first, last, ahead);
   weigh_apart(last, stop);
 }
 
@@ -183,24 +206,44 @@ bool SharePages(const PagedQuery& a, const PagedQuery& b, size_t start) {
   return true;
 }
 
-using BlockWork = void (*)(const PagedHead& head, const Tile& tile, size_t start, size_t stop);
+// Some neighbouring queries, and a block of positions that they see in the same pages.
+struct Visit {
+  size_t at, first, stop;
+};
 
-// Works through each block of positions, in tiles of the queries that see it in the same pages.
-void ForEachTile(const PagedHead& head, const Tile& all, size_t start, size_t stop,
-                 BlockWork work) {
-  for (size_t at = start / kBlock * kBlock; at < stop; at += kBlock) {
+// Goes through the blocks, and for each through the tiles of queries. It ends beyond `stop`.
+Visit VisitAfter(Visit visit, const Tile& all, size_t stop) {
+  for (size_t at = visit.at, first = visit.stop; at < stop; at += kBlock, first = 0) {
     const auto sees = [&](size_t i) {
       return all.queries[i].start < at + kBlock && all.queries[i].stop > at;
     };
-    for (size_t first = 0, end; first < all.rows; first = end) {
-      end = first + 1;
-      if (!sees(first)) continue;
-      while (end < Min(all.rows, first + kTileRows) && sees(end) &&
-             SharePages(all.queries[first], all.queries[end], at)) {
-        ++end;
-      }
-      work(head, all.Part(first, end - first), at, at + kBlock);
+    while (first < all.rows && !sees(first)) ++first;
+    if (first == all.rows) continue;
+    size_t end = first + 1;
+    while (end < Min(all.rows, first + kTileRows) && sees(end) &&
+           SharePages(all.queries[first], all.queries[end], at)) {
+      ++end;
     }
+    return {at, first, end};
+  }
+  return {stop, 0, 0};
+}
+
+// `memory` has the keys or the values that `work` reads, with so many floats for each token.
+template <class Work>
+void ForEachTile(const PagedHead& head, const Tile& all, size_t start, size_t stop,
+                 const float* memory, size_t floats, Work work) {
+  Visit visit = VisitAfter({start / kBlock * kBlock, 0, 0}, all, stop);
+  while (visit.at < stop) {
+    const Visit next = VisitAfter(visit, all, stop);
+    const PagedQuery& query = all.queries[next.first];
+    Ahead ahead = {};
+    for (size_t i = 0; i < kBlockPages && next.at + i * kPageTokens < query.stop; ++i) {
+      ahead.pages[i] =
+          memory + size_t(query.pages[next.at / kPageTokens + i]) * kPageTokens * floats;
+    }
+    work(head, all.Part(visit.first, visit.stop - visit.first), visit.at, visit.at + kBlock, ahead);
+    visit = next;
   }
 }
 
@@ -211,14 +254,14 @@ void AttendPages(const PagedHead& head, const PagedQuery* queries, size_t count,
   }
   const Tile all{queries, count, scratch, scratch + WholePagesOf(stop),
                  PagedScratch(stop, head.width)};
-  ForEachTile(head, all, start, stop, Score);
+  ForEachTile(head, all, start, stop, head.keys, head.depth, Score);
   float totals[kMostPagedQueries];
   for (size_t i = 0; i < count; ++i) {
     const Tile own = all.Part(i, 1);
     totals[i] = Exponentiate(queries[i], own.scores);
     for (size_t j = 0; j < head.width; j += kLanes) Store(own.sums + j, Floats{});
   }
-  ForEachTile(head, all, start, stop, Weigh);
+  ForEachTile(head, all, start, stop, head.values, head.width, Weigh);
   for (size_t i = 0; i < count; ++i) {
     const float total = totals[i], factor = 1 / total;
     const bool blank = (head.masked_to_zero && total == 0) || (head.nan_to_zero && total != total);
