@@ -1,11 +1,15 @@
 """The bytes of tokens, and the tokens of a text that continues another."""
 
+import json
+
+import pyarrow as pa
 import pytest
 
 from onnxtransform import ModelError
 from onnxtransform._inputs.text.configuration.files import read_tokenizer
 from onnxtransform._inputs.text.vocabulary import shared_vocabulary
-from tests.prompts import ADDED, SPECIAL, TOKENIZERS, echo, library
+from tests.prompts import ADDED, SPECIAL, TOKENIZERS, echo, ids_of, library
+from tests.tokenizer_kinds import bpe, definition
 
 
 def vocabulary_of(folder, tokenizer):
@@ -30,3 +34,13 @@ def test_an_unknown_decoder_is_refused(tmp_path):
     definition = TOKENIZERS["pieces"].replace('"String": "\\u2581"', '"Regex": "a+"')
     with pytest.raises(ModelError, match=r"decodes with .*Regex"):
         vocabulary_of(tmp_path, definition).bytes_of(9)
+
+
+@pytest.mark.parametrize("first", ["a", " ", "#version"])
+def test_merges_are_kept_in_their_short_form_where_that_says_the_same(tmp_path, first):
+    merges = [[first[:size], letter] for size, letter in enumerate(first[1:] + "b", 1)]
+    model = bpe([*dict.fromkeys(first + "b")], merges) | {"merges": merges}
+    path = echo(tmp_path, json.dumps(json.loads(definition(model, None)), indent=2))
+    kept = json.loads(read_tokenizer(tmp_path, None, None)["definition"])["model"]["merges"]
+    assert kept == (["a b"] if first == "a" else merges)
+    assert ids_of(path, pa.table({"x": [first]}), "{x}b")[0][1:-1] == [model["vocab"][first + "b"]]

@@ -1,6 +1,8 @@
 """Turn a tokenizer and all its settings into the plain data that a binding and a pickle hold."""
 
+import functools
 import json
+import sys
 from typing import Any
 
 from onnxtransform._inputs.text.configuration import classes, definitions, positions
@@ -27,8 +29,28 @@ class Loaded:
         return json.dumps({**self.file, "model": model}, sort_keys=True)
 
     def definition(self) -> str:
-        unchanged = self._text and self._stages() == self._before
-        return self._text if unchanged else json.dumps(self.file, separators=(",", ":"))
+        """It stays in memory. With a line for each half of a merge, it is four times the size."""
+        has_merges = _join_merges(self.file["model"])
+        if self._text and not has_merges and self._stages() == self._before:
+            return self._text
+        dump = functools.partial(json.dumps, self.file, separators=(",", ":"))
+        return min(dump(), dump(ensure_ascii=False), key=sys.getsizeof)
+
+
+def _join_merges(model: dict[str, Any]) -> bool:
+    """Write pairs in the older form, which takes less memory to load, and tell if they were."""
+    merges = model.get("merges")
+    if not isinstance(merges, list) or not merges or not all(map(_is_plain_pair, merges)):
+        return False
+    model["merges"] = [*map(" ".join, merges)]
+    return True
+
+
+def _is_plain_pair(merge: Any) -> bool:
+    match merge:
+        case [str() as left, str() as right]:  # in that form, the library skips a version's line
+            return " " not in left + right and not left.startswith("#version")
+    return False
 
 
 def load_as(kind: classes.TokenizerClass | None, loaded: Loaded, added: dict[str, int]) -> None:
