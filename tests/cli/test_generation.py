@@ -1,12 +1,15 @@
 """``run --prompt``."""
 
 import json
+import re
 import shlex
+import signal
 import sys
 
 import pandas as pd
 import pyarrow.parquet as pq
 import pytest
+from scipy.special import softmax
 
 from onnxtransform import Generate, OnnxTransformer, Prompt
 from onnxtransform._cli.arguments import make_parser
@@ -14,8 +17,9 @@ from onnxtransform._cli.generation import with_generation
 from onnxtransform._cli.hints import with_flags
 from onnxtransform._cli.main import main
 from onnxtransform._core.message import fix, option, spec_call
+from onnxtransform._tasks.generation.writing import Writing
 from tests import language_models as lm
-from tests.helpers import columns
+from tests.helpers import assert_close, columns
 from tests.test_startup import COMMAND, NOT_FOR_THE_SHELL, imported_by
 
 MODEL = lm.LanguageModel(positions=256)
@@ -36,6 +40,14 @@ def run(folder, tmp_path, monkeypatch):
     return lambda flags, output="out.parquet": main(
         ["run", str(folder), "in.csv", output, "--threads", "1", *shlex.split(flags)]
     )
+
+
+@pytest.fixture
+def finished(monkeypatch):
+    """The prompts whose texts have been written to their end."""
+    found, finish = [], Writing.finish
+    monkeypatch.setattr(Writing, "finish", lambda self: found.append(self.tokens) or finish(self))
+    return found
 
 
 def written(name="out.parquet"):
@@ -101,6 +113,22 @@ def test_a_schema_gives_typed_columns_and_a_formula_stays_text(run, capsys):
     assert "Put ' before 3 cells" in capsys.readouterr().err
 
 
+def test_a_list_for_csv_is_refused_before_any_row_runs(run, finished, capsys):
+    assert (run(PROMPT + " --schema 'a:list[bool]' --max-tokens 30", "out.csv"), finished) == (
+        1,
+        [],
+    )
+    assert "'a'" in capsys.readouterr().err
+
+
+def test_a_prompt_with_candidates_scores_them(run):
+    assert run(PROMPT + " --candidates y,n") == 0
+    logits = [MODEL.logits(lm.encode(lm.chat(each)))[-1, lm.encode("yn")] for each in SAID]
+    assert_close(
+        pd.read_parquet("out.parquet").select_dtypes("number"), softmax(logits, axis=1), 1e-4
+    )
+
+
 def test_rows_that_are_null_or_too_long_are_rejected(run, capsys):
     pd.DataFrame({"x": ["a", None, "c" * 300, "b"], "id": range(4)}).to_csv("in.csv", index=False)
     assert run("--prompt {x} --max-tokens 4") == 1
@@ -111,16 +139,37 @@ def test_rows_that_are_null_or_too_long_are_rejected(run, capsys):
     assert written("bad.parquet")["row"] == [1, 2]
 
 
-def test_a_record_that_is_cut_is_rejected(run):
-    pd.DataFrame({"x": [*"abcdefgh"]}).to_csv("in.csv", index=False)
+def test_a_record_that_is_cut_is_rejected_and_no_row_runs_twice(run, finished, capsys):
+    pd.DataFrame({"x": [*"abcdefgh" * 2]}).to_csv("in.csv", index=False)
     flags = "--prompt {x} --keep x --schema 'f:a|b" + "c" * 20 + "' --temperature 9 --max-tokens"
     assert run(flags + " 40") == 0
     whole = written()
-    assert run(flags + " 14 --rejects bad.parquet") == 0
-    short = [x for x, f in zip(whole["x"], whole["f"], strict=True) if f == "a"]
-    assert 0 < len(short) < 8
-    assert written()["x"] == short
-    assert written("bad.parquet")["x"] == [x for x in whole["x"] if x not in short]
+    finished.clear()
+    assert run(flags + " 14 --rejects bad.parquet --verbose") == 0
+    assert len(finished) == 8
+    cut = [row for row, field in enumerate(whole["f"]) if field != "a"]
+    assert 0 < len(cut) < 16
+    assert written()["x"] == [x for row, x in enumerate(whole["x"]) if row not in cut]
+    bad = written("bad.parquet")
+    assert (bad["row"], bad["x"]) == (cut, [whole["x"][row] for row in cut])
+    assert all(f"row {row} was not" in why for row, why in zip(cut, bad["reason"], strict=True))
+    assert re.search(r"\r16 rows [^\r]* tokens/s\] *\n", capsys.readouterr().err)
+
+
+def test_after_ctrl_c_only_the_rows_that_are_left_run(run, finished, monkeypatch, tmp_path):
+    flags, start = PROMPT + " --max-tokens 6 --cache rows --batch-size 1", Writing.start
+
+    def interrupted(self):
+        return signal.raise_signal(signal.SIGINT) if len(finished) == 2 else start(self)
+
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    with monkeypatch.context() as patch:
+        patch.setattr(Writing, "start", interrupted)
+        status = run(flags)
+    signal.signal(signal.SIGINT, previous)
+    assert (status, [*tmp_path.glob("*out*")]) == (130, [])
+    assert (run(flags), len(finished)) == (0, 3)
+    assert written()["text"] == [greedy(each, 6) for each in SAID]
 
 
 @pytest.mark.parametrize(
@@ -177,5 +226,7 @@ def test_escapes_are_read_and_other_backslashes_stay():
 @pytest.mark.slow
 def test_generating_imports_no_further_library(run, folder, tmp_path):
     files = folder, tmp_path / "in.csv", tmp_path / "out.csv"
-    found = imported_by(COMMAND, "run", *files, *shlex.split(PROMPT), "--schema", "a:bool,b:date")
-    assert found & NOT_FOR_THE_SHELL == {"tokenizers"}
+    flags = shlex.split(PROMPT + " --schema a:bool,b:date --max-tokens 60")
+    found = imported_by(COMMAND, "run", *files, *flags)
+    layers = "onnxtransform._execution.transformer.patterns.layers"
+    assert found & NOT_FOR_THE_SHELL == {"tokenizers", layers}

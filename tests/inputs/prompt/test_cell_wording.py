@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 import pytest
 
-from onnxtransform import CastError
+from onnxtransform import CastError, OnnxTransformer, Prompt
 from onnxtransform._core.csv_text import CsvText
+from tests.helpers import columns
 from tests.prompts import echo, ids_of, library
 
 MOMENT = dt.datetime(2024, 1, 2, 3, 4, 5)
@@ -28,10 +29,18 @@ VALUES = {
         pa.array([MOMENT, MOMENT.replace(microsecond=250_000)], pa.timestamp("ns", "UTC")),
         ["2024-01-02 03:04:05+00:00", "2024-01-02 03:04:05.25+00:00"],
     ),
+    "local": (
+        pa.array([MOMENT, MOMENT.replace(month=7)], pa.timestamp("us", "Europe/Oslo")),
+        ["2024-01-02 04:04:05+01:00", "2024-07-02 05:04:05+02:00"],
+    ),
+    "extreme": (pa.array([1e-7, -1.5e21]), ["1e-7", "-1.5e+21"]),
+    "small": (pa.array([1.5e-6, 2e-5]), ["0.0000015", "0.00002"]),
+    "large": (pa.array([1.25e12, 1e17]), ["1250000000000", "100000000000000000"]),
     "time": (pa.array([dt.time(3, 4), dt.time()]), ["03:04:00", "00:00:00"]),
     "money": (pa.array([decimal.Decimal("2.50"), decimal.Decimal("10.00")]), ["2.50", "10.00"]),
     "category": (pa.array(["b", "a"]).dictionary_encode(), ["b", "a"]),
     "code": (pa.array(["007", "1.10"]), ["007", "1.10"]),
+    "part": (pa.array(["1e5", "12e-3"]), ["1e5", "12e-3"]),
 }
 TYPED = pa.table({name: values for name, (values, _) in VALUES.items()})
 
@@ -80,7 +89,7 @@ def test_numpy_and_other_objects(tmp_path):
     days = np.array([["2024-01-02T03"]], "M8[h]")
     assert words_of(tmp_path, days, 0) == [["2024-01-02 03:00:00"]]
     data = pd.DataFrame({"a": [b"\xc3\xa9", uuid.UUID(int=1), np.inf, 1e-7]})
-    assert words_of(tmp_path, data, "a") == [["é"], [str(uuid.UUID(int=1))], ["inf"], ["1e-07"]]
+    assert words_of(tmp_path, data, "a") == [["é"], [str(uuid.UUID(int=1))], ["inf"], ["1e-7"]]
 
 
 def test_only_a_csv_cell_is_respelt(tmp_path):
@@ -88,6 +97,25 @@ def test_only_a_csv_cell_is_respelt(tmp_path):
     assert words_of(tmp_path, pa.table({"a": cells}), "a") == [[each] for each in cells]
     data = pa.table({"a": CsvText(",").wrap_array(pa.array(cells))})
     assert words_of(tmp_path, data, "a") == [["5"], ["True"], ["2.50"], ["1,2,3"]]
+
+
+@pytest.mark.parametrize("source", ["arrow", "pandas", "polars"])
+def test_a_null_of_any_type_gives_a_null_result(tmp_path, source):
+    """Each column is null in another row, so pandas holds it in a type that has nulls."""
+    names = [name for name in VALUES if name != "whole"]  # which pandas would round
+    rows = np.arange(len(names) + 1)
+    data = pa.table(
+        {
+            name: TYPED[name].take(pa.array(0 * rows, mask=rows == at))
+            for at, name in enumerate(names)
+        }
+    )
+    data = {"arrow": pa.table, "pandas": pa.Table.to_pandas, "polars": pl.from_arrow}[source](data)
+    prompt = Prompt("~".join(f"{{{name}}}" for name in names))
+    step = OnnxTransformer(echo(tmp_path), inputs=prompt, handle_missing="propagate")
+    *nulls, ids = columns(step.fit_transform(data))["ids"]
+    assert nulls == [None] * len(names)
+    assert library("bytes").decode(ids).split("~") == [VALUES[name][1][0] for name in names]
 
 
 @pytest.mark.parametrize(

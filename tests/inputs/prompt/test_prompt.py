@@ -223,6 +223,13 @@ def test_the_chat_template_is_found(tmp_path, given, file):
     assert text_of(ids_of(path, TABLE[:1], "{x}")[0]) == rendered("plain", messages_of("ab"))
 
 
+def test_an_empty_file_does_not_turn_the_chat_off(tmp_path):
+    path = echo(tmp_path, template="plain")
+    (tmp_path / "chat_template.jinja").touch()
+    with pytest.raises(ModelError, match="jinja is empty"):
+        ids_of(path, TABLE[:1], "{x}")
+
+
 @pytest.mark.parametrize(
     ("template", "words"),
     [

@@ -63,6 +63,7 @@ def test_the_allowance_stops_an_endless_template():
         render(COSTLY[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", HUGE.values(), ids=HUGE)
 def test_a_huge_template_is_not_compiled(source):
     with pytest.raises((Refused, RecursionError)):
@@ -113,6 +114,13 @@ def test_an_ordinary_template_gives_what_jinja_gives_for_many_examples(source):
     given = {"messages": messages, "tools": None, "add_generation_prompt": True, **NAMED}
     found = ChatTemplate(TEMPLATES.get(source, source)).render(**given)
     assert found == rendered(source, messages)
+
+
+def test_a_template_may_go_through_all_turns_for_each_one(monkeypatch):
+    monkeypatch.setattr(sandbox, "_ALLOWANCE", 0)
+    inner = "{% for b in messages %}{% if b.role in ['tool', 'function'] %}!{% endif %}{% endfor %}"
+    template = ChatTemplate("{% for a in messages %}" + inner + "{{ a.content }}{% endfor %}")
+    assert template.render(messages=messages_of(*"a" * 41)) == "a" * 41
 
 
 def test_the_additions_of_transformers():

@@ -50,6 +50,8 @@ def default_template(reading: Mapping[str, Any]) -> str | None:
             cause = f"The model has the chat templates {listing(given)}, but none named 'default'."
             raise ModelError(cause, WITHOUT_CHAT)
         given = given["default"]
+    if reading["file"] == FILE and not given.strip():
+        raise ModelError(f"The model's {FILE} is empty.", "restore that file, or " + WITHOUT_CHAT)
     if given and not isinstance(given, str):
         raise configs.unsupported("chat_template", given, CONFIG, WITHOUT_CHAT)
     return given or None

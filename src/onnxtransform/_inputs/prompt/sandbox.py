@@ -32,6 +32,7 @@ _Extension: Any = import_extra("jinja2.ext", "generate").Extension
 _LONGEST_TEMPLATE, _MOST_NODES, _MOST_OWN_CHARACTERS = 100_000, 10_000, 30_000
 _ALLOWANCE, _READINGS = 2**22, 64
 """A template may spend so many units, and read all of the chat so many times."""
+_PAIR_OF_TURNS = 2**11  # some templates go through all the turns for each one
 _STATEMENTS = (
     *(nodes.Output, nodes.If, nodes.For, nodes.Break, nodes.Continue, nodes.Assign),
     *(nodes.AssignBlock, nodes.Macro, nodes.CallBlock, nodes.FilterBlock, nodes.With, nodes.Scope),
@@ -164,7 +165,8 @@ class ChatTemplate(_Sandbox):  # type: ignore[misc]
 
     def render(self, **variables: Any) -> str:
         given = Meter(math.inf, _members).weigh(variables)
-        self._meter = Meter(_ALLOWANCE + _READINGS * given, _members)
+        pairs = _PAIR_OF_TURNS * len(variables["messages"]) ** 2
+        self._meter = Meter(_ALLOWANCE + _READINGS * given + pairs, _members)
         text = str(self._template.render(variables))
         if len(text) > _MOST_OWN_CHARACTERS + 2 * given:
             raise Refused(f"adds more than {_MOST_OWN_CHARACTERS:,} characters of its own")

@@ -18,7 +18,10 @@ from onnxtransform._core.types import Array
 LONGEST_WORDING = 80
 """No number of a fixed width, and no date, takes more characters."""
 _WHOLE = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0")
-_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+_SCIENTIFIC = re.compile(r"(-?[1-9](?:\.[0-9]{0,15}[1-9])?)e([+-][0-9]{1,3})")
+_WRITTEN_OUT = range(-6, 21)
+"""pandas, Arrow and Polars all give an exponent to the other powers of ten."""
+_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+(?:e[+-][0-9]+)?")
 _MOMENT = re.compile(
     r"(?:(?P<day>\d{4}-\d\d-\d\d)[T ])?(?P<time>\d\d:\d\d:\d\d)(?P<fraction>\.\d+)?"
     r"(?:(?P<utc>Z)|(?P<hours>[+-]\d\d)(?::?(?P<minutes>\d\d))?)?",
@@ -98,9 +101,12 @@ def _values(cells: Any) -> Any:
 
 
 def _tidy(text: str) -> str:
-    """Choose one of the spellings that libraries have for a whole number, or for a time."""
+    """Choose one of the spellings that libraries have for a number, or for a time."""
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
+    if number := _SCIENTIFIC.fullmatch(text):
+        is_plain = (power := int(number[2])) in _WRITTEN_OUT
+        return format(decimal.Decimal(text), "f") if is_plain else f"{number[1]}e{power:+}"
     if not (moment := _MOMENT.fullmatch(text)):
         return text
     time = moment["time"] + (moment["fraction"] or "").rstrip("0").rstrip(".")
