@@ -1,6 +1,7 @@
 """Candidates for a language model, beside the same model in NumPy."""
 
 import pickle
+import re
 import shutil
 
 import numpy as np
@@ -9,7 +10,14 @@ import pytest
 from scipy.special import log_softmax, softmax
 from sklearn import clone
 
-from onnxtransform import CastError, OnnxClassifier, OnnxTransformer, Prompt, SchemaError
+from onnxtransform import (
+    CastError,
+    MemoryLimitError,
+    OnnxClassifier,
+    OnnxTransformer,
+    Prompt,
+    SchemaError,
+)
 from onnxtransform._tasks.generation import scheduler
 from tests.language_models import END, START, LanguageModel, chat, encode
 
@@ -137,6 +145,16 @@ def test_a_pickle_needs_no_folder(tmp_path, source, form):
     shutil.rmtree(folder)
     for each in (pickle.loads(unfitted).fit(X), own := pickle.loads(fitted), clone(own).fit(X)):
         assert each.decision_function(X).tolist() == scores
+
+
+@pytest.mark.parametrize("backend", ["auto", "ort"])
+def test_a_limit_too_small_for_the_tokenizer_names_one_that_will_do(folder, backend):
+    step = OnnxClassifier(folder, inputs=PROMPT, candidates=NAMES, backend=backend)
+    usual = step.fit(X).decision_function(X)
+    with pytest.raises(MemoryLimitError) as caught:
+        step.set_params(memory_limit="1MiB").fit(X)
+    step.set_params(memory_limit=re.search(r"memory_limit='(\w+)'", str(caught.value))[1])
+    np.testing.assert_array_equal(step.fit(X).decision_function(X), usual)
 
 
 def test_what_is_refused(tmp_path):

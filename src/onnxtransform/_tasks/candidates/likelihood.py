@@ -1,6 +1,7 @@
 """Score each candidate by the likelihood that a language model gives to all of its tokens."""
 
 import functools
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -38,6 +39,8 @@ from onnxtransform._tasks.generation.prompts import Prompts
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.task import within
 
+_ADDED_TOKENS = 3
+"""A wording has at most this many more tokens than bytes: a start, a space and an end."""
 _SCORE = np.dtype("<f8")
 # A live row holds its prompt as Python's integers, a request for each branch, and its scores.
 _ROW_BYTES, _TOKEN_BYTES, _SCORE_BYTES = 4 * KIB, 72, 512
@@ -72,7 +75,12 @@ class Likelihood(DecodingTask, Candidates):
         texts = self.wordings
         if self.are_bare and not first:
             texts = [each if each[0].isspace() else binding.answer_start + each for each in texts]
-        tokens = self._tokenized(texts, binding, context.prepared.shared, bool(first))
+        if shared_vocabulary(shared := context.prepared.shared, binding.options).size == 1:
+            # It stands in for a tokenizer that breaks the limit, so the fit will only name another.
+            most = (saved.positions or sys.maxsize) // 2
+            tokens = [[0] * min(len(each.encode()) + _ADDED_TOKENS, most) for each in texts]
+        else:
+            tokens = self._tokenized(texts, binding, shared, bool(first))
         longest = max(tokens, key=len)
         if saved.positions and len(longest) > saved.positions:
             raise too_long(self.classes[tokens.index(longest)], saved.positions)

@@ -90,12 +90,13 @@ class Candidates(Task):
         return OutputColumn(name, kind, 0, keys=self.classes)
 
     def _shares(self, logits: Array) -> Array:
-        whole: Array = (
-            np.logaddexp(0, logits)
-            if self.independent
-            else np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        )
-        return np.exp(logits - whole)  # type: ignore[no-any-return]
+        with np.errstate(invalid="ignore"):  # a row with NaN gets no label
+            whole: Array = (
+                np.logaddexp(0, logits)
+                if self.independent
+                else np.logaddexp.reduce(logits, axis=1, keepdims=True)
+            )
+            return np.exp(logits - whole)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True)
