@@ -9,6 +9,7 @@ import io
 import pickle
 import tempfile
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,7 @@ from onnxtransform import (
     Answer,
     Constant,
     Contributions,
+    Generate,
     Image,
     Input,
     Objects,
@@ -30,6 +32,7 @@ from onnxtransform import (
     OnnxRegressor,
     OnnxTransformer,
     Output,
+    Prompt,
     Text,
     accelerate,
     to_onnx,
@@ -38,7 +41,9 @@ from onnxtransform._scorer.migrations import FORMAT_VERSION
 from tests.audio_models import recording, save_speller
 from tests.helpers import columns, identity, model, save
 from tests.image_models import photo, red_detr, red_yolo
+from tests.language_models import LanguageModel
 from tests.text_models import save_encoder, save_reader, tokenizer_json
+from tests.whisper_models import Whisper, clip
 from tests.zero_shot_models import clip_folder, embedder_folder, nli_folder, nli_logits
 
 FOLDER = Path(__file__).parent / "pickles"
@@ -112,6 +117,48 @@ def image(folder):
 def transcripts(folder):
     step = OnnxTransformer(str(save_speller(folder / "speller")))
     return step, pd.DataFrame({"clip": [recording("AAB_B C")]}), {"text": ["ABB C"]}
+
+
+def whisper(folder):
+    step = OnnxTransformer(str(Whisper().save(folder / "whisper")))
+    expected = {"text": ["ehkeehehehseehkeeepehkhkeehe", "lcelnnclpuneesszehacnnzcnnnnehnnnehsnz"]}
+    return step, pd.DataFrame({"clip": [clip(0.6, 1), clip(3.3, 6)]}), expected
+
+
+def _language_model(folder, source=None, **generation):
+    sizes = {"width": 8, "wide": 8, "layers": 1, "positions": 400, "end_bias": 3}
+    return str(LanguageModel(source, **sizes).save(folder, **generation))
+
+
+_WORDS = pd.DataFrame({"t": ["one", "the other", "3"]})
+
+
+def generation(folder):
+    step = OnnxTransformer(
+        _language_model(folder / "generation", repetition_penalty=1.5),
+        inputs=Prompt("Say {t}", system="Be brief."),
+        outputs=Generate(max_tokens=5, stop="\n"),
+    )
+    return step, _WORDS, {"text": ["Vhsc4", "k", ""], "complete": [False, True, True]}
+
+
+def sampled_from_encoder(folder):
+    asked = Generate(max_tokens=5, temperature=3, seed=3)
+    step = OnnxTransformer(_language_model(folder / "sampled", "text", top_k=20), outputs=asked)
+    return step, _WORDS, {"text": ["t", "e3kEk", "e<kxi"], "complete": [True, False, False]}
+
+
+def records(folder):
+    asked = Generate({"sure": bool, "size": Literal["small", "large"]}, max_tokens=50)
+    path = _language_model(folder / "records")
+    step = OnnxTransformer(path, inputs=Prompt("Rate {t}"), outputs=asked)
+    return step, _WORDS, {"sure": [True, False, True], "size": ["small"] * 3}
+
+
+def likelihood(folder):
+    path, source = _language_model(folder / "likelihood"), Prompt("Go on: {t}", chat=False)
+    step = OnnxClassifier(path, inputs=source, candidates=["b", "k", "x"])
+    return step, _WORDS, ["k", "b", "b"]
 
 
 def predictor(folder):
@@ -209,6 +256,7 @@ CASES = {
         *(external_data, classifier, ragged, text, image, predictor, regressor, maps, paths),
         answers,
         transcripts,
+        *(whisper, generation, sampled_from_encoder, records, likelihood),
         *(accelerated, contributions),
         *(letterboxed_objects, masked_objects, image_features),
         *(entailment, similarity, towers),
