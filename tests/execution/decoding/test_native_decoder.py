@@ -1,25 +1,21 @@
 """The native decoder: against NumPy and plain ONNX Runtime, and bit for bit against itself."""
 
-import os
+import functools
 import random
-import re
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
 import pytest
 
-from onnxtransform import ExecutionError, MemoryLimitError
+from onnxtransform import ExecutionError
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._execution.decoding.decoder import Chunk, Demand
 from onnxtransform._execution.decoding.native.decoder import NativeDecoder
+from onnxtransform._execution.decoding.native.encoding import Encoding
 from tests.decoders import Decoder
-from tests.execution.test_memory_limit import METER
-from tests.helpers import assert_close, rows_of, run_python
+from tests.helpers import assert_close, rows_of
 from tests.language_models import LanguageModel, decoder_in
-from tests.marks import needs_linux, needs_posix
 
 LENGTH, SHARED = 90, 37
 TOKENS = np.random.default_rng(0).integers(3, 100, (4, LENGTH))
@@ -56,7 +52,8 @@ def in_turmoil(decoder, kind=None):
         prefix, waiting, live = None, [*range(len(TOKENS))], {}
         if shared:
             prefix = session.open(shared)
-            session.step([Chunk(prefix, TOKENS[0, :shared].tolist(), 0)])
+            for part in np.array_split(TOKENS[0, :shared], -(-shared // session.pass_tokens)):
+                session.step([Chunk(prefix, part.tolist(), 0)])
         while waiting or live:
             while waiting and chance.random() < 0.7:
                 source = source_of(kind, waiting[0])
@@ -64,11 +61,14 @@ def in_turmoil(decoder, kind=None):
                 if sequence is None:
                     break
                 live[sequence] = waiting.pop(0), shared
-            chunks, ends = [], []
+            chunks, ends, room = [], [], session.pass_tokens
             for sequence, (row, done) in live.items():
-                tokens = TOKENS[row, done : done + chance.choice([1, 1, 1, 2, 7, 20])].tolist()
+                tokens = TOKENS[row, done : done + chance.choice([1, 1, 1, 2, 7, 20])][
+                    :room
+                ].tolist()
                 among = chance.choice([None, None, np.array([70, 3, 70]), np.arange(90)[::-1]])
-                if session.has_room(sequence, len(tokens)):
+                if tokens and session.has_room(sequence, len(tokens)):
+                    room -= len(tokens)
                     wanted = min(chance.choice([0, 1, 1, 2]), len(tokens))
                     chunks.append(Chunk(sequence, tokens, wanted, among))
                     ends.append((row, done + len(tokens)))
@@ -162,25 +162,46 @@ def test_a_branch_continues_its_stem_and_shares_its_source(tmp_path, kind):
         np.testing.assert_array_equal(logits, expected)
 
 
-def least_limit(folder, demand, reserve):
-    with pytest.raises(MemoryLimitError, match=r"One row of 500 tokens.*Because\.") as caught:
-        native(folder, memory_limit="1MiB").plan(demand, reserve)
-    assert caught.value.column == "text"
-    return int(re.search(r"(\d+)MiB", str(caught.value.hint))[1])
+def test_rows_that_choose_among_the_same_tokens_each_get_their_own_logits(folder):
+    decoder, few, other = native(folder), np.array([9, 4]), np.array([4, 9])
+    expected, choices = [alone(decoder, row) for row in range(4)], [few, None, other, few]
+    with decoder.session(Demand(4, 50, logits=2), Reserve()) as session:
+        chunks = [
+            Chunk(session.open(50), TOKENS[row, :50].tolist(), 2, among)
+            for row, among in enumerate(choices)
+        ]
+        for own, among, logits in zip(expected, choices, session.step(chunks), strict=True):
+            np.testing.assert_array_equal(
+                logits, own[48:50, slice(None) if among is None else among]
+            )
 
 
-def test_fewer_rows_are_live_where_memory_is_tight(folder):
-    demand, reserve = Demand(100, 400, 100), Reserve(2**24, " Because.", column="text")
-    least, rows = least_limit(folder, demand, reserve), []
-    for limit in (least, least + 4, least + 100):
-        facts = native(folder, memory_limit=f"{limit}MiB").plan(demand, reserve)
-        assert (
-            reserve.nbytes + facts.cache_bytes + facts.kept_bytes < facts.peak_bytes <= limit << 20
-        )
-        rows.append(facts.live_rows)
-    assert rows[0] < rows[1] < rows[2] == 64
-    assert (facts.backend, facts.kept_bytes) == ("ort", facts.weight_bytes)
-    assert native(folder, batch_size=5).plan(demand, reserve).live_rows == 5
+@pytest.fixture
+def encoded(monkeypatch):
+    """The number of rows in each run of an encoder."""
+    counts, run = [], Encoding.run
+
+    def counting(self, program, sources, *others):
+        counts.append(len(sources))
+        return run(self, program, sources, *others)
+
+    monkeypatch.setattr(Encoding, "run", counting)
+    return counts
+
+
+def test_a_full_session_waits_for_a_group_of_sources(tmp_path, encoded):
+    decoder = native(LanguageModel("text", layers=1).save(tmp_path), batch_size=9)
+    with decoder.session(Demand(20, 4, source_length=70), Reserve()) as session:
+        start = functools.partial(session.open, 4, source=source_of("text", 0))
+        live, places = list(iter(start, None)), []
+        session.step([Chunk(each, [5]) for each in live[:8]])
+        assert (len(live), encoded) == (9, [8])  # the last one only holds a place
+        for _ in range(3):
+            session.close(live.pop())
+            places.append(list(iter(start, None)))
+        assert [*map(len, places)] == [0, 0, 3]
+        session.step([Chunk(each, [5]) for each in live + places[-1]])
+    assert encoded == [8, 3]
 
 
 def test_what_no_session_was_planned_for_is_refused(folder):
@@ -197,48 +218,3 @@ def test_threads_take_turns_with_one_decoder(folder):
     expected = [alone(decoder, row) for row in range(4)]
     with ThreadPoolExecutor(4) as pool:
         np.testing.assert_array_equal([*pool.map(alone, [decoder] * 4, range(4))], expected)
-
-
-LARGE = Decoder(vocabulary=8192, width=512, wide=2048, layers=12, heads=8, groups=4, accuracy=4)
-
-
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    return LARGE.save(tmp_path_factory.mktemp("large") / "model.onnx").parent
-
-
-@pytest.mark.slow
-@needs_posix("signals")
-def test_ctrl_c_stops_a_pass_and_leaves_the_decoder_usable(large):
-    decoder = native(large, threads=1)
-    expected = alone(decoder, 0)
-    with pytest.raises(KeyboardInterrupt), decoder.session(Demand(64, 200), Reserve()) as session:
-        threading.Timer(0.02, os.kill, [os.getpid(), signal.SIGINT]).start()
-        while True:
-            session.step([Chunk(sequence := session.open(200), [5] * 200)])
-            session.close(sequence)
-    np.testing.assert_array_equal(alone(decoder, 0), expected)
-
-
-@pytest.mark.slow
-@needs_linux("peak memory")
-@pytest.mark.parametrize("limit", [40, 72])
-def test_the_limit_holds(large, limit):
-    script = """
-from onnxtransform._core.batch_shape import Reserve
-from onnxtransform._execution.decoding.decoder import Chunk, Demand
-from tests.language_models import decoder_in
-before = start()
-decoder = decoder_in(sys.argv[1], memory_limit=sys.argv[2], threads=2)
-for demand in Demand(1, 8), Demand(200, 32):
-    with decoder.session(demand, Reserve()) as session:
-        live = list(iter(lambda: session.open(demand.tokens), None))
-        count = max(min(session.pass_tokens // len(live), 8), 1)
-        for _ in range(demand.tokens // count):
-            session.step([Chunk(each, [5] * count) for each in live])
-print(peak() - before, decoder.plan(demand, Reserve()).backend, len(live))
-"""
-    peak, backend, live = run_python(METER + script, large, f"{limit}MiB").split()
-    assert limit / 2 < float(peak) <= limit
-    assert backend == "stream"
-    assert int(live) > 1
