@@ -48,6 +48,7 @@ from onnxtransform._source.bundle import MAIN, Bundle
 from onnxtransform._tables import Table, as_row, frame_of_records, read_lazy, read_table
 from onnxtransform._tasks.candidates.wordings import Asked
 from onnxtransform._tasks.task import ReadyTask, Task
+from onnxtransform._tasks.task_output import task_output_in
 
 RUNTIME_PARAMETERS = (
     "backend",
@@ -167,6 +168,9 @@ class Scorer(Stored):
             return None
         parameters = {**self._parameters(), "cache": None, "verbose": None}
         try:
+            if spec := task_output_in(parameters.get("outputs")):
+                # A notebook may define a class anew under its old name.
+                parameters["outputs"] = spec._without_classes(), parameters["outputs"]
             table = read_table(X)
             key = pickle.dumps((type(self), sorted(parameters.items()), table.named, table.names))
         except (OnnxTransformError, pickle.PicklingError, TypeError, AttributeError):

@@ -1,7 +1,7 @@
 """The entries of ``outputs`` that ask for a task's finished answer, and not for a tensor."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._core.message import Parameter
@@ -14,6 +14,10 @@ class TaskOutput(Spec):
     task_name: ClassVar[str]
     is_one_column: ClassVar[bool] = False
     """Whether its result is one column, which a dict may name."""
+
+    def _without_classes(self) -> Self:
+        """Give the same request with no class of the user's, which a pickle would only name."""
+        return self
 
 
 def task_output_in(outputs: Any) -> TaskOutput | None:

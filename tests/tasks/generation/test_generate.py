@@ -71,6 +71,12 @@ def test_an_empty_table_gets_columns_of_the_same_types(step):
     assert list(empty.dtypes) == list(full.dtypes) and full.complete.dtype == bool
 
 
+def test_set_output_chooses_the_table(step, said):
+    polars = pytest.importorskip("polars")
+    found = clone(step).set_output(transform="polars").fit_transform(TABLE)
+    assert isinstance(found, polars.DataFrame) and columns(found) == {"t": TEXTS, **said}
+
+
 def test_a_dict_is_one_row(step, said):
     assert step.transform({"t": "hello"}).tolist() == [["hello", *(v[0] for v in said.values())]]
 
@@ -158,6 +164,7 @@ def test_an_encoder_decoder_writes_no_more_than_it_has_positions_for(tmp_path):
     [
         ({"outputs": Generate(max_tokens=0)}, "a positive integer for max_tokens"),
         ({"outputs": Generate(max_tokens=2.0)}, "a positive integer for max_tokens"),
+        ({"outputs": Generate(max_tokens=10**12)}, "at most 1048576 for max_tokens"),
         ({"outputs": Generate(temperature=-1)}, "a positive number for temperature"),
         ({"outputs": Generate(temperature=float("nan"))}, "a positive number for temperature"),
         ({"outputs": Generate(seed=None)}, "an integer for seed"),

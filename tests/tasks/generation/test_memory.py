@@ -29,6 +29,12 @@ def test_fewer_rows_are_live_where_memory_is_tight(folder, asked):
     assert_fits(folder, 96, ROWS, f"dict(inputs=Prompt('Say {{t}}'), outputs={asked})")
 
 
+def test_a_long_table_takes_little_beyond_its_texts(tmp_path):
+    folder = LanguageModel(width=8, wide=8, layers=1).save(tmp_path)
+    rows = "pa.table({'t': [str(row) for row in range(100_000)]})"
+    assert_fits(folder, 48, rows, "dict(outputs=Generate(max_tokens=1))")
+
+
 def test_a_tokenizer_that_breaks_the_limit_is_refused_before_it_is_loaded(tmp_path):
     LanguageModel(vocabulary=200_000, width=4).save(tmp_path)
     (tmp_path / "tokenizer.json").write_text(large_tokenizer("bpe"), "utf-8")

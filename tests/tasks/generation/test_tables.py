@@ -1,17 +1,24 @@
 """A row's logits are its own, and a long job can be watched, stopped and resumed."""
 
 import hashlib
+import pickle
+import re
 import signal
 import subprocess
 import sys
 import threading
+import time
 from collections import defaultdict
+from contextlib import closing
+from dataclasses import make_dataclass
+from types import SimpleNamespace
 
+import onnx
 import pandas as pd
 import pytest
 from sklearn import clone
 
-from onnxtransform import CastError, Generate, OnnxTransformer, Prompt, Text
+from onnxtransform import CastError, Generate, MemoryLimitError, OnnxTransformer, Prompt, Text
 from onnxtransform._engine.reuse import store
 from onnxtransform._inputs.text import feeder
 from onnxtransform._tasks.generation.writing import Writing
@@ -45,17 +52,18 @@ def step(tmp_path_factory):
 
 @pytest.mark.parametrize("temperature", [pytest.param(0, marks=pytest.mark.slow), 0.9])
 @pytest.mark.parametrize(
-    "model",
+    ("model", "backend"),
     [
-        LanguageModel(end_bias=2),
-        pytest.param(LanguageModel("text", end_bias=2), marks=pytest.mark.slow),
-        pytest.param(LanguageModel(end_bias=2, declined=True), marks=pytest.mark.slow),
+        (LanguageModel(end_bias=2), "auto"),
+        pytest.param(LanguageModel("text", end_bias=2), "auto", marks=pytest.mark.slow),
+        pytest.param(LanguageModel("text", end_bias=2), "ort", marks=pytest.mark.slow),
+        pytest.param(LanguageModel(end_bias=2, declined=True), "auto", marks=pytest.mark.slow),
     ],
-    ids=["decoder", "encoder-decoder", "declined"],
+    ids=["decoder", "encoder-decoder", "encoder-decoder on ort", "declined"],
 )
-def test_a_row_has_the_same_bits_in_any_company(tmp_path, logged, model, temperature):
-    asked = Generate(max_tokens=7, temperature=temperature)
-    step = OnnxTransformer(model.save(tmp_path), inputs=SAY, outputs=asked, threads=1).fit(TABLE)
+def test_a_row_has_the_same_bits_in_any_company(tmp_path, logged, model, backend, temperature):
+    options = {"inputs": SAY, "outputs": Generate(max_tokens=7, temperature=temperature)}
+    step = OnnxTransformer(model.save(tmp_path), threads=1, backend=backend, **options).fit(TABLE)
 
     def results(texts, **options):
         logged.clear()
@@ -68,7 +76,17 @@ def test_a_row_has_the_same_bits_in_any_company(tmp_path, logged, model, tempera
     assert results(TEXTS) == results(TEXTS[::-1] * 2) == alone
     assert results(TEXTS[1:3]).items() <= alone.items()  # which share a longer prefix
     assert results(TEXTS, batch_size=2) == results(TEXTS, batch_size="auto", threads=3) == alone
-    assert results(TEXTS, memory_limit="90MiB", backend="stream") == alone
+    assert bool(step.plan_.in_ort) == (backend == "ort" or model.declined)
+    limit = 1
+    for _ in range(3):  # the first refusal may only bound the rows, and the second reads them
+        try:
+            tight = results(TEXTS, memory_limit=f"{limit}MiB")
+            break
+        except MemoryLimitError as error:
+            limit = int(re.search(r"'(\d+)MiB'", str(error))[1])
+    assert tight == alone and limit > 1
+    if backend != "ort":
+        assert results(TEXTS, memory_limit="90MiB", backend="stream") == alone
 
 
 def test_equal_prompts_run_once(step, logged):
@@ -88,8 +106,9 @@ def test_a_table_goes_in_windows_and_its_longest_row_is_refused_first(step, logg
     assert not logged
 
 
-def test_threads_may_share_an_estimator(step):
-    step, found = clone(step).fit(TABLE), []
+@pytest.mark.parametrize("options", [{}, {"memory_limit": "200MiB", "backend": "ort"}])
+def test_threads_may_share_an_estimator(step, options):
+    step, found = clone(step).set_params(**options).fit(TABLE), []
     threads = [
         threading.Thread(target=lambda: found.append(columns(step.transform(TABLE))))
         for _ in range(3)
@@ -122,6 +141,51 @@ def test_the_cache_holds_a_row_for_its_own_options_only(step, logged, tmp_path):
         logged.clear()
         clone(cached).set_params(**options).transform(TABLE[:1])
         assert len(logged) == 1
+
+
+def test_the_cache_knows_the_settings_the_backend_and_every_graph(logged, tmp_path):
+    def runs(step):
+        logged.clear()
+        step.transform(TABLE[:1])
+        return len(logged)
+
+    model, folder = LanguageModel("text", layers=1), tmp_path / "model"
+    step = OnnxTransformer(model.save(folder), outputs=Generate(max_tokens=2), cache=tmp_path)
+    assert [runs(step.fit(TABLE)), runs(pickle.loads(pickle.dumps(step)))] == [1, 0]
+    assert runs(clone(step).set_params(backend="ort")) == 1
+    model.save(folder, repetition_penalty=2)
+    assert runs(clone(step)) == 1
+    for stem, graph in LanguageModel("text", layers=1, end_bias=0).graphs().items():
+        if stem.startswith("decoder"):
+            onnx.save(graph, folder / f"{stem}.onnx")
+    assert runs(clone(step)) == 1
+
+
+def test_a_schema_that_is_defined_anew_under_its_old_name_is_not_taken_for_the_old(
+    step, tmp_path, monkeypatch
+):
+    cached = clone(step).set_params(cache=tmp_path)
+    for field in ("old", "new"):
+        schema = make_dataclass("Record", [(field, bool)])
+        schema.__module__ = __name__
+        monkeypatch.setitem(globals(), "Record", schema)
+        fitted = clone(cached).set_params(outputs=Generate(schema, max_tokens=20)).fit(TABLE)
+        assert list(fitted.get_feature_names_out()) == [field]
+
+
+def test_rows_stay_claimed_while_none_ends(tmp_path, monkeypatch):
+    clock = SimpleNamespace(time=lambda: now, time_ns=lambda: 0, monotonic=time.monotonic)
+    monkeypatch.setattr(store, "time", clock)
+    with (
+        closing(store.Store(tmp_path, 2**20)) as own,
+        closing(store.Store(tmp_path, 2**20)) as other,
+    ):
+        now = 100
+        assert own.claim([b"row"], 1) == ([b"row"], False)
+        now = 104
+        own.put([], last=False)
+        now = 108
+        assert other.claim([b"row"], 1) == ([], True)
 
 
 def test_a_row_from_the_cache_still_warns_that_it_was_truncated(step, tmp_path):

@@ -8,6 +8,7 @@ import pytest
 from onnxtransform import ExecutionError
 from onnxtransform._tasks.generation.guide import Guide
 from onnxtransform._tasks.generation.rules import Rules
+from onnxtransform._tasks.generation.sampling import chances
 from onnxtransform._tasks.generation.texts import cleaned_up
 from onnxtransform._tasks.generation.writing import Writing
 
@@ -46,6 +47,7 @@ def write(logits, start=(4,), max_tokens=4, guide=None, source=None, **rules):
         ([3, 2, 0, 0, 0], {"suppressed_first": (END,)}, [1], True),
         ([3, 2, 0, 0, 0], {"suppressed_first": (END,), "forced_first": 3}, [3, 1], True),
         ([0, 3, 2, 0, 0], {"suppressed": (1, 99)}, [2, 2, 2, 2], False),
+        ([0, 3, 2, 0, 0], {"encoder_no_repeat_ngram_size": 1, "start": (1, 4)}, [2] * 4, False),
         ([0, 3, 2, 0, 0], {"forced_last": END}, [1, 1, 1], False),
         (
             [0, 3, 2, 1, 0],
@@ -111,6 +113,23 @@ def test_tokens_are_drawn_by_their_chances(rules, weights):
     assert set(drawn) == {token for token, weight in enumerate(weights, 1) if weight}
     shares = [drawn[token] / 1500 for token in range(1, 5)]
     np.testing.assert_allclose(shares, np.divide(weights, sum(weights)), atol=0.04)
+
+
+@pytest.mark.parametrize("size", [7, 100, 1000])
+@pytest.mark.parametrize("top_k", [1, 3, 50])
+def test_top_k_keeps_the_largest_finite_logits_with_their_ties(size, top_k):
+    random = np.random.default_rng(size)
+    for forbidden in (0, 0.5, 0.99):
+        logits = random.integers(0, size // 2, size).astype(np.float32) / size
+        logits[:-1][random.random(size - 1) < forbidden] = -np.inf
+        expected = np.isfinite(logits) & (logits >= np.sort(logits)[-top_k:][0])
+        places, _ = chances(logits, Rules(1, temperature=1, top_k=top_k))
+        assert places.tolist() == np.flatnonzero(expected).tolist()
+
+
+def test_top_p_parts_equal_logits():
+    places, _ = chances(np.zeros(4, np.float32), Rules(1, temperature=1, top_p=0.4))
+    assert places.tolist() == [2, 3]
 
 
 def test_the_random_numbers_come_from_the_seed_and_the_rows_own_tokens():

@@ -51,7 +51,7 @@ class Store:
         self._database = Database(database_in(folder), _create_tables)
         self.writable = self._database.writable
         self._used = array.array("q")
-        self._claims = False
+        self._claims, self._renewed = False, 0.0
         self.damaged = 0
         """The number of entries that did not match their checksum."""
 
@@ -101,7 +101,8 @@ class Store:
         Also tells whether somebody else is working on any key.
         """
         with self._database.writing() as database:
-            now, self._claims = time.time(), True
+            now = self._renewed = time.time()
+            self._claims = True
             stale = "DELETE FROM claims WHERE owner = ? OR abs(renewed - ?) > ?"
             database.execute(stale, [self._owner, now, _CLAIM_SECONDS])
             others = bool(database.execute("SELECT 1 FROM claims LIMIT 1").fetchall())
@@ -118,7 +119,8 @@ class Store:
 
         Uses alone wait until there are many, or for the ``last`` call, since they share pages.
         """
-        if not entries and len(self._used) < (1 if last else _USES_AT_ONCE):
+        renews = self._claims and not last and time.time() > self._renewed + _CLAIM_SECONDS / 5
+        if not entries and not renews and len(self._used) < (1 if last else _USES_AT_ONCE):
             return
         now, used, self._used = time.time_ns(), np.sort(self._used), array.array("q")
         if not entries and not self.writable:
@@ -135,8 +137,8 @@ class Store:
             database.execute(
                 "REPLACE INTO uses SELECT id, ? FROM entries WHERE id > ?", [now, newest]
             )
-            renew = "UPDATE claims SET renewed = ? WHERE owner = ?"
-            database.execute(renew, [time.time(), self._owner])
+            renew, self._renewed = "UPDATE claims SET renewed = ? WHERE owner = ?", time.time()
+            database.execute(renew, [self._renewed, self._owner])
             _evict(database, self._limit)
 
     def close(self) -> None:

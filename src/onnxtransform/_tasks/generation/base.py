@@ -155,7 +155,7 @@ class DecodingTask(Task):
 
     def _ready(self, engine: Engine, decoding: Decoding, runtime: Runtime) -> ReadyTask:
         def report(cached: bool) -> DecodingReport:
-            facts, demand = decoding.usual_plan(cached), decoding.capped(decoding.usual)
+            facts, demand = decoding.predicted_plan(cached), decoding.capped(decoding.usual)
             return DecodingReport(engine, facts, demand, self.read, self.cell_types())
 
         return ReadyTask(self, engine.schema, engine, runtime, decoding.score, report)

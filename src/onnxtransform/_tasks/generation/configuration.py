@@ -11,7 +11,7 @@ from onnxtransform._model.in_memory import InMemory
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Setting
-from onnxtransform._tasks.generation.rules import Rules
+from onnxtransform._tasks.generation.rules import MOST_TOKENS, Rules
 
 GENERATION_CONFIG, GENAI_CONFIG = "generation_config.json", "genai_config.json"
 DEFAULT_TOKENS = 256
@@ -149,7 +149,7 @@ class Saved(NamedTuple):
         most, length = self.settings.get("max_new_tokens"), self.settings.get("max_length")
         # Without an encoder, max_length counts the prompt, and is most often the model's context.
         most = most or (length - 1 if length and self.has_encoder else None) or DEFAULT_TOKENS
-        return int(min(most, self.positions) if self.has_encoder and self.positions else most)
+        return int(min(most, (self.has_encoder and self.positions) or MOST_TOKENS))
 
     def start(self) -> int:
         """Give the token with which the decoder behind an encoder starts."""

@@ -11,15 +11,20 @@ Processor = Callable[[Array, list[int]], None]
 """This changes the logits in place, given all the sequence's tokens so far."""
 
 
-def processors_of(rules: Rules, first: int, source: Array | None) -> list[Processor]:
-    """Give those of a sequence that starts with ``first`` tokens. ``source`` is the encoder's."""
+def processors_of(
+    rules: Rules, first: int, prompt: Sequence[int] | Array | None
+) -> list[Processor]:
+    """Give those of a sequence that starts with ``first`` tokens.
+
+    The ``prompt`` is those same tokens, or an encoder's. Audio has none.
+    """
     found: list[Processor] = []
     if rules.repetition_penalty != 1:
         found.append(_Penalty(rules.repetition_penalty))
     if rules.no_repeat_ngram_size:
         found.append(_NGrams(rules.no_repeat_ngram_size, None))
-    if rules.encoder_no_repeat_ngram_size and source is not None:
-        found.append(_NGrams(rules.encoder_no_repeat_ngram_size, source))
+    if rules.encoder_no_repeat_ngram_size and prompt is not None:
+        found.append(_NGrams(rules.encoder_no_repeat_ngram_size, np.asarray(prompt)))
     if rules.bad_words:
         found.append(_bad_words(rules))
     if (

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+MOST_TOKENS = 2**20
+"""Memory is planned for all of ``max_tokens``, which the positions of T5, say, do not bound."""
+
 
 class Rules(NamedTuple):
     """They mean what transformers' ``GenerationConfig`` means by them."""

@@ -3,11 +3,12 @@
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, Self
 
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.public import public
+from onnxtransform._tasks.generation.rules import MOST_TOKENS
 from onnxtransform._tasks.task_output import TaskOutput
 
 
@@ -78,6 +79,13 @@ class Generate(TaskOutput):
 
     task_name = "generation"
 
+    def _without_classes(self) -> Self:
+        if self.schema is None:
+            return self
+        from onnxtransform._tasks.generation.fields.schema import describe
+
+        return replace(self, schema=describe(self.schema))
+
 
 def checked_options(spec: Generate) -> dict[str, Any]:
     """Give all but the schema, as plain data."""
@@ -85,6 +93,8 @@ def checked_options(spec: Generate) -> dict[str, Any]:
     faults = {
         "a positive integer for max_tokens": not _is_integer(spec.max_tokens)
         or spec.max_tokens < 1,
+        f"at most {MOST_TOKENS} for max_tokens": _is_integer(spec.max_tokens)
+        and spec.max_tokens > MOST_TOKENS,
         "an integer for seed": not _is_integer(spec.seed),
         "0 or a positive number for temperature": not isinstance(spec.temperature, numbers.Real)
         or not 0 <= spec.temperature < math.inf,

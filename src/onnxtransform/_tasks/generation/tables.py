@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -22,24 +22,12 @@ from onnxtransform._execution.decoding.decoder import Decoder, DecodingFacts, De
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._tasks.generation import scheduler
 from onnxtransform._tasks.generation.job import Job, Result, Work
+from onnxtransform._tasks.generation.results import Results
 
 if TYPE_CHECKING:
     from onnxtransform._engine.reuse.cache import Cache
 
 _EARLY_ROWS = 64
-
-
-class _Results:
-    def __init__(self, rows: int) -> None:
-        self.cells: list[Result] = [None] * rows
-
-    def add_bytes(self, rows: Array, cells: Sequence[bytes]) -> None:
-        for row, cell in zip(rows.tolist(), cells, strict=True):
-            self.cells[row] = cell
-
-    def copy(self, rows: Array, originals: Array) -> None:
-        for row, original in zip(rows.tolist(), originals.tolist(), strict=True):
-            self.cells[row] = self.cells[original]
 
 
 @dataclass
@@ -88,23 +76,29 @@ class Decoding:
         loaded = engine.schema.bindings[0].reserve_once_loaded(engine.prepared.shared)
         return Reserve.total(loaded, self._job.reserve)
 
+    @property
+    def _freed_bytes(self) -> int:
+        return self._engine.usual_reserve.nbytes + self._job.reserve.nbytes - self._standing.nbytes
+
+    def _loading_bytes(self, demand: Demand) -> int:
+        """Give the peak while the tokenizer loads, before any weight is held, or else 0."""
+        if not self._freed_bytes:
+            return 0
+        least = Demand(1, 1, source_length=min(demand.source_length, 1))
+        facts = self._decoder.plan(least, self._engine.usual_reserve)
+        return facts.peak_bytes - facts.kept_bytes
+
     def check_limit(self, work: Work, rows: int, cached: bool) -> None:
         """Refuse a limit that is too small for the largest row, or for loading the tokenizer."""
-        demand, loading = self.capped(work.demand), self._engine.usual_reserve
+        demand = self.capped(work.demand)
         reserve = Reserve.total(self.reserve(rows, cached), work.reserve)
-        freed = loading.nbytes + self._job.reserve.nbytes - self._standing.nbytes
         try:
             self._decoder.plan(demand, reserve)
-            if freed and self._engine.settings.limit_given:
-                self._decoder.plan(
-                    Demand(1, 1, source_length=min(demand.source_length, 1)), loading
-                )
+            self._loading_bytes(demand)
         except MemoryLimitError:
-            if not freed:
-                raise
-        else:
-            return
-        self._decoder.plan(demand, Reserve.total(reserve, Reserve(freed)))  # names a limit for both
+            # This names a limit that will do for both.
+            self._decoder.plan(demand, Reserve.total(reserve, Reserve(self._freed_bytes)))
+            raise
 
     def early_work(self, call: Call) -> Work:
         """Read the first rows and the one that is likely the largest, and run none of them."""
@@ -128,18 +122,23 @@ class Decoding:
     def usual_plan(self, cached: bool) -> DecodingFacts:
         return self._decoder.plan(self.capped(self.usual), self.reserve(self.usual.rows, cached))
 
+    def predicted_plan(self, cached: bool) -> DecodingFacts:
+        """Give the usual plan, with the peak of the whole process."""
+        facts = self.usual_plan(cached)
+        return facts._replace(peak_bytes=max(facts.peak_bytes, self._loading_bytes(self.usual)))
+
     def capped(self, demand: Demand) -> Demand:
         return demand._replace(rows=min(demand.rows, self.most_rows or demand.rows))
 
     def score(self, call: Call) -> list[Piece]:
-        engine, total, results = self._engine, call.table.rows, _Results(call.table.rows)
+        engine, total, results = self._engine, call.table.rows, Results(call.table.rows)
         options = engine.usable_cache(call)
-        reserve = Reserve.total(self.reserve(total, bool(options)), call.beside)
         missing = np.zeros(total, bool) if call.propagate else None
         with (
             engine.turn or contextlib.nullcontext(),
             engine.opened_cache(options, call.notices) as (cache, identity),
         ):
+            reserve = Reserve.total(self.reserve(total, bool(options)), call.beside)
             feeds, memory = engine.feeds(call), engine.settings.memory_limit // REUSE_SHARE
             identity = hashlib.sha256(identity + self._identity).digest()
             reuse = Reuse(feeds, [results], total, call.notices.advance, memory, cache, identity)
@@ -156,11 +155,10 @@ class Decoding:
                     self._run(call, feeds, rows, reserve, results, reuse, cache)
         if missing is not None:
             call.notices.advance(int(missing.sum()))
-        failed = {row: e for row, e in enumerate(results.cells) if isinstance(e, ExecutionError)}
         if call.notices.failures is not None:
-            call.notices.failures.update(failed)
-        cells = [each if isinstance(each, bytes) else None for each in results.cells]
-        return self._job.columns(cells, call.propagate or bool(failed))
+            call.notices.failures.update(failed := results.failures())
+            return self._job.columns(results, call.propagate or bool(failed))
+        return self._job.columns(results, call.propagate)
 
     def _check_largest(self, call: Call, reserve: Reserve) -> None:
         """A row that cannot run should not be found only after hours."""
@@ -173,14 +171,14 @@ class Decoding:
         feeds: Feeds,
         rows: Array,
         reserve: Reserve,
-        results: _Results,
+        results: Results,
         reuse: Reuse,
         cache: "Cache | None",
     ) -> None:
         def deliver(row: int, result: Result) -> None:
             if isinstance(result, ExecutionError) and call.notices.failures is None:
                 raise result
-            results.cells[row] = result
+            results.put(row, result)
             if isinstance(result, bytes):
                 reuse.scored(np.array([row]), [{row: result}])
             call.notices.advance(1)
@@ -199,4 +197,4 @@ class Decoding:
 def _tick(notices: Notices, cache: "Cache | None", tokens: int) -> None:
     notices.wrote(tokens)
     if cache:
-        cache.put([])  # which writes the finished rows that have waited for a second
+        cache.put([])  # once a second, this writes the finished rows and renews the claims

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 from onnxtransform._core.errors import ModelError, SchemaError
+from onnxtransform._core.extras import import_extra
 from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.spec import Source
 from onnxtransform._engine.binding import Binding
@@ -108,7 +109,6 @@ class Generation(DecodingTask):
 
     def _with_fields(self, source: Text | Prompt) -> Text | Prompt:
         """Tell the model about the fields, and spell the examples' answers as it has to."""
-
         from onnxtransform._tasks.generation.fields.wording import instruction, written
 
         if not isinstance(source, Prompt) or not (fields := self.description):
@@ -132,6 +132,11 @@ class Generation(DecodingTask):
 
         return Records(*parts, description=self.description)
 
+    def identity(self) -> dict[str, Any]:
+        if not self.description:
+            return super().identity()
+        return {**super().identity(), "grammar": import_extra("llguidance", "generate").__version__}
+
     def result_types(self) -> dict[str, str]:
         if not self.description:
             return {TEXT: "string", COMPLETE: "bool"}
@@ -144,9 +149,7 @@ class Generation(DecodingTask):
         spec = task_output_in(parameters.get("outputs"))
         if not isinstance(spec, Generate) or spec.schema is None:
             return parameters
-        from onnxtransform._tasks.generation.fields.schema import describe
-
-        return {**parameters, "outputs": replace(spec, schema=describe(spec.schema))}
+        return {**parameters, "outputs": spec._without_classes()}
 
 
 def within(binding: TextBinding, context: Context, positions: int | None, new: int) -> TextBinding:

@@ -112,5 +112,5 @@ class Texts(WritingJob):
 def text_columns(results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
     """A result is a byte that tells whether the text is complete, and then the text."""
     texts = pa.array((each and each[1:] for each in results), pa.large_string(), size=len(results))
-    complete = pa.array([each and bool(each[0]) for each in results], pa.bool_())
+    complete = pa.array((each and bool(each[0]) for each in results), pa.bool_(), size=len(results))
     return [Column(TEXT, texts), Column(COMPLETE, complete if propagate else np.array(complete))]

@@ -10,6 +10,7 @@ from onnxtransform._core.errors import ExecutionError
 from onnxtransform._core.message import row_named
 from onnxtransform._core.types import Array
 from onnxtransform._execution.decoding.decoder import Source
+from onnxtransform._graph.decoder_signature import IDS
 from onnxtransform._tasks.generation.guide import Guide
 from onnxtransform._tasks.generation.processors import Processor, processors_of
 from onnxtransform._tasks.generation.request import Request
@@ -55,8 +56,8 @@ class Writing(Request):
 
     def start(self) -> None:
         rules, source = self._rules, self.source
-        ids = source.get("input_ids") if source else None
-        self._processors = processors_of(rules, len(self.tokens), ids)
+        prompt = source.get(IDS) if source else self.tokens
+        self._processors = processors_of(rules, len(self.tokens), prompt)
         if self._processors:
             self._all = list(self.tokens)
         if rules.temperature:
