@@ -57,6 +57,9 @@ class Form:
     shares: str = "shares = Softmax(s2)"
     present: str = "PRESENT_KEY = Identity(keys)"
     logits: str = "logits = MatMul(y, head)"
+    attention: str = ""
+    """If set, it gives ``flat``, ``keys`` and ``values`` from ``q1``, ``k1``, ``v0`` and ``mask``."""
+    inputs: str = ""
     cached: bool = True
     constants: dict = field(default_factory=dict)
 
@@ -74,18 +77,21 @@ class Form:
             f"{n}0 = Transpose<perm = [0, 2, 1, 3]>({n}h)"
             for n in "qkv"
         )
+        written_out = f"""
+            {joined} turned = Transpose<perm = [0, 1, 3, 2]>(keys) s0 = MatMul(q1, turned)
+            {self.scores} s2 = Add(s1, mask) {self.shares} mixed = MatMul(shares, values)
+            back = Transpose<perm = [0, 2, 1, 3]>(mixed) flat = Reshape(back, merged)
+        """
         text = f"""
-        (int64[N, T] input_ids{pasts}) => (float[N, T, {VOCABULARY}] logits{presents}) {{
+        (int64[N, T] input_ids{self.inputs}{pasts}) => (float[N, T, {VOCABULARY}] logits{presents}) {{
             {past} sizes = Shape(input_ids) new = Gather(sizes, #1) total = Add(past, new)
             own = Range(past, total, #1) every = Range(#0, total, #1)
             column = Unsqueeze(own, #[1]) distance = Sub(column, every)
             {self.entry} {split} {self.angles}
             tall = Unsqueeze(spots, #[1]) angles = Mul(tall, rates)
-            cos = Cos(angles) sin = Sin(angles) {self.rotation} {joined}
-            turned = Transpose<perm = [0, 1, 3, 2]>(keys) s0 = MatMul(q1, turned) {self.scores}
-            {self.seen} mask = Where(seen, #0.0, lowest) s2 = Add(s1, mask) {self.shares}
-            mixed = MatMul(shares, values) back = Transpose<perm = [0, 2, 1, 3]>(mixed)
-            flat = Reshape(back, merged) out = MatMul(flat, wo) y = Add(x, out) {self.logits}
+            cos = Cos(angles) sin = Sin(angles) {self.rotation}
+            {self.seen} mask = Where(seen, #0.0, lowest) {self.attention or written_out}
+            out = MatMul(flat, wo) y = Add(x, out) {self.logits}
             {f"{self.present} PRESENT_VALUE = Identity(values)" if self.cached else ""}
         }}"""
         return self._parsed(text)
@@ -104,7 +110,8 @@ class Form:
             for part in ("key", "value"):
                 text = text.replace(f"{stem}_{part.upper()}", f"{name}_0_{part}")
         used = set(re.findall(r"\w+", text))
-        proto = model(text, **{name: each for name, each in constants.items() if name in used})
+        constants = {name: each for name, each in constants.items() if name in used}
+        proto = model(text, 23 if " Attention" in text else 21, **constants)
         graph = proto.graph
         for each in (*graph.input, *graph.output):
             each.name = _dotted(each.name)

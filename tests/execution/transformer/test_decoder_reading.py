@@ -53,6 +53,7 @@ def native_logits(folder, count, source=None):
 def in_one_pass(path, count):
     """Plain ONNX Runtime's logits, with empty caches."""
     feeds = {"input_ids": TOKENS[None, :count], "attention_mask": np.ones((1, count), np.int64)}
+    feeds["num_logits_to_keep"] = np.array(0, np.int64)
     inputs = onnxruntime.InferenceSession(path).get_inputs()
     for each in (each for each in inputs if each.name.startswith("past")):
         depth = each.shape[3] if isinstance(each.shape[3], int) else 16
@@ -82,10 +83,46 @@ BUCKETS = """
 BY_OPERATOR = """
     one = Unsqueeze(own, #[0]) size = Shape(input_ids) spot_ids = Expand(one, size)
 """
+MERGED = " back = Transpose<perm = [0, 2, 1, 3]>(mixed) flat = Reshape(back, merged)"
+SIDE_BY_SIDE = for_both("@w = Transpose<perm = [0, 2, 1, 3]>(@1) @2 = Reshape(@w, merged)")
+WIDE_MASK = " wide = Unsqueeze(mask, #[0, 1]) "
+LENGTHS = """
+    less = Sub(total, #1) short = Cast<to = 6>(less) row_count = Shape<end = 1>(input_ids)
+    lasts = Expand(short, row_count) length = Cast<to = 6>(total)
+"""
+
+
+def multi_head(bias, unidirectional):
+    return f"""{SIDE_BY_SIDE} {WIDE_MASK} flat, keys, values = com.microsoft.MultiHeadAttention
+    <num_heads = 2, unidirectional = {unidirectional}>(q2, k2, vm, , , {bias}, PAST_KEY, PAST_VALUE)"""
+
+
 READ = {
+    "Attention": Form(
+        attention="mixed, keys, values = Attention<is_causal = 1>(q1, k1, v0, , PAST_KEY, PAST_VALUE)"
+        + MERGED
+    ),
+    "MultiHeadAttention": Form(attention=multi_head("", 1)),
+    "MultiHeadAttention with a mask": Form(seen=window(70), attention=multi_head("wide", 0)),
+    "GroupQueryAttention with a mask": Form(
+        seen=window(70),
+        attention=f"""{SIDE_BY_SIDE} {WIDE_MASK} {LENGTHS}
+        flat, keys, values = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>
+        (q2, k2, vm, PAST_KEY, PAST_VALUE, lasts, length, , , , wide)""",
+    ),
+    "scores with a floor": Form(shares="s3 = Max(s2, lowest) shares = Softmax(s3)"),
+    "the logits of some last tokens": Form(
+        inputs=", int64 num_logits_to_keep",
+        logits="""minus = Neg(num_logits_to_keep) start = Unsqueeze(minus, #[0])
+        kept = Slice(y, start, end, #[1]) logits = MatMul(kept, head)""",
+    ),
     "rotary": Form(),
     "window": Form(seen=window(5)),
     "window beyond the probes": Form(seen=window(1100)),
+    "window beyond the probes, in blocks": Form(
+        seen="""a = GreaterOrEqual(distance, #0) blocks = Div(distance, #32) b = Less(blocks, #32)
+        seen = And(a, b)"""
+    ),
     "learned positions with an offset": Form(LEARNED, rotation=UNROTATED),
     "scaled embeddings": Form("word = Gather(words, input_ids) x = Mul(word, #4.0)"),
     "linear rotary scaling": Form(angles="f = Cast<to = 1>(own) spots = Div(f, #4.0)"),
@@ -145,6 +182,19 @@ ROUNDED_DOWN = """
 """
 DECLINED = {
     "no mask": (Form(seen="seen = GreaterOrEqual(distance, #-9999)"), NOT_CAUSAL),
+    "an operator without a mask": (Form(attention=multi_head("", 0)), NOT_CAUSAL),
+    "an operator that takes the cache for new keys": (
+        Form(
+            attention="""keys = Concat<axis = 2>(PAST_KEY, k1) values = Concat<axis = 2>(PAST_VALUE, v0)
+            mixed = Attention<is_causal = 1>(q1, keys, values)"""
+            + MERGED
+        ),
+        NOT_CAUSAL,
+    ),
+    "scores with a floor that shows": (
+        Form(shares="s3 = Max(s2, #-3.0) shares = Softmax(s3)"),
+        "its scores pass the Max",
+    ),
     "one later key": (Form(seen="seen = GreaterOrEqual(distance, #-1)"), NOT_CAUSAL),
     "not its own key": (Form(seen="seen = Greater(distance, #0)"), NOT_CAUSAL),
     "a prefix that sees itself": (
@@ -167,6 +217,10 @@ DECLINED = {
         NOT_CAUSAL,
     ),
     "a far window without a cache": (Form(seen=window(4096), cached=False), "all pairs"),
+    "a far window that is a product": (
+        Form(seen="size = Mul(#64, #64) " + window(1).replace("#1", "size"), cached=False),
+        "all pairs",
+    ),
     "a far window that is cut from all pairs": (
         Form(
             seen="""c = Unsqueeze(every, #[1]) d = Sub(c, every) a = GreaterOrEqual(d, #0)
@@ -252,6 +306,12 @@ def test_what_cannot_be_proven_is_left_to_onnx_runtime(tmp_path, name):
     form, reason = DECLINED[name]
     assert np.isfinite(in_one_pass(form.save(tmp_path) / "model.onnx", 9)).all()
     assert reason in str(why_not_native(tmp_path))
+
+
+def test_a_graph_that_gives_only_its_last_logits_gives_those_of_each_token(tmp_path):
+    expected = plain_ort(Form(cached=False).model(), {"input_ids": TOKENS[None, :30]})[0]
+    Form(logits="last = Slice(y, #[-1], end, #[1]) logits = MatMul(last, head)").save(tmp_path)
+    assert_close(native_logits(tmp_path, 30), expected)
 
 
 @pytest.mark.parametrize("cached", [True, False])

@@ -42,6 +42,8 @@ class Cuts:
         """The nodes that it stands for, but for those that compute constants."""
         read = {name for node in self.nodes for name in node.reads if name in constants}
         self._tables = [reader.probes.known_shape(name) or () for name in read]
+        folded = (reader.probes.fixed_value(name) for name in read)
+        self._numbers = [*self.formulas.constants.values(), *(n for n in folded if n is not None)]
         shapes = (reader.probes.known_shape(name) or () for name in tensors)
         self.is_square = any(sum(map(reader.is_whole_length, each)) > 1 for each in shapes)
         """Whether even a cut of one token computes something for all pairs of tokens."""
@@ -66,9 +68,9 @@ class Cuts:
         return np.asarray(self.formulas.compute(feeds)[self._array], FLOAT32)
 
     def thresholds(self) -> set[int]:
-        """Give its numbers and its tables' lengths. It can change its ways only at one of them."""
+        """Give its numbers and its tables' lengths, which is where it may change its ways."""
         found = set[int]()
-        for each in self.formulas.constants.values():
+        for each in self._numbers:
             if each.size > _MOST_NUMBERS:
                 found.update(each.shape)
             elif each.dtype.kind in "iuf":

@@ -1,7 +1,7 @@
 """Show that a decoder's masks are causal, with a window and a bias by distance at most.
 
 A mask is computed by the graph's own nodes: for every pair among the first tokens, in several cuts,
-and then around each number that its formula holds.
+then around each number that its formula holds, and for a query far behind them all.
 """
 
 import functools
@@ -17,6 +17,7 @@ from onnxtransform._execution.transformer.packing import HIDDEN
 from onnxtransform._execution.transformer.reasons import require
 
 _CHECKED, _FAR = 64, 300
+_FAR_IF_CHEAP = 2**16  # for a window that is none of the formula's numbers, such as their product
 _LARGEST_SQUARE = 1024
 _INDEX_BYTES, _COPIES = 32, 3  # for each pair: the integers behind a bias, and copies of it
 _TOO_FAR = (
@@ -49,7 +50,8 @@ def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> 
     """An operator that ``hides_later`` keys needs no mask for it. ``most`` bounds the positions."""
     thresholds = sorted(each for each in cuts.thresholds() if each > _CHECKED // 2)
     compute = functools.partial(_scores, cuts, hides_later)
-    wanted = min(max(_FAR, 2 * max(thresholds, default=0) + 2), most or CAUSAL)
+    far = _FAR if cuts.is_square or len(compute(0, 1)) > 1 else _FAR_IF_CHEAP
+    wanted = min(max(far, 2 * max(thresholds, default=0) + 2), most or CAUSAL)
     if cuts.is_square and wanted > _LARGEST_SQUARE:
         require(thresholds[-1] + 2 <= _LARGEST_SQUARE, _TOO_FAR)
         wanted = _LARGEST_SQUARE
@@ -61,8 +63,8 @@ def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> 
     window = CAUSAL if seen == end else seen
     require(window, "an attention's mask is not causal")
     by_distance = _by_last_query if cuts.is_square else _by_fixed_queries
-    bias = functools.partial(by_distance, compute, heads, min(window, limit or CAUSAL))
-    expected = bias(end)[: len(last)]
+    distances = min(window, limit or CAUSAL)
+    expected = by_distance(compute, len(last), distances, end)
     slack = 0 if cuts.is_square else _ROUNDING * abs(last[:, :seen]).max()
     stops = {min(stop, end) for n in thresholds for stop in (n, n + 2, 2 * n + 2)} | {end}
     for start, stop in [*first_cuts(min(end, _CHECKED)), *((max(n - 2, 0), n) for n in stops)]:
@@ -70,6 +72,7 @@ def read_causal(cuts: Cuts, heads: int, hides_later: bool, most: int | None) -> 
     if not expected.any():
         return CausalMask(window, None, limit, 0)
     pair_bytes = cuts.is_square * (_INDEX_BYTES + _COPIES * FLOAT32.itemsize * len(last))
+    bias = functools.partial(by_distance, compute, heads, distances)
     return CausalMask(window, bias, limit, pair_bytes)
 
 
@@ -85,13 +88,16 @@ def _scores(cuts: Cuts, hides_later: bool, start: int, stop: int) -> Array:
 def _require_by_distance(mask: Array, window: int, bias: Array, slack: float) -> None:
     """A number that all of a query's scores get changes nothing, so its own key's is taken off."""
     _, count, stop = mask.shape
-    distances = np.arange(stop - count, stop)[:, None] - np.arange(stop)
-    seen = (distances >= 0) & (distances < window)
-    is_causal = ((mask > HIDDEN / 2) == seen).all() and ((mask <= HIDDEN) != seen).all()
-    require(is_causal, "an attention's mask is not causal, with or without a window")
-    own = mask[:, distances == 0][:, :, None]
-    errors = (mask - own)[:, seen] - bias[:, distances[seen]]
-    require((abs(errors) <= slack).all(), "an attention's bias depends on more than the distance")
+    for position, row in enumerate(mask.swapaxes(0, 1), stop - count):
+        first = max(position + 1 - window, 0)
+        earlier, seen, later = row[:, :first], row[:, first : position + 1], row[:, position + 1 :]
+        hides = (earlier <= HIDDEN).all() and (later <= HIDDEN).all()
+        require(
+            hides and (seen > HIDDEN / 2).all(),
+            "an attention's mask is not causal, with or without a window",
+        )
+        errors = abs(seen[:, ::-1] - seen[:, -1:] - bias[:, : seen.shape[1]])
+        require((errors <= slack).all(), "an attention's bias depends on more than the distance")
 
 
 def _by_last_query(

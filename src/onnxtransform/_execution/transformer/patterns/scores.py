@@ -12,6 +12,7 @@ from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupport
 from onnxtransform._graph.node import Node
 
 _SWAMPING = -1e9  # added to a score, this leaves nothing of it
+_LOWEST = float(np.finfo(FLOAT32).min)
 _MOST_EDITS = 10
 _SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
 Mask = tuple[str, tuple[Size, ...]]
@@ -97,6 +98,13 @@ def _scores(reader: LayerReader, tensor: str, edits: int) -> Scores:
         terms = tuple(each._replace(scale=each.scale * factor) for each in scores.terms)
         return scores._replace(scale=scores.scale * factor, terms=terms)
     own = [name for name in node.inputs if name in reader.derived]
+    for rest, floor in reader.operands(tensor, "Max"):
+        if reader.scalar(floor) == _LOWEST:  # as OPT does, so that two masks do not overflow
+            scores = _scores(reader, rest, edits - 1)
+            require(len(scores.masks) == 1, f"its scores pass the {node}")
+            ((array, shape),) = scores.masks
+            floored = reader.arrays.formula(np.maximum, array, reader.arrays.of(floor))
+            return scores._replace(masks=((floored, shape),))
     require(own and node.op in ("Add", "Where"), f"its scores pass the {node}")
     for rest, added in reader.operands(tensor, "Add") if len(own) > 1 else ():
         if more := relative.terms(reader, added):
