@@ -87,7 +87,7 @@ class PromptEncoder:
         self._room = encoder.most and encoder.most - added
         first, *middle, last = frame["texts"]
         self._own = [frame["before"] + first, *middle, last + frame["after"]]
-        breaks = [frame["breaks"], *[[]] * (len(self._own) - 1)]
+        breaks: list[list[int]] = [frame["breaks"], *[[]] * (len(self._own) - 1)]
         ids = np.concatenate([*map(self._guard.ids, self._own, breaks, itertools.repeat(no_room))])
         self._allowed = self._guard.controls_in(ids)
         self.own_tokens = added + len(ids)

@@ -81,7 +81,8 @@ def _bind(name: str, spec: Prompt, options: dict[str, Any], context: Context) ->
     frame = frame_of(spec, texts, named, guard, chat)
     frame |= {"places": [*map(columns.index, named)], "controls": controls}
     own = {each.name: getattr(plain, each.name) for each in fields(plain)}
-    binding = PromptBinding(**own | {"columns": tuple(columns)}, frame=frame)
+    own["columns"] = tuple(columns)
+    binding = PromptBinding(**own, frame=frame)
     least, most = binding.least_tokens(shared), binding.options["max_length"]
     if most and least > most:
         raise SchemaError(

@@ -32,7 +32,7 @@ _Extension: Any = import_extra("jinja2.ext", "generate").Extension
 _LONGEST_TEMPLATE, _MOST_NODES, _MOST_OWN_CHARACTERS = 100_000, 10_000, 30_000
 _ALLOWANCE, _READINGS = 2**22, 64
 """A template may spend so many units, and read all of the chat so many times."""
-_PAIR_OF_TURNS = 2**11  # some templates go through all the turns for each one
+_PAIR_OF_TURNS, _MOST_PAIRED_TURNS = 2**11, 128  # some read all the turns for each one
 _STATEMENTS = (
     *(nodes.Output, nodes.If, nodes.For, nodes.Break, nodes.Continue, nodes.Assign),
     *(nodes.AssignBlock, nodes.Macro, nodes.CallBlock, nodes.FilterBlock, nodes.With, nodes.Scope),
@@ -143,6 +143,9 @@ class ChatTemplate(_Sandbox):  # type: ignore[misc]
     """One template. It raises ``Refused``, or whatever the template's own faults raise."""
 
     intercepted_binops = frozenset(OPERATORS)
+    filters: dict[str, Any]
+    tests: dict[str, Any]
+    globals: dict[str, Any]
 
     def __init__(self, source: str) -> None:
         tags = [_Generation, "jinja2.ext.loopcontrols"]
@@ -165,7 +168,7 @@ class ChatTemplate(_Sandbox):  # type: ignore[misc]
 
     def render(self, **variables: Any) -> str:
         given = Meter(math.inf, _members).weigh(variables)
-        pairs = _PAIR_OF_TURNS * len(variables["messages"]) ** 2
+        pairs = _PAIR_OF_TURNS * min(len(variables["messages"]), _MOST_PAIRED_TURNS) ** 2
         self._meter = Meter(_ALLOWANCE + _READINGS * given + pairs, _members)
         text = str(self._template.render(variables))
         if len(text) > _MOST_OWN_CHARACTERS + 2 * given:
