@@ -88,6 +88,53 @@ def matmul(a: Arguments) -> None:
     )
 
 
+def _bytes(a: Arguments, depth: int, columns: int, float_rows: bool) -> tuple[object, int]:
+    transposed, offset = a.pick([True, False]), a.size()
+    rows, width = (columns, depth) if transposed else (depth, columns)
+    stride, zeros = width + a.pick([0, 5]), a.numpy.integers(-128, 256, columns).astype("f")
+    weight = _native.IntegerMatMul(
+        a.file(offset + rows * stride),
+        *map(a.number, (offset, rows, width, a.pick([2, 3]))),
+        *(a.array(columns), a.pick([*[zeros] * 9, a.array(columns)]), a.number(stride)),
+        *(a.kernels(), float_rows, transposed),
+    )
+    return weight, -(-depth // 4) + 3
+
+
+def _blocks(a: Arguments, depth: int, columns: int, float_rows: bool) -> tuple[object, int]:
+    bits, block, (kind, size) = a.pick([4, 8]), a.pick([16, 32, 32, 256]), a.pick([(1, 4), (10, 2)])
+    blocks = -(-depth // block)
+    sizes = [
+        columns * n for n in (blocks * block * bits // 8, blocks * size, -(-blocks * bits // 8))
+    ]
+    file = a.file(3 + sum(sizes))
+    values, scales, zeros = ((file, a.number(3 + sum(sizes[:i]))) for i in range(3))
+    numbers = map(a.number, (depth, columns, bits, block, kind))
+    matrix = _native.BlockMatrix(values, scales, a.maybe(zeros), *numbers, False)
+    return _native.IntegerMatMul(matrix, a.kernels(), float_rows), blocks * (block // 4 + 2)
+
+
+def _floats(a: Arguments, depth: int, columns: int, _: bool) -> tuple[object, int]:
+    transposed = a.pick([True, False])
+    shape = (columns, depth) if transposed else (depth, columns)
+    file = a.file(4 * depth * columns)
+    return _native.MatMul(file, 0, *shape, 1, transposed, kernels=a.kernels()), depth
+
+
+def chosen_columns(a: Arguments) -> None:
+    depth, columns = a.pick([(a.size(), a.size())] * 8 + [(800, 70), (4104, 33), (8, 4200)])
+    float_rows, make = a.pick([True, False]), a.pick([_floats, _bytes, _blocks, _blocks])
+    weight, quantized_floats = make(a, depth, columns, float_rows)
+    if a.pick([True, False]):
+        weight.hold(a.array(weight.held_bytes // 4), a.pool())
+    chosen = a.pick([range(columns), [a.number(a.random.randint(0, columns - 1)) for _ in "abc"]])
+    rows = a.array(a.size() * a.pick([1, 1, 4]), depth if float_rows else quantized_floats)
+    if make is _blocks and not float_rows:
+        rows.view(np.int32)[...] &= 2**24 - 1  # the sum of a block's bytes is small
+    out, bias = a.array(len(rows), len(chosen)), a.maybe(a.array(columns))
+    weight.multiply_chosen(rows, out, np.array(chosen, np.int64), bias, a.pool())
+
+
 def gather(a: Arguments) -> None:
     rows, width, offset = a.size(), a.size(), a.size()
     indices = np.array(
@@ -297,6 +344,7 @@ def any_entry_point(random: Random, folder: Path) -> bool:
         [
             matmul,
             matmul,
+            *[chosen_columns] * 3,
             attend,
             attend,
             bounds,

@@ -10,14 +10,16 @@
 #include <random>
 
 #include "io/read_ahead.h"
+#include "ops/chosen_columns.h"
 #include "ops/gather.h"
+#include "ops/integer_matmul.h"
 #include "ops/matmul.h"
 #include "shap/tree_shap.h"
 #include "system/buffer_pool.h"
 
 namespace {
 
-constexpr size_t kDepth = 300, kColumns = 700, kBytes = kDepth * kColumns * sizeof(float);
+constexpr size_t kDepth = 400, kColumns = 500, kBytes = kDepth * kColumns * sizeof(float);
 constexpr char kChainLengths[] = {9, 3};
 
 void Expect(bool condition, const char* what) {
@@ -32,12 +34,66 @@ std::thread SometimesCancel(ot::ThreadPool& pool, std::mt19937& random) {
   });
 }
 
+ot::StoredMatrix Stored(const ot::File& file, bool transposed, ot::Storage storage) {
+  const size_t rows = transposed ? kColumns : kDepth, columns = transposed ? kDepth : kColumns;
+  const std::vector<float> ones(storage == ot::Storage::kFloat32 ? 0 : kColumns, 1);
+  return {&file, 0, rows, columns, columns, storage, ones, ones, !transposed};
+}
+
+// The file's bytes are read as a quantized weight. Threads must give the bits that one does.
+void MultiplyQuantized(const ot::File& file, unsigned seed) {
+  std::mt19937 random(seed);
+  const ot::Kernels& kernels = ot::BestKernels();
+  const bool transposed = random() % 2, float_rows = random() % 2;
+  const ot::BlockMatrix blocks{{&file, 0}, {&file, 0},
+                               {},         kDepth,
+                               kColumns,   random() % 2 ? 4u : 8u,
+                               32,         ot::Storage::kFloat32,
+                               false};
+  ot::IntegerMatMul weight(
+      random() % 2
+          ? ot::IntegerPanels(blocks, kernels)
+          : ot::IntegerPanels(Stored(file, transposed, ot::Storage::kUint8), transposed, kernels),
+      float_rows, kernels);
+  const size_t rows = 1 + random() % (random() % 8 ? 20 : 300);
+  const std::vector<float> in(rows * weight.in_floats(), 1);
+  std::vector<float> expected(rows * kColumns), out(rows * kColumns);
+  std::vector<float> held(weight.held_bytes() / sizeof(float));
+  const ot::Epilogue plain{nullptr, ot::Activation::kNone, false};
+  ot::ThreadPool alone(1), pool(2 + random() % 3);
+  std::thread canceller = SometimesCancel(pool, random);
+  try {
+    weight.Multiply({in.data(), expected.data(), rows}, plain, alone);
+    if (random() % 2) weight.Hold({held.data(), [](float*) {}}, pool);
+    weight.Multiply({in.data(), out.data(), rows}, plain, pool);
+    Expect(out == expected, "a quantized product");
+    const int64_t chosen[] = {kColumns - 1, 0};
+    ot::MultiplyChosen(weight, {in.data(), out.data(), 1}, chosen, plain, pool);
+    Expect(out[0] == expected[kColumns - 1] && out[1] == expected[0], "a chosen column");
+  } catch (const ot::Cancelled&) {
+  } catch (const ot::ReadError&) {
+  }
+  canceller.join();
+}
+
+// Rounds so short that workers come late to most, with pauses in which they fall asleep.
+void RunShortRounds(unsigned seed) {
+  std::mt19937 random(seed);
+  ot::ThreadPool pool(2 + random() % 3);
+  for (size_t round = 0; round < 200; ++round) {
+    if (random() % 100 == 0) std::this_thread::sleep_for(std::chrono::milliseconds(3));
+    std::vector<size_t> calls(random() % 6);
+    pool.ForEach(calls.size(), [&](size_t task, size_t) { ++calls[task]; });
+    for (const size_t each : calls) Expect(each == 1, "the number of times that a task ran");
+  }
+}
+
 // Every weight and input is 1, so every result is the depth.
 void Multiply(const ot::File& file, ot::BufferPool& buffers, unsigned seed) {
   std::mt19937 random(seed);
   ot::ThreadPool pool(1 + random() % 4);
-  ot::MatMul weight({&file, 0, kDepth, kColumns, kColumns, ot::Storage::kFloat32, {}, {}, 0}, false,
-                    ot::BestKernels());
+  const bool transposed = random() % 2;
+  ot::MatMul weight(Stored(file, transposed, ot::Storage::kFloat32), transposed, ot::BestKernels());
   const size_t rows = 1 + random() % 9;
   const std::vector<float> in(rows * kDepth, 1);
   const std::span<std::byte> buffer = buffers.Take(2 * rows * kColumns * sizeof(float));
@@ -152,10 +208,12 @@ int main(int, char** arguments) {
       if (round % 5 == 0) std::filesystem::resize_file(path, kBytes / 2);
     });
     Multiply(file, buffers, 2 * round + 1);
+    MultiplyQuantized(file, round);
     saboteur.join();
     other.join();
     other = std::thread(Explain, std::cref(shap), covers.data(), 2 * round);
     Explain(shap, covers.data(), 2 * round + 1);
+    RunShortRounds(round);
     other.join();
   }
   std::filesystem::remove(path);

@@ -36,8 +36,9 @@ void MultiplyChosen(const Weight& weight, const Operands& operands, std::span<co
     size_t stop = first + kColumnUnit;
     for (; next != places.end(); ++next) {
       const size_t wanted = RoundUp(column(*next) + 1, kColumnUnit);
-      const bool far = wanted > stop + kColumnUnit + weight.cheap_gap() || wanted - first > widest;
-      if (wanted > stop && far) break;
+      const bool apart =
+          wanted > stop + kColumnUnit + weight.cheap_gap() || wanted - first > widest;
+      if (wanted > stop && apart) break;
       stop = wanted;
     }
     const size_t width = std::min(stop, weight.columns()) - first;
