@@ -61,7 +61,6 @@ class Guides:
         self._matcher = functools.partial(
             library().LLMatcher, tokenizer, grammar, log_level=0, limits=limits
         )
-        self._max_tokens = max_tokens
         first = self.start()
         first.forced()
         if first.fault:  # before the model's first choice, and so in every row
@@ -69,7 +68,7 @@ class Guides:
 
     def start(self) -> "RecordGuide":
         """Compile the grammar anew, since even a matcher's ``deep_copy`` shares its lexer."""
-        return RecordGuide(self._matcher(), self._trie, self._max_tokens, self._forces)
+        return RecordGuide(self._matcher(), self._trie, self._forces)
 
     def text(self, tokens: Sequence[int]) -> str:
         """Give the record as JSON. One that was cut may end inside a character."""
@@ -79,9 +78,8 @@ class Guides:
 class RecordGuide(Guide):
     """It has a lexer of its own, whose limits other rows then cannot use up."""
 
-    def __init__(self, matcher: Any, trie: Trie, max_tokens: int, forces: bool) -> None:
+    def __init__(self, matcher: Any, trie: Trie, forces: bool) -> None:
         self._matcher, self._trie, self._forces = matcher, trie, forces
-        self._max_tokens = max_tokens
         self._mask = b""
         self._few: Array | None = None
         self.fault = ""
@@ -90,7 +88,7 @@ class RecordGuide(Guide):
     def forced(self) -> Sequence[int]:
         """Also find what may come after them."""
         matcher, forced = self._matcher, list[int]()
-        while not matcher.is_stopped() and len(forced) <= self._max_tokens:
+        while not matcher.is_stopped():
             tokens = matcher.compute_ff_tokens() if self._forces else []
             if not tokens:
                 self._find_allowed()

@@ -12,8 +12,8 @@ from onnxtransform._core.byte_sizes import KIB, MIB
 from onnxtransform._tasks.generation.fields.description import Description, is_free_text, parts_of
 from onnxtransform._tasks.generation.fields.grammar import grammar_of
 
-_LIBRARY_BYTES = 8 * MIB
-_TRIE_BYTES, _SLICE_BYTES = 170, 70  # for each token of the vocabulary, while it is built
+_LIBRARY_BYTES = 6 * MIB
+_TRIE_BYTES, _SLICE_BYTES = 250, 70  # for each token of the vocabulary, while it is built
 _COMPILING_BYTES, _GRAMMAR_BYTES = 100, 320  # for each character of the grammar
 _MATCHER_BYTES, _TOKEN_BYTES, _MULTIPLE_BYTES = 64 * KIB, 512, MIB
 # Each of these is for a record without a pattern, and with one.
