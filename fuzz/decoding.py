@@ -27,13 +27,13 @@ def _integers(a: Arguments, values: list[int]) -> np.ndarray:
     return np.array(values, np.int64)
 
 
-def _cache(a: Arguments, floats: int, tokens: int) -> tuple[np.ndarray, int, np.ndarray]:
+def _cache(a: Arguments, floats: int, tokens: int) -> tuple[np.ndarray, np.ndarray]:
     width = -(-tokens // _native.PAGE_TOKENS)
     pages = a.pick([1, width, width * _SLOTS])
     shared = [a.random.randrange(pages) for _ in range(width)]
     table = [a.pick([each] * 7 + [pages - 1]) for _ in range(_SLOTS) for each in shared]
-    memory = a.array(floats * pages * _native.PAGE_TOKENS)
-    return memory, a.number(pages), _integers(a, table).astype(np.int32).reshape(_SLOTS, -1)
+    memory = a.array(pages, floats * _native.PAGE_TOKENS)
+    return memory, _integers(a, table).astype(np.int32).reshape(_SLOTS, -1)
 
 
 def _run(a: Arguments) -> None:

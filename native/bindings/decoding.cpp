@@ -4,13 +4,14 @@ namespace ot {
 namespace {
 
 using Integers = Dense<const int64_t, 1>;
-// The memory, its number of pages, and the table.
-using PythonCache = std::tuple<Dense<float, 1>, size_t, Dense<const int32_t, 2>>;
+// The pages, and the table.
+using PythonCache = std::tuple<Dense<float, 2>, Dense<const int32_t, 2>>;
 
 Cache CacheOf(const std::optional<PythonCache>& given) {
   if (!given) return {};
-  const auto& [memory, pages, table] = *given;
-  return {{memory.data(), memory.size()}, pages, table.data(), table.shape(0), table.shape(1)};
+  const auto& [pages, table] = *given;
+  return {pages.data(), pages.shape(0), pages.shape(1),
+          table.data(), table.shape(0), table.shape(1)};
 }
 
 std::span<const int64_t> SpanOf(const Integers& values) { return {values.data(), values.size()}; }

@@ -65,7 +65,7 @@ void ScorePages(const PagedHead& head, const Tile& tile, size_t page, const Ahea
   const float *keys[Pages], *in[Rows];
   uintptr_t distances[Pages];
   for (size_t i = 0; i < Pages; ++i) {
-    keys[i] = head.keys + size_t(tile.queries->pages[page + i]) * kPageTokens * head.depth;
+    keys[i] = head.keys + size_t(tile.queries->pages[page + i]) * head.page_floats;
     distances[i] = ahead.From(keys[i], page + i);
   }
   for (size_t row = 0; row < Rows; ++row) in[row] = tile.queries[row].in;
@@ -145,9 +145,10 @@ void WeighColumns(const PagedHead& head, const Tile& tile, size_t start, size_t 
         Load<Floats>(out + i / Vectors * stride + i % Vectors * kLanes);
   }
   for (size_t at = start; at < stop;) {
-    const size_t row = size_t(tile.queries->pages[at / kPageTokens]) * kPageTokens;
-    const float* values = head.values + (row + at % kPageTokens) * width + column;
-    const uintptr_t distance = ahead.From(head.values + row * width, at / kPageTokens);
+    const float* page =
+        head.values + size_t(tile.queries->pages[at / kPageTokens]) * head.page_floats;
+    const float* values = page + at % kPageTokens * width + column;
+    const uintptr_t distance = ahead.From(page, at / kPageTokens);
     for (const size_t end = Min(stop, WholePagesOf(at + 1)); at < end; ++at, values += width) {
       Floats line[Vectors];
 #pragma GCC unroll 4
@@ -229,18 +230,17 @@ Visit VisitAfter(Visit visit, const Tile& all, size_t stop) {
   return {stop, 0, 0};
 }
 
-// `memory` has the keys or the values that `work` reads, with so many floats for each token.
+// `memory` has the keys or the values that `work` reads.
 template <class Work>
 void ForEachTile(const PagedHead& head, const Tile& all, size_t start, size_t stop,
-                 const float* memory, size_t floats, Work work) {
+                 const float* memory, Work work) {
   Visit visit = VisitAfter({start / kBlock * kBlock, 0, 0}, all, stop);
   while (visit.at < stop) {
     const Visit next = VisitAfter(visit, all, stop);
     const PagedQuery& query = all.queries[next.first];
     Ahead ahead = {};
     for (size_t i = 0; i < kBlockPages && next.at + i * kPageTokens < query.stop; ++i) {
-      ahead.pages[i] =
-          memory + size_t(query.pages[next.at / kPageTokens + i]) * kPageTokens * floats;
+      ahead.pages[i] = memory + size_t(query.pages[next.at / kPageTokens + i]) * head.page_floats;
     }
     work(head, all.Part(visit.first, visit.stop - visit.first), visit.at, visit.at + kBlock, ahead);
     visit = next;
@@ -254,14 +254,14 @@ void AttendPages(const PagedHead& head, const PagedQuery* queries, size_t count,
   }
   const Tile all{queries, count, scratch, scratch + WholePagesOf(stop),
                  PagedScratch(stop, head.width)};
-  ForEachTile(head, all, start, stop, head.keys, head.depth, Score);
+  ForEachTile(head, all, start, stop, head.keys, Score);
   float totals[kMostPagedQueries];
   for (size_t i = 0; i < count; ++i) {
     const Tile own = all.Part(i, 1);
     totals[i] = Exponentiate(queries[i], own.scores);
     for (size_t j = 0; j < head.width; j += kLanes) Store(own.sums + j, Floats{});
   }
-  ForEachTile(head, all, start, stop, head.values, head.width, Weigh);
+  ForEachTile(head, all, start, stop, head.values, Weigh);
   for (size_t i = 0; i < count; ++i) {
     const float total = totals[i], factor = 1 / total;
     const bool blank = (head.masked_to_zero && total == 0) || (head.nan_to_zero && total != total);

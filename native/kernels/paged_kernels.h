@@ -20,7 +20,8 @@ struct PagedQuery {
 // A page of keys is [depth, kPageTokens], and one of values is [kPageTokens, width]. A vector can
 // be read from the last value on.
 struct PagedHead {
-  const float *keys, *values;
+  const float *keys, *values;  // in the first page
+  size_t page_floats;          // from one page to the next
   size_t depth, width;
   float scale;
   bool masked_to_zero, nan_to_zero;  // as in ops/attention.h

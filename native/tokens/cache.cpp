@@ -35,18 +35,15 @@ struct HeadMemory {
 };
 
 HeadMemory MemoryOf(const Cache& cache, const CachedHeads& heads, size_t head) {
-  const size_t tokens = cache.pages * kPageTokens;
-  float* values = cache.memory.data() + (heads.place + head * (heads.depth + heads.width)) * tokens;
-  return {values, values + heads.width * tokens};
+  float* values = cache.memory + (heads.place + head * (heads.depth + heads.width)) * kPageTokens;
+  return {values, values + heads.width * kPageTokens};
 }
 
 }  // namespace
 
 void Pass::Check(size_t own_floats, size_t source_floats) const {
-  const auto fits = [](const Cache& cache, size_t floats) {
-    return CheckedProduct(CheckedProduct(cache.pages, kPageTokens), floats) <= cache.memory.size();
-  };
-  Require(fits(own, own_floats) && fits(source, source_floats));
+  Require(own_floats <= own.page_floats / kPageTokens);
+  Require(source_floats <= source.page_floats / kPageTokens);
   Require(slots.size() == positions.size());
   for (const int64_t token : selected) Require(IsBelow(token, slots.size()));
   for (size_t i = 0; i < slots.size(); ++i) {
@@ -76,13 +73,14 @@ void Store(const Pass& pass, const CachedHeads& heads, Rows keys, Rows values,
              static_cast<size_t>(pass.positions[first + count]) == position + count) {
         ++count;
       }
-      const size_t row = PagesOf(pass.own, pass.slots[first])[position / kPageTokens] * kPageTokens;
+      const size_t page =
+          PagesOf(pass.own, pass.slots[first])[position / kPageTokens] * pass.own.page_floats;
       for (size_t head = 0; head < heads.count; ++head) {
         const HeadMemory memory = MemoryOf(pass.own, heads, head);
         kernels.transpose(keys.data + first * keys.stride + head * heads.depth, keys.stride, count,
-                          heads.depth, memory.keys + row * heads.depth + lane, kPageTokens);
+                          heads.depth, memory.keys + page + lane, kPageTokens);
         for (size_t i = 0; i < count; ++i) {
-          std::memcpy(memory.values + (row + lane + i) * heads.width,
+          std::memcpy(memory.values + page + (lane + i) * heads.width,
                       values.data + (first + i) * values.stride + head * heads.width,
                       heads.width * sizeof(float));
         }
@@ -132,9 +130,10 @@ void Recall(const Pass& pass, const Recalling& attention, Rows queries, Rows out
     }
     const HeadMemory memory = MemoryOf(cache, cached, cached_head);
     pool.scratch(thread).Reserve(sizeof(float) * std::max(kScoreFloats, std::bit_ceil(floats)));
-    kernels.paged->attend({memory.keys, memory.values, cached.depth, cached.width, attention.scale,
-                           attention.masked_to_zero, attention.nan_to_zero},
-                          own, count, pool.scratch(thread).as<float>());
+    kernels.paged->attend(
+        {memory.keys, memory.values, cache.page_floats, cached.depth, cached.width, attention.scale,
+         attention.masked_to_zero, attention.nan_to_zero},
+        own, count, pool.scratch(thread).as<float>());
   });
 }
 

@@ -10,11 +10,12 @@
 
 namespace ot {
 
-// An attention's part of the memory starts after `place` floats for each token that fits. In it
-// each head has the values of all pages, and then their keys.
+// A page has all layers of its tokens, so memory is touched only as pages are taken. An attention's
+// part of it starts after `place` floats for each token. There each head has its values, and then
+// its keys.
 struct Cache {
-  std::span<float> memory;
-  size_t pages = 0;
+  float* memory = nullptr;
+  size_t pages = 0, page_floats = 0;
   const int32_t* table = nullptr;  // [slots, table_width]: the pages of each sequence, in order
   size_t slots = 0, table_width = 0;
 };

@@ -154,13 +154,13 @@ PAGE_TOKENS: int
 class Pass:
     """The tokens of one run, and their sequences' pages, as native/tokens/cache.h describes them.
 
-    A cache is its memory, its number of pages, and a table with the pages of each slot.
+    A cache is a matrix with a row for each page, and a table with the pages of each slot.
     """
 
     def __init__(
         self,
-        own: tuple[NDArray[np.float32], int, NDArray[np.int32]],
-        source: tuple[NDArray[np.float32], int, NDArray[np.int32]] | None,
+        own: tuple[NDArray[np.float32], NDArray[np.int32]],
+        source: tuple[NDArray[np.float32], NDArray[np.int32]] | None,
         slots: NDArray[np.int64],
         positions: NDArray[np.int64],
         selected: NDArray[np.int64],

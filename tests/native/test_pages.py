@@ -46,7 +46,7 @@ class Attention:
         self.program = _native.TokenProgram(
             self.layout.instructions(), [], self.layout.floats, self.kernels
         )
-        self.memory = np.full(PAGES * 16 * (3 + widths[1] + widths[2]), np.nan, np.float32)
+        self.memory = np.full((PAGES, 16 * (3 + widths[1] + widths[2])), np.nan, np.float32)
         pages = np.random.default_rng(self.seed).permutation(PAGES)
         self.table = pages[:30].reshape(3, 10).astype(np.int32)
         self.pool = _native.ThreadPool(self.threads)
@@ -63,7 +63,7 @@ class Attention:
 
         for entry, values in zip(self.entries, self.values, strict=True):
             rows(entry)[:] = values[slots % 3, np.clip(positions, 0, TOKENS - 1)]
-        cache = self.memory, PAGES, self.table
+        cache = self.memory, self.table
         cached = _native.Pass(cache, cache, slots, positions, NONE, np.full(3, TOKENS), [self.bias])
         starts = [np.array([0, 1]), np.array([0, count])]
         self.program.run(arena, starts, [], [], self.pool, cached=cached)

@@ -18,6 +18,7 @@ from tests.execution.test_memory_limit import METER
 from tests.helpers import run_python
 from tests.language_models import LanguageModel
 from tests.marks import needs_linux, needs_posix
+from tests.systems import resident
 
 LARGE = Decoder(vocabulary=8192, width=512, wide=2048, layers=12, heads=8, groups=4, accuracy=4)
 WITH_ENCODER = {"width": 512, "wide": 2048, "layers": 3, "heads": 8}
@@ -108,6 +109,17 @@ def test_a_pass_reads_once_the_weights_that_it_needs_and_does_not_hold(large):
     assert 0.2 < share < 0.8
     assert read_by_a_pass(limited) == pytest.approx(share * whole, rel=0.02)
     assert 40 * 2**20 - facts.peak_bytes < 2**20
+
+
+@pytest.mark.slow
+@needs_linux("resident memory")
+def test_pages_that_no_row_takes_are_not_resident(large):
+    decoder, demand = native(large, memory_limit="1GiB"), Demand(64, 200)
+    assert decoder.plan(demand, Reserve()).cache_bytes > 300 * 2**20
+    with decoder.session(demand, Reserve()) as session:
+        before = resident()
+        session.step([Chunk(session.open(200, least=1), [5]) for _ in range(64)])
+        assert resident() - before < 48
 
 
 FILL_ALL_PAGES = """

@@ -9,7 +9,7 @@ from onnxtransform._execution.decoding.native.sequences import Sequences
 
 
 def sequences_with(pages, slots=16):
-    return Sequences(Cache([1, 1], pages, slots, 200), None)
+    return Sequences(Cache(2, pages, slots, 200), None)
 
 
 def grow(sequences, slot, tokens):

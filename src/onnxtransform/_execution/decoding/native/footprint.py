@@ -53,7 +53,7 @@ class Footprint:
         )
         self._source_tokens = self._encoder.tokens if self._encoder else 0
         self._page_bytes, self._source_page_bytes = (
-            4 * PAGE_TOKENS * sum(each) for each in (programs.own_parts, programs.source_parts)
+            4 * PAGE_TOKENS * each for each in (programs.own_floats, programs.source_floats)
         )
         self._entry_floats = max(each.width for each in programs.trunk.entries)
         self._slab_bytes = max((each.slab_bytes for each in kernels), default=0)

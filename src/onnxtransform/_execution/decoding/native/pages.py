@@ -1,8 +1,5 @@
 """The memory of a cache, and which of its pages are free."""
 
-import itertools
-from collections.abc import Sequence
-
 import numpy as np
 
 from onnxtransform import _native
@@ -21,18 +18,14 @@ def floats(count: int) -> Array:
 
 
 class Cache:
-    def __init__(self, parts: Sequence[int], pages: int, slots: int, most_tokens: int) -> None:
-        """A token has so many floats in each of the ``parts``, which each hold all pages."""
-        memory = floats(sum(parts) * PAGE_TOKENS * pages)
+    def __init__(self, token_floats: int, pages: int, slots: int, most_tokens: int) -> None:
+        page_floats = token_floats * PAGE_TOKENS
+        self._pages = floats(pages * page_floats).reshape(pages, page_floats)
         self.table = np.full((slots, pages_for(most_tokens)), -1, np.int32)
         """The pages of each slot's sequence, in order."""
-        self.native = memory, pages, self.table
+        self.native = self._pages, self.table
         self._free = list(reversed(range(pages)))
-        self._alike: list[Array] = []
-        for width, alike in itertools.groupby(parts):
-            shape = len(list(alike)), pages, PAGE_TOKENS * width
-            own, memory = np.split(memory, [np.prod(shape)])
-            self._alike.append(own.reshape(shape))
+        """Used pages are given out again first, so the others never enter the process's memory."""
 
     @property
     def free(self) -> int:
@@ -47,6 +40,4 @@ class Cache:
         self.table[slot] = -1
 
     def copy_page(self, place: int, from_slot: int, to_slot: int) -> None:
-        old, new = self.table[[from_slot, to_slot], place]
-        for part in self._alike:
-            part[:, new] = part[:, old]
+        self._pages[self.table[to_slot, place]] = self._pages[self.table[from_slot, place]]

@@ -25,14 +25,14 @@ class _Cache:
 
     def __init__(self) -> None:
         self.stores: dict[tuple[ColumnRange, ColumnRange, int], Matrix] = {}
-        self.parts: list[int] = []
-        """The floats that a token has in each part of the memory, as tokens/cache.h orders them."""
+        self.floats = 0
+        """The floats that each token has."""
 
     def store(self, keys: ColumnRange, values: ColumnRange, heads: int) -> Matrix:
         if (key := (keys, values, heads)) not in self.stores:
-            sizes = heads, sum(self.parts)
+            sizes = heads, self.floats
             self.stores[key] = Matrix(MatrixKind.STORE, (keys, values), 1, keys.matrix.level, sizes)
-            self.parts += [values.width // heads, keys.width // heads] * heads
+            self.floats += keys.width + values.width
         return self.stores[key]
 
 
@@ -49,7 +49,7 @@ class Programs:
         self.logits, hidden = _head_of(new[program.logits])
         self.hidden = hidden._replace(matrix=self._selected(hidden.matrix))
         self.trunk, self.head = Layout([self.hidden.matrix]), Layout([self.logits])
-        self.own_parts, self.source_parts = self._own.parts, self._source.parts
+        self.own_floats, self.source_floats = self._own.floats, self._source.floats
         stores = {str(n): each for n, each in enumerate(self._source.stores.values())}
         self.encoder = replace(program.encoder, results=stores) if program.encoder else None
         self.layouts = [self.trunk, self.head, *([self.encoder.layout] if self.encoder else [])]

@@ -33,7 +33,7 @@ class NativeSession:
         self._sources = sources = (
             Sources(programs, plan, slots, demand.source_length) if programs.encoder else None
         )
-        own = Cache(programs.own_parts, plan.pages, slots, longest)
+        own = Cache(programs.own_floats, plan.pages, slots, longest)
         self._sequences = Sequences(own, sources.cache if sources else None)
         self._arena = floats(plan.arena_floats)
         self._trunk = Trunk(programs, loaded, self._arena, work.pool, longest)

@@ -28,7 +28,7 @@ class Sources:
         self._encoding, self._longest = Encoding(programs.encoder), longest
         self._group_length = plan.encoded_rows * longest
         most_tokens = self._encoding.tokens(longest)
-        self.cache = Cache(programs.source_parts, plan.source_pages, slots, most_tokens)
+        self.cache = Cache(programs.source_floats, plan.source_pages, slots, most_tokens)
         self.tokens = np.zeros(slots, np.int64)
         """The number of keys that each slot's sequence attends to."""
         self._lengths: dict[int, int] = {}
