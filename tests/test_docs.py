@@ -5,6 +5,7 @@ import inspect
 import logging
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +20,7 @@ from tests.language_models import LanguageModel
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # In these, each block goes on from the one before.
 CONTINUOUS = {
-    "review-columns",
+    *("review-columns", "transcribe-recordings"),
     *("accelerate", "classify-images", "embed-text", "export", "faster-pipeline", "large-files"),
     *("boosters", "contributions", "feature-code", "other-libraries", "serve", "windows"),
 }
@@ -71,6 +72,8 @@ def names(tmp_path, monkeypatch):
 def test_a_block_runs(names, language, code):
     if "webgpu" in code:
         pytest.importorskip("onnxruntime_ep_webgpu", reason="the WebGPU plugin is not installed")
+    if "espeak-ng" in code and not shutil.which("espeak-ng"):
+        pytest.skip("espeak-ng is not on the PATH")
     if re.search("hf://(sentence-transformers/all-MiniLM|facebook/wav2vec2)", code):  # to convert
         pytest.importorskip("torch", reason="the extra 'convert' is not installed")
     if LANGUAGE_MODEL in code and re.search("Prompt|Generate|--prompt", code):
