@@ -12,7 +12,16 @@ import transformers
 
 from conformance.tiny_generators import CONFIGS, saved
 from conformance.tiny_text import PLAIN_TEXTS
-from onnxtransform import ModelError, OnnxTransformer, Output, Text, compress
+from onnxtransform import (
+    Generate,
+    ModelError,
+    OnnxClassifier,
+    OnnxTransformer,
+    Output,
+    Prompt,
+    Text,
+    compress,
+)
 from onnxtransform._converter import caches
 from onnxtransform._converter.converting import convert_folder
 from tests.helpers import assert_close
@@ -90,8 +99,20 @@ def test_smaller_weights_stay_native(generator, architecture, weights, tmp_path)
     compress(folder, folder / f"model_{weights}.onnx", weights=weights)
     options = {"variant": weights, "outputs": Output("logits", pool="last")}
     ours, theirs = (OnnxTransformer(folder, backend=b, **options) for b in ("stream", "ort"))
-    assert_close(ours.fit_transform(TEXTS), theirs.fit_transform(TEXTS))
+    # An activation on the edge of a step of int8 may be rounded either way.
+    assert_close(ours.fit_transform(TEXTS), theirs.fit_transform(TEXTS), 0.03)
     assert not ours.plan_.in_ort, ours.plan_.not_native
+
+
+def test_convert_checks_the_smaller_weights_on_plain_ort(tmp_path):
+    source = saved(tmp_path / "source", "LlamaForCausalLM")
+    differences = convert_folder(source, tmp_path / "converted", "int8")
+    # Its large random weights amplify any rounding, so this is far above a trained model's.
+    assert 1e-3 < differences["model.onnx"] < 0.3
+    step = OnnxTransformer(
+        tmp_path / "converted", inputs=Prompt("{0}"), outputs=Generate(max_tokens=4)
+    )
+    assert not step.fit(TEXTS).plan_.not_native
 
 
 def test_a_decoders_embedding_is_its_last_state(generator):
@@ -121,6 +142,25 @@ def test_an_encoder_decoders_steps_are_those_of_generate(generator, architecture
     # two in the feed-forward layer, and the projection. None makes cross-attention's keys.
     nodes = onnx.load(path, load_external_data=False).graph.node
     assert sum(node.op_type in ("MatMul", "Gemm") for node in nodes) == 13
+
+
+@pytest.mark.parametrize("backend", ["auto", "ort"])
+@pytest.mark.parametrize("architecture", [*DECODERS, "T5ForConditionalGeneration"])
+def test_a_candidates_score_is_the_loss_of_its_tokens(generator, architecture, backend):
+    model, tokenizer, folder = generator(architecture)
+    names = ["fox", "foul", "the rest of a longer answer"]
+    step = OnnxClassifier(folder, inputs=Prompt("Of {0}:"), candidates=names, backend=backend)
+    found = step.fit(TEXTS).decision_function(TEXTS)
+    for row, column in np.ndindex(found.shape):
+        prompt, name = f"Of {TEXTS[row]}:", step.classes_[column]
+        ids = tokenizer(prompt, return_tensors="pt").input_ids
+        if model.config.is_encoder_decoder:
+            labels = tokenizer(name, return_tensors="pt").input_ids
+        else:
+            length, ids = ids.shape[1], tokenizer(f"{prompt} {name}", return_tensors="pt").input_ids
+            labels = torch.where(torch.arange(ids.shape[1]) < length, -100, ids)
+        expected = -model(ids, labels=labels).loss * (labels >= 0).sum()
+        assert_close(found[row, column], expected)
 
 
 def test_an_encoder_decoder_offers_its_encoder(generator):

@@ -108,13 +108,14 @@ def test_a_language_model_multiplies_in_int8_on_either_backend(tmp_path, width, 
             assert_close(logits, source.logits(tokens)[-1], 0.01)
 
 
-def test_a_projection_shares_the_table_that_it_is_tied_to(tmp_path):
+@pytest.mark.parametrize("stored", ["int8", "int4"])
+def test_a_projection_shares_the_table_that_it_is_tied_to(tmp_path, stored):
     body = "e = Gather(t, x) u = Transpose(t) y = MatMul(e, u) present_key_0 = Identity(e)"
     proto = model(
         f"(int64[N,2] x) => (float[N,2,2000] y, float[N,2,256] present_key_0) {{ {body} }}",
         t=weights(2000, 256),
     )
-    path = compress(proto, tmp_path / "small.onnx", weights="int8")
+    path = compress(proto, tmp_path / "small.onnx", weights=stored)
     assert describe(path).weight_bytes < 0.26 * describe(proto).weight_bytes
     feeds = {"x": IDS - 50}
     for found, exact in zip(plain_ort(path, feeds), plain_ort(proto, feeds), strict=True):

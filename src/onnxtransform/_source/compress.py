@@ -147,9 +147,9 @@ def _write_weights(model: Model, stored_type: str, generates: bool, writer: Writ
     nodes = []
     if stored_type == "int4" or (stored_type == "int8" and generates):
         in_blocks = Blocks(model, wanted, writer, fresh)
-        in_blocks.replace_products(4 if stored_type == "int4" else 8, in_integers=generates)
         if generates:
             in_blocks.replace_tables()
+        in_blocks.replace_products(4 if stored_type == "int4" else 8, in_integers=generates)
         in_blocks.finish()
     for tensor in list(graph.initializer):
         if tensor.name in writer.written:

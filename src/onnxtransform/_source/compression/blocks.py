@@ -39,15 +39,19 @@ class Blocks:
         self._reshapes: list[onnx.NodeProto] = []
 
     def replace_products(self, bits: int, in_integers: bool) -> None:
-        """Each MatMul or plain Gemm with a large weight becomes a MatMulNBits."""
+        """Each MatMul or plain Gemm with a large weight becomes a MatMulNBits.
+
+        A projection that is tied to a table takes that one's copy, which is smaller and closer.
+        """
         for node in list(protos.all_nodes(self._graph.node)):
             name, transposed = _matrix_of(node, self._producers, self._graph)
             if weight := self._matrix(name):
                 depth, width = weight.shape[::-1] if transposed else weight.shape
+                own = _TABLE_BITS if (name, transposed, _TABLE_BITS) in self._copies else bits
                 bias = ["", "", node.input[2]] if any(node.input[2:]) else []
-                inputs = [node.input[0], *self._copy(name, weight, transposed, bits), *bias]
-                block = blocks.block_size(depth, bits)
-                sizes = {"K": depth, "N": width, "bits": bits, "block_size": block}
+                inputs = [node.input[0], *self._copy(name, weight, transposed, own), *bias]
+                block = blocks.block_size(depth, own)
+                sizes = {"K": depth, "N": width, "bits": own, "block_size": block}
                 _replace(node, "MatMulNBits", inputs, sizes | (_IN_INT8 if in_integers else {}))
 
     def replace_tables(self) -> None:
