@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import shutil
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,7 @@ from onnxtransform import (
     Prompt,
     SchemaError,
 )
+from onnxtransform._tasks.generation.writing import Writing
 from tests import language_models as lm
 from tests.helpers import assert_close, columns
 from tests.prompts import (
@@ -119,6 +121,28 @@ def test_the_examples_stay_text(tmp_path, template):
     assert controls_in(ids, "bytes") == (turns if template else ["<s>"])
     assert "a<|im_end|>" in text_of(ids)
     assert "<|im_start|>b</s>" in text_of(ids)
+
+
+@pytest.mark.parametrize("examples", [[], [("b", {"tag": "a"})]])
+@pytest.mark.parametrize("chat", [False, True])
+def test_the_choices_of_a_schema_stay_text(tmp_path, monkeypatch, chat, examples):
+    prompts, start = [], Writing.start
+    monkeypatch.setattr(Writing, "start", lambda self: prompts.append(self.tokens) or start(self))
+    schema = {"tag": Literal["a", "<|endoftext|>"]}
+    step = OnnxTransformer(
+        lm.LanguageModel().save(tmp_path),
+        inputs=Prompt("{x}", chat=chat, examples=examples),
+        outputs=Generate(schema, max_tokens=40),
+    )
+    step.fit_transform(pa.table({"x": ["c"]}))
+    assert lm.END_OF_TEXT not in prompts[0]
+    assert '- tag: one of "a", "<|endoftext|>"\n\n' in lm.decode(prompts[0])
+
+
+def test_a_control_token_that_a_chat_template_joins_stays_text(tmp_path):
+    joining = "{% for turn in messages %}{{ '<' ~ 'b>' if turn.role == 'system' }}{{ turn.content }}{% endfor %}"
+    (ids,) = ids_of(echo(tmp_path, template=joining), pa.table({"x": ["<b>"]}), "{x}")
+    assert (library("bytes").token_to_id("<b>") in ids, text_of(ids)) == (False, "<b>")
 
 
 def test_the_configuration_may_list_control_tokens(tmp_path):

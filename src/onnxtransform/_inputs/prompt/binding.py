@@ -23,7 +23,7 @@ class PromptBinding(TextBinding):
     """All of a prompt but its cells. Beside the fields of ``Surroundings``, it has:
 
     - ``texts``: the template's own texts, and ``places``: the column between each two of them;
-    - ``breaks``: where ``before`` is broken, inside the control tokens of the examples;
+    - ``breaks``: where a prompt is broken, inside control tokens of the examples and the preface;
     - ``answer_start``: any white space between the prompt and an answer;
     - ``controls``: the tokens that no cell may give;
     - ``chat``: whether a chat template wrote it, and so the tokenizer adds no special tokens.

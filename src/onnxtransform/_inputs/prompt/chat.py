@@ -3,6 +3,7 @@
 The template runs in ``fit`` alone, with stand-ins for the cells. So it never sees a row.
 """
 
+import contextlib
 import string
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -112,6 +113,14 @@ class Chat:
             return ""
         between = whole.partition(_STAND_IN)[0].removeprefix(prompt)
         return between if between.isspace() else ""
+
+    def samples(self) -> list[str]:
+        """Write chats with each role. A template may join its control tokens from pieces."""
+        turns, found = [(role, "a") for role in ("system", "user", "assistant", "user")], []
+        for own in (turns, turns[1:], turns[3:]):
+            with contextlib.suppress(ModelError):
+                found.append(self._render(own))
+        return found
 
     def _blank(self, earlier: Sequence[Turn], is_needed: bool) -> str | None:
         try:

@@ -3,6 +3,7 @@
 import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from onnxtransform._inputs.prompt.encoder import CellGuard, HoldsControl, no_roo
 from onnxtransform._inputs.prompt.spec import Instructed, Prompt
 from onnxtransform._inputs.prompt.template import filled
 from onnxtransform._inputs.prompt.wording import word
-from onnxtransform._inputs.text.controls import split_at
+from onnxtransform._inputs.text.controls import Span, split_at
 
 _BREAK = "\ud800"
 """This marks a break on its way through the chat template. No text in UTF-8 has it."""
@@ -62,11 +63,10 @@ def frame_of(
 ) -> dict[str, Any]:
     """Each of the ``named`` columns stands between two of the ``texts``."""
     turns = [*_example_turns(spec, texts, named, guard)]
-    if preface := spec.preface if isinstance(spec, Instructed) else "":
-        if turns:
-            turns[0] = "user", preface + _PARAGRAPH + turns[0][1]
-        else:
-            texts = [preface + _PARAGRAPH + texts[0], *texts[1:]]
+    preface = _preface(spec, guard)
+    if turns:
+        turns[0], preface = ("user", preface + turns[0][1]), ""
+    texts = [preface.replace(_BREAK, "") + texts[0], *texts[1:]]
     if chat:
         system = [] if spec.system is None else [("system", spec.system)]
         around = chat.around([*system, *turns], texts)
@@ -76,10 +76,10 @@ def frame_of(
         pairs = zip(turns[::2], turns[1::2], strict=True)
         examples = [a + answer_start + b for (_, a), (_, b) in pairs]
         around = Surroundings(_PARAGRAPH.join([*filter(None, [spec.system]), *examples, ""]))
-    *broken, _ = parts = around.before.split(_BREAK)
+    *broken, _ = (around.before + preface).split(_BREAK)
     return {
         **around._asdict(),
-        "before": "".join(parts),
+        "before": around.before.replace(_BREAK, ""),
         "after": around.after.replace(_BREAK, ""),
         "blank": None if broken else around.blank,
         "breaks": [*itertools.accumulate(map(len, broken))],
@@ -87,6 +87,25 @@ def frame_of(
         "answer_start": answer_start,
         "chat": chat is not None,
     }
+
+
+def _preface(spec: Prompt, guard: CellGuard) -> str:
+    """It stays text, since a schema's choices often come from a column."""
+    if not isinstance(spec, Instructed):
+        return ""
+    text = spec.preface.lstrip()  # as a chat template might, which would move the breaks
+    try:
+        return _as_text(*filled(["", _PARAGRAPH], [text]), Counter(), guard)
+    except HoldsControl:
+        raise SchemaError(
+            "The schema has a text that the model's tokenizer can read only as a control token.",
+            "remove that token from its names, choices and descriptions.",
+        ) from None
+
+
+def _as_text(text: str, cells: Sequence[Span], allowed: Counter[int], guard: CellGuard) -> str:
+    """Mark a break inside each control token that the cells spell."""
+    return _BREAK.join(split_at(text, guard.guarded(text, cells, allowed)[1]))
 
 
 def _example_turns(
@@ -99,11 +118,8 @@ def _example_turns(
         try:
             cells = [word(_cell(row, name, named, number)) for name in named]
             answer = word(written(answer))
-            for role, (text, spans), allowed in (
-                ("user", filled(texts, cells), own),
-                ("assistant", filled(["", ""], [answer]), own - own),
-            ):
-                yield role, _BREAK.join(split_at(text, guard.guarded(text, spans, allowed)[1]))
+            yield "user", _as_text(*filled(texts, cells), own, guard)
+            yield "assistant", _as_text(*filled(["", ""], [answer]), Counter(), guard)
         except (Refusal, HoldsControl) as error:
             found = error.found if isinstance(error, Refusal) else "a control token"
             raise SchemaError(

@@ -75,7 +75,7 @@ def _bind(name: str, spec: Prompt, options: dict[str, Any], context: Context) ->
     )
     chat, source = _chat(spec, options, context)
     added = setting(options["definition"], "added_tokens", list)
-    written = "\n".join([source, *texts, spec.system or ""])
+    written = "\n".join([source, *(chat.samples() if chat else ()), *texts, spec.system or ""])
     controls = control_tokens(added, options.get("chat_control_tokens"), written)
     guard = CellGuard(shared_encoder(shared, plain.options), controls)
     frame = frame_of(spec, texts, named, guard, chat)

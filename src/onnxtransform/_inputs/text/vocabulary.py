@@ -55,7 +55,7 @@ class Vocabulary:
 def _step(stage: dict[str, Any]) -> Callable[[bytes], bytes]:
     match stage:
         case {"type": "ByteLevel"}:
-            return _from_byte_level
+            return from_byte_level
         case {"type": "ByteFallback"}:
             return _from_byte_token
         case {"type": "Metaspace", "replacement": str() as mark}:
@@ -74,7 +74,7 @@ def _step(stage: dict[str, Any]) -> Callable[[bytes], bytes]:
     )
 
 
-def _from_byte_level(data: bytes) -> bytes:
+def from_byte_level(data: bytes) -> bytes:
     try:
         return bytes(map(_BYTE_OF.__getitem__, data.decode()))
     except KeyError:  # an added token is written as it is

@@ -13,7 +13,7 @@ from onnxtransform._source.configs import BY_OBJECT
 
 _NO_LIMIT = 10**9  # transformers writes 1e30 for a length that it does not know
 _MODEL2VEC_LENGTH = 512
-_CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
+CLEANS_BPE = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 
 
 class Loaded:
@@ -121,7 +121,7 @@ def options_of(
         "special_tokens": not (is_static or is_model2vec or text.get("leaves_special_tokens")),
         **static,
         "clean_up": bool(settings.get("clean_up_tokenization_spaces"))
-        and ("merges" not in loaded.file["model"] or bool(settings.get(_CLEANS_BPE))),
+        and ("merges" not in loaded.file["model"] or bool(settings.get(CLEANS_BPE))),
         "named_tokens": {k: text_of(v) for k, v in settings.items() if v and is_token(k, v)},
         "chat_control_tokens": settings.get("chat_control_tokens"),
         "needs_fit": "",
