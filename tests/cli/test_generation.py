@@ -139,6 +139,23 @@ def test_rows_that_are_null_or_too_long_are_rejected(run, capsys):
     assert written("bad.parquet")["row"] == [1, 2]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("large", [[0, 2], [70]])
+def test_a_row_that_breaks_the_memory_limit_is_rejected(tmp_path, monkeypatch, capsys, large):
+    monkeypatch.chdir(tmp_path)
+    lm.LanguageModel(width=8, layers=16, positions=2**17).save(tmp_path / "m")
+    cells = ["x " * (50_000 + row) if row in large else "ab"[row % 2] for row in range(72)]
+    pd.DataFrame({"x": cells}).to_parquet("in.parquet")
+    flags = "run m in.parquet out.parquet --prompt {x} --max-tokens 1 --keep x --memory-limit"
+    assert main(shlex.split(f"{flags} 128MiB --threads 1 --rejects bad.parquet")) == 0
+    assert written()["x"] == [each for each in cells if len(each) == 1]
+    bad = written("bad.parquet")
+    assert bad["row"] == large
+    assert all(f"row {row} " in why for row, why in zip(large, bad["reason"], strict=True))
+    assert main(shlex.split(f"{flags} 32MiB --rejects bad.parquet")) == 1
+    assert "pass --memory-limit" in capsys.readouterr().err
+
+
 def test_a_record_that_is_cut_is_rejected_and_no_row_runs_twice(run, finished, capsys):
     pd.DataFrame({"x": [*"abcdefgh" * 2]}).to_csv("in.csv", index=False)
     flags = "--prompt {x} --keep x --schema 'f:a|b" + "c" * 20 + "' --temperature 9 --max-tokens"

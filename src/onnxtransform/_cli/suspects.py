@@ -102,10 +102,11 @@ class Suspects:
             return {}
         if isinstance(error, CastError):
             found = self._refused_nulls(rows) | self._refused_like(error, rows)
-        elif self._estimator._task.decodes:  # whose graph cannot run a row on its own
-            found = {}
-        else:
+        # A decoder's graph cannot run a row on its own.
+        elif isinstance(error, ExecutionError) and not self._estimator._task.decodes:
             found = self._with_unseen_categories(error, sound, rows)
+        else:
+            found = {}
         self._misses[error.column] = 0 if found else misses + 1
         return found
 

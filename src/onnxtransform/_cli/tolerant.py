@@ -13,6 +13,7 @@ from onnxtransform._cli.whole_file import WholeFile
 from onnxtransform._core.errors import (
     CastError,
     ExecutionError,
+    MemoryLimitError,
     OnnxTransformError,
     map_rows,
     moved_to,
@@ -33,12 +34,25 @@ _LEAST_PART_ROWS, _PART_ROWS_AFTER_MANY = 64, 4096
 def fitted_on_sound_rows(step: TableScorer, lazy: LazyTable) -> TableScorer:
     head, faults = _without_faults(lazy.head(_FIT_ROWS))
     head = _rows_of(head, np.setdiff1d(np.arange(len(head)), list(faults)))
+    too_large: MemoryLimitError | None = None
     while True:
         try:
             return step._stand_in(head)
+        except MemoryLimitError as error:
+            too_large = too_large or error
+            if error.row is None or len(head) < 2:  # the limit is at fault, and not some rows
+                raise too_large from None
+            head = _smaller_half(head, _failing_row(error))
         except (CastError, ExecutionError) as error:
             doubtful = [_failing_row(error), *rows_like(head, error)]
             head = _rows_of(head, np.setdiff1d(np.arange(len(head)), doubtful))
+
+
+def _smaller_half(head: pa.Table, without: int) -> pa.Table:
+    """Dropping only the largest row would take a fit for each row to refuse a small limit."""
+    others = np.delete(np.arange(len(head)), without)
+    order = np.argsort([head[row : row + 1].nbytes for row in others.tolist()], kind="stable")
+    return _rows_of(head, np.sort(others[order[: len(head) // 2]]))
 
 
 def score_tolerantly(fitted: TableScorer, lazy: LazyTable, rejects: Rejects) -> Any:
@@ -122,11 +136,15 @@ class _Tolerant(Shipment):
             part, own = left[: sound or size], Attempt(notices)
             try:
                 result = self._estimator._transform(_rows_of(chunk, part), own)
-            except (CastError, ExecutionError) as error:
+            except (CastError, ExecutionError, MemoryLimitError) as error:
                 own.take_back()
                 if (place := error.row) is None:
                     map_rows(error, (first_row + part).item)
                     raise
+                if isinstance(error, MemoryLimitError) and len(part) > 1:
+                    # It names the largest row, which may well fit on its own.
+                    size, sound = _LEAST_PART_ROWS, place or 1
+                    continue
                 error = moved_to(error, int(part[place]))
                 alike = suspects.failing_like(error, part[:place], left[place + 1 :])
                 failures |= {int(part[place]): error, **alike}
