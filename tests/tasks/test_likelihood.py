@@ -3,6 +3,7 @@
 import pickle
 import re
 import shutil
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from onnxtransform import (
     Prompt,
     SchemaError,
 )
+from onnxtransform._tasks.candidates.continuations import Continuations, Prompted
 from onnxtransform._tasks.generation import scheduler
 from tests.language_models import END, START, LanguageModel, chat, encode
 
@@ -155,6 +157,17 @@ def test_a_limit_too_small_for_the_tokenizer_names_one_that_will_do(folder, back
         step.set_params(memory_limit="1MiB").fit(X)
     step.set_params(memory_limit=re.search(r"memory_limit='(\w+)'", str(caught.value))[1])
     np.testing.assert_array_equal(step.fit(X).decision_function(X), usual)
+
+
+def test_a_rows_memory_grows_in_line_with_the_wordings():
+    tracemalloc.start()
+    tree = Continuations([[first] * 1000 for first in range(5)])
+    row = Prompted([0], None, tree, [].append)
+    for node in (each for branch in tree.branches for each in branch.nodes):
+        row.score(node, np.zeros(5, "f"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 512 * 5000
 
 
 def test_what_is_refused(tmp_path):

@@ -4,9 +4,10 @@ import functools
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
+from onnxtransform._platform.paths import last_part
 from onnxtransform._source import configs
 from onnxtransform._source.bundle import Bundle
-from onnxtransform._source.decoder_files import decoders_of
+from onnxtransform._source.decoder_files import ENCODER, decoders_of, generates_from_encoder
 from onnxtransform._source.originals import Original
 from onnxtransform._source.places import CARD, Places
 from onnxtransform._source.sentence import read_model_settings
@@ -48,6 +49,13 @@ class Configuration:
     def decoder_graphs(self) -> dict[str, str]:
         """A language model's further graphs and their files. Any encoder is the main graph."""
         return decoders_of(self.file)
+
+    @property
+    def has_encoder_and_decoder(self) -> bool:
+        """Whether its configuration says that it generates from an encoder, or its files do."""
+        if not self.modules and last_part(self.file).startswith(ENCODER):
+            return bool(self.decoder_graphs)
+        return generates_from_encoder(self.network, bool(self.modules))
 
     @property
     def default_prompt(self) -> str | None:

@@ -112,7 +112,7 @@ class CandidateFit:
         """An embedder that was trained from one is none. genai's folders name no architecture."""
         if isinstance(named, Embed) and named.declared:
             return False
-        return bool(settings["generates"]) or has_cache(self.graphs[MAIN])
+        return named.decodes or bool(settings["generates"]) or has_cache(self.graphs[MAIN])
 
     def _by_likelihood(self, named: Task) -> tuple[ReadyTask, Table]:
         from onnxtransform._tasks.candidates.likelihood import Likelihood
