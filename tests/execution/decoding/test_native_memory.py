@@ -4,14 +4,16 @@ import os
 import re
 import signal
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from onnxtransform import MemoryLimitError
+from onnxtransform import ExecutionError, MemoryLimitError, OnnxTransformError, _native
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._execution.decoding.decoder import Chunk, Demand
+from onnxtransform._execution.decoding.native import read_ahead
 from tests.decoders import Decoder
 from tests.execution.decoding.test_native_decoder import alone, in_turmoil, native
 from tests.execution.test_memory_limit import METER
@@ -53,6 +55,43 @@ def test_fewer_rows_are_live_where_memory_is_tight(folder):
     assert rows[0] < rows[1] < rows[2] == 64
     assert (facts.backend, facts.kept_bytes) == ("ort", facts.weight_bytes)
     assert native(folder, batch_size=5).plan(demand, reserve).live_rows == 5
+
+
+def test_an_error_that_is_kept_keeps_none_of_the_sessions_memory(folder, monkeypatch):
+    taken, pages = [], _native.pages
+
+    def remembering(nbytes):
+        taken.append(weakref.ref(memory := pages(nbytes)))
+        return memory
+
+    decoder = native(folder)
+    alone(decoder, 0)  # which loads the weights
+    monkeypatch.setattr(_native, "pages", remembering)
+    with pytest.raises(ExecutionError) as kept, decoder.session(Demand(1, 8), Reserve()) as session:
+        session.step([Chunk(session.open(8), [10**6])])
+    assert kept.value.__traceback__
+    assert [each() is None for each in taken] == [True, True]
+
+
+@pytest.mark.parametrize("prefetch", [True, False])
+def test_large_streamed_weights_are_read_ahead_of_each_pass(folder, monkeypatch, prefetch):
+    expected, asked, start = alone(native(folder), 0), [], _native.ReadAhead
+    monkeypatch.setattr(read_ahead, "_WINDOW_BYTES", 1000)
+    monkeypatch.setattr(_native, "ReadAhead", lambda *given: asked.append(given) or start(*given))
+    decoder = native(folder, stream_options={"cache": False, "prefetch": prefetch})
+    np.testing.assert_array_equal(alone(decoder, 0), expected)
+    assert len(asked) == prefetch
+
+
+@needs_posix("truncating an open file")
+def test_a_file_that_is_cut_during_a_session_is_named(tmp_path):
+    Decoder().save(tmp_path / "model.onnx")
+    decoder = native(tmp_path, stream_options={"cache": False})
+    with decoder.session(Demand(1, 8), Reserve()) as session:
+        session.step([Chunk(sequence := session.open(8), [5])])
+        os.truncate(tmp_path / "weights", 8000)
+        with pytest.raises(OnnxTransformError, match="weights"):
+            session.step([Chunk(sequence, [5])])
 
 
 @pytest.mark.slow

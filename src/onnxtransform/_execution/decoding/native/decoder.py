@@ -1,6 +1,7 @@
 """A decoder on the native layers: its plans, and the weights that it keeps between sessions."""
 
 import contextlib
+import traceback
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
@@ -16,6 +17,7 @@ from onnxtransform._execution.decoding.native.pages import floats
 from onnxtransform._execution.decoding.native.passes import Loaded
 from onnxtransform._execution.decoding.native.planning import Planner, held_bytes
 from onnxtransform._execution.decoding.native.programs import Programs
+from onnxtransform._execution.decoding.native.read_ahead import ranges_of
 from onnxtransform._execution.decoding.native.session import NativeSession
 from onnxtransform._execution.plan_facts import OperatorGroup
 from onnxtransform._execution.runtime import Runtime
@@ -76,6 +78,9 @@ class NativeDecoder:
             session = NativeSession(self._programs, self._loaded, plan, demand, work)
             try:
                 yield session
+            except BaseException as error:
+                _clear_frames(error)
+                raise
             finally:
                 # A traceback may keep the session, but must keep neither its pages nor its threads.
                 vars(session).clear()
@@ -93,10 +98,9 @@ class NativeDecoder:
         planner = Planner(self._programs, self._unheld, settings, demand)
         budget = settings.memory_limit - self._own_bytes - reserve.nbytes
         plan = planner.plan(budget)
+        peak = self._peak_bytes(plan, reserve)
         # The default limit is only a guide.
-        if (
-            peak := self._peak_bytes(plan, reserve)
-        ) > settings.memory_limit and settings.limit_given:
+        if peak > settings.memory_limit and settings.limit_given:
             raise MemoryLimitError(
                 f"One row of {counted(demand.shared_tokens + demand.tokens, 'token')} needs "
                 f"{format_bytes(peak)}, but the memory limit is "
@@ -122,10 +126,20 @@ class NativeDecoder:
             own = [of_linear[each] for each in layout.linears]
             return _native.TokenProgram(layout.instructions(), own, layout.floats, self._kernel_set)
 
+        held, of_pass = set(plan.held), programs.linears[: programs.pass_linears]
+        streamed = (each for number, each in enumerate(of_pass) if number not in held)
         return Loaded(
             plan.held,
             native(programs.trunk),
             native(programs.head),
             native(programs.encoder.layout) if programs.encoder else None,
             of_linear[programs.head.linears[0]] if programs.is_projection else None,
+            ranges_of(streamed) if self._tenant.settings.prefetch else (),
         )
+
+
+def _clear_frames(error: BaseException | None) -> None:
+    """A notebook keeps the last error, and the frames of a pass refer to all of its memory."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__ if error.__suppress_context__ else None

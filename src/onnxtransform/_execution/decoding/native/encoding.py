@@ -21,7 +21,7 @@ _NONE = np.zeros(0, np.int64)
 
 
 def length_of(source: Source) -> int:
-    return max(each.shape[-1] for each in source.values())
+    return int(max(each.shape[-1] for each in source.values()))
 
 
 class EncoderSizes(NamedTuple):

@@ -12,6 +12,7 @@ from onnxtransform._core.types import FLOAT32, Array
 from onnxtransform._execution.decoding.decoder import Chunk
 from onnxtransform._execution.decoding.native.footprint import POSITION_BLOCK
 from onnxtransform._execution.decoding.native.programs import Programs
+from onnxtransform._execution.scheduler.step import FileRange
 from onnxtransform._execution.transformer.layout import Layout
 from onnxtransform._execution.transformer.linears import Kernel
 from onnxtransform._execution.transformer.matrices import Matrix, MatrixKind
@@ -30,6 +31,8 @@ class Loaded(NamedTuple):
     encoder: _native.TokenProgram | None
     projection: Kernel | None
     """The head's weight, if that is all there is to the head."""
+    ahead: tuple[FileRange, ...]
+    """The weights that are read ahead of each pass."""
 
 
 class _Frame(NamedTuple):

@@ -1,5 +1,6 @@
 """One call's live sequences on the native layers."""
 
+import contextlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,19 +13,21 @@ from onnxtransform._execution.decoding.native.footprint import SessionPlan, posi
 from onnxtransform._execution.decoding.native.pages import Cache, floats
 from onnxtransform._execution.decoding.native.passes import Head, Loaded, Trunk
 from onnxtransform._execution.decoding.native.programs import Programs
+from onnxtransform._execution.decoding.native.read_ahead import reading_ahead
 from onnxtransform._execution.decoding.native.sequences import Sequences
 from onnxtransform._execution.decoding.native.sources import Sources
 from onnxtransform._execution.scheduler.workspace import Workspace
 from onnxtransform._execution.transformer.timing import Timing
 
-_NONE = np.zeros(0, np.int64)
+_NONE, _NOTHING = np.zeros(0, np.int64), contextlib.nullcontext()
 
 
 class NativeSession:
     def __init__(
         self, programs: Programs, loaded: Loaded, plan: SessionPlan, demand: Demand, work: Workspace
     ) -> None:
-        self.pass_tokens, self._encoder, self._work = plan.pass_tokens, loaded.encoder, work
+        self.pass_tokens, self._work = plan.pass_tokens, work
+        self._encoder, self._ahead = loaded.encoder, loaded.ahead
         longest, slots = positions_of(demand), plan.slots + bool(demand.shared_tokens)
         biases = (programs.program.by_distance[name](longest) for name in programs.biases)
         self._biases = [np.array(each, FLOAT32, order="C") for each in biases]
@@ -76,7 +79,8 @@ class NativeSession:
             if self._sources and self._encoder:
                 slots = (each.sequence for each in chunks)
                 self._sources.encode(slots, self._encoder, self._arena, self._work, timing)
-            results = self._head.run(chunks, self._run_trunk(chunks, timing), timing)
+            with reading_ahead(self._ahead) if self._ahead else _NOTHING:
+                results = self._head.run(chunks, self._run_trunk(chunks, timing), timing)
         except OnnxTransformError:
             raise
         except (IndexError, ValueError) as error:
