@@ -99,6 +99,13 @@ def test_an_encoder_decoder_generates_by_name(tmp_path, inputs, before):
     assert columns(step.fit_transform(TABLE)) == expected(PAIR, [before + each for each in TEXTS])
 
 
+def test_an_old_name_of_an_encoder_decoder_is_not_taken_for_a_masked_model(tmp_path):
+    path = PAIR.save(tmp_path) / "config.json"
+    path.write_text(path.read_text().replace("TinyForConditionalGeneration", "T5WithLMHeadModel"))
+    found = OnnxTransformer(tmp_path, outputs=FEW).transform(TABLE[:1])
+    assert columns(found) == expected(PAIR, TEXTS[:1])
+
+
 def test_a_text_ends_before_the_first_stop(tmp_path):
     model = LanguageModel(end_bias=-99)
     (whole,) = expected(model, ["hello"], 12)["text"]
@@ -168,6 +175,7 @@ def test_an_encoder_decoder_writes_no_more_than_it_has_positions_for(tmp_path):
         ({"outputs": Generate(temperature=-1)}, "a positive number for temperature"),
         ({"outputs": Generate(temperature=float("nan"))}, "a positive number for temperature"),
         ({"outputs": Generate(seed=None)}, "an integer for seed"),
+        ({"outputs": Generate(stop="\udcff")}, "not valid Unicode"),
         ({"outputs": Generate(stop=[""])}, "no empty one"),
         ({"outputs": Generate({"a": int}, stop=".")}, "a record ends with its fields"),
         ({"outputs": [FEW, "logits"]}, "pass Generate on its own"),

@@ -19,7 +19,8 @@ def write(logits, start=(4,), max_tokens=4, guide=None, source=None, **rules):
     """Give what is written if each pass gives these logits, and the tokens of each pass."""
     found = []
     rules = Rules(max_tokens, (END,), **rules)
-    request = Writing(list(start), rules, found.append, guide=guide, source=source, row=7)
+    options = {"guide": guide, "source": source, "row": 7, "columns": ["t"]}
+    request = Writing(list(start), rules, found.append, **options)
     request.start()
     passes = [list(request.tokens)]
     while passes[-1]:
@@ -144,7 +145,7 @@ def test_the_random_numbers_come_from_the_seed_and_the_rows_own_tokens():
 
 @pytest.mark.parametrize("temperature", [0, 1])
 def test_a_logit_that_is_no_number_is_an_error_with_its_row(temperature):
-    with pytest.raises(ExecutionError, match="best logit is nan after 0 new tokens for row 7"):
+    with pytest.raises(ExecutionError, match="is nan after 0 new tokens for column 't' in row 7"):
         write([1, np.nan, 2], temperature=temperature)
 
 

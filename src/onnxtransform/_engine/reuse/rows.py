@@ -30,7 +30,7 @@ _SMALLEST_CLAIM, _CLAIMED_SHARE = 32, 4
 _WAIT_SECONDS = 0.02
 
 
-class Results(Protocol):
+class Cells(Protocol):
     """One output's cells, to which known rows are added."""
 
     def add_bytes(self, rows: Array, cells: Sequence[bytes]) -> None: ...
@@ -48,7 +48,7 @@ class Reuse:
     def __init__(
         self,
         feeds: Feeds,
-        collectors: Sequence[Results],
+        collectors: Sequence[Cells],
         rows: int,
         advance: Callable[[int], None],
         memory: int,

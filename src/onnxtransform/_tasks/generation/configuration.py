@@ -119,7 +119,7 @@ class Saved(NamedTuple):
     def check(self, is_asked: bool, samples: bool) -> None:
         """``is_asked`` says that the user passed ``Generate``."""
         settings, file = self.settings, self.file
-        if self.architecture.endswith(_NOT_GENERATING):
+        if self.architecture.endswith(_NOT_GENERATING) and not self.has_encoder:
             raise ModelError(
                 f"The model is a {self.architecture}, which cannot continue a text.",
                 "use a language model, or ask this one for " + fix(outputs="logits") + ".",

@@ -20,7 +20,6 @@ from onnxtransform._inputs.text.binding import TextBinding
 from onnxtransform._inputs.text.spec import Text
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Configuration
-from onnxtransform._source.decoder_files import generates_from_encoder
 from onnxtransform._tasks.generation.base import DecodingTask
 from onnxtransform._tasks.generation.configuration import GENERATION_CONFIG, Saved
 from onnxtransform._tasks.generation.job import Job
@@ -47,7 +46,7 @@ class Generation(DecodingTask):
     @classmethod
     def of_model(cls, configuration: Configuration) -> Self | None:
         """A decoder on its own is an embedder, unless it is given a ``Prompt``."""
-        if not generates_from_encoder(configuration.network, bool(configuration.modules)):
+        if not configuration.has_encoder_and_decoder:
             return None
         return cls(files=files) if (files := configuration.decoder_graphs) else None
 

@@ -1,7 +1,7 @@
 """Write from the text of each row."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,10 @@ import pyarrow as pa
 
 from onnxtransform._core.byte_sizes import KIB
 from onnxtransform._core.columns import Column, Piece
-from onnxtransform._core.types import Array
-from onnxtransform._engine.feeder import Feeder
-from onnxtransform._execution.decoding.decoder import Decoder, Demand
-from onnxtransform._graph.decoder_signature import IDS
+from onnxtransform._execution.decoding.decoder import Decoder, Demand, Source
 from onnxtransform._inputs.text.binding import TextBinding
-from onnxtransform._inputs.text.feeder import TextFeeder
-from onnxtransform._tasks.generation.job import Deliver, Job, Result, Work
-from onnxtransform._tasks.generation.prompts import Prompts
+from onnxtransform._tasks.generation.job import Result
+from onnxtransform._tasks.generation.prompt_job import TOKEN_BYTES, Finish, PromptJob
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.rules import Rules
 from onnxtransform._tasks.generation.sampling import sampling_reserve
@@ -24,11 +20,10 @@ from onnxtransform._tasks.generation.texts import Detokenizer
 from onnxtransform._tasks.generation.writing import Writing, Written
 
 TEXT, COMPLETE = "text", "complete"
-# A live row's tokens are Python's integers, in up to three lists and an array.
-_ROW_BYTES, _TOKEN_BYTES = 6 * KIB, 72
+_ROW_BYTES = 6 * KIB
 
 
-class WritingJob(Job):
+class WritingJob(PromptJob):
     def __init__(
         self,
         decoder: Decoder,
@@ -37,9 +32,8 @@ class WritingJob(Job):
         rules: Rules,
         start: Sequence[int],
     ) -> None:
-        """With a ``start``, the decoder begins with those tokens, and a row feeds its encoder."""
-        self._decoder, self._binding, self._shared = decoder, binding, shared
-        self._rules, self._start = rules, start
+        super().__init__(decoder, start)
+        self._binding, self._shared, self._rules = binding, shared, rules
         self.reserve = sampling_reserve(rules, decoder.vocabulary)
 
     def _demand(self, rows: int, longest: int, shared: int) -> Demand:
@@ -48,34 +42,20 @@ class WritingJob(Job):
         return Demand(rows, tokens - shared, shared, source, self._row_bytes(tokens + source))
 
     def _row_bytes(self, tokens: int) -> int:
-        return _ROW_BYTES + _TOKEN_BYTES * tokens
+        return _ROW_BYTES + TOKEN_BYTES * tokens
 
-    def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
-        return self._demand(1, ((rows and feeder.bound_on_shape(rows)) or [1])[0], 0)
-
-    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
-        assert isinstance(feeder, TextFeeder)
-        prompts = Prompts.of(feeder, rows)
-        shared = prompts.shared() if self._decoder.shares_prefixes and not self._start else []
-
-        def finish(own: list[int], written: Written) -> None:
-            result = self._result(written, own[0], propagate)
-            for row in own:
-                deliver(row, result)
-
-        def requests() -> Iterator[Request]:
-            for ids, own in zip(prompts.ids, prompts.rows, strict=True):
-                yield Writing(
-                    self._start or ids.tolist(),
-                    self._rules,
-                    functools.partial(finish, own),
-                    source={IDS: ids.astype(np.int64)} if self._start else None,
-                    row=own[0],
-                    **self._steering,
-                )
-
-        demand = self._demand(len(prompts.ids), prompts.longest, len(shared))
-        return Work(demand, requests(), shared, prompts.reserve)
+    def _request(
+        self, tokens: Sequence[int], source: Source | None, row: int, finish: Finish, nulls: bool
+    ) -> Request:
+        return Writing(
+            tokens,
+            self._rules,
+            lambda written: finish(self._result(written, row, nulls)),
+            source=source,
+            row=row,
+            columns=self._binding.columns,
+            **self._steering,
+        )
 
     @property
     def _steering(self) -> dict[str, Any]:

@@ -24,7 +24,7 @@ class Detokenizer:
         self._cleans_up, self._stop = options.get("clean_up"), stop
         self._stop_tokens = vocabulary.special & {*map(vocabulary.id_of, stop)}
         """A text leaves out special tokens, so these are looked for by their ids."""
-        self._tail = max((len(each.encode(errors="replace")) for each in stop), default=0)
+        self._tail = max((len(each.encode()) for each in stop), default=0)
 
     def text(self, ids: Sequence[int]) -> str:
         text = self._vocabulary.decode(ids)

@@ -1,12 +1,12 @@
 """The request that writes a text, one token after another."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.errors import ExecutionError, listing
 from onnxtransform._core.message import row_named
 from onnxtransform._core.types import Array
 from onnxtransform._execution.decoding.decoder import Source
@@ -39,11 +39,12 @@ class Writing(Request):
         guide: Callable[[], Guide] | None = None,
         stops: Callable[[list[int]], bool] | None = None,
         row: int | None = None,
+        columns: Sequence[Hashable] = (),
     ) -> None:
-        """``stops`` tells whether the new tokens end the text. An error names the ``row``."""
+        """``stops`` tells whether the new tokens end the text. Errors name the last two."""
         self.tokens, self.source, self.room = tokens, source, rules.max_tokens - 1
         self._rules, self._then, self._make_guide = rules, then, guide
-        self._stops, self._row = stops, row
+        self._stops, self._row, self._columns = stops, row, columns
         self._new: list[int] = []
         self._all: list[int] = []
         """All of the sequence's tokens, if a processor needs them."""
@@ -114,11 +115,13 @@ class Writing(Request):
         return place if among is None else int(among[place])
 
     def _no_token(self, best: float) -> ExecutionError:
-        where = "" if self._row is None else " for " + row_named(self._row)
+        columns = f"column {listing(self._columns)} in " if self._columns else ""
+        where = "" if self._row is None else f" for {columns}" + row_named(self._row)
         return ExecutionError(
             f"The model's best logit is {best} after {len(self._new)} new tokens" + where + ".",
             "if it computes in float16, use a variant in float32 or with integer weights.",
             row=self._row,
+            column=self._columns[0] if len(self._columns) == 1 else None,
         )
 
     def finish(self) -> Iterable[Request]:
