@@ -5,14 +5,23 @@ import pickle
 
 import pandas as pd
 import pytest
+from scipy.special import log_softmax
 from sklearn import clone
 
-from onnxtransform import ModelError, OnnxClassifier, OnnxRegressor, OnnxTransformer, describe
+from onnxtransform import (
+    ModelError,
+    OnnxClassifier,
+    OnnxRegressor,
+    OnnxTransformer,
+    Prompt,
+    describe,
+)
 from onnxtransform._cli.main import main
 from onnxtransform._source.bundle import Bundle
 from onnxtransform._source.configuration import Configuration
 from onnxtransform._source.locating import model_file
 from tests.helpers import model, save
+from tests.language_models import END, START, LanguageModel, encode
 
 X = pd.DataFrame({"x": [1.0, 2.0]})
 XENOVA = "onnx/model.onnx onnx/model_q4.onnx onnx/model_q4f16.onnx onnx/model_quantized.onnx"
@@ -143,3 +152,20 @@ def test_only_onnxstreams_text_file_stands_for_a_folder(tmp_path):
     path.write_text("tree\nversion=v4\n")
     with pytest.raises(ModelError, match="no ONNX file"):
         describe(tmp_path)
+
+
+@pytest.mark.parametrize("architectures", [["EncoderDecoderModel"], None])
+def test_an_encoder_beside_its_decoder_generates_whatever_its_class(tmp_path, architectures):
+    source = LanguageModel("text", layers=1)
+    path = source.save(tmp_path, "merged") / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"architectures": architectures}))
+    texts = pd.DataFrame({"text": ["why"]})
+    assert list(OnnxTransformer(tmp_path).fit(texts).get_feature_names_out()) == [
+        "text",
+        "complete",
+    ]
+    step = OnnxClassifier(tmp_path, inputs=Prompt("{text}"), candidates=["a", "b"]).fit(texts)
+    likelier = source.logits([START], [*encode("why"), END])[0, encode("ab")]
+    ends = [source.logits([START, n], [*encode("why"), END])[1] for n in encode("ab")]
+    scores = likelier + log_softmax(ends, axis=1)[:, END]
+    assert step.decision_function(texts) == pytest.approx(scores[1] - scores[0], abs=1e-4)
