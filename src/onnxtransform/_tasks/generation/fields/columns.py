@@ -27,10 +27,6 @@ _TYPES = {
 _ROWS_AT_ONCE = 1024  # as Python objects, records take many times the size of their columns
 
 
-def field_names(description: Description) -> list[str]:
-    return list(description["properties"])
-
-
 def field_types(description: Description) -> dict[str, str]:
     return {
         name: "category" if _is_category(field) else _in_words(field)
