@@ -1,8 +1,7 @@
 """Score each candidate by the likelihood that a language model gives to all of its tokens."""
 
-import functools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,19 +12,17 @@ from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._core.message import fix, spec_call
 from onnxtransform._core.spec import Source
-from onnxtransform._core.types import Array
 from onnxtransform._engine.binding import Binding
 from onnxtransform._engine.columns import ColumnIndex
-from onnxtransform._engine.feeder import Feeder
 from onnxtransform._engine.fitting import Choices
 from onnxtransform._engine.output import Output
 from onnxtransform._engine.schema import Schema
 from onnxtransform._execution.decoding.decoder import Decoder, Demand
+from onnxtransform._execution.decoding.decoder import Source as EncoderInputs
 from onnxtransform._graph.decoder_signature import IDS, is_decoder
 from onnxtransform._inputs.kind import Context
 from onnxtransform._inputs.prompt.binding import PromptBinding
 from onnxtransform._inputs.prompt.spec import Prompt
-from onnxtransform._inputs.text.feeder import TextFeeder
 from onnxtransform._inputs.text.tokenizer import shared_tokenizer
 from onnxtransform._inputs.text.vocabulary import shared_vocabulary
 from onnxtransform._tables import Table
@@ -34,16 +31,16 @@ from onnxtransform._tasks.candidates.task import LOGITS, Candidates
 from onnxtransform._tasks.candidates.wordings import CANDIDATES, too_long
 from onnxtransform._tasks.generation.base import DecodingTask
 from onnxtransform._tasks.generation.configuration import Saved
-from onnxtransform._tasks.generation.job import Deliver, Job, Work
-from onnxtransform._tasks.generation.prompts import Prompts
+from onnxtransform._tasks.generation.job import Job
+from onnxtransform._tasks.generation.prompt_job import TOKEN_BYTES, Finish, PromptJob
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.task import within
 
 _ADDED_TOKENS = 3
 """A wording has at most this many more tokens than bytes: a start, a space and an end."""
 _SCORE = np.dtype("<f8")
-# A live row holds its prompt as Python's integers, a request for each branch, and its scores.
-_ROW_BYTES, _TOKEN_BYTES, _SCORE_BYTES = 4 * KIB, 72, 512
+# A live row holds its prompt, a request for each branch, and its scores.
+_ROW_BYTES, _SCORE_BYTES = 4 * KIB, 512
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -138,16 +135,16 @@ class Likelihood(DecodingTask, Candidates):
         return _Scoring(self, decoder)
 
 
-class _Scoring(Job):
+class _Scoring(PromptJob):
     """A result is the log-likelihood of each candidate."""
 
     def __init__(self, task: Likelihood, decoder: Decoder) -> None:
-        self._task, self._start, self._tree = task, task.first_tokens, Continuations(task.tokens)
-        self._shares = decoder.shares_prefixes and not self._start
+        super().__init__(decoder, task.first_tokens)
+        self._task, self._tree = task, Continuations(task.tokens)
 
     def _demand(self, rows: int, longest: int, shared: int) -> Demand:
         branch, own = self._tree.longest_branch, len(self._start) or longest
-        held = _TOKEN_BYTES * longest + _SCORE_BYTES * sum(map(len, self._task.tokens))
+        held = TOKEN_BYTES * longest + _SCORE_BYTES * sum(map(len, self._task.tokens))
         return Demand(
             rows,
             own - shared,
@@ -158,26 +155,17 @@ class _Scoring(Job):
             branches=branch,
         )
 
-    def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
-        return self._demand(1, ((rows and feeder.bound_on_shape(rows)) or [1])[0], 0)
-
-    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
-        assert isinstance(feeder, TextFeeder)
-        prompts = Prompts.of(feeder, rows)
-        shared = prompts.shared() if self._shares else []
-
-        def finish(own: list[int], scores: Array) -> None:
-            for row in own:
-                deliver(row, scores.astype(_SCORE).tobytes())
-
-        def requests() -> Iterator[Request]:
-            for ids, own in zip(prompts.ids, prompts.rows, strict=True):
-                source = {IDS: ids.astype(np.int64)} if self._start else None
-                then = functools.partial(finish, own)
-                yield Prompted(self._start or ids.tolist(), source, self._tree, then)
-
-        demand = self._demand(len(prompts.ids), prompts.longest, len(shared))
-        return Work(demand, requests(), shared, prompts.reserve)
+    def _request(
+        self,
+        tokens: Sequence[int],
+        source: EncoderInputs | None,
+        row: int,
+        finish: Finish,
+        nulls: bool,
+    ) -> Request:
+        return Prompted(
+            tokens, source, self._tree, lambda own: finish(own.astype(_SCORE).tobytes())
+        )
 
     def columns(self, results: Sequence[bytes | None], propagate: bool) -> list[Piece]:
         task, rows = self._task, np.flatnonzero([each is not None for each in results])
