@@ -63,7 +63,7 @@ def test_memory_does_not_grow_with_the_length():
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.1 * peaks[0]
-    assert peaks[1] < MEL.working_bytes + 3 * MEL.window_bytes + 2 * second.nbytes
+    assert peaks[1] < MEL.working_bytes + MEL.held_bytes + MEL.window_bytes + 2 * second.nbytes
 
 
 @pytest.mark.parametrize("again", [sounds(2.5), sounds(3.5), 2 * sounds(3.2)], ids=len)

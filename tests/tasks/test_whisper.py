@@ -27,7 +27,7 @@ from onnxtransform._tasks.transcripts.whisper.settings import read_opening
 from onnxtransform._tasks.transcripts.whisper.spellings import Spellings, read_spellings
 from onnxtransform._tasks.transcripts.whisper.timestamps import Timestamps
 from tests.audio_models import wav, write_json
-from tests.helpers import assert_close
+from tests.helpers import assert_close, run_python
 from tests.language_models import FORMS
 from tests.whisper_models import (
     ENGLISH,
@@ -325,11 +325,38 @@ def test_the_shell(folder, tmp_path):
 
 
 @pytest.mark.slow
+def test_the_shell_rejects_a_cut_row_and_transcribes_no_other_twice(folder, tmp_path, monkeypatch):
+    opened, spectrogram = [], SpectrogramFeeder.spectrogram
+    monkeypatch.setattr(
+        SpectrogramFeeder, "spectrogram", lambda *given: opened.append(1) or spectrogram(*given)
+    )
+    given, out, bad = (str(tmp_path / f"{name}.parquet") for name in ("in", "out", "bad"))
+    table(LONG, CUT, SHORT).to_parquet(given)
+    assert main(["run", str(folder), given, out, "--inputs", "clip", "--rejects", bad]) == 0
+    assert pd.read_parquet(out).text.tolist() == [said(LONG), said(SHORT)]
+    assert (pd.read_parquet(bad).row.tolist(), len(opened)) == ([1], 3)
+
+
+@pytest.mark.slow
 def test_the_encoders_vectors_by_name(tmp_path):
     pooled = Output("last_hidden_state", pool="mean")
     step = OnnxTransformer(MODEL.save(tmp_path, "merged"), outputs=pooled)
     expected = MODEL._states(plain_features(sounds(*SHORT), **FEATURES)).mean(axis=0)
     assert_close(step.transform(table(SHORT)).iloc[0], expected)
+
+
+ONLY_AUDIO = """
+import sys
+sys.modules.update(dict.fromkeys(["tokenizers", "llguidance", "jinja2"]))
+from onnxtransform import OnnxTransformer
+print(OnnxTransformer(sys.argv[1]).fit_transform([sys.argv[2]])[0][0])
+"""
+
+
+@pytest.mark.slow
+def test_it_needs_no_extra_but_audio(folder, tmp_path):
+    (path := tmp_path / "a.wav").write_bytes(clip(*SHORT))
+    assert run_python(ONLY_AUDIO, folder, path).strip() == said(SHORT)
 
 
 def test_decoding_counts_against_the_limit(folder):

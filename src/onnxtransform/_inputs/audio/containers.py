@@ -4,9 +4,11 @@ FFmpeg takes a file that ends early for a shorter recording, and skips what it c
 container's own lengths and checksums are checked here, before anything is decoded.
 """
 
+import contextlib
 import re
 import struct
 import zlib
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 from onnxtransform._inputs.audio.tags import Untagged
@@ -27,6 +29,8 @@ _MP3_HEAD = 64
 _MPEG_1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320, 0)
 _MPEG_2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160, 0)
 _MPEG_1_RATES = (44100, 48000, 32000, 0)
+_AROUND_TABLES = (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"moof", b"traf")
+_MOST_PCM_BYTES, _PCM_PACKET = 64, 1024  # of one sample of all channels, and the samples in one
 
 
 class Damaged(Exception):
@@ -145,9 +149,32 @@ def _ogg_checksum(page: bytes) -> int:
 
 def _check_boxes(file: Untagged) -> None:
     """The boxes of an MP4 file must fill it."""
+    for _ in _boxes(file, ()):
+        pass
+
+
+def indexed_packets(file: Untagged) -> int:
+    """Count the packets of all tracks that an MP4 file lists. Other formats have no such list."""
+    count = 0
+    if file.at(4, 4) != b"ftyp":
+        return count
+    with contextlib.suppress(Damaged):  # which is for decoding to report
+        for name, place in _boxes(file, _AROUND_TABLES):
+            if name == b"trun":  # a fragment, which has entries of its own too
+                count += int.from_bytes(file.at(place + 4, 4)) + 2
+            elif name == b"stsz":
+                common_size, samples = (int.from_bytes(file.at(place + at, 4)) for at in (4, 8))
+                count += samples // _PCM_PACKET if 0 < common_size <= _MOST_PCM_BYTES else samples
+    return min(count, file.size)
+
+
+def _boxes(file: Untagged, entered: Collection[bytes]) -> Iterator[tuple[bytes, int]]:
+    """Yield each box's name and the start of its content, also inside the ``entered`` ones."""
     place, size = 0, file.size
     while place < size:
-        length = int.from_bytes((head := file.at(place, 16))[:4])
-        length = {0: size - place, 1: int.from_bytes(head[8:])}.get(length, length)
-        if length < 8 or (place := place + length) > size:
+        stated, name = int.from_bytes((head := file.at(place, 16))[:4]), head[4:8]
+        length = {0: size - place, 1: int.from_bytes(head[8:])}.get(stated, stated)
+        if length < 8 or place + length > size:
             raise Damaged(_CUT)
+        yield name, (content := place + (16 if stated == 1 else 8))
+        place = content if name in entered else place + length

@@ -25,6 +25,7 @@ from onnxtransform._inputs.audio.containers import (
     Damaged,
     Unfinished,
     container_of,
+    indexed_packets,
     mp3_frame_bytes,
 )
 from onnxtransform._inputs.audio.extractor import RATES
@@ -34,11 +35,14 @@ from onnxtransform._inputs.files import Unreadable, described, require_file
 LIBRARY_BYTES = 22 * MIB
 """The code of FFmpeg's libraries adds this much to a process, as they load and first decode."""
 DECODER_BYTES = MIB
+_INDEX_BYTES_A_PACKET = 104  # with the copy that FFmpeg makes to apply an edit list
 _BLOCK = 2**15  # samples of an array
 _STRICT = {"err_detect": "crccheck+explode"}
 # No protocol is allowed, so only the file at hand is read. With no decoder allowed either, opening
 # it does not decode its cover art.
 _CONFINED = {"protocol_whitelist": "none", "codec_whitelist": "none"}
+# Nothing seeks, so the index that FFmpeg builds as it reads would only grow with the recording.
+_NO_INDEX = {"indexmem": "4096"}
 _REWRITE = "if it is whole, write it again with " + repr(command("ffmpeg", "-i", "OLD", "NEW"))
 
 
@@ -102,7 +106,7 @@ class Decoder:
                     remedy = f"convert it to {FORMATS}"
                     raise Unreadable(f"{what} of no known audio format", AUDIO, remedy)
                 file.seek(0)
-                options = dict(_CONFINED)
+                options = _CONFINED | _NO_INDEX
                 with self._av.open(
                     file, "r", container.format, container_options=options, **self._any_tags
                 ) as opened:
@@ -137,6 +141,18 @@ class Decoder:
                 yield frame
         if packets < container.packets or samples < declared:
             raise Damaged("it is shorter than its header says")
+
+
+def index_bytes(recording: Recording) -> int:
+    """FFmpeg holds an MP4 file's list of packets for as long as it is open."""
+    if isinstance(recording, Samples):
+        return 0
+    require_file(recording, AUDIO)
+    try:
+        with _opened(recording) as file:
+            return _INDEX_BYTES_A_PACKET * indexed_packets(Untagged(file))
+    except OSError:  # which is for decoding to report
+        return 0
 
 
 def _opened(source: Any) -> contextlib.AbstractContextManager[Any]:

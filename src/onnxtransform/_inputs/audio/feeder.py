@@ -1,5 +1,6 @@
 """Feed a model from a column of recordings, whole or in windows."""
 
+import contextlib
 import hashlib
 import math
 from collections.abc import Iterator
@@ -11,13 +12,14 @@ from onnxtransform._cells import cells as c
 from onnxtransform._core.batch_shape import InputShape, Reserve
 from onnxtransform._core.byte_sizes import MIB, format_bytes
 from onnxtransform._core.columns import Piece, Rows, row_count
+from onnxtransform._core.message import row_named
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.binding import Slot
 from onnxtransform._engine.feeder import Chunk
 from onnxtransform._inputs.audio import cells
 from onnxtransform._inputs.audio.cells import AUDIO
-from onnxtransform._inputs.audio.decoder import DECODER_BYTES, Decoder
+from onnxtransform._inputs.audio.decoder import DECODER_BYTES, Decoder, index_bytes
 from onnxtransform._inputs.audio.spec import Windows
 from onnxtransform._inputs.audio.windows import Window, windows_of
 from onnxtransform._inputs.files import FileFeeder, Unreadable
@@ -57,6 +59,23 @@ class AudioFeeder(FileFeeder["AudioBinding"]):
             return iter([cell.samples])
         return self._decoder.blocks(cells.recording_of(cell, self.binding.array_rate))
 
+    def _own_bytes(self, cell: Any) -> int:
+        """Count what reading takes that grows with a cell: a list's copy, or a file's index."""
+        if isinstance(cell, Window):
+            return 0
+        with contextlib.suppress(Unreadable):  # which is for decoding to report
+            rate = self.binding.array_rate
+            return cells.copied_bytes(cell) or index_bytes(cells.recording_of(cell, rate))
+        return 0
+
+    def _reading(self, nbytes: int, row: int, cell: Any) -> Reserve:
+        if nbytes <= DECODER_BYTES:  # which is too little to blame the row for
+            return Reserve(nbytes)
+        what = "as an array" if cells.copied_bytes(cell) else "for the index of its file"
+        reason = f" The recording in column {self._name!r}, in " + row_named(row)
+        reason += f", takes {format_bytes(nbytes)} {what}."
+        return Reserve(nbytes, reason, column=self._name)
+
     def digest(self, cell: Any) -> bytes:
         if isinstance(cell, Window):
             return b"window" + hashlib.sha256(cell.samples.data).digest()
@@ -92,7 +111,7 @@ class AudioFeeder(FileFeeder["AudioBinding"]):
             with self.blaming(self._name, row):
                 shape[-1] = count = self._length(cell)
             # A variance takes a copy of the row, and so does a cast to another type.
-            nbytes = DECODER_BYTES + 2 * _SAMPLE_BYTES * count + cells.copied_bytes(cell)
+            nbytes = DECODER_BYTES + 2 * _SAMPLE_BYTES * count + self._own_bytes(cell)
             self._largest = max(self._largest, (nbytes, row.start))
         return shapes
 
@@ -114,16 +133,13 @@ class AudioFeeder(FileFeeder["AudioBinding"]):
         assert self._windows
         for row, cell in self._cells(rows):
             with self.decoding(row):
-                if self.make_room and (copied := cells.copied_bytes(cell)) > DECODER_BYTES:
-                    self.reading = max(self.reading, self._copying(copied), key=lambda r: r.nbytes)
+                if self.make_room and (own := self._own_bytes(cell)) > DECODER_BYTES:
+                    reading = self._reading(own, row.start, cell)
+                    self.reading = max(self.reading, reading, key=lambda r: r.nbytes)
                     self.make_room(self.reading)
                 for window in windows_of(self._blocks(cell), self._windows):
                     self._checked(window.length)
                     yield row.start, window
-
-    def _copying(self, nbytes: int) -> Reserve:
-        reason = f" A list in column {self._name!r} takes {format_bytes(nbytes)} as an array."
-        return Reserve(nbytes, reason, column=self._name)
 
     def chunk_bytes(self, chunk: Chunk) -> int:
         return _SAMPLE_BYTES * chunk.length

@@ -42,6 +42,11 @@ class Mel(NamedTuple):
         return 4 * self.bins * self.frames
 
     @property
+    def held_bytes(self) -> int:
+        """A ``Spectrogram`` holds a window's frames and some samples between two windows."""
+        return self.window_bytes + 8 * _BLOCK_FRAMES * (self.hop + self.bins)
+
+    @property
     def working_bytes(self) -> int:
         """A block's frames, their transform and their powers take this much."""
         return 8 * _BLOCK_FRAMES * (4 * self.fft + 2 * self.hop)

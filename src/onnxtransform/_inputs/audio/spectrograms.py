@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._cells import cells as c
+from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece, Rows, row_count
 from onnxtransform._core.errors import listing
 from onnxtransform._core.notices import Notices
@@ -20,6 +21,16 @@ from onnxtransform._inputs.audio.decoder import DECODER_BYTES, Decoder
 from onnxtransform._inputs.audio.feeder import MOST_SECONDS_IN_WINDOWS, AudioFeeder
 from onnxtransform._inputs.audio.mel import Changed, Mel, Spectrogram
 from onnxtransform._inputs.files import Unreadable, require_file
+
+
+def open_bytes(mel: Mel) -> int:
+    """A recording takes this much between two of its windows."""
+    return DECODER_BYTES + mel.held_bytes
+
+
+def reading_bytes(mel: Mel) -> int:
+    """It takes this much while a window is computed."""
+    return open_bytes(mel) + mel.working_bytes + mel.window_bytes
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,11 +83,11 @@ class SpectrogramFeeder(AudioFeeder):
             pass
 
     def shapes(self, rows: Rows) -> Array:
-        own = self.open_bytes + self._mel.working_bytes + self._mel.window_bytes
+        own = reading_bytes(self._mel)
         for row, cell in self._cells(rows):
             with self.blaming(self._name, row):
                 self.check(cell)
-            self._largest = max(self._largest, (own + cells.copied_bytes(cell), row.start))
+            self._largest = max(self._largest, (own + self._own_bytes(cell), row.start))
         return np.tile([self._mel.bins, self._mel.frames], (row_count(rows), 1))
 
     def feed(self, rows: Rows, shape: tuple[int, ...]) -> dict[str, Any]:
@@ -86,19 +97,16 @@ class SpectrogramFeeder(AudioFeeder):
                 out[:] = self.spectrogram(row.start).window(0)
         return self._feeds(batch)
 
-    @property
-    def open_bytes(self) -> int:
-        """A ``Spectrogram`` holds this much between two windows."""
-        return DECODER_BYTES + self._mel.window_bytes
-
-    def survey(self, rows: Rows) -> int:
-        """Refuse what shows without decoding, and count the most bytes that a cell is copied to."""
-        most = 0
+    def survey(self, rows: Rows) -> Reserve:
+        """Refuse what shows without decoding, and give the most that a cell adds to a decoder."""
+        most = Reserve()
         for row, cell in self._cells(rows):
-            most = max(most, copied := cells.copied_bytes(cell))
-            if not copied and self.dropped is None:  # or else every cell has been checked
-                with self.blaming(self._name, row):
+            with self.blaming(self._name, row):
+                # Under 'propagate' every cell has been checked, and a list would have to be copied.
+                if self.dropped is None and not cells.copied_bytes(cell):
                     require_file(cells.recording_of(cell, self.binding.array_rate), AUDIO)
+                if (own := self._own_bytes(cell)) > most.nbytes:
+                    most = self._reading(own, row.start, cell)
         return most
 
     def spectrogram(self, row: int) -> Spectrogram:

@@ -15,8 +15,13 @@ from onnxtransform._engine.feeder import PROPAGATE, Feeder
 from onnxtransform._execution.decoding.decoder import Demand
 from onnxtransform._graph.decoder_signature import FEATURES
 from onnxtransform._inputs.audio.mel import Mel
-from onnxtransform._inputs.audio.spectrograms import SpectrogramBinding, SpectrogramFeeder
-from onnxtransform._tasks.generation.job import Deliver, Job, Work
+from onnxtransform._inputs.audio.spectrograms import (
+    SpectrogramBinding,
+    SpectrogramFeeder,
+    open_bytes,
+    reading_bytes,
+)
+from onnxtransform._tasks.generation.job import Deliver, Job, Result, Work
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.rules import Rules
 from onnxtransform._tasks.generation.text_jobs import text_columns
@@ -49,7 +54,7 @@ class Lengths(NamedTuple):
 class Transcribing(Job):
     """A result is a byte that tells whether the text is complete, and then the text."""
 
-    most_rows = 32  # more would share the weights no better, and each holds a file open
+    most_rows = 16  # more gain less from sharing the weights than it costs to clear their pages
 
     def __init__(
         self,
@@ -65,7 +70,10 @@ class Transcribing(Job):
         """Unless it ``reports_cuts`` in a column, a text that a limit has cut is an error."""
         self._binding, self._mel = binding, Mel(*binding.mel)
         self._start, self._opening, self._lengths = start, opening, lengths
-        self._spellings, self._reports_cuts, self.reserve = spellings, reports_cuts, reserve
+        self._spellings, self._reports_cuts = spellings, reports_cuts
+        # A recording may wait for a place, beside the next window of another.
+        waiting = reading_bytes(self._mel) + self._mel.window_bytes
+        self.reserve = Reserve.total(reserve, Reserve(waiting + spellings.nbytes))
         self._timestamps = Timestamps(
             opening.no_timestamps + 1, rules.ends[0], opening.latest_start
         )
@@ -75,29 +83,26 @@ class Transcribing(Job):
         self._rules = rules._replace(suppressed=(), suppressed_first=())
 
     def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
-        assert isinstance(feeder, SpectrogramFeeder)
         positions, new, _ = self._lengths
         tokens = min((new or positions) + len(self._opening.tokens) + 3, positions)
-        return Demand(1, tokens, source_length=self._mel.frames, row_bytes=feeder.open_bytes)
+        return Demand(1, tokens, source_length=self._mel.frames, row_bytes=open_bytes(self._mel))
 
     def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
         assert isinstance(feeder, SpectrogramFeeder)
-        least, copied = self.bound(feeder, 1), feeder.survey(rows)
-        demand = least._replace(rows=len(rows), row_bytes=least.row_bytes + copied)
+        least, largest = self.bound(feeder, 1), feeder.survey(rows)
+        demand = least._replace(rows=len(rows), row_bytes=least.row_bytes + largest.nbytes)
 
         def requests() -> Iterator[Request]:
             for row in rows.tolist():
                 yield from _next_of(self._windows(feeder, row, deliver, propagate), None)
 
-        # A recording may wait for a place, beside the next window of another.
-        waiting = demand.row_bytes + 2 * self._mel.window_bytes + self._mel.working_bytes
-        return Work(demand, requests(), reserve=Reserve(waiting))
+        return Work(demand, requests(), reserve=largest)
 
     def _windows(
         self, feeder: SpectrogramFeeder, row: int, deliver: Deliver, propagate: bool
     ) -> _Windows:
         """Follow the sequential algorithm of transformers, without its fallbacks."""
-        result = None
+        result: Result = None
         with feeder.reading_row(row):
             spectrogram = feeder.spectrogram(row)
             is_timed = self._opening.timed or spectrogram.is_long
@@ -124,11 +129,10 @@ class Transcribing(Job):
                 # What follows the last whole segment is heard again. With none, it would be lost.
                 if not covered and not written.complete:
                     is_complete = False
-                    if not self._reports_cuts and not propagate:
-                        raise self._cut(row, place, most, texts[-1])
+                    if not self._reports_cuts:
+                        result = None if propagate else self._cut(row, place, most, texts[-1])
+                        break
                 place += covered or self._mel.frames
-                if not is_complete and not self._reports_cuts:
-                    break
             else:
                 result = bytes([is_complete]) + "".join(texts).encode()
         deliver(row, result)

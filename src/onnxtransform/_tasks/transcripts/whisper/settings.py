@@ -92,8 +92,8 @@ def read_opening(
         tokens = [token for _, token in forced] or [None]
     else:
         tokens = [None if language is None else _language_token(language, languages, bool(stated))]
-        if (tasks := own.get("task_to_id")) or task:
-            if (task := task or "transcribe") not in (tasks or ()):
+        if (tasks := own.get("task_to_id", {})) or task:
+            if (task := task or "transcribe") not in tasks:
                 raise ModelError(f"The model has no token for the task {task!r}.", _ORIGINAL)
             tokens.append(tasks[task])
     code = next((code for code, token in languages.items() if token == tokens[0]), None)

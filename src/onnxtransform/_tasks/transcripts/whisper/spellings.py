@@ -8,20 +8,16 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._core.errors import ModelError
+from onnxtransform._inputs.text.configuration.options import CLEANS_BPE
+from onnxtransform._inputs.text.vocabulary import from_byte_level
 from onnxtransform._source import configs
 from onnxtransform._source.places import Places
 
 TOKENIZER, _VOCABULARY, _ADDED, _SETTINGS = _FILES = (
     *("tokenizer.json", "vocab.json", "added_tokens.json", "tokenizer_config.json"),
 )
-_CLEANS_UP = "clean_up_tokenization_spaces_for_bpe_even_though_it_will_corrupt_output"
 _MARKER = re.compile(r"<\|.*\|>")
 """Languages, tasks and timestamps have this form, and are no part of a transcript."""
-_PRINTABLE = (*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100))
-_BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
-    chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
-}
-"""A byte-level vocabulary writes each byte as a character that can be printed."""
 _LENGTH = np.dtype("<u4")
 
 
@@ -31,8 +27,8 @@ def read_spellings(places: Places, vocabulary: int) -> tuple[bytes, bytes]:
     settings = places.read(_SETTINGS)
     if not str(kind := settings.get("tokenizer_class") or "Whisper").startswith("Whisper"):
         raise configs.unsupported("tokenizer_class", kind, _SETTINGS)
-    if settings.get(_CLEANS_UP):
-        raise configs.unsupported(_CLEANS_UP, True, _SETTINGS)
+    if settings.get(CLEANS_BPE):
+        raise configs.unsupported(CLEANS_BPE, True, _SETTINGS)
     file = TOKENIZER if places.find(TOKENIZER) else _VOCABULARY
     try:
         tokens = _tokens(places, file, settings)
@@ -64,18 +60,13 @@ def _tokens(places: Places, file: str, settings: dict[str, Any]) -> dict[int, st
 
 
 def _spelling(token: str) -> bytes:
-    if _MARKER.fullmatch(token):
-        return b""
-    try:
-        return bytes(map(_BYTES.__getitem__, token))
-    except KeyError:  # a token that was added stands for itself
-        return token.encode()
+    return b"" if _MARKER.fullmatch(token) else from_byte_level(token.encode())
 
 
 class Spellings:
     def __init__(self, spelled: bytes, ends: bytes, first_timestamp: int) -> None:
         self._spelled, self._ends = spelled, np.frombuffer(ends, _LENGTH)
-        self._first_timestamp = first_timestamp
+        self._first_timestamp, self.nbytes = first_timestamp, len(spelled) + len(ends)
 
     def __len__(self) -> int:
         return len(self._ends) - 1

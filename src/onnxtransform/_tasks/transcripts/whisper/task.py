@@ -61,8 +61,8 @@ class WhisperTranscripts(Generation):
                 f"Whisper transcribes recordings, but model input {name!r} is fed by {source!r}.",
                 "pass " + fix(inputs=spec_call("Audio", COLUMN)) + ".",
             )
-        asked = self.asked or {"max_tokens": None, "temperature": 0, "seed": 0, "stop": ()}
-        if given := "a schema" if self.description else "stop" if asked["stop"] else None:
+        asked = self.asked or {}
+        if given := "a schema" if self.description else "stop" if asked.get("stop") else None:
             raise SchemaError(
                 f"Generate has {given}, but Whisper writes only what it hears, and all of that.",
                 "leave it out. For fields, pass the transcripts to a language model afterwards.",
@@ -76,8 +76,10 @@ class WhisperTranscripts(Generation):
         opening, code = settings.read_opening(saved.settings, self.old_forced, source.language)
         common = {key: value for key, value in saved.settings.items() if key not in settings.KEYS}
         saved = saved._replace(settings=common)
-        saved.check(bool(self.asked), bool(asked["temperature"]))
-        rules = saved.rules(self.positions, asked["temperature"], asked["seed"])
+        temperature = asked.get("temperature", 0)
+        saved.check(bool(asked), bool(temperature))
+        rules = saved.rules(self.positions, temperature, asked.get("seed", 0))
+        most_new = asked.get("max_tokens") or common.get("max_new_tokens")
         if len(rules.ends) != 1:
             raise configs.unsupported("eos_token_id", common.get("eos_token_id"), saved.file)
         if language := code or (opening.languages and "detected for each row"):
@@ -88,7 +90,7 @@ class WhisperTranscripts(Generation):
             rules=rules._asdict(),
             first_tokens=[saved.start()],
             opening=tuple(opening),
-            lengths=(asked["max_tokens"] or common.get("max_new_tokens"), common.get("max_length")),
+            lengths=(most_new, common.get("max_length")),
         ), binding
 
     def job(self, decoder: Decoder, binding: Any, shared: dict[Any, Any]) -> Job:
