@@ -6,6 +6,9 @@ import random
 import numpy as np
 import pytest
 
+from onnxtransform._execution.decoding.native.pages import PAGE_TOKENS, Cache, pages_for
+from onnxtransform._execution.decoding.native.sequences import Sequences
+from onnxtransform._tasks.candidates.continuations import Continuations, Prompted
 from onnxtransform._tasks.generation.request import Request
 from onnxtransform._tasks.generation.scheduler import run
 
@@ -101,6 +104,47 @@ def test_branches_continue_their_stem_and_always_find_a_place(places, pass_token
         for branch in stem.following:
             assert branch.seen == [logit(stem.tokens + branch.tokens[:end]) for end in (3, 4, 5)]
     assert not session.live
+
+
+class PagedSession:
+    """Has only the pages for so many of the longest rows, each with one branch."""
+
+    def __init__(self, rows, slots, shared, own, branch, pass_tokens):
+        row = pages_for(shared % PAGE_TOKENS + own) + pages_for(PAGE_TOKENS - 1 + branch)
+        cache = Cache(
+            1, pages_for(shared) + rows * row, slots + bool(shared), shared + own + branch
+        )
+        self.sequences, self.pass_tokens = Sequences(cache, None), pass_tokens
+        self.has_room, self.close = self.sequences.has_room, self.sequences.close
+
+    def open(self, tokens, *, after=None, source=None, least=None):
+        return self.sequences.open(tokens, least or tokens, after, 0)
+
+    def step(self, chunks):
+        for chunk in chunks:
+            assert chunk.logits <= len(chunk.tokens)
+            self.sequences.live[chunk.sequence].length += len(chunk.tokens)
+        return [np.zeros((chunk.logits, 6), np.float32) for chunk in chunks]
+
+
+def assert_all_end(candidates, prompts, shared, rows, pass_tokens):
+    tree = Continuations([[first] * length for first, length in enumerate(candidates)])
+    session = PagedSession(rows, 8, shared, max(prompts), tree.longest_branch, pass_tokens)
+    totals = []
+    requests = [Prompted([0] * (shared + own), None, tree, totals.append) for own in prompts]
+    run(session, requests, [0] * shared)
+    np.testing.assert_allclose(totals, [np.multiply(candidates, -np.log(6))] * len(prompts))
+    assert not session.sequences.live
+
+
+def test_a_long_branch_never_waits_for_the_pages_of_a_stem():
+    assert_all_end([2, 3, 31, 5, 11], [70, 10, 12, 10, 89, 35, 14, 28], 0, 1, 256)
+
+
+def test_candidates_always_end_where_pages_are_few_and_passes_short():
+    for draw in map(random.Random, range(20)):
+        lengths = draw.choices(range(2, 40), k=4), draw.choices(range(1, 100), k=6)
+        assert_all_end(*lengths, draw.randint(0, 20), draw.randint(1, 2), draw.choice([3, 16]))
 
 
 def test_a_finished_rows_place_is_refilled_and_its_prefill_shares_a_pass_with_decoding():

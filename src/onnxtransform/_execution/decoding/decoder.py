@@ -87,6 +87,7 @@ class Session(Protocol):
 
         A sequence that may well end early gives the ``least`` that it adds, which is its prompt.
         It gets memory for the rest as it grows, so ``has_room`` must be asked before each chunk.
+        That is allowed only while all that are continued, or will be, are the shared prefix.
         """
 
     def has_room(self, sequence: int, tokens: int) -> bool:

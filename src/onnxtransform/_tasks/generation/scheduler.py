@@ -132,8 +132,8 @@ class _Scheduler:
     def _open(self, row: _Row) -> bool:
         session, request = self._session, row.request
         after = row.stem.sequence if row.stem else None
-        # A stem keeps its memory until its branches are done, so it must never wait for more.
-        least = None if request.branch_room else len(row.pending)
+        # A stem keeps its memory until its branches are done, so none of them may wait for more.
+        least = None if request.branch_room or row.stem is not self._prefix else len(row.pending)
         sequence = session.open(row.most_tokens, after=after, source=request.source, least=least)
         if sequence is None:
             return False
@@ -150,17 +150,16 @@ class _Scheduler:
         rows, chunks, room, has_room = [], [], self._pass_tokens, self._session.has_room
         for row in self._live:
             request, tokens = row.request, row.pending
-            if not has_room(row.sequence, int(min(len(tokens), room))):
+            count = len(tokens) if len(tokens) <= room else self._cut(row, int(room))
+            if not count or not has_room(row.sequence, count):
                 continue
             rows.append(row)
-            if (left := len(tokens) - room) > 0:
-                wanted = max(request.logits - int(left), 0)
-                tokens, row.pending = tokens[: int(room)], tokens[int(room) :]
-            else:
-                wanted, row.pending = min(request.logits, len(tokens)), ()
+            wanted = min(max(request.logits - (len(tokens) - count), 0), count)
+            tokens, row.pending = tokens[:count], tokens[count:]
             chunks.append(Chunk(row.sequence, tokens, wanted, request.among if wanted else None))
-            if not (room := room - len(tokens)):
+            if not (room := room - count):
                 break
+        assert chunks, "one of a session's open sequences can always go on"
         written, finished = 0, False
         for row, chunk, logits in zip(rows, chunks, self._session.step(chunks), strict=True):
             if len(row.pending):
@@ -177,6 +176,11 @@ class _Scheduler:
         if finished:
             self._live = [row for row in self._live if len(row.pending)]
         self._tick(written)
+
+    def _cut(self, row: _Row, room: int) -> int:
+        """Tokens whose logits are wanted stay in one pass if they can, to save copying those."""
+        logits = min(row.request.logits, len(row.pending))
+        return min(room, len(row.pending) - logits) if logits <= self._pass_tokens else room
 
     def _finish(self, row: _Row) -> None:
         own = _Stem(row.sequence, 1, row.stem)
