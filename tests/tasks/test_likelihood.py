@@ -176,7 +176,9 @@ def test_what_is_refused(tmp_path):
         step.fit(X)
     with pytest.raises(SchemaError, match="candidate 1 does not fit into the model's 70 tokens"):
         step.set_params(inputs=PROMPT, candidates={0: "a", 1: "b" * 71}).fit(X)
+    with pytest.raises(SchemaError, match="Hint: shorten the prompt, or the wording of 1 in"):
+        step.set_params(candidates={0: "a", 1: "b" * 60}).fit(X)
     step.set_params(candidates=["a", "bad"]).fit(X[1:2])
-    with pytest.raises(CastError) as caught:
+    with pytest.raises(CastError, match="beside the 2 that a candidate keeps free") as caught:
         step.predict(X.assign(review=["bad", "bad", "bad " * 10, "bad"]))
     assert caught.value.row == 2

@@ -185,8 +185,9 @@ class TextFeeder(Feeder["TextBinding"]):
 
     @property
     def _beside_new_tokens(self) -> str:
-        count = self.binding.options.get("new_tokens")
-        return f" beside the {count} that max_tokens keeps free" if count else ""
+        options = self.binding.options
+        count, keeper = options.get("new_tokens"), options.get("kept_free_by", "max_tokens")
+        return f" beside the {count} that {keeper} keeps free" if count else ""
 
     def _first_too_long(self, row: int) -> CastError:
         name, most = self._columns[0].name, longest_first_text(self.encoder, self.binding.overlap)

@@ -79,9 +79,15 @@ class Likelihood(DecodingTask, Candidates):
         else:
             tokens = self._tokenized(texts, binding, shared, bool(first))
         longest = max(tokens, key=len)
+        own = self.classes[tokens.index(longest)]
         if saved.positions and len(longest) > saved.positions:
-            raise too_long(self.classes[tokens.index(longest)], saved.positions)
-        settled = within(binding, context, saved.positions, 0 if first else len(longest) - 1)
+            raise too_long(own, saved.positions)
+        binding = replace(binding, options={**binding.options, "kept_free_by": "a candidate"})
+        try:
+            settled = within(binding, context, saved.positions, 0 if first else len(longest) - 1)
+        except SchemaError as error:  # whose hint is a smaller max_tokens
+            hint = f"shorten the prompt, or the wording of {short(own)} in " + CANDIDATES + "."
+            raise SchemaError(error.cause, hint) from None
         context.read.append(("candidates", short(list(texts)), ""))
         return replace(self, tokens=tokens, first_tokens=first), settled
 
