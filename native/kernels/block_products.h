@@ -82,6 +82,7 @@ template <size_t Rows, Form F, bool HasZeros, size_t Step>
   const uint8_t* numbers = a + stretch.layout.blocks * block + stretch.first * sizeof(RowBlock);
   a += stretch.first * block;
   Prefetcher prefetcher = stretch.prefetcher;
+  PrefetchResults(stretch.tile, top, Rows);
 
   Floats results[Rows][2];
 #pragma GCC unroll 12

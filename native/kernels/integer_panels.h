@@ -40,6 +40,17 @@ struct PanelBlocks {
   const uint8_t *scales, *values, *zeros;
 };
 
+// The results of many rows do not stay in cache, so their lines are fetched during the arithmetic.
+[[gnu::always_inline]] inline void PrefetchResults(const IntegerTile& tile, size_t top,
+                                                   size_t rows) {
+#pragma GCC unroll 6
+  for (size_t row = 0; row < rows; ++row) {
+    const float* const out = tile.out + (top + row) * tile.out_stride;
+    for (size_t column = 0; column < kIntegerColumns; column += 16)
+      __builtin_prefetch(out + column, 1);
+  }
+}
+
 [[gnu::always_inline]] inline void StoreRow(const IntegerTile& tile, size_t row, Floats first,
                                             Floats second) {
   float* const out = tile.out + row * tile.out_stride;

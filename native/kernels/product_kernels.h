@@ -58,6 +58,7 @@ struct FloatTile {
   const float* in;
   size_t in_stride;
   const float* panel;
+  size_t panel_stride;  // from one of its rows to the next
   float* out;
   size_t out_stride, rows, depth, columns;
   Earlier earlier;

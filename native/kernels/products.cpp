@@ -14,7 +14,7 @@ void MultiplyFloats(const FloatTile& tile) {
   Prefetcher prefetcher(tile.upcoming, tiles * ((tile.depth - 1) / kPrefetchDepth + 1));
   for (size_t row = 0; row < tile.rows; row += kTileRows) {
     MultiplyRows<true>(tile.in + row * tile.in_stride, tile.in_stride, tile.panel,
-                       tile.out + row * tile.out_stride, tile.out_stride,
+                       tile.panel_stride, tile.out + row * tile.out_stride, tile.out_stride,
                        Min(kTileRows, tile.rows - row), tile.depth, tile.columns, tile.earlier,
                        &prefetcher);
   }

@@ -53,6 +53,7 @@ void MultiplyWholeRows(const IntegerLayout& layout, const IntegerTile& tile, siz
   const uint8_t* const b = tile.panel;
   for (; first + Rows <= tile.rows; first += Rows) {
     const uint8_t* const a = tile.in + first * tile.in_stride;
+    PrefetchResults(tile, first, Rows);
     Ints sums[Rows][2] = {};
     for (size_t k = 0; k < layout.block; k += kWholeStep) {
       prefetcher.Step();

@@ -19,8 +19,11 @@ constexpr size_t kTaskRows = 516, kTaskColumns = 256;
 
 // Up to this many rows, each thread applies the piece of a weight that it has read itself.
 constexpr size_t kFewRows = 128;
-// Such a piece stays in L2. A shallower one would spend its time loading and storing the result.
-constexpr size_t kPieceFloats = 96 << 10, kShallowestPiece = 16;
+// Such a piece stays in L2, unless it would then be so shallow for its rows that the time went
+// into loading and storing their sums.
+constexpr size_t kPieceFloats = 96 << 10, kShallowestPiece = 16, kDepthPerRow = 4;
+// Beyond this, adding each run's sums to the result costs more than passing a slab between caches.
+constexpr size_t kMostRunSums = 200 << 10;
 
 // The first is the most that Kernels::multiply sums in one run.
 constexpr size_t kLongestOnlyRun = 384, kLongestRun = 288;
@@ -251,16 +254,18 @@ void MatMul::ApplyToPiece(const Slab& slab, Panels panels, const Operands& piece
       for (size_t k = 0; k < slab.depth; k += run) {
         const size_t own = std::min(run, slab.depth - k), bytes = own * wide * sizeof(float);
         const float* const panel = panels.data + k * wide;
-        kernels_.products->multiply_floats({in + k,
-                                            depth(),
-                                            panel,
-                                            out + column,
-                                            stride,
-                                            piece.rows,
-                                            own,
-                                            std::min(wide, slab.columns - column),
-                                            started || k > 0 ? Earlier::kAdded : Earlier::kReplaced,
-                                            {reinterpret_cast<uintptr_t>(panel) + bytes, bytes}});
+        kernels_.products->multiply_floats(
+            {.in = in + k,
+             .in_stride = depth(),
+             .panel = panel,
+             .panel_stride = wide,
+             .out = out + column,
+             .out_stride = stride,
+             .rows = piece.rows,
+             .depth = own,
+             .columns = std::min(wide, slab.columns - column),
+             .earlier = started || k > 0 ? Earlier::kAdded : Earlier::kReplaced,
+             .upcoming = {reinterpret_cast<uintptr_t>(panel) + bytes, bytes}});
       }
     }
   }
@@ -306,9 +311,40 @@ void MatMul::ApplyColumnsAsRead(const Slab& slab, const Job& job, ThreadPool& po
   });
 }
 
-// The same for a weight that is stored by rows, where a thread's part is a run. Its sums wait in
-// one half of the room for a slab, and the other half has each thread's piece of the weight.
-// Returns false if that is too little room, or if the runs would leave threads idle.
+// Reads a run `step` rows at a time into `room`. The sums of each panel lie together.
+void MatMul::SumRun(const Slab& run, const Operands& batch, size_t step, float* room, float* sums,
+                    Pages& scratch) const {
+  OneThread alone{scratch};
+  const size_t wide = kernels_.panel_columns;
+  // For few rows, laying out panels would cost more than it saves.
+  const bool as_stored = stored_.storage == Storage::kFloat32 && stored_.scales.empty();
+  for (size_t k = 0; k < run.depth; k += step) {
+    const Slab piece{run.first_k + k, std::min(step, run.depth - k), run.first_column, run.columns,
+                     0};
+    if (as_stored) {
+      stored_.Read(piece.first_k, piece.depth, piece.first_column, piece.columns, room);
+    } else {
+      Load(piece, PanelsAt(room, piece), alone);
+    }
+    for (size_t column = 0; column < run.columns; column += wide) {
+      kernels_.products->multiply_floats({.in = batch.in + piece.first_k,
+                                          .in_stride = depth(),
+                                          .panel = room + column * (as_stored ? 1 : piece.depth),
+                                          .panel_stride = as_stored ? run.columns : wide,
+                                          .out = sums + column * batch.rows,
+                                          .out_stride = wide,
+                                          .rows = batch.rows,
+                                          .depth = piece.depth,
+                                          .columns = wide,
+                                          .earlier = k ? Earlier::kContinued : Earlier::kReplaced,
+                                          .upcoming = {}});
+    }
+  }
+}
+
+// As ApplyColumnsAsRead, for a weight that is stored by rows. A thread's part is a run. Its sums
+// wait in one half of the room for a slab, and the other half has each thread's piece of the
+// weight. Returns false if that is too little room, or if the runs would leave threads idle.
 bool MatMul::ApplyRunsAsRead(const Job& job, ThreadPool& pool) const {
   const auto& [in, out, rows] = job.batches[0];
   const size_t half = slab_bytes() / sizeof(float) / 2, threads = pool.threads();
@@ -316,8 +352,10 @@ bool MatMul::ApplyRunsAsRead(const Job& job, ThreadPool& pool) const {
   const size_t run = RunDepth(depth()), strips = DivideUp(job.range.width, strip);
   const size_t tasks = DivideUp(depth(), run) * strips;
   const size_t at_once = half / (rows * strip) / threads * threads;
-  const size_t deepest = std::min(half / threads, kPieceFloats) / strip;
-  if (at_once == 0 || deepest < kShallowestPiece || 4 * tasks < 3 * RoundUp(tasks, threads)) {
+  const size_t deepest =
+      std::min(half / threads / strip, std::max(kPieceFloats / strip, kDepthPerRow * rows));
+  if (rows * strip > kMostRunSums || at_once == 0 || deepest < kShallowestPiece ||
+      4 * tasks < 3 * RoundUp(tasks, threads)) {
     return false;
   }
   const size_t step = EvenPiece(run, deepest, 1), wide = kernels_.panel_columns;
@@ -330,37 +368,23 @@ bool MatMul::ApplyRunsAsRead(const Job& job, ThreadPool& pool) const {
   for (size_t done = 0; done < tasks; done += at_once) {
     const size_t count = std::min(at_once, tasks - done);
     pool.ForEach(count, [&](size_t task, size_t thread) {
-      OneThread alone{pool.scratch(thread)};
-      const Slab part = part_of(done + task);
-      for (size_t k = 0; k < part.depth; k += step) {
-        const Slab piece{part.first_k + k, std::min(step, part.depth - k), part.first_column,
-                         part.columns, 0};
-        const Panels panels = PanelsAt(pieces + thread * step * strip, piece);
-        Load(piece, panels, alone);
-        for (size_t column = 0; column < part.columns; column += wide) {
-          kernels_.products->multiply_floats({in + piece.first_k,
-                                              depth(),
-                                              panels.data + column * piece.depth,
-                                              sums + task * rows * strip + column,
-                                              strip,
-                                              rows,
-                                              piece.depth,
-                                              wide,
-                                              k ? Earlier::kContinued : Earlier::kReplaced,
-                                              {}});
-        }
-      }
+      SumRun(part_of(done + task), job.batches[0], step, pieces + thread * step * strip,
+             sums + task * strip * rows, pool.scratch(thread));
     });
     pool.ForEach(rows, [&](size_t row, size_t) {
       for (size_t task = 0; task < count; ++task) {
         const Slab part = part_of(done + task);
         float* const to = out + row * job.range.width + part.first_column - job.range.first;
         if (bias && part.first_k == 0) std::copy_n(bias + part.first_column, part.columns, to);
-        const float* const own = sums + (task * rows + row) * strip;
-        if (bias || accumulate || part.first_k > 0) {
-          kernels_.tokens->add(to, own, part.columns, to);
-        } else {
-          std::copy_n(own, part.columns, to);
+        const bool adds = bias || accumulate || part.first_k > 0;
+        for (size_t column = 0; column < part.columns; column += wide) {
+          const float* const own = sums + (task * strip + column) * rows + row * wide;
+          const size_t width = std::min(wide, part.columns - column);
+          if (adds) {
+            kernels_.tokens->add(to + column, own, width, to + column);
+          } else {
+            std::copy_n(own, width, to + column);
+          }
         }
         if (part.first_k + part.depth == depth()) kernels_.activate(activation, to, part.columns);
       }

@@ -116,6 +116,8 @@ class MatMul {
   void CheckUnchanged() const;
   const float* Dequantize(size_t column, size_t columns, Pages& scratch) const;
   Panels PanelsAt(float* data, const Slab& slab) const;
+  void SumRun(const Slab& run, const Operands& batch, size_t step, float* room, float* sums,
+              Pages& scratch) const;
   bool ApplyRunsAsRead(const Job& job, ThreadPool& pool) const;
   void ApplyColumnsAsRead(const Slab& slab, const Job& job, ThreadPool& pool) const;
   template <class Pool>
