@@ -74,3 +74,12 @@ def test_a_stem_takes_no_more_tokens_and_outlives_its_branches():
         sequences.has_room(stem, 1)
     with pytest.raises(ValueError, match="closed before"):
         sequences.close(stem)
+
+
+def test_no_sequence_counts_on_the_pages_of_one_that_may_become_a_stem():
+    sequences = sequences_with(8)
+    short = sequences.open(64, 1, None, 0)
+    sequences.close(short)  # after which sequences are expected not to grow
+    sequences.open(80, 80, None, 0)
+    assert sequences.open(64, 1, None, 0) is None
+    assert sequences.open(48, 1, None, 0) is not None

@@ -104,8 +104,8 @@ class Sequences:
 
 
 def _can_all_finish(sequences: list[Live], free: int) -> bool:
-    """A sequence that others continue gives nothing back."""
-    growing = (each for each in sequences if not each.followers)
+    """One that took all its pages at once gives none back, since others may yet continue it."""
+    growing = (e for e in sequences if e.least_tokens < e.most_tokens and not e.followers)
     for needed, held in sorted((e.pages_to_come, e.pages - e.shared_pages) for e in growing):
         if max(needed, 0) > free:
             return False
