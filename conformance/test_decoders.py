@@ -96,12 +96,22 @@ def test_a_decoder_scores_by_name(generator, architecture, backend):
 @pytest.mark.parametrize("weights", ["int8", "int4"])
 def test_smaller_weights_stay_native(generator, architecture, weights, tmp_path):
     folder = shutil.copytree(generator(architecture).folder, tmp_path / "model")
-    compress(folder, folder / f"model_{weights}.onnx", weights=weights)
+    path = compress(folder, folder / f"model_{weights}.onnx", weights=weights)
     options = {"variant": weights, "outputs": Output("logits", pool="last")}
-    ours, theirs = (OnnxTransformer(folder, backend=b, **options) for b in ("stream", "ort"))
-    # An activation on the edge of a step of int8 may be rounded either way.
-    assert_close(ours.fit_transform(TEXTS), theirs.fit_transform(TEXTS), 0.03)
-    assert not ours.plan_.in_ort, ours.plan_.not_native
+
+    def compare(*tolerance):
+        ours, theirs = (OnnxTransformer(folder, backend=b, **options) for b in ("stream", "ort"))
+        assert_close(ours.fit_transform(TEXTS), theirs.fit_transform(TEXTS), *tolerance)
+        assert not ours.plan_.in_ort, ours.plan_.not_native
+
+    compare(0.03)  # an activation on the edge of a step of int8 may be rounded either way
+    model = onnx.load(path, load_external_data=False)
+    levels = [a for node in model.graph.node for a in node.attribute if a.name == "accuracy_level"]
+    assert levels
+    for level in levels:
+        level.i = 1  # so the same weights multiply in float32
+    onnx.save(model, path)
+    compare()
 
 
 def test_convert_checks_the_smaller_weights_on_plain_ort(tmp_path):
