@@ -3,6 +3,7 @@
 import datetime
 import itertools
 import uuid
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,7 @@ class StringCaster:
         return True
 
     def _from_objects(self, cells: Array, for_none: str | None) -> Array:
-        if set(map(type, cells)) <= {str} and _are_unicode(cells):
+        if set(map(type, cells)) <= {str} and are_unicode(cells):
             return self._without_markers(cells)
         texts = np.empty(len(cells), object)
         for position, value in enumerate(cells):
@@ -144,7 +145,7 @@ class StringCaster:
         return texts
 
 
-def _are_unicode(texts: Array) -> bool:
+def are_unicode(texts: Iterable[str]) -> bool:
     """A lone surrogate has no UTF-8."""
     try:
         return all(map(str.encode, itertools.filterfalse(str.isascii, texts)))

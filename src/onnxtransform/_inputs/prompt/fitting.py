@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from onnxtransform._cells.cells import Refusal
+from onnxtransform._cells.strings import are_unicode
 from onnxtransform._core.errors import SchemaError, check_choice, short
 from onnxtransform._inputs.prompt.chat import Chat, Surroundings, Turn
 from onnxtransform._inputs.prompt.encoder import CellGuard, HoldsControl, no_room
@@ -20,7 +21,6 @@ from onnxtransform._inputs.text.controls import Span, split_at
 
 _BREAK = "\ud800"
 """This marks a break on its way through the chat template. No text in UTF-8 has it."""
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _BARRED = re.compile(r"<[|\uff5c].*[|\uff5c]>|<[|\uff5c]\w+>|<\w+[|\uff5c]>")
 _SIGN = re.compile(r"[^\w\s\u2581]")
 _PARAGRAPH = "\n\n"
@@ -31,7 +31,7 @@ def check_options(spec: Prompt) -> None:
     if not isinstance(spec.chat, bool | np.bool_):
         check_choice("chat", spec.chat, ("auto", True, False))
     for name, text in (("template", spec.template), ("system", spec.system)):
-        is_text = isinstance(text, str) and not _SURROGATE.search(text)
+        is_text = isinstance(text, str) and are_unicode([text])
         if not is_text and (name == "template" or text is not None):
             raise SchemaError(f"{spec!r} is not valid.", f"pass UTF-8 text for {name}.")
     if not isinstance(spec.examples, list | tuple) or not all(

@@ -1,10 +1,10 @@
 """Work out which inputs a ``Text`` feeds, and how long its rows may be."""
 
 import numbers
-import re
 from collections.abc import Collection, Hashable, Mapping
 from typing import Any
 
+from onnxtransform._cells.strings import are_unicode
 from onnxtransform._core.errors import ModelError, SchemaError, check_choice, listing, short
 from onnxtransform._core.message import COLUMN, Message, fix, spec_call
 from onnxtransform._core.types import TensorType, ValueType, known_sizes
@@ -23,7 +23,6 @@ _ROLES = {
     "positions": ("position_ids",),
 }
 _LEAST_ID_BYTES = 4
-_SURROGATE = re.compile("[\ud800-\udfff]")
 OFFSETS = "offsets"
 # These describe a tokenizer, but the binding holds only what follows from them.
 _SETTLED = (
@@ -144,7 +143,7 @@ def split_constant(spec: Text) -> tuple[str | None, Any]:
         return None, spec.column
     match given:
         case [Constant(str() as text, row_axis=None), column] if not isinstance(column, Constant):
-            if not _SURROGATE.search(text):
+            if are_unicode([text]):
                 return str(text), [column]
     raise SchemaError(
         f"{spec!r} is not valid.",

@@ -2,17 +2,15 @@
 
 import math
 import numbers
-import re
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Self
 
+from onnxtransform._cells.strings import are_unicode
 from onnxtransform._core.errors import SchemaError
 from onnxtransform._core.public import public
 from onnxtransform._tasks.generation.rules import MOST_TOKENS
 from onnxtransform._tasks.task_output import TaskOutput
-
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @public
@@ -106,7 +104,7 @@ def checked_options(spec: Generate) -> dict[str, Any]:
     }
     if wanted := next((words for words, is_found in faults.items() if is_found), None):
         raise SchemaError(f"{spec!r} is not valid.", f"pass {wanted}.")
-    if _SURROGATE.search("".join(stop)):
+    if not are_unicode(stop):
         raise SchemaError(f"{spec!r} has a stop that is not valid Unicode.", "pass it in UTF-8.")
     if stop and spec.schema is not None:
         raise SchemaError(f"{spec!r} has stop, but a record ends with its fields.", "leave it out.")
