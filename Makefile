@@ -73,6 +73,7 @@ benchmarks: $(VENV)/built $(VENV)/extra-benchmarks
 	$(BIN)/python -m benchmarks.scale_out
 	$(BIN)/python -m benchmarks.streaming
 	$(BIN)/python -m benchmarks.decoders
+	$(BIN)/python -m benchmarks.generation
 	$(BIN)/python -m benchmarks.sources
 	$(BIN)/python -m benchmarks.by_name
 	$(BIN)/python -m benchmarks.tasks

@@ -42,36 +42,52 @@ def smollm(precision: str) -> Path:
     return folder / "model.onnx"
 
 
-def smollm_gguf() -> Path:
-    """Its shape for llama.cpp, with random weights in Q4_0, which has blocks of 32 like ours."""
+def _gguf(name, vocabulary, width, wide, layers, heads, groups, tied) -> Path:
+    """A Llama's shape for llama.cpp, with random weights in Q4_0, which has blocks of 32."""
     import gguf
 
-    path = CACHE / "SmolLM2-135M.gguf"
+    path = CACHE / f"{name}.gguf"
     if path.exists():
         return path
     writer, random = gguf.GGUFWriter(path, "llama"), np.random.default_rng(0)
     writer.add_tokenizer_model("none")
-    writer.add_vocab_size(49152)
+    writer.add_vocab_size(vocabulary)
     writer.add_context_length(8192)
-    writer.add_block_count(30)
-    writer.add_embedding_length(576)
-    writer.add_feed_forward_length(1536)
-    writer.add_head_count(9)
-    writer.add_head_count_kv(3)
+    writer.add_block_count(layers)
+    writer.add_embedding_length(width)
+    writer.add_feed_forward_length(wide)
+    writer.add_head_count(heads)
+    writer.add_head_count_kv(groups)
     writer.add_layer_norm_rms_eps(1e-5)
-    layer = {"attn_norm": [576], "ffn_norm": [576], "ffn_down": [576, 1536]}
-    widths = {"attn_q": 576, "attn_k": 192, "attn_v": 192, "attn_output": 576}
-    layer |= {name: [n, 576] for name, n in (widths | {"ffn_gate": 1536, "ffn_up": 1536}).items()}
-    shapes = {f"blk.{i}.{name}": shape for i in range(30) for name, shape in layer.items()}
-    for name, shape in (shapes | {"token_embd": [49152, 576], "output_norm": [576]}).items():
-        values, kind = random.standard_normal(shape, np.float32) / 24, gguf.GGMLQuantizationType
-        stored = kind.Q4_0 if shape[1:] else kind.F32
-        writer.add_tensor(f"{name}.weight", gguf.quantize(values, stored), raw_dtype=stored)
+    keys = width // heads * groups
+    layer = {"attn_norm": [width], "ffn_norm": [width], "ffn_down": [width, wide]}
+    widths = {"attn_q": width, "attn_k": keys, "attn_v": keys, "attn_output": width}
+    layer |= {name: [n, width] for name, n in (widths | {"ffn_gate": wide, "ffn_up": wide}).items()}
+    shapes = {f"blk.{i}.{name}": shape for i in range(layers) for name, shape in layer.items()}
+    shapes |= {"token_embd": [vocabulary, width], "output_norm": [width]}
+    shapes |= {} if tied else {"output": [vocabulary, width]}
+    for name, shape in shapes.items():
+        if shape[1:]:  # a block is a float16 scale and 16 bytes
+            blocks = random.integers(0, 2**16, (shape[0], shape[1] // 32, 9), np.uint16)
+            scales = (random.random(blocks.shape[:2], np.float32) - 0.5) * shape[1] ** -0.5
+            blocks[..., 0] = scales.astype(np.float16).view(np.uint16)
+            values = blocks.view(np.uint8).reshape(shape[0], -1)
+            writer.add_tensor(f"{name}.weight", values, raw_dtype=gguf.GGMLQuantizationType.Q4_0)
+        else:
+            writer.add_tensor(f"{name}.weight", random.random(shape, np.float32) + 0.5)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def smollm_gguf() -> Path:
+    return _gguf("SmolLM2-135M", 49_152, 576, 1536, layers=30, heads=9, groups=3, tied=True)
+
+
+def mistral_gguf() -> Path:
+    return _gguf("Mistral-7B", 32_000, 4096, 14_336, layers=32, heads=32, groups=8, tied=False)
 
 
 def mistral_int4() -> Path:

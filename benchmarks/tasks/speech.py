@@ -15,12 +15,17 @@ from onnxtransform import OnnxTransformer
 WAV2VEC2 = "facebook/wav2vec2-base-960h"
 
 
-def _clips(rows):
+def clips(rows, rate=None):
+    """Without a rate they have espeak-ng's own, which the reader must change."""
     folder = tempfile.mkdtemp()
     atexit.register(shutil.rmtree, folder)
     paths = [os.path.join(folder, f"{row}.wav") for row in range(rows)]
     for path, sentence in zip(paths, prose.sentences(rows), strict=True):
         subprocess.run(["espeak-ng", "-w", path, "--stdin"], input=sentence.encode(), check=True)
+        if rate:
+            os.rename(path, spoken := os.path.join(folder, "spoken.wav"))
+            resample = ["ffmpeg", "-v", "error", "-i", spoken, "-ar", str(rate), path]
+            subprocess.run(resample, check=True)
     return pd.DataFrame({"clip": paths})
 
 
@@ -39,7 +44,7 @@ def _texts_differ(ours, theirs):
 CASES = [
     Case(
         name="transcripts, wav2vec2",
-        table=_clips,
+        table=clips,
         rows=10,
         quick_rows=2,
         ours=OnnxTransformer(f"hf://{WAV2VEC2}"),
