@@ -212,7 +212,7 @@ struct Visit {
   size_t at, first, stop;
 };
 
-// Goes through the blocks, and for each through the tiles of queries. It ends beyond `stop`.
+// Goes through the blocks, and in each through the tiles. After the last, `at` is `stop`.
 Visit VisitAfter(Visit visit, const Tile& all, size_t stop) {
   for (size_t at = visit.at, first = visit.stop; at < stop; at += kBlock, first = 0) {
     const auto sees = [&](size_t i) {

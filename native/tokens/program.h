@@ -54,8 +54,8 @@ struct Instruction {
     kSelect,  // x. Gives the rows of the selected tokens
     kStore,   // key, value; key heads, their place in the cache. Its one column is not written
     kRecall,  // query, maybe the kStore that it waits for; heads, key heads, their place, window or
-              // 0 for the source, 1 and 2 as for kAttend, bias + 1, whether the queries are of the
-              // selected tokens; scale
+              // 0 for the source, which queries give zero (as for kAttend), bias + 1, whether the
+              // queries are of the selected tokens; scale
     kKinds
   } kind;
   std::vector<Operand> inputs;

@@ -10,7 +10,7 @@ _REMEMBERED_ENDS = 32
 
 @dataclass(slots=True)
 class Live:
-    """Its counts of pages are places in its row of the table, so they include the shared ones."""
+    """An open sequence. Its ``length`` and its ``pages`` include those that it shares."""
 
     length: int
     most_tokens: int
