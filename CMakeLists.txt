@@ -42,6 +42,7 @@ add_library(core STATIC
   native/ops/pack.cpp
   native/ops/row_blocks.cpp
   native/ops/scores.cpp
+  native/ops/stored_matrix.cpp
   native/ops/unfold.cpp
   native/ops/vocabulary.cpp
   native/platform/processor.cpp

@@ -8,6 +8,7 @@
 #include "kernels/integer_panels.h"
 #include "kernels/prefetch.h"
 #include "kernels/token_kernels.h"
+#include "platform/masks.h"
 #include "platform/products.h"
 
 namespace ot {
@@ -60,14 +61,14 @@ template <Form F, int Four = 0, class Sums, size_t Rows>
   if constexpr (Four < 3) AddSixteen<F, Four + 1>(sums, a, stride, values);
 }
 
-// What the zeros take from a block's sums.
+// What the zero points add to a block's sums. A row stores it for a zero point of 8.
 template <Form F, bool HasZeros>
 [[gnu::always_inline]] inline Ints Correction(const uint8_t* numbers, Ints zeros) {
-  const Ints eighths = SplatInt(Load<int32_t>(numbers + offsetof(RowBlock, correction)));
+  const Ints for_eight = SplatInt(Load<int32_t>(numbers + offsetof(RowBlock, correction)));
   constexpr int32_t kShort = F == Form::kBytes ? kLargeShortBy : 0;
-  if (HasZeros)
-    return kShort ? (zeros - kShort) * (eighths >> 3) : ShortProducts(zeros, eighths >> 3);
-  return F == Form::kBytes ? eighths * ((128 - kShort) / 8) : eighths;
+  const Ints for_one = for_eight >> 3;
+  if (HasZeros) return kShort ? (zeros - kShort) * for_one : ShortProducts(zeros, for_one);
+  return F == Form::kBytes ? for_eight * ((128 - kShort) / 8) : for_eight;
 }
 
 // `Step` divides the depth of a block.
@@ -117,7 +118,8 @@ template <size_t Rows, Form F, bool HasZeros, size_t Step>
     for (size_t j = 0; j < 2 * Rows; ++j) {
       const size_t row = j / 2, v = j % 2;
       const Ints exact = kWidens ? sums[row][v] + corrections(row, v) : sums[row][v];
-      results[row][v] += ToFloats(exact) * (Load<float>(numbers + row * stride) * scales[v]);
+      const Floats scale = Load<float>(numbers + row * stride) * scales[v];
+      results[row][v] = MultiplyAdd(ToFloats(exact), scale, results[row][v]);
     }
   }
   stretch.prefetcher = prefetcher;

@@ -4,6 +4,7 @@
 #include "kernels/kernels.h"
 #include "kernels/prefetch.h"
 #include "kernels/vector.h"
+#include "platform/masks.h"
 
 namespace ot {
 namespace {
@@ -41,7 +42,9 @@ void MultiplyTile(const float* a, size_t a_stride, const float* b, size_t b_stri
     for (size_t row = 0; row < Rows; ++row) {
       const Floats left = Splat(a[row * a_stride + k]);
 #pragma GCC unroll 4
-      for (size_t v = 0; v < kTileVectors; ++v) sums[row][v] += left * right[v];
+      for (size_t v = 0; v < kTileVectors; ++v) {
+        sums[row][v] = MultiplyAdd(left, right[v], sums[row][v]);
+      }
     }
   }
 #pragma GCC unroll 6

@@ -40,8 +40,9 @@ struct IntegerTile {
   const float* bias;  // or null
   float* out;
   size_t out_stride, rows, columns;  // at most kMostIntegerRows, and one panel's columns
-  // As a whole: the weight is so small that pairs of products cannot saturate. By blocks: only the
-  // second half of the room for scales is used, since each fits a bfloat16.
+  // Whether the panel's numbers need fewer bits than they have room for. A whole panel's values are
+  // then so small that pairs of products cannot saturate. The scales of a panel of blocks are then
+  // bfloat16, and lie in the second half of their room.
   bool narrow;
   Upcoming upcoming;
 };

@@ -120,7 +120,7 @@ void AddRelative(const RelativeTerm& term, const float* rows, const Floats* line
       const float* const column = reinterpret_cast<const float*>(products) + i;
       for (size_t j = 0; j < others; j += kLanes) {
         const Floats row = LoadUpTo(rows + i * term.rows_stride + j, others - j, 0) - float(first);
-        const Floats inside = (row >= 0) & (row < float(count)) ? row : Splat(float(count));
+        const Floats inside = ((row >= 0) & (row < float(count))) ? row : Splat(float(count));
         int32_t places[kLanes];
         Store(places, __builtin_convertvector(inside, Ints) * int32_t{kOwn});
         float* const out = scores + i * own_step + j * other_step;

@@ -3,6 +3,7 @@
 
 #include "kernels/integer_panels.h"
 #include "kernels/prefetch.h"
+#include "platform/masks.h"
 #include "platform/products.h"
 
 namespace ot {
@@ -97,8 +98,8 @@ void MultiplyWidenedAs(const IntegerLayout& layout, const IntegerTile& tile, siz
 #pragma GCC unroll 8
                         for (size_t row = 0; row < Rows; ++row) {
                           const Floats value = Splat(in[row * depth + k]);
-                          sums[row][0] = Settled(sums[row][0] + value * left);
-                          sums[row][1] = Settled(sums[row][1] + value * right);
+                          sums[row][0] = Settled(MultiplyAdd(value, left, sums[row][0]));
+                          sums[row][1] = Settled(MultiplyAdd(value, right, sums[row][1]));
                         }
                       });
 #pragma GCC unroll 16

@@ -5,7 +5,8 @@
 
 #include "kernels/product_kernels.h"
 #include "ops/blocks.h"
-#include "ops/matmul.h"
+#include "ops/stored_matrix.h"
+#include "system/thread_pool.h"
 
 namespace ot {
 

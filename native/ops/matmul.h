@@ -9,24 +9,11 @@
 #include "kernels/kernels.h"
 #include "ops/blocks.h"
 #include "ops/row_blocks.h"
+#include "ops/stored_matrix.h"
 #include "system/pages.h"
 #include "system/thread_pool.h"
 
 namespace ot {
-
-// A row-major matrix in a file. Its values are (stored - zero) * scale, where `scales` is empty, or
-// has an entry for each stored row (`scale_axis` 0) or column (1), and `zeros` is as long.
-struct StoredMatrix {
-  const File* file;
-  size_t offset, rows, columns, stride;  // the last counts the elements from one row to the next
-  Storage storage;
-  std::vector<float> scales, zeros;
-  int scale_axis;
-
-  // Throws unless the sizes make sense, and all lies inside the file.
-  void Check() const;
-  void Read(size_t row, size_t count, size_t column, size_t width, void* out) const;
-};
 
 // One batch: out[rows, columns] = in[rows, depth] * weight, both contiguous.
 struct Operands {

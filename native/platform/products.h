@@ -1,11 +1,11 @@
 // The instructions that only products with quantized weights need.
 //
-//   Settled        a vector that is computed here and now: not later, nor fused with its use
+//   Settled        the same vector, behind a barrier against fusing and reordering
 //   LowBytes       the lowest byte of each integer
 //   SmallSums      sums of at most 32 products of a weight below 16 with a signed byte, each
 //   AddSmall       adds the products of four such weights with four bytes to each column's sum
-//   AddLarge       the same for weights of 8 bits, each taken less kLargeShortBy. The bytes must be
-//                  above -128.
+//   AddLarge       the same for weights of 8 bits, from which it subtracts kLargeShortBy. No byte
+//                  may be -128.
 //   ShortProducts  a * b, for `a` from 0 to 255 and `b` that fits 16 bits
 #pragma once
 
