@@ -90,6 +90,7 @@ def test_features(own):
     ],
     ids=lambda each: " ".join(each),
 )
+@pytest.mark.filterwarnings("ignore:The result is null in")
 def test_transcripts_of_any_length(generator, tmp_path, saved, stated):
     """A random model seldom ends its text, so this asks for the column that marks such rows."""
     model, _, converted = generator("WhisperForConditionalGeneration")

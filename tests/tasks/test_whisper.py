@@ -16,6 +16,7 @@ from onnxtransform import (
     MemoryLimitError,
     ModelError,
     OnnxTransformer,
+    OnnxTransformWarning,
     Output,
     SchemaError,
 )
@@ -194,7 +195,8 @@ def test_a_text_that_the_limit_cuts_is_never_silently_short(folder, step):
     assert (info.value.row, info.value.column) == (1, "clip")
     assert "max_tokens=40)" in str(info.value)
     lenient = OnnxTransformer(folder, handle_missing="propagate")
-    assert texts(lenient, CUT, SHORT) == [None, said(SHORT)]
+    with pytest.warns(OnnxTransformWarning, match=r"(?s)null in 1 row that.*max_tokens=40"):
+        assert texts(lenient, CUT, SHORT) == [None, said(SHORT)]
 
 
 @pytest.mark.parametrize("most", [6, 1000])

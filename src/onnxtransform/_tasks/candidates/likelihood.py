@@ -162,12 +162,7 @@ class _Scoring(PromptJob):
         )
 
     def _request(
-        self,
-        tokens: Sequence[int],
-        source: EncoderInputs | None,
-        row: int,
-        finish: Finish,
-        nulls: bool,
+        self, tokens: Sequence[int], source: EncoderInputs | None, row: int, finish: Finish
     ) -> Request:
         return Prompted(
             tokens, source, self._tree, lambda own: finish(own.astype(_SCORE).tobytes())

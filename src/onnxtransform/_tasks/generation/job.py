@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece
 from onnxtransform._core.errors import ExecutionError
+from onnxtransform._core.message import Words
 from onnxtransform._core.types import Array
 from onnxtransform._engine.feeder import Feeder
 from onnxtransform._execution.decoding.decoder import Demand
@@ -40,6 +41,8 @@ class Job(ABC):
     """The memory that it holds whatever the rows are, besides the binding's."""
     most_rows: int | None = None
     """No more rows are live at once, if more would gain nothing."""
+    unfinished_hint: Words = ""
+    """How to get the rows that it fails on, for the warning under "propagate"."""
 
     def check(self) -> None:
         """Refuse whatever shows only as it is built. ``fit`` calls this once the limit has room."""
@@ -50,7 +53,7 @@ class Job(ABC):
         return Demand(1, 1)
 
     @abstractmethod
-    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
+    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver) -> Work:
         """Read these rows, and refuse any that cannot run. Each is delivered once, in any order.
 
         ``fit`` calls this too, to plan, and then takes none of the requests.

@@ -33,14 +33,14 @@ class PromptJob(Job):
 
     @abstractmethod
     def _request(
-        self, tokens: Sequence[int], source: Source | None, row: int, finish: Finish, nulls: bool
+        self, tokens: Sequence[int], source: Source | None, row: int, finish: Finish
     ) -> Request:
-        """``row`` is the first with this prompt. With ``nulls``, a failure gives a null."""
+        """``row`` is the first with this prompt."""
 
     def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
         return self._demand(1, ((rows and feeder.bound_on_shape(rows)) or [1])[0], 0)
 
-    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
+    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver) -> Work:
         assert isinstance(feeder, TextFeeder)
         prompts, start = Prompts.of(feeder, rows), self._start
         shared = prompts.shared() if self._decoder.shares_prefixes and not start else []
@@ -53,7 +53,7 @@ class PromptJob(Job):
             for ids, own in zip(prompts.ids, prompts.rows, strict=True):
                 source = {IDS: ids.astype(np.int64)} if start else None
                 then = functools.partial(finish, own)
-                yield self._request(start or ids.tolist(), source, own[0], then, propagate)
+                yield self._request(start or ids.tolist(), source, own[0], then)
 
         demand = self._demand(len(prompts.ids), prompts.longest, len(shared))
         return Work(demand, requests(), shared, prompts.reserve)

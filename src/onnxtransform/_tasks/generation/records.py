@@ -28,6 +28,11 @@ class Records(WritingJob):
         nbytes = memory.shared_bytes(description, self._decoder.vocabulary)
         grammar = Reserve(nbytes, f" The grammar takes {format_bytes(nbytes)}.")
         self.reserve = Reserve.total(self.reserve, grammar)
+        more = spec_call("Generate", max_tokens=2 * self._rules.max_tokens)
+        self.unfinished_hint = Message(
+            "pass a larger max_tokens, as in " + more,
+            ", or bound the length of the schema's texts and lists.",
+        )
 
     @functools.cached_property
     def _guides(self) -> Guides:
@@ -46,24 +51,18 @@ class Records(WritingJob):
     def _steering(self) -> dict[str, Any]:
         return {"guide": self._guides.start}
 
-    def _result(self, written: Written, row: int, propagate: bool) -> Result:
+    def _result(self, written: Written, row: int) -> Result:
         fault = written.guide.fault
         if written.complete and not fault:
             return self._guides.text(written.tokens).encode()
-        if propagate:
-            return None
         most, columns = self._rules.max_tokens, self._binding.columns
-        more_tokens = Message(
-            "pass a larger max_tokens, as in " + spec_call("Generate", max_tokens=2 * most),
-            ", or bound the length of its texts and lists.",
-        )
         return ExecutionError(
             Message(
                 f"The record for column {listing(columns)} in " + row_named(row),
                 f" cannot go on: {fault}." if fault else f" was not complete after {most} tokens.",
                 f" It starts with {self._guides.text(written.tokens)[:200]!r}.",
             ),
-            Message(SIMPLIFY if fault else more_tokens, " Or pass " + PROPAGATE),
+            Message(SIMPLIFY if fault else self.unfinished_hint, " Or pass " + PROPAGATE),
             row=row,
             column=None if columns[1:] else columns[0],
         )

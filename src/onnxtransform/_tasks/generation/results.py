@@ -16,7 +16,9 @@ _NULL = -1
 class Results(Sequence[bytes | None]):
     """A row that has no result, or that failed, reads as None."""
 
-    def __init__(self, rows: int) -> None:
+    def __init__(self, rows: int, keeps_errors: bool = True) -> None:
+        """Unless it ``keeps_errors``, the first error stands for all, which saves their memory."""
+        self._keeps_errors = keeps_errors
         self._buffer = bytearray()
         self._spans = np.full((rows, 2), _NULL, np.int64)
         """A row's start and stop in the buffer. A null's stop numbers its error, if it has one."""
@@ -24,8 +26,9 @@ class Results(Sequence[bytes | None]):
 
     def put(self, row: int, result: Result) -> None:
         if isinstance(result, ExecutionError):
-            self._spans[row] = _NULL, len(self._errors)
-            self._errors.append(result)
+            if self._keeps_errors or not self._errors:
+                self._errors.append(result)
+            self._spans[row] = _NULL, len(self._errors) - 1
         elif result is not None:
             self._spans[row] = len(self._buffer), len(self._buffer) + len(result)
             self._buffer += result
@@ -38,10 +41,12 @@ class Results(Sequence[bytes | None]):
     def copy(self, rows: Array, originals: Array) -> None:
         self._spans[rows] = self._spans[originals]
 
-    def failures(self) -> dict[int, ExecutionError]:
+    def failed_rows(self) -> Array:
         starts, stops = self._spans.T
-        rows = np.flatnonzero((starts == _NULL) & (stops != _NULL)).tolist()
-        return {row: self._errors[stops[row]] for row in rows}
+        return np.flatnonzero((starts == _NULL) & (stops != _NULL))
+
+    def failures(self) -> dict[int, ExecutionError]:
+        return {row: self._errors[self._spans[row, 1]] for row in self.failed_rows().tolist()}
 
     def __len__(self) -> int:
         return len(self._spans)

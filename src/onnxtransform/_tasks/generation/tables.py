@@ -11,7 +11,8 @@ import numpy as np
 
 from onnxtransform._core.batch_shape import Reserve
 from onnxtransform._core.columns import Piece, positions
-from onnxtransform._core.errors import ExecutionError, MemoryLimitError
+from onnxtransform._core.errors import ExecutionError, MemoryLimitError, counted
+from onnxtransform._core.message import Message
 from onnxtransform._core.notices import Notices
 from onnxtransform._core.types import Array
 from onnxtransform._engine.call import Call
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from onnxtransform._engine.reuse.cache import Cache
 
 _EARLY_ROWS = 64
+_UNFINISHED = "unfinished"
 
 
 @dataclass
@@ -110,7 +112,7 @@ class Decoding:
             rows = rows[~feeds.missing(rows)]
         if not len(rows):
             return Work(self._job.bound(feeder, 0), ())
-        work = self._job.work(feeder, rows, lambda *_: None, call.propagate)
+        work = self._job.work(feeder, rows, lambda *_: None)
         return work._replace(demand=work.demand._replace(rows=max(total, work.demand.rows)))
 
     def reserve(self, rows: int, cached: bool) -> Reserve:
@@ -131,7 +133,8 @@ class Decoding:
         return demand._replace(rows=min(demand.rows, self.most_rows or demand.rows))
 
     def score(self, call: Call) -> list[Piece]:
-        engine, total, results = self._engine, call.table.rows, Results(call.table.rows)
+        engine, total = self._engine, call.table.rows
+        results = Results(total, keeps_errors=not call.propagate)
         options = engine.usable_cache(call)
         missing = np.zeros(total, bool) if call.propagate else None
         with (
@@ -155,10 +158,20 @@ class Decoding:
                     self._run(call, feeds, rows, reserve, results, reuse, cache)
         if missing is not None:
             call.notices.advance(int(missing.sum()))
-        if call.notices.failures is not None:
+            self._warn_of_unfinished(len(results.failed_rows()), call.notices)
+        elif call.notices.failures is not None:
             call.notices.failures.update(failed := results.failures())
-            return self._job.columns(results, call.propagate or bool(failed))
+            return self._job.columns(results, bool(failed))
         return self._job.columns(results, call.propagate)
+
+    def _warn_of_unfinished(self, rows: int, notices: Notices) -> None:
+        """Their nulls look just like those of null cells, which are all that the user expects."""
+        if rows:
+            notices.counts[_UNFINISHED] = count = notices.counts.get(_UNFINISHED, 0) + rows
+            notices.messages[_UNFINISHED] = Message(
+                f"The result is null in {counted(count, 'row')} that the model could not finish.",
+                "\nHint: " + self._job.unfinished_hint,
+            )
 
     def _check_largest(self, call: Call, reserve: Reserve) -> None:
         """A row that cannot run should not be found only after hours."""
@@ -176,7 +189,8 @@ class Decoding:
         cache: "Cache | None",
     ) -> None:
         def deliver(row: int, result: Result) -> None:
-            if isinstance(result, ExecutionError) and call.notices.failures is None:
+            goes_on = call.propagate or call.notices.failures is not None
+            if isinstance(result, ExecutionError) and not goes_on:
                 raise result
             results.put(row, result)
             if isinstance(result, bytes):
@@ -184,7 +198,7 @@ class Decoding:
             call.notices.advance(1)
 
         (feeder,) = feeds.from_columns
-        work = self._job.work(feeder, rows, deliver, call.propagate)
+        work = self._job.work(feeder, rows, deliver)
         demand, reserve = self.capped(work.demand), Reserve.total(reserve, work.reserve)
         if cache:
             reuse.runs_on(self._decoder.plan(demand, reserve).kernels)

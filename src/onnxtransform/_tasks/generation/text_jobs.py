@@ -45,12 +45,12 @@ class WritingJob(PromptJob):
         return _ROW_BYTES + TOKEN_BYTES * tokens
 
     def _request(
-        self, tokens: Sequence[int], source: Source | None, row: int, finish: Finish, nulls: bool
+        self, tokens: Sequence[int], source: Source | None, row: int, finish: Finish
     ) -> Request:
         return Writing(
             tokens,
             self._rules,
-            lambda written: finish(self._result(written, row, nulls)),
+            lambda written: finish(self._result(written, row)),
             source=source,
             row=row,
             columns=self._binding.columns,
@@ -62,7 +62,7 @@ class WritingJob(PromptJob):
         """Further arguments of each ``Writing``."""
         raise NotImplementedError
 
-    def _result(self, written: Written, row: int, propagate: bool) -> Result:
+    def _result(self, written: Written, row: int) -> Result:
         raise NotImplementedError
 
 
@@ -79,7 +79,7 @@ class Texts(WritingJob):
     def _steering(self) -> dict[str, Any]:
         return {"stops": self._detokenizer.stops} if self._stop else {}
 
-    def _result(self, written: Written, row: int, propagate: bool) -> bytes:
+    def _result(self, written: Written, row: int) -> bytes:
         # An end token that is not special, such as a line break, is part of the text.
         ids = written.tokens if written.end is None else [*written.tokens, written.end]
         stop = self._detokenizer.stop_in(text := self._detokenizer.text(ids))

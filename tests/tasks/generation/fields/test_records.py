@@ -14,7 +14,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydantic import Field
 
-from onnxtransform import ExecutionError, Generate, OnnxTransformer, Prompt, SchemaError
+from onnxtransform import (
+    ExecutionError,
+    Generate,
+    OnnxTransformer,
+    OnnxTransformWarning,
+    Prompt,
+    SchemaError,
+)
 from onnxtransform._tasks.generation.fields.guides import Guides
 from tests.language_models import LanguageModel, chat, encode
 from tests.record_schemas import check_rows, records
@@ -112,9 +119,12 @@ def test_a_record_that_is_cut_is_an_error_with_its_row_or_null(folder):
     table, schema = pd.DataFrame({"t": [None, "good"]}), {"x": Literal["abc"], "y": Literal[7, 8]}
     exact = len(encode('{"x": "abc", "y": 7}'))
     propagate = {"handle_missing": "propagate"}
-    for most, expected in [(exact, [True, False]), (exact - 1, [True, True])]:
-        result = step(folder, schema, settings=propagate, max_tokens=most).fit_transform(table)
-        assert result.x.isna().tolist() == result.y.isna().tolist() == expected
+    result = step(folder, schema, settings=propagate, max_tokens=exact).fit_transform(table)
+    assert result.x.isna().tolist() == result.y.isna().tolist() == [True, False]
+    cut = step(folder, schema, settings=propagate, max_tokens=exact - 1)
+    with pytest.warns(OnnxTransformWarning, match=r"(?s)null in 3 rows that.*max_tokens"):
+        result = cut.fit_transform(pd.DataFrame({"t": [None, "good", "bad", "good"]}))
+    assert result.isna().all(axis=None)
     with pytest.raises(ExecutionError, match=r"(?s)'t' in row 0 was not complete.*max_tokens") as raised:  # fmt: skip
         step(folder, schema, max_tokens=exact - 1).fit_transform(table[1:])
     assert (raised.value.row, raised.value.column) == (0, "t")

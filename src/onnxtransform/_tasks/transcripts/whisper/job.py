@@ -81,26 +81,27 @@ class Transcribing(Job):
         lists = rules.suppressed, rules.suppressed_first
         self._suppressed = Suppressed(*(np.array(each, np.intp) for each in lists))
         self._rules = rules._replace(suppressed=(), suppressed_first=())
+        asked = fix(outputs=spec_call("Generate", max_tokens=lengths.positions))
+        self._marked = asked + " to get the text, with a column that marks such rows"
+        self.unfinished_hint = "pass " + self._marked + "."
 
     def bound(self, feeder: Feeder[Any], rows: int) -> Demand:
         positions, new, _ = self._lengths
         tokens = min((new or positions) + len(self._opening.tokens) + 3, positions)
         return Demand(1, tokens, source_length=self._mel.frames, row_bytes=open_bytes(self._mel))
 
-    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver, propagate: bool) -> Work:
+    def work(self, feeder: Feeder[Any], rows: Array, deliver: Deliver) -> Work:
         assert isinstance(feeder, SpectrogramFeeder)
         least, largest = self.bound(feeder, 1), feeder.survey(rows)
         demand = least._replace(rows=len(rows), row_bytes=least.row_bytes + largest.nbytes)
 
         def requests() -> Iterator[Request]:
             for row in rows.tolist():
-                yield from _next_of(self._windows(feeder, row, deliver, propagate), None)
+                yield from _next_of(self._windows(feeder, row, deliver), None)
 
         return Work(demand, requests(), reserve=largest)
 
-    def _windows(
-        self, feeder: SpectrogramFeeder, row: int, deliver: Deliver, propagate: bool
-    ) -> _Windows:
+    def _windows(self, feeder: SpectrogramFeeder, row: int, deliver: Deliver) -> _Windows:
         """Follow the sequential algorithm of transformers, without its fallbacks."""
         result: Result = None
         with feeder.reading_row(row):
@@ -130,7 +131,7 @@ class Transcribing(Job):
                 if not covered and not written.complete:
                     is_complete = False
                     if not self._reports_cuts:
-                        result = None if propagate else self._cut(row, place, most, texts[-1])
+                        result = self._cut(row, place, most, texts[-1])
                         break
                 place += covered or self._mel.frames
             else:
@@ -139,7 +140,6 @@ class Transcribing(Job):
 
     def _cut(self, row: int, place: int, most: int, text: str) -> ExecutionError:
         (column,), seconds = self._binding.columns, place * self._mel.hop / self._mel.rate
-        asked = spec_call("Generate", max_tokens=self._lengths.positions)
         return ExecutionError(
             Message(
                 f"The transcript of column {column!r} in " + row_named(row),
@@ -148,7 +148,7 @@ class Transcribing(Job):
             ),
             Message(
                 "if those repeat, Whisper may have the language wrong, or hear no speech. Pass ",
-                fix(outputs=asked) + " to get the text, with a column that marks such rows, or ",
+                self._marked + ", or ",
                 PROPAGATE,
             ),
             row=row,
