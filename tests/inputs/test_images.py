@@ -110,9 +110,10 @@ NOISE = encoded(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
         (b"not an image", "no known image format"),
         (NOISE[:-900], "truncated"),
         ("no/such/file.png", "where there is no file"),
+        (".", "the folder"),
         (None, "a null"),
     ],
-    ids=["garbage", "truncated", "absent", "null"],
+    ids=["garbage", "truncated", "absent", "folder", "null"],
 )
 def test_a_bad_image_names_its_row_or_gives_null(backend, kind, cell, message):
     cells = [encoded(), encoded(), encoded(), cell, encoded()]

@@ -2,12 +2,13 @@
 
 import numbers
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_origin
 
 import numpy as np
 
 from onnxtransform._core.errors import SchemaError, short
 from onnxtransform._core.message import Parameter
+from onnxtransform._core.spec import Spec
 from onnxtransform._core.types import Shape
 from onnxtransform._engine.output import Output
 
@@ -35,13 +36,21 @@ def read_outputs(outputs: Any, graph_outputs: Sequence[str]) -> dict[str, Output
     if not pairs or not valid or len(dict(pairs)) < len(pairs):
         raise SchemaError(
             Parameter("outputs") + f"={short(outputs)} is not valid.",
-            "pass a tensor name, a list of different ones, or "
-            "{column name: tensor name or Output}.",
+            _hint_for([what for _, what in pairs]),
         )
     return {
         name: Output(what) if isinstance(what, str) else checked_options(what)
         for name, what in pairs
     }
+
+
+def _hint_for(entries: Sequence[Any]) -> str:
+    for each in entries:
+        if isinstance(each, type) and issubclass(each, Spec):
+            return f"pass an instance, as in {each.__name__}()."
+        if isinstance(each, type) or get_origin(each):
+            return "if that is a schema for a language model, pass it to Generate."
+    return "pass a tensor name, a list of different ones, or {column name: tensor name or Output}."
 
 
 def checked_options(spec: T) -> T:

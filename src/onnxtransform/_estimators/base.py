@@ -1,5 +1,6 @@
 """The base class that makes a scorer a scikit-learn estimator."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -8,6 +9,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from onnxtransform._core.byte_sizes import format_bytes
+from onnxtransform._core.errors import OnnxTransformError, short, suggestion
+from onnxtransform._core.spec import Spec
 from onnxtransform._model.in_memory import InMemory
 from onnxtransform._scorer import shared_fits
 from onnxtransform._scorer.scorer import RUNTIME_PARAMETERS, Scorer
@@ -45,7 +48,8 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         Parameters
         ----------
         **params : dict
-            Parameters of the constructor, with their new values.
+            Parameters of the constructor, with their new values. A name such as
+            ``outputs__max_tokens`` sets one option, in a copy of the object that has it.
 
         Returns
         -------
@@ -72,7 +76,15 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         """
         if params.keys() & {"model", "variant", *RUNTIME_PARAMETERS}:
             self._forget_plan()
-        return super().set_params(**params)  # type: ignore[no-any-return]
+        own = {name: value for name, value in params.items() if "__" not in name}
+        for name, value in params.items():
+            parameter, _, option = name.partition("__")
+            if parameter in ("inputs", "outputs") and option:
+                spec = own.get(parameter, getattr(self, parameter, None))
+                own[parameter] = _with_option(spec, parameter, option, value)
+            elif name not in own:
+                own[name] = value
+        return super().set_params(**own)  # type: ignore[no-any-return]
 
     def profile(self, X: Any) -> Any:
         """Score a table, and report where the time went.
@@ -255,6 +267,17 @@ class OnnxEstimator(Scorer, BaseEstimator):  # type: ignore[misc]
         if isinstance(self.model, InMemory):
             twin.model = _Abridged(self.model)
         return BaseEstimator.__repr__(twin, N_CHAR_MAX)  # type: ignore[no-any-return]
+
+
+def _with_option(spec: Any, parameter: str, option: str, value: Any) -> Any:
+    """Specs are frozen, and other estimators may share this one."""
+    if not (isinstance(spec, Spec) and dataclasses.is_dataclass(spec)):
+        cause = f"{parameter}={short(spec)} has no options, so {option!r} cannot be set."
+        raise OnnxTransformError(cause, f"set {parameter} as a whole.")
+    if option not in (options := [each.name for each in dataclasses.fields(spec)]):
+        cause = f"{type(spec).__name__} has no option {option!r}."
+        raise OnnxTransformError(cause, suggestion(option, options))
+    return dataclasses.replace(spec, **{option: value})
 
 
 class _Abridged:

@@ -9,6 +9,7 @@ from onnxtransform._engine.output import Output
 from onnxtransform._engine.prepared import Prepared
 from onnxtransform._estimators.predictor import holds_labels, holds_scores, sole_output
 from onnxtransform._graph.classifiers import score_kind
+from onnxtransform._graph.decoder_signature import has_cache
 from onnxtransform._graph.graph import Graph
 from onnxtransform._graph.labels import classes_by_sign, label_rule
 from onnxtransform._model.metadata import Metadata, read_metadata
@@ -28,6 +29,11 @@ def choose_outputs(graph: Graph, label: Any, proba: Any, logits: Any) -> dict[st
         return outputs
     if not outputs and (recorded := _recorded_outputs(graph)):
         return recorded
+    if not outputs and has_cache(graph):
+        raise SchemaError(
+            "The model is a language model, which has no classes of its own.",
+            "name them with " + fix(candidates=...) + ", and ask for one in a Prompt.",
+        )
     label = label or sole_output(graph, holds_labels, "its label", _NAME_THEM)
     try:
         scores = sole_output(graph, holds_scores, "its scores", _NAME_THEM)

@@ -71,6 +71,8 @@ def described(source: Any) -> str:
 def require_file(source: Any, medium: Medium) -> None:
     """Refuse a path that leads to no regular file. Reading a pipe or a device might never end."""
     if isinstance(source, str) and not os.path.isfile(source):
+        if os.path.isdir(source):
+            raise Unreadable(f"the folder {source!r}", medium, "give each of its files a row")
         remedy = "" if os.path.isabs(source) else f"correct the path ({_RELATIVE})"
         raise Unreadable(f"the path {source!r}, where there is no file,", medium, remedy)
 

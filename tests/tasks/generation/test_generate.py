@@ -5,6 +5,7 @@ import pickle
 import re
 import shutil
 from dataclasses import dataclass
+from typing import Literal
 
 import pandas as pd
 import pytest
@@ -18,7 +19,9 @@ from onnxtransform import (
     Generate,
     Input,
     ModelError,
+    OnnxClassifier,
     OnnxTransformer,
+    OnnxTransformError,
     OnnxTransformWarning,
     Prompt,
     SchemaError,
@@ -313,3 +316,41 @@ def test_a_model_must_say_where_a_text_ends_and_be_one_that_continues_it(tmp_pat
         settings_of(tmp_path)
     with pytest.raises(ModelError, match="is a BertForMaskedLM, which cannot continue a text"):
         settings_of(without_generation_config(tmp_path, architectures=["BertForMaskedLM"]), None)
+
+
+def test_a_search_can_set_one_option(step):
+    pipeline = make_pipeline(clone(step)).set_params(
+        onnxtransformer__inputs__template="On {t}",
+        onnxtransformer__outputs__max_tokens=2,
+        onnxtransformer__keep=None,
+    )
+    found = columns(pipeline.fit_transform(TABLE))
+    assert found == expected(DECODER, [chat(f"On {text}") for text in TEXTS], 2)
+    changed = clone(step).set_params(outputs__seed=1, outputs=FEW, outputs__stop=".")
+    assert (changed.outputs, FEW.seed) == (Generate(max_tokens=6, seed=1, stop="."), 0)
+    with pytest.raises(OnnxTransformError, match="did you mean 'max_tokens'"):
+        changed.set_params(outputs__max_new_tokens=1)
+    with pytest.raises(OnnxTransformError, match="set inputs as a whole"):
+        changed.set_params(inputs="t", inputs__template="{t}")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "hint"),
+    [
+        ("Say {t}", FEW, "inputs=Prompt('Say {t}')"),
+        (SAY, {"good": bool}, "pass it to Generate"),
+        (SAY, Generate, "as in Generate()"),
+        (SAY, Generate(5), "max_tokens=5"),
+        (SAY, Generate({"mood": ["up", "down"]}), "Literal['up', 'down']"),
+        (SAY, Generate({"mood": ["up", "down"], "sure": bool}), "Literal['up', 'down']"),
+        (SAY, Generate(Literal["up", "down"]), "name the field"),
+    ],
+)
+def test_a_first_try_is_told_what_to_write(folder, inputs, outputs, hint):
+    with pytest.raises(SchemaError, match=re.escape(hint)):
+        OnnxTransformer(folder, inputs=inputs, outputs=outputs).fit(TABLE)
+
+
+def test_a_classifier_without_candidates_is_told_to_name_them(folder):
+    with pytest.raises(SchemaError, match="candidates="):
+        OnnxClassifier(folder, inputs=SAY).fit(TABLE)

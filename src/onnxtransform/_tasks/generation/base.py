@@ -1,5 +1,6 @@
 """What all tasks that run a decoder share. They plan for themselves, and ``fit`` runs nothing."""
 
+import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -95,7 +96,9 @@ class DecodingTask(Task):
         index, name = ColumnIndex(table.names), _row_input(prepared.graph)
         given = table, index, bundle, choices.by_name, settings
         context = Context(prepared, *given, {}, read=list(self.read))
-        task, binding = self.bound(_only_source(choices.inputs, name), name, context)
+        source = _only_source(choices.inputs, name)
+        _refuse_bare_template(source, index)
+        task, binding = self.bound(source, name, context)
         task = replace(task, read=context.read, files=dict(bundle.other_graphs))
         schema = task._schema(table, index, binding, choices)
         job = task.job(decoder, binding, prepared.shared)
@@ -184,6 +187,15 @@ def _only_source(inputs: Any, name: str) -> Source:
             "pass " + fix(inputs=wanted) + ".",
         )
     return checked_options(source)
+
+
+def _refuse_bare_template(source: Source, index: ColumnIndex) -> None:
+    column = getattr(source, "column", None)
+    if isinstance(column, str) and column not in index and re.search(r"\{[^{}]+\}", column):
+        raise SchemaError(
+            f"The table has no column {short(column)}.",
+            "if that is a template, pass " + fix(inputs=spec_call("Prompt", column)) + ".",
+        )
 
 
 def _check_room(

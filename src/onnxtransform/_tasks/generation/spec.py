@@ -90,6 +90,9 @@ class Generate(TaskOutput):
 
 def checked_options(spec: Generate) -> dict[str, Any]:
     """Give all but the schema, as plain data."""
+    if _is_integer(spec.schema):
+        hint = f"name the option, as in Generate(max_tokens={spec.schema})."
+        raise SchemaError(f"The schema is {spec.schema}, which is not a type.", hint)
     stop = [spec.stop] if isinstance(spec.stop, str) else spec.stop
     faults = {
         "a positive integer for max_tokens": not _is_integer(spec.max_tokens)

@@ -3,6 +3,7 @@ import datetime
 from typing import Annotated, Literal
 
 import numpy as np
+import pandas as pd
 import pytest
 from pydantic import BaseModel, Field
 
@@ -74,3 +75,9 @@ def test_an_answer_is_spelled_as_the_grammar_spells_it(answer):
 def test_an_answer_that_does_not_fit_is_refused(answer, words):
     with pytest.raises(SchemaError, match=words):
         written(describe(ORDER), answer)
+
+
+def test_an_answer_may_be_a_row_of_a_labelled_table():
+    labelled = pd.DataFrame({"sure": [True], "note": [np.nan], "stars": [5]})
+    fields = describe({"stars": int, "sure": bool, "note": str | None})
+    assert written(fields, labelled.iloc[0]) == '{"stars": 5, "sure": true, "note": null}'

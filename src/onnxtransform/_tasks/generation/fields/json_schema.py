@@ -40,7 +40,7 @@ _ONE_TYPE = "give it one type, with or without null, since a column has one type
 
 
 def read_json_schema(schema: Mapping[str, Any]) -> Description:
-    if not schema.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf"}:
+    if not schema.keys() & {"type", "properties", "$ref", "allOf", "anyOf", "oneOf", "enum"}:
         raise refusal(
             (),
             "is neither a dict of types nor a JSON Schema of an object.",

@@ -96,7 +96,16 @@ def _fields(kind: Any, path: Path) -> Mapping[Any, Any]:
     if isinstance(kind, type) or typing.get_origin(kind):
         name = kind.__name__ if isinstance(kind, type) else str(kind)
         raise refusal(path, f"has the type {name}, which is not supported.", _HINT)
-    raise refusal(path, f"is {short(kind)}, which is not a type.", _HINT)
+    hint = (
+        f"for a choice among these, write Literal{short(list(kind))}."
+        if are_labels(kind)
+        else _HINT
+    )
+    raise refusal(path, f"is {short(kind)}, which is not a type.", hint)
+
+
+def are_labels(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(isinstance(v, str) for v in value or [None])
 
 
 def _is_required(record: Any, name: Any, hint: Any) -> bool:

@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import json
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -100,6 +101,8 @@ def _checked(part: Description, value: Any, path: Path) -> Any:
 def _as_mapping(value: Any, path: Path) -> Mapping[Any, Any]:
     if isinstance(value, Mapping):
         return value
+    if (pandas := sys.modules.get("pandas")) and isinstance(value, pandas.Series):
+        return dict(value.astype(object).where(value.notna(), None))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if pydantic_models.is_model(type(value)):
