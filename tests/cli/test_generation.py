@@ -103,6 +103,20 @@ def test_fields_in_short_are_a_json_schema(tmp_path):
         assert read(f"--schema {shlex.quote(given)}").outputs == Generate(schema)
 
 
+def test_choices_may_be_integers_or_a_json_list():
+    for given, values in [
+        ("a:-1|0|10", [-1, 0, 10]),
+        ("a:007|8", ["007", "8"]),
+        ('{"a": ["1", "x|y"]}', ["1", "x|y"]),
+    ]:
+        assert read(f"--schema '{given}'").outputs.schema["properties"] == {"a": {"enum": values}}
+
+
+def test_describe_names_the_graphs_that_it_does_not_show(tmp_path, capsys):
+    assert main(["describe", str(lm.LanguageModel("text").save(tmp_path))]) == 0
+    assert re.search(r"Other graphs, not shown above\n  decoder\S*\.onnx", capsys.readouterr().out)
+
+
 def test_a_schema_gives_typed_columns_and_a_formula_stays_text(run, capsys):
     flags = PROMPT + " --schema 'ok:bool,f:=A1|@B2' --max-tokens 30"
     assert run(flags) == run(flags, "out.csv") == 0
@@ -207,6 +221,9 @@ def test_after_ctrl_c_only_the_rows_that_are_left_run(run, finished, monkeypatch
         ("--schema a:int,a:str", "has 'a' twice"),
         ("--schema a:text", "'text' for the field 'a'"),
         ("--schema a:str|None", "? allows a null"),
+        ("--schema good,bad", "neither a file nor fields"),
+        ("--schema none.json", "There is no file 'none.json'"),
+        ("--prompt {Stars} --keep stars", "both as 'stars' and as 'Stars'"),
         ("--schema a:int,b", "no name with a type"),
     ],
 )

@@ -43,8 +43,21 @@ def _named_by_flags(flags: argparse.Namespace) -> list[str]:
 
 def as_spelt(header: list[str], flags: argparse.Namespace) -> list[str]:
     """A column that a flag names in another letter case takes the flag's spelling."""
-    spellings = {name.casefold(): name for name in _named_by_flags(flags) if name not in header}
-    return [spellings.get(name.casefold(), name) for name in header]
+    spellings: dict[str, list[str]] = {}
+    for name in dict.fromkeys(_named_by_flags(flags)):
+        spellings.setdefault(name.casefold(), []).append(name)
+    names = []
+    for name in header:
+        own = [
+            each
+            for each in spellings.get(name.casefold(), ())
+            if each == name or each not in header
+        ]
+        if own[1:]:
+            cause = f"The flags name the column {name!r} both as {own[0]!r} and as {own[1]!r}."
+            raise OnnxTransformError(cause, "spell it the same way everywhere.")
+        names.append(own[0] if own else name)
+    return names
 
 
 def refuse_guesses(

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _TYPES = {
     "bool": {"type": "boolean"},
     "date": {"type": "string", "format": "date"},
 }
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _FIELDS = "product:str,stars:int,mood:good|bad,tags:list[str],price:float?"
 
 
@@ -70,6 +72,11 @@ def _schema(given: str, targets: dict[str, Path]) -> Any:
     """Read a JSON Schema, or names with their types in short."""
     is_json, where = given.lstrip().startswith("{"), "--schema"
     if not is_json and (given.lower().endswith(".json") or not re.search(r":[^\\/]", given)):
+        if not (given.lower().endswith(".json") or os.path.exists(os.path.expanduser(given))):
+            raise OnnxTransformError(
+                f"--schema {short(given)} is neither a file nor fields with their types.",
+                f"write fields as in {command('--schema', _FIELDS)}, or check the path.",
+            )
         given, is_json, where = _text_of(given, where, targets), True, repr(given)
     if not is_json:
         fields = [each.rpartition(":")[::2] for each in given.split(",")]
@@ -83,8 +90,10 @@ def _schema(given: str, targets: dict[str, Path]) -> Any:
         raise OnnxTransformError(f"{where} is not JSON: {error}.", hint) from None
     if not isinstance(schema, dict):
         raise OnnxTransformError(f"{where} holds no JSON object.", "pass a JSON Schema.")
-    is_short = schema.get("type") != "object" and all(isinstance(v, str) for v in schema.values())
-    return _record(schema) if is_short else schema
+    is_flat = all(isinstance(each, str | list) for each in schema.values())
+    if schema.get("type") == "object" or not is_flat or schema.keys() & {"allOf", "anyOf", "oneOf"}:
+        return schema
+    return _record(schema)
 
 
 def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -96,12 +105,14 @@ def _once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _record(fields: dict[str, str]) -> dict[str, Any]:
+def _record(fields: dict[str, Any]) -> dict[str, Any]:
     properties = {name: _type(name, kind) for name, kind in fields.items()}
     return {"type": "object", "properties": properties, "required": [*fields]}
 
 
-def _type(name: str, kind: str) -> dict[str, Any]:
+def _type(name: str, kind: str | list[Any]) -> dict[str, Any]:
+    if isinstance(kind, list):
+        return {"enum": kind}
     kind = kind.strip()
     may_be_null = kind.endswith("?")
     is_list = re.fullmatch(r"list\[(.*)\]", kind := kind.removesuffix("?"))
@@ -114,6 +125,7 @@ def _type(name: str, kind: str) -> dict[str, Any]:
             f"write fields as in {command('--schema', _FIELDS)}, where ? allows a null. For "
             "anything else, pass the file of a JSON Schema.",
         )
-    schema: dict[str, Any] = _TYPES[choices[0]] if is_type else {"enum": choices}
+    values = [*map(int, choices)] if all(map(_INTEGER.fullmatch, choices)) else choices
+    schema: dict[str, Any] = _TYPES[choices[0]] if is_type else {"enum": values}
     schema = {"type": "array", "items": schema} if is_list else schema
     return {"anyOf": [schema, {"type": "null"}]} if may_be_null else schema

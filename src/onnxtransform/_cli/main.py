@@ -101,6 +101,8 @@ def _describe(flags: argparse.Namespace) -> None:
         with contextlib.suppress(OnnxTransformError):  # the tensors of a refused model still show
             if task := task_by_name(Bundle(flags.model, variant=flags.variant)):
                 print(f"Task, by the configuration\n  {task.name}")
+                if files := [*task.other_graphs.values()]:
+                    print("Other graphs, not shown above", *files, sep="\n  ")
 
 
 def _compress(flags: argparse.Namespace) -> None:
