@@ -232,11 +232,16 @@ def _from_format_6(state: State) -> State:
         attributes = {**attributes, "_margins_": None, "candidates": None}
     if schema := state["schema"]:
         schema = {**schema, "outputs": [{**each, "variant": ""} for each in schema["outputs"]]}
-        schema["bindings"] = [
-            {**each, "first_text": None, "overlap": None} if each["kind"] == "text" else each
-            for each in schema["bindings"]
-        ]
+        schema["bindings"] = [*map(_binding_7, schema["bindings"])]
     return {**state, "attributes": attributes, "schema": schema}
+
+
+def _binding_7(binding: State) -> State:
+    """Only generated text is cleaned up, and no earlier format generates any."""
+    if binding["kind"] != "text":
+        return binding
+    options = {**binding["options"], "clean_up": False}
+    return {**binding, "options": options, "first_text": None, "overlap": None}
 
 
 _TO_NEXT_FORMAT = {
