@@ -1,7 +1,13 @@
-"""flan-t5-small and whisper-tiny beside CTranslate2, from raw cells to text."""
+"""flan-t5-small and whisper-tiny beside CTranslate2, from raw cells to text.
 
+CTranslate2 is fastest with a batch on each thread, and not with all threads on one batch.
+"""
+
+import itertools
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 
@@ -13,6 +19,7 @@ from onnxtransform import Generate, OnnxTransformer, Prompt, convert
 
 FLAN, WHISPER = "google/flan-t5-small", "openai/whisper-tiny"
 ASK, _NEW_TOKENS, _LIMIT, _RATE = "Summarize: ", 48, 192, 16_000
+_THREADS = {"inter_threads": THREADS, "intra_threads": 1}
 
 
 def _for_ctranslate(name):
@@ -40,7 +47,7 @@ def _translator(folder, table, precision, batch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(FLAN)
 
     def set_up():
-        model = ctranslate2.Translator(folder, compute_type=precision, intra_threads=THREADS)
+        model = ctranslate2.Translator(folder, compute_type=precision, **_THREADS)
 
         def run():
             ids = tokenizer([ASK + each for each in table["paragraph"]]).input_ids
@@ -62,18 +69,16 @@ def _transcriber(folder, table, precision, batch):
     """Like us, it detects each clip's language."""
     import ctranslate2
     import soundfile
-    import soxr
     import transformers
 
     processor = transformers.WhisperProcessor.from_pretrained(WHISPER)
     extract = processor.feature_extractor
 
     def set_up():
-        model = ctranslate2.models.Whisper(folder, compute_type=precision, intra_threads=THREADS)
+        model = ctranslate2.models.Whisper(folder, compute_type=precision, **_THREADS)
 
         def transcribe(paths):
-            clips = (soundfile.read(path, dtype="float32") for path in paths)
-            samples = [soxr.resample(*each, _RATE) for each in clips]
+            samples = [soundfile.read(path, dtype="float32")[0] for path in paths]
             features = extract(samples, sampling_rate=_RATE, return_tensors="np").input_features
             states = model.encode(ctranslate2.StorageView.from_array(features.copy()))
             prompts = [
@@ -84,14 +89,26 @@ def _transcriber(folder, table, precision, batch):
             return processor.batch_decode(written, skip_special_tokens=True)
 
         paths = list(table["clip"])
-        starts = range(0, len(paths), batch)
-        return lambda: [text for first in starts for text in transcribe(paths[first:][:batch])]
+        batches = [paths[first:][:batch] for first in range(0, len(paths), batch)]
+        pool = ThreadPoolExecutor(THREADS)
+        return lambda: [*itertools.chain.from_iterable(pool.map(transcribe, batches))]
 
     return set_up
 
 
+def _on_mkl(peer, *arguments):
+    """On AMD's processors it would choose oneDNN, which only in float32 can be the slower."""
+    os.environ["CT2_USE_MKL"] = "1"
+    return peer(*arguments)
+
+
+def _equal(texts, others):
+    return sum(a.strip() == b.strip() for a, b in zip(texts, others, strict=True))
+
+
 def _compare(title, name, table, options, peer, batches):
     small = convert(f"hf://{name}", models.CACHE / f"{name.split('/')[1]}-int8", weights="int8")
+    exact = None
     for precision, model in (("float32", f"hf://{name}"), ("int8", small)):
         contenders = {
             "no limit": (_ours, model, table, None, options),
@@ -100,12 +117,16 @@ def _compare(title, name, table, options, peer, batches):
         for batch in batches:
             arguments = _for_ctranslate(name), table, precision, batch
             contenders[f"CTranslate2, {batch} a batch"] = peer, *arguments
+        if precision == "float32":
+            contenders[f"CTranslate2, {batches[-1]} a batch, MKL"] = _on_mkl, peer, *arguments
         free, limited, *peers = race(f"{title}, in {precision}", contenders, rounds=2).values()
         best = min(peers, key=lambda each: each.seconds)
         assert free.result == limited.result
-        equal = sum(a.strip() == b.strip() for a, b in zip(free.result, best.result, strict=True))
-        lengths = [sum(map(len, each.result)) for each in (free, best)]
-        print(f"  {equal} of {len(table)} texts are equal; {lengths[0]} and {lengths[1]} letters")
+        exact = exact or (free.result, best.result)
+        print(f"  {_equal(free.result, best.result)} of {len(table)} texts equal CTranslate2's")
+        if precision != "float32":
+            ours, theirs = map(_equal, (free.result, best.result), exact)
+            print(f"  equal to those in float32: {ours} of ours, {theirs} of CTranslate2's")
         report("no limit: over CTranslate2", best.seconds / free.seconds, 1)
         report(f"{_LIMIT} MiB: over CTranslate2", best.seconds / limited.seconds, 0.8)
         report(f"{_LIMIT} MiB: peak", limited.peak, _LIMIT, " MiB", at_most=True)
@@ -114,8 +135,8 @@ def _compare(title, name, table, options, peer, batches):
 def summaries():
     table = pd.DataFrame({"paragraph": prose.paragraphs(128)})
     options = {"inputs": Prompt(ASK + "{paragraph}"), "outputs": Generate(max_tokens=_NEW_TOKENS)}
-    _compare("flan-t5-small: 128 summaries", FLAN, table, options, _translator, (32, 128))
+    _compare("flan-t5-small: 128 summaries", FLAN, table, options, _translator, (8, 32, 16))
 
 
 def transcripts():
-    _compare("whisper-tiny: 32 clips", WHISPER, speech.clips(32), {}, _transcriber, (8, 32))
+    _compare("whisper-tiny: 32 clips", WHISPER, speech.clips(32, _RATE), {}, _transcriber, (1, 4))
