@@ -21,11 +21,11 @@ test-slow: $(VENV)/built $(VENV)/extra-dev
 test-all: test test-slow
 
 # The source libraries need torch, which the other targets do without. Most of its files are never
-# imported, so compiling them would only take minutes.
+# imported, so only the others are compiled, as they are first used.
 conformance: CONFORMANCE := .venv-conformance
 conformance:
 	PIP_COMPILE=0 $(MAKE) $(CONFORMANCE)/built $(CONFORMANCE)/extra-conformance VENV=$(CONFORMANCE)
-	$(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
+	PYTHONDONTWRITEBYTECODE= $(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
 
 # FORM=short runs a few of their tests.
 test-windows test-arm: $(VENV)/built $(VENV)/extra-dev
