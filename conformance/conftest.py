@@ -18,10 +18,11 @@ def _seeded():
 def generator(tmp_path_factory, worker_id):
     """Give the model, the tokenizer and the converted folder of an architecture.
 
+    Each call loads the model anew, since tests change its settings.
     The folder that ``TINY_GENERATORS`` names keeps the conversions from run to run.
     """
     from conformance.tiny_generators import generator_in
 
     own = tmp_path_factory.getbasetemp()
     store = os.environ.get("TINY_GENERATORS") or (own if worker_id == "master" else own.parent)
-    return functools.cache(functools.partial(generator_in, Path(store)))
+    return functools.partial(generator_in, Path(store))
