@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 PYTEST := $(BIN)/python -m pytest -q --numprocesses auto --dist loadgroup
 NATIVE := $(shell find native fuzz -name '*.h' -o -name '*.cpp')
 export ORT_DISABLE_TELEMETRY := 1
+# Tests start hundreds of processes, each of which would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
 
 FUZZ_SECONDS ?= 5
 
@@ -25,7 +27,7 @@ test-all: test test-slow
 conformance: CONFORMANCE := .venv-conformance
 conformance:
 	PIP_COMPILE=0 $(MAKE) $(CONFORMANCE)/built $(CONFORMANCE)/extra-conformance VENV=$(CONFORMANCE)
-	PYTHONDONTWRITEBYTECODE= $(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
+	$(CONFORMANCE)/bin/python -m pytest -q --numprocesses auto conformance
 
 # FORM=short runs a few of their tests.
 test-windows test-arm: $(VENV)/built $(VENV)/extra-dev
