@@ -90,6 +90,9 @@ function(add_kernels name)
   target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${name}>)
 endfunction()
 
+# A faulty token program can pass any bytes as quantized rows, whose sums may then overflow.
+set_source_files_properties(native/kernels/products.cpp PROPERTIES COMPILE_OPTIONS -fwrapv)
+
 add_kernels(baseline)  # SSE2 on x86-64, NEON on 64-bit Arm
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(AVX2 -mavx2 -mbmi2 -mfma -mf16c)
