@@ -43,6 +43,8 @@ _ENCODER_ROLES: Mapping[str, Role] = {
     FEATURES: "features",
     "audio_features": "features",
 }
+ROW_INPUTS = tuple(name for name, role in _ENCODER_ROLES.items() if role != "mask")
+"""The names of the input that takes a row, in an encoder or in a decoder without one."""
 _SHARED_ROLES: Mapping[str, Role] = {
     IDS: "ids",
     "position_ids": "positions",

@@ -28,7 +28,7 @@ from onnxtransform._execution.decoding.opening import open_decoder
 from onnxtransform._execution.executor import analyse
 from onnxtransform._execution.runtime import Runtime
 from onnxtransform._execution.settings import Settings
-from onnxtransform._graph.decoder_signature import FEATURES, IDS
+from onnxtransform._graph.decoder_signature import IDS, ROW_INPUTS
 from onnxtransform._graph.graph import Graph
 from onnxtransform._inputs.kind import Context
 from onnxtransform._inputs.registry import kind_of
@@ -38,8 +38,6 @@ from onnxtransform._tasks.generation.job import Job
 from onnxtransform._tasks.generation.report import DecodingReport
 from onnxtransform._tasks.generation.tables import Decoding, Room
 from onnxtransform._tasks.task import ReadyTask, Task
-
-_ROW_INPUTS = (IDS, FEATURES, "audio_features")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -172,7 +170,7 @@ def _as_it_is(graph: Graph, settings: Settings) -> Prepared:
 
 
 def _row_input(graph: Graph) -> str:
-    return next((name for name in _ROW_INPUTS if name in graph.inputs), IDS)
+    return next((name for name in ROW_INPUTS if name in graph.inputs), IDS)
 
 
 def _only_source(inputs: Any, name: str) -> Source:

@@ -12,14 +12,13 @@ from onnxtransform._execution.transformer.matrices import CAUSAL, Heads, Matrix,
 from onnxtransform._execution.transformer.packing import fitted_mask
 from onnxtransform._execution.transformer.patterns import linears, relative, rotary, scores
 from onnxtransform._execution.transformer.patterns.reader import LayerReader
-from onnxtransform._execution.transformer.patterns.scores import Mask, mask_of
+from onnxtransform._execution.transformer.patterns.scores import LOWEST, Mask, mask_of
 from onnxtransform._execution.transformer.patterns.views import ROWS, TOKENS, View, columns
 from onnxtransform._execution.transformer.reasons import require
 from onnxtransform._execution.transformer.step import MaskShape
 from onnxtransform._execution.transformer.weights import float_weight
 from onnxtransform._graph.node import Node
 
-_LOWEST = float(np.finfo(FLOAT32).min)
 _GROUPED_BIAS = 10  # the place of GroupQueryAttention's attention_bias
 _CAUSAL_ACROSS = "it is causal, but its queries and its keys come from different sequences"
 
@@ -169,7 +168,7 @@ def _as_addend(mask: Array) -> Any:
     """For ONNX Runtime, the lowest float masks a key as fully as -inf does."""
     if mask.dtype == bool:
         return np.where(mask, FLOAT32.type(0), FLOAT32.type(-np.inf))
-    return np.where(mask == _LOWEST, FLOAT32.type(-np.inf), mask)
+    return np.where(mask == LOWEST, FLOAT32.type(-np.inf), mask)
 
 
 def _key_mask(reader: LayerReader, node: Node, tensor: str, fill: float, key: View) -> Mask:
@@ -200,7 +199,7 @@ def _microsoft(reader: LayerReader, node: Node, operands: list[View], mask: str,
     require(not window or reader.is_self_attention(*operands[:2]), _CAUSAL_ACROSS)
     # ONNX Runtime gives the later keys the lowest float. A query whose earlier keys are all hidden
     # by as low a number therefore sees the later ones, which a causal window never does.
-    if masks and window and fill <= _LOWEST:
+    if masks and window and fill <= LOWEST:
         ((keys, (rows, heads, _, tokens)),) = masks
         if reader.graph.known.padding_masks or operands[0].shape[2] != tokens:
             masks = [(reader.arrays.formula(_padded_at_the_end, keys), masks[0][1])]
@@ -219,7 +218,7 @@ def _padded_at_the_end(mask: Array) -> Array:
 
 
 def _with_later_keys_lowest(mask: Array) -> Array:
-    return np.where(np.tri(mask.shape[-1], dtype=bool), mask, FLOAT32.type(_LOWEST))
+    return np.where(np.tri(mask.shape[-1], dtype=bool), mask, FLOAT32.type(LOWEST))
 
 
 def _thirds(view: View, widths: list[int]) -> list[View]:

@@ -12,7 +12,7 @@ from onnxtransform._execution.transformer.reasons import OtherPattern, Unsupport
 from onnxtransform._graph.node import Node
 
 _SWAMPING = -1e9  # added to a score, this leaves nothing of it
-_LOWEST = float(np.finfo(FLOAT32).min)
+LOWEST = float(np.finfo(FLOAT32).min)
 _MOST_EDITS = 10
 _SOFTMAX_DEFAULTS_TO_LAST_AXIS = 13
 Mask = tuple[str, tuple[Size, ...]]
@@ -99,7 +99,7 @@ def _scores(reader: LayerReader, tensor: str, edits: int) -> Scores:
         return scores._replace(scale=scores.scale * factor, terms=terms)
     own = [name for name in node.inputs if name in reader.derived]
     for rest, floor in reader.operands(tensor, "Max"):
-        if reader.scalar(floor) == _LOWEST:  # as OPT does, so that two masks do not overflow
+        if reader.scalar(floor) == LOWEST:  # as OPT does, so that two masks do not overflow
             scores = _scores(reader, rest, edits - 1)
             require(len(scores.masks) == 1, f"its scores pass the {node}")
             ((array, shape),) = scores.masks

@@ -6,6 +6,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from urllib.parse import unquote
 
+from onnxtransform._cells.strings import are_unicode
 from onnxtransform._core.errors import listing, short
 from onnxtransform._tasks.generation.fields.description import (
     INT64,
@@ -220,7 +221,7 @@ def _fits(value: Any, kind: str) -> bool:
 
 
 def _text(value: Any, path: Path, what: str) -> str:
-    if not isinstance(value, str) or value != value.encode(errors="replace").decode():
+    if not isinstance(value, str) or not are_unicode([value]):
         raise refusal(path, f"has the {what} {short(value)}, which is not text.", "use a string.")
     return str(value)
 
